@@ -1,0 +1,1 @@
+"""Provision, build and look after a natively compiled llama-server."""

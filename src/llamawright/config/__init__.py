@@ -1,0 +1,1 @@
+"""Host files and playbooks, as typed and frozen objects."""

@@ -1,0 +1,39 @@
+"""Where a secret comes from. Host files name the place and never hold the value."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from llamawright.agent.errors import BadInput
+from llamawright.agent.settings import setting
+
+COMMAND_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret:
+    env: str | None = setting("An environment variable on the controller.", None)
+    file: Path | None = setting("A file on the controller.", None)
+    command: str | None = setting("A shell command on the controller that prints it.", None)
+
+    def reveal(self, purpose: str) -> str:
+        value = self._read(purpose).strip()
+        if not value:
+            place = f"${self.env}" if self.env else self.file or "its command's output"
+            raise BadInput(f"The {purpose} is missing: {place} is empty or not set.", "Put it there.")
+        if not value.isprintable():
+            raise BadInput(f"The {purpose} has several lines or control characters.", "Keep only the secret.")
+        return value
+
+    def _read(self, purpose: str) -> str:
+        try:
+            if self.env:
+                return os.environ.get(self.env, "")
+            if self.file:
+                return self.file.read_text(encoding="utf-8-sig")
+            return subprocess.check_output(
+                self.command or "", shell=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
+            )
+        except (OSError, UnicodeError, subprocess.SubprocessError) as error:
+            raise BadInput(f"Cannot read the {purpose}: {error}", "Correct it in the host file.") from None
