@@ -1,0 +1,265 @@
+"""What the product relies on an engine to do. The stand-in and both real engines take the same tests."""
+
+import contextlib
+import json
+import platform
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import requests
+
+KEY = "contract-key"
+PATIENCE = 120  # seconds; a real engine on a busy machine
+STORY = "Once upon a time there was a little girl who lived in a small village by the"
+FRANCE = [{"role": "user", "content": "What is the capital of France? Answer in one word."}]
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "maxLength": 20}, "large": {"type": "boolean"}},
+    "required": ["city", "large"],
+    "additionalProperties": False,
+}
+
+
+@dataclass(frozen=True)
+class EngineUnderTest:
+    dialect: str
+    command: list[str]
+    model: Path
+
+    @property
+    def is_ik(self) -> bool:
+        return self.dialect == "ik_llama.cpp"
+
+    def run(self, *arguments: object) -> subprocess.CompletedProcess:
+        command = [*self.command, *map(str, arguments)]
+        with tempfile.TemporaryDirectory() as folder:  # ik leaves a log in its working directory
+            return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=PATIENCE)
+
+    @contextlib.contextmanager
+    def start(self, *arguments: object, port: int | None = None) -> Iterator["Server"]:
+        """Start a server, without waiting for it. Its log goes where pytest shows it on a failure."""
+        port = port or free_port()
+        settings = ["-m", self.model, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-np", 1, "-t", 1]
+        command = [*self.command, *map(str, [*settings, *arguments])]
+        with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder) as process:
+            try:
+                yield Server(process, port)
+            finally:
+                process.kill()
+
+    @contextlib.contextmanager
+    def serve(self, *arguments: object, port: int | None = None) -> Iterator["Server"]:
+        with self.start(*arguments, port=port) as server:
+            wait_until(server.is_healthy)
+            yield server
+
+
+@dataclass(frozen=True)
+class Server:
+    process: subprocess.Popen
+    port: int
+
+    def call(self, path: str, body: dict | None = None, key: str | None = KEY, timeout: float = PATIENCE):
+        with requests.Session() as session:
+            session.trust_env = False  # no proxy for loopback
+            headers = {"Authorization": f"Bearer {key}"} if key else {}
+            method, url = "POST" if body else "GET", f"http://127.0.0.1:{self.port}{path}"
+            return session.request(method, url, json=body, headers=headers, timeout=timeout)
+
+    def ask(self, path: str, body: dict | None = None):
+        response = self.call(path, body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def complete(self, prompt: str | list[int], n_predict: int, **extra: object) -> dict:
+        body = {"prompt": prompt, "n_predict": n_predict, "temperature": 0, "cache_prompt": False}
+        return self.ask("/completion", body | extra)
+
+    def chat(self, **extra: object) -> dict:
+        body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0}
+        return self.ask("/v1/chat/completions", body | extra)["choices"][0]
+
+    def is_healthy(self) -> bool:
+        assert self.process.poll() is None, f"the server exited with status {self.process.returncode}"
+        with contextlib.suppress(requests.ConnectionError):
+            return self.call("/health").status_code == 200
+        return False
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+class EngineContract:
+    """Subclass this, and supply an `engine` fixture of class scope or wider that gives an EngineUnderTest."""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def server(cls, engine, tmp_path_factory):
+        """Shared between tests, so none may send it `ignore_eos`."""
+        keys = tmp_path_factory.mktemp("keys") / "keys"
+        keys.write_text(f"another-key\n{KEY}\n")
+        with engine.serve("--api-key-file", keys, "--alias", "tiny", "--metrics", "--jinja") as server:
+            yield server
+
+    def test_version_goes_to_stderr(self, engine):
+        result = engine.run("--version")
+        assert result.returncode == 0
+        assert re.search(r"^version: .*\d+.*\)$", result.stderr, re.MULTILINE)
+
+    @pytest.mark.parametrize(
+        ("arguments", "mainline_status", "ik_status"),
+        [
+            ("--top-k 40 -fa on -ctk q8_0 --version", 0, 0),
+            ("--version --no-such-flag", 0, 0),
+            ("--no-such-flag --version", 1, 1),
+            ("--top-k=40 --version", 1, 1),
+            ("-fa --version", 1, 1),
+            ("-rtr --version", 1, 0),
+            ("--mlock --no-mmap --version", 1, 0),
+            ("--load-mode mmap+mlock --version", 0, 1),
+            ("--no-webui --version", 0, 1),
+            ("--help", 0, 1),
+        ],
+    )
+    def test_flags_are_read_left_to_right(self, engine, arguments, mainline_status, ik_status):
+        assert engine.run(*arguments.split()).returncode == (ik_status if engine.is_ik else mainline_status)
+
+    def test_an_unknown_flag_is_named(self, engine):
+        assert "argument: --no-such-flag" in engine.run("--no-such-flag").stderr
+
+    def test_features_are_reported_even_with_no_model(self, engine, tmp_path):
+        arguments = ["-m", tmp_path / "absent.gguf", "--port", free_port()]
+        quiet, verbose = engine.run(*arguments), engine.run(*arguments, "--verbosity", 4)
+        report = rf"system_info.* {'AVX2' if platform.machine() == 'x86_64' else 'NEON'} = 1 \|"
+        assert (quiet.returncode, verbose.returncode) == (1, 1)
+        assert re.search(report, verbose.stdout if engine.is_ik else verbose.stderr)
+        assert bool(re.search(report, quiet.stdout + quiet.stderr)) == engine.is_ik
+
+    def test_a_file_that_is_not_gguf_is_refused(self, engine, tmp_path):
+        (tmp_path / "page.gguf").write_text("<html>Not found</html>" * 100)
+        assert engine.run("-m", tmp_path / "page.gguf", "--port", free_port()).returncode == 1
+
+    def test_health_needs_no_key(self, server):
+        assert server.call("/health", key=None).json()["status"] == "ok"
+
+    @pytest.mark.parametrize(("key", "status"), [(None, 401), ("wrong", 401), ("another-key", 200)])
+    def test_each_line_of_the_key_file_is_a_key(self, server, key, status):
+        assert server.call("/completion", {"prompt": STORY, "n_predict": 1}, key=key).status_code == status
+        assert server.call("/slots", key=key).status_code == status
+
+    def test_it_says_what_it_serves(self, engine, server):
+        props = server.ask("/props")
+        assert (props["model_path"], props["total_slots"]) == (str(engine.model), 1)
+        assert (props if engine.is_ik else props["default_generation_settings"])["n_ctx"] == 2048
+        assert ("build_info" in props) != engine.is_ik
+        assert server.ask("/v1/models")["data"][0]["id"] == "tiny"
+
+    def test_a_prompt_of_token_ids_is_timed(self, engine, server):
+        tokens = server.ask("/tokenize", {"content": STORY})["tokens"]
+        reply = server.complete(tokens, 8)
+        timings = reply["timings"]
+        assert (reply["id_slot"], timings["prompt_n"], timings["predicted_n"]) == (0, len(tokens), 8)
+        assert timings["prompt_per_second"] == pytest.approx(1000 * len(tokens) / timings["prompt_ms"])
+        counted = 8 if engine.is_ik else 7
+        assert timings["predicted_per_second"] == pytest.approx(1000 * counted / timings["predicted_ms"])
+
+    def test_a_repeated_prompt_is_cached_unless_told_not_to_be(self, server):
+        first, cached, again = (server.complete(STORY, 2, cache_prompt=on) for on in (False, True, False))
+        assert cached["timings"]["prompt_n"] < first["timings"]["prompt_n"] == again["timings"]["prompt_n"]
+
+    @pytest.mark.parametrize(
+        ("prompt", "answer"), [("1, 2, 3, 4,", "5, 6"), ("Monday, Tuesday,", "Wednesday")]
+    )
+    def test_it_continues_a_sequence(self, server, prompt, answer):
+        assert answer in server.complete(prompt, 8)["content"]
+
+    def test_chat_stops_at_the_end_of_the_turn_or_the_limit(self, server):
+        choice = server.chat()
+        assert "Paris" in choice["message"]["content"]
+        assert choice["finish_reason"] == "stop"
+        story = [{"role": "user", "content": "Tell me a story."}]
+        assert server.chat(messages=story, max_tokens=3)["finish_reason"] == "length"
+
+    def test_chat_streams(self, server):
+        body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0, "stream": True}
+        *events, last = re.findall(
+            r"^data: (.*)$", server.call("/v1/chat/completions", body).text, re.MULTILINE
+        )
+        choices = [choice for event in events for choice in json.loads(event)["choices"]]
+        assert "Paris" in "".join(choice["delta"].get("content") or "" for choice in choices)
+        assert (choices[-1]["finish_reason"], last) == ("stop", "[DONE]")
+
+    def test_chat_follows_a_json_schema(self, server):
+        wanted = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
+        answer = json.loads(server.chat(response_format=wanted, max_tokens=96)["message"]["content"])
+        assert {name: type(value) for name, value in answer.items()} == {"city": str, "large": bool}
+
+    def test_slots_and_metrics_show_that_a_request_came_and_went(self, server):
+        def observe():
+            predicted = re.search(
+                r"^llamacpp:tokens_predicted_total (\d+)", server.call("/metrics").text, re.M
+            )
+            return server.ask("/slots")[0].get("id_task"), int(predicted[1])
+
+        task, tokens = observe()
+        assert observe() == (task, tokens)
+        server.complete(STORY, 4)
+        wait_until(lambda: observe()[1] == tokens + 4)
+        assert observe()[0] != task
+
+    def test_ignore_eos_sticks_to_the_slot_only_on_ik(self, engine):
+        with engine.serve() as server:
+            assert server.complete("1, 2, 3, 4,", 16, ignore_eos=True)["timings"]["predicted_n"] == 16
+            assert server.chat()["finish_reason"] == ("length" if engine.is_ik else "stop")
+            assert server.chat(logit_bias=[])["finish_reason"] == "stop"
+
+    def test_sigterm_abandons_a_busy_slot_and_exits_0(self, engine):
+        busy, idle = ("state", 0) if engine.is_ik else ("is_processing", False)
+        with ThreadPoolExecutor() as pool, engine.serve() as server:
+            assert server.call("/metrics").status_code == 501
+            assert server.ask("/slots")[0][busy] == idle
+            request = pool.submit(server.complete, STORY, 2000, ignore_eos=True)
+            wait_until(lambda: server.ask("/slots")[0][busy] != idle)
+            assert server.ask("/health")["status"] == ("no slot available" if engine.is_ik else "ok")
+            server.process.terminate()
+            if not engine.is_ik:  # ik is not known to exit while a request is open
+                assert server.process.wait(PATIENCE) == 0
+        assert request.exception()
+
+    def test_sigterm_when_idle_exits_0(self, engine):
+        with engine.serve() as server:
+            server.complete(STORY, 1)  # by now the signal handlers are in place
+            server.process.terminate()
+            assert server.process.wait(PATIENCE) == 0
+
+    def test_a_port_held_by_another_program_exits_1(self, engine):
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            result = engine.run("-m", engine.model, "--port", other.getsockname()[1])
+        assert result.returncode == 1
+        assert "couldn't bind" in result.stderr
+
+    def test_only_ik_shares_its_port_with_a_second_copy(self, engine, server):
+        with engine.start("--alias", "second", port=server.port) as second:
+
+            def second_answers():
+                return server.ask("/v1/models")["data"][0]["id"] == "second"
+
+            wait_until(lambda: second.process.poll() is not None or second_answers())
+            assert second.process.poll() == (None if engine.is_ik else 1)

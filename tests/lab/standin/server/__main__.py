@@ -1,0 +1,86 @@
+"""The life of the process, in the real order: parse, report, bind, load, serve."""
+
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import build
+import flags
+from api import Api
+from build import FAULTS, IK
+from engine import Engine
+from web import Server
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes here are staged
+    options = flags.parse(sys.argv[1:])
+    keys = read_keys(options)
+    report_system(options)
+
+    host, port = options.get("--host", "127.0.0.1"), int(options.get("--port", 8080 if IK else 9931))
+    try:
+        server = Server(host, port, Api(Engine(options, seed=port), options), keys)
+    except OSError:
+        sys.exit(f"couldn't bind HTTP server socket, hostname: {host}, port: {port}")
+    serving = threading.Thread(target=server.serve_forever, daemon=True)
+    if not IK:
+        serving.start()
+    load(options, port)
+    server.loaded = True
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # open requests are dropped
+    if IK:
+        serving.start()
+    log(f"model loaded, listening on http://{host}:{port}")
+
+    serving.join(FAULTS.crash_after)
+    os.abort()
+
+
+def read_keys(options: dict[str, str]) -> list[str]:
+    keys = [options.get("--api-key", "")]
+    if path := options.get("--api-key-file"):
+        try:
+            keys += [line for line in Path(path).read_text().splitlines() if IK or not line.startswith("#")]
+        except OSError:
+            sys.exit(f"error: failed to open file '{path}'")
+    return [key for key in keys if key]
+
+
+def report_system(options: dict[str, str]) -> None:
+    threads, total = options.get("--threads", os.cpu_count()), os.cpu_count()
+    if IK:
+        fields = f'n_threads={threads} total_threads={total} system_info="{build.system_info()}"'
+        print(f"INFO [{'main':>24}] system info | {fields}", flush=True)
+    elif int(options.get("--verbosity", 3)) >= 4 or "--verbose" in options:
+        log(f"cmn  common_param: system_info: n_threads = {threads} / {total} | {build.system_info()}")
+
+
+def load(options: dict[str, str], port: int) -> None:
+    for path in [options.get("--model", ""), *filter(None, map(options.get, ["--model-draft", "--mmproj"]))]:
+        try:
+            with Path(path).open("rb") as model:
+                if model.read(4) != b"GGUF":
+                    sys.exit(f"failed to load model '{path}': invalid magic characters")
+        except OSError as error:
+            sys.exit(f"failed to load model '{path}': {error.strerror}")
+    if FAULTS.no_start:
+        sys.exit("failed to load model: this commit does not start")
+    if IK:
+        log(f"{'=' * 39} HAVE_FANCY_SIMD is {'defined' if build.has_fancy_simd() else 'NOT defined'}")
+    time.sleep(FAULTS.load_seconds)
+    if FAULTS.hang:
+        threading.Event().wait()
+    if port == FAULTS.crash_on_port:
+        os.abort()
+
+
+def log(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+main()

@@ -1,0 +1,154 @@
+"""The endpoints. Each takes the request's JSON and returns a document, plain text or a stream of events."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import build
+import language
+from build import FAULTS, IK
+from engine import Engine, RequestError, Result, Slot
+
+
+class Api:
+    def __init__(self, engine: Engine, options: dict[str, str]) -> None:
+        self.engine = engine
+        self.options = options
+        self.alias = options.get("--alias", engine.model if IK else Path(engine.model).name)
+        self.routes = {
+            "GET /health": self.health,
+            "GET /props": self.props,
+            "GET /slots": self.slots,
+            "GET /metrics": self.metrics,
+            "GET /v1/models": self.models,
+            "POST /tokenize": self.tokenize,
+            "POST /completion": self.completion,
+            "POST /v1/chat/completions": self.chat,
+        }
+
+    def health(self, _: dict) -> dict:
+        if not IK:
+            return {"status": "ok"}
+        busy = self._count_busy()
+        idle = len(self.engine.slots) - busy
+        return {"status": "ok" if idle else "no slot available", "slots_idle": idle, "slots_processing": busy}
+
+    def props(self, _: dict) -> dict:
+        return {
+            "model_path": self.engine.model,
+            "total_slots": len(self.engine.slots),
+            "default_generation_settings": {"n_ctx": self.engine.slot_context},
+        } | ({"n_ctx": self.engine.context} if IK else {"build_info": f"b{build.NUMBER}-{build.COMMIT}"})
+
+    def slots(self, _: dict) -> list[dict]:
+        if "--no-slots" in self.options:
+            raise RequestError(501, "the slots endpoint is switched off")
+        next(self.engine.task_ids)  # as on the real servers, looking is a task too
+        return [
+            {"id": slot.id, "n_ctx": self.engine.slot_context} | _state(slot) for slot in self.engine.slots
+        ]
+
+    def metrics(self, _: dict) -> str:
+        if "--metrics" not in self.options:
+            raise RequestError(501, "the metrics endpoint needs --metrics")
+        values = {**self.engine.counters, "requests_processing": self._count_busy()}
+        return "".join(f"# HELP llamacpp:{name} {name}\nllamacpp:{name} {n}\n" for name, n in values.items())
+
+    def models(self, _: dict) -> dict:
+        return {"object": "list", "data": [{"id": self.alias, "object": "model"}]}
+
+    def tokenize(self, request: dict) -> dict:
+        return {"tokens": language.encode(request.get("content", ""))}
+
+    def completion(self, request: dict) -> dict | Iterator[str]:
+        given = request["prompt"]
+        prompt = language.split(given) if isinstance(given, str) else language.decode(given)
+        limit = request.get("n_predict", -1)
+        answer = language.known_answer("".join(prompt)) or (language.SENTENCE if limit < 0 else None)
+        result = self.engine.generate(prompt or [""], answer, limit, request)
+        reply = {
+            "content": "".join(result.pieces),
+            "id_slot": result.slot,
+            "stop": True,
+            "model": self.alias,
+            "tokens_predicted": len(result.pieces),
+            "tokens_evaluated": result.prompt_tokens,
+            "timings": result.timings,
+        }
+        if IK:
+            reply |= {"stopped_eos": not result.hit_limit, "stopped_limit": result.hit_limit}
+        else:
+            reply |= {"stop_type": "limit" if result.hit_limit else "eos"}
+        if not request.get("stream"):
+            return reply
+        events = [{"content": piece, "stop": False} for piece in result.pieces]
+        return map(json.dumps, [*events, reply | {"content": ""}])
+
+    def chat(self, request: dict) -> dict | Iterator[str]:
+        jinja = "--jinja" in self.options if IK else "--no-jinja" not in self.options
+        if request.get("tools") and not jinja:
+            raise RequestError(500, "tools param requires --jinja flag")
+        tool = request["tools"][0]["function"] if request.get("tools") and not FAULTS.garble else None
+        prompt = "".join(f"{each['role']}: {each.get('content')}\n" for each in request["messages"])
+        limit = request.get("max_tokens", request.get("n_predict", -1))
+        result = self.engine.generate(language.split(prompt), _answer(prompt, tool, request), limit, request)
+
+        finish = "length" if result.hit_limit else "tool_calls" if tool else "stop"
+        if request.get("stream"):
+            return self._chat_stream(result, tool, finish)
+        text = "".join(result.pieces)
+        message = {"role": "assistant"} | (_call(tool, text) if tool else {"content": text})
+        return {
+            "object": "chat.completion",
+            "model": self.alias,
+            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+            "usage": {
+                "prompt_tokens": result.prompt_tokens,
+                "completion_tokens": len(result.pieces),
+                "total_tokens": result.prompt_tokens + len(result.pieces),
+            },
+            "timings": result.timings,
+        }
+
+    def _chat_stream(self, result: Result, tool: dict | None, finish: str) -> Iterator[str]:
+        def chunk(delta: dict, finish_reason: str | None = None, **extra: object) -> str:
+            choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
+            return json.dumps(
+                {"object": "chat.completion.chunk", "model": self.alias, "choices": choices} | extra
+            )
+
+        yield chunk({"role": "assistant", "content": None})
+        if tool:
+            yield chunk(_call(tool, ""))
+        for piece in result.pieces:
+            more_arguments = {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}
+            yield chunk(more_arguments if tool else {"content": piece})
+        yield chunk({}, finish, timings=result.timings)
+        yield "[DONE]"
+
+    def _count_busy(self) -> int:
+        next(self.engine.task_ids)
+        return sum(slot.busy for slot in self.engine.slots)
+
+
+def _state(slot: Slot) -> dict:
+    if IK:
+        return {"state": int(slot.busy), "id_task": slot.id_task, "prompt": "".join(slot.prompt)}
+    return {"is_processing": slot.busy} | ({"id_task": slot.id_task} if slot.id_task >= 0 else {})
+
+
+def _answer(prompt: str, tool: dict | None, request: dict) -> str:
+    if tool:
+        return json.dumps(language.conforming(tool.get("parameters", {}), prompt))
+    wanted = request.get("response_format", {})
+    if wanted.get("type") in ("json_schema", "json_object"):
+        return json.dumps(language.conforming(wanted.get("json_schema", wanted).get("schema", {}), prompt))
+    return (language.known_answer(prompt) or language.SENTENCE).lstrip()
+
+
+def _call(tool: dict, arguments: str) -> dict:
+    function = {"name": tool["name"], "arguments": arguments}
+    return {
+        "content": None,
+        "tool_calls": [{"index": 0, "id": "call0", "type": "function", "function": function}],
+    }

@@ -1,0 +1,104 @@
+"""A git repository of the stand-in engine, to which a test adds good and bad commits."""
+
+import dataclasses
+import json
+import os
+import shutil
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+STANDIN = Path(__file__).with_name("standin")
+BRANCHES = {"llama.cpp": "master", "ik_llama.cpp": "main"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Faults:
+    """What is wrong with one commit. The next commit inherits none of it."""
+
+    no_compile: bool = False
+    no_start: bool = False  # exits 1 while loading the model
+    hang: bool = False  # never finishes loading
+    crash: bool = False  # aborts on the first completion
+    crash_after: float | None = None  # aborts this many seconds after loading
+    crash_on_port: int | None = None  # aborts while loading, on this port only
+    garble: bool = False
+    slow_prompt: float = 1  # multiplies the time taken
+    slow_generation: float = 1
+    drop_flag: str | None = None  # refused in all its spellings
+    ignore_isa: bool = False  # reports no vector features
+    load_seconds: float = 0
+    compile_seconds: float = 0
+
+
+class Upstream:
+    def __init__(self, folder: Path, dialect: str = "llama.cpp") -> None:
+        self.path = Path(folder)
+        self.dialect = dialect
+        self.branch = BRANCHES[dialect]
+        self._count = 0
+        shutil.copytree(STANDIN, self.path, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+        subprocess.run(["chmod", "-R", "a+rX", self.path], check=True)
+        self._git("init", f"--initial-branch={self.branch}")
+        self.commit(age_days=90)
+
+    @property
+    def head(self) -> str:
+        return self._git("rev-parse", "HEAD")
+
+    def commit(self, age_days: float = 30, tag: bool = True, **faults: object) -> str:
+        """Add a commit with the given `Faults` and return its hash. Only llama.cpp has tags: b1001 and up."""
+        number = 1001 + self._count
+        description = {
+            "dialect": self.dialect,
+            "number": number,
+            "faults": dataclasses.asdict(Faults(**faults)),
+        }
+        (self.path / "commit.json").write_text(json.dumps(description, indent=2) + "\n")
+        (self.path / "commit.json").chmod(0o644)
+        date = f"{time.time() - age_days * 86400:.0f} +0000"
+        self._git("add", "--all")
+        self._git("commit", "-m", f"Change {number}", GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        if tag and self.dialect == "llama.cpp":
+            self._git("tag", f"b{number}")
+        self._count += 1
+        return self.head
+
+    def _git(self, *arguments: str, **variables: str) -> str:
+        # A bare environment keeps out the developer's configuration, and GIT_DIR when a hook runs the tests.
+        environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **variables}
+        command = ["git", "-c", "user.name=Upstream", "-c", "user.email=dev@upstream.example", *arguments]
+        return subprocess.check_output(
+            command, cwd=self.path, env=environment, text=True, umask=0o022
+        ).strip()
+
+
+def tiny_gguf(path: Path, size: int = 4096) -> Path:
+    """Write a valid GGUF v3 file of `size` bytes: a small llama's metadata, and one tensor of zeros."""
+    uint32_type, string_type, int8_tensor, alignment = 4, 8, 24, 32
+    shape = {
+        "block_count": 2,
+        "context_length": 8192,
+        "embedding_length": 64,
+        "attention.head_count": 4,
+        "attention.head_count_kv": 2,
+    }
+
+    def string(text: str) -> bytes:
+        return struct.pack("<Q", len(text)) + text.encode()
+
+    def header(elements: int) -> bytes:
+        parts = [struct.pack("<4sIQQ", b"GGUF", 3, 1, 1 + len(shape))]
+        parts += [string("general.architecture"), struct.pack("<I", string_type), string("llama")]
+        parts += [string(f"llama.{key}") + struct.pack("<II", uint32_type, n) for key, n in shape.items()]
+        parts += [string("token_embd.weight"), struct.pack("<IQIQ", 1, elements, int8_tensor, 0)]
+        packed = b"".join(parts)
+        return packed + bytes(-len(packed) % alignment)
+
+    elements = size - len(header(0))
+    if elements <= 0:
+        raise ValueError(f"the header alone takes {len(header(0))} bytes")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(header(elements) + bytes(elements))
+    return path
