@@ -1,0 +1,56 @@
+"""A network namespace with one link, to the test. It has no route to anywhere else."""
+
+import ipaddress
+import random
+import subprocess
+from pathlib import Path
+
+POOL = ipaddress.ip_network("198.18.0.0/15")  # set aside for testing by RFC 2544
+
+
+class Network:
+    """`address` is the guest's end of the link. Test servers can listen on `gateway`, the other end."""
+
+    def __init__(self) -> None:
+        subnet = self._reserve()
+        self.path = Path("/run/netns", self.name)
+        self.gateway, self.address = str(POOL[4 * subnet + 1]), str(POOL[4 * subnet + 2])
+        self.cidr = f"{self.address}/30"
+        try:
+            _ip(f"link add {self.name} type veth peer name eth0 netns {self.name}")
+            _ip(f"address add {self.gateway}/30 dev {self.name}")
+            _ip(f"link set {self.name} up")
+            _ip(f"-netns {self.name} address add {self.cidr} dev eth0")
+            _ip(f"-netns {self.name} link set eth0 up")
+            _ip(f"-netns {self.name} link set lo up")
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Network":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        # Deleting the namespace would take the link too, but only some time after its name was free again.
+        if Path("/sys/class/net", self.name).exists():
+            _ip(f"link delete {self.name}")
+        if self.path.exists():
+            _ip(f"netns delete {self.name}")
+
+    def _reserve(self) -> int:
+        """Naming a namespace is atomic, so the name is the lock on its subnet across processes."""
+        while True:
+            subnet = random.SystemRandom().randrange(POOL.num_addresses // 4)
+            self.name = f"lwlab{subnet}"
+            attempt = subprocess.run(["ip", "netns", "add", self.name], capture_output=True, text=True)
+            if attempt.returncode == 0:
+                return subnet
+            if not Path("/run/netns", self.name).exists():
+                raise RuntimeError(f"cannot make a network namespace (guests need root): {attempt.stderr}")
+
+
+def _ip(arguments: str) -> None:
+    subprocess.run(["ip", *arguments.split()], check=True)
