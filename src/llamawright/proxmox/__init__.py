@@ -1,0 +1,1 @@
+"""Virtual machines on Proxmox VE. `machine.VirtualMachine` is the way in."""

@@ -1,0 +1,110 @@
+"""The cloud images: where they are published, their checksums, and getting one onto the node."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from urllib.parse import unquote, urljoin, urlsplit
+
+import requests
+
+from llamawright.agent.errors import Failure
+from llamawright.agent.progress import Reporter
+from llamawright.config.proxmox import ImageName, ProxmoxSpec
+from llamawright.proxmox import tasks
+from llamawright.proxmox.client import Client, root_cause
+
+LIST_TIMEOUT_SECONDS = 60
+ALGORITHM_BY_DIGITS = {64: "sha256", 128: "sha512"}
+CHECKSUM_LINE = re.compile(r"([0-9A-Fa-f]{64}|[0-9A-Fa-f]{128}) [ *](.+)")
+
+
+@dataclass(frozen=True)
+class Publication:
+    url: str
+    checksum_list: str
+
+
+def _ubuntu(version: str, codename: str) -> Publication:
+    folder = f"https://cloud-images.ubuntu.com/releases/{codename}/release"
+    return Publication(f"{folder}/ubuntu-{version}-server-cloudimg-amd64.img", "SHA256SUMS")
+
+
+def _debian(version: str, codename: str) -> Publication:
+    # Not "genericcloud", whose kernel leaves out the drivers for hardware that is passed through.
+    folder = f"https://cloud.debian.org/images/cloud/{codename}/latest"
+    return Publication(f"{folder}/debian-{version}-generic-amd64.qcow2", "SHA512SUMS")
+
+
+PUBLICATIONS: dict[ImageName, Publication] = {
+    "ubuntu-26.04": _ubuntu("26.04", "resolute"),
+    "ubuntu-24.04": _ubuntu("24.04", "noble"),
+    "debian-13": _debian("13", "trixie"),
+    "debian-12": _debian("12", "bookworm"),
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    name: ImageName
+    url: str
+    checksum: str
+    storage: str
+
+    @property
+    def filename(self) -> str:
+        # Publishers replace images in place, hence the checksum. Proxmox goes by the extension,
+        # and Ubuntu's ".img" is qcow2 too.
+        return f"llamawright-{self.name}-{self.checksum[:16]}.qcow2"
+
+    @property
+    def volume(self) -> str:
+        return f"{self.storage}:import/{self.filename}"
+
+
+def resolve(spec: ProxmoxSpec) -> Image:
+    publication = PUBLICATIONS[spec.image]
+    url = spec.image_url or publication.url
+    checksum = spec.image_checksum or _published_checksum(url, urljoin(url, publication.checksum_list))
+    return Image(spec.image, url, checksum.lower(), spec.image_storage)
+
+
+def parse_checksums(text: str) -> dict[str, str]:
+    """File name to checksum, from the output of sha256sum or sha512sum."""
+    lines = (CHECKSUM_LINE.fullmatch(line.strip()) for line in text.splitlines())
+    return {line[2]: line[1] for line in lines if line}
+
+
+def is_stored(client: Client, node: str, image: Image) -> bool:
+    """The name is proof enough: the node gives it to a download only once the checksum has matched."""
+    volumes = client.get(f"/nodes/{node}/storage/{image.storage}/content", content="import")
+    return any(volume["volid"] == image.volume for volume in volumes)
+
+
+def download(client: Client, node: str, image: Image, reporter: Reporter) -> None:
+    parameters = {
+        "content": "import",
+        "url": image.url,
+        "filename": image.filename,
+        "checksum": image.checksum,
+        "checksum-algorithm": ALGORITHM_BY_DIGITS[len(image.checksum)],
+    }
+    upid = client.begin("post", f"/nodes/{node}/storage/{image.storage}/download-url", parameters)
+    fix = (
+        f"Check that {node} can fetch {image.url}. A checksum mismatch follows a new release of the "
+        "image: update `image_checksum` if it is set, or else try again once the mirrors have caught up."
+    )
+    tasks.finish(client, upid, f"download {image.name}", reporter, fix)
+
+
+def _published_checksum(image_url: str, list_url: str) -> str:
+    fix = "Check `image` and `image_url`, or give the checksum yourself as `image_checksum`."
+    try:
+        reply = requests.get(list_url, timeout=LIST_TIMEOUT_SECONDS)
+        reply.raise_for_status()
+    except requests.RequestException as error:
+        raise Failure(f"Cannot fetch the checksum list {list_url}: {root_cause(error)}", fix) from None
+    filename = unquote(PurePosixPath(urlsplit(image_url).path).name)
+    checksum = parse_checksums(reply.text).get(filename)
+    if checksum is None:
+        raise Failure(f"{list_url} has no checksum for {filename}.", fix)
+    return checksum

@@ -1,0 +1,80 @@
+"""Following the node's background tasks. proxmoxer's own poller takes a failed task for a finished one."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from llamawright.agent.errors import Failure
+from llamawright.agent.progress import Reporter
+from llamawright.proxmox.client import Client, Refused, Unreachable
+
+FIRST_PAUSE_SECONDS = 0.02
+LONGEST_PAUSE_SECONDS = 1.0
+OUTAGE_SECONDS = 60
+PATIENCE_SECONDS = 3600
+# wget writes " 26% ", and a disk import "(26.04%)". An escape in a URL is neither.
+PERCENTAGE = re.compile(r"[ (](\d{1,3})(?:\.\d+)?%(?:[ )]|$)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Task:
+    upid: str
+    node: str
+    kind: str
+    subject: str  # for a VM's task, its id
+    user: str
+
+    @classmethod
+    def parse(cls, upid: str) -> "Task":
+        _, node, _pid, _process_start, _start, kind, subject, user, _ = upid.split(":")
+        return cls(upid, node, kind, subject, user)
+
+    @property
+    def path(self) -> str:
+        return f"/nodes/{self.node}/tasks/{self.upid}"
+
+
+def running(client: Client, node: str, token_id: str) -> list[Task]:
+    """What this token started on the node and is still going on."""
+    listed = client.get(f"/nodes/{node}/tasks", source="active", limit=1000)
+    unfinished = (Task.parse(entry["upid"]) for entry in listed if "endtime" not in entry)
+    return [task for task in unfinished if task.user == token_id]
+
+
+def finish(client: Client, upid: str, action: str, reporter: Reporter, fix: str = "") -> None:
+    """Wait for a task, and fail if it did."""
+    task = Task.parse(upid)
+    result = wait(client, task, action, reporter)
+    if result.startswith("WARNINGS"):
+        warnings = [line for line in _log(client, task).splitlines() if line.startswith("WARN")]
+        reporter.warn(f"Proxmox could {action}, but said: {' '.join(warnings) or result}")
+    elif result != "OK":
+        raise Refused(action, result, fix or f"Read the log on {task.node}: pvenode task log '{upid}'")
+
+
+def wait(client: Client, task: Task, label: str, reporter: Reporter) -> str:
+    """Show a task's progress until it ends, and return its exit status."""
+    reporter.progress(label)
+    began = answered = time.monotonic()
+    pause = FIRST_PAUSE_SECONDS
+    while time.monotonic() - began < PATIENCE_SECONDS:
+        time.sleep(pause)
+        pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
+        try:
+            status = client.get(f"{task.path}/status")
+            if status["status"] == "stopped":
+                return str(status["exitstatus"])
+            if percentages := PERCENTAGE.findall(_log(client, task)):
+                reporter.progress(label, int(percentages[-1]), 100)
+            answered = time.monotonic()
+        except Unreachable:  # the task goes on without us
+            if time.monotonic() - answered > OUTAGE_SECONDS:
+                raise
+    raise Failure(
+        f"The {task.kind} task on {task.node} is still running after {PATIENCE_SECONDS // 60} minutes.",
+        f"Run the command again to go on waiting, or read its log: pvenode task log '{task.upid}'",
+    )
+
+
+def _log(client: Client, task: Task) -> str:
+    return "\n".join(line["t"] for line in client.get(f"{task.path}/log", limit=0))
