@@ -1,0 +1,176 @@
+"""The calls about the cluster, its nodes, their storage and their tasks."""
+
+import hashlib
+import http.client
+import itertools
+import re
+from contextlib import closing
+from urllib.parse import urlsplit
+
+from tests.lab.pve.cluster import Cluster, Storage
+from tests.lab.pve.parameters import TEXT, VMID, between, matching
+from tests.lab.pve.routing import Arguments, Route
+from tests.lab.pve.server import LOOPBACK, Rejection, bad_parameter
+from tests.lab.pve.tasks import Task
+
+MAY_SEE_STORAGE = ("Datastore.Audit", "Datastore.AllocateSpace")
+
+
+def version(cluster: Cluster, _: Arguments) -> object:
+    return {"version": cluster.release, "release": cluster.release.rpartition(".")[0], "repoid": "0" * 16}
+
+
+def permissions(cluster: Cluster, given: Arguments) -> object:
+    return {given["path"]: dict.fromkeys(cluster.access.held(given["path"]), 0)}  # 0: does not propagate
+
+
+def resources(cluster: Cluster, _: Arguments) -> object:
+    vms = reversed(list(cluster.vms.values()))
+    return [vm.listing() for vm in vms if cluster.access.allows(f"/vms/{vm.vmid}", "VM.Audit")]
+
+
+def next_id(cluster: Cluster, given: Arguments) -> object:
+    if int(given.get("vmid", 0)) in cluster.vms:
+        raise bad_parameter("vmid", f"VM {given['vmid']} already exists")
+    return given.get("vmid") or str(next(vmid for vmid in itertools.count(100) if vmid not in cluster.vms))
+
+
+def status(cluster: Cluster, given: Arguments) -> object:
+    node = cluster.nodes[given["node"]]
+    cpu = {"cpus": node.threads, "cores": node.cores, "sockets": 1, "flags": node.flags, "hvm": "1"}
+    return {"cpuinfo": cpu, "memory": {"total": node.memory}}
+
+
+def bridges(cluster: Cluster, given: Arguments) -> object:
+    def visible(bridge: str) -> bool:
+        path = f"/sdn/zones/localnetwork/{bridge}"
+        vlans = [granted for granted in cluster.access.grants if granted.startswith(f"{path}/")]
+        return any(cluster.access.allows(each, "SDN.Use", "SDN.Audit") for each in (path, *vlans))
+
+    return [
+        {"iface": name, "type": "bridge"} for name in cluster.nodes[given["node"]].bridges if visible(name)
+    ]
+
+
+def storages(cluster: Cluster, _: Arguments) -> object:
+    return [
+        {"storage": name, "content": ",".join(storage.content), "active": 1, "enabled": 1}
+        for name, storage in cluster.storages.items()
+        if cluster.access.allows(f"/storage/{name}", *MAY_SEE_STORAGE)
+    ]
+
+
+def storage_named(cluster: Cluster, name: str) -> Storage:
+    if name not in cluster.storages:
+        raise Rejection(500, f"storage '{name}' does not exist")
+    return cluster.storages[name]
+
+
+def content(cluster: Cluster, given: Arguments) -> object:
+    volumes = list(storage_named(cluster, given["storage"]).volumes)
+    return [{"volid": f"{given['storage']}:{name}"} for name in volumes if name.startswith("import/")]
+
+
+def download(cluster: Cluster, given: Arguments) -> object:
+    if not cluster.access.held("/") >= {"Sys.Audit", "Sys.Modify"}:
+        cluster.access.check(f"/nodes/{given['node']}", "Sys.AccessNetwork")
+    if ("checksum" in given) != ("checksum-algorithm" in given):
+        raise bad_parameter("checksum", "missing property - 'checksum' and 'checksum-algorithm' go together")
+    storage = storage_named(cluster, given["storage"])
+    if "import" not in storage.content:
+        raise Rejection(500, f"storage '{given['storage']}' is not configured for content-type 'import'")
+    if not given["filename"].endswith((".qcow2", ".raw", ".vmdk", ".ova")):
+        raise bad_parameter("filename", "invalid filename or wrong extension")
+    filename = re.sub(r"[^\w.-]", "_", given["filename"])
+    volume = f"import/{filename}"
+
+    def work() -> None:
+        if volume in storage.volumes and "checksum" not in given:
+            raise Rejection(500, f"refusing to override existing file '{volume}'")
+        data = storage.volumes.get(volume) or _fetch(given["url"])
+        if "checksum" in given:
+            actual = hashlib.new(given["checksum-algorithm"], data).hexdigest()
+            if actual != given["checksum"].lower():
+                raise Rejection(500, f"checksum mismatch: got '{actual}' != expect '{given['checksum']}'")
+        storage.volumes[volume] = data
+
+    log = (
+        f"downloading {given['url']} to /var/lib/vz/{volume}",
+        *(f"{row * 32768:6}K{' ........' * 4} {row + 1:2}% 40.0M 9s" for row in range(60)),  # over a page
+    )
+    return cluster.tasks.spawn(given["node"], "download", filename, cluster.access.token_id, work, log=log)
+
+
+def _fetch(url: str) -> bytes:
+    address = urlsplit(url)
+    if (address.scheme, address.hostname) != ("http", LOOPBACK):
+        raise Rejection(500, f"download failed: the simulator fetches only from http://{LOOPBACK}")
+    with closing(http.client.HTTPConnection(LOOPBACK, address.port, timeout=30)) as connection:
+        connection.request("GET", address.path)
+        reply = connection.getresponse()
+        if reply.status != 200:
+            raise Rejection(500, f"download failed: ERROR {reply.status}: {reply.reason}")
+        return reply.read()
+
+
+def tasks(cluster: Cluster, given: Arguments) -> object:
+    sees_all = cluster.access.allows(f"/nodes/{given['node']}", "Sys.Audit")
+    unwanted = {"archive": {"running"}, "active": {"stopped"}, "all": set()}[given.get("source", "archive")]
+    return [
+        {"upid": task.upid} | ({"endtime": 1, "status": task.result} if task.result else {})
+        for task in list(cluster.tasks.by_upid.values())
+        if task.upid.startswith(f"UPID:{given['node']}:")
+        and ("stopped" if task.result else "running") not in unwanted
+        and (sees_all or task.upid.endswith(f":{cluster.access.token_id}:"))
+    ]
+
+
+def _task(cluster: Cluster, given: Arguments) -> Task:
+    if given["upid"] not in cluster.tasks.by_upid or not given["upid"].startswith(f"UPID:{given['node']}:"):
+        raise bad_parameter("upid", "no such task")
+    return cluster.tasks.by_upid[given["upid"]]
+
+
+def task_status(cluster: Cluster, given: Arguments) -> object:
+    result = _task(cluster, given).result
+    return {"status": "stopped", "exitstatus": result} if result else {"status": "running"}
+
+
+def task_log(cluster: Cluster, given: Arguments) -> object:
+    lines = (_task(cluster, given).log or ["no content"])[: int(given.get("limit", 50)) or None]
+    return [{"n": number, "t": text} for number, text in enumerate(lines, 1)]
+
+
+NODE = "/nodes/{node}"
+ROUTES = [
+    Route("GET", "/version", version),
+    Route("GET", "/access/permissions", permissions, required={"path": matching("/.*")}),
+    Route("GET", "/cluster/resources", resources, required={"type": matching("vm")}),
+    Route("GET", "/cluster/nextid", next_id, optional={"vmid": VMID}),
+    Route("GET", NODE + "/status", status, needs=(NODE, "Sys.Audit")),
+    Route("GET", NODE + "/network", bridges, required={"type": matching("any_bridge")}),
+    Route("GET", NODE + "/storage", storages),
+    Route(
+        "GET",
+        NODE + "/storage/{storage}/content",
+        content,
+        needs=("/storage/{storage}", *MAY_SEE_STORAGE),
+        required={"content": matching("import")},
+    ),
+    Route(
+        "POST",
+        NODE + "/storage/{storage}/download-url",
+        download,
+        needs=("/storage/{storage}", "Datastore.AllocateTemplate"),
+        required={"content": matching("import"), "url": matching("https?://.*"), "filename": TEXT},
+        optional={"checksum": TEXT, "checksum-algorithm": matching("md5|sha(1|224|256|384|512)")},
+    ),
+    Route(
+        "GET",
+        NODE + "/tasks",
+        tasks,
+        optional={"source": matching("archive|active|all"), "limit": between(0)},
+    ),
+    Route("GET", NODE + "/tasks/{upid}/status", task_status),
+    Route("GET", NODE + "/tasks/{upid}/log", task_log, optional={"limit": between(0)}),
+]

@@ -1,0 +1,126 @@
+"""The simulator as tests see it: start it, point a host file at it, inject faults, read what happened."""
+
+import re
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.lab.pve import node_api, vm_api
+from tests.lab.pve.access import Access
+from tests.lab.pve.cluster import Callback, Cluster, Node, SimulatedVm, Storage
+from tests.lab.pve.mirror import IMAGE_PATH, Mirror
+from tests.lab.pve.routing import dispatch
+from tests.lab.pve.server import Certificate, Rejection, Request, api_handler, serving
+from tests.lab.pve.tasks import Tasks
+
+NODE = "pve"
+TOKEN_ID = "llamawright@pve!provision"
+RELEASES = {8: "8.4.14", 9: "9.1.4"}
+ZEN_3_FLAGS = "fpu sse sse2 pni ssse3 sse4_1 sse4_2 popcnt aes avx avx2 fma f16c bmi1 bmi2 svm"
+
+
+@dataclass
+class Hook:
+    pattern: str  # searched for in "METHOD /path"
+    after: bool
+    action: Callable[[], object]
+
+
+class Simulator:
+    """One node, on which the token may do everything. Change `cluster` for anything else.
+
+    The callbacks run inside the start, stop and destroy tasks, and an exception from one fails its task.
+    """
+
+    def __init__(
+        self,
+        version: int = 9,
+        node_flags: str = ZEN_3_FLAGS,
+        on_start: Callback | None = None,
+        on_stop: Callback | None = None,
+        on_destroy: Callback | None = None,
+        task_seconds: float = 0.05,
+    ) -> None:
+        self.cluster = Cluster(
+            release=RELEASES[version],
+            nodes={NODE: Node(node_flags)},
+            storages={
+                "local": Storage({"backup", "import", "iso", "vztmpl"}),
+                "local-lvm": Storage({"images", "rootdir"}),
+            },
+            access=Access(version, TOKEN_ID),
+            tasks=Tasks(task_seconds),
+            on_start=on_start,
+            on_stop=on_stop,
+            on_destroy=on_destroy,
+        )
+        self.vms = self.cluster.vms
+        self.mirror = Mirror()
+        self.secret = str(uuid.uuid4())
+        self.requests: list[Request] = []
+        self._hooks: list[Hook] = []
+        self._one_at_a_time = threading.Lock()
+
+    def __enter__(self) -> "Simulator":
+        with ExitStack() as stack:
+            self.certificate = Certificate(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            self._mirror_address = stack.enter_context(serving(self.mirror.handler()))
+            self._address = stack.enter_context(serving(api_handler(self._answer), self.certificate.context))
+            stack.callback(self.cluster.tasks.join)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def settings(self) -> dict[str, str]:
+        """The keys of a host file's `proxmox:` block that point it here."""
+        return {
+            "api": self._address,
+            "token_id": TOKEN_ID,
+            "fingerprint": self.certificate.fingerprint,
+            "node": NODE,
+            "image_url": f"http://{self._mirror_address}{IMAGE_PATH}",
+        }
+
+    @property
+    def changes(self) -> list[Request]:
+        return [request for request in self.requests if request.method != "GET"]
+
+    def add_vm(self, vmid: int, node: str = NODE, **config: str) -> SimulatedVm:
+        """Add a running VM that somebody else made."""
+        self.vms[vmid] = SimulatedVm(vmid, node, {"smbios1": f"uuid={uuid.uuid4()}"} | config, running=True)
+        return self.vms[vmid]
+
+    def before(self, pattern: str, action: Callable[[], object]) -> None:
+        """Do something once, just before the next request whose "METHOD /path" matches."""
+        self._hooks.append(Hook(pattern, False, action))
+
+    def fail(self, pattern: str, status: int, reason: str = "", *, after_acting: bool = False) -> None:
+        """Answer the next matching request with an error, or with status 0 hang up on it."""
+
+        def reject() -> None:
+            raise Rejection(status, reason)
+
+        self._hooks.append(Hook(pattern, after_acting, reject))
+
+    def _answer(self, request: Request) -> object:
+        with self._one_at_a_time:
+            self.requests.append(request)
+            if request.authorization != f"PVEAPIToken={TOKEN_ID}={self.secret}":
+                raise Rejection(401, "Authentication failed!")
+            self._run_hook(request, after=False)
+            data = dispatch(node_api.ROUTES + vm_api.ROUTES, self.cluster, request)
+            self._run_hook(request, after=True)
+            return data
+
+    def _run_hook(self, request: Request, after: bool) -> None:
+        for hook in self._hooks:
+            if hook.after == after and re.search(hook.pattern, f"{request.method} {request.path}"):
+                self._hooks.remove(hook)
+                hook.action()
+                return
