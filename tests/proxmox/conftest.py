@@ -1,0 +1,32 @@
+import pytest
+
+from llamawright.proxmox import tasks
+from llamawright.proxmox.machine import VirtualMachine
+from tests.lab.pve import Simulator
+from tests.proxmox.support import Recorder, spec_for
+
+
+@pytest.fixture
+def version():
+    """Tests that matter on both releases parametrize this."""
+    return 9
+
+
+@pytest.fixture
+def pve(version, monkeypatch):
+    monkeypatch.setattr(tasks, "FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Simulator(version=version, task_seconds=0.001) as simulator:
+        monkeypatch.setenv("PROXMOX_TOKEN_SECRET", simulator.secret)
+        yield simulator
+
+
+@pytest.fixture
+def reporter():
+    return Recorder()
+
+
+@pytest.fixture
+def machine(pve, reporter):
+    """Each call gives a new object, as each run of the command does."""
+    return lambda name="ironkeep", **settings: VirtualMachine(name, spec_for(pve, **settings), reporter)
