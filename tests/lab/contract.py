@@ -1,6 +1,7 @@
 """What the product relies on an engine to do. The stand-in and both real engines take the same tests."""
 
 import contextlib
+import http.client
 import json
 import platform
 import re
@@ -9,7 +10,6 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -230,18 +230,23 @@ class EngineContract:
             assert server.chat()["finish_reason"] == ("length" if engine.is_ik else "stop")
             assert server.chat(logit_bias=[])["finish_reason"] == "stop"
 
-    def test_sigterm_abandons_a_busy_slot_and_exits_0(self, engine):
-        busy, idle = ("state", 0) if engine.is_ik else ("is_processing", False)
-        with ThreadPoolExecutor() as pool, engine.serve() as server:
+    def test_sigterm_abandons_an_open_request_but_waits_for_its_client_to_hang_up(self, engine):
+        field, idle = ("state", 0) if engine.is_ik else ("is_processing", False)
+        with engine.serve("-c", 8192) as server:
+            assert server.ask("/slots")[0][field] == idle
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+                body = {"prompt": STORY, "n_predict": 8000, "ignore_eos": True}
+                client.request("POST", "/completion", json.dumps(body), {"Content-Type": "application/json"})
+                wait_until(lambda: server.ask("/slots")[0][field] != idle)
+                assert server.ask("/health")["status"] == ("no slot available" if engine.is_ik else "ok")
+                server.process.terminate()
+                with pytest.raises(subprocess.TimeoutExpired):
+                    server.process.wait(0.5)
+            assert server.process.wait(PATIENCE) == 0
+
+    def test_metrics_are_off_unless_asked_for(self, engine):
+        with engine.serve() as server:
             assert server.call("/metrics").status_code == 501
-            assert server.ask("/slots")[0][busy] == idle
-            request = pool.submit(server.complete, STORY, 2000, ignore_eos=True)
-            wait_until(lambda: server.ask("/slots")[0][busy] != idle)
-            assert server.ask("/health")["status"] == ("no slot available" if engine.is_ik else "ok")
-            server.process.terminate()
-            if not engine.is_ik:  # ik is not known to exit while a request is open
-                assert server.process.wait(PATIENCE) == 0
-        assert request.exception()
 
     def test_sigterm_when_idle_exits_0(self, engine):
         with engine.serve() as server:

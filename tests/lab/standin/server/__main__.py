@@ -27,18 +27,24 @@ def main() -> None:
         server = Server(host, port, Api(Engine(options, seed=port), options), keys)
     except OSError:
         sys.exit(f"couldn't bind HTTP server socket, hostname: {host}, port: {port}")
-    serving = threading.Thread(target=server.serve_forever, daemon=True)
+    serving = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
     if not IK:
         serving.start()
     load(options, port)
     server.loaded = True
-    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # open requests are dropped
     if IK:
         serving.start()
+    signal.signal(signal.SIGTERM, lambda *_: stop(server))
     log(f"model loaded, listening on http://{host}:{port}")
 
     serving.join(FAULTS.crash_after)
     os.abort()
+
+
+def stop(server: Server) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
+    server.abandon_requests()
+    os._exit(0)
 
 
 def read_keys(options: dict[str, str]) -> list[str]:

@@ -1,8 +1,10 @@
 """HTTP: the socket, API keys, and the framing of replies."""
 
+import contextlib
 import json
 import socket
 import socketserver
+import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 
@@ -21,12 +23,33 @@ class Server(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, api: Api, keys: list[str]) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.api, self.keys, self.loaded = api, keys, False
+        self._unanswered: set[socket.socket] = set()
+        self._alive = threading.Lock()
         super().__init__((host, port), Handler)
 
     def server_bind(self) -> None:
         if IK or "--reuse-port" in self.api.options:
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         super().server_bind()
+
+    @contextlib.contextmanager
+    def working_for(self, client: socket.socket) -> Iterator[None]:
+        with self._alive:
+            self._unanswered.add(client)
+        try:
+            yield
+        finally:
+            with self._alive:
+                self._unanswered.remove(client)
+
+    def abandon_requests(self) -> None:
+        """Stop as the real servers do: answer nobody, yet wait until each open request's client hangs up."""
+        self._alive.acquire()
+        self.shutdown()
+        self.server_close()
+        for client in self._unanswered:
+            with contextlib.suppress(OSError):
+                client.recv(1)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -35,7 +58,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         try:
-            self._send(200, self._answer())
+            with self.server.working_for(self.connection):
+                reply = self._answer()
+            self._send(200, reply)
         except RequestError as error:
             code, message = error.args
             self._send(code, {"error": {"code": code, "message": message}})
