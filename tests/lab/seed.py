@@ -23,6 +23,11 @@ ExecStart=sh -c 'sleep 2 && touch /var/lib/cloud/boot-finished'
 [Install]
 WantedBy=multi-user.target
 """
+# The packaged unit is bound to a virtio port, which only a VM has.
+GUEST_AGENT_UNIT = """[Service]
+ExecStartPre=test -x /usr/sbin/qemu-ga
+ExecStart=sleep infinity
+"""
 
 
 def add_identity(root: Path, hostname: str) -> None:
@@ -55,6 +60,7 @@ def add_cloud_init(root: Path) -> None:
 
 def adapt_to_lab(root: Path) -> None:
     _write(root, "etc/ccache.conf", f"remote_storage = file:{SHARED_CCACHE}|umask=000\n")
+    _write(root, "etc/systemd/system/qemu-guest-agent.service", GUEST_AGENT_UNIT)
     # These would take apt's lock at a random moment.
     _inside(root, "systemctl mask apt-daily.timer apt-daily-upgrade.timer")
 

@@ -53,5 +53,6 @@ def test_a_guest_has_what_the_product_needs(tmp_path):
         guest.run("systemd-run --unit=tick --on-active=0.1 --timer-property=AccuracySec=1ms echo tock")
         guest.run("timeout 60 sh -c 'until journalctl -t echo | grep tock; do sleep 0.1; done'")
 
-        guest.run("apt-get update && apt-get install --yes ccache")
+        guest.run("apt-get update && apt-get install --yes ccache qemu-guest-agent")
+        guest.run("systemctl start qemu-guest-agent")
         assert "lab-ccache" in guest.run("ccache --get-config remote_storage").stdout
