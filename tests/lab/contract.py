@@ -184,9 +184,7 @@ class EngineContract:
         first, cached, again = (server.complete(STORY, 2, cache_prompt=on) for on in (False, True, False))
         assert cached["timings"]["prompt_n"] < first["timings"]["prompt_n"] == again["timings"]["prompt_n"]
 
-    @pytest.mark.parametrize(
-        ("prompt", "answer"), [("1, 2, 3, 4,", "5, 6"), ("Monday, Tuesday,", "Wednesday")]
-    )
+    @pytest.mark.parametrize(("prompt", "answer"), [("1, 2, 3, 4,", "5, 6"), ("Monday, Tuesday,", "Wednesday")])
     def test_it_continues_a_sequence(self, server, prompt, answer):
         assert answer in server.complete(prompt, 8)["content"]
 
@@ -199,9 +197,7 @@ class EngineContract:
 
     def test_chat_streams(self, server):
         body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0, "stream": True}
-        *events, last = re.findall(
-            r"^data: (.*)$", server.call("/v1/chat/completions", body).text, re.MULTILINE
-        )
+        *events, last = re.findall(r"^data: (.*)$", server.call("/v1/chat/completions", body).text, re.MULTILINE)
         choices = [choice for event in events for choice in json.loads(event)["choices"]]
         assert "Paris" in "".join(choice["delta"].get("content") or "" for choice in choices)
         assert (choices[-1]["finish_reason"], last) == ("stop", "[DONE]")
@@ -213,9 +209,7 @@ class EngineContract:
 
     def test_slots_and_metrics_show_that_a_request_came_and_went(self, server):
         def observe():
-            predicted = re.search(
-                r"^llamacpp:tokens_predicted_total (\d+)", server.call("/metrics").text, re.M
-            )
+            predicted = re.search(r"^llamacpp:tokens_predicted_total (\d+)", server.call("/metrics").text, re.M)
             return server.ask("/slots")[0].get("id_task"), int(predicted[1])
 
         task, tokens = observe()

@@ -211,9 +211,7 @@ class _HubHandler(_Handler):
     def project(self, project: str) -> None:
         if not (files := self.hub._sdists.get(project)):
             return self.refuse(404, "NotFound")
-        return self.links(
-            {name: f"../../files/{quote(name)}#sha256={digest}" for name, digest in files.items()}
-        )
+        return self.links({name: f"../../files/{quote(name)}#sha256={digest}" for name, digest in files.items()})
 
     def links(self, targets: dict[str, str]) -> None:
         anchors = "".join(f'<a href="{target}">{name}</a>\n' for name, target in targets.items())

@@ -35,9 +35,7 @@ class TestStandIn(contract.EngineContract):
 
     def test_it_streams_a_tool_call(self, server):
         tools = [{"type": "function", "function": {"name": "visit", "parameters": contract.CITY}}]
-        stream = server.call(
-            "/v1/chat/completions", {"messages": contract.FRANCE, "tools": tools, "stream": True}
-        )
+        stream = server.call("/v1/chat/completions", {"messages": contract.FRANCE, "tools": tools, "stream": True})
         choices = [json.loads(event)["choices"][0] for event in re.findall(r"data: ({.*)", stream.text)]
         calls = [call["function"] for choice in choices for call in choice["delta"].get("tool_calls", [])]
         assert (calls[0]["name"], choices[-1]["finish_reason"]) == ("visit", "tool_calls")

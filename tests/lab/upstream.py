@@ -69,9 +69,7 @@ class Upstream:
         # A bare environment keeps out the developer's configuration, and GIT_DIR when a hook runs the tests.
         environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **variables}
         command = ["git", "-c", "user.name=Upstream", "-c", "user.email=dev@upstream.example", *arguments]
-        return subprocess.check_output(
-            command, cwd=self.path, env=environment, text=True, umask=0o022
-        ).strip()
+        return subprocess.check_output(command, cwd=self.path, env=environment, text=True, umask=0o022).strip()
 
 
 def tiny_gguf(path: Path, size: int = 4096) -> Path:

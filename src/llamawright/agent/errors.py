@@ -1,5 +1,9 @@
 """The failures that a user is meant to see, each with its exit status."""
 
+import errno
+import traceback
+from pathlib import Path
+
 
 class Failure(Exception):
     """Something went wrong that can be explained without a traceback."""
@@ -14,6 +18,10 @@ class Failure(Exception):
     def __str__(self) -> str:
         return f"{self.cause}\nFix: {self.fix}" if self.fix else self.cause
 
+    def record(self) -> dict[str, str]:
+        """The form in which a failure crosses from one process to another."""
+        return {"kind": type(self).__name__, "cause": self.cause, "fix": self.fix}
+
 
 class BadInput(Failure):
     """The host file or the command line asks for something that cannot be."""
@@ -27,7 +35,25 @@ class NotPromoted(Failure):
     exit_status = 3
 
 
-def failure_for(exit_status: int, cause: str, fix: str = "") -> Failure:
-    """Restore a failure that crossed a process boundary."""
-    kinds = {kind.exit_status: kind for kind in (BadInput, NotPromoted)}
-    return kinds.get(exit_status, Failure)(cause, fix)
+class Unfit(Failure):
+    """The candidate itself is at fault, so trying it again on the same machine would not help."""
+
+
+class Inconclusive(Failure):
+    """The trial could not decide, and is worth running again later."""
+
+
+def restore_failure(record: dict[str, str]) -> Failure:
+    kinds = {kind.__name__: kind for kind in (BadInput, NotPromoted, Unfit)}
+    return kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
+
+
+def as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, OSError):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        return Failure(str(error), "Run the gc task, free some space, or grow the disk." if full else "")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(frame.filename).name}:{frame.lineno}"
+    return Failure(f"Unexpected {type(error).__name__} at {place}: {error}", "This is a bug; please report it.")

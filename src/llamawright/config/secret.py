@@ -32,8 +32,6 @@ class Secret:
                 return os.environ.get(self.env, "")
             if self.file:
                 return self.file.read_text(encoding="utf-8-sig")
-            return subprocess.check_output(
-                self.command or "", shell=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
-            )
+            return subprocess.check_output(self.command or "", shell=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS)
         except (OSError, UnicodeError, subprocess.SubprocessError) as error:
             raise BadInput(f"Cannot read the {purpose}: {error}", "Correct it in the host file.") from None

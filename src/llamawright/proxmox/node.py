@@ -79,8 +79,7 @@ def _check_storage(spec: ProxmoxSpec, listed: list[dict[str, Any]]) -> None:
             widened = ",".join(sorted([*contents[storage], content]))
             raise BadInput(
                 f"The storage {storage} does not take `{content}` content.",
-                f"{choose}. Or, if {storage} holds files, run on the node:\n"
-                f"  pvesm set {storage} --content {widened}",
+                f"{choose}. Or, if {storage} holds files, run on the node:\n  pvesm set {storage} --content {widened}",
             )
 
 
@@ -88,9 +87,7 @@ def _check_bridge(spec: ProxmoxSpec, listed: list[dict[str, Any]]) -> None:
     bridges = sorted(entry["iface"] for entry in listed)
     if spec.bridge not in bridges:
         examples = f", such as {', '.join(bridges)}" if bridges else ""
-        raise BadInput(
-            f"{spec.node} has no bridge named {spec.bridge}.", f"Set `bridge` to one that it has{examples}."
-        )
+        raise BadInput(f"{spec.node} has no bridge named {spec.bridge}.", f"Set `bridge` to one that it has{examples}.")
 
 
 def _check_size(spec: ProxmoxSpec, found: Hardware) -> None:

@@ -22,9 +22,7 @@ class Mirror:
         }
         self.files[IMAGE_PATH] = image
         for algorithm, gap in (("sha256", " *"), ("sha512", "  ")):
-            lines = (
-                f"{hashlib.new(algorithm, data).hexdigest()}{gap}{name}\n" for name, data in listed.items()
-            )
+            lines = (f"{hashlib.new(algorithm, data).hexdigest()}{gap}{name}\n" for name, data in listed.items())
             self.files[f"/images/{algorithm.upper()}SUMS"] = "".join(lines).encode()
 
     def handler(self) -> type[Handler]:

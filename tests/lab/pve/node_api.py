@@ -47,9 +47,7 @@ def bridges(cluster: Cluster, given: Arguments) -> object:
         vlans = [granted for granted in cluster.access.grants if granted.startswith(f"{path}/")]
         return any(cluster.access.allows(each, "SDN.Use", "SDN.Audit") for each in (path, *vlans))
 
-    return [
-        {"iface": name, "type": "bridge"} for name in cluster.nodes[given["node"]].bridges if visible(name)
-    ]
+    return [{"iface": name, "type": "bridge"} for name in cluster.nodes[given["node"]].bridges if visible(name)]
 
 
 def storages(cluster: Cluster, _: Arguments) -> object:

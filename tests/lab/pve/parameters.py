@@ -96,9 +96,7 @@ def verify(given: Mapping[str, str], required: Mapping[str, Check], optional: Ma
     for name, value in given.items():
         check = required.get(name) or optional.get(name)
         if check is None:
-            errors[name] = (
-                "property is not defined in schema and the schema does not allow additional properties"
-            )
+            errors[name] = "property is not defined in schema and the schema does not allow additional properties"
         elif not _passes(check, value):
             errors[name] = f"invalid format - got '{value}'"
     if errors:

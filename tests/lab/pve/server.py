@@ -120,8 +120,6 @@ class Certificate:
         self.fingerprint = hashlib.sha256(certificate.public_bytes(der)).digest().hex(":").upper()
         self.file, key_file = folder / "certificate.pem", folder / "key.pem"
         self.file.write_bytes(certificate.public_bytes(pem))
-        key_file.write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-        )
+        key_file.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(self.file, key_file)

@@ -44,9 +44,7 @@ class Api:
         if "--no-slots" in self.options:
             raise RequestError(501, "the slots endpoint is switched off")
         next(self.engine.task_ids)  # as on the real servers, looking is a task too
-        return [
-            {"id": slot.id, "n_ctx": self.engine.slot_context} | _state(slot) for slot in self.engine.slots
-        ]
+        return [{"id": slot.id, "n_ctx": self.engine.slot_context} | _state(slot) for slot in self.engine.slots]
 
     def metrics(self, _: dict) -> str:
         if "--metrics" not in self.options:
@@ -113,9 +111,7 @@ class Api:
     def _chat_stream(self, result: Result, tool: dict | None, finish: str) -> Iterator[str]:
         def chunk(delta: dict, finish_reason: str | None = None, **extra: object) -> str:
             choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
-            return json.dumps(
-                {"object": "chat.completion.chunk", "model": self.alias, "choices": choices} | extra
-            )
+            return json.dumps({"object": "chat.completion.chunk", "model": self.alias, "choices": choices} | extra)
 
         yield chunk({"role": "assistant", "content": None})
         if tool:

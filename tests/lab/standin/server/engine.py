@@ -72,9 +72,7 @@ class Engine:
             slot.ignores_eos = sticks or request.get("ignore_eos", False)
             wanted = language.split(answer or "")
             endless = slot.ignores_eos or answer is None
-            pieces = list(
-                itertools.islice(itertools.chain(wanted, language.filler() if endless else ()), limit)
-            )
+            pieces = list(itertools.islice(itertools.chain(wanted, language.filler() if endless else ()), limit))
 
             reused = _shared_length(slot.prompt, prompt[:-1]) if request.get("cache_prompt", True) else 0
             slot.prompt = prompt

@@ -1,0 +1,29 @@
+# An always-on Proxmox VM on an older CPU. Cron jobs on the LAN send it short messages to parse.
+# Replace the placeholders: `check --host ironkeep` lists them, and docs/proxmox.md makes the token.
+proxmox:
+  api: pve.example:8006
+  token_id: CHANGE-ME  # user@realm!name
+  token_secret: {env: PROXMOX_TOKEN_SECRET}
+  fingerprint: CHANGE-ME
+  node: CHANGE-ME
+  address: CHANGE-ME  # such as 10.0.0.5/24
+  gateway: CHANGE-ME
+  image: ubuntu-26.04
+  memory: 16G
+  disk: 64G
+engine:
+  name: ik_llama.cpp
+servers:
+  chat:
+    model: hf:unsloth/gemma-4-E4B-it-GGUF:Q6_K
+    draft: hf:unsloth/gemma-4-E4B-it-GGUF/mtp-gemma-4-E4B-it.gguf
+    speculation: mtp
+    speculation_autotune: true
+    listen: 0.0.0.0  # the LAN, so it gets an API key
+    port: 8888
+    context: 65536
+    flash_attention: on
+    temperature: 1.0
+    top_p: 0.95
+    top_k: 64
+    verbosity: 4  # on ik_llama.cpp this logs requests in full

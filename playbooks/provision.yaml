@@ -1,0 +1,16 @@
+# What `provision` runs. Reorder or drop steps, or add your own:
+#   - run: ufw allow 8888/tcp
+#     name: firewall
+#     unless: ufw status | grep -q 8888
+#     sudo: true
+steps:
+  - vm             # Proxmox hosts: fetch the image, create the VM and start it
+  - guest          # Proxmox hosts: wait for SSH and cloud-init, install the guest agent
+  - detect         # CPU features, cores, memory, and what the hypervisor hides
+  - toolchain      # compiler, service accounts, the agent and its settings
+  - build          # compile the engine for this CPU
+  - models         # download, upload or convert, and verify
+  - units          # systemd units and timers
+  - notifications  # whom the host tells about its runs
+  - serve          # the gate, then the switch
+  - smoke          # measure the server in service

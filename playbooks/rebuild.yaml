@@ -1,0 +1,7 @@
+# What `rebuild` runs. The host's own timer runs the rebuild step alone.
+steps:
+  - toolchain
+  - models
+  - units
+  - rebuild
+  - smoke

@@ -1,0 +1,58 @@
+"""The shapes of the agent's answers. Their field names are the keys that `--json` prints."""
+
+from dataclasses import dataclass
+
+from .hardware.facts import Facts
+from .spec import SupervisorName
+from .state import LastRun, Phase
+
+
+@dataclass(frozen=True)
+class Detection:
+    facts: Facts
+    engine: str
+    features: tuple[str, ...]
+    cmake: dict[str, str]
+    jobs: int
+
+
+@dataclass(frozen=True)
+class Site:
+    """How the host runs things, which the unit templates need."""
+
+    root: str
+    agent_command: tuple[str, ...]
+    supervisor: SupervisorName
+    survives_logout: bool
+    has_gpu: bool
+    device_groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ServerStatus:
+    listen: str
+    port: int
+    healthy: bool
+    pid: int | None
+    generation: str
+    previous: tuple[str, ...]
+    argv: tuple[str, ...]
+    engine: str
+    commit: str
+    label: str
+    built_at: float
+    features: tuple[str, ...]
+    model: str
+    model_origin: str
+    model_sha256: tuple[str, ...]
+    speeds: dict[Phase, float]
+    next_rebuild: float | None
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    servers: dict[str, ServerStatus]
+    supervisor: SupervisorName
+    due: tuple[str, ...]
+    running: str | None
+    last_run: LastRun | None

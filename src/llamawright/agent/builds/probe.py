@@ -1,0 +1,48 @@
+"""Asking a built server about itself. What it accepts and uses is never taken from a version number."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..addresses import LOOPBACK, free_port
+from ..engines import Engine
+from ..errors import Unfit
+from ..system import commands
+from ..system.files import last_lines
+
+
+def accepts(server: Path, words: Sequence[str]) -> bool:
+    # Parsing runs left to right and stops at --version; ik's --help is neither complete nor true.
+    return _run(server, [*words, "--version"]).ok
+
+
+def parse_report(output: str) -> set[str] | None:
+    line = re.search(r"system.info.*", output)
+    return set(re.findall(r"\b([A-Z][A-Z0-9_]*) = 1\b", line[0])) if line else None
+
+
+def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
+    # The line is printed before the model is opened, so a missing model ends the run just after it.
+    arguments = [
+        "--host",
+        LOOPBACK,
+        "--port",
+        str(free_port()),
+        "--model",
+        str(server.with_name("no-model.gguf")),
+    ]
+    finished = _run(server, [*engine.report_args, *arguments])
+    reported = parse_report(finished.output)
+    if reported is None:
+        raise Unfit(
+            f"The new llama-server does not start: it {commands.ending(finished.status)} before reporting "
+            f"its CPU features.\n{last_lines(finished.output, 8)}"
+        )
+    expected = {name: engine.report_names[name] for name in features if name in engine.report_names}
+    if unused := [name for name, word in expected.items() if word not in reported]:
+        raise Unfit(f"The new llama-server reports that it does not use {', '.join(unused)}, which the CPU has.")
+
+
+def _run(server: Path, words: Sequence[str]) -> commands.Finished:
+    return commands.run([server, *words], env={"PATH": os.environ["PATH"], "HOME": str(Path.cwd())})

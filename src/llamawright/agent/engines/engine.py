@@ -1,0 +1,126 @@
+"""What every engine must say about itself, and what they have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from ..errors import BadInput
+from ..hardware.cpu import Cpu
+from ..hardware.isa import FEATURES, Feature, features_of, names
+from ..spec import EngineSpec, ServerSpec
+
+Spelling = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting as server arguments. The first spelling that the built binary accepts is used."""
+
+    setting: str
+    spellings: tuple[Spelling, ...]
+    speed_only: bool = False  # leaving it out changes no answer
+
+
+SHARED_FLAGS = {
+    "alias": "--alias",
+    "context": "--ctx-size",
+    "threads": "--threads",
+    "batch_threads": "--threads-batch",
+    "batch": "--batch-size",
+    "ubatch": "--ubatch-size",
+    "parallel": "--parallel",
+    "chat_template_kwargs": "--chat-template-kwargs",
+    "temperature": "--temp",
+    "top_k": "--top-k",
+    "top_p": "--top-p",
+    "min_p": "--min-p",
+    "presence_penalty": "--presence-penalty",
+    "repeat_penalty": "--repeat-penalty",
+    "gpu_layers": "--gpu-layers",
+    "cpu_moe_layers": "--n-cpu-moe",
+    "cache_type_k": "--cache-type-k",
+    "cache_type_v": "--cache-type-v",
+    "cache_ram": "--cache-ram",
+    "checkpoints": "--ctx-checkpoints",
+    "verbosity": "--verbosity",
+}
+SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
+    "mmap": (),
+    "none": ("--no-mmap",),
+    "mlock": ("--no-mmap", "--mlock"),
+    "mmap+mlock": ("--mlock",),
+}
+
+
+def on_off(value: object) -> str:
+    return "ON" if value else "OFF"
+
+
+class Engine(ABC):
+    name: str
+    upstream: str
+    release_tags: str | None  # the tags to follow by default
+    memory_per_job: int
+    isa_options: Mapping[str, str]  # feature: CMake option
+    report_names: Mapping[str, str]  # feature: its name in the binary's system-info line
+    report_args: Spelling  # what makes the server print that line
+    newer_options: Collection[str]  # CMake options that an older tree may lack
+    needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
+
+    def usable_features(self, cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:
+        features = features_of(cpu, without)
+        lacking = [name for name in self.needs.get(cpu.architecture, ()) if name not in names(features)]
+        if lacking:
+            expose = "Set the VM's CPU type to `host` if its node has that, or use" if cpu.virtual else "Use"
+            raise BadInput(
+                f"{self.name} cannot run on this CPU ({cpu.model}): it needs {', '.join(lacking)}.",
+                f"{expose} the engine llama.cpp.",
+            )
+        return features
+
+    def cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
+        # Every feature is given as ON or OFF: with NATIVE off, several default to ON.
+        isa = {
+            self.isa_options[feature.name]: on_off(feature in features)
+            for feature in FEATURES[cpu.architecture]
+            if feature.name in self.isa_options
+        }
+        return {
+            "CMAKE_BUILD_TYPE": "Release",
+            "BUILD_SHARED_LIBS": "OFF",  # a kept build must not load libraries from the next one
+            "LLAMA_BUILD_TESTS": "OFF",
+            "GGML_NATIVE": "OFF",
+            **isa,
+            "GGML_CUDA": on_off(spec.backend == "cuda"),
+            **self._own_cmake_options(spec, cpu, features),
+        }
+
+    def server_options(self, server: ServerSpec) -> Iterator[Option]:
+        for name, flag in SHARED_FLAGS.items():
+            if (value := getattr(server, name)) is not None:
+                yield Option(name, ((flag, str(value)),), speed_only=name in ("cache_ram", "checkpoints"))
+        if server.flash_attention is not None:
+            word, older = ("on", ("--flash-attn",)) if server.flash_attention else ("off", ())
+            yield Option("flash_attention", (("--flash-attn", word), older))
+        if server.override_tensors:
+            yield Option("override_tensors", (("--override-tensor", ",".join(server.override_tensors)),))
+        yield Option("jinja", (("--jinja",),) if server.jinja else (("--no-jinja",), ()))
+        if not server.warmup:
+            yield Option("warmup", (("--no-warmup",),), speed_only=True)
+        if server.metrics:
+            yield Option("metrics", (("--metrics",),))
+        yield from self._own_server_options(server)
+
+    def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
+        """A sign, in what the server printed while loading, that it is not using the CPU as it should."""
+        return None
+
+    @abstractmethod
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
+        """What CUDA's flash attention needs in order to handle these pairs of K and V types."""
+
+    @abstractmethod
+    def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]: ...
+
+    @abstractmethod
+    def _own_server_options(self, server: ServerSpec) -> Iterator[Option]: ...

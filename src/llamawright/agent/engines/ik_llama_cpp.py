@@ -1,0 +1,82 @@
+"""ikawrakow's ik_llama.cpp."""
+
+from collections.abc import Collection, Iterator
+
+from ..hardware.cpu import Cpu
+from ..hardware.isa import Feature, arm_architecture
+from ..spec import EngineSpec, ServerSpec
+from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling
+
+ISA_OPTIONS = {
+    "AVX": "GGML_AVX",
+    "AVX2": "GGML_AVX2",
+    "FMA": "GGML_FMA",
+    "F16C": "GGML_F16C",
+    "AVX-VNNI": "GGML_AVXVNNI",
+    "AVX-512": "GGML_AVX512",
+    "AVX512-VBMI": "GGML_AVX512_VBMI",
+    "AVX512-VNNI": "GGML_AVX512_VNNI",
+    "AVX512-BF16": "GGML_AVX512_BF16",
+}
+REPORT_NAMES = {
+    **{feature: option.removeprefix("GGML_") for feature, option in ISA_OPTIONS.items()},
+    "AVX-VNNI": "AVX_VNNI",
+    "NEON": "NEON",
+    "FP16": "FP16_VA",
+    "I8MM": "MATMUL_INT8",
+    "SVE": "SVE",
+}
+# Its AVX-512 option leaves out VL and DQ, which the fast kernels need; BMI2 has no option, and
+# AVX-VNNI has one only in newer trees.
+GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
+NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
+SPECULATION: dict[str, tuple[Spelling, ...]] = {
+    "draft": (("--spec-type", "draft"), ()),  # older trees need only the draft model
+    "mtp": (("--spec-type", "mtp"), ("-mtp",)),
+}
+
+
+class IkLlamaCpp(Engine):
+    name = "ik_llama.cpp"
+    upstream = "https://github.com/ikawrakow/ik_llama.cpp.git"
+    release_tags = None
+    memory_per_job = 3 << 29
+    isa_options = ISA_OPTIONS
+    report_names = REPORT_NAMES
+    report_args = ()
+    newer_options = ("GGML_AVXVNNI",)
+    needs = NEEDS
+
+    def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
+        if "AVX512-VNNI" in features and "HAVE_FANCY_SIMD is NOT defined" in log:
+            return "the CPU has AVX512-VNNI, but the server says that its AVX-512 kernels were left out"
+        return None
+
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
+        usual = all(key == value and key in ("f16", "q8_0", "q4_0", "iq4_nl") for key, value in cache_types)
+        return {} if usual else {"GGML_CUDA_FA_ALL_QUANTS": "ON"}
+
+    def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
+        if cpu.architecture == "aarch64":
+            flags = [f"-march={arm_architecture(features)}"]
+        else:
+            flags = " ".join(each.compiler for each in features if each.name in GIVEN_TO_THE_COMPILER).split()
+        return {"GGML_ARCH_FLAGS": ";".join(flags)}
+
+    def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
+        if kind := server.speculation:
+            yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+        if server.speculation_autotune:
+            yield Option("speculation_autotune", (("--spec-autotune",),), speed_only=True)
+        if mode := server.load_mode:
+            yield Option("load_mode", (SEPARATE_LOAD_FLAGS[mode],))
+        if (step := server.checkpoint_min_step) is not None:
+            yield Option("checkpoint_min_step", (("--ctx-checkpoints-interval", str(step)),), speed_only=True)
+        if server.repack:
+            yield Option("repack", (("--run-time-repack",),), speed_only=True)
+        if server.cache_reuse is not None:
+            yield Option("cache_reuse", (), speed_only=True)
+        if server.unified_kv:
+            yield Option("unified_kv", (), speed_only=(server.parallel or 1) == 1)
+        if server.preserve_reasoning:
+            yield Option("preserve_reasoning", ())

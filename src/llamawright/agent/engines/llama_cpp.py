@@ -1,0 +1,95 @@
+"""ggml-org's llama.cpp."""
+
+from collections.abc import Collection, Iterator
+
+from ..hardware.cpu import Cpu
+from ..hardware.isa import Feature, arm_architecture
+from ..spec import EngineSpec, ServerSpec
+from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, on_off
+
+ISA_OPTIONS = {
+    "SSE4.2": "GGML_SSE42",
+    "AVX": "GGML_AVX",
+    "AVX2": "GGML_AVX2",
+    "FMA": "GGML_FMA",
+    "F16C": "GGML_F16C",
+    "BMI2": "GGML_BMI2",
+    "AVX-VNNI": "GGML_AVX_VNNI",
+    "AVX-512": "GGML_AVX512",
+    "AVX512-VBMI": "GGML_AVX512_VBMI",
+    "AVX512-VNNI": "GGML_AVX512_VNNI",
+    "AVX512-BF16": "GGML_AVX512_BF16",
+    "AMX-TILE": "GGML_AMX_TILE",
+    "AMX-INT8": "GGML_AMX_INT8",
+    "AMX-BF16": "GGML_AMX_BF16",
+}
+REPORT_NAMES = {
+    **{
+        feature: option.removeprefix("GGML_")
+        for feature, option in ISA_OPTIONS.items()
+        if feature not in ("SSE4.2", "AMX-TILE", "AMX-BF16")
+    },
+    "NEON": "NEON",
+    "DOTPROD": "DOTPROD",
+    "FP16": "FP16_VA",
+    "I8MM": "MATMUL_INT8",
+    "SVE": "SVE",
+}
+SPECULATION: dict[str, tuple[Spelling, ...]] = {
+    "draft": (("--spec-type", "draft-simple"), ()),  # older trees need only the draft model
+    "mtp": (("--spec-type", "draft-mtp"), ("--spec-type", "mtp")),
+}
+
+
+class LlamaCpp(Engine):
+    name = "llama.cpp"
+    upstream = "https://github.com/ggml-org/llama.cpp.git"
+    release_tags = "b[0-9]*"
+    memory_per_job = 1 << 30
+    isa_options = ISA_OPTIONS
+    report_names = REPORT_NAMES
+    report_args = ("--verbosity", "4")
+    newer_options = (
+        "GGML_SSE42",
+        "GGML_BMI2",
+        "GGML_CUDA_FA_QUANTS",
+        "LLAMA_BUILD_APP",
+        "LLAMA_USE_PREBUILT_UI",
+    )
+    needs = {}  # noqa: RUF012
+
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
+        if all(key == value for key, value in cache_types):
+            return {}
+        return {"GGML_CUDA_FA_QUANTS": ";".join(sorted({"f16-f16", *(f"{k}-{v}" for k, v in cache_types)}))}
+
+    def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
+        options = {
+            "LLAMA_BUILD_EXAMPLES": "OFF",
+            "LLAMA_BUILD_APP": "OFF",
+            "LLAMA_USE_PREBUILT_UI": on_off(spec.source is None if spec.web_ui is None else spec.web_ui),
+            "GGML_BLAS": on_off(spec.openblas),
+        }
+        if spec.openblas:
+            options["GGML_BLAS_VENDOR"] = "OpenBLAS"
+        if cpu.architecture == "aarch64":
+            options["GGML_CPU_ARM_ARCH"] = arm_architecture(features)
+        return options
+
+    def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
+        if kind := server.speculation:
+            yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+        if mode := server.load_mode:
+            yield Option("load_mode", (("--load-mode", mode), SEPARATE_LOAD_FLAGS[mode]))
+        if server.cache_reuse is not None:
+            yield Option("cache_reuse", (("--cache-reuse", str(server.cache_reuse)),), speed_only=True)
+        if (step := server.checkpoint_min_step) is not None:
+            yield Option("checkpoint_min_step", (("--checkpoint-min-step", str(step)),), speed_only=True)
+        if server.unified_kv:
+            yield Option("unified_kv", (("--kv-unified",),))
+        if server.preserve_reasoning:
+            yield Option("preserve_reasoning", (("--reasoning-preserve",),))
+        if server.speculation_autotune:
+            yield Option("speculation_autotune", (), speed_only=True)
+        if server.repack:
+            yield Option("repack", ((),))  # llama.cpp repacks by itself

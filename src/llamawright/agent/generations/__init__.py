@@ -1,0 +1,1 @@
+"""Trying, promoting and rolling back what a server runs."""

@@ -1,0 +1,106 @@
+"""Putting a candidate together: a build, its models, and the arguments that the binary accepts."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ..addresses import needs_key
+from ..builds import probe
+from ..builds.recipe import Recipe, source_key
+from ..builds.source import Source
+from ..builds.store import find_build, make_build
+from ..builds.workshop import in_workshop
+from ..codec import fingerprint
+from ..engines import arguments
+from ..engines.engine import Option
+from ..errors import Failure
+from ..host import Host
+from ..launcher import binary
+from ..models.store import ensure_model, find_model
+from ..spec import EngineSpec, ModelSource, ServerSpec
+from ..state import Build, Generation, Model
+from . import serving
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What one server should be running."""
+
+    host: Host
+    name: str
+    settings: ServerSpec
+    engine: EngineSpec
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe(self.engine, self.host.facts, list(self.host.spec.servers.values()))
+
+    @property
+    def source(self) -> Source:
+        return Source(self.host, self.engine)
+
+    def settled_commit(self) -> str | None:
+        """The commit to stay at: the incumbent's, or one that was built for this source and not yet served."""
+        state, key = self.host.state, source_key(self.engine)
+        serving_now = [state.incumbent(self.name), *state.incumbents().values()]
+        known = [each.build.commit for each in serving_now if each and source_key(each.engine) == key]
+        return self.source.only_revision() or next(iter(known), state.commits.get(key))
+
+    def finished_build(self) -> Build | None:
+        commit = self.settled_commit()
+        return find_build(self.host, self.recipe, commit) if commit else None
+
+    def build(self, commit: str) -> Build:
+        found = find_build(self.host, self.recipe, commit)
+        return found or make_build(self.host, self.recipe, commit, serving.spare_memory(self.host))
+
+    def models_to_get(self) -> list[ModelSource]:
+        lists = filter(None, (self.settings.model, self.settings.draft))
+        return [sources[0] for sources in lists if not find_model(self.host, sources)]
+
+    def models(self, build: Build | None) -> tuple[Model, Model | None]:
+        def converter() -> tuple[Source, Build]:
+            if build is None:
+                raise Failure("Converting a model needs the engine's tools.", "Put `build` before `models`.")
+            return self.source, build
+
+        model = ensure_model(self.host, self.settings.model, converter)
+        return model, ensure_model(self.host, self.settings.draft, converter) if self.settings.draft else None
+
+    def is_serving(self) -> bool:
+        """Whether the incumbent is all that is wanted, at its own commit."""
+        incumbent, build = self.host.state.incumbent(self.name), self.finished_build()
+        if not incumbent or not build or self.models_to_get():
+            return False
+        return incumbent.key == self.key(build, *self.models(build))
+
+    def key(self, build: Build, model: Model, draft: Model | None) -> str:
+        settings = self.settings
+        models = [(each.path, each.identity) for each in (model, draft) if each]
+        address = (settings.listen, settings.port, needs_key(settings))
+        return fingerprint(build.id, self._options(), models, address, settings.environment)
+
+    def assemble(self, build: Build, model: Model, draft: Model | None) -> Generation:
+        host = self.host
+        accepts = partial(probe.accepts, binary(host.layout, build))
+        words = in_workshop(host, tuple[str, ...], lambda: arguments.negotiate(self._options(), accepts, host.reporter))
+        files = ["--model", model.path, *(["--model-draft", draft.path] if draft else [])]
+        if needs_key(self.settings):
+            serving.ensure_key(host, self.name)
+            files += ["--api-key-file", str(serving.key_file(host, self.name))]
+        return Generation(
+            id=str(host.state.generations_made + 1),
+            key=self.key(build, model, draft),
+            build=build,
+            engine=self.engine,
+            settings=self.settings,
+            model=model,
+            draft=draft,
+            arguments=(*files, *words),
+        )
+
+    def _options(self) -> list[Option]:
+        return arguments.wanted_options(self.recipe.engine, self.settings, self.host.facts.cores.physical)
+
+
+def from_host_file(host: Host) -> list[Wanted]:
+    return [Wanted(host, name, settings, host.spec.engine) for name, settings in host.spec.servers.items()]

@@ -1,0 +1,96 @@
+"""Paired, interleaved speed samples of the server on trial against the one in service."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..errors import Inconclusive
+from ..host import Host
+from ..measure import ratios, speed
+from ..measure.client import BadAnswer, Client, NoAnswer
+from ..measure.ratios import Ratio
+from ..state import Phase, Workload
+from . import serving
+
+SAMPLE_SECONDS = 0.3
+TIME_LIMIT_STRETCH = 5  # on a machine so slow that the fewest pairs do not fit in the limit
+PAUSE_WHILE_BUSY = 0.05
+
+
+@dataclass
+class Tally:
+    """Speeds in pairs, the challenger's and the incumbent's, and the ratio that each phase must reach."""
+
+    floors: Mapping[Phase, float]
+    pairs: dict[Phase, list[tuple[float, float]]] = field(default_factory=dict)
+    discarded: int = 0
+
+    def add(self, phase: Phase, challenger: float, incumbent: float) -> None:
+        self.pairs.setdefault(phase, []).append((challenger, incumbent))
+
+    def ratio(self, phase: Phase) -> Ratio:
+        return ratios.estimate([challenger / incumbent for challenger, incumbent in self.pairs[phase]])
+
+    def meets(self, phase: Phase) -> bool | None:
+        return self.ratio(phase).meets(self.floors[phase]) if phase in self.pairs else None
+
+    def lost(self) -> list[Phase]:
+        return [phase for phase in self.floors if self.meets(phase) is False]
+
+    def undecided(self) -> list[Phase]:
+        return [] if self.lost() else [phase for phase in self.floors if self.meets(phase) is None]
+
+    def speeds(self, side: int) -> dict[Phase, float]:
+        return {phase: statistics.median(pair[side] for pair in pairs) for phase, pairs in self.pairs.items()}
+
+
+class Track:
+    """Takes samples, and throws away those that real traffic overlapped."""
+
+    def __init__(self, host: Host, name: str, workload: Workload) -> None:
+        self.host = host
+        self.name = name
+        self.workload = workload
+        self.in_service = serving.running_clients(host)
+
+    def sample(self, phase: Phase, challenger: Client | None = None) -> float | None:
+        """Of the challenger, or else of the incumbent."""
+        before = serving.activity(self.in_service)
+        if any(each.busy for each in before.values()):
+            time.sleep(PAUSE_WHILE_BUSY)
+            return None
+        value = speed.sample(challenger, phase, self.workload) if challenger else self._of_incumbent(phase)
+        after = serving.activity(self.in_service)
+        for name, now in after.items():
+            ours = int(name == self.name and not challenger)
+            used = sum(old != new for old, new in zip(before[name].tasks, now.tasks, strict=False))
+            if now.busy or used > ours:
+                return None
+        return value
+
+    def _of_incumbent(self, phase: Phase) -> float:
+        try:
+            return speed.sample(self.in_service[self.name], phase, self.workload)
+        except (NoAnswer, BadAnswer) as error:
+            raise Inconclusive(f"The incumbent stopped answering during the trial: {error.cause}") from None
+
+
+def race(track: Track, challenger: Client, floors: Mapping[Phase, float]) -> Tally:
+    tally, limit, started = Tally(floors), track.host.spec.gate.time_limit, time.monotonic()
+    while phases := tally.undecided():
+        fewest = min(len(tally.pairs.get(phase, ())) for phase in phases)
+        stretch = TIME_LIMIT_STRETCH if 0 < fewest < ratios.FEWEST_PAIRS else 1
+        if time.monotonic() - started > limit * stretch:
+            break
+        track.host.reporter.progress(f"comparing speeds: {fewest} pairs")
+        for phase in phases:
+            # Who goes first alternates, so that a drift in the machine favours neither.
+            order = [challenger, None][:: -1 if len(tally.pairs.get(phase, ())) % 2 else 1]
+            speeds = {side: track.sample(phase, side) for side in order}
+            ours, theirs = speeds[challenger], speeds[None]
+            if ours and theirs:
+                tally.add(phase, ours, theirs)
+            else:
+                tally.discarded += 1
+    return tally

@@ -1,0 +1,109 @@
+"""The servers in service: reaching them, starting them, and seeing whether they are in use."""
+
+import math
+import secrets
+import time
+from pathlib import Path
+
+from ..addresses import needs_key, reachable_address
+from ..errors import Failure
+from ..hardware.resources import parse_sizes, read_memory
+from ..host import Host
+from ..launcher import slot_of
+from ..measure.client import Activity, Client
+from ..services.supervisor import is_alive
+from ..spec import ServerSpec
+from ..state import Generation
+from ..system import commands
+from ..system.files import last_lines, read_text, replace_file
+from ..system.waiting import wait_until
+
+
+class NotReady(Failure):
+    pass
+
+
+def key_file(host: Host, name: str) -> Path:
+    return host.layout.keys / name
+
+
+def ensure_key(host: Host, name: str) -> None:
+    # An empty key file would switch authentication off.
+    if not read_text(key_file(host, name)).strip():
+        account = host.server_account
+        mode, group = (0o640, account.pw_gid) if account else (0o600, -1)
+        replace_file(key_file(host, name), f"{secrets.token_hex(24)}\n", mode, group)
+
+
+def key_of(host: Host, name: str, settings: ServerSpec) -> str | None:
+    return read_text(key_file(host, name)).strip().partition("\n")[0] if needs_key(settings) else None
+
+
+def client_of(host: Host, name: str, generation: Generation) -> Client:
+    settings = generation.settings
+    return Client(reachable_address(settings.listen), settings.port, key_of(host, name, settings))
+
+
+def is_running(host: Host, name: str) -> bool:
+    return host.state.incumbent(name) is not None and host.supervisor.pid(slot_of(name)) is not None
+
+
+def running_clients(host: Host) -> dict[str, Client]:
+    incumbents = host.state.incumbents().items()
+    return {name: client_of(host, name, each) for name, each in incumbents if is_running(host, name)}
+
+
+def start(host: Host, slot: str, client: Client) -> int:
+    """Start the slot if need be, and return its pid once it answers."""
+    timeout = host.spec.gate.load_timeout
+    host.supervisor.start(slot)
+    pid = host.supervisor.pid(slot)
+    settled = wait_until(lambda: not (pid and is_alive(pid)) or client.health(), timeout, 0.02)
+    if not (pid and is_alive(pid)):
+        raise NotReady(f"it {fate(host, slot)} while loading.\n{log_tail(host, slot)}")
+    if not settled:
+        raise NotReady(f"it was not ready after {timeout} s.\n{log_tail(host, slot)}")
+    return pid
+
+
+def revive(host: Host, name: str) -> None:
+    incumbent = host.state.incumbent(name)
+    assert incumbent
+    try:
+        start(host, slot_of(name), client_of(host, name, incumbent))
+    except NotReady as error:
+        raise NotReady(f"The server `{name}` does not run {incumbent.title}: {error.cause}") from None
+
+
+def fate(host: Host, slot: str) -> str:
+    time.sleep(0.2)  # for the supervisor to notice
+    status = host.supervisor.exit_status(slot)
+    return "ended" if status is None else commands.ending(status)
+
+
+def log_tail(host: Host, slot: str, lines: int = 8) -> str:
+    return last_lines(commands.output_of(host.supervisor.log_command(slot, lines * 2)), lines)
+
+
+def activity(clients: dict[str, Client]) -> dict[str, Activity]:
+    return {name: client.activity() for name, client in clients.items()}
+
+
+def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool:
+    def idle() -> bool:
+        if busy := client.activity().busy:
+            host.reporter.progress("waiting for open requests to end")
+        return not busy
+
+    return wait_until(idle, min(at_most, host.spec.gate.idle_wait))
+
+
+def memory_of(host: Host, name: str) -> dict[str, int]:
+    pid = host.supervisor.pid(slot_of(name))
+    return parse_sizes(read_text(f"/proc/{pid}/status")) if pid else {}
+
+
+def spare_memory(host: Host) -> int:
+    """The kernel counts mapped weights as available, but a server that lost them would crawl."""
+    usage = [memory_of(host, name) for name in host.state.incumbents()]
+    return read_memory().available - sum(max(0, each.get("RssFile", 0) - each.get("VmLck", 0)) for each in usage)

@@ -1,0 +1,94 @@
+"""Changing what a server runs, and undoing whatever a dead run left half done."""
+
+import time
+from contextlib import suppress
+
+from ..addresses import why_unavailable
+from ..errors import Failure, Unfit
+from ..history import Outcome
+from ..host import Host
+from ..launcher import TRIAL, slot_of
+from ..spec import ServerSpec
+from ..state import Generation, Server, Switch, boot_id
+from . import serving
+from .trial import mounts_of
+
+
+def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
+    """The server itself, and any that has left the host file but still has its port."""
+    return [
+        other
+        for other, generation in host.state.incumbents().items()
+        if (other == name or other not in host.spec.servers) and generation.settings.port == settings.port
+    ]
+
+
+def require_port(host: Host, name: str, settings: ServerSpec) -> None:
+    if any(serving.is_running(host, other) for other in holders_of_port(host, name, settings)):
+        return
+    if reason := why_unavailable(settings.listen, settings.port):
+        raise Failure(
+            f"The server `{name}` cannot listen on {settings.listen}, port {settings.port}: {reason}.",
+            "Stop what is using the port, or change `port` or `listen`.",
+        )
+
+
+def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> None:
+    """On return it is serving and has answered, and the caller saves the state. On failure the incumbent is."""
+    state, slot = host.state, slot_of(name)
+    require_port(host, name, generation.settings)
+    server = state.servers.setdefault(name, Server())
+    state.generations[generation.id] = generation
+    host.supervisor.mount(slot, mounts_of(*state.generations.values()))
+    making_way = {name, *holders_of_port(host, name, generation.settings)}
+    was_running = serving.is_running(host, name)
+    client = serving.client_of(host, name, generation)
+    host.reporter.progress(f"switching to {generation.title}")
+    stopped = time.monotonic()
+    try:
+        server.switch = Switch(generation.id, boot_id())
+        for other in making_way:
+            state.servers[other].paused = True
+        host.save()
+        for other in making_way:
+            host.supervisor.stop(slot_of(other))
+        loading = time.monotonic()
+        serving.start(host, slot, client)
+        generation.load_seconds = time.monotonic() - loading
+        back = time.monotonic()
+        client.complete("Hello", 2)
+    except (Failure, OSError) as error:
+        recover(host)
+        outcome.downtime += (time.monotonic() - stopped) * was_running
+        if isinstance(error, OSError):
+            raise
+        raise Unfit(f"{generation.title.capitalize()} failed in service, and was taken out: {error.cause}") from None
+    outcome.downtime += (back - stopped) * was_running
+    for other in making_way:
+        state.servers[other].paused = False
+    server.current, server.switch = generation.id, None
+
+
+def recover(host: Host) -> None:
+    """Safe at any time under the host's lock, and does nothing after a run that ended properly."""
+    if host.layout.trial.exists():
+        host.supervisor.stop(TRIAL)
+        host.layout.trial.unlink()
+    for name, server in host.state.servers.items():
+        if server.switch:
+            if server.switch.boot == boot_id():
+                host.supervisor.stop(slot_of(name))
+            server.switch = None
+            host.save()
+    for name, server in host.state.servers.items():
+        if server.paused:
+            host.reporter.progress("bringing the incumbent back")
+            if server.current:
+                with suppress(serving.NotReady):  # it may be the very reason for the rebuild
+                    serving.revive(host, name)
+            server.paused = False
+            host.save()
+
+
+def needs_recovery(host: Host) -> bool:
+    return host.layout.trial.exists() or any(each.switch or each.paused for each in host.state.servers.values())

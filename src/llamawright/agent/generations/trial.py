@@ -1,0 +1,68 @@
+"""A generation running as a real server, in the production sandbox, on a private port."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .. import codec
+from ..addresses import LOOPBACK, free_port
+from ..engines import engine_named
+from ..errors import Inconclusive, Unfit
+from ..hardware import gpu
+from ..host import Host
+from ..launcher import TRIAL, TrialOrder
+from ..measure.client import BadAnswer, Client, NoAnswer
+from ..state import Generation
+from ..system.files import MIB, read_text, replace_file
+from . import serving
+
+SIGN_OF_GPU_USE = 64 * MIB
+
+
+@contextmanager
+def on_trial(host: Host, name: str, generation: Generation) -> Iterator[Client]:
+    """Whatever goes wrong with the server on trial comes out as `Unfit`."""
+    client = Client(LOOPBACK, free_port(), serving.key_of(host, name, generation.settings))
+    replace_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)))
+    host.supervisor.mount(TRIAL, mounts_of(generation))
+    on_gpu = generation.engine.backend == "cuda" and generation.settings.gpu_layers != 0
+    used_before = _gpu_memory_used() if on_gpu else 0
+    host.reporter.progress(f"loading {generation.title} on a private port")
+    try:
+        pid = serving.start(host, TRIAL, client)
+        if on_gpu and _gpu_memory_used() < used_before + SIGN_OF_GPU_USE and str(pid) not in gpu.processes_on_gpus():
+            raise Unfit(f"The candidate fell back to the CPU.\n{serving.log_tail(host, TRIAL)}", "Check nvidia-smi.")
+        _read_load_log(host, generation)
+        yield client
+    except (serving.NotReady, NoAnswer) as error:
+        fate = serving.fate(host, TRIAL)
+        if host.supervisor.exit_status(TRIAL) == -signal.SIGKILL:
+            raise Inconclusive(
+                "The candidate was killed, most likely for want of memory.",
+                "Set `gate.side_by_side: false`, or lower `context`.",
+            ) from None
+        if isinstance(error, serving.NotReady):
+            raise Unfit(f"The candidate does not start: {error.cause}") from None
+        what = f"hung: {error.cause}" if host.supervisor.pid(TRIAL) else f"crashed after loading: it {fate}"
+        raise Unfit(f"The candidate {what}.\n{serving.log_tail(host, TRIAL)}") from None
+    except BadAnswer as error:
+        raise Unfit(f"The candidate does not work: {error.cause}") from None
+    finally:
+        host.supervisor.stop(TRIAL)
+        host.layout.trial.unlink(missing_ok=True)
+
+
+def mounts_of(*generations: Generation) -> dict[str, str]:
+    return {at: file for each in generations for model in each.models for at, file in model.mounts.items()}
+
+
+def _gpu_memory_used() -> int:
+    return sum(card.memory_used for card in gpu.read_gpus())
+
+
+def _read_load_log(host: Host, generation: Generation) -> None:
+    log = read_text(host.layout.log(TRIAL))
+    if fault := engine_named(generation.build.engine).fault_in_load_log(log, generation.build.features):
+        raise Unfit(f"The candidate is slower than it should be: {fault}.")
+    if "failed to mlock" in log:
+        host.reporter.warn("The server could not lock the model in memory: its memlock limit is too low.")

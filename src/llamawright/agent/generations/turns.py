@@ -1,0 +1,125 @@
+"""Measuring in turn, when the machine has no room for two copies."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from ..errors import Inconclusive
+from ..hardware.gpu import Gpu, read_gpus
+from ..host import Host
+from ..launcher import slot_of
+from ..measure.client import Client
+from ..measure.ratios import FEWEST_PAIRS
+from ..state import Generation, Phase
+from ..system.alarm import Expired, alarm
+from . import serving
+from .race import Tally, Track
+from .trial import on_trial
+
+HEADROOM = 1.1
+MOST_ROUNDS = 4
+Block = dict[Phase, list[float]]
+
+
+def two_copies_fit(host: Host, name: str, candidate: Generation, incumbent: Generation) -> bool:
+    if host.spec.gate.side_by_side is not None:
+        return host.spec.gate.side_by_side
+    gpus = read_gpus() if candidate.engine.backend == "cuda" else ()
+    return has_room(candidate, incumbent, serving.memory_of(host, name), serving.spare_memory(host), gpus)
+
+
+def has_room(
+    candidate: Generation, incumbent: Generation, usage: Mapping[str, int], spare: int, gpus: tuple[Gpu, ...]
+) -> bool:
+    """The incumbent is the best guide to what the candidate will take. Only mapped weights are shared."""
+    shared = {model.identity for model in incumbent.models}
+    unshared = sum(model.size for model in candidate.models if model.identity not in shared)
+    private = usage.get("RssAnon", 0) + usage.get("RssShmem", 0) + usage.get("VmSwap", 0)
+    same_use = (candidate.build.engine, candidate.settings) == (incumbent.build.engine, incumbent.settings)
+    needed = private + (unshared if same_use else sum(model.size for model in candidate.models))
+    return needed * HEADROOM < spare and all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)
+
+
+class Turns:
+    """Keeps account of the incumbent's downtime, and brings it back whatever happens."""
+
+    def __init__(self, host: Host, name: str) -> None:
+        self.host = host
+        self.name = name
+        self.downtime = 0.0
+
+    def race(
+        self,
+        track: Track,
+        challenger: Generation,
+        floors: Mapping[Phase, float],
+        examine: Callable[[Client], None],
+    ) -> Tally:
+        """The incumbent is measured before and after. The two must agree, or the machine has drifted."""
+        both, sides = Tally(floors), (Tally(floors), Tally(floors))
+        before = self._block(track, floors)
+        for round_number in range(MOST_ROUNDS):
+            started = self.downtime
+            with self.in_place_of_incumbent(challenger) as client:
+                if round_number == 0:
+                    examine(client)
+                ours = self._block(track, floors, client)
+            after = self._block(track, floors)
+            for phase in floors:
+                for speed, first, second in zip(ours[phase], before[phase], after[phase], strict=True):
+                    sides[0].add(phase, speed, first)
+                    sides[1].add(phase, speed, second)
+                    both.add(phase, speed, math.sqrt(first * second))
+            agreed = [phase for phase in floors if sides[0].meets(phase) == sides[1].meets(phase) == both.meets(phase)]
+            if set(agreed) & set(both.lost()) or all(phase in agreed and both.meets(phase) for phase in floors):
+                return both
+            if self.downtime + (self.downtime - started) > self._allowance:
+                break
+            before = after
+        if both.undecided():
+            return both
+        raise Inconclusive("The machine's own speed changed between the turns, so they cannot be compared.")
+
+    @contextmanager
+    def in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
+        host, server = self.host, self.host.state.servers[self.name]
+        if not serving.wait_for_idle(host, serving.running_clients(host)[self.name]):
+            raise Inconclusive("Two copies do not fit in memory, and the server was never idle.")
+        server.paused = True
+        host.save()
+        stopped = time.monotonic()
+        try:
+            host.supervisor.stop(slot_of(self.name))
+            with alarm(self._allowance - self.downtime), on_trial(host, self.name, challenger) as client:
+                yield client
+        except Expired:
+            raise Inconclusive(
+                f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.",
+                "Raise `gate.max_downtime`.",
+            ) from None
+        finally:
+            host.reporter.progress("bringing the incumbent back")
+            serving.revive(host, self.name)
+            self.downtime += time.monotonic() - stopped
+            server.paused = False
+            host.save()
+
+    @property
+    def _allowance(self) -> float:
+        """The limit, less the time that the incumbent needs to come back."""
+        incumbent = self.host.state.incumbent(self.name)
+        return self.host.spec.gate.max_downtime - (incumbent.load_seconds if incumbent else 0)
+
+    def _block(self, track: Track, floors: Mapping[Phase, float], challenger: Client | None = None) -> Block:
+        deadline = time.monotonic() + self.host.spec.gate.idle_wait + self.host.spec.gate.time_limit
+        block: Block = {phase: [] for phase in floors}
+        self.host.reporter.progress(f"measuring the {'candidate' if challenger else 'incumbent'} in its turn")
+        # The first sample of each phase only warms the server up.
+        while wanting := [phase for phase in floors if len(block[phase]) <= FEWEST_PAIRS]:
+            if time.monotonic() > deadline:
+                raise Inconclusive("Real traffic left no quiet time to measure in.")
+            for phase in wanting:
+                if speed := track.sample(phase, challenger):
+                    block[phase].append(speed)
+        return {phase: speeds[1:] for phase, speeds in block.items()}

@@ -1,0 +1,1 @@
+"""What the host has. Probes return text, and pure functions parse it."""

@@ -1,0 +1,57 @@
+"""The versions of what a build is compiled with and runs on."""
+
+import platform
+import re
+import shutil
+from dataclasses import dataclass
+
+from ..system import commands
+from ..system.files import read_text
+
+
+@dataclass(frozen=True)
+class Software:
+    """Each field is also a trigger of the same name. An empty one is not installed."""
+
+    kernel: str
+    driver: str
+    toolkit: str
+    compiler: str
+    libc: str
+
+
+def find_nvcc() -> str | None:
+    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+
+
+def read_software() -> Software:
+    return Software(
+        kernel=read_text("/proc/sys/kernel/osrelease").strip(),
+        driver=_loaded_driver("nvidia") or _loaded_driver("amdgpu"),
+        toolkit=_toolkits(),
+        compiler=commands.output_of(["c++", "--version"]).partition("\n")[0],
+        libc=commands.output_of(["getconf", "GNU_LIBC_VERSION"]) or " ".join(platform.libc_ver()),
+    )
+
+
+def driver_awaiting_reboot() -> str | None:
+    """The driver on disk, where it is not the one that the kernel has loaded."""
+    for module, files in (("nvidia", ("nvidia", "nvidia-current")), ("amdgpu", ("amdgpu",))):
+        if loaded := _loaded_driver(module):
+            versions = (commands.output_of(["modinfo", "-F", "version", name]) for name in files)
+            installed = next(filter(None, versions), None)
+            if installed and f"{module} {installed}" != loaded:
+                return f"{module} {installed}"
+    return None
+
+
+def _loaded_driver(module: str) -> str:
+    version = read_text(f"/sys/module/{module}/version").strip()
+    return f"{module} {version}" if version else ""
+
+
+def _toolkits() -> str:
+    nvcc = find_nvcc()
+    cuda = re.findall(r"\bV(\d[\d.]+)", commands.output_of([nvcc, "--version"])) if nvcc else []
+    rocm = read_text("/opt/rocm/.info/version").split()
+    return ", ".join([*(f"CUDA {version}" for version in cuda), *(f"ROCm {version}" for version in rocm)])

@@ -1,0 +1,69 @@
+"""One line for each run that tried to change what is serving. Lines are only ever added."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import codec
+from .measure.ratios import Ratio
+from .state import FORMAT, Phase, Verdict
+
+WORST_FIRST: tuple[Verdict, ...] = (
+    "failed",
+    "rejected",
+    "inconclusive",
+    "rolled back",
+    "promoted",
+    "unchanged",
+)
+
+
+@dataclass
+class Outcome:
+    """What became of one server."""
+
+    server: str
+    verdict: Verdict = "unchanged"
+    cause: str = ""
+    fix: str = ""
+    commit: str | None = None
+    generation: str | None = None  # serving when the run ended
+    speeds: dict[Phase, float] = field(default_factory=dict)
+    ratios: dict[Phase, Ratio] = field(default_factory=dict)
+    discarded: int = 0
+    compile_seconds: float = 0.0
+    gate_seconds: float = 0.0
+    downtime: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    action: str
+    reasons: list[str]
+    at: float = field(default_factory=time.time)
+    outcomes: list[Outcome] = field(default_factory=list)
+    format: int = FORMAT
+
+    @property
+    def worst(self) -> Outcome:
+        return min(self.outcomes, key=lambda outcome: WORST_FIRST.index(outcome.verdict))
+
+
+def append(path: Path, run: Run) -> None:
+    with path.open("a+b") as file:
+        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * torn + codec.dumps(run).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read(path: Path) -> list[Run]:
+    runs = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with suppress(ValueError):  # torn by a power cut or a full disk
+            runs.append(codec.decode(Run, json.loads(line)))
+    return runs

@@ -1,0 +1,54 @@
+"""The host as one operation sees it."""
+
+from functools import cached_property
+
+from .errors import BadInput
+from .hardware.facts import Facts, read_facts
+from .layout import Layout
+from .progress import Reporter
+from .request import Arguments, Setup
+from .services import Supervisor, supervisor_named, usual_supervisor
+from .spec import SupervisorName
+from .state import load_state, save_state
+from .system import accounts
+
+
+class Host:
+    def __init__(self, layout: Layout, setup: Setup, arguments: Arguments, reporter: Reporter) -> None:
+        self.layout = layout
+        self.setup = setup
+        self.spec = setup.spec
+        self.arguments = arguments
+        self.reporter = reporter
+        self.state = load_state(layout)
+        state = self.state
+        asked = (self.spec.name, setup.scope, self.spec.supervisor or state.supervisor)
+        if state.name and (state.name, state.scope, state.supervisor) != asked:
+            raise BadInput(
+                f"{layout.root} was set up by the host file `{state.name}`, "
+                f"with `scope: {state.scope}` and `supervisor: {state.supervisor}`.",
+                "Keep those, or destroy that set-up with them first, or choose another `root`.",
+            )
+
+    def save(self) -> None:
+        save_state(self.layout, self.state)
+
+    @cached_property
+    def facts(self) -> Facts:
+        return read_facts()
+
+    @property
+    def supervisor_name(self) -> SupervisorName:
+        return self.state.supervisor or self.spec.supervisor or usual_supervisor(self.setup.scope)
+
+    @cached_property
+    def supervisor(self) -> Supervisor:
+        return supervisor_named(self.supervisor_name, self.layout, self.setup)
+
+    @property
+    def build_account(self) -> accounts.Account:
+        return accounts.for_scope(accounts.BUILD_ACCOUNT, self.setup.scope)
+
+    @property
+    def server_account(self) -> accounts.Account:
+        return accounts.for_scope(accounts.SERVER_ACCOUNT, self.setup.scope)

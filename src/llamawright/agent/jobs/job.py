@@ -1,0 +1,91 @@
+"""A job: one operation, run under the host's lock and apart from whoever asked for it."""
+
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import archive, codec
+from ..errors import Failure, restore_failure
+from ..layout import Layout
+from ..request import Request
+from ..services import Supervisor
+from ..system import locks
+from ..system.files import replace_file
+from ..system.waiting import wait_until
+from .events import Events
+
+START_TIMEOUT = 60
+JOBS_KEPT = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    layout: Layout
+    id: str
+
+    @staticmethod
+    def new(layout: Layout) -> "Job":
+        for old in sorted(layout.jobs.glob("*.events"))[:-JOBS_KEPT]:
+            for path in layout.jobs.glob(f"{old.stem}.*"):
+                path.unlink(missing_ok=True)
+        return Job(layout, str(time.time_ns()))
+
+    def start(self, request: Request, supervisor: Supervisor) -> None:
+        # Its own copy of the agent, because the installed one is replaced only under the lock.
+        replace_file(self._file("pyz"), archive.own_bytes())
+        replace_file(self._file("request"), codec.dumps(request), 0o600)
+        self._file("events").touch()
+        run, recover = (archive.command(self._file("pyz"), verb, self.id) for verb in ("job", "after-job"))
+        supervisor.detach(f"job-{self.id}", run, afterwards=recover)
+        if not wait_until(lambda: not self._file("request").exists(), START_TIMEOUT, 0.02):
+            self.tidy()
+            raise Failure("The job did not start on the host.", "See the host's journal.")
+
+    def take_request(self) -> Request:
+        request = codec.decode(Request, json.loads(self._file("request").read_bytes()))
+        self._file("request").unlink()  # it may hold a token
+        return request
+
+    def tidy(self) -> None:
+        for suffix in ("request", "pyz"):
+            self._file(suffix).unlink(missing_ok=True)
+
+    @contextmanager
+    def speaking(self, echo: bool = False) -> Iterator[Events]:
+        """The lock on the events file tells followers that the job is alive."""
+        with self._file("events").open("ab", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield Events(file.fileno(), echo)
+
+    def follow(self, listener: Events) -> Any:
+        """Relay the job's events from its beginning, and return its result or raise its failure."""
+        for event in self._events():
+            kind = event.pop("event")
+            if kind == "failure":
+                raise restore_failure(event["failure"])
+            if kind == "result":
+                return event["value"]
+            listener.emit(kind, **event)
+        raise Failure(
+            "The job on the host ended without a result: it was killed, or the disk is full.",
+            "Run the same command again.",
+        )
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        unfinished, alive = b"", True
+        with self._file("events").open("rb") as file:
+            while alive:
+                alive = locks.is_held(self._file("events"))
+                *lines, unfinished = (unfinished + file.read()).split(b"\n")
+                for line in lines:
+                    with suppress(ValueError):  # cut short by a full disk
+                        yield json.loads(line)
+                time.sleep(0.05)
+
+    def _file(self, suffix: str) -> Path:
+        return self.layout.jobs / f"{self.id}.{suffix}"

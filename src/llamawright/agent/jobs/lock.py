@@ -1,0 +1,67 @@
+"""The one lock that guards the host."""
+
+import fcntl
+import json
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from .. import codec
+from ..layout import Layout
+from ..services.supervisor import is_alive
+from ..state import boot_id
+from ..system import locks
+from ..system.files import read_text
+
+
+@dataclass(frozen=True)
+class Holder:
+    job: str
+    subject: str
+    request: str  # a fingerprint, by which a second caller knows its own job
+    pid: int
+    boot: str
+
+
+def holder_of(layout: Layout) -> Holder | None:
+    """The job that is at work now."""
+    holder = _last_holder(layout)
+    return holder if holder and locks.is_held(layout.lock) and is_alive(holder.pid) else None
+
+
+@contextmanager
+def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
+    end_leftovers(layout)
+    with layout.lock.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with suppress(PermissionError):  # already a session's leader
+            os.setpgid(0, 0)
+        file.truncate(0)
+        with suppress(OSError):
+            file.write(codec.dumps(Holder(job, subject, request, os.getpid(), boot_id())).encode())
+        try:
+            yield
+        finally:
+            file.truncate(0)
+
+
+def end_leftovers(layout: Layout) -> None:
+    """A killed job leaves its worker and compilers running, and holding the lock."""
+    holder = _last_holder(layout)
+    if holder and holder.boot == boot_id() and not is_alive(holder.pid):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(holder.pid, signal.SIGKILL)
+
+
+def cancel(layout: Layout) -> None:
+    if holder := holder_of(layout):
+        with suppress(ProcessLookupError):
+            os.killpg(holder.pid, signal.SIGKILL)
+
+
+def _last_holder(layout: Layout) -> Holder | None:
+    with suppress(ValueError):
+        return codec.decode(Holder, json.loads(read_text(layout.lock)))
+    return None

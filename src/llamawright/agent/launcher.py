@@ -1,0 +1,83 @@
+"""What a server's unit starts: it checks the CPU, then becomes the generation that should be running.
+
+Its start-up counts as downtime, so it imports little.
+"""
+
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import codec
+from .addresses import LOOPBACK
+from .hardware.cpu import read_cpu
+from .hardware.isa import features_of, names
+from .layout import Layout
+from .state import Build, Generation, load_state
+
+TRIAL = "trial"
+CANNOT_RUN = 78  # the units do not restart on this status
+
+
+@dataclass(frozen=True)
+class TrialOrder:
+    generation: Generation
+    port: int
+
+
+def slot_of(server: str) -> str:
+    return f"server-{server}"
+
+
+def binary(layout: Layout, build: Build, name: str = "llama-server") -> Path:
+    return layout.builds / build.id / "bin" / name
+
+
+def argv_of(layout: Layout, generation: Generation, trial_port: int | None = None) -> list[str]:
+    settings = generation.settings
+    listen, port = (LOOPBACK, trial_port) if trial_port else (settings.listen, settings.port)
+    return [
+        str(binary(layout, generation.build)),
+        "--host",
+        listen,
+        "--port",
+        str(port),
+        *generation.arguments,
+    ]
+
+
+def features_lost(build: Build) -> list[str]:
+    present = names(features_of(read_cpu()))
+    return [name for name in build.features if name not in present]
+
+
+def launch(layout: Layout, slot: str) -> int:
+    if slot == TRIAL:
+        order = codec.decode(TrialOrder, json.loads(layout.trial.read_bytes()))
+        return _become(layout, order.generation, order.port)
+    state = load_state(layout)
+    for name, server in state.servers.items():
+        if slot_of(name) == slot and server.generation_to_run:
+            return _become(layout, state.generations[server.generation_to_run])
+    print("This server has nothing to run yet: provision the host.", file=sys.stderr)
+    return CANNOT_RUN
+
+
+def _become(layout: Layout, generation: Generation, trial_port: int | None = None) -> int:
+    if lost := features_lost(generation.build):
+        print(
+            f"The CPU no longer has {', '.join(lost)}, which this build uses: it needs a rebuild.",
+            file=sys.stderr,
+        )
+        return CANNOT_RUN
+    # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
+    home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
+    environment = {
+        "PATH": os.environ.get("PATH", os.defpath),
+        "HOME": home,
+        **generation.settings.environment,
+    }
+    argv = argv_of(layout, generation, trial_port)
+    os.chdir(home)
+    return os.execve(argv[0], argv, environment)

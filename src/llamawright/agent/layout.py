@@ -1,0 +1,103 @@
+"""Where everything lives on the host."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .spec import Scope, Spec
+
+SYSTEM_FOLDER = Path("/var/lib/llamawright")
+
+
+def user_data_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "llamawright"
+
+
+def host_path(text: str, home: str) -> Path:
+    """`~` is the login's home, even when the agent runs as root."""
+    return Path(home + text[1:]) if text == "~" or text.startswith("~/") else Path(text).expanduser()
+
+
+def root_for(spec: Spec, scope: Scope, home: str) -> Path:
+    if spec.root:
+        return host_path(spec.root, home)
+    return (SYSTEM_FOLDER if scope == "system" else user_data_folder() / "hosts") / spec.name
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @property
+    def agent(self) -> Path:
+        return self.root / "agent.pyz"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state.json"
+
+    @property
+    def history(self) -> Path:
+        return self.root / "history.jsonl"
+
+    @property
+    def private(self) -> Path:
+        """Closed to everyone but the agent: the stored settings, jobs and the lock."""
+        return self.root / "private"
+
+    @property
+    def setup(self) -> Path:
+        return self.private / "setup.json"
+
+    @property
+    def notifiers(self) -> Path:
+        return self.private / "notifiers.json"
+
+    @property
+    def jobs(self) -> Path:
+        return self.private / "jobs"
+
+    @property
+    def lock(self) -> Path:
+        return self.private / "lock"
+
+    @property
+    def keys(self) -> Path:
+        return self.root / "keys"
+
+    @property
+    def builds(self) -> Path:
+        return self.root / "builds"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / "downloads"
+
+    @property
+    def work(self) -> Path:
+        """The only folder that the build account can write."""
+        return self.root / "work"
+
+    @property
+    def run(self) -> Path:
+        return self.root / "run"
+
+    @property
+    def trial(self) -> Path:
+        return self.run / "trial.json"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def folders(self) -> dict[Path, int]:
+        """Every folder of ours, with its mode."""
+        readable = (self.keys, self.builds, self.models, self.downloads, self.work, self.run)
+        return dict.fromkeys((self.private, self.jobs, self.logs), 0o700) | dict.fromkeys(readable, 0o755)

@@ -1,0 +1,1 @@
+"""Asking a running server whether it is right, and how fast."""

@@ -1,0 +1,113 @@
+"""Questions whose right answer is known."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..spec import GateSpec
+from . import texts
+from .client import BadAnswer, Client
+
+KNOWN_ANSWERS = "known-answers"
+USERS = "your check"
+LONG_PROMPT_WORDS = 700  # well past the 512 tokens that one run of the graph takes by default
+SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "maxLength": 40}, "coastal": {"type": "boolean"}},
+    "required": ["city", "coastal"],
+    "additionalProperties": False,
+}
+TOOL = {"name": "get_weather", "description": "The weather in a city.", "parameters": SCHEMA}
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    question: str
+    ask: Callable[[Client], str | None]  # the wrong answer, if it was wrong
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}: {self.question}"
+
+    def fault(self, client: Client) -> str | None:
+        try:
+            return self.ask(client)
+        except BadAnswer as error:
+            return error.cause
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            return f"the answer is malformed ({type(error).__name__}: {error})"
+
+
+def checks_for(gate: GateSpec, server: str) -> list[Check]:
+    built_in = [
+        _chat(KNOWN_ANSWERS, "What is the capital of France?", "Paris", 32),
+        _chat(KNOWN_ANSWERS, "What is the opposite of hot?", "cold", 32),
+        Check(KNOWN_ANSWERS, "1, 2, 3, 4,", partial(_continues, "1, 2, 3, 4,", r"^\W*5\W+6")),
+        Check(KNOWN_ANSWERS, "Monday, Tuesday,", partial(_continues, "Sunday, Monday, Tuesday,", "Wednesday")),
+        Check("long-prompt", "recall a word", _recalls),
+        Check("end-of-turn", "stop after a short answer", _stops),
+        Check("json-schema", "follow a schema", _follows_schema),
+        Check("tool-call", "stream a call", _calls_tool),
+    ]
+    own = [_chat(USERS, c.prompt, c.expect, c.max_tokens) for c in gate.checks if c.server in (None, server)]
+    return [check for check in built_in if check.kind not in gate.skip] + own
+
+
+def _unless(right: object, answer: object) -> str | None:
+    return None if right else f"it answered {str(answer)[:120]!r}"
+
+
+def _chat(kind: str, prompt: str, expect: str, tokens: int) -> Check:
+    def ask(client: Client) -> str | None:
+        message = client.chat(prompt, tokens)["choices"][0]["message"]
+        text = message.get("content") or message.get("reasoning_content") or ""
+        return _unless(re.search(expect, text, re.IGNORECASE), text)
+
+    return Check(kind, f"{prompt} /{expect}/", ask)
+
+
+def _continues(prompt: str, expect: str, client: Client, tokens: int = 8) -> str | None:
+    text = client.complete(prompt, tokens)["content"]
+    return _unless(re.search(expect, text, re.IGNORECASE), text)
+
+
+def _recalls(client: Client) -> str | None:
+    words = min(LONG_PROMPT_WORDS, client.context() // 2)
+    prompt = f"The password is marigold. {texts.filler(words)}.\nAs I said at the start, the password is"
+    return _continues(prompt, "marigold", client)
+
+
+def _stops(client: Client) -> str | None:
+    choice = client.chat("Answer in one word. What is the capital of France?", 96)["choices"][0]
+    return _unless(choice["finish_reason"] == "stop", choice["message"].get("content"))
+
+
+def _follows_schema(client: Client) -> str | None:
+    shape = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
+    text = client.chat("Describe Lisbon as JSON.", 96, response_format=shape)["choices"][0]["message"]["content"]
+    return _unless(_fits_schema(text), text)
+
+
+def _calls_tool(client: Client) -> str | None:
+    tools = [{"type": "function", "function": TOOL}]
+    events = client.chat_stream("What is the weather in Lisbon?", 96, tools=tools, tool_choice="required")
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
+    calls = [call["function"] for d in deltas for call in d.get("tool_calls") or () if not call.get("index")]
+    name, arguments = ("".join(call.get(part) or "" for call in calls) for part in ("name", "arguments"))
+    said = "".join(delta.get("content") or "" for delta in deltas)
+    return _unless(name == TOOL["name"] and _fits_schema(arguments), f"{name}({arguments})" if calls else said)
+
+
+def _fits_schema(text: str) -> bool:
+    try:
+        value: Any = json.loads(text)
+    except ValueError:
+        return False
+    return isinstance(value, dict) and {k: type(v) for k, v in value.items()} == {
+        "city": str,
+        "coastal": bool,
+    }

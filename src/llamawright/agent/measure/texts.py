@@ -1,0 +1,15 @@
+"""Text for prompts of any length."""
+
+from itertools import cycle, islice
+
+PROSE = (
+    "The ferry left the harbour at dawn with mail, flour and two crates of young apple trees. Gulls followed it "
+    "past the lighthouse, where the keeper was painting his door. By noon the wind had turned, and the passengers "
+    "moved inside to drink tea and argue about the price of wool. A child counted seals from the stern. "
+)
+STORY = "Chapter One. It was late in the autumn when the old surveyor came down from the hills, and"
+COUNTING = "101, 102, 103, 104, 105, 106, 107,"
+
+
+def filler(words: int) -> str:
+    return " ".join(islice(cycle(PROSE.split()), words))

@@ -1,0 +1,20 @@
+"""Checks on a model's files, wherever they came from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import Failure
+from ..spec import ModelSource
+
+
+def require_gguf(path: Path, shown_as: str) -> None:
+    with path.open("rb") as file:
+        start = file.read(4)
+    if start != b"GGUF":
+        raise Failure(f"{shown_as} is not a GGUF file: it begins with {start!r}.")
+
+
+def stated_checksums(source: ModelSource, parts: Sequence[object]) -> Sequence[str | None]:
+    if source.sha256 and len(source.sha256) != len(parts):
+        raise Failure(f"The model has {len(parts)} part(s), but `sha256` lists {len(source.sha256)}.")
+    return [checksum.lower() for checksum in source.sha256] or [None] * len(parts)

@@ -1,0 +1,58 @@
+"""Everything that the agent can be asked.
+
+A change has `pending`, which only looks and says in words what would be done, and `apply`, which runs as a job.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ..host import Host
+from . import (
+    build,
+    destroy,
+    gc,
+    guest,
+    models,
+    notifications,
+    queries,
+    rebuild,
+    rollback,
+    serve,
+    smoke,
+    toolchain,
+    units,
+    upload,
+)
+
+
+class Change(Protocol):
+    def pending(self, host: Host) -> list[str]: ...
+
+    def apply(self, host: Host) -> Any: ...
+
+
+CHANGES: dict[str, Change] = {
+    "guest": guest,
+    "toolchain": toolchain,
+    "build": build,
+    "models": models,
+    "units": units,
+    "notifications": notifications,
+    "serve": serve,
+    "smoke": smoke,
+    "rebuild": rebuild,
+    "rollback": rollback,
+    "gc": gc,
+    "destroy": destroy,
+}
+QUERIES: dict[str, Callable[[Host], Any]] = {
+    "cpu": lambda host: host.facts.cpu,
+    "detect": queries.detect,
+    "site": queries.site,
+    "status": queries.status,
+    "keys": queries.keys,
+    "history": queries.history,
+    "logs": queries.logs,
+    "received": upload.received,
+    "receive": upload.receive,
+}

@@ -1,0 +1,23 @@
+"""Compiling the engine at the commit that the host has settled on. Only a rebuild moves that commit."""
+
+from ..builds.recipe import source_key
+from ..generations.candidate import from_host_file
+from ..generations.runs import Ledger
+from ..host import Host
+
+
+def pending(host: Host) -> list[str]:
+    unbuilt = [wanted for wanted in from_host_file(host) if not wanted.finished_build()]
+    return [f"compile {wanted.recipe.engine.name} from {wanted.source.location}" for wanted in unbuilt[:1]]
+
+
+def apply(host: Host) -> None:
+    for wanted in from_host_file(host):
+        ledger = Ledger(host, "provision", ["the host file asks for a new build"])
+        with ledger.entry(wanted.name) as outcome:
+            outcome.commit = wanted.settled_commit() or wanted.source.newest()
+            wanted.build(outcome.commit)
+            host.state.commits[source_key(wanted.engine)] = outcome.commit
+            host.save()
+        if not ledger.went_well:  # a build that succeeds has no verdict until it has been tried
+            ledger.close()

@@ -1,0 +1,45 @@
+"""Removing what we installed. It is not a job, because it removes what jobs run from."""
+
+from contextlib import suppress
+
+from ..host import Host
+from ..jobs import lock
+from ..launcher import TRIAL, slot_of
+from ..layout import SYSTEM_FOLDER
+from ..models.store import is_ours
+from ..system import accounts
+from ..system.files import remove
+from ..system.waiting import wait_until
+
+
+def pending(host: Host) -> list[str]:
+    if not host.layout.state.exists():
+        return []
+    servers = [f"stop and remove the server `{name}`" for name in host.state.incumbents()]
+    return [*servers, f"remove the units, builds, downloaded models, keys and history in {host.layout.root}"]
+
+
+def apply(host: Host) -> None:
+    layout = host.layout
+    lock.cancel(layout)
+    wait_until(lambda: not any(layout.jobs.glob("*.pyz")), 10)  # a job tidies up after itself
+    with lock.locked(layout, "", "destroy"):
+        for slot in (TRIAL, *map(slot_of, {*host.state.servers, *host.spec.servers})):
+            host.supervisor.stop(slot)
+        host.supervisor.uninstall()
+        # People keep models of their own in a folder of that name.
+        for path in filter(is_ours, layout.models.glob("*")):
+            remove(path)
+        ours = [folder for folder in layout.folders() if folder != layout.models]
+        for path in (layout.agent, layout.history, *ours, layout.state):
+            remove(path)
+    for folder in (
+        layout.models,
+        layout.root,
+        *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else []),
+    ):
+        with suppress(OSError):
+            folder.rmdir()
+    if host.setup.scope == "system" and not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours():
+        for name in accounts.ACCOUNTS:
+            accounts.delete_if_ours(name)

@@ -1,0 +1,121 @@
+"""Questions about the host. None of them changes anything."""
+
+import grp
+import os
+import pwd
+import select
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+from .. import archive
+from ..answers import Detection, HostStatus, ServerStatus, Site
+from ..errors import BadInput, Failure
+from ..generations import serving
+from ..generations.candidate import from_host_file
+from ..hardware.isa import features_of, names
+from ..history import Run, read
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..launcher import argv_of, slot_of
+from ..services.supervisor import tail_command
+from ..state import Generation
+from ..upkeep.calendar import next_after
+from ..upkeep.triggers import due_rebuilds
+
+
+def detect(host: Host) -> Detection:
+    recipe = from_host_file(host)[0].recipe
+    features = tuple(names(features_of(host.facts.cpu)))
+    return Detection(host.facts, recipe.engine.name, features, recipe.cmake(), recipe.jobs(serving.spare_memory(host)))
+
+
+def site(host: Host) -> Site:
+    lingers = Path("/var/lib/systemd/linger", pwd.getpwuid(os.geteuid()).pw_name).exists()
+    return Site(
+        root=str(host.layout.root),
+        agent_command=tuple(archive.command(host.layout.agent)),
+        supervisor=host.supervisor_name,
+        survives_logout=host.setup.scope == "system" or host.supervisor_name != "systemd" or lingers,
+        has_gpu=host.spec.engine.backend == "cuda" or bool(host.facts.gpus),
+        device_groups=tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")),
+    )
+
+
+def status(host: Host) -> HostStatus:
+    holder = holder_of(host.layout)
+    return HostStatus(
+        servers={name: _server_status(host, name, each) for name, each in host.state.incumbents().items()},
+        supervisor=host.supervisor_name,
+        due=tuple(dict.fromkeys(reason for due in due_rebuilds(host) for reason in due.reasons.values())),
+        running=holder.subject if holder else None,
+        last_run=host.state.last_run,
+    )
+
+
+def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
+    server, build, rebuild = host.state.servers[name], generation.build, host.spec.rebuild
+    pid, client = host.supervisor.pid(slot_of(name)), serving.client_of(host, name, generation)
+    return ServerStatus(
+        listen=generation.settings.listen,
+        port=generation.settings.port,
+        healthy=pid is not None and client.health(timeout=10),
+        pid=pid,
+        generation=generation.id,
+        previous=tuple(server.previous),
+        argv=tuple(argv_of(host.layout, generation)),
+        engine=build.engine,
+        commit=build.commit,
+        label=build.label,
+        built_at=build.built_at,
+        features=build.features,
+        model=generation.model.path,
+        model_origin=generation.model.origin,
+        model_sha256=generation.model.sha256,
+        speeds=generation.speeds or generation.gate_speeds,
+        next_rebuild=None if "schedule" in rebuild.ignore else next_after(rebuild.schedule, server.refreshed_at),
+    )
+
+
+def keys(host: Host) -> dict[str, str | None]:
+    return {name: serving.key_of(host, name, each.settings) for name, each in host.state.incumbents().items()}
+
+
+def history(host: Host) -> list[Run]:
+    return read(host.layout.history)[-host.arguments.lines :]
+
+
+def logs(host: Host) -> None:
+    wanted = host.arguments
+    if wanted.log:
+        if not host.layout.log(wanted.log).exists():
+            raise Failure(f"There is no {wanted.log} log on {host.spec.name} yet.")
+        command = tail_command(host.layout.log(wanted.log), wanted.lines, wanted.follow)
+    else:
+        command = host.supervisor.log_command(slot_of(chosen_server(host)), wanted.lines, wanted.follow)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace") as reader:
+        _end_with_the_caller(reader)
+        for line in reader.stdout or ():
+            host.reporter.note(line.rstrip("\n"))
+
+
+def _end_with_the_caller(process: subprocess.Popen[str]) -> None:
+    """A follower of a quiet log would never write, and so never learn that nobody is reading."""
+
+    def watch() -> None:
+        hang_up = select.poll()
+        hang_up.register(sys.stdout, select.POLLERR | select.POLLHUP)
+        hang_up.poll()
+        process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def chosen_server(host: Host) -> str:
+    known, name = list(host.state.incumbents()), host.arguments.server
+    if not known:
+        raise Failure(f"{host.spec.name} is not serving yet.", "Provision it first.")
+    if name in known or (name is None and len(known) == 1):
+        return name or known[0]
+    raise BadInput(f"{host.spec.name} has the servers {', '.join(known)}.", "Name one with --server.")

@@ -1,0 +1,28 @@
+"""A short benchmark through the server in service, once for each generation."""
+
+from ..errors import Failure
+from ..generations import serving
+from ..host import Host
+from ..measure import speed
+
+SAMPLE_SECONDS = 1.0
+
+
+def pending(host: Host) -> list[str]:
+    return [f"measure `{name}`" for name in _unmeasured(host)]
+
+
+def apply(host: Host) -> None:
+    for name in _unmeasured(host):
+        generation = host.state.incumbent(name)
+        if generation is None:
+            raise Failure(f"`{name}` is not serving yet.", "Put `serve` before `smoke` in the playbook.")
+        host.reporter.progress(f"measuring `{name}`")
+        client = serving.client_of(host, name, generation)
+        generation.speeds = speed.benchmark(client, speed.workload_for(client, SAMPLE_SECONDS))
+        host.save()
+
+
+def _unmeasured(host: Host) -> list[str]:
+    incumbents = host.state.incumbents()
+    return [name for name in host.spec.servers if name not in incumbents or not incumbents[name].speeds]

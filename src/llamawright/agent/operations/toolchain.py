@@ -1,0 +1,67 @@
+"""Making the host ready: tools, accounts, folders, the agent, and the settings that it works from."""
+
+import os
+
+from .. import archive, codec
+from ..builds.source import Source
+from ..errors import BadInput, Failure
+from ..generations.switch import require_port
+from ..host import Host
+from ..system import accounts, packages
+from ..system.files import read_text, replace_file
+from ..system.packages import Tool
+from ..upkeep.calendar import next_after
+
+WELCOME_TOOLS = (packages.CCACHE, packages.NINJA, packages.OPENSSL)
+
+
+def pending(host: Host) -> list[str]:
+    # Found now, these cost seconds and not a compile.
+    next_after(host.spec.rebuild.schedule, 0)
+    for name, settings in host.spec.servers.items():
+        require_port(host, name, settings)
+    needed, welcome = _missing_tools(host)
+    changes = [f"install {tool.name}" for tool in (*needed, *welcome)]
+    changes += [f"make the account {name}" for name in _missing_accounts(host)]
+    if not host.layout.agent.exists() or host.layout.agent.read_bytes() != archive.own_bytes():
+        changes.append(f"install the agent in {host.layout.root}")
+    if read_text(host.layout.setup) != codec.dumps(host.setup, indent=1):
+        changes.append("store the settings on the host")
+    return changes
+
+
+def apply(host: Host) -> None:
+    needed, welcome = _missing_tools(host)
+    if needed:
+        packages.install(needed, host.spec.install_packages, host.reporter)
+    for tool in welcome:
+        try:
+            packages.install([tool], host.spec.install_packages, host.reporter)
+        except Failure as failure:
+            host.reporter.note(f"going on without {tool.name}, which is optional. {failure.fix}")
+            host.state.unavailable_tools.append(tool.name)
+    for name in _missing_accounts(host):
+        accounts.create(name)
+    if builder := host.build_account:
+        os.chown(host.layout.work, builder.pw_uid, builder.pw_gid)
+        if not accounts.can_read(builder, host.layout.root):
+            raise BadInput(f"The service accounts cannot reach {host.layout.root}.", "Choose another `root`.")
+    replace_file(host.layout.agent, archive.own_bytes())
+    replace_file(host.layout.setup, codec.dumps(host.setup, indent=1), 0o600)
+    host.save()
+
+
+def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
+    """Those that a build needs, and those that only make it better."""
+    engine = host.spec.engine
+    tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
+    tools += [packages.VENV] if Source(host, engine).needs_pip else []
+    tools += [packages.OPENBLAS] if engine.openblas and engine.name != "ik_llama.cpp" else []
+    needed = packages.missing(tools)
+    # In user scope the system is left alone unless there is no way round it.
+    welcome = packages.missing(WELCOME_TOOLS) if needed or host.setup.scope == "system" else []
+    return needed, [tool for tool in welcome if tool.name not in host.state.unavailable_tools]
+
+
+def _missing_accounts(host: Host) -> list[str]:
+    return [name for name in accounts.ACCOUNTS if host.setup.scope == "system" and not accounts.find(name)]

@@ -1,0 +1,22 @@
+"""Keeping servers running, with systemd or without it."""
+
+import os
+from pathlib import Path
+
+from ..layout import Layout
+from ..request import Setup
+from ..spec import Scope, SupervisorName
+from .background import Background
+from .supervisor import Supervisor
+from .systemd import Systemd
+
+__all__ = ["Supervisor", "supervisor_named", "usual_supervisor"]
+
+
+def usual_supervisor(scope: Scope) -> SupervisorName:
+    manager = "/run/systemd/system" if scope == "system" else f"/run/user/{os.geteuid()}/systemd/private"
+    return "systemd" if Path(manager).exists() else "background"
+
+
+def supervisor_named(name: SupervisorName, layout: Layout, setup: Setup) -> Supervisor:
+    return Systemd(layout, setup) if name == "systemd" else Background(layout, setup)

@@ -1,0 +1,73 @@
+"""What runs servers. A slot is one server, or the trial."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ..layout import Layout
+from ..request import Setup
+from ..system.files import read_text
+
+# With a request open, the engines close their port on SIGTERM and then hang; a second one ends them.
+GRACE_SECONDS = 0.3
+
+
+def is_alive(pid: int) -> bool:
+    return read_text(f"/proc/{pid}/stat").rpartition(") ")[2][:1] not in ("", "Z", "X")
+
+
+class Supervisor(ABC):
+    def __init__(self, layout: Layout, setup: Setup) -> None:
+        self.layout = layout
+        self.setup = setup
+
+    @abstractmethod
+    def start(self, slot: str) -> None:
+        """Does nothing if the slot is running."""
+
+    @abstractmethod
+    def stop(self, slot: str) -> None:
+        """Returns once the process has gone."""
+
+    @abstractmethod
+    def pid(self, slot: str) -> int | None: ...
+
+    @abstractmethod
+    def exit_status(self, slot: str) -> int | None:
+        """How the slot's process ended, where that is known; a signal is negative."""
+
+    @abstractmethod
+    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = ()) -> None:
+        """Run at low priority, free of the caller. `afterwards` runs however `argv` ends."""
+
+    @abstractmethod
+    def watch_for_crashes(self, slot: str) -> Callable[[], int]:
+        """Each call of the result gives the crashes since the last, and sees that the slot is restarted."""
+
+    @abstractmethod
+    def forget(self, slot: str) -> None:
+        """Stop the slot and remove what was installed for it."""
+
+    def uninstall(self) -> None:  # noqa: B027
+        """Remove whatever else was installed outside our folder."""
+
+    def has_neighbours(self) -> bool:
+        """Whether another host file's units are installed on this machine."""
+        return False
+
+    def stopped_by_owner(self, slot: str) -> bool:
+        return False
+
+    @property
+    def can_mount(self) -> bool:
+        return False
+
+    def mount(self, slot: str, mounts: Mapping[str, str]) -> None:  # noqa: B027
+        """Show the user's files inside the slot's sandbox, from its next start."""
+
+    def log_command(self, slot: str, lines: int, follow: bool = False) -> list[str]:
+        return tail_command(self.layout.log(slot), lines, follow)
+
+
+def tail_command(log: Path, lines: int, follow: bool) -> list[str]:
+    return ["tail", "-n", str(lines), *(["-F"] if follow else []), str(log)]

@@ -1,0 +1,184 @@
+"""What the user asked of a host. Each field made with `setting` is a host-file key."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from .settings import setting
+
+EngineName = Literal["llama.cpp", "ik_llama.cpp", "auto"]
+Scope = Literal["system", "user"]
+SupervisorName = Literal["systemd", "background"]
+Trigger = Literal["schedule", "kernel", "driver", "toolkit", "compiler", "libc", "cpu", "model", "settings"]
+CheckName = Literal["known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call"]
+CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q8_KV", "q6_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
+Speculation = Literal["draft", "mtp", "ngram-mod", "ngram-simple"]
+SHA256 = r"[0-9A-Fa-f]{64}"
+CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSpec:
+    SHORTHAND: ClassVar[str] = "name"
+
+    name: EngineName = setting("The engine. `auto` means llama.cpp.", "llama.cpp")
+    source: str | None = setting(
+        "A git URL, a folder on the host, or an archive (a URL, a file or a pip requirement) with "
+        "`sha256`. Upstream's git repository if unset.",
+        None,
+    )
+    ref: str | None = setting(
+        "A branch to follow, a pattern of tags such as `b*`, or a tag or commit to stay at. If unset: "
+        "llama.cpp's `bNNNN` tags where the repository has them, else its default branch.",
+        None,
+        pattern=r"[\w*\[][\w./*?\[\]+-]*",
+        example="main",
+    )
+    sha256: str | None = setting("The archive's checksum.", None, pattern=SHA256, example="64 hex digits")
+    subdirectory: str | None = setting(
+        "Where the engine is inside the source; found by itself if unset.",
+        None,
+        pattern=r"(?!.*\.\.)[^/].*",
+        example="vendor/llama.cpp",
+    )
+    backend: Literal["cpu", "cuda"] = setting("`cuda` needs NVIDIA's driver and toolkit on the host.", "cpu")
+    openblas: bool = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", False)
+    web_ui: bool | None = setting(
+        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.",
+        None,
+    )
+    cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
+    jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
+
+
+@dataclass(frozen=True)
+class FilePart:
+    name: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSource:
+    SHORTHAND: ClassVar[str] = "source"
+
+    source: str = setting("A path on the host, `upload:PATH`, a URL, `hf:OWNER/REPO:QUANT` or `hf:OWNER/REPO/FILE`.")
+    sha256: tuple[str, ...] = setting(
+        "The file's checksum, or one for each part of a split model.",
+        (),
+        pattern=SHA256,
+        example="64 hex digits",
+    )
+    revision: str = setting("The Hugging Face branch, tag or commit.", "main")
+    upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerSpec:
+    model: tuple[ModelSource, ...] = setting("The model: one source, or several that are tried in order.")
+    draft: tuple[ModelSource, ...] = setting("A draft or MTP model, given like `model`.", ())
+    listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
+    port: int = setting("The port.", 8080, minimum=1, maximum=65535)
+    api_key: bool | None = setting("Require a generated key. If unset, everywhere but on loopback.", None)
+    alias: str | None = setting("The model's name in the API.", None)
+    context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
+    threads: int | None = setting("Generation threads; the usable physical cores if unset.", None, minimum=1)
+    batch_threads: int | None = setting("Prompt threads.", None, minimum=1)
+    batch: int | None = setting("Most tokens in one decode call.", None, unit="count", minimum=1)
+    ubatch: int | None = setting("Most tokens in one run of the graph.", None, unit="count", minimum=1)
+    parallel: int | None = setting("Requests served at once.", None, minimum=1)
+    flash_attention: bool | None = setting("Flash attention.", None)
+    jinja: bool = setting("Use the model's own chat template, which tool calls need.", True)
+    chat_template_kwargs: str | None = setting("A JSON object for the chat template, in quotes.", None)
+    preserve_reasoning: bool = setting("Keep earlier turns' reasoning in the prompt (llama.cpp).", False)
+    temperature: float | None = setting("Default sampling temperature.", None, minimum=0)
+    top_k: int | None = setting("Default top-k.", None, minimum=0)
+    top_p: float | None = setting("Default top-p.", None, minimum=0, maximum=1)
+    min_p: float | None = setting("Default min-p.", None, minimum=0, maximum=1)
+    presence_penalty: float | None = setting("Default presence penalty.", None)
+    repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
+    speculation: Speculation | None = setting("Speculative decoding; `draft` if only `draft` is set.", None)
+    speculation_autotune: bool = setting("Let ik_llama.cpp tune the draft length as it runs.", False)
+    gpu_layers: int | None = setting("Layers on the GPU.", None, minimum=0)
+    cpu_moe_layers: int | None = setting("Layers whose experts stay on the CPU.", None, minimum=0)
+    override_tensors: tuple[str, ...] = setting("`PATTERN=DEVICE` placements.", ())
+    cache_type_k: CacheType | None = setting("The K cache's type.", None)
+    cache_type_v: CacheType | None = setting("The V cache's type.", None)
+    cache_ram: int | None = setting("Memory for saved prompts.", None, unit="size", minimum=0)
+    cache_reuse: int | None = setting("Smallest chunk of cache reused by shifting (llama.cpp).", None, minimum=0)
+    checkpoints: int | None = setting("Context checkpoints for each slot.", None, minimum=0)
+    checkpoint_min_step: int | None = setting("Tokens between checkpoints.", None, unit="count", minimum=0)
+    unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
+    load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
+    repack: bool = setting("Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`).", False)
+    warmup: bool = setting("Run the model once at start.", True)
+    metrics: bool = setting("Serve `/metrics` for Prometheus.", False)
+    verbosity: int | None = setting("The engine's log level.", None, minimum=0)
+    args: tuple[str, ...] = setting("Arguments that have no setting, one list item each.", ())
+    environment: dict[str, str] = setting("Environment variables for the server.", factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RebuildSpec:
+    schedule: str = setting("When to move to a newer commit: a systemd calendar expression.", "monthly")
+    ignore: tuple[Trigger, ...] = setting("Triggers to switch off.", ())
+    commit_age: int = setting("How old a commit must be for an unattended run to take it.", 3 * 86400, unit="duration")
+    window: str | None = setting(
+        "The host's local hours in which an unattended rebuild may start.",
+        None,
+        pattern=rf"{CLOCK} ?- ?{CLOCK}",
+        example="02:00-06:00",
+    )
+    often_off: bool = setting("The machine is often switched off: catch up only once it is idle.", False)
+    idle_for: int = setting("How long an `often_off` machine must have been idle.", 900, unit="duration")
+    keep: int = setting("Generations kept for rollback, besides the one that is serving.", 3, minimum=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserCheck:
+    prompt: str = setting("A chat message to send.")
+    expect: str = setting("A regular expression that the answer must contain, in any letter case.")
+    max_tokens: int = setting("The longest answer to wait for.", 256, minimum=1)
+    server: str | None = setting("The server to ask; all of them if unset.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateSpec:
+    tolerance: float = setting("The slowdown, in percent, that is accepted.", 10.0, minimum=1, maximum=90)
+    time_limit: int = setting("How long to sample speed before giving up.", 150, unit="duration", minimum=1)
+    load_timeout: int = setting("How long a model may take to load.", 900, unit="duration", minimum=1)
+    side_by_side: bool | None = setting("Whether two copies fit in memory; worked out if unset.", None)
+    idle_wait: int = setting("How long to wait for open requests to end.", 900, unit="duration")
+    max_downtime: int = setting(
+        "How long the incumbent may be stopped when two copies do not fit.", 600, unit="duration", minimum=1
+    )
+    probation: int = setting("How long after a promotion a crash loop undoes it.", 900, unit="duration")
+    skip: tuple[CheckName, ...] = setting("Built-in checks to leave out.", ())
+    checks: tuple[UserCheck, ...] = setting("Your own checks.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    name: str = field(default="")  # the host file's name
+    root: str | None = setting(
+        "The folder on the host for builds, models and state. If unset: `/var/lib/llamawright/NAME`, or "
+        "`~/.local/share/llamawright/hosts/NAME` in user scope.",
+        None,
+    )
+    scope: Scope | None = setting(
+        "`system` uses root to make service accounts and system units; `user` runs everything as the login. "
+        "If unset: `user` on this machine, and elsewhere `system` where sudo allows it.",
+        None,
+    )
+    supervisor: SupervisorName | None = setting("What runs the servers; systemd where it runs, if unset.", None)
+    install_packages: bool = setting("Install missing tools, where root or sudo allows it.", True)
+    hf_endpoint: str | None = setting(
+        "A Hugging Face mirror; `$HF_ENDPOINT` or the Hub itself if unset.",
+        None,
+        pattern=r"https?://[^\s@]+",
+        example="https://mirror.lan",
+    )
+    engine: EngineSpec = setting("What to build.", EngineSpec())
+    servers: dict[str, ServerSpec] = setting("The servers, by name.")
+    rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())
+    gate: GateSpec = setting("What a candidate must prove.", GateSpec())

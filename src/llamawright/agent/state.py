@@ -1,0 +1,177 @@
+"""What the host remembers. One file, replaced whole, so that one rename switches binary, flags and model."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from . import codec
+from .errors import Failure
+from .hardware.software import Software
+from .layout import Layout
+from .spec import EngineSpec, Scope, ServerSpec, SupervisorName
+from .system.files import read_text, replace_file
+
+FORMAT = 1
+RESERVE_BYTES = 1 << 20
+
+Phase = Literal["prompt", "generation"]
+PHASES: tuple[Phase, ...] = ("prompt", "generation")
+Verdict = Literal["promoted", "rejected", "inconclusive", "failed", "rolled back", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A build folder's manifest."""
+
+    id: str
+    engine: str
+    commit: str
+    label: str  # a tag, or the short commit
+    recipe: str  # fingerprint of the source and the options asked for
+    cmake: dict[str, str]
+    cpu_features: tuple[str, ...]  # what the CPU had
+    features: tuple[str, ...]  # what the binaries use
+    software: Software
+    built_at: float
+    compile_seconds: float
+
+
+@dataclass(frozen=True)
+class Model:
+    path: str  # as the server is given it: the first part
+    origin: str  # the source that served
+    size: int
+    identity: str  # changes when the content does
+    acquired_at: float
+    sha256: tuple[str, ...] = ()
+    mounts: dict[str, str] = field(default_factory=dict)  # path in the sandbox: the user's file
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The size of one speed sample."""
+
+    prompt_words: int
+    generated_tokens: int
+
+
+@dataclass
+class Generation:
+    id: str
+    key: str  # fingerprint of all that decides how the server runs
+    build: Build
+    engine: EngineSpec
+    settings: ServerSpec
+    model: Model
+    draft: Model | None
+    arguments: tuple[str, ...]  # all but the address
+    checks_passed: list[str] = field(default_factory=list)
+    workload: Workload | None = None
+    load_seconds: float = 0.0
+    gate_speeds: dict[Phase, float] = field(default_factory=dict)
+    speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark, in service
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.model, self.draft] if self.draft else [self.model]
+
+    @property
+    def title(self) -> str:
+        return f"generation {self.id} ({self.build.engine} {self.build.label})"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The fastest generation so far in one phase, and the incumbent's speed as a share of it."""
+
+    generation: str
+    standing: float = 1.0
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A switch that is not yet proved. It lapses with the boot in which it began."""
+
+    generation: str
+    boot: str
+
+
+@dataclass
+class Server:
+    current: str | None = None
+    previous: list[str] = field(default_factory=list)  # newest first
+    switch: Switch | None = None
+    paused: bool = False  # stopped by us, and owed a start
+    probation_until: float = 0.0
+    refreshed_at: float = 0.0  # when upstream's newest commit was last considered
+    declined: list[str] = field(default_factory=list)  # commits and engine settings that a rollback undid
+    records: dict[Phase, Record] = field(default_factory=dict)
+
+    @property
+    def generation_to_run(self) -> str | None:
+        return self.switch.generation if self.switch and self.switch.boot == boot_id() else self.current
+
+
+@dataclass(frozen=True)
+class LastRun:
+    at: float
+    verdict: Verdict
+    cause: str
+
+
+@dataclass
+class State:
+    format: int = FORMAT
+    name: str = ""
+    scope: Scope | None = None
+    supervisor: SupervisorName | None = None
+    servers: dict[str, Server] = field(default_factory=dict)
+    generations: dict[str, Generation] = field(default_factory=dict)
+    generations_made: int = 0
+    models: dict[str, Model] = field(default_factory=dict)  # by fingerprint of the sources
+    commits: dict[str, str] = field(default_factory=dict)  # built and not yet served, by source
+    rejected: dict[str, str] = field(default_factory=dict)  # candidate's key: cause
+    unavailable_tools: list[str] = field(default_factory=list)
+    last_run: LastRun | None = None
+
+    def incumbent(self, name: str) -> Generation | None:
+        server = self.servers.get(name)
+        return self.generations[server.current] if server and server.current else None
+
+    def incumbents(self) -> dict[str, Generation]:
+        return {name: self.generations[each.current] for name, each in self.servers.items() if each.current}
+
+
+def boot_id() -> str:
+    return read_text("/proc/sys/kernel/random/boot_id").strip()
+
+
+def read_versioned(path: Path) -> Any:
+    try:
+        data = json.loads(path.read_bytes())
+        version = int(data["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise Failure(f"{path} is damaged ({error}), and was left as it is.", "Restore it from a backup.") from None
+    if version > FORMAT:
+        raise Failure(f"{path} has format {version}; this release knows {FORMAT}.", "Upgrade llamawright.")
+    return data
+
+
+def load_state(layout: Layout) -> State:
+    return codec.decode(State, read_versioned(layout.state)) if layout.state.exists() else State()
+
+
+def save_state(layout: Layout, state: State) -> None:
+    # The reserve is given up on a full disk, so that a switch can always be finished or undone.
+    reserve = layout.private / "reserve"
+    text = codec.dumps(state, indent=1)
+    try:
+        replace_file(layout.state, text)
+    except OSError:
+        reserve.unlink(missing_ok=True)
+        replace_file(layout.state, text)
+    if not reserve.exists() or reserve.stat().st_size < RESERVE_BYTES:
+        with suppress(OSError):
+            reserve.write_bytes(bytes(RESERVE_BYTES))

@@ -1,0 +1,1 @@
+"""The operating system: files, commands, accounts, packages and downloads."""

@@ -1,0 +1,106 @@
+"""Files that are whole or absent, even after a power cut."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..errors import Failure
+from ..progress import Reporter
+
+CHUNK = 1 << 20
+MIB = 1 << 20
+ROOM_TO_LEAVE = 64 * MIB
+
+
+def read_text(path: Path | str) -> str:
+    """The file's text, or nothing if it cannot be read."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int = -1) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.new")
+    try:
+        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fchown(file.fileno(), -1, group)
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which takes its name only once it is complete and on disk."""
+    staging = path.with_name(f".{path.name}.new")
+    remove(staging)
+    staging.mkdir()
+    try:
+        yield staging
+        for entry in (*staging.rglob("*"), staging):
+            sync(entry)
+        remove(path)
+        staging.rename(path)
+        sync(path.parent)
+    finally:
+        remove(staging)
+
+
+def digest_of(path: Path, reporter: Reporter, algorithm: str = "sha256", prefix: bytes = b"") -> str:
+    digest = hashlib.new(algorithm, prefix)
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        while chunk := file.read(CHUNK):
+            digest.update(chunk)
+            reporter.progress("computing the checksum", file.tell(), size, "bytes")
+    return digest.hexdigest()
+
+
+def require_space(folder: Path, needed: int, purpose: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if needed + ROOM_TO_LEAVE > free:
+        raise Failure(
+            f"No space for {purpose}: it needs {size_text(needed + ROOM_TO_LEAVE)}, "
+            f"and {folder} has {size_text(free)} free.",
+            "Run the gc task, free some space, or grow the disk.",
+        )
+
+
+def size_of(path: Path) -> int:
+    total = 0
+    for entry in path.rglob("*") if path.is_dir() else [path]:
+        with suppress(OSError):
+            total += entry.lstat().st_size
+    return total
+
+
+def size_text(size: float) -> str:
+    return f"{size / (1 << 30):.1f} GiB" if size >= 1 << 30 else f"{size / MIB:.0f} MiB"
+
+
+def last_lines(text: str, count: int) -> str:
+    return "\n".join([line for line in text.splitlines() if line.strip()][-count:])

@@ -1,0 +1,108 @@
+"""What the agent does with no controller attached: jobs, the timer's check, recovery and probation."""
+
+import os
+from typing import Any
+
+from .calls import identity_of
+from .generations import serving
+from .generations.promote import start_probation
+from .generations.rollback import roll_back, target_of
+from .generations.runs import Ledger
+from .generations.switch import needs_recovery, recover
+from .host import Host
+from .jobs import lock
+from .jobs.events import Events
+from .jobs.job import Job
+from .launcher import slot_of
+from .layout import Layout
+from .operations import CHANGES, rebuild
+from .request import Arguments, Request, enter_environment, load_setup
+from .upkeep.probation import crash_loops
+
+
+def run_job(layout: Layout, job_id: str) -> int:
+    job = Job(layout, job_id)
+    with job.speaking() as events:
+        request = job.take_request()
+        enter_environment(request.setup)
+        return events.conclude(lambda: _apply(job, request, events))
+
+
+def after_job(layout: Layout, job_id: str) -> int:
+    try:
+        return recover_host(layout)
+    finally:
+        Job(layout, job_id).tidy()
+
+
+def recover_host(layout: Layout) -> int:
+    """Runs after every job, however it ended. If another has the lock by now, that one has recovered."""
+    lock.end_leftovers(layout)
+    events = _to_the_journal()
+    if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)) or lock.holder_of(layout):
+        return 0
+    with lock.locked(layout, "", "recover"):
+        return events.conclude(lambda: recover(_stored_host(layout, events)))
+
+
+def rebuild_host(layout: Layout, if_due: bool) -> int:
+    events, arguments = _to_the_journal(), Arguments(if_due=if_due)
+    due: list[str] = []
+
+    def look() -> None:
+        recover_host(layout)
+        _keep_running(layout, events)
+        due.extend(rebuild.pending(_stored_host(layout, events, arguments)))
+
+    if (status := events.conclude(look)) or not due:
+        return status
+    job, request = Job.new(layout), Request("apply", "rebuild", load_setup(layout), arguments)
+    with job.speaking(echo=True) as events:
+        return events.conclude(lambda: _apply(job, request, events))
+
+
+def watch_probation(layout: Layout, name: str) -> int:
+    events = _to_the_journal()
+
+    def watch() -> None:
+        host = _stored_host(layout, events)
+        if not crash_loops(host, name):
+            return
+        with lock.locked(layout, "", "rollback"):
+            watched, host = host.state.servers[name].current, _stored_host(layout, events)
+            if host.state.servers[name].current == watched:
+                ledger = Ledger(host, "rollback", [f"`{name}` kept crashing soon after its promotion"])
+                with ledger.entry(name) as outcome:
+                    roll_back(host, name, target_of(host, name), outcome)
+                ledger.close()
+
+    return events.conclude(watch)
+
+
+def _apply(job: Job, request: Request, events: Events) -> Any:
+    with lock.locked(job.layout, job.id, request.subject, identity_of(request)):
+        host = Host(job.layout, request.setup, request.arguments, events)
+        recover(host)
+        return CHANGES[request.subject].apply(host)
+
+
+def _keep_running(layout: Layout, events: Events) -> None:
+    """After a reboot: probation goes on, and with no systemd nothing else would start the servers."""
+    host = _stored_host(layout, events)
+    if lock.holder_of(layout):
+        return
+    for name in host.state.incumbents():
+        if host.supervisor_name == "background" and not serving.is_running(host, name):
+            with lock.locked(layout, "", "start"):
+                host.supervisor.start(slot_of(name))
+        start_probation(host, name)
+
+
+def _stored_host(layout: Layout, events: Events, arguments: Arguments | None = None) -> Host:
+    setup = load_setup(layout)
+    enter_environment(setup)
+    return Host(layout, setup, arguments or Arguments(), events)
+
+
+def _to_the_journal() -> Events:
+    return Events(os.open(os.devnull, os.O_WRONLY), echo=True)

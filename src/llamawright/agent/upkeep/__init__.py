@@ -1,0 +1,1 @@
+"""When the host rebuilds itself, and whom it tells."""

@@ -1,0 +1,71 @@
+"""Why a rebuild is due, in words. Looking is cheap: no network, no lock and no change."""
+
+import time
+from dataclasses import dataclass
+from datetime import date
+
+from ..builds.recipe import settings_key, software_changes
+from ..errors import Failure
+from ..generations.candidate import Wanted
+from ..generations.promote import attempt_key
+from ..hardware.isa import features_of, names
+from ..host import Host
+from ..models.store import find_model
+from ..state import Generation, Server
+from .calendar import next_after
+
+MOVE_THE_COMMIT = ("schedule", "model")
+
+
+@dataclass(frozen=True)
+class Due:
+    wanted: Wanted
+    reasons: dict[str, str]  # by trigger
+
+    @property
+    def moves_commit(self) -> bool:
+        return any(trigger in self.reasons for trigger in MOVE_THE_COMMIT)
+
+
+def due_rebuilds(host: Host) -> list[Due]:
+    found = []
+    for name, incumbent in host.state.incumbents().items():
+        server = host.state.servers[name]
+        # The server's own settings change only when a person asks, so that no timer undoes a rollback.
+        held = "settings" in host.spec.rebuild.ignore or settings_key(host.spec.engine) in server.declined
+        wanted = Wanted(host, name, incumbent.settings, incumbent.engine if held else host.spec.engine)
+        reasons = _reasons(wanted, server, incumbent)
+        due = Due(wanted, {kind: text for kind, text in reasons.items() if kind not in host.spec.rebuild.ignore})
+        if due.reasons and (due.moves_commit or not _was_rejected(wanted)):
+            found.append(due)
+    return found
+
+
+def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str, str]:
+    host, build = wanted.host, incumbent.build
+    reasons = {
+        kind: f"{kind} {old or 'none'} -> {new or 'none'}"
+        for kind, (old, new) in software_changes(build.software, host.facts.software).items()
+    }
+    features = names(features_of(host.facts.cpu))
+    changes = [f"+{name}" for name in features if name not in build.cpu_features]
+    changes += [f"-{name}" for name in build.cpu_features if name not in features]
+    if changes:
+        reasons["cpu"] = f"CPU features {' '.join(changes)}"
+    if settings_key(wanted.engine) != settings_key(incumbent.engine):
+        reasons["settings"] = "the host file's build settings changed"
+    models = [find_model(host, sources) for sources in (wanted.settings.model, wanted.settings.draft) if sources]
+    if any(model is None or model.acquired_at > server.refreshed_at for model in models):
+        reasons["model"] = "a model is newer than the build"
+    schedule = host.spec.rebuild.schedule
+    if (due_at := next_after(schedule, server.refreshed_at)) and due_at <= time.time():
+        reasons["schedule"] = f"the schedule ({schedule}): last refreshed on {date.fromtimestamp(server.refreshed_at)}"
+    return reasons
+
+
+def _was_rejected(wanted: Wanted) -> bool:
+    try:
+        commit = wanted.settled_commit()
+        return attempt_key(wanted, commit) in wanted.host.state.rejected
+    except Failure:
+        return False  # the run itself will report it

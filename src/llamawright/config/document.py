@@ -1,0 +1,89 @@
+"""A YAML file as nodes that keep the user's own text and line numbers, and the problems found in it."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from llamawright.agent.errors import BadInput
+
+LARGEST_FILE = 1 << 20
+DEEPEST = 20
+
+Where = tuple[str | int, ...]
+
+
+class _Loader(yaml.BaseLoader):
+    """No guessing at types, as `safe_load` does with `no`, `12:30` or `0123456`."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if isinstance(event, yaml.AliasEvent) or self.depth > DEEPEST:
+            problem = "the nesting is too deep" if self.depth > DEEPEST else "a value that starts with * is an alias"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+
+class Document:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        self.path = path
+        self.lines: dict[Where, int] = {}
+        self._problems: list[tuple[int, str]] = []
+        self.top = self._parse(self._read() if content is None else content)
+
+    def complain(self, where: Where, cause: str, fix: str, line: int | None = None) -> None:
+        known = (self.lines[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.lines)
+        line = line or next(known, 1)
+        key = ".".join(part for part in where if isinstance(part, str))
+        self._problems.append((line, f"{self.path}:{line}: {f'{key}: ' if key else ''}{cause} {fix}"))
+
+    def raise_problems(self) -> None:
+        if self._problems:
+            raise BadInput("\n".join(text for _, text in sorted(set(self._problems))))
+
+    def _read(self) -> bytes:
+        try:
+            with self.path.open("rb") as file:
+                content = file.read(LARGEST_FILE + 1)
+        except OSError as error:
+            raise BadInput(f"{self.path}: {error.strerror}.") from None
+        if len(content) > LARGEST_FILE:
+            raise BadInput(f"{self.path}: the file is larger than 1 MiB, which no settings need.")
+        return content
+
+    def _parse(self, content: bytes) -> yaml.Node:
+        try:
+            top: yaml.Node | None = yaml.compose(content, Loader=_Loader)
+        except yaml.MarkedYAMLError as error:
+            # An unclosed quote or bracket is noticed far below where it was opened.
+            unclosed = error.context_mark if re.search("quoted|flow|simple key", error.context or "") else None
+            mark = unclosed or error.problem_mark
+            tab = "'\\t'" in str(error.problem)
+            fix = (
+                "Indent with spaces, not tabs."
+                if tab
+                else "Check the indentation; quote a value that has : # * { or [."
+            )
+            raise BadInput(f"{self.path}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}. {fix}") from None
+        except yaml.reader.ReaderError as error:
+            line = content[: error.position].count(b"\n") + 1
+            raise BadInput(f"{self.path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
+        if top is None:
+            raise BadInput(f"{self.path}:1: the file is empty. The init task writes one to start from.")
+        return top
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Advice that names the closest valid choice."""
+    by_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.5 if len(by_case) < 12 else 0)
+    listed = f"Choose from: {', '.join(by_case.values())}."
+    return f"Did you mean `{by_case[close[0]]}`?" if close else listed

@@ -1,0 +1,53 @@
+"""A host file: the agent's settings, and those that only the controller needs."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from llamawright.agent.request import Notifier
+from llamawright.agent.settings import setting
+from llamawright.agent.spec import Spec
+from llamawright.config.proxmox import ProxmoxSpec
+from llamawright.config.secret import Secret
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SshSpec:
+    SHORTHAND: ClassVar[str] = "address"
+
+    address: str = setting(
+        "`user@address`, with `:port` if need be, or a name from `~/.ssh/config`.",
+        pattern=r"(\w[\w.@-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:\d{1,5})?",
+        example="me@box.lan:22",
+    )
+    key: Path | None = setting("A private key; your SSH agent and usual keys if unset.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NotifySpec:
+    type: Literal["ntfy", "webhook", "ping", "command"] = setting("How the message is sent.")
+    url: str | None = setting("Where to send it.", None, pattern=r"https?://[^\s@]+", example="https://ntfy.lan/llama")
+    url_from: Secret | None = setting("In place of `url`, for one that is itself a secret.", None)
+    token: Secret | None = setting("A bearer token to send.", None)
+    command: tuple[str, ...] = setting("A program on the host and its arguments; it reads the message.", ())
+
+    def revealed(self) -> Notifier:
+        url = self.url_from.reveal("notification URL") if self.url_from else self.url or ""
+        return Notifier(self.type, url, self.token.reveal("notification token") if self.token else "", self.command)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostFile(Spec):
+    local: bool = setting("The host is this machine.", False)
+    ssh: SshSpec | None = setting("The host is reached over SSH.", None)
+    proxmox: ProxmoxSpec | None = setting("The host is a VM, to be made on Proxmox VE.", None)
+    sudo_password: Secret | None = setting("The login's sudo password; asked for if needed and unset.", None)
+    hf_token: Secret | None = setting("A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None)
+    notify: tuple[NotifySpec, ...] = setting("Whom the host tells about each run.", ())
+    playbook: str = setting("The playbook that `provision` runs.", "provision", pattern=NAME, example="provision")
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(**{each.name: getattr(self, each.name) for each in fields(Spec)})

@@ -1,0 +1,63 @@
+"""Finding and reading host files."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from llamawright.agent.builds.pip import REQUIREMENT
+from llamawright.agent.errors import BadInput
+from llamawright.agent.models.reference import UPLOAD, kind_of
+from llamawright.agent.spec import ModelSource
+from llamawright.config import consistency, folders
+from llamawright.config.document import Document, nearest
+from llamawright.config.host_file import NAME, HostFile
+from llamawright.config.reader import read
+from llamawright.config.scalars import controller_path
+
+
+def host_files() -> dict[str, Path]:
+    return folders.yaml_files(folders.hosts_folder())
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(NAME, name):
+        raise BadInput(f"`{name}` cannot be a host's name.", "Use letters, digits, dots, - and _.")
+
+
+def load_host(name: str | None) -> HostFile:
+    known = {"demo": folders.shipped("hosts") / "demo.yaml"} | host_files()
+    if not name:
+        raise BadInput("Which host?", f"Add --host with one of: {', '.join(sorted(known))}.")
+    require_name(name)
+    if name not in known:
+        raise BadInput(f"There is no {name}.yaml in {folders.hosts_folder()}.", nearest(name, known))
+    return parse_host(Document(known[name]))
+
+
+def parse_host(document: Document) -> HostFile:
+    host = _anchored(read(document, HostFile), document.path.parent)
+    consistency.check(host, document)
+    return replace(host, name=document.path.stem)
+
+
+def _anchored(host: HostFile, folder: Path) -> HostFile:
+    """Relative paths on the controller's own disk become absolute, so that the working directory never matters."""
+
+    def anchor(path: str) -> str:
+        return str(controller_path(path, folder))
+
+    def model(source: ModelSource) -> ModelSource:
+        if kind_of(source.source) == "upload":
+            return replace(source, source=UPLOAD + anchor(source.source.removeprefix(UPLOAD)))
+        relative = host.local and kind_of(source.source) == "path" and source.source.endswith(".gguf")
+        return replace(source, source=anchor(source.source)) if relative else source
+
+    servers = {
+        name: replace(server, model=tuple(map(model, server.model)), draft=tuple(map(model, server.draft)))
+        for name, server in host.servers.items()
+    }
+    source = host.engine.source
+    if host.local and source and not re.match(r"-|[^/]*:", source) and not REQUIREMENT.fullmatch(source):
+        source = anchor(source)
+    root = anchor(host.root) if host.local and host.root else host.root
+    return replace(host, servers=servers, root=root, engine=replace(host.engine, source=source))

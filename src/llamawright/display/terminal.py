@@ -1,0 +1,130 @@
+"""Live progress and questions, on standard error. With no terminal there is no colour, bar or prompt."""
+
+import getpass
+import re
+import sys
+import time
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from llamawright.agent.errors import Failure
+from llamawright.agent.progress import ProgressUnit
+from llamawright.agent.system.files import size_text
+
+STEP_WIDTH = 13
+LOGGED_EVERY = 30  # seconds between progress lines, when there is no terminal
+
+
+def plain(content: str, style: str = "") -> Text:
+    """Words from a host or a model are never markup, nor escape codes."""
+    return Text(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", content), style)
+
+
+def console_for(stderr: bool) -> Console:
+    attended = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, soft_wrap=True, highlight=False, force_terminal=attended, width=None if attended else 200
+    )
+
+
+class Terminal:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = console_for(stderr=True)
+        self._quiet = quiet  # for cron: a step that changed nothing is not mentioned
+        self._live: Live | None = None
+        self._spinner = Spinner("dots", style="cyan")
+        self._step = ""
+        self._step_began = self._label_began = self._logged = time.monotonic()
+        self._label = ""
+
+    def begin(self, step: str) -> None:
+        self._step, self._step_began, self._label = step, time.monotonic(), ""
+        if self._console.is_terminal:
+            self.progress("looking")
+
+    def end(self, step: str, changes: list[str], dry: bool) -> None:
+        self.stop()
+        seconds = time.monotonic() - self._step_began
+        if changes:
+            mark, style, summary = ("~", "yellow", "would ") if dry else ("+", "green", "")
+            took = f" ({_duration(seconds)})" if seconds >= 2 and not dry else ""
+            self._line(mark, style, step, summary + "; ".join(changes) + took)
+        elif not self._quiet:
+            self._line("=", "dim", step, "nothing to change")
+        self._step = ""
+
+    def note(self, text: str) -> None:
+        self._line(" ", "dim", self._step, text)
+
+    def warn(self, text: str) -> None:
+        self._line("!", "yellow", self._step, text)
+
+    def progress(self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items") -> None:
+        now, fresh = time.monotonic(), label != self._label
+        if fresh:
+            self._label, self._label_began = label, now
+        amount = (
+            ""
+            if not total
+            else f"{size_text(done)} of {size_text(total)}"
+            if unit == "bytes"
+            else f"{done * 100 // total}%"
+        )
+        if self._console.is_terminal:
+            self._draw(label, done, total, amount)
+        elif now - self._logged > LOGGED_EVERY and not self._quiet:
+            self._logged = now
+            self.note(f"{label} {amount}".strip())
+
+    def stop(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def fail(self, failure: Failure) -> None:
+        self.stop()
+        self._console.print(plain(failure.cause, "red"))
+        if failure.fix:
+            self._console.print(plain("Fix: ", "bold") + plain(failure.fix))
+
+    def secret(self, question: str) -> str | None:
+        self.stop()
+        return getpass.getpass(question) if self._can_ask else None
+
+    def confirm(self, question: str) -> bool | None:
+        """None when there is nobody to ask."""
+        self.stop()
+        if not self._can_ask:
+            return None
+        try:
+            return self._console.input(plain(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
+        except EOFError:
+            return False
+
+    @property
+    def _can_ask(self) -> bool:
+        return sys.stdin is not None and sys.stdin.isatty() and self._console.is_terminal
+
+    def _line(self, mark: str, style: str, step: str, words: str) -> None:
+        lead = f"{mark} {step:<{STEP_WIDTH}} " if step else f"{mark} ".lstrip()
+        body = words.replace("\n", "\n" + " " * len(lead))
+        self._console.print(plain(lead, style) + plain(body, "yellow" if mark == "!" else ""))
+
+    def _draw(self, label: str, done: int, total: int, amount: str) -> None:
+        row = Table.grid(padding=(0, 1))
+        bar: list[RenderableType] = [ProgressBar(total, done, width=28), plain(amount)] if total else []
+        elapsed = plain(_duration(time.monotonic() - self._label_began), "dim") if total else ""
+        row.add_row(self._spinner, plain(f"{self._step:<{STEP_WIDTH}}", "cyan"), plain(label), *bar, elapsed)
+        if not self._live:
+            self._live = Live(row, console=self._console, transient=True, refresh_per_second=8, redirect_stdout=False)
+            self._live.start()
+        self._live.update(row)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds >= 60 else f"{seconds:.0f} s"

@@ -1,0 +1,107 @@
+"""The one narrow seam between the controller and a host: start a program, write to it, read from it."""
+
+import subprocess
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from llamawright.agent.errors import Failure
+
+
+class Unreachable(Failure):
+    """The host does not answer, which for some hosts only means that they are off."""
+
+
+class Process(ABC):
+    @abstractmethod
+    def send(self, data: bytes) -> None:
+        """Raises OSError if the program has gone."""
+
+    @abstractmethod
+    def read_line(self) -> bytes:
+        """Empty at the end of its output."""
+
+    @abstractmethod
+    def end_input(self) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> tuple[int, str]:
+        """Wait for its exit status and standard error."""
+
+    @abstractmethod
+    def abandon(self) -> None: ...
+
+
+class Runner(ABC):
+    address: str  # where the controller reaches the host's servers
+
+    @abstractmethod
+    def start(self, argv: Sequence[str]) -> Process: ...
+
+    @abstractmethod
+    def python(self, as_root: bool) -> str: ...
+
+    @abstractmethod
+    def by_hand(self) -> list[str]:
+        """What a person puts before a command to run it on the host."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class LocalProcess(Process):
+    def __init__(self, argv: Sequence[str]) -> None:
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            # A session of its own, so that Ctrl-C reaches only the controller, as it does over SSH.
+            self._process = subprocess.Popen(
+                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, start_new_session=True
+            )
+        except OSError as error:
+            raise Failure(f"Cannot run {argv[0]}: {error.strerror}.") from None
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+
+    def send(self, data: bytes) -> None:
+        self._input.write(data)
+        self._input.flush()
+
+    def read_line(self) -> bytes:
+        return self._output.readline()
+
+    def end_input(self) -> None:
+        with suppress(OSError):
+            self._input.close()
+
+    def finish(self) -> tuple[int, str]:
+        self.end_input()
+        status = self._process.wait()
+        self._errors.seek(0)
+        return status, self._errors.read().decode(errors="replace")
+
+    def abandon(self) -> None:
+        self.end_input()
+        self._output.close()
+        self._errors.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0.5)
+
+
+class LocalRunner(Runner):
+    address = "127.0.0.1"
+
+    def start(self, argv: Sequence[str]) -> Process:
+        return LocalProcess(argv)
+
+    def python(self, as_root: bool) -> str:
+        # Units must outlive our virtual environment, and service accounts cannot reach one in a home folder.
+        return "/usr/bin/python3" if as_root else str(Path(sys.executable).resolve())
+
+    def by_hand(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        pass

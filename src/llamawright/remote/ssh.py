@@ -1,0 +1,177 @@
+"""The runner over Fabric, with host keys checked: trusted on first use, then pinned."""
+
+import logging
+import re
+import shlex
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fabric
+import paramiko
+
+from llamawright.agent.errors import BadInput, Failure
+from llamawright.agent.progress import Reporter
+from llamawright.agent.system.files import read_text
+from llamawright.remote.runner import Process, Runner, Unreachable
+
+CONNECT_TIMEOUT = 15
+KEEPALIVE = 20
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks of its own
+
+
+class LoginRefused(Failure):
+    pass
+
+
+@dataclass(frozen=True)
+class Login:
+    address: str  # [user@]host[:port]
+    key: Path | None
+    pins: Path
+    ours: bool = False  # a VM that we made: the user's own SSH set-up knows nothing of it
+
+
+class _FirstUse(paramiko.MissingHostKeyPolicy):
+    """Asked about a host that has no pin. The user's own known_hosts may still know better."""
+
+    def __init__(self, login: Login) -> None:
+        self.login = login
+        self.seen: dict[str, paramiko.PKey] = {}
+
+    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        theirs = Path.home() / ".ssh/known_hosts"
+        known = None if self.login.ours else _host_keys(theirs).lookup(hostname)
+        if known and known.get(key.get_name(), key) != key:
+            raise Failure(
+                f"The SSH host key of {hostname}, {key.fingerprint}, is not the one in {theirs}.",
+                f"If you know why it changed: ssh-keygen -R {shlex.quote(hostname)}",
+            )
+        self.seen[hostname] = key
+
+
+def _host_keys(path: Path) -> paramiko.HostKeys:
+    keys = paramiko.HostKeys()
+    for line in read_text(path).splitlines():
+        with suppress(paramiko.hostkeys.InvalidHostKey, paramiko.SSHException, ValueError):  # such as @cert-authority
+            entry = None if line.startswith("#") else paramiko.hostkeys.HostKeyEntry.from_line(line)
+            for name in entry.hostnames if entry else ():
+                keys.add(name, entry.key.get_name(), entry.key)  # type: ignore[union-attr]
+    return keys
+
+
+class SshProcess(Process):
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._channel = channel
+        self._output = channel.makefile("rb")
+
+    def send(self, data: bytes) -> None:
+        self._channel.sendall(data)
+
+    def read_line(self) -> bytes:
+        line: Any = self._output.readline()
+        return bytes(line)
+
+    def end_input(self) -> None:
+        with suppress(OSError, EOFError):
+            self._channel.shutdown_write()
+
+    def finish(self) -> tuple[int, str]:
+        self.end_input()
+        errors = self._channel.makefile_stderr("rb").read().decode(errors="replace")
+        return self._channel.recv_exit_status(), errors
+
+    def abandon(self) -> None:
+        with suppress(OSError, EOFError):
+            self._channel.close()
+
+
+class SshRunner(Runner):
+    """Raw channels, because Fabric's `run` sends input a byte at a time and can split a UTF-8 character."""
+
+    def __init__(self, login: Login, reporter: Reporter, pin: bool) -> None:
+        self._login = login
+        if login.key and not login.key.is_file():
+            raise BadInput(f"There is no SSH key {login.key}.", "Correct `ssh.key`, or restore the file.")
+        self._connection = _connection_to(login)
+        self.address = str(self._connection.host)
+        first_use = _FirstUse(login)
+        hop = self._connection
+        while isinstance(hop, fabric.Connection):  # each ProxyJump hop is a client of its own
+            if login.pins.exists():
+                hop.client.get_host_keys().load(str(login.pins))
+            hop.client.set_missing_host_key_policy(first_use)
+            hop = hop.gateway
+        self._open()
+        # Only now: a stranger who answered at this address would not have let us in.
+        for hostname, key in first_use.seen.items() if pin else ():
+            login.pins.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with login.pins.open("a") as file:
+                file.write(f"{hostname} {key.get_name()} {key.get_base64()}\n")
+            reporter.note(f"pinned the SSH host key of {hostname}: {key.fingerprint}")
+
+    def start(self, argv: Sequence[str]) -> Process:
+        try:
+            channel = self._connection.transport.open_session(timeout=CONNECT_TIMEOUT)
+            channel.exec_command(shlex.join(argv))
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            raise Unreachable(f"The connection to {self.address} was lost: {error}", "Run this again.") from None
+        return SshProcess(channel)
+
+    def python(self, as_root: bool) -> str:
+        return "python3"
+
+    def by_hand(self) -> list[str]:
+        connection, login = self._connection, self._login
+        words = ["ssh", *(["-i", str(login.key)] if login.key else []), "-o", f'UserKnownHostsFile="{login.pins}"']
+        port = ["-p", str(connection.port)] if connection.port != 22 else []
+        return [*words, *port, f"{connection.user}@{connection.original_host}"]
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _open(self) -> None:
+        connection = self._connection
+        try:
+            connection.open()
+        except paramiko.BadHostKeyException as changed:
+            raise Failure(
+                f"The SSH host key of {changed.hostname} is {changed.key.fingerprint}, "
+                f"not the pinned {changed.expected_key.fingerprint}. Nothing was sent to it.",
+                f"If you know why it changed, delete {self._login.pins}.",
+            ) from None
+        except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
+            transport = connection.client.get_transport()
+            greeted = transport is not None and transport.is_active()
+            connection.client.close()
+            if greeted:
+                raise LoginRefused(
+                    f"{self.address} refused the login {connection.user}: {error}",
+                    "Give it your key with ssh-copy-id, and load that key into ssh-agent or name it as `ssh.key`.",
+                ) from None
+            raise Unreachable(
+                f"Cannot reach {self.address} on port {connection.port}: {error}",
+                "Check that it is on, and its address.",
+            ) from None
+        connection.transport.set_keepalive(KEEPALIVE)
+        if isinstance(connection.transport.sock, socket.socket):
+            connection.transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _connection_to(login: Login) -> Any:
+    user, _, place = login.address.rpartition("@")
+    host, port = place.rsplit(":", 1) if re.search(r"^[^:]*:\d+$|\]:\d+$", place) else (place, "")
+    arguments: dict[str, Any] = {"key_filename": [str(login.key)]} if login.key else {}
+    if login.ours:
+        arguments |= {"allow_agent": False, "look_for_keys": False}
+    return fabric.Connection(
+        host.strip("[]"),
+        user=user or None,
+        port=int(port) if port else None,
+        connect_timeout=CONNECT_TIMEOUT,
+        connect_kwargs=arguments,
+    )

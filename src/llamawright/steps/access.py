@@ -1,0 +1,46 @@
+"""How to reach a host's servers from here."""
+
+import ipaddress
+import json
+import shlex
+from typing import Any
+
+from llamawright.agent import codec
+from llamawright.agent.answers import HostStatus, ServerStatus
+from llamawright.remote.runner import Unreachable
+from llamawright.steps.session import Session
+
+QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
+
+
+def url_of(session: Session, server: ServerStatus) -> str:
+    everywhere = ipaddress.ip_address(server.listen).is_unspecified
+    address = session.shell.runner.address if everywhere else server.listen
+    return f"http://{f'[{address}]' if ':' in address else address}:{server.port}"
+
+
+def status_of(session: Session) -> dict[str, Any]:
+    """The host's status as `--json` prints it."""
+    status = session.agent.ask("status", HostStatus)
+    servers = {name: {"url": url_of(session, each), **codec.plain(each)} for name, each in status.servers.items()}
+    return {**codec.plain(status), "servers": servers}
+
+
+def curl_line(session: Session, name: str, server: dict[str, Any]) -> str:
+    key = session.agent.ask("keys", dict[str, str | None])[name]
+    header_file = session.record.header_file(name, key) if key else None
+    login = session.shell.runner.by_hand() if ipaddress.ip_address(server["listen"]).is_loopback else []
+    header = ["-H", "@-" if login else f"@{header_file}"] if header_file else []
+    request = ["-H", "Content-Type: application/json", "-d", json.dumps(QUESTION)]
+    curl = shlex.join(["curl", "-sS", f"{server['url']}/v1/chat/completions", *header, *request])
+    if not login:
+        return curl
+    # The server listens only on the host's own loopback, so curl has to run there.
+    return shlex.join([*login, curl]) + (f" < {shlex.quote(str(header_file))}" if header_file else "")
+
+
+def is_on(session: Session) -> bool:
+    try:
+        return bool(session.shell)
+    except Unreachable:
+        return False

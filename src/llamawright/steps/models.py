@@ -1,0 +1,20 @@
+"""Getting the models, which may take a token and uploads from the controller."""
+
+import os
+
+from llamawright.agent import codec
+from llamawright.agent.request import Arguments
+from llamawright.agent.spec import ModelSource
+from llamawright.remote import uploads
+from llamawright.steps.session import Session
+
+
+def models(session: Session) -> list[str]:
+    changes = session.agent.pending("models")
+    if changes and not session.dry:
+        secret = session.host.hf_token
+        token = secret.reveal("Hugging Face token") if secret else os.environ.get("HF_TOKEN", "").strip()
+        session.remember()
+        while wanted := session.agent.apply("models", Arguments(hf_token=token or None)):
+            uploads.send(codec.decode(ModelSource, wanted), session.agent, session.watcher)
+    return changes

@@ -1,0 +1,28 @@
+"""The command line: thin Invoke tasks that parse, call and show."""
+
+from invoke.collection import Collection
+from invoke.program import Program
+
+from llamawright.tasks import changing, files, reading
+from llamawright.tasks.frame import usage_errors_exit_2
+
+ns = Collection(
+    files.init,
+    files.check,
+    changing.provision,
+    changing.rebuild,
+    changing.rollback,
+    changing.gc,
+    changing.destroy,
+    reading.detect,
+    reading.status,
+    reading.logs,
+    reading.history,
+)
+usage_errors_exit_2()
+
+
+def main() -> None:
+    from importlib.metadata import version
+
+    Program(name="llamawright", binary="llamawright", namespace=ns, version=version("llamawright")).run()

@@ -1,0 +1,108 @@
+"""What every task shares: its flags' help, and the one place where failures become exit statuses."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from invoke.context import Context
+from invoke.exceptions import Exit, ParseError
+from invoke.program import Program
+from invoke.tasks import Task
+
+from llamawright.agent import codec
+from llamawright.agent.errors import BadInput, Failure, as_failure
+from llamawright.config.host_file import HostFile
+from llamawright.config.loading import host_files
+from llamawright.display.terminal import Terminal
+from llamawright.remote.record import Record
+from llamawright.steps.session import Session
+
+COMMON_HELP = {
+    "host": "The host file's name, without .yaml.",
+    "json": "Print one JSON document, and nothing else, on standard output.",
+    "yes": "Answer yes to every question.",
+    "server": "Which server, where the host has several.",
+}
+INTERRUPTED = 130
+
+
+def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
+    """A task with no short flags, or `-h` would mean `--host`."""
+
+    def declare(body: Callable[..., None]) -> Task[Any]:
+        common = {name: text for name, text in COMMON_HELP.items() if name in inspect.signature(body).parameters}
+        return Task(body, help=common | flags, auto_shortflags=False)
+
+    return declare
+
+
+def usage_errors_exit_2() -> None:
+    """Invoke exits 1 for an unknown flag or task. Patched, because `invoke` itself makes the Program."""
+    parse = Program.parse_tasks
+
+    def parse_or_exit(program: Program) -> None:
+        try:
+            parse(program)
+        except ParseError as error:
+            raise Exit(f"{error}\nFix: add --help to see the flags, or --list to see the tasks.", 2) from None
+
+    Program.parse_tasks = parse_or_exit  # type: ignore[method-assign, assignment]
+
+
+@dataclass
+class Frame:
+    terminal: Terminal
+    dry: bool
+    json: bool
+    document: dict[str, Any] = field(default_factory=dict)  # what --json prints
+    exit_status: int = 0
+
+    def session(self, host: HostFile, **options: Any) -> Session:
+        return Session(host, self.terminal, self.dry, **options)
+
+    def show(self, view: Callable[..., None], *values: Any) -> None:
+        self.terminal.stop()
+        if not self.json:
+            view(*values)
+
+    @contextmanager
+    def catching(self, document: dict[str, Any]) -> Iterator[None]:
+        """A failure is reported and noted in `document`, and the command goes on to its next host."""
+        try:
+            yield
+        except Exception as error:
+            failure = as_failure(error)
+            self.terminal.fail(failure)
+            document.update(error=failure.cause, fix=failure.fix, exit_status=failure.exit_status)
+            self.exit_status = min(filter(None, (self.exit_status, failure.exit_status)))
+
+
+@contextmanager
+def framed(context: Context, json: bool = False, quiet: bool = False) -> Iterator[Frame]:
+    # --dry is Invoke's own flag, and would otherwise stop only its shell commands.
+    frame = Frame(Terminal(quiet), bool(context.config.run.dry), json)
+    try:
+        with frame.catching(frame.document):
+            yield frame
+    except KeyboardInterrupt:
+        again = "A job that had started on the host goes on. The same command attaches to it, or resumes."
+        frame.terminal.fail(Failure(f"Interrupted. {again}"))
+        frame.document["error"], frame.exit_status = "interrupted", INTERRUPTED
+    frame.terminal.stop()
+    if json:
+        sys.stdout.write(codec.dumps(frame.document, indent=2) + "\n")
+    if frame.exit_status:
+        raise Exit(code=frame.exit_status)
+
+
+def named_or_provisioned(host: str | None) -> list[str]:
+    return [host] if host is not None else [name for name in sorted(host_files()) if Record(name).provisioned]
+
+
+def whole_number(text: str, flag: str) -> int:
+    if not text.isascii() or not text.isdigit() or not int(text):
+        raise BadInput(f"{flag} takes a whole number above 0, not `{text}`.")
+    return int(text)
