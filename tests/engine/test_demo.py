@@ -1,0 +1,79 @@
+"""Real llama.cpp, on this machine."""
+
+import json
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from llamawright.agent.hardware.cpu import read_cpu
+from llamawright.agent.hardware.isa import features_of, names
+from llamawright.agent.engines import arguments, engine_named
+from llamawright.config.document import Document
+from llamawright.config.loading import parse_host
+from tests.lab import contract
+from tests.lab.controller import CHECKOUT, Controller, run_printed_curl
+from tests.lab.engines import host_ccache, repository
+
+pytestmark = pytest.mark.engine
+
+
+def test_the_printed_curl_gets_a_sensible_answer(demo):
+    assert "Paris" in run_printed_curl(demo.provisioned.out)
+
+
+def test_the_build_uses_this_cpu_and_listens_only_on_loopback(demo):
+    server = demo.server()
+    assert server["features"] == names(features_of(read_cpu()))
+    assert server["url"] == "http://127.0.0.1:8888"
+    assert server["argv"][0].startswith(str(demo.folder / "data"))
+    assert server["model_origin"] in demo.provisioned.out
+
+
+def test_a_second_provision_changes_nothing(demo):
+    before = demo.server()
+    assert demo.run("provision", "--json").json["changed"] is False
+    assert demo.server() == before
+
+
+def test_it_accepts_the_flags_of_foundry(demo):
+    text = (CHECKOUT / "hosts/foundry.yaml").read_bytes().replace(b".example", b".lan")
+    chat = parse_host(Document(Path("foundry.yaml"), text)).servers["chat"]
+    words = arguments.preferred(arguments.wanted_options(engine_named("llama.cpp"), chat, 8))
+    assert subprocess.run([demo.server()["argv"][0], *words, "--version"]).returncode == 0
+
+
+class TestRealLlamaCpp(contract.EngineContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine(cls, demo, smol):
+        return contract.EngineUnderTest("llama.cpp", demo.server()["argv"][:1], smol)
+
+
+def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
+    assert platform.machine() == "x86_64"
+    cpuinfo = tmp_path / "nehalem.txt"
+    cpuinfo.write_text("flags : fpu sse sse2 lm pni ssse3 cx16 sse4_1 sse4_2 popcnt\n")
+    old = Controller(tmp_path)
+    old.environment |= host_ccache()
+    options = old.run("detect", "--cpuinfo", cpuinfo, "--json", host=False).json["cmake"]
+    old.write(
+        local=True,
+        supervisor="background",
+        engine={"source": repository("llama.cpp"), "cmake": options | {"LLAMA_USE_PREBUILT_UI": "OFF"}},
+        servers={"chat": {"model": smol, "port": contract.free_port()}},
+    )
+    (tmp_path / "playbooks").mkdir()
+    (tmp_path / "playbooks/build.yaml").write_text(json.dumps({"steps": ["toolchain", "build"]}))
+    old.run("provision", "--playbook", "build")
+    (portable,) = tmp_path.glob("data/llamawright/hosts/box/builds/*/bin/llama-server")
+
+    def on_nehalem(binary):
+        return contract.EngineUnderTest("llama.cpp", ["qemu-x86_64", "-cpu", "Nehalem", str(binary)], smol)
+
+    with on_nehalem(portable).serve("--no-warmup") as server:
+        assert "5" in server.complete("1, 2, 3, 4,", 3)["content"]
+    if "avx" in read_cpu().flags:  # the proof that the emulator would notice
+        with on_nehalem(demo.server()["argv"][0]).start() as server:
+            assert server.process.wait(contract.PATIENCE) == -4

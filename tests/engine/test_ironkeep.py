@@ -1,0 +1,61 @@
+"""From nothing to a real engine under real systemd, by way of the Proxmox simulator."""
+
+import platform
+import shutil
+
+import pytest
+
+from tests.lab import contract
+from tests.lab.controller import eventually, is_healthy, run_printed_curl
+from tests.lab.engines import repository
+from tests.lab.image import guest_image
+from tests.lab.ironkeep import lab_ironkeep
+
+pytestmark = [pytest.mark.engine, pytest.mark.system]
+
+ENGINES = ["ik_llama.cpp", pytest.param("llama.cpp", marks=pytest.mark.extended)]
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def ironkeep(request, smol, tmp_path_factory):
+    with lab_ironkeep(tmp_path_factory.mktemp("ironkeep"), request.param, repository(request.param), smol) as lab:
+        lab.engine = request.param
+        lab.controller.write(servers={"chat": {"temperature": 0}})  # the answer is asserted on
+        lab.provisioned = lab.controller.run("provision")
+        yield lab
+
+
+def test_it_serves_under_systemd_with_the_timer_on(ironkeep):
+    assert "Paris" in run_printed_curl(ironkeep.provisioned.out)
+    server, guest = ironkeep.controller.server(), ironkeep.guest
+    assert server["engine"] == ironkeep.engine
+    assert guest.run(f"ps -o user:20=,unit:80= -p {server['pid']}").stdout.split() == [
+        "llamawright",
+        "llamawright-ironkeep-server-chat.service",
+    ]
+    guest.run("systemctl is-enabled llamawright-ironkeep-rebuild.timer")
+    guest.run("systemctl is-active llamawright-ironkeep-rebuild.timer")
+
+
+def test_a_second_provision_changes_nothing(ironkeep):
+    before, changes = ironkeep.controller.server(), len(ironkeep.pve.changes)
+    assert ironkeep.controller.run("provision", "--json").json["changed"] is False
+    assert (ironkeep.controller.server(), len(ironkeep.pve.changes)) == (before, changes)
+
+
+def test_it_is_back_after_a_reboot(ironkeep):
+    url = ironkeep.controller.server()["url"]
+    ironkeep.guest.reboot()
+    eventually(lambda: is_healthy(url))
+    assert "Paris" in run_printed_curl(ironkeep.provisioned.out)
+
+
+class TestTheGuestsBinary(contract.EngineContract):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def engine(cls, ironkeep, smol, tmp_path_factory):
+        built = ironkeep.guest.root / ironkeep.controller.server()["argv"][0].lstrip("/")
+        binary = shutil.copy(built, tmp_path_factory.mktemp("binary"))
+        libraries = guest_image() / f"usr/lib/{platform.machine()}-linux-gnu"
+        (loader,) = libraries.glob("ld-linux-*")
+        return contract.EngineUnderTest(ironkeep.engine, [str(loader), "--library-path", str(libraries), binary], smol)

@@ -1,0 +1,127 @@
+"""The product as a user runs it: a command, in a process of its own, with its own folders."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+import yaml
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def merged(base, changes):
+    both = {key: merged(base[key], value) for key, value in changes.items() if isinstance(base.get(key), dict)}
+    return base | changes | both
+
+
+class Controller:
+    """One host file, named `name`, and the commands that act on it."""
+
+    def __init__(self, folder: Path, name: str = "box") -> None:
+        self.folder = folder
+        self.name = name
+        self.file = folder / "hosts" / f"{name}.yaml"
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        self.settings = {}
+        self.command = [sys.executable, "-m", "invoke", "--search-root", str(CHECKOUT)]
+        self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "SSH_"))} | {
+            "LLAMAWRIGHT_HOSTS": str(self.file.parent),
+            "XDG_DATA_HOME": str(folder / "data"),
+        }
+
+    def write(self, **changes) -> None:
+        """Change the host file. Nested keys that are not named stay as they are."""
+        self.settings = merged(self.settings, json.loads(json.dumps(changes, default=str)))
+        self.file.write_text(yaml.safe_dump(self.settings, sort_keys=False))
+
+    def start(self, task, *words, host=True) -> subprocess.Popen:
+        argv = [*self.command, task, *(["--host", self.name] if host else []), *map(str, words)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
+
+    def run(self, task, *words, expect=0, host=True) -> Result:
+        return self.finish(self.start(task, *words, host=host), expect)
+
+    def finish(self, process, expect=0) -> Result:
+        out, err = process.communicate(timeout=3600)
+        assert "Traceback" not in err and "This is a bug" not in err, err
+        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
+        return Result(process.returncode, out, err)
+
+    def status(self) -> dict:
+        return self.run("status", "--json", expect=None).json["hosts"][self.name]
+
+    def server(self, name="chat") -> dict:
+        return self.status()["servers"][name]
+
+    def history(self) -> list[dict]:
+        return self.run("history", "--json", "--lines", 1000).json["runs"]
+
+
+def run_printed_curl(output: str) -> str:
+    """What the model answers to the last line that `provision` printed."""
+    answer = subprocess.run(output.splitlines()[-1], shell=True, capture_output=True, text=True, check=True)
+    return json.loads(answer.stdout)["choices"][0]["message"]["content"]
+
+
+def eventually(condition, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return value
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        return requests.get(f"{url}/health", timeout=5).ok
+    except requests.RequestException:
+        return False
+
+
+class Poller:
+    """A client of the service, which notes when each of its requests fails."""
+
+    def __init__(self, url: str, every: float = 0.5, completions: bool = True) -> None:
+        self.answered: list[float] = []
+        self.failed: list[float] = []
+        self._url, self._every, self._completions = url, every, completions
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._poll)
+
+    def __enter__(self) -> "Poller":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_) -> None:
+        self._done.set()
+        self._thread.join()
+
+    def _poll(self) -> None:
+        while not self._done.wait(self._every):
+            (self.answered if self._ask() else self.failed).append(time.monotonic())
+
+    def _ask(self) -> bool:
+        if not self._completions:
+            return is_healthy(self._url)
+        try:
+            return requests.post(f"{self._url}/completion", json={"prompt": "Hello", "n_predict": 2}, timeout=60).ok
+        except requests.RequestException:
+            return False

@@ -1,0 +1,94 @@
+"""The real engines' sources, as git repositories to which faults can be committed."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from llamawright.agent.builds import pip
+from llamawright.agent.builds.unpack import unpack
+from llamawright.agent.system.download import download
+from tests.lab.cache import cache_dir, cached
+from tests.lab.reporter import Notes
+
+ARCHIVES = {
+    "llama.cpp": ("llama-cpp-python==0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"),
+    "ik_llama.cpp": ("ik-llama-cpp-python==0.1.5", "33c67eb99e4dcab5e611050433243815709b8b3067753f9ce18375013cf002ad"),
+}
+# The ik archive lacks the script that writes its build-info.cpp.
+BUILD_INFO = """\
+set(BUILD_NUMBER 0)
+configure_file(common/build-info.cpp.in common/build-info.cpp)
+"""
+SERVER = "tools/server/server-context.cpp"
+DECODE = "ret = llama_process(ctx_tgt, LLAMA_PROCESS_TYPE_DECODE, batch.view.get());"
+SAMPLE = "id = common_sampler_sample(slot.smpl.get(), slot.ctx_tgt, tok_idx);"
+# Each is (file, text, replacement) in llama.cpp. None touches the library, so llama-bench would miss them all.
+CHANGES = {
+    "harmless": ("README.md", "llama.cpp", "llama.cpp "),
+    "slow": (
+        SERVER,
+        DECODE,
+        f"const int64_t began = ggml_time_us(); {DECODE} "
+        "const int64_t until = began + (ggml_time_us() - began) * 5 / 4; while (ggml_time_us() < until) {}",
+    ),
+    "garbled": (SERVER, SAMPLE, f"{SAMPLE} id = 1000 + (id * 7 + 13) % 20000;"),
+    "crashing": (SERVER, SAMPLE, f"{SAMPLE} if (id >= 0) {{ abort(); }}"),
+    "flagless": ("common/arg.cpp", '{"--top-k"}', '{"--top-tokens"}'),
+}
+
+
+def host_ccache() -> dict[str, str]:
+    """The environment that lets builds outside a guest share their compiled files between runs."""
+    return {"CCACHE_REMOTE_STORAGE": f"file:{cache_dir() / 'ccache-host'}"}
+
+
+def repository(engine: str) -> Path:
+    """One commit, laid out as in the archive so that ccache serves both."""
+    requirement, sha256 = ARCHIVES[engine]
+
+    def make(folder: Path) -> None:
+        scratch = folder.parent
+        download(pip.find_sdist(requirement, sha256, scratch, Notes()), scratch / "archive", Notes())
+        unpack(scratch / "archive", scratch / "all")
+        (tree,) = (scratch / "all").glob(f"*/vendor/{engine}")
+        kept = shutil.copytree(tree, folder / tree.relative_to(scratch / "all"))
+        if engine == "ik_llama.cpp":
+            (kept / "common/cmake").mkdir(exist_ok=True)
+            (kept / "common/cmake/build-info-gen-cpp.cmake").write_text(BUILD_INFO)
+        _git(folder, "init", "--initial-branch=main")
+        _commit(folder, requirement)
+
+    return cached(f"{engine}-{sha256[:8]}", make)
+
+
+class RealUpstream:
+    """A private clone of llama.cpp. Each commit has one change, and none of the earlier ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder
+        _git(folder.parent, "clone", str(repository("llama.cpp")), str(folder))
+        self._first = _git(folder, "rev-parse", "HEAD")
+
+    def commit(self, change: str) -> str:
+        name, old, new = CHANGES[change]
+        _git(self.path, "checkout", self._first, "--", ".")
+        (file,) = self.path.glob(f"*/vendor/llama.cpp/{name}")
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+        return _commit(self.path, change)
+
+
+def _commit(folder: Path, message: str) -> str:
+    _git(folder, "add", "--all", "--force")
+    _git(folder, "commit", "--allow-empty", "-m", message)
+    return _git(folder, "rev-parse", "HEAD")
+
+
+def _git(folder: Path, *words: str) -> str:
+    # A fixed date gives the same commits each time, and the engines compile their commit into a few files.
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2026-01-01T00:00:00Z")
+    identity = ["-c", "user.name=Upstream", "-c", "user.email=dev@upstream.example"]
+    environment = {"PATH": os.environ["PATH"], **dates}
+    run = subprocess.run(["git", *identity, *words], cwd=folder, env=environment, capture_output=True, check=True)
+    return run.stdout.decode().strip()

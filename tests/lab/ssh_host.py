@@ -1,0 +1,56 @@
+"""A host file for a guest that is reached over SSH, with the stand-in engine."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.lab.controller import Controller, eventually
+from tests.lab.guest import Guest
+from tests.lab.upstream import Upstream, tiny_gguf
+
+ROOT = "/var/lib/llamawright/box"
+REBUILD = "llamawright-box-rebuild.service"
+SERVER = "llamawright-box-server-chat.service"
+
+
+class SshHost(Controller):
+    guest: Guest
+    upstream: Upstream
+
+    @property
+    def url(self) -> str:
+        return f"http://{self.guest.address}:8888"
+
+    def state(self) -> dict:
+        """Read from the guest's disk, with no controller."""
+        return json.loads(self.guest.run(f"cat {ROOT}/state.json").stdout)
+
+    def edit_state(self, change) -> None:
+        change(state := self.state())
+        self.guest.run(f"cat > {ROOT}/state.json", input=json.dumps(state))
+
+    def runs(self) -> list[dict]:
+        return [json.loads(line) for line in self.guest.run(f"cat {ROOT}/history.jsonl").stdout.splitlines()]
+
+    def settle(self) -> None:
+        """Wait until no check or job is running."""
+        busy = "systemctl list-units --no-legend --state=activating,deactivating,running '*-rebuild.*' '*-job-*'"
+        eventually(lambda: ".service" not in self.guest.run(busy).stdout)
+
+
+@contextmanager
+def ssh_host(folder: Path, sudo: bool = True):
+    host = SshHost(folder)
+    host.upstream = Upstream(folder / "upstream")
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
+    public = (folder / "key.pub").read_text().strip()
+    with Guest(ssh_keys=[public], binds={host.upstream.path: "/srv/engine"}, sudo=sudo) as host.guest:
+        tiny_gguf(host.guest.root / "srv/model.gguf")
+        host.environment["HOME"] = str(folder)
+        host.write(
+            ssh={"address": f"llama@{host.guest.address}", "key": folder / "key"},
+            engine={"source": "/srv/engine"},
+            servers={"chat": {"model": "/srv/model.gguf", "listen": "0.0.0.0", "port": 8888, "api_key": False}},
+        )
+        yield host

@@ -1,0 +1,93 @@
+"""Good commits serve, and every way back works."""
+
+import os
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+import requests
+
+from tests.lab.controller import eventually, is_healthy
+from tests.lab.upstream import tiny_gguf
+
+
+def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
+    first = serving.server()
+    commit = upstream.commit()
+    assert serving.run("provision", "--json").json["changed"] is False  # only a rebuild moves the commit
+    both = [serving.start("rebuild", "--json", host=False) for _ in range(2)]
+    for process in both:
+        serving.finish(process)
+    assert [run["outcomes"][0]["verdict"] for run in serving.history()].count("promoted") == 2  # with the first
+    second = serving.server()
+    assert (second["commit"], second["label"], second["healthy"]) == (commit, "b1002", True)
+
+    hidden = upstream.path.rename(upstream.path.with_name("hidden"))
+    serving.run("rollback")
+    hidden.rename(upstream.path)
+    assert (serving.server()["argv"], serving.server()["healthy"]) == (first["argv"], True)
+    assert "no earlier generation" in serving.run("rollback", expect=1).err
+    serving.age(days=40)
+    assert "rolled back before" in serving.run("rebuild", "--if-due").err
+    assert serving.server()["generation"] == first["generation"]
+
+
+def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_path):
+    first = serving.server()
+    serving.write(servers={"chat": {"args": ["--no-such-flag"]}})
+    assert "does not accept `--no-such-flag`" in serving.run("provision", expect=3).err
+    slow = tiny_gguf(tmp_path / "slow.gguf")
+    (tmp_path / "slow.gguf.slowdown").write_text("3")
+    serving.write(servers={"chat": {"args": [], "model": slow, "top_k": 7}})
+    assert "With the new settings, generation speed falls" in serving.run("provision").err
+    assert serving.server()["model"] == str(slow)
+    serving.run("rollback")
+    assert serving.run("rebuild", "--if-due").err == ""
+    assert serving.server()["argv"] == first["argv"]
+
+
+def test_a_build_that_fails_only_in_service_is_taken_out(serving, upstream):
+    first = serving.server()
+    upstream.commit(crash_on_port=first["port"])
+    assert "failed in service" in serving.run("rebuild", expect=3).err
+    assert (serving.server()["generation"], serving.server()["healthy"]) == (first["generation"], True)
+
+
+def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
+    upstream.commit()
+    serving.run("rebuild")
+
+    def kill_until_rolled_back():
+        server = serving.server()
+        if server["generation"] == "2" and server["healthy"]:
+            os.kill(server["pid"], signal.SIGKILL)
+        return server["generation"] == "1" and server["healthy"]
+
+    eventually(kill_until_rolled_back)
+    assert eventually(lambda: serving.history()[2:])[0]["reasons"] == ["`chat` kept crashing soon after its promotion"]
+
+
+def test_an_open_request_is_waited_for_and_a_busy_server_gives_no_verdict(serving, upstream):
+    url, answers = serving.server()["url"], []
+    upstream.commit()
+    serving.write(gate={"time_limit": "1s"})
+    ask = {"prompt": "Go on", "n_predict": 12_000}
+    client = threading.Thread(target=lambda: answers.append(requests.post(f"{url}/completion", json=ask).status_code))
+    client.start()
+    undecided = serving.run("rebuild", expect=3)
+    client.join()
+    assert "discarded for overlapping real traffic" in undecided.err
+    assert serving.status()["last_run"]["verdict"] == "inconclusive"
+    assert answers == [200] and is_healthy(url)
+
+
+def test_when_the_incumbent_no_longer_runs_being_right_is_enough(serving, upstream):
+    server = serving.server()
+    shutil.rmtree(Path(server["argv"][0]).parent)
+    os.kill(server["pid"], signal.SIGKILL)
+    upstream.commit(garble=True)
+    assert "wrong where the incumbent is right" in serving.run("rebuild", expect=1).err
+    upstream.commit(slow_generation=2)
+    assert "being right is enough" in serving.run("rebuild").err
+    assert serving.server()["healthy"]
