@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab.controller import CHECKOUT, Controller
-from tests.lab.engines import host_ccache
+from tests.lab.engines import COMPILE_PATIENCE, host_ccache
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +17,7 @@ def demo(tmp_path_factory):
         (clone / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(CHECKOUT / name, clone / name)
     controller = Controller(clone, "demo")
-    controller.command = ["./inv"]
+    controller.command, controller.patience = ["./inv"], COMPILE_PATIENCE
     controller.environment |= host_ccache()
     try:
         controller.provisioned = controller.run("provision")

@@ -3,18 +3,16 @@
 import json
 import platform
 import subprocess
-from pathlib import Path
 
 import pytest
 
+from llamawright.agent.engines import arguments, engine_named
 from llamawright.agent.hardware.cpu import read_cpu
 from llamawright.agent.hardware.isa import features_of, names
-from llamawright.agent.engines import arguments, engine_named
-from llamawright.config.document import Document
-from llamawright.config.loading import parse_host
 from tests.lab import contract
-from tests.lab.controller import CHECKOUT, Controller, run_printed_curl
-from tests.lab.engines import host_ccache, repository
+from tests.lab.controller import Controller, run_printed_curl
+from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.shipped import shipped_host
 
 pytestmark = pytest.mark.engine
 
@@ -38,8 +36,7 @@ def test_a_second_provision_changes_nothing(demo):
 
 
 def test_it_accepts_the_flags_of_foundry(demo):
-    text = (CHECKOUT / "hosts/foundry.yaml").read_bytes().replace(b".example", b".lan")
-    chat = parse_host(Document(Path("foundry.yaml"), text)).servers["chat"]
+    chat = shipped_host("foundry").servers["chat"]
     words = arguments.preferred(arguments.wanted_options(engine_named("llama.cpp"), chat, 8))
     assert subprocess.run([demo.server()["argv"][0], *words, "--version"]).returncode == 0
 
@@ -56,6 +53,7 @@ def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
     cpuinfo = tmp_path / "nehalem.txt"
     cpuinfo.write_text("flags : fpu sse sse2 lm pni ssse3 cx16 sse4_1 sse4_2 popcnt\n")
     old = Controller(tmp_path)
+    old.patience = COMPILE_PATIENCE
     old.environment |= host_ccache()
     options = old.run("detect", "--cpuinfo", cpuinfo, "--json", host=False).json["cmake"]
     old.write(

@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab import contract
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
-from tests.lab.engines import repository
+from tests.lab.engines import COMPILE_PATIENCE, repository
 from tests.lab.image import guest_image
 from tests.lab.ironkeep import lab_ironkeep
 
@@ -19,7 +19,7 @@ ENGINES = ["ik_llama.cpp", pytest.param("llama.cpp", marks=pytest.mark.extended)
 @pytest.fixture(scope="module", params=ENGINES)
 def ironkeep(request, smol, tmp_path_factory):
     with lab_ironkeep(tmp_path_factory.mktemp("ironkeep"), request.param, repository(request.param), smol) as lab:
-        lab.engine = request.param
+        lab.engine, lab.controller.patience = request.param, COMPILE_PATIENCE
         lab.controller.write(servers={"chat": {"temperature": 0}})  # the answer is asserted on
         lab.provisioned = lab.controller.run("provision")
         yield lab

@@ -40,6 +40,7 @@ class Controller:
         self.file = folder / "hosts" / f"{name}.yaml"
         self.file.parent.mkdir(parents=True, exist_ok=True)
         self.settings = {}
+        self.patience = 150  # seconds for one command
         self.command = [sys.executable, "-m", "invoke", "--search-root", str(CHECKOUT)]
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "SSH_"))} | {
             "LLAMAWRIGHT_HOSTS": str(self.file.parent),
@@ -60,7 +61,7 @@ class Controller:
         return self.finish(self.start(task, *words, host=host), expect)
 
     def finish(self, process, expect=0) -> Result:
-        out, err = process.communicate(timeout=3600)
+        out, err = process.communicate(timeout=self.patience)
         assert "Traceback" not in err and "This is a bug" not in err, err
         assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{out}\n{err}"
         return Result(process.returncode, out, err)

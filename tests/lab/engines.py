@@ -11,6 +11,7 @@ from llamawright.agent.system.download import download
 from tests.lab.cache import cache_dir, cached
 from tests.lab.reporter import Notes
 
+COMPILE_PATIENCE = 3600
 ARCHIVES = {
     "llama.cpp": ("llama-cpp-python==0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"),
     "ik_llama.cpp": ("ik-llama-cpp-python==0.1.5", "33c67eb99e4dcab5e611050433243815709b8b3067753f9ce18375013cf002ad"),

@@ -19,12 +19,15 @@ def pretend(path, edit):
 
 def wrapper(name, answer, real="/bin/true"):
     """A shell command that installs a program which gives another version, and otherwise is the real one."""
-    script = f'#!/bin/sh\ncase "$*" in --version|GNU_LIBC_VERSION|*version*nvidia) echo "{answer}";; *) exec {real} "$@";; esac'
+    asked = "--version|GNU_LIBC_VERSION|*version*nvidia"
+    script = f'#!/bin/sh\ncase "$*" in {asked}) echo "{answer}";; *) exec {real} "$@";; esac'
     return f"echo '{script}' > /usr/local/bin/{name}; chmod +x /usr/local/bin/{name}"
 
 
 def driver(version):
-    mount = "mountpoint -q /sys/module || { mount -o remount,rw /sys; mkdir -p /sys/module; mount -t tmpfs x /sys/module; }"
+    mount = (
+        "mountpoint -q /sys/module || { mount -o remount,rw /sys; mkdir -p /sys/module; mount -t tmpfs x /sys/module; }"
+    )
     return f"{mount}; mkdir -p /sys/module/nvidia; echo {version} > /sys/module/nvidia/version"
 
 
@@ -68,7 +71,10 @@ def test_nothing_is_due_at_first(host):
         (wrapper("c++", "c++ 99.1", "/usr/bin/c++"), " -> c++ 99.1"),
         (wrapper("getconf", "glibc 9.9", "/usr/bin/getconf"), " -> glibc 9.9"),
         (pretend("/proc/cpuinfo", "s/ bmi2//"), "CPU features -BMI2"),
-        (f"""sed -i 's/"cmake": {{}}/"cmake": {{"GGML_CCACHE": "OFF"}}/' {ROOT}/private/setup.json""", "settings changed"),
+        (
+            f"""sed -i 's/"cmake": {{}}/"cmake": {{"GGML_CCACHE": "OFF"}}/' {ROOT}/private/setup.json""",
+            "settings changed",
+        ),
     ],
     ids=["kernel", "driver", "toolkit", "compiler", "libc", "cpu", "settings"],
 )

@@ -34,7 +34,8 @@ def convert(text: str, kind: Any, rules: Rules, folder: Path) -> Any:
     if kind in (int, float):
         return _within_bounds(_number(text.strip(), kind, rules), rules)
     if rules.pattern and not re.fullmatch(rules.pattern, text):
-        raise Invalid(f"`{text}` is not in the right form.", f"For example: {rules.example}")
+        shown = "this" if re.search(r":.*@|![^=]*=", text) else f"`{text}`"  # it may hold a password or a token
+        raise Invalid(f"{shown} is not in the right form.", f"For example: {rules.example}")
     return controller_path(text, folder) if kind is Path else text
 
 

@@ -66,7 +66,6 @@ class Gate:
     def _try_new_build(self, incumbent: Generation) -> dict[Phase, Record]:
         self.candidate.workload = incumbent.workload
         tally = self._compare(self.candidate, dict.fromkeys(PHASES, self.floor), self._examine)
-        self._judge_answers(ask_incumbent=True)
         self._report(tally, incumbent)
         self._judge_speed(tally)
         return {phase: self._record_after(phase, tally.ratio(phase).value) for phase in PHASES}
@@ -94,12 +93,16 @@ class Gate:
         host = self.host
         assert self.candidate.workload
         track = Track(host, self.name, self.candidate.workload)
-        if not self._fits(challenger):
-            return self.turns.race(track, challenger, floors, examine)
-        with on_trial(host, self.name, challenger) as client:
-            examine(client)
-            self._judge_answers(ask_incumbent=True)  # no time is spent on the speed of nonsense
-            return race(track, client, floors)
+        if self._fits(challenger):
+            with on_trial(host, self.name, challenger) as client:
+                examine(client)
+                self._judge_answers(ask_incumbent=True)  # no time is spent on the speed of nonsense
+                tally = race(track, client, floors)
+        else:
+            tally = self.turns.race(track, challenger, floors, examine, lambda: self._judge_answers(ask_incumbent=True))
+        self.candidate.workload = track.workload
+        self.outcome.discarded += track.discarded
+        return tally
 
     def _examine(self, client: Client) -> None:
         checks = checks_for(self.host.spec.gate, self.name)
@@ -146,10 +149,9 @@ class Gate:
     def _report(self, tally: Tally, incumbent: Generation) -> None:
         self.candidate.gate_speeds = self.outcome.speeds = tally.speeds(0)
         self.outcome.ratios = {phase: tally.ratio(phase) for phase in tally.pairs}
-        self.outcome.discarded = tally.discarded
         for phase, now in tally.speeds(1).items():
             self.host.reporter.note(f"{phase} speed against the incumbent: {tally.ratio(phase)}")
-            then = incumbent.gate_speeds.get(phase, 0)
+            then = incumbent.gate_speeds.get(phase, 0) if incumbent.workload == self.candidate.workload else 0
             if now < then * self.floor**2:  # two separate occasions, so twice the tolerance
                 self._warn(
                     f"The machine got slower, not the build: the incumbent's own {phase} speed "
@@ -163,7 +165,7 @@ class Gate:
         if undecided := tally.undecided():
             raise Inconclusive(
                 f"Time ran out before {' and '.join(undecided)} speed was clear; "
-                f"{tally.discarded} pairs were discarded for overlapping real traffic.",
+                f"{self.outcome.discarded} samples were discarded for overlapping real traffic.",
                 "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help.",
             )
 

@@ -11,11 +11,10 @@ from ..measure import ratios, speed
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.ratios import Ratio
 from ..state import Phase, Workload
+from ..system.waiting import wait_until
 from . import serving
 
-SAMPLE_SECONDS = 0.3
-TIME_LIMIT_STRETCH = 5  # on a machine so slow that the fewest pairs do not fit in the limit
-PAUSE_WHILE_BUSY = 0.05
+SAMPLE_SECONDS = 0.2
 
 
 @dataclass
@@ -24,7 +23,6 @@ class Tally:
 
     floors: Mapping[Phase, float]
     pairs: dict[Phase, list[tuple[float, float]]] = field(default_factory=dict)
-    discarded: int = 0
 
     def add(self, phase: Phase, challenger: float, incumbent: float) -> None:
         self.pairs.setdefault(phase, []).append((challenger, incumbent))
@@ -53,12 +51,22 @@ class Track:
         self.name = name
         self.workload = workload
         self.in_service = serving.running_clients(host)
+        self.discarded = 0
+
+    def shorten(self) -> None:
+        """So that samples fit between the requests of a client that calls often."""
+        self.workload = speed.halved(self.workload)
 
     def sample(self, phase: Phase, challenger: Client | None = None) -> float | None:
         """Of the challenger, or else of the incumbent."""
+        value = self._undisturbed(phase, challenger)
+        self.discarded += value is None
+        return value
+
+    def _undisturbed(self, phase: Phase, challenger: Client | None) -> float | None:
         before = serving.activity(self.in_service)
         if any(each.busy for each in before.values()):
-            time.sleep(PAUSE_WHILE_BUSY)
+            wait_until(lambda: not any(each.busy for each in serving.activity(self.in_service).values()), 1)
             return None
         value = speed.sample(challenger, phase, self.workload) if challenger else self._of_incumbent(phase)
         after = serving.activity(self.in_service)
@@ -80,17 +88,17 @@ def race(track: Track, challenger: Client, floors: Mapping[Phase, float]) -> Tal
     tally, limit, started = Tally(floors), track.host.spec.gate.time_limit, time.monotonic()
     while phases := tally.undecided():
         fewest = min(len(tally.pairs.get(phase, ())) for phase in phases)
-        stretch = TIME_LIMIT_STRETCH if 0 < fewest < ratios.FEWEST_PAIRS else 1
-        if time.monotonic() - started > limit * stretch:
+        # A machine too slow for the fewest pairs to fit in the limit could never be judged.
+        if time.monotonic() - started > limit and (fewest >= ratios.FEWEST_PAIRS or track.discarded > fewest):
             break
         track.host.reporter.progress(f"comparing speeds: {fewest} pairs")
         for phase in phases:
             # Who goes first alternates, so that a drift in the machine favours neither.
             order = [challenger, None][:: -1 if len(tally.pairs.get(phase, ())) % 2 else 1]
-            speeds = {side: track.sample(phase, side) for side in order}
+            speeds = {side: track.sample(phase, side) or track.sample(phase, side) for side in order}
             ours, theirs = speeds[challenger], speeds[None]
             if ours and theirs:
                 tally.add(phase, ours, theirs)
             else:
-                tally.discarded += 1
+                track.shorten()
     return tally

@@ -55,9 +55,14 @@ class Turns:
         challenger: Generation,
         floors: Mapping[Phase, float],
         examine: Callable[[Client], None],
+        once_back: Callable[[], None],
     ) -> Tally:
         """The incumbent is measured before and after. The two must agree, or the machine has drifted."""
         both, sides = Tally(floors), (Tally(floors), Tally(floors))
+        # The size of a sample is settled first, since the turns must all use the same.
+        for phase in (*floors, *floors):
+            if not (track.sample(phase) or track.sample(phase)):
+                track.shorten()
         before = self._block(track, floors)
         for round_number in range(MOST_ROUNDS):
             started = self.downtime
@@ -65,6 +70,7 @@ class Turns:
                 if round_number == 0:
                     examine(client)
                 ours = self._block(track, floors, client)
+            once_back()
             after = self._block(track, floors)
             for phase in floors:
                 for speed, first, second in zip(ours[phase], before[phase], after[phase], strict=True):

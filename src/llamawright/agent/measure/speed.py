@@ -40,6 +40,15 @@ def workload_for(client: Client, seconds: float) -> Workload:
     )
 
 
+def halved(workload: Workload) -> Workload:
+    def half(size: int, least: int) -> int:
+        return min(size, max(size // 2, least))
+
+    return Workload(
+        half(workload.prompt_words, SMALLEST.prompt_words), half(workload.generated_tokens, SMALLEST.generated_tokens)
+    )
+
+
 def benchmark(client: Client, workload: Workload, samples: int = 3) -> dict[Phase, float]:
     return {phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in PHASES}
 

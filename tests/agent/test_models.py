@@ -1,0 +1,128 @@
+import hashlib
+from pathlib import Path
+
+import pytest
+
+from llamawright.agent.builds.recipe import Recipe
+from llamawright.agent.builds.source import Source
+from llamawright.agent.builds.store import make_build
+from llamawright.agent.errors import Failure
+from llamawright.agent.models import hub as hub_api
+from llamawright.agent.models.reference import parse_hub
+from llamawright.agent.models.store import ensure_model, find_model
+from llamawright.agent.request import Arguments
+from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.system.download import Remote
+from tests.lab.upstream import Upstream
+
+GGUF = b"GGUF" + bytes(range(256)) * 400
+SHA256 = hashlib.sha256(GGUF).hexdigest()
+REPOSITORY = [
+    "mmproj-F16.gguf",
+    "mtp-m-Q8_0.gguf",
+    "m-BF16.gguf",
+    "m-Q4_K_M.gguf",
+    "m-UD-Q4_K_M.gguf",
+    "m-Q8_0.gguf",
+    "m.q4_k.gguf",
+    "IQ4_XS/m-IQ4_XS-00001-of-00002.gguf",
+    "IQ4_XS/m-IQ4_XS-00002-of-00002.gguf",
+]
+
+
+def get(host, source, converter=None, **more):
+    return ensure_model(host, [ModelSource(source=source, **more)], converter)
+
+
+def choose(source):
+    return [
+        each.url for each in hub_api.choose_gguf({path: Remote(path, path) for path in REPOSITORY}, parse_hub(source))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("source", "files"),
+    [
+        ("hf:a/b", ["m-Q4_K_M.gguf"]),
+        ("hf:a/b:Q4_K", ["m.q4_k.gguf"]),
+        ("hf:a/b:q8_0", ["m-Q8_0.gguf"]),
+        ("hf:a/b:UD-Q4_K_M", ["m-UD-Q4_K_M.gguf"]),
+        ("hf:a/b:IQ4_XS", REPOSITORY[-2:]),
+        ("hf:a/b/IQ4_XS/m-IQ4_XS-00002-of-00002.gguf", REPOSITORY[-2:]),
+        ("hf:a/b/mtp-m-Q8_0.gguf", ["mtp-m-Q8_0.gguf"]),
+    ],
+)
+def test_choosing_a_repositorys_files(source, files):
+    assert choose(source) == files
+
+
+def test_a_quantisation_that_is_not_there_lists_those_that_are():
+    with pytest.raises(Failure, match=r"(?s)has no F16.*m-BF16\.gguf"):
+        choose("hf:a/b:F16")
+
+
+def test_a_split_model_resumes_after_a_cut(make_host, hub):
+    hub.add("a/b", dict.fromkeys(REPOSITORY, GGUF))
+    hub.cut_after = 50_000
+    model = get(make_host(hf_endpoint=hub.url), "hf:a/b:IQ4_XS")
+    assert [path.read_bytes() for path in Path(model.path).parent.iterdir()] == [GGUF, GGUF]
+    assert model.path.endswith("-00001-of-00002.gguf") and model.sha256 == (SHA256, SHA256)
+    assert "bytes=50000-" in [request.headers["Range"] for request in hub.requests]
+
+
+def test_a_server_that_ignores_ranges_still_gives_a_whole_file(make_host, hub):
+    hub.cut_after, hub.ignore_range = 50_000, True
+    model = get(make_host(), hub.publish("m.gguf", GGUF), sha256=(SHA256,))
+    assert Path(model.path).read_bytes() == GGUF
+
+
+def test_a_corrupt_download_is_discarded_and_the_next_run_succeeds(make_host, hub):
+    hub.add("a/b", {"m-Q4_K_M.gguf": GGUF})
+    host, hub.corrupt = make_host(hf_endpoint=hub.url), True
+    with pytest.raises(Failure, match=f"not {SHA256}"):
+        get(host, "hf:a/b")
+    assert not list(host.layout.models.iterdir())
+    hub.corrupt = False
+    assert Path(get(host, "hf:a/b").path).read_bytes() == GGUF
+
+
+def test_a_gated_model_says_what_it_needs(make_host, hub):
+    hub.add("a/b", {"m-Q4_K_M.gguf": GGUF}, token="hf_x")
+    with pytest.raises(Failure, match="HF_TOKEN"):
+        get(make_host(hf_endpoint=hub.url), "hf:a/b")
+    assert get(make_host(Arguments(hf_token="hf_x"), hf_endpoint=hub.url), "hf:a/b").size == len(GGUF)
+
+
+def test_a_url_with_no_checksum_warns_and_its_query_is_never_shown(make_host, hub):
+    host = make_host()
+    model = get(host, hub.publish("m.gguf", GGUF) + "?signature=hush")
+    assert SHA256 in host.reporter.warnings[0]
+    assert "hush" not in str([host.reporter.notes, host.reporter.warnings, model])
+
+
+def test_what_is_not_a_model_is_refused(make_host, hub, tmp_path):
+    (tmp_path / "m-00001-of-00002.gguf").write_bytes(GGUF)
+    with pytest.raises(Failure, match=r"no file .*m-00002-of-00002.gguf"):
+        get(make_host(), "~/m-00001-of-00002.gguf")
+    with pytest.raises(Failure, match="not a GGUF file: it begins with b'<htm'"):
+        get(make_host(), hub.publish("page.gguf", b"<html>Sign in</html>"))
+
+
+def test_a_file_on_the_host_is_looked_at_again_when_it_changes(make_host, tmp_path):
+    (file := tmp_path / "m.gguf").write_bytes(GGUF)
+    host, sources = make_host(), [ModelSource(source=str(file))]
+    assert ensure_model(host, sources, None) == find_model(host, sources)
+    file.write_bytes(GGUF * 2)
+    assert find_model(host, sources) is None
+
+
+@pytest.mark.parametrize(("quantisation", "ending"), [("Q8_0", b"converted to q8_0"), ("q6_k", b"quantized to Q6_K")])
+def test_safetensors_are_converted_with_the_engines_own_tools(make_host, hub, tmp_path, quantisation, ending):
+    hub.add("a/b", {"config.json": b"{}", "model.safetensors": b"weights", "onnx/model.onnx": b"", "README.md": b""})
+    host, engine = make_host(hf_endpoint=hub.url), EngineSpec(source=str(Upstream(tmp_path / "up").path))
+    source = Source(host, engine)
+    build = make_build(host, Recipe(engine, host.facts, []), source.newest(), 0)
+    model = get(host, f"hf:a/b:{quantisation}", lambda: (source, build))
+    assert Path(model.path).read_bytes().strip().endswith(ending)
+    assert not any("onnx" in request.path for request in hub.requests)
+    assert not list(host.layout.downloads.iterdir())

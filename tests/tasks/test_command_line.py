@@ -1,0 +1,48 @@
+import pytest
+
+from tests.lab.contract import free_port
+
+
+def test_init_writes_a_file_that_check_accepts_and_never_overwrites(controller):
+    controller.run("init", "--dry")
+    assert not controller.file.exists()
+    controller.run("init", "--ssh", "me@box.lan", "--model", "/my models/a: b.gguf")
+    assert controller.run("check", "--json").json == {"hosts": {"box": {"valid": True}}}
+    assert "already exists" in controller.run("init", expect=2).err
+
+
+def test_init_for_proxmox_leaves_placeholders_that_check_lists(controller):
+    controller.run("init", "--proxmox", "pve.lan")
+    assert controller.run("check", expect=2).err.count("is a placeholder") == 5
+
+
+def test_detect_needs_no_host(controller, tmp_path):
+    (tmp_path / "old").write_text("model name : Common KVM processor\nflags : lm sse2 hypervisor\n")
+    assert controller.run("detect", "--cpuinfo", "old", "--json", host=False).json["cmake"]["GGML_AVX2"] == "OFF"
+    refusal = controller.run("detect", "--cpuinfo", "old", "--engine", "ik_llama.cpp", "--json", host=False, expect=2)
+    assert "needs AVX2" in refusal.json["error"] and "CPU type to `host`" in refusal.err
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["provision"], "Add --host"),
+        (["provision", "--host", "bx"], "Did you mean `box`?"),
+        (["provision", "--host", "../box"], "cannot be a host's name"),
+        (["provision", "--hots", "box"], "--help"),
+        (["provision", "--host", "box", "--playbook", "provison"], "Did you mean `provision`?"),
+        (["logs", "--host", "box", "--lines", "many"], "whole number"),
+    ],
+)
+def test_a_bad_command_line_exits_2(controller, words, advice):
+    controller.write(local=True, servers={"chat": {"model": "/a.gguf"}})
+    assert advice in controller.run(*words, host=False, expect=2).err
+
+
+def test_a_root_with_somebody_elses_files_is_left_alone(controller, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/thesis.txt").touch()
+    controller.write(local=True, root=tmp_path, servers={"chat": {"model": "/a.gguf", "port": free_port()}})
+    assert "is not ours" in controller.run("provision", expect=2).err
+    controller.run("destroy", "--yes")
+    assert (tmp_path / "work/thesis.txt").exists()

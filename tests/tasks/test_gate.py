@@ -1,0 +1,58 @@
+"""The gate's harder cases."""
+
+from tests.lab.controller import is_healthy
+
+
+def test_small_losses_do_not_add_up_and_a_slower_machine_is_not_blamed_on_the_build(serving, upstream):
+    serving.write(gate={"tolerance": 40}, rebuild={"keep": 1})
+    upstream.commit(slow_generation=1.3)
+    serving.run("rebuild")
+    upstream.commit(slow_generation=1.3**2 * 1.12)
+    assert "Small losses have added up" in serving.run("rebuild", expect=3).err
+    serving.model.with_suffix(".gguf.slowdown").write_text("3.5")
+    upstream.commit(slow_generation=1.3)
+    assert "The machine got slower, not the build" in serving.run("rebuild").err
+    serving.run("gc")
+    assert len(list((serving.root / "builds").iterdir())) == 3  # serving, one to go back to, and the fastest
+
+
+def test_with_room_for_one_copy_the_verdicts_are_the_same(serving, upstream):
+    url = serving.server()["url"]
+    serving.write(gate={"side_by_side": False})
+    for fault, cause in [({"crash": True}, "crashed"), ({"garble": True}, "wrong"), ({"slow_generation": 2}, "slower")]:
+        upstream.commit(**fault)
+        assert cause in serving.run("rebuild", expect=3).err
+        assert is_healthy(url)
+    upstream.commit()
+    (run,) = serving.run("rebuild", "--json").json["hosts"]["box"]["runs"]
+    assert run["outcomes"][0]["verdict"] == "promoted" and run["outcomes"][0]["downtime"] > 0
+
+
+def test_a_trial_that_outlasts_the_downtime_limit_is_cut_short(serving, upstream):
+    serving.write(gate={"side_by_side": False, "max_downtime": "2s"})
+    upstream.commit(hang=True)
+    assert "did not fit in 2 s of downtime" in serving.run("rebuild", expect=3).err
+    assert serving.status()["last_run"]["verdict"] == "inconclusive" and serving.server()["healthy"]
+
+
+def test_a_candidate_is_held_only_to_what_the_incumbent_passes_and_a_rejection_is_remembered(local, upstream, tmp_path):
+    checks = [
+        {"prompt": "Who wrote Middlemarch?", "expect": "Eliot"},
+        {"prompt": "The password is fig.", "expect": "fig"},
+    ]
+    local.write(gate={"checks": checks}, notify={"type": "command", "command": ["tee", "-a", tmp_path / "told"]})
+    assert "Middlemarch" in local.run("provision").err
+    upstream.commit(garble=True)
+    local.age(days=40)
+    rejected = local.run("rebuild", "--if-due", expect=3).err
+    assert "The password is fig." in rejected and "Middlemarch" not in rejected
+    assert local.run("rebuild", "--if-due").err == ""
+    local.age(days=40)
+    assert "rejected or rolled back before" in local.run("rebuild", "--if-due").err
+    titles = (tmp_path / "told").read_text().split("box: ")[1:]
+    assert [title.partition("\n")[0] for title in titles] == [
+        "provision promoted",
+        "rebuild rejected",
+        "rebuild unchanged",
+    ]
+    assert len(local.history()) == 3
