@@ -1,5 +1,6 @@
 """The package's tasks, and those for working on it."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,27 +11,32 @@ from invoke.exceptions import Exit
 ROOT = Path(__file__).parent
 sys.path.insert(0, str(ROOT / "src"))
 
+from llamawright.config.reference import settings_page  # noqa: E402
 from llamawright.tasks import ns  # noqa: E402
 from llamawright.tasks.frame import command  # noqa: E402
+
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src")}
 
 
 def run_module(context: Context, *words: str) -> None:
     if context.config.run.dry:
         print("would run:", *words)
-    elif subprocess.run([sys.executable, "-m", *words], cwd=ROOT).returncode:
+    elif subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=ENVIRONMENT).returncode:
         raise Exit(code=1)
 
 
 @command(
     all="Add the tests on guests with real systemd, which need root, and on the real engines.",
-    extended="With --all: add those that compile an engine a second time.",
+    extended="With --all: add repeated trials, and a second compile of llama.cpp.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
     """Run the tests that need no root."""
-    run_module(context, "pytest", "-n", "4", "-m", "not system and not engine")
+    # These mostly wait, so more of them run at once than there are cores.
+    run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", "not system and not engine")
     if all:
-        run_module(context, "pytest", "-n", "2", "-m", "system and not engine")
-        run_module(context, "pytest", "-m", "engine" if extended else "engine and not extended")
+        usual = "" if extended else " and not extended"
+        run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")
+        run_module(context, "pytest", "-m", f"engine{usual}")
 
 
 @command()
@@ -41,5 +47,20 @@ def lint(context: Context) -> None:
     run_module(context, "mypy")
 
 
-ns.add_task(test)
-ns.add_task(lint)
+@command(name="native, gate or guest.", model="A GGUF file, such as the demo's.")
+def benchmark(context: Context, name: str = "native", model: str = "") -> None:
+    """Measure one of the figures in docs/measurements.md. Run nothing else meanwhile."""
+    if not Path(model).is_file():
+        raise Exit("Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.", 2)
+    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()))
+
+
+@command()
+def reference(context: Context) -> None:
+    """Write docs/settings.md from the settings' declarations."""
+    if not context.config.run.dry:
+        (ROOT / "docs/settings.md").write_text(settings_page())
+
+
+for own in (test, lint, benchmark, reference):
+    ns.add_task(own)

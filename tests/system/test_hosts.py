@@ -73,12 +73,14 @@ def test_the_sandbox_and_a_model_in_a_closed_home_folder(box):
 
 
 def test_a_template_that_breaks_the_server_is_undone(box, tmp_path):
+    box.write(root="/opt/llamä 100%h")
     box.run("provision")
     (tmp_path / "templates").mkdir()
     template = (CHECKOUT / "templates/server.service.j2").read_text()
     (tmp_path / "templates/server.service.j2").write_text(template.replace("UMask", "InaccessiblePaths=/srv\nUMask"))
     assert "The old units are back" in box.run("provision", expect=3).err
     assert is_healthy(box.url)
+    assert box.guest.run("ls /opt/*/private/jobs/*.pyz | wc -l").stdout.strip() in ("0", "1")  # jobs tidied up
 
 
 def test_a_host_key_is_pinned_at_first_use(box):
@@ -100,7 +102,7 @@ def test_a_wrong_key_and_a_host_that_is_off(box):
 
 def test_without_root_everything_stays_in_the_users_data_folder(tmp_path):
     with ssh_host(tmp_path, sudo=False) as box:
-        box.guest.run("loginctl enable-linger llama; touch /run/before")
+        box.guest.run("systemd-run --wait loginctl enable-linger llama && touch /run/before")
         assert "cannot use sudo" in box.run("provision").err
         outside = "find / -xdev -user llama -newer /run/before -type f,l ! -path '/home/llama/.local/share/*'"
         assert box.guest.run(outside).stdout == ""

@@ -5,6 +5,8 @@ import pytest
 from tests.lab.controller import Poller
 from tests.lab.local import local_host
 
+pytestmark = pytest.mark.xdist_group("rejections")
+
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):

@@ -71,7 +71,7 @@ def _move_in(host: Host) -> None:
     if not layout.state.exists():
         # `destroy` and `gc` empty these, so they must not hold anybody's own files.
         for folder in layout.folders():
-            if folder != layout.models and any(folder.glob("*")):
+            if folder != layout.models and any(path != layout.jobs for path in folder.glob("*")):
                 raise BadInput(f"{folder} is not empty, and is not ours.", "Choose another `root`.")
     layout.root.mkdir(parents=True, exist_ok=True)
     for folder, mode in layout.folders().items():

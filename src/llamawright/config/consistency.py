@@ -34,6 +34,8 @@ def check(host: HostFile, document: Document) -> None:
         document.complain(tuple(ways[-1:]), cause, "Give one of `local: true`, `ssh: user@address` or `proxmox:`.")
     if host.root and (not host.root.startswith(("/", "~/")) or not host.root.isprintable()):
         document.complain(("root",), f"{host.root!r} is not an absolute path.", "Start it with / or ~/.")
+    elif host.root and (awkward := re.search(r"""[$;#:"'\\|]""", host.root)):
+        document.complain(("root",), f"CMake cannot build under a path with {awkward[0]} in it.", "Choose another.")
     if not host.rebuild.schedule.isprintable() or re.search(r"[%\\]", host.rebuild.schedule):
         document.complain(("rebuild", "schedule"), "this is not a calendar.", "For example: Sun *-*-1..7 04:00")
     if host.proxmox:

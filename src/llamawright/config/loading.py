@@ -19,13 +19,18 @@ def host_files() -> dict[str, Path]:
     return folders.yaml_files(folders.hosts_folder())
 
 
+def known_hosts() -> dict[str, Path]:
+    """The user's host files, and the demo that the package carries."""
+    return {"demo": folders.shipped("hosts") / "demo.yaml"} | host_files()
+
+
 def require_name(name: str) -> None:
     if not re.fullmatch(NAME, name):
         raise BadInput(f"`{name}` cannot be a host's name.", "Use letters, digits, dots, - and _.")
 
 
 def load_host(name: str | None) -> HostFile:
-    known = {"demo": folders.shipped("hosts") / "demo.yaml"} | host_files()
+    known = known_hosts()
     if not name:
         raise BadInput("Which host?", f"Add --host with one of: {', '.join(sorted(known))}.")
     require_name(name)

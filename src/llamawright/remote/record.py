@@ -21,6 +21,7 @@ class Hashed:
 class Notes:
     format: int = FORMAT
     scope: Scope | None = None  # set once the host has been provisioned
+    ssh: str | None = None  # the login that the scope was chosen for
     vm: str | None = None  # the identity of the VM that the pin belongs to
     uploads: dict[str, Hashed] = field(default_factory=dict)  # by path, so that a model is hashed only once
 

@@ -87,6 +87,7 @@ class Session:
 
     def remember(self) -> None:
         self.record.notes.scope = self.agent.setup.scope
+        self.record.notes.ssh = self.host.ssh.address if self.host.ssh else None
         self.record.save()
 
     def _connect(self) -> Runner:
@@ -109,8 +110,9 @@ class Session:
     def _scope(self) -> Scope:
         if self.host.scope or self.host.local:
             return self.host.scope or "user"
-        if self.record.notes.scope:  # whatever sudo allows today
-            return self.record.notes.scope
+        notes = self.record.notes
+        if notes.scope and self.host.ssh and notes.ssh == self.host.ssh.address:  # whatever sudo allows today
+            return notes.scope
         if self.host.proxmox or self.shell.can_be_root:
             return "system"
         self.watcher.warn("The login cannot use sudo, so everything runs as that user, with no sandbox.")

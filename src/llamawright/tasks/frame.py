@@ -15,7 +15,7 @@ from invoke.tasks import Task
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, Failure, as_failure
 from llamawright.config.host_file import HostFile
-from llamawright.config.loading import host_files
+from llamawright.config.loading import known_hosts
 from llamawright.display.terminal import Terminal
 from llamawright.remote.record import Record
 from llamawright.steps.session import Session
@@ -99,7 +99,7 @@ def framed(context: Context, json: bool = False, quiet: bool = False) -> Iterato
 
 
 def named_or_provisioned(host: str | None) -> list[str]:
-    return [host] if host is not None else [name for name in sorted(host_files()) if Record(name).provisioned]
+    return [host] if host is not None else [name for name in sorted(known_hosts()) if Record(name).provisioned]
 
 
 def whole_number(text: str, flag: str) -> int:
