@@ -1,0 +1,33 @@
+"""What a released version wrote must open whole in every later one. The samples are never regenerated."""
+
+import json
+
+import pytest
+
+from llamawright.agent import codec, history
+from llamawright.agent.layout import Layout
+from llamawright.agent.request import load_setup
+from llamawright.agent.state import load_state
+from llamawright.config.document import Document
+from llamawright.config.loading import parse_host
+from tests.lab.controller import CHECKOUT
+
+SAMPLES = sorted((CHECKOUT / "tests/fixtures").glob("format-*"))
+
+
+def holds(loaded, written):
+    if isinstance(written, dict):
+        return all(key in loaded and holds(loaded[key], value) for key, value in written.items())
+    if isinstance(written, list):
+        return len(loaded) == len(written) and all(map(holds, loaded, written))
+    return loaded == written
+
+
+@pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
+def test_nothing_is_lost(folder):
+    layout = Layout(folder)
+    assert holds(codec.plain(load_state(layout)), json.loads(layout.state.read_text()))
+    assert holds(codec.plain(load_setup(layout)), json.loads(layout.setup.read_text()))
+    lines = [json.loads(line) for line in layout.history.read_text().splitlines()]
+    assert lines and holds(codec.plain(history.read(layout.history)), lines)
+    assert parse_host(Document(folder / "box.yaml")).spec == load_setup(layout).spec
