@@ -9,8 +9,6 @@ from tests.lab.ssh_host import REBUILD, ROOT, SERVER, ssh_host
 
 pytestmark = pytest.mark.system
 
-FEATURE_LISTS = ("features", "cpu_features")
-
 
 def pretend(path, edit):
     """A shell command that covers a kernel file with an edited copy."""
@@ -56,6 +54,12 @@ def a_month_goes_by(state):
     state["servers"]["chat"]["refreshed_at"] -= 32 * 86400
     for model in state["models"].values():
         model["acquired_at"] -= 32 * 86400
+
+
+def built_on_another_cpu(state):
+    generation = state["generations"]["1"]
+    generation["key"] = generation["build"]["recipe"] = "another"
+    generation["build"]["features"] = generation["build"]["cpu_features"] = [*generation["build"]["features"], "SVE"]
 
 
 def test_nothing_is_due_at_first(host):
@@ -138,7 +142,7 @@ def test_the_check_at_boot_revives_a_server_whose_cpu_lost_a_feature(box, tmp_pa
     box.write(rebuild={"window": closed})
     box.run("provision")
     # The server's sandbox mounts a /proc of its own, so it is the build that is made to want more.
-    box.edit_state(lambda state: [state["generations"]["1"]["build"][key].append("SVE") for key in FEATURE_LISTS])
+    box.edit_state(built_on_another_cpu)
     box.guest.reboot()
     eventually(lambda: "no longer has SVE" in box.guest.run(f"journalctl -u {SERVER}").stdout)
     eventually(lambda: box.runs()[1:])

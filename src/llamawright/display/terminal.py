@@ -41,9 +41,11 @@ class Terminal:
         self._step = ""
         self._step_began = self._label_began = self._logged = time.monotonic()
         self._label = ""
+        self._step_spoke = False
 
     def begin(self, step: str) -> None:
         self._step, self._step_began, self._label = step, time.monotonic(), ""
+        self._step_spoke = False
         if self._console.is_terminal:
             self.progress("looking")
 
@@ -54,7 +56,7 @@ class Terminal:
             mark, style, summary = ("~", "yellow", "would ") if dry else ("+", "green", "")
             took = f" ({_duration(seconds)})" if seconds >= 2 and not dry else ""
             self._line(mark, style, step, summary + "; ".join(changes) + took)
-        elif not self._quiet:
+        elif not self._quiet and not self._step_spoke:
             self._line("=", "dim", step, "nothing to change")
         self._step = ""
 
@@ -111,6 +113,7 @@ class Terminal:
         return sys.stdin is not None and sys.stdin.isatty() and self._console.is_terminal
 
     def _line(self, mark: str, style: str, step: str, words: str) -> None:
+        self._step_spoke = True
         lead = f"{mark} {step:<{STEP_WIDTH}} " if step else f"{mark} ".lstrip()
         body = words.replace("\n", "\n" + " " * len(lead))
         self._console.print(plain(lead, style) + plain(body, "yellow" if mark == "!" else ""))

@@ -10,6 +10,7 @@ from ..history import Outcome
 from ..host import Host
 from ..models.store import key_of
 from ..state import Generation, Phase, Record
+from ..system.files import require_space
 from . import serving
 from .candidate import Wanted
 from .gate import Gate
@@ -35,6 +36,7 @@ def advance(wanted: Wanted, commit: str, outcome: Outcome) -> None:
     try:
         _advance(host, wanted, commit, outcome)
     except Unfit as unfit:
+        require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
         host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
         host.state.commits.pop(source_key(wanted.engine), None)
         if wanted.settled_commit() is None:  # a new source, which would otherwise be tried every day
