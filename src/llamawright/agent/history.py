@@ -11,14 +11,7 @@ from . import codec
 from .measure.ratios import Ratio
 from .state import FORMAT, Phase, Verdict
 
-WORST_FIRST: tuple[Verdict, ...] = (
-    "failed",
-    "rejected",
-    "inconclusive",
-    "rolled back",
-    "promoted",
-    "unchanged",
-)
+WORST_FIRST: tuple[Verdict, ...] = ("failed", "rejected", "inconclusive", "rolled back", "promoted", "unchanged")
 
 
 @dataclass

@@ -37,14 +37,7 @@ def binary(layout: Layout, build: Build, name: str = "llama-server") -> Path:
 def argv_of(layout: Layout, generation: Generation, trial_port: int | None = None) -> list[str]:
     settings = generation.settings
     listen, port = (LOOPBACK, trial_port) if trial_port else (settings.listen, settings.port)
-    return [
-        str(binary(layout, generation.build)),
-        "--host",
-        listen,
-        "--port",
-        str(port),
-        *generation.arguments,
-    ]
+    return [str(binary(layout, generation.build)), "--host", listen, "--port", str(port), *generation.arguments]
 
 
 def features_lost(build: Build) -> list[str]:
@@ -66,18 +59,11 @@ def launch(layout: Layout, slot: str) -> int:
 
 def _become(layout: Layout, generation: Generation, trial_port: int | None = None) -> int:
     if lost := features_lost(generation.build):
-        print(
-            f"The CPU no longer has {', '.join(lost)}, which this build uses: it needs a rebuild.",
-            file=sys.stderr,
-        )
+        print(f"The CPU no longer has {', '.join(lost)}, which this build uses: it needs a rebuild.", file=sys.stderr)
         return CANNOT_RUN
     # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
     home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
-    environment = {
-        "PATH": os.environ.get("PATH", os.defpath),
-        "HOME": home,
-        **generation.settings.environment,
-    }
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, **generation.settings.environment}
     argv = argv_of(layout, generation, trial_port)
     os.chdir(home)
     return os.execve(argv[0], argv, environment)

@@ -44,8 +44,7 @@ class EngineSpec:
     backend: Literal["cpu", "cuda"] = setting("`cuda` needs NVIDIA's driver and toolkit on the host.", "cpu")
     openblas: bool = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", False)
     web_ui: bool | None = setting(
-        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.",
-        None,
+        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.", None
     )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
     jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
@@ -64,10 +63,7 @@ class ModelSource:
 
     source: str = setting("A path on the host, `upload:PATH`, a URL, `hf:OWNER/REPO:QUANT` or `hf:OWNER/REPO/FILE`.")
     sha256: tuple[str, ...] = setting(
-        "The file's checksum, or one for each part of a split model.",
-        (),
-        pattern=SHA256,
-        example="64 hex digits",
+        "The file's checksum, or one for each part of a split model.", (), pattern=SHA256, example="64 hex digits"
     )
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files

@@ -35,10 +35,7 @@ class ProxmoxSpec:
     pool: str | None = setting("A resource pool to put the VM in.", None, pattern=r"[\w./-]+", example="ai")
     storage: str = setting("Storage for the VM's disk.", "local-lvm", pattern=IDENTIFIER, example="local-zfs")
     image_storage: str = setting(
-        "File storage, with `import` content, for the cloud image.",
-        "local",
-        pattern=IDENTIFIER,
-        example="nas",
+        "File storage, with `import` content, for the cloud image.", "local", pattern=IDENTIFIER, example="nas"
     )
     image: ImageName = setting("The cloud image.", "ubuntu-26.04")
     image_url: str | None = setting(

@@ -24,14 +24,7 @@ def parse_report(output: str) -> set[str] | None:
 
 def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
     # The line is printed before the model is opened, so a missing model ends the run just after it.
-    arguments = [
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(free_port()),
-        "--model",
-        str(server.with_name("no-model.gguf")),
-    ]
+    arguments = ["--host", LOOPBACK, "--port", str(free_port()), "--model", str(server.with_name("no-model.gguf"))]
     finished = _run(server, [*engine.report_args, *arguments])
     reported = parse_report(finished.output)
     if reported is None:

@@ -56,9 +56,7 @@ class Source:
 
     def newest(self, age: float = 0, current: str | None = None) -> str:
         return self.only_revision() or in_workshop(
-            self.host,
-            str,
-            lambda: self._clone().newest(self.spec.ref, self.engine.release_tags, age, current),
+            self.host, str, lambda: self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
         )
 
     def lay_out(self, commit: str) -> Tree:

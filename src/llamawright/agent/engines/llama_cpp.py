@@ -49,13 +49,7 @@ class LlamaCpp(Engine):
     isa_options = ISA_OPTIONS
     report_names = REPORT_NAMES
     report_args = ("--verbosity", "4")
-    newer_options = (
-        "GGML_SSE42",
-        "GGML_BMI2",
-        "GGML_CUDA_FA_QUANTS",
-        "LLAMA_BUILD_APP",
-        "LLAMA_USE_PREBUILT_UI",
-    )
+    newer_options = ("GGML_SSE42", "GGML_BMI2", "GGML_CUDA_FA_QUANTS", "LLAMA_BUILD_APP", "LLAMA_USE_PREBUILT_UI")
     needs = {}  # noqa: RUF012
 
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:

@@ -22,11 +22,7 @@ def attempt_key(wanted: Wanted, commit: str | None) -> str:
     host, settings = wanted.host, wanted.settings
     models = [key_of(host, sources) for sources in (settings.model, settings.draft)]
     return fingerprint(
-        wanted.name,
-        wanted.recipe.build_id(commit or source_key(wanted.engine)),
-        settings,
-        models,
-        host.spec.gate,
+        wanted.name, wanted.recipe.build_id(commit or source_key(wanted.engine)), settings, models, host.spec.gate
     )
 
 
@@ -52,10 +48,7 @@ def _advance(host: Host, wanted: Wanted, commit: str, outcome: Outcome) -> None:
     model, draft = wanted.models(build)
     incumbent = host.state.incumbent(name)
     if incumbent and incumbent.key == wanted.key(build, model, draft):
-        incumbent.engine, incumbent.settings = (
-            wanted.engine,
-            wanted.settings,
-        )  # other words for the same server
+        incumbent.engine, incumbent.settings = (wanted.engine, wanted.settings)  # other words for the same server
         serving.revive(host, name)
         return
     candidate = wanted.assemble(build, model, draft)

@@ -101,8 +101,7 @@ class Turns:
                 yield client
         except Expired:
             raise Inconclusive(
-                f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.",
-                "Raise `gate.max_downtime`.",
+                f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.", "Raise `gate.max_downtime`."
             ) from None
         finally:
             host.reporter.progress("bringing the incumbent back")

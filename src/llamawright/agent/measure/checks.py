@@ -107,7 +107,4 @@ def _fits_schema(text: str) -> bool:
         value: Any = json.loads(text)
     except ValueError:
         return False
-    return isinstance(value, dict) and {k: type(v) for k, v in value.items()} == {
-        "city": str,
-        "coastal": bool,
-    }
+    return isinstance(value, dict) and {k: type(v) for k, v in value.items()} == {"city": str, "coastal": bool}

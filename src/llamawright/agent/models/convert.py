@@ -36,15 +36,7 @@ def convert(host: Host, source: Source, build: Build, weights: Path, quantisatio
         output = folder / ("model.gguf" if direct else "unquantised.gguf")
         host.reporter.progress("converting to GGUF")
         commands.run(
-            [
-                python,
-                script,
-                weights,
-                "--outfile",
-                output,
-                "--outtype",
-                quantisation.lower() if direct else "f16",
-            ],
+            [python, script, weights, "--outfile", output, "--outtype", quantisation.lower() if direct else "f16"],
             timeout=12 * HOURS,
             env={**os.environ, "HF_HUB_OFFLINE": "1"},
         ).check(f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine.")
@@ -52,8 +44,7 @@ def convert(host: Host, source: Source, build: Build, weights: Path, quantisatio
             host.reporter.progress(f"quantising to {quantisation}")
             quantise = binary(host.layout, build, "llama-quantize")
             commands.run([quantise, output, folder / "model.gguf", quantisation.upper()], timeout=12 * HOURS).check(
-                f"Cannot quantise to {quantisation}",
-                "Name a type that the engine has, such as Q4_K_M or Q6_K.",
+                f"Cannot quantise to {quantisation}", "Name a type that the engine has, such as Q4_K_M or Q6_K."
             )
             output.unlink()
 
@@ -75,10 +66,7 @@ def _python_for(script: Path, host: Host) -> Path:
     # The plain PyTorch brings gigabytes of CUDA, so its CPU build is tried first: from pip's own index,
     # then from the one that the engine names for it.
     requirements = read_text(script.parent / "requirements/requirements-convert_hf_to_gguf.txt")
-    indexes = [
-        [],
-        *(["--index-url", url] for url in re.findall(r"^--extra-index-url (\S+)", requirements, re.M)),
-    ]
+    indexes = [[], *(["--index-url", url] for url in re.findall(r"^--extra-index-url (\S+)", requirements, re.M))]
     for index in indexes:
         if commands.run([*install, "--no-deps", *index, f"{TORCH}+cpu"], timeout=HOURS).ok:
             break

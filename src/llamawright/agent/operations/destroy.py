@@ -33,11 +33,7 @@ def apply(host: Host) -> None:
         ours = [folder for folder in layout.folders() if folder != layout.models]
         for path in (layout.agent, layout.history, *ours, layout.state):
             remove(path)
-    for folder in (
-        layout.models,
-        layout.root,
-        *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else []),
-    ):
+    for folder in (layout.models, layout.root, *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else [])):
         with suppress(OSError):
             folder.rmdir()
     if host.setup.scope == "system" and not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours():

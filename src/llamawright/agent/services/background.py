@@ -58,11 +58,7 @@ class Background(Supervisor):
             )
 
     def stop(self, slot: str) -> None:
-        for stop_signal, patience in (
-            (signal.SIGTERM, GRACE_SECONDS),
-            (signal.SIGTERM, 10),
-            (signal.SIGKILL, 120),
-        ):
+        for stop_signal, patience in ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGTERM, 10), (signal.SIGKILL, 120)):
             if pid := self.pid(slot):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, stop_signal)

@@ -96,13 +96,7 @@ class Systemd(Supervisor):
         after = [f"--property=ExecStopPost=-{command_line(afterwards).replace('%%', '%')}"] if afterwards else []
         commands.run(
             [
-                *(
-                    "systemd-run",
-                    f"--{self.setup.scope}",
-                    "--quiet",
-                    "--collect",
-                    f"--unit={self.unit(name)}",
-                ),
+                *("systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={self.unit(name)}"),
                 *("--property=CPUWeight=10", "--property=IOWeight=10", "--property=TimeoutStopSec=20min"),
                 *("--property=OOMPolicy=continue", f"--description=llamawright {name}", *after, "--"),
                 *(word.replace("$", "$$") for word in argv),

@@ -65,12 +65,7 @@ def stream(argv: Argv, on_line: Callable[[str], None], env: Mapping[str, str] | 
     """For long commands: each line is handed over as it comes."""
     lines = []
     with subprocess.Popen(
-        argv,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=env,
-        errors="replace",
+        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env, errors="replace"
     ) as process:
         for line in process.stdout or ():
             lines.append(line)

@@ -69,14 +69,7 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
     if manager == "apt-get":
         _update_apt(root)
     commands.run(
-        [
-            *root,
-            "env",
-            "DEBIAN_FRONTEND=noninteractive",
-            "NEEDRESTART_SUSPEND=1",
-            *INSTALL[manager],
-            *packages,
-        ],
+        [*root, "env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", *INSTALL[manager], *packages],
         timeout=3600,
     ).check(f"Cannot install {names}", by_hand)
 
