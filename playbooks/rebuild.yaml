@@ -4,4 +4,3 @@ steps:
   - models
   - units
   - rebuild
-  - smoke

@@ -6,9 +6,13 @@ from llamawright.agent.spec import ModelSource, ServerSpec
 from tests.lab.reporter import Notes
 
 
-def negotiated(engine, refused=(), notes=None, **settings):
+def negotiated(engine, refused=(), notes=None, in_use=(), **settings):
     options = arguments.wanted_options(engine_named(engine), ServerSpec(model=(), **settings), cores=6)
-    return " ".join(arguments.negotiate(options, lambda words: not set(words) & set(refused), notes or Notes()))
+
+    def complaint(words):
+        return "error: unknown" if set(words) & set(refused) else None
+
+    return " ".join(arguments.negotiate(options, complaint, in_use, notes or Notes()))
 
 
 def test_threads_follow_the_usable_cores_unless_the_user_chose():
@@ -36,6 +40,8 @@ def test_only_a_speed_flag_may_be_left_out():
     notes = Notes()
     assert "autotune" not in negotiated("ik_llama.cpp", ["--spec-autotune"], notes, speculation_autotune=True)
     assert "`speculation_autotune` is left out" in notes.notes[0]
+    with pytest.raises(Unfit, match="--no-warmup.*error: unknown"):  # unless the incumbent is using it
+        negotiated("llama.cpp", ["--no-warmup"], in_use=("--no-warmup",), warmup=False)
     with pytest.raises(Unfit, match="preserve_reasoning"):
         negotiated("ik_llama.cpp", preserve_reasoning=True)
     with pytest.raises(Unfit, match="`--gone -1`, from the setting `args`"):

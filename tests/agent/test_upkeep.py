@@ -54,9 +54,16 @@ def test_a_machine_that_is_often_off_waits_until_it_is_idle(make_host, monkeypat
     ticks = iter([(0, 0), (idle_ticks, 100)])
     monkeypatch.setattr(timing, "_cpu_ticks", lambda: next(ticks))
     host = make_host(rebuild=RebuildSpec(often_off=True, idle_for=1))
-    assert timing.reason_to_wait(host, []) == expected
-    host.state.last_run = LastRun(datetime.now().timestamp(), "failed", "")
-    assert "only hours ago" in timing.reason_to_wait(host, [])
+    assert timing.reason_to_wait(host) == expected
+
+
+@pytest.mark.parametrize(
+    ("setbacks", "hours_ago", "rests"), [(1, 0, False), (2, 3, True), (2, 5, False), (40, 170, False)]
+)
+def test_runs_that_reach_no_verdict_come_ever_less_often(make_host, setbacks, hours_ago, rests):
+    host = make_host()
+    host.state.last_run = LastRun(datetime.now().timestamp() - hours_ago * 3600, "failed", "", setbacks)
+    assert (timing.reason_to_wait(host) is not None) == rests
 
 
 @pytest.fixture

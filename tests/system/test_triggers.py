@@ -98,6 +98,7 @@ def test_a_new_model_moves_the_commit(host):
     newest = host.upstream.commit()
     host.guest.run("cp /srv/model.gguf /srv/new; mv /srv/new /srv/model.gguf")
     (run,) = check(host)
+    assert run["outcomes"][0]["ratios"]  # raced against the old commit, on the new model
     assert (run["reasons"], commit_of(host)) == (["a model is newer than the build"], newest)
 
 

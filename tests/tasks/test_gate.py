@@ -1,5 +1,8 @@
 """The gate's harder cases."""
 
+import json
+import math
+
 from tests.lab.controller import is_healthy
 
 
@@ -29,10 +32,25 @@ def test_with_room_for_one_copy_the_verdicts_are_the_same(serving, upstream):
 
 
 def test_a_trial_that_outlasts_the_downtime_limit_is_cut_short(serving, upstream):
-    serving.write(gate={"side_by_side": False, "max_downtime": "2s"})
+    state = json.loads((serving.root / "state.json").read_text())["generations"]["1"]
+    limit = math.ceil(2 * state["load_seconds"] + state["exam_seconds"]) + 1
+    serving.write(gate={"side_by_side": False, "max_downtime": limit})
     upstream.commit(hang=True)
-    assert "did not fit in 2 s of downtime" in serving.run("rebuild", expect=3).err
+    assert f"did not fit in {limit} s of downtime" in serving.run("rebuild", expect=3).err
     assert serving.status()["last_run"]["verdict"] == "inconclusive" and serving.server()["healthy"]
+    pid = serving.server()["pid"]
+    serving.edit_state(lambda state: state["generations"]["1"].update(load_seconds=300))
+    assert "needs over 60" in serving.run("rebuild", expect=3).err  # and so is not begun
+    assert serving.server()["pid"] == pid
+
+
+def test_a_new_model_does_not_smuggle_in_a_slow_commit(serving, upstream):
+    first = serving.server()
+    upstream.commit(slow_generation=3)
+    serving.model.touch()
+    assert "The build got slower" in serving.run("rebuild", "--if-due", expect=3).err
+    assert (serving.server()["commit"], serving.server()["generation"]) == (first["commit"], "2")
+    assert serving.run("rebuild", "--if-due").err == ""
 
 
 def test_a_candidate_is_held_only_to_what_the_incumbent_passes_and_a_rejection_is_remembered(local, upstream, tmp_path):

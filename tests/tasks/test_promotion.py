@@ -47,6 +47,23 @@ def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_
     assert serving.server()["argv"] == first["argv"]
 
 
+def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving, upstream):
+    serving.write(engine={"cmake": {"GGML_CCACHE": "OFF"}})
+    serving.run("provision")
+    upstream.commit(compile_seconds=60)
+    (serving.root / "work/build/configured").unlink()
+    rebuild = serving.start("rebuild")
+    eventually((serving.root / "work/build/configured").exists)
+    assert "cancelling the rebuild" in serving.run("rollback").err
+    serving.finish(rebuild, expect=1)
+    assert [run["outcomes"][0]["verdict"] for run in serving.history()[2:]] == ["failed", "rolled back"]
+    upstream.commit(age_days=0)
+    serving.write(rebuild={"commit_age": "60d"})
+    serving.age(days=40)
+    serving.run("rebuild", "--if-due")
+    assert serving.server()["generation"] == "1"
+
+
 def test_a_build_that_fails_only_in_service_is_taken_out(serving, upstream):
     first = serving.server()
     upstream.commit(crash_on_port=first["port"])

@@ -47,10 +47,10 @@ def test_from_nothing_to_serving_and_back_to_nothing(local, tmp_path):
     assert "listening" in local.run("logs").out
     assert "llama-server" in local.run("logs", "--build").out
 
-    (local.root / "models/mine.gguf").write_text("the user's own")
+    tiny_gguf(local.root / "models/202510011200/mine.gguf")
     local.run("destroy", "--yes")
     assert not is_healthy(server["url"])
-    assert [path.name for path in local.root.rglob("*")] == ["models", "mine.gguf"]
+    assert [path.name for path in local.root.rglob("*")] == ["models", "202510011200", "mine.gguf"]
     assert local.model.exists()
 
 

@@ -24,6 +24,7 @@ class Site:
     agent_command: tuple[str, ...]
     supervisor: SupervisorName
     survives_logout: bool
+    privileged_ports: tuple[str, ...]  # the slots that use a port below 1024, or may be rolled back to one
     has_gpu: bool
     device_groups: tuple[str, ...]
 

@@ -43,7 +43,11 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
         return CHANGES[request.subject].pending(host)
     if request.subject == "destroy":
         return CHANGES[request.subject].apply(host)
-    if (holder := lock.holder_of(layout)) and holder.job:
+    holder = lock.holder_of(layout)
+    if holder and (request.subject, holder.subject) == ("rollback", "rebuild"):
+        events.note("cancelling the rebuild that is running")  # its promotion would change what "back" means
+        lock.cancel(layout)
+    elif holder and holder.job:
         events.note(f"attached to the {holder.subject} job that is already running")
         if holder.request == identity_of(request):
             return Job(layout, holder.job).follow(events)

@@ -31,7 +31,7 @@ class Host:
             )
 
     def save(self) -> None:
-        save_state(self.layout, self.state)
+        save_state(self.layout, self.state, self.server_group)
 
     @cached_property
     def facts(self) -> Facts:
@@ -48,6 +48,12 @@ class Host:
     @property
     def build_account(self) -> accounts.Account:
         return accounts.for_scope(accounts.BUILD_ACCOUNT, self.setup.scope)
+
+    @property
+    def server_group(self) -> int | None:
+        """Who else may read the state and the keys, once the account has been made."""
+        account = accounts.find(accounts.SERVER_ACCOUNT) if self.setup.scope == "system" else None
+        return account.pw_gid if account else None
 
     @property
     def server_account(self) -> accounts.Account:

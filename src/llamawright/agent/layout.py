@@ -94,6 +94,9 @@ class Layout:
     def logs(self) -> Path:
         return self.root / "logs"
 
+    def model(self, identity: str) -> Path:
+        return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
+
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 

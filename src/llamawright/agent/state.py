@@ -11,9 +11,10 @@ from .errors import Failure
 from .hardware.software import Software
 from .layout import Layout
 from .spec import EngineSpec, Scope, ServerSpec, SupervisorName
-from .system.files import read_text, replace_file
+from .system.files import read_text, replace_private_file
 
 FORMAT = 1
+KEY_FLAG = "--api-key-file"
 RESERVE_BYTES = 1 << 20
 
 Phase = Literal["prompt", "generation"]
@@ -55,6 +56,7 @@ class Workload:
 
     prompt_words: int
     generated_tokens: int
+    prose: bool = False
 
 
 @dataclass
@@ -70,12 +72,17 @@ class Generation:
     checks_passed: list[str] = field(default_factory=list)
     workload: Workload | None = None
     load_seconds: float = 0.0
+    exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
     speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark, in service
 
     @property
     def models(self) -> list[Model]:
         return [self.model, self.draft] if self.draft else [self.model]
+
+    @property
+    def key_file(self) -> Path | None:
+        return Path(self.arguments[self.arguments.index(KEY_FLAG) + 1]) if KEY_FLAG in self.arguments else None
 
     @property
     def title(self) -> str:
@@ -119,6 +126,15 @@ class LastRun:
     at: float
     verdict: Verdict
     cause: str
+    setbacks: int = 0  # runs in a row that reached no verdict
+    undecided: tuple[str, ...] = ()  # commits whose builds are kept for another try
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    action: str
+    reasons: tuple[str, ...]
+    server: str
 
 
 @dataclass
@@ -134,6 +150,7 @@ class State:
     commits: dict[str, str] = field(default_factory=dict)  # built and not yet served, by source
     rejected: dict[str, str] = field(default_factory=dict)  # candidate's key: cause
     unavailable_tools: list[str] = field(default_factory=list)
+    open_run: OpenRun | None = None
     last_run: LastRun | None = None
 
     def incumbent(self, name: str) -> Generation | None:
@@ -163,15 +180,15 @@ def load_state(layout: Layout) -> State:
     return codec.decode(State, read_versioned(layout.state)) if layout.state.exists() else State()
 
 
-def save_state(layout: Layout, state: State) -> None:
+def save_state(layout: Layout, state: State, reader: int | None) -> None:
     # The reserve is given up on a full disk, so that a switch can always be finished or undone.
     reserve = layout.private / "reserve"
     text = codec.dumps(state, indent=1)
     try:
-        replace_file(layout.state, text)
+        replace_private_file(layout.state, text, reader)
     except OSError:
         reserve.unlink(missing_ok=True)
-        replace_file(layout.state, text)
+        replace_private_file(layout.state, text, reader)
     if not reserve.exists() or reserve.stat().st_size < RESERVE_BYTES:
         with suppress(OSError):
             reserve.write_bytes(bytes(RESERVE_BYTES))

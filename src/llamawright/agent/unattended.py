@@ -7,7 +7,7 @@ from .calls import identity_of
 from .generations import serving
 from .generations.promote import start_probation
 from .generations.rollback import roll_back, target_of
-from .generations.runs import Ledger
+from .generations.runs import Ledger, record_interruption
 from .generations.switch import needs_recovery, recover
 from .host import Host
 from .jobs import lock
@@ -42,7 +42,7 @@ def recover_host(layout: Layout) -> int:
     if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)) or lock.holder_of(layout):
         return 0
     with lock.locked(layout, "", "recover"):
-        return events.conclude(lambda: recover(_stored_host(layout, events)))
+        return events.conclude(lambda: _recover(_stored_host(layout, events)))
 
 
 def rebuild_host(layout: Layout, if_due: bool) -> int:
@@ -82,8 +82,13 @@ def watch_probation(layout: Layout, name: str) -> int:
 def _apply(job: Job, request: Request, events: Events) -> Any:
     with lock.locked(job.layout, job.id, request.subject, identity_of(request)):
         host = Host(job.layout, request.setup, request.arguments, events)
-        recover(host)
+        _recover(host)
         return CHANGES[request.subject].apply(host)
+
+
+def _recover(host: Host) -> None:
+    recover(host)
+    record_interruption(host)
 
 
 def _keep_running(layout: Layout, events: Events) -> None:

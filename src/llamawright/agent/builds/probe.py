@@ -12,9 +12,14 @@ from ..system import commands
 from ..system.files import last_lines
 
 
-def accepts(server: Path, words: Sequence[str]) -> bool:
+def complaint(server: Path, words: Sequence[str]) -> str | None:
+    """What the server has against these arguments, if anything."""
     # Parsing runs left to right and stops at --version; ik's --help is neither complete nor true.
-    return _run(server, [*words, "--version"]).ok
+    finished = _run(server, [*words, "--version"])
+    if finished.ok:
+        return None
+    error = re.search(r".*(error|fail|unable|invalid|unknown).*", finished.output[:2000], re.IGNORECASE)
+    return error[0].strip() if error else f"it {commands.ending(finished.status)}"
 
 
 def parse_report(output: str) -> set[str] | None:

@@ -11,7 +11,7 @@ from ..errors import BadInput
 from ..host import Host
 from ..layout import host_path
 from ..spec import EngineSpec
-from ..system.download import Remote, download
+from ..system.download import Remote, download, shown
 from ..system.files import read_text, remove
 from . import pip
 from .git import Clone, is_repository
@@ -37,6 +37,10 @@ class Source:
         if self.location.startswith(("/", "~")):
             self.location = str(host_path(self.location, host.setup.home))
         self.folder = host.layout.work / "source"
+
+    @property
+    def title(self) -> str:
+        return shown(self.location) if self.location.startswith("http") else self.location
 
     @property
     def needs_pip(self) -> bool:
@@ -111,4 +115,4 @@ class Source:
         for pattern in patterns:
             for project in sorted(self.folder.glob(str(Path(pattern, "CMakeLists.txt")))):
                 return Path(os.path.normpath(project.parent))
-        raise BadInput(f"{self.location} has no CMakeLists.txt.", "Correct `engine.source` or `engine.subdirectory`.")
+        raise BadInput(f"{self.title} has no CMakeLists.txt.", "Correct `engine.source` or `engine.subdirectory`.")

@@ -10,7 +10,7 @@ from ..progress import Reporter
 from ..spec import ServerSpec
 from .engine import Engine, Option, Spelling
 
-Accepts = Callable[[Spelling], bool]
+Complaint = Callable[[Spelling], str | None]
 
 
 def wanted_options(engine: Engine, server: ServerSpec, cores: int) -> list[Option]:
@@ -26,22 +26,22 @@ def preferred(options: list[Option]) -> Spelling:
     return tuple(word for option in options if option.spellings for word in option.spellings[0])
 
 
-def negotiate(options: list[Option], accepts: Accepts, reporter: Reporter) -> Spelling:
-    everything_fits = accepts(preferred(options))
+def negotiate(options: list[Option], complaint: Complaint, in_use: Spelling, reporter: Reporter) -> Spelling:
+    everything_fits = complaint(preferred(options)) is None
     words: list[str] = []
     for option in options:
-        fitting = (each for each in option.spellings if everything_fits or not each or accepts(each))
+        fitting = (each for each in option.spellings if everything_fits or not each or complaint(each) is None)
         spelling = next(fitting, None)
         if spelling is not None:
             words += spelling
-        elif option.speed_only:
+        elif option.speed_only and not any(each[0] in in_use for each in option.spellings):
             reporter.note(f"`{option.setting}` is left out: this build has no such flag, and it only affects speed")
         else:
-            written = f"`{shlex.join(option.spellings[0])}`, from " if option.spellings else ""
-            raise Unfit(
-                f"The build does not accept {written}the setting `{option.setting}`.",
-                "Change or remove that setting, or choose an `engine.ref` that has the flag.",
-            )
+            cause = f"The engine has no flag for the setting `{option.setting}`."
+            if option.spellings:
+                flag, said = shlex.join(option.spellings[0]), complaint(option.spellings[0])
+                cause = f"The build does not accept `{flag}`, from the setting `{option.setting}`: {said}"
+            raise Unfit(cause, "Change or remove that setting, or choose an `engine.ref` that has the flag.")
     return tuple(words)
 
 

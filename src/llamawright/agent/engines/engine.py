@@ -98,7 +98,7 @@ class Engine(ABC):
     def server_options(self, server: ServerSpec) -> Iterator[Option]:
         for name, flag in SHARED_FLAGS.items():
             if (value := getattr(server, name)) is not None:
-                yield Option(name, ((flag, str(value)),), speed_only=name in ("cache_ram", "checkpoints"))
+                yield Option(name, ((flag, str(value)),))
         if server.flash_attention is not None:
             word, older = ("on", ("--flash-attn",)) if server.flash_attention else ("off", ())
             yield Option("flash_attention", (("--flash-attn", word), older))

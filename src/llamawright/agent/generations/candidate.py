@@ -1,6 +1,6 @@
 """Putting a candidate together: a build, its models, and the arguments that the binary accepts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ..addresses import needs_key
@@ -15,9 +15,10 @@ from ..engines.engine import Option
 from ..errors import Failure
 from ..host import Host
 from ..launcher import binary
+from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
 from ..spec import EngineSpec, ModelSource, ServerSpec
-from ..state import Build, Generation, Model
+from ..state import KEY_FLAG, Build, Generation, Model
 from . import serving
 
 
@@ -66,6 +67,17 @@ class Wanted:
         model = ensure_model(self.host, self.settings.model, converter)
         return model, ensure_model(self.host, self.settings.draft, converter) if self.settings.draft else None
 
+    def has_only_host_files(self) -> bool:
+        return all(kind_of(each.source) == "path" for each in (*self.settings.model, *self.settings.draft))
+
+    def has_new_choices(self) -> bool:
+        incumbent = self.host.state.incumbent(self.name)
+        if not incumbent or self.models_to_get():
+            return incumbent is not None
+        model, draft = self.models(None)
+        wanted = replace(incumbent, settings=self.settings, engine=self.engine, model=model, draft=draft)
+        return choices_of(wanted) != choices_of(incumbent)
+
     def is_serving(self) -> bool:
         """Whether the incumbent is all that is wanted, at its own commit."""
         incumbent, build = self.host.state.incumbent(self.name), self.finished_build()
@@ -81,12 +93,16 @@ class Wanted:
 
     def assemble(self, build: Build, model: Model, draft: Model | None) -> Generation:
         host = self.host
-        accepts = partial(probe.accepts, binary(host.layout, build))
-        words = in_workshop(host, tuple[str, ...], lambda: arguments.negotiate(self._options(), accepts, host.reporter))
+        complaint = partial(probe.complaint, binary(host.layout, build))
+        # With the settings unchanged, no update may quietly drop a flag that is in use.
+        incumbent = host.state.incumbent(self.name)
+        same = incumbent and (incumbent.settings, incumbent.build.engine) == (self.settings, build.engine)
+        in_use = incumbent.arguments if incumbent and same else ()
+        negotiate = partial(arguments.negotiate, self._options(), complaint, in_use, host.reporter)
+        words = in_workshop(host, tuple[str, ...], negotiate)
         files = ["--model", model.path, *(["--model-draft", draft.path] if draft else [])]
         if needs_key(self.settings):
-            serving.ensure_key(host, self.name)
-            files += ["--api-key-file", str(serving.key_file(host, self.name))]
+            files += [KEY_FLAG, str(serving.ensure_key(host, self.name))]
         return Generation(
             id=str(host.state.generations_made + 1),
             key=self.key(build, model, draft),
@@ -100,6 +116,13 @@ class Wanted:
 
     def _options(self) -> list[Option]:
         return arguments.wanted_options(self.recipe.engine, self.settings, self.host.facts.cores.physical)
+
+
+def choices_of(generation: Generation) -> object:
+    """What the user chose, as against what an update brings. A slowdown from these is theirs to accept."""
+    engine = generation.engine
+    build = (generation.build.engine, engine.backend, engine.openblas, engine.cmake)
+    return generation.settings, [model.identity for model in generation.models], build
 
 
 def from_host_file(host: Host) -> list[Wanted]:

@@ -26,6 +26,8 @@ def garbage(host: Host, thorough: bool) -> list[Path]:
     # Whole parents, because a user's own file may lie in a folder of ours.
     used = {folder for model in models for folder in (Path(model.path), *Path(model.path).parents)}
     used |= {layout.builds / generation.build.id for generation in generations}
+    awaiting = (*host.state.commits.values(), *(host.state.last_run.undecided if host.state.last_run else ()))
+    used |= {path for commit in awaiting for path in layout.builds.glob(f"*-{commit[:9]}-*")}
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
     found = [path for path in ours if path not in used]
     if thorough:

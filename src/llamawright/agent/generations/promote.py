@@ -3,7 +3,7 @@
 import time
 
 from .. import archive
-from ..builds.recipe import source_key
+from ..builds.recipe import settings_key, source_key
 from ..codec import fingerprint
 from ..errors import Inconclusive, Unfit
 from ..history import Outcome
@@ -11,59 +11,71 @@ from ..host import Host
 from ..models.store import key_of
 from ..state import Generation, Phase, Record
 from ..system.files import require_space
+from ..upkeep.probation import CRASHES_IN_A_LOOP
 from . import serving
 from .candidate import Wanted
 from .gate import Gate
-from .switch import require_port, switch
+from .switch import holders_of_port, require_port, switch
 
 
 def attempt_key(wanted: Wanted, commit: str | None) -> str:
     """A rejection holds for this commit, on these facts, with these settings. No commit means any."""
-    host, settings = wanted.host, wanted.settings
-    models = [key_of(host, sources) for sources in (settings.model, settings.draft)]
-    return fingerprint(
-        wanted.name, wanted.recipe.build_id(commit or source_key(wanted.engine)), settings, models, host.spec.gate
-    )
+    models = [key_of(wanted.host, sources) for sources in (wanted.settings.model, wanted.settings.draft)]
+    build = wanted.recipe.build_id(commit or source_key(wanted.engine))
+    return fingerprint(wanted.name, build, wanted.settings, models)
+
+
+def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
+    """Whether it was rejected or rolled back, and so is not for a timer to try."""
+    state = wanted.host.state
+    return commit in state.servers[wanted.name].declined or attempt_key(wanted, commit) in state.rejected
 
 
 def advance(wanted: Wanted, commit: str, outcome: Outcome) -> None:
     host = wanted.host
     outcome.commit = commit
     try:
-        _advance(host, wanted, commit, outcome)
+        if candidate := _candidate(wanted, commit, outcome):
+            host.state.commits.pop(source_key(wanted.engine), None)
+            _try_and_promote(host, wanted.name, candidate, outcome)
     except Unfit as unfit:
         require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
         host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
-        host.state.commits.pop(source_key(wanted.engine), None)
         if wanted.settled_commit() is None:  # a new source, which would otherwise be tried every day
             host.state.rejected[attempt_key(wanted, None)] = unfit.cause
         raise
+    host.state.rejected.pop(attempt_key(wanted, commit), None)
 
 
-def _advance(host: Host, wanted: Wanted, commit: str, outcome: Outcome) -> None:
-    name, began = wanted.name, time.time()
-    require_port(host, name, wanted.settings)
+def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | None:
+    """None if the incumbent is already all that is wanted."""
+    host, began = wanted.host, time.time()
+    require_port(host, wanted.name, wanted.settings)
+    if wanted.has_only_host_files():
+        wanted.models(None)  # a missing one should not cost a compile
     build = wanted.build(commit)
-    outcome.compile_seconds = build.compile_seconds if build.built_at >= began else 0
+    outcome.compile_seconds += build.compile_seconds if build.built_at >= began else 0
     model, draft = wanted.models(build)
-    incumbent = host.state.incumbent(name)
-    if incumbent and incumbent.key == wanted.key(build, model, draft):
-        incumbent.engine, incumbent.settings = (wanted.engine, wanted.settings)  # other words for the same server
-        serving.revive(host, name)
-        return
-    candidate = wanted.assemble(build, model, draft)
-    started = time.monotonic()
+    incumbent = host.state.incumbent(wanted.name)
+    if not incumbent or incumbent.key != wanted.key(build, model, draft):
+        return wanted.assemble(build, model, draft)
+    incumbent.engine, incumbent.settings = wanted.engine, wanted.settings  # other words for the same server
+    serving.revive(host, wanted.name)
+    return None
+
+
+def _try_and_promote(host: Host, name: str, candidate: Generation, outcome: Outcome) -> None:
+    incumbent, started = host.state.incumbent(name), time.monotonic()
+    rival = name if incumbent else next(iter(holders_of_port(host, name, candidate.settings)), name)
     try:
-        records = Gate(host, name, candidate, outcome).judge()
+        records = Gate(host, rival, candidate, outcome).judge()
     finally:
-        outcome.gate_seconds = time.monotonic() - started
-    if (client := serving.running_clients(host).get(name)) and not serving.wait_for_idle(host, client):
+        outcome.gate_seconds += time.monotonic() - started
+    if (client := serving.running_clients(host).get(rival)) and not serving.wait_for_idle(host, client):
         raise Inconclusive("The candidate passed, but the server always had a request open.", "Raise `gate.idle_wait`.")
     host.state.generations_made += 1
     switch(host, name, candidate, outcome)
     _record_promotion(host, name, candidate, incumbent, records)
-    host.state.rejected.pop(attempt_key(wanted, commit), None)
-    host.save()
     outcome.verdict = "promoted"
     host.reporter.note(f"`{name}` now serves {candidate.title}")
     start_probation(host, name)
@@ -72,14 +84,15 @@ def _advance(host: Host, wanted: Wanted, commit: str, outcome: Outcome) -> None:
 def _record_promotion(
     host: Host, name: str, candidate: Generation, incumbent: Generation | None, records: dict[Phase, Record]
 ) -> None:
-    server = host.state.servers[name]
+    server, probation = host.state.servers[name], host.spec.gate.probation
     server.records = records
-    host.state.commits.pop(source_key(candidate.engine), None)
+    server.declined = sorted(set(server.declined) - {candidate.build.commit, settings_key(candidate.engine)})
     if incumbent:
         server.previous.insert(0, incumbent.id)
-        server.probation_until = time.time() + host.spec.gate.probation
+        server.probation_until = probation and time.time() + probation + CRASHES_IN_A_LOOP * candidate.load_seconds
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()
+    host.save()
 
 
 def start_probation(host: Host, name: str) -> None:

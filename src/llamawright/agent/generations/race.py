@@ -1,5 +1,6 @@
 """Paired, interleaved speed samples of the server on trial against the one in service."""
 
+import math
 import statistics
 import time
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass, field
 from ..errors import Inconclusive
 from ..host import Host
 from ..measure import ratios, speed
-from ..measure.client import BadAnswer, Client, NoAnswer
+from ..measure.client import Activity, BadAnswer, Client, NoAnswer
 from ..measure.ratios import Ratio
 from ..state import Phase, Workload
 from ..system.waiting import wait_until
@@ -52,6 +53,7 @@ class Track:
         self.workload = workload
         self.in_service = serving.running_clients(host)
         self.discarded = 0
+        self._least_wait = math.inf
 
     def shorten(self) -> None:
         """So that samples fit between the requests of a client that calls often."""
@@ -68,18 +70,23 @@ class Track:
         if any(each.busy for each in before.values()):
             wait_until(lambda: not any(each.busy for each in serving.activity(self.in_service).values()), 1)
             return None
-        value = speed.sample(challenger, phase, self.workload) if challenger else self._of_incumbent(phase)
+        taken = speed.take(challenger, phase, self.workload) if challenger else self._of_incumbent(phase)
         after = serving.activity(self.in_service)
         for name, now in after.items():
             ours = int(name == self.name and not challenger)
             used = sum(old != new for old, new in zip(before[name].tasks, now.tasks, strict=False))
             if now.busy or used > ours:
                 return None
-        return value
+        return None if not challenger and self._queued(taken, after[self.name]) else taken.speed
 
-    def _of_incumbent(self, phase: Phase) -> float:
+    def _queued(self, taken: speed.Sample, activity: Activity) -> bool:
+        """With one slot, a request just ahead of ours leaves no trace there. It shows as time spent waiting."""
+        self._least_wait = min(self._least_wait, taken.waited)
+        return len(activity.tasks) == 1 and taken.waited - self._least_wait > max(0.02, taken.seconds / 10)
+
+    def _of_incumbent(self, phase: Phase) -> speed.Sample:
         try:
-            return speed.sample(self.in_service[self.name], phase, self.workload)
+            return speed.take(self.in_service[self.name], phase, self.workload)
         except (NoAnswer, BadAnswer) as error:
             raise Inconclusive(f"The incumbent stopped answering during the trial: {error.cause}") from None
 

@@ -1,17 +1,18 @@
 """A run's bookkeeping: one verdict for each server, one line of history and one message."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .. import history
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
 from ..history import Outcome, Run
 from ..host import Host
-from ..state import LastRun, Verdict
+from ..state import LastRun, OpenRun, Verdict
 from ..upkeep.notify import notify
-from . import serving
+from . import garbage, serving
 
 VERDICTS: dict[type, Verdict] = {Unfit: "rejected", Inconclusive: "inconclusive"}
+UNDECIDED = ("inconclusive", "failed")
 
 
 class Ledger:
@@ -23,30 +24,33 @@ class Ledger:
     @contextmanager
     def entry(self, server: str) -> Iterator[Outcome]:
         """One server's failure does not keep the next from its turn."""
-        outcome = Outcome(server)
+        host, outcome = self.host, Outcome(server)
         self.run.outcomes.append(outcome)
+        host.state.open_run = OpenRun(self.run.action, tuple(self.run.reasons), server)
+        with suppress(OSError):
+            host.save()
         try:
             yield outcome
         except Exception as error:
             failure = self._failures[server] = as_failure(error)
             outcome.verdict = VERDICTS.get(type(failure), "failed")
             outcome.cause, outcome.fix = failure.cause, failure.fix
-        incumbent = self.host.state.incumbent(server)
+        incumbent = host.state.incumbent(server)
         outcome.generation = incumbent.id if incumbent else None
 
     @property
     def went_well(self) -> bool:
         return not self._failures
 
+    def discard(self) -> None:
+        """For work that has no verdict of its own."""
+        self.host.state.open_run = None
+        self.host.save()
+
     def close(self) -> Run:
         """Raises the worst failure, with the exit status that it deserves."""
         host, worst = self.host, self.run.worst
-        host.state.last_run = LastRun(self.run.at, worst.verdict, worst.cause)
-        try:
-            host.save()
-            history.append(host.layout.history, self.run)
-        except OSError as error:
-            host.reporter.warn(f"This run could not be recorded: {error}")
+        self._record()
         notify(host, self.run)
         failure = self._failures.get(worst.server)
         if failure is None:
@@ -55,3 +59,25 @@ class Ledger:
         if worst.verdict != "failed" and incumbent and serving.is_running(host, worst.server):
             raise NotPromoted(f"{failure.cause}\n`{worst.server}` goes on serving {incumbent.title}.", failure.fix)
         raise (BadInput if isinstance(failure, BadInput) else Failure)(failure.cause, failure.fix)
+
+    def _record(self) -> None:
+        host, worst, last = self.host, self.run.worst, self.host.state.last_run
+        undecided = tuple(each.commit for each in self.run.outcomes if each.commit and each.verdict in UNDECIDED)
+        setbacks = (last.setbacks if last else 0) + 1 if worst.verdict in UNDECIDED else 0
+        host.state.last_run = LastRun(self.run.at, worst.verdict, worst.cause, setbacks, undecided)
+        try:
+            self.discard()
+            history.append(host.layout.history, self.run)
+            garbage.collect(host, thorough=False)
+        except OSError as error:
+            host.reporter.warn(f"This run could not be recorded and tidied up after: {error}")
+
+
+def record_interruption(host: Host) -> None:
+    """A run that was killed still gets its line and its message."""
+    if cut_short := host.state.open_run:
+        ledger = Ledger(host, cut_short.action, list(cut_short.reasons))
+        with ledger.entry(cut_short.server):
+            raise Failure("The run was cut short: it was killed or cancelled, or the host went down.")
+        with suppress(Failure):
+            ledger.close()

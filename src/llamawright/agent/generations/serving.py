@@ -5,17 +5,16 @@ import secrets
 import time
 from pathlib import Path
 
-from ..addresses import needs_key, reachable_address
+from ..addresses import reachable_address
 from ..errors import Failure
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
 from ..launcher import slot_of
 from ..measure.client import Activity, Client
 from ..services.supervisor import is_alive
-from ..spec import ServerSpec
 from ..state import Generation
 from ..system import commands
-from ..system.files import last_lines, read_text, replace_file
+from ..system.files import last_lines, read_text, replace_private_file
 from ..system.waiting import wait_until
 
 
@@ -23,25 +22,19 @@ class NotReady(Failure):
     pass
 
 
-def key_file(host: Host, name: str) -> Path:
-    return host.layout.keys / name
+def ensure_key(host: Host, name: str) -> Path:
+    path = host.layout.keys / name
+    if not read_text(path).strip():  # an empty key file would switch authentication off
+        replace_private_file(path, f"{secrets.token_hex(24)}\n", host.server_group)
+    return path
 
 
-def ensure_key(host: Host, name: str) -> None:
-    # An empty key file would switch authentication off.
-    if not read_text(key_file(host, name)).strip():
-        account = host.server_account
-        mode, group = (0o640, account.pw_gid) if account else (0o600, -1)
-        replace_file(key_file(host, name), f"{secrets.token_hex(24)}\n", mode, group)
+def key_of(generation: Generation) -> str | None:
+    return read_text(generation.key_file).strip().partition("\n")[0] if generation.key_file else None
 
 
-def key_of(host: Host, name: str, settings: ServerSpec) -> str | None:
-    return read_text(key_file(host, name)).strip().partition("\n")[0] if needs_key(settings) else None
-
-
-def client_of(host: Host, name: str, generation: Generation) -> Client:
-    settings = generation.settings
-    return Client(reachable_address(settings.listen), settings.port, key_of(host, name, settings))
+def client_of(generation: Generation) -> Client:
+    return Client(reachable_address(generation.settings.listen), generation.settings.port, key_of(generation))
 
 
 def is_running(host: Host, name: str) -> bool:
@@ -50,7 +43,7 @@ def is_running(host: Host, name: str) -> bool:
 
 def running_clients(host: Host) -> dict[str, Client]:
     incumbents = host.state.incumbents().items()
-    return {name: client_of(host, name, each) for name, each in incumbents if is_running(host, name)}
+    return {name: client_of(each) for name, each in incumbents if is_running(host, name)}
 
 
 def start(host: Host, slot: str, client: Client) -> int:
@@ -70,7 +63,7 @@ def revive(host: Host, name: str) -> None:
     incumbent = host.state.incumbent(name)
     assert incumbent
     try:
-        start(host, slot_of(name), client_of(host, name, incumbent))
+        start(host, slot_of(name), client_of(incumbent))
     except NotReady as error:
         raise NotReady(f"The server `{name}` does not run {incumbent.title}: {error.cause}") from None
 

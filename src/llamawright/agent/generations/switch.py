@@ -42,7 +42,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
     host.supervisor.mount(slot, mounts_of(*state.generations.values()))
     making_way = {name, *holders_of_port(host, name, generation.settings)}
     was_running = serving.is_running(host, name)
-    client = serving.client_of(host, name, generation)
+    client = serving.client_of(generation)
     host.reporter.progress(f"switching to {generation.title}")
     stopped = time.monotonic()
     try:
@@ -69,6 +69,16 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
     server.current, server.switch = generation.id, None
 
 
+def departed(host: Host) -> list[str]:
+    return [name for name in host.state.servers if name not in host.spec.servers]
+
+
+def retire_departed(host: Host) -> None:
+    for name in departed(host):
+        host.supervisor.forget(slot_of(name))
+        del host.state.servers[name]
+
+
 def recover(host: Host) -> None:
     """Safe at any time under the host's lock, and does nothing after a run that ended properly."""
     if host.layout.trial.exists():
@@ -91,4 +101,5 @@ def recover(host: Host) -> None:
 
 
 def needs_recovery(host: Host) -> bool:
-    return host.layout.trial.exists() or any(each.switch or each.paused for each in host.state.servers.values())
+    unfinished = any(each.switch or each.paused for each in host.state.servers.values())
+    return unfinished or host.state.open_run is not None or host.layout.trial.exists()

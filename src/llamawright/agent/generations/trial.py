@@ -13,17 +13,17 @@ from ..host import Host
 from ..launcher import TRIAL, TrialOrder
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..state import Generation
-from ..system.files import MIB, read_text, replace_file
+from ..system.files import MIB, read_text, replace_private_file
 from . import serving
 
 SIGN_OF_GPU_USE = 64 * MIB
 
 
 @contextmanager
-def on_trial(host: Host, name: str, generation: Generation) -> Iterator[Client]:
+def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     """Whatever goes wrong with the server on trial comes out as `Unfit`."""
-    client = Client(LOOPBACK, free_port(), serving.key_of(host, name, generation.settings))
-    replace_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)))
+    client = Client(LOOPBACK, free_port(), serving.key_of(generation))
+    replace_private_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
     on_gpu = generation.engine.backend == "cuda" and generation.settings.gpu_layers != 0
     used_before = _gpu_memory_used() if on_gpu else 0

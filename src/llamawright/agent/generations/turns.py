@@ -90,14 +90,21 @@ class Turns:
     @contextmanager
     def in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
         host, server = self.host, self.host.state.servers[self.name]
-        if not serving.wait_for_idle(host, serving.running_clients(host)[self.name]):
+        incumbent = self._incumbent
+        needed = self.downtime + 2 * incumbent.load_seconds + incumbent.exam_seconds
+        if needed > host.spec.gate.max_downtime:  # no outage for a trial that cannot end in time
+            raise Inconclusive(
+                f"Two copies do not fit in memory, and taking turns needs over {needed:.0f} s of downtime.",
+                f"Raise `gate.max_downtime`, to about {2 * needed + 60:.0f}s.",
+            )
+        if not serving.wait_for_idle(host, serving.client_of(incumbent)):
             raise Inconclusive("Two copies do not fit in memory, and the server was never idle.")
         server.paused = True
         host.save()
         stopped = time.monotonic()
         try:
             host.supervisor.stop(slot_of(self.name))
-            with alarm(self._allowance - self.downtime), on_trial(host, self.name, challenger) as client:
+            with alarm(self._allowance - self.downtime), on_trial(host, challenger) as client:
                 yield client
         except Expired:
             raise Inconclusive(
@@ -113,8 +120,11 @@ class Turns:
     @property
     def _allowance(self) -> float:
         """The limit, less the time that the incumbent needs to come back."""
-        incumbent = self.host.state.incumbent(self.name)
-        return self.host.spec.gate.max_downtime - (incumbent.load_seconds if incumbent else 0)
+        return self.host.spec.gate.max_downtime - self._incumbent.load_seconds
+
+    @property
+    def _incumbent(self) -> Generation:
+        return self.host.state.incumbents()[self.name]
 
     def _block(self, track: Track, floors: Mapping[Phase, float], challenger: Client | None = None) -> Block:
         deadline = time.monotonic() + self.host.spec.gate.idle_wait + self.host.spec.gate.time_limit

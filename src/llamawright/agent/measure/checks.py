@@ -9,10 +9,11 @@ from typing import Any
 
 from ..spec import GateSpec
 from . import texts
-from .client import BadAnswer, Client
+from .client import BadAnswer, Client, NoAnswer
 
 KNOWN_ANSWERS = "known-answers"
 USERS = "your check"
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 LONG_PROMPT_WORDS = 700  # well past the 512 tokens that one run of the graph takes by default
 SCHEMA = {
     "type": "object",
@@ -38,8 +39,15 @@ class Check:
             return self.ask(client)
         except BadAnswer as error:
             return error.cause
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except MALFORMED as error:
             return f"the answer is malformed ({type(error).__name__}: {error})"
+
+    def answers_rightly(self, client: Client) -> bool | None:
+        """None if there was no proper answer to judge."""
+        try:
+            return self.ask(client) is None
+        except (BadAnswer, NoAnswer, *MALFORMED):
+            return None
 
 
 def checks_for(gate: GateSpec, server: str) -> list[Check]:

@@ -19,6 +19,10 @@ class BadAnswer(Failure):
     """The server answered with an error, or with something unreadable."""
 
 
+class KeyRefused(BadAnswer):
+    pass
+
+
 @dataclass(frozen=True)
 class Activity:
     busy: bool
@@ -86,7 +90,9 @@ class Client:
         finally:
             connection.close()
         if response.status != 200:
-            raise BadAnswer(f"{path} answered {response.status}: {text[:200]}")
+            raise (KeyRefused if response.status == 401 else BadAnswer)(
+                f"{path} answered {response.status}: {text[:200]}"
+            )
         return text
 
 

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from dataclasses import dataclass, replace
 
 from ..state import PHASES, Phase, Workload
 from . import texts
@@ -10,22 +11,40 @@ from .client import BadAnswer, Client
 SMALLEST = Workload(prompt_words=48, generated_tokens=12)
 LARGEST = Workload(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
+TIMINGS = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms")
+
+
+@dataclass(frozen=True)
+class Sample:
+    speed: float  # tokens a second
+    seconds: float
+    waited: float  # the part of that which the server did not spend on the request
+
+
+def take(client: Client, phase: Phase, workload: Workload) -> Sample:
+    prompt = (
+        texts.filler(workload.prompt_words) if phase == "prompt" else texts.STORY if workload.prose else texts.COUNTING
+    )
+    started = time.perf_counter()
+    answer = client.complete(prompt, 1 if phase == "prompt" else workload.generated_tokens)
+    seconds = time.perf_counter() - started
+    try:
+        read, reading, written, writing = (float(answer["timings"][name] or 0) for name in TIMINGS)
+    except (KeyError, TypeError):
+        raise BadAnswer("its answer has no timings") from None
+    waited = seconds - (reading + writing) / 1000
+    if phase == "prompt":
+        return Sample(read / seconds, seconds, waited)
+    # Prose is the fairer test of speculation, but a model may end it early; none tires of counting.
+    if workload.prose and written <= workload.generated_tokens // 2:
+        return take(client, phase, replace(workload, prose=False))
+    if written < 2:
+        raise BadAnswer("it generates no text")
+    return Sample((written - 1) / max(seconds - reading / 1000, 1e-6), seconds, waited)  # one is the prompt's work
 
 
 def sample(client: Client, phase: Phase, workload: Workload) -> float:
-    """Tokens a second."""
-    if phase == "prompt":
-        seconds, timings = _timed(client, texts.filler(workload.prompt_words), 1)
-        return timings["prompt_n"] / seconds
-    # Prose is the fairer test of speculation, but a model may end it early; none tires of counting.
-    for opening in (texts.STORY, texts.COUNTING):
-        seconds, timings = _timed(client, opening, workload.generated_tokens)
-        if timings["predicted_n"] > workload.generated_tokens // 2:
-            break
-    if timings["predicted_n"] < 2:
-        raise BadAnswer("it generates no text")
-    # The first token is the prompt's work.
-    return (timings["predicted_n"] - 1) / max(seconds - timings["prompt_ms"] / 1000, 1e-6)
+    return take(client, phase, workload).speed
 
 
 def workload_for(client: Client, seconds: float) -> Workload:
@@ -51,13 +70,3 @@ def halved(workload: Workload) -> Workload:
 
 def benchmark(client: Client, workload: Workload, samples: int = 3) -> dict[Phase, float]:
     return {phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in PHASES}
-
-
-def _timed(client: Client, prompt: str, tokens: int) -> tuple[float, dict[str, float]]:
-    started = time.perf_counter()
-    answer = client.complete(prompt, tokens)
-    seconds = time.perf_counter() - started
-    try:
-        return seconds, {name: float(answer["timings"][name]) for name in ("prompt_n", "prompt_ms", "predicted_n")}
-    except (KeyError, TypeError):
-        raise BadAnswer("its answer has no timings") from None

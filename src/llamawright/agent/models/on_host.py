@@ -37,7 +37,7 @@ def adopt(host: Host, source: ModelSource) -> Model:
     identity, size = identity_of(paths), sum(path.stat().st_size for path in paths)
     first, mounts = paths[0], {}
     if host.setup.scope == "system" and not all(_server_sees(host, path) for path in paths):
-        folder = host.layout.models / identity
+        folder = host.layout.model(identity)
         first = folder / first.name
         if host.supervisor.can_mount and all(path.stat().st_mode & stat.S_IROTH for path in paths):
             mounts = {str(folder / path.name): str(path.resolve()) for path in paths}

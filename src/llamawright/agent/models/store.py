@@ -49,7 +49,7 @@ def ensure_model(host: Host, sources: Sequence[ModelSource], converter: Converte
     for source in sources:
         try:
             model = _get(host, source, converter)
-        except UploadNeeded:
+        except (UploadNeeded, download.BrokenOff):  # this source works, so the next is not wanted
             raise
         except (Failure, OSError) as error:
             failures.append(as_failure(error))
@@ -73,7 +73,7 @@ def title_of(source: ModelSource) -> str:
 
 def is_ours(path: Path) -> bool:
     """Whether we made this entry of the models folder."""
-    return path.is_dir() and bool(re.fullmatch(r"[0-9a-f]{12}|\.[0-9a-f]{12}\.new", path.name))
+    return path.is_dir() and bool(re.fullmatch(r"\.?lw-[0-9a-f]{12}(\.new)?", path.name))
 
 
 def upload_target(host: Host, part: FilePart) -> Path:
@@ -138,7 +138,7 @@ def _collect(
 ) -> Model:
     stated = stated_checksums(source, remotes)
     remotes = [replace(each, sha256=sha256 or each.sha256) for each, sha256 in zip(remotes, stated, strict=True)]
-    folder = host.layout.models / _identity(remotes)
+    folder = host.layout.model(_identity(remotes))
     if not folder.exists():
         arriving = host.layout.downloads / folder.name
         arriving.mkdir(exist_ok=True)
@@ -165,7 +165,7 @@ def _collect(
 def _convert(
     host: Host, source: ModelSource, remotes: list[Remote], name: str, quantisation: str, converter: Converter
 ) -> Model:
-    folder = host.layout.models / fingerprint(_identity(remotes), name)
+    folder = host.layout.model(fingerprint(_identity(remotes), name))
     if not folder.exists():
         weights = host.layout.downloads / _identity(remotes) / name.removesuffix(f"-{quantisation}.gguf")
         # The weights, an unquantised file, and the result.

@@ -8,7 +8,7 @@ from ..host import Host
 
 def pending(host: Host) -> list[str]:
     unbuilt = [wanted for wanted in from_host_file(host) if not wanted.finished_build()]
-    return [f"compile {wanted.recipe.engine.name} from {wanted.source.location}" for wanted in unbuilt[:1]]
+    return [f"compile {wanted.recipe.engine.name} from {wanted.source.title}" for wanted in unbuilt[:1]]
 
 
 def apply(host: Host) -> None:
@@ -18,6 +18,7 @@ def apply(host: Host) -> None:
             outcome.commit = wanted.settled_commit() or wanted.source.newest()
             wanted.build(outcome.commit)
             host.state.commits[source_key(wanted.engine)] = outcome.commit
-            host.save()
-        if not ledger.went_well:  # a build that succeeds has no verdict until it has been tried
+        if ledger.went_well:
+            ledger.discard()  # a build has no verdict until it has been tried
+        else:
             ledger.close()

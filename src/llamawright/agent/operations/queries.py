@@ -20,9 +20,9 @@ from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import argv_of, slot_of
 from ..services.supervisor import tail_command
-from ..state import Generation
+from ..state import Generation, Server
 from ..upkeep.calendar import next_after
-from ..upkeep.triggers import due_rebuilds
+from ..upkeep.triggers import due_rebuilds, reasons_for
 
 
 def detect(host: Host) -> Detection:
@@ -38,9 +38,16 @@ def site(host: Host) -> Site:
         agent_command=tuple(archive.command(host.layout.agent)),
         supervisor=host.supervisor_name,
         survives_logout=host.setup.scope == "system" or host.supervisor_name != "systemd" or lingers,
+        privileged_ports=tuple(slot_of(name) for name in host.spec.servers if min(_ports(host, name)) < 1024),
         has_gpu=host.spec.engine.backend == "cuda" or bool(host.facts.gpus),
         device_groups=tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")),
     )
+
+
+def _ports(host: Host, name: str) -> list[int]:
+    server = host.state.servers.get(name, Server())
+    kept = [host.state.generations[number] for number in filter(None, (server.current, *server.previous))]
+    return [host.spec.servers[name].port, *(generation.settings.port for generation in kept)]
 
 
 def status(host: Host) -> HostStatus:
@@ -48,7 +55,7 @@ def status(host: Host) -> HostStatus:
     return HostStatus(
         servers={name: _server_status(host, name, each) for name, each in host.state.incumbents().items()},
         supervisor=host.supervisor_name,
-        due=tuple(dict.fromkeys(reason for due in due_rebuilds(host) for reason in due.reasons.values())),
+        due=tuple(reasons_for(due_rebuilds(host))),
         running=holder.subject if holder else None,
         last_run=host.state.last_run,
     )
@@ -56,7 +63,7 @@ def status(host: Host) -> HostStatus:
 
 def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
     server, build, rebuild = host.state.servers[name], generation.build, host.spec.rebuild
-    pid, client = host.supervisor.pid(slot_of(name)), serving.client_of(host, name, generation)
+    pid, client = host.supervisor.pid(slot_of(name)), serving.client_of(generation)
     return ServerStatus(
         listen=generation.settings.listen,
         port=generation.settings.port,
@@ -79,7 +86,7 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
 
 
 def keys(host: Host) -> dict[str, str | None]:
-    return {name: serving.key_of(host, name, each.settings) for name, each in host.state.incumbents().items()}
+    return {name: serving.key_of(each) for name, each in host.state.incumbents().items()}
 
 
 def history(host: Host) -> list[Run]:

@@ -1,13 +1,13 @@
 """Making each server run what the host file says, by way of the gate."""
 
 from ..errors import Failure
-from ..generations import garbage, serving
+from ..generations import serving
 from ..generations.candidate import from_host_file
 from ..generations.promote import advance
 from ..generations.runs import Ledger
+from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
-from ..launcher import slot_of
 
 
 def pending(host: Host) -> list[str]:
@@ -20,7 +20,7 @@ def pending(host: Host) -> list[str]:
             changes.append(f"start `{wanted.name}`")
         elif (incumbent.engine, incumbent.settings) != (wanted.engine, wanted.settings):
             changes.append(f"record the settings of `{wanted.name}`")
-    return changes + [f"remove the server `{name}`" for name in _retired(host)]
+    return changes + [f"remove the server `{name}`" for name in departed(host)]
 
 
 def apply(host: Host) -> Run:
@@ -32,12 +32,5 @@ def apply(host: Host) -> Run:
                 raise Failure("Nothing has been built yet.", "Put `build` before `serve` in the playbook.")
             advance(wanted, commit, outcome)
     if ledger.went_well:
-        for name in _retired(host):
-            host.supervisor.forget(slot_of(name))
-            del host.state.servers[name]
-        garbage.collect(host, thorough=False)
+        retire_departed(host)
     return ledger.close()
-
-
-def _retired(host: Host) -> list[str]:
-    return [name for name in host.state.servers if name not in host.spec.servers]

@@ -1,5 +1,7 @@
 """A short benchmark through the server in service, once for each generation."""
 
+from dataclasses import replace
+
 from ..errors import Failure
 from ..generations import serving
 from ..host import Host
@@ -14,13 +16,17 @@ def pending(host: Host) -> list[str]:
 
 def apply(host: Host) -> None:
     for name in _unmeasured(host):
-        generation = host.state.incumbent(name)
-        if generation is None:
-            raise Failure(f"`{name}` is not serving yet.", "Put `serve` before `smoke` in the playbook.")
-        host.reporter.progress(f"measuring `{name}`")
-        client = serving.client_of(host, name, generation)
-        generation.speeds = speed.benchmark(client, speed.workload_for(client, SAMPLE_SECONDS))
-        host.save()
+        measure(host, name)
+
+
+def measure(host: Host, name: str) -> None:
+    generation = host.state.incumbent(name)
+    if generation is None:
+        raise Failure(f"`{name}` is not serving yet.", "Put `serve` before `smoke` in the playbook.")
+    host.reporter.progress(f"measuring `{name}`")
+    client = serving.client_of(generation)
+    generation.speeds = speed.benchmark(client, replace(speed.workload_for(client, SAMPLE_SECONDS), prose=True))
+    host.save()
 
 
 def _unmeasured(host: Host) -> list[str]:

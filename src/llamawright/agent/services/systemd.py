@@ -61,8 +61,8 @@ class Systemd(Supervisor):
             if not wait_until(lambda: not is_alive(pid), GRACE_SECONDS, 0.01):
                 self.systemctl("kill", self.unit(slot))
         self.systemctl("stop", self.unit(slot))
-        if slot == TRIAL:
-            self.systemctl("reset-failed", self.unit(slot))  # a rejected candidate is not a degraded system
+        # Neither a rejected candidate nor an earlier generation's restarts should count against the next.
+        self.systemctl("reset-failed", self.unit(slot))
 
     def pid(self, slot: str) -> int | None:
         pid = self.show(self.unit(slot), "MainPID")

@@ -6,12 +6,15 @@ import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from ..errors import Failure
+from .alarm import Expired, alarm
 from .files import last_lines
 
 Argv = Sequence[str | Path]
 NOT_FOUND, TIMED_OUT = 127, 124
+LONGEST_SILENCE = 3 * 3600  # a hung command would hold the host's lock for ever
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,17 @@ def stream(argv: Argv, on_line: Callable[[str], None], env: Mapping[str, str] | 
     with subprocess.Popen(
         argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env, errors="replace"
     ) as process:
-        for line in process.stdout or ():
-            lines.append(line)
-            on_line(line.rstrip())
+        assert process.stdout
+        try:
+            while line := _next_line(process.stdout):
+                lines.append(line)
+                on_line(line.rstrip())
+        except Expired:
+            process.kill()
+            raise Failure(f"{argv[0]} printed nothing for {LONGEST_SILENCE // 3600} hours, and was stopped.") from None
     return Finished(argv, process.returncode, "".join(lines))
+
+
+def _next_line(output: IO[str]) -> str:
+    with alarm(LONGEST_SILENCE):
+        return output.readline()

@@ -14,8 +14,16 @@ from ..progress import Reporter
 from .files import CHUNK, digest_of, read_text, require_space
 
 TIMEOUT = 120
-ATTEMPTS_WITHOUT_PROGRESS = 4
-RANGE_NOT_SATISFIABLE = 416
+STALLS_AT_FIRST, STALLS_ONCE_FLOWING = 2, 8  # with doubling pauses: a few seconds, and eight minutes
+RANGE_NOT_SATISFIABLE, TOO_MANY_REQUESTS = 416, 429
+
+
+class Unreachable(Failure):
+    pass
+
+
+class BrokenOff(Failure):
+    """The file was arriving, and then stopped for good."""
 
 
 class Refused(Failure):
@@ -62,7 +70,7 @@ def open_url(url: str, authorization: str | None = None, headers: dict[str, str]
         raise Refused(url, error) from None
     except (OSError, http.client.HTTPException, ValueError) as error:
         reason = getattr(error, "reason", type(error).__name__)
-        raise Failure(f"Cannot reach {shown(url)}: {reason}.", "Check the host's network.") from None
+        raise Unreachable(f"Cannot reach {shown(url)}: {reason}.", "Check the host's network.") from None
 
 
 def download(remote: Remote, target: Path, reporter: Reporter) -> None:
@@ -72,18 +80,21 @@ def download(remote: Remote, target: Path, reporter: Reporter) -> None:
     partial = partial_of(target)
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
-    stalls = 0
+    stalls, size_at_first = 0, partial.stat().st_size
     while True:
         before = partial.stat().st_size
         try:
             _continue(remote, partial, reporter)
             break
-        except Failure as failure:
-            stalls = 0 if partial.stat().st_size > before else stalls + 1
-            passing = failure.status >= 500 or failure.status == 429 if isinstance(failure, Refused) else True
-            if not passing or stalls >= ATTEMPTS_WITHOUT_PROGRESS:
+        except (Unreachable, Refused) as failure:
+            if isinstance(failure, Refused) and failure.status < 500 and failure.status != TOO_MANY_REQUESTS:
                 raise
-            time.sleep(stalls / 2)
+            stalls = 0 if partial.stat().st_size > before else stalls + 1
+            flowed = partial.stat().st_size > size_at_first
+            if stalls > (STALLS_ONCE_FLOWING if flowed else STALLS_AT_FIRST):
+                raise (BrokenOff(failure.cause, "Run this again to resume it.") if flowed else failure) from None
+            reporter.progress(f"waiting to resume {remote.name}")
+            time.sleep(2**stalls - 1)
     finish(remote, target, reporter)
 
 
@@ -140,4 +151,4 @@ def _read(response: Any, remote: Remote) -> bytes:
 
 
 def _broken_off(remote: Remote) -> Failure:
-    return Failure(f"The download of {shown(remote.url)} broke off.", "Run this again to resume it.")
+    return Unreachable(f"The download of {shown(remote.url)} broke off.", "Run this again to resume it.")

@@ -38,6 +38,11 @@ def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int
     sync(path.parent)
 
 
+def replace_private_file(path: Path, content: str, reader: int | None) -> None:
+    """Closed to everyone but its owner and, if given, one group."""
+    replace_file(path, content, *((0o600, -1) if reader is None else (0o640, reader)))
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -7,32 +7,33 @@ from ..generations import serving
 from ..hardware.gpu import read_gpus
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
-from ..launcher import features_lost, slot_of
+from ..launcher import features_lost
 from ..system.files import read_text
 from .calendar import is_within
-from .triggers import Due
 
 BUSY_CPU, BUSY_GPU_PERCENT = 0.25, 20
 GLANCE_SECONDS = 15
-REST_AFTER_NO_VERDICT = 6 * 3600
+LONGEST_REST_HOURS = 7 * 24
 
 
-def reason_to_wait(host: Host, due: list[Due]) -> str | None:
+def reason_to_wait(host: Host) -> str | None:
     settings, last = host.spec.rebuild, host.state.last_run
     if driver := driver_awaiting_reboot():
         return f"the driver {driver} is installed but not loaded until the next reboot"
+    # Checks can come hourly, which must not mean a compile, an outage and a message every hour.
+    if (
+        last
+        and last.setbacks > 1
+        and time.time() < (then := last.at + 3600 * min(2**last.setbacks, LONGEST_REST_HOURS))
+    ):
+        return (
+            f"{last.setbacks} runs in a row reached no verdict, so it rests until {datetime.fromtimestamp(then):%F %R}"
+        )
     if _is_urgent(host):
         return None
-    if stopped := [each.wanted.name for each in due if host.supervisor.stopped_by_owner(slot_of(each.wanted.name))]:
-        return f"the server `{stopped[0]}` was stopped by hand"
     if settings.window and not is_within(settings.window, datetime.now().time()):
         return f"it is outside the window {settings.window}"
-    if not settings.often_off:
-        return None
-    # Such a host checks every hour, which must not mean a failure and a message every hour.
-    if last and last.verdict in ("failed", "inconclusive") and time.time() < last.at + REST_AFTER_NO_VERDICT:
-        return "the last attempt was only hours ago"
-    return "the machine is in use" if not host.arguments.dry and _is_in_use(host) else None
+    return "the machine is in use" if settings.often_off and not host.arguments.dry and _is_in_use(host) else None
 
 
 def _is_in_use(host: Host) -> bool:

@@ -7,7 +7,7 @@ from datetime import date
 from ..builds.recipe import settings_key, software_changes
 from ..errors import Failure
 from ..generations.candidate import Wanted
-from ..generations.promote import attempt_key
+from ..generations.promote import was_turned_down
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
@@ -41,6 +41,10 @@ def due_rebuilds(host: Host) -> list[Due]:
     return found
 
 
+def reasons_for(due: list[Due]) -> list[str]:
+    return list(dict.fromkeys(reason for each in due for reason in each.reasons.values()))
+
+
 def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str, str]:
     host, build = wanted.host, incumbent.build
     reasons = {
@@ -65,7 +69,6 @@ def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str,
 
 def _was_rejected(wanted: Wanted) -> bool:
     try:
-        commit = wanted.settled_commit()
-        return attempt_key(wanted, commit) in wanted.host.state.rejected
+        return was_turned_down(wanted, wanted.settled_commit())
     except Failure:
         return False  # the run itself will report it
