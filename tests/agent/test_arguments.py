@@ -40,7 +40,7 @@ def test_only_a_speed_flag_may_be_left_out():
     notes = Notes()
     assert "autotune" not in negotiated("ik_llama.cpp", ["--spec-autotune"], notes, speculation_autotune=True)
     assert "`speculation_autotune` is left out" in notes.notes[0]
-    with pytest.raises(Unfit, match="--no-warmup.*error: unknown"):  # unless the incumbent is using it
+    with pytest.raises(Unfit, match=r"--no-warmup.*error: unknown"):  # unless the incumbent is using it
         negotiated("llama.cpp", ["--no-warmup"], in_use=("--no-warmup",), warmup=False)
     with pytest.raises(Unfit, match="preserve_reasoning"):
         negotiated("ik_llama.cpp", preserve_reasoning=True)

@@ -1,6 +1,5 @@
 """Paired, interleaved speed samples of the server on trial against the one in service."""
 
-import math
 import statistics
 import time
 from collections.abc import Mapping
@@ -53,7 +52,7 @@ class Track:
         self.workload = workload
         self.in_service = serving.running_clients(host)
         self.discarded = 0
-        self._least_wait = math.inf
+        self._waits: dict[Phase, list[float]] = {}
 
     def shorten(self) -> None:
         """So that samples fit between the requests of a client that calls often."""
@@ -77,12 +76,12 @@ class Track:
             used = sum(old != new for old, new in zip(before[name].tasks, now.tasks, strict=False))
             if now.busy or used > ours:
                 return None
-        return None if not challenger and self._queued(taken, after[self.name]) else taken.speed
+        return None if not challenger and self._queued(phase, taken, after[self.name]) else taken.speed
 
-    def _queued(self, taken: speed.Sample, activity: Activity) -> bool:
+    def _queued(self, phase: Phase, taken: speed.Sample, activity: Activity) -> bool:
         """With one slot, a request just ahead of ours leaves no trace there. It shows as time spent waiting."""
-        self._least_wait = min(self._least_wait, taken.waited)
-        return len(activity.tasks) == 1 and taken.waited - self._least_wait > max(0.02, taken.seconds / 10)
+        recent = self._waits[phase] = [*self._waits.get(phase, [])[-2:], taken.waited]
+        return len(activity.tasks) == 1 and taken.waited - min(recent) > max(0.02, taken.seconds / 10)
 
     def _of_incumbent(self, phase: Phase) -> speed.Sample:
         try:

@@ -21,14 +21,10 @@ def reason_to_wait(host: Host) -> str | None:
     if driver := driver_awaiting_reboot():
         return f"the driver {driver} is installed but not loaded until the next reboot"
     # Checks can come hourly, which must not mean a compile, an outage and a message every hour.
-    if (
-        last
-        and last.setbacks > 1
-        and time.time() < (then := last.at + 3600 * min(2**last.setbacks, LONGEST_REST_HOURS))
-    ):
-        return (
-            f"{last.setbacks} runs in a row reached no verdict, so it rests until {datetime.fromtimestamp(then):%F %R}"
-        )
+    if last and last.setbacks > 1:
+        rested = datetime.fromtimestamp(last.at + 3600 * min(2**last.setbacks, LONGEST_REST_HOURS))
+        if datetime.now() < rested:
+            return f"{last.setbacks} runs in a row reached no verdict, so it rests until {rested:%F %R}"
     if _is_urgent(host):
         return None
     if settings.window and not is_within(settings.window, datetime.now().time()):
