@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import threading
 from pathlib import Path
 
 import requests
@@ -85,18 +84,28 @@ def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
     assert eventually(lambda: serving.history()[2:])[0]["reasons"] == ["`chat` kept crashing soon after its promotion"]
 
 
-def test_an_open_request_is_waited_for_and_a_busy_server_gives_no_verdict(serving, upstream):
-    url, answers = serving.server()["url"], []
+def test_a_busy_server_gives_no_verdict(serving, upstream):
+    url, answers = serving.server()["url"], set()
     upstream.commit()
     serving.write(gate={"time_limit": "1s"})
-    ask = {"prompt": "Go on", "n_predict": 12_000}
-    client = threading.Thread(target=lambda: answers.append(requests.post(f"{url}/completion", json=ask).status_code))
-    client.start()
-    undecided = serving.run("rebuild", expect=3)
-    client.join()
+    rebuild = serving.start("rebuild")
+    while rebuild.poll() is None:
+        answers.add(requests.post(f"{url}/completion", json={"prompt": "Go on", "n_predict": 1000}).status_code)
+    undecided = serving.finish(rebuild, expect=3)
     assert "discarded for overlapping real traffic" in undecided.err
     assert serving.status()["last_run"]["verdict"] == "inconclusive"
-    assert answers == [200] and is_healthy(url)
+    assert answers == {200} and is_healthy(url)
+
+
+def test_a_switch_waits_for_an_open_request(serving):
+    url = serving.server()["url"]
+    serving.write(servers={"chat": {"top_k": 7}})
+    provision = serving.start("provision")
+    eventually((serving.root / "run/trial.json").exists)
+    answer = requests.post(f"{url}/completion", json={"prompt": "Go on", "n_predict": 7000})  # for 7 s
+    assert answer.json()["tokens_predicted"] == 7000
+    serving.finish(provision)
+    assert serving.server()["generation"] == "2"
 
 
 def test_when_the_incumbent_no_longer_runs_being_right_is_enough(serving, upstream):

@@ -1,12 +1,45 @@
-"""The agent's own zipapp: the bytes that it is running from, and how to run a copy."""
+"""The agent's own zipapp: making a copy that starts quickly, and running one."""
 
+import hashlib
+import io
+import marshal
 import sys
+import zipfile
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
+UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
 
-def own_bytes() -> bytes:
-    return Path(__file__).parent.parent.read_bytes()
+
+def is_current(installed: Path) -> bool:
+    """Whether that copy is this agent, compiled for this Python."""
+    return installed.exists() and installed.read_bytes().endswith(_stamp())
+
+
+def with_bytecode(installed: Path) -> bytes:
+    """Python would compile a zipapp's source at every start. Another version of it falls back to doing so."""
+    if is_current(installed):
+        return installed.read_bytes()
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in _sources().items():
+            bytecode = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
+            archive.writestr(zipfile.ZipInfo(name), source)
+            archive.writestr(zipfile.ZipInfo(f"{name}c"), UNCHECKED_HEADER + bytecode)
+        archive.comment = _stamp()
+    return buffer.getvalue()
 
 
 def command(archive: Path, *words: str) -> list[str]:
     return [sys.executable, "-I", str(archive), *words]
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    with zipfile.ZipFile(Path(__file__).parent.parent) as own:
+        return {name: own.read(name) for name in own.namelist() if name.endswith(".py")}
+
+
+def _stamp() -> bytes:
+    return hashlib.sha256(repr((MAGIC_NUMBER, _sources())).encode()).hexdigest().encode()

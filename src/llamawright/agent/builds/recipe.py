@@ -29,7 +29,7 @@ class Recipe:
     def cmake(self, without: Collection[str] = ()) -> dict[str, str]:
         cpu = self.facts.cpu
         options = self.engine.cmake_options(self.spec, cpu, self.engine.usable_features(cpu, without))
-        return options | self._cuda_options() | self.spec.cmake
+        return options | self.engine.leaner_build_options(self.servers) | self._cuda_options() | self.spec.cmake
 
     @property
     def fingerprint(self) -> str:

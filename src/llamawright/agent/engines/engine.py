@@ -115,6 +115,10 @@ class Engine(ABC):
         """A sign, in what the server printed while loading, that it is not using the CPU as it should."""
         return None
 
+    def leaner_build_options(self, servers: Collection[ServerSpec]) -> dict[str, str]:
+        """What leaves out code that these servers never run."""
+        return {}
+
     @abstractmethod
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
         """What CUDA's flash attention needs in order to handle these pairs of K and V types."""

@@ -1,5 +1,6 @@
 """ikawrakow's ik_llama.cpp."""
 
+import re
 from collections.abc import Collection, Iterator
 
 from ..hardware.cpu import Cpu
@@ -29,6 +30,8 @@ REPORT_NAMES = {
 # Its AVX-512 option leaves out VL and DQ, which the fast kernels need; BMI2 has no option, and
 # AVX-VNNI has one only in newer trees.
 GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
+ALWAYS_COMPILED = {None, "f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
+CACHE_FLAG = re.compile(r"-ct[kv]|--cache.type|-draft|--draft.params|LLAMA_ARG_CACHE_TYPE")
 NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
 SPECULATION: dict[str, tuple[Spelling, ...]] = {
     "draft": (("--spec-type", "draft"), ()),  # older trees need only the draft model
@@ -44,13 +47,18 @@ class IkLlamaCpp(Engine):
     isa_options = ISA_OPTIONS
     report_names = REPORT_NAMES
     report_args = ()
-    newer_options = ("GGML_AVXVNNI",)
+    newer_options = ("GGML_AVXVNNI", "GGML_IQK_FA_ALL_QUANTS")
     needs = NEEDS
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
         if "AVX512-VNNI" in features and "HAVE_FANCY_SIMD is NOT defined" in log:
             return "the CPU has AVX512-VNNI, but the server says that its AVX-512 kernels were left out"
         return None
+
+    def leaner_build_options(self, servers: Collection[ServerSpec]) -> dict[str, str]:
+        types = {kind for server in servers for kind in (server.cache_type_k, server.cache_type_v)}
+        by_hand = any(CACHE_FLAG.match(word) for server in servers for word in (*server.args, *server.environment))
+        return {} if by_hand or types - ALWAYS_COMPILED else {"GGML_IQK_FA_ALL_QUANTS": "OFF"}
 
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
         usual = all(key == value and key in ("f16", "q8_0", "q4_0", "iq4_nl") for key, value in cache_types)

@@ -37,7 +37,7 @@ class Job:
 
     def start(self, request: Request, supervisor: Supervisor) -> None:
         # Its own copy of the agent, because the installed one is replaced only under the lock.
-        replace_file(self._file("pyz"), archive.own_bytes())
+        replace_file(self._file("pyz"), archive.with_bytecode(self.layout.agent))
         replace_file(self._file("request"), codec.dumps(request), 0o600)
         self._file("events").touch()
         run, recover = (archive.command(self._file("pyz"), verb, self.id) for verb in ("job", "after-job"))

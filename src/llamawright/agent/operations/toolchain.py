@@ -23,7 +23,7 @@ def pending(host: Host) -> list[str]:
     needed, welcome = _missing_tools(host)
     changes = [f"install {tool.name}" for tool in (*needed, *welcome)]
     changes += [f"make the account {name}" for name in _missing_accounts(host)]
-    if not host.layout.agent.exists() or host.layout.agent.read_bytes() != archive.own_bytes():
+    if not archive.is_current(host.layout.agent):
         changes.append(f"install the agent in {host.layout.root}")
     if read_text(host.layout.setup) != codec.dumps(host.setup, indent=1):
         changes.append("store the settings on the host")
@@ -46,7 +46,7 @@ def apply(host: Host) -> None:
         os.chown(host.layout.work, builder.pw_uid, builder.pw_gid)
         if not accounts.can_read(builder, host.layout.root):
             raise BadInput(f"The service accounts cannot reach {host.layout.root}.", "Choose another `root`.")
-    replace_file(host.layout.agent, archive.own_bytes())
+    replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
     replace_file(host.layout.setup, codec.dumps(host.setup, indent=1), 0o600)
     host.save()
 
