@@ -94,11 +94,11 @@ def test_an_assembler_that_is_too_old_steps_the_build_down(tmp_path, monkeypatch
     (tmp_path / "cc").write_text('#!/bin/sh\n! grep -q "{vex}" "$3"\n')
     (tmp_path / "cc").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
-    assert cmake.beyond_the_toolchain(cpu, tmp_path) == ["AVX-VNNI"]
+    assert cmake.beyond_the_toolchain("cc", cpu, tmp_path) == ["AVX-VNNI"]
 
 
 def test_this_toolchain_assembles_every_probe(tmp_path):
     """A probe with a typo would switch its feature off on every machine."""
     architecture = read_cpu().architecture
     flags = tuple(flag for feature in FEATURES[architecture] for flag in feature.cpu_flags.split())
-    assert cmake.beyond_the_toolchain(Cpu(architecture, "", flags), tmp_path) == []
+    assert cmake.beyond_the_toolchain("cc", Cpu(architecture, "", flags), tmp_path) == []

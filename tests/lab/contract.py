@@ -5,6 +5,7 @@ import http.client
 import json
 import platform
 import re
+import signal
 import socket
 import subprocess
 import tempfile
@@ -15,6 +16,12 @@ from pathlib import Path
 
 import pytest
 import requests
+
+from llamawright.agent.measure import divergence
+from llamawright.agent.measure.client import Client
+from llamawright.agent.measure.stopwatch import Endpoint
+from llamawright.agent.measure.work import Question
+from llamawright.config.profiles import chat_request
 
 KEY = "contract-key"
 PATIENCE = 120  # seconds; a real engine on a busy machine
@@ -37,6 +44,11 @@ class EngineUnderTest:
     @property
     def is_ik(self) -> bool:
         return self.dialect == "ik_llama.cpp"
+
+    @property
+    def failures(self) -> set[int]:
+        """The statuses of a failed start. The ik of April 2026 crashes on its way out."""
+        return {1, -signal.SIGSEGV, -signal.SIGABRT} if self.is_ik else {1}
 
     def run(self, *arguments: object) -> subprocess.CompletedProcess:
         command = [*self.command, *map(str, arguments)]
@@ -85,7 +97,8 @@ class Server:
 
     def chat(self, **extra: object) -> dict:
         body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0}
-        return self.ask("/v1/chat/completions", body | extra)["choices"][0]
+        answer = self.ask("/v1/chat/completions", body | extra)
+        return answer["choices"][0] | {"tokens": answer["usage"]["completion_tokens"]}
 
     def is_healthy(self) -> bool:
         assert self.process.poll() is None, f"the server exited with status {self.process.returncode}"
@@ -118,6 +131,19 @@ class EngineContract:
         with engine.serve("--api-key-file", keys, "--alias", "tiny", "--metrics", "--jinja") as server:
             yield server
 
+    def test_a_streamed_answer_is_counted_and_a_shared_start_is_read_once(self, server):
+        endpoint = Endpoint.of(Client("127.0.0.1", server.port, KEY))
+        first, second = (endpoint.time(Question(chat_request(f"Go on. {end}", 5, STORY))) for end in ("One", "Two"))
+        assert (second.tokens, second.cut) == (5, True) and 0 < second.first < second.total
+        assert 0 < second.prompt_tokens < first.prompt_tokens / 2
+        assert endpoint.models() == ["tiny"]
+
+    def test_a_quantised_cache_moves_the_probabilities(self, engine, server):
+        exact = divergence.distributions(Client("127.0.0.1", server.port, KEY), STORY)
+        with engine.serve("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0") as lossy:
+            rounded = divergence.distributions(Client("127.0.0.1", lossy.port), STORY)
+        assert divergence.mean_divergence(exact, exact) == 0 < divergence.mean_divergence(exact, rounded) < 0.1
+
     def test_version_goes_to_stderr(self, engine):
         result = engine.run("--version")
         assert result.returncode == 0
@@ -148,13 +174,13 @@ class EngineContract:
         arguments = ["-m", tmp_path / "absent.gguf", "--port", free_port()]
         quiet, verbose = engine.run(*arguments), engine.run(*arguments, "--verbosity", 4)
         report = rf"system_info.* {'AVX2' if platform.machine() == 'x86_64' else 'NEON'} = 1 \|"
-        assert (quiet.returncode, verbose.returncode) == (1, 1)
+        assert {quiet.returncode, verbose.returncode} <= engine.failures
         assert re.search(report, verbose.stdout if engine.is_ik else verbose.stderr)
         assert bool(re.search(report, quiet.stdout + quiet.stderr)) == engine.is_ik
 
     def test_a_file_that_is_not_gguf_is_refused(self, engine, tmp_path):
         (tmp_path / "page.gguf").write_text("<html>Not found</html>" * 100)
-        assert engine.run("-m", tmp_path / "page.gguf", "--port", free_port()).returncode == 1
+        assert engine.run("-m", tmp_path / "page.gguf", "--port", free_port()).returncode in engine.failures
 
     def test_health_needs_no_key(self, server):
         assert server.call("/health", key=None).json()["status"] == "ok"
@@ -188,12 +214,13 @@ class EngineContract:
     def test_it_continues_a_sequence(self, server, prompt, answer):
         assert answer in server.complete(prompt, 8)["content"]
 
-    def test_chat_stops_at_the_end_of_the_turn_or_the_limit(self, server):
+    def test_chat_stops_at_the_end_of_the_turn_or_the_limit(self, engine, server):
         choice = server.chat()
         assert "Paris" in choice["message"]["content"]
-        assert choice["finish_reason"] == "stop"
+        assert choice["finish_reason"] == "stop" and choice["tokens"] < 48
         story = [{"role": "user", "content": "Tell me a story."}]
-        assert server.chat(messages=story, max_tokens=3)["finish_reason"] == "length"
+        cut = server.chat(messages=story, max_tokens=3)
+        assert (cut["tokens"], cut["finish_reason"]) == (3, "stop" if engine.is_ik else "length")
 
     def test_chat_streams(self, server):
         body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0, "stream": True}
@@ -221,8 +248,8 @@ class EngineContract:
     def test_ignore_eos_sticks_to_the_slot_only_on_ik(self, engine):
         with engine.serve() as server:
             assert server.complete("1, 2, 3, 4,", 16, ignore_eos=True)["timings"]["predicted_n"] == 16
-            assert server.chat()["finish_reason"] == ("length" if engine.is_ik else "stop")
-            assert server.chat(logit_bias=[])["finish_reason"] == "stop"
+            assert (server.chat()["tokens"] == 48) == engine.is_ik
+            assert server.chat(logit_bias=[])["tokens"] < 48
 
     def test_sigterm_abandons_an_open_request_but_waits_for_its_client_to_hang_up(self, engine):
         field, idle = ("state", 0) if engine.is_ik else ("is_processing", False)
@@ -248,10 +275,10 @@ class EngineContract:
             server.process.terminate()
             assert server.process.wait(PATIENCE) == 0
 
-    def test_a_port_held_by_another_program_exits_1(self, engine):
+    def test_a_port_held_by_another_program_is_a_failure(self, engine):
         with socket.create_server(("127.0.0.1", 0)) as other:
             result = engine.run("-m", engine.model, "--port", other.getsockname()[1])
-        assert result.returncode == 1
+        assert result.returncode in engine.failures
         assert "couldn't bind" in result.stderr
 
     def test_only_ik_shares_its_port_with_a_second_copy(self, engine, server):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .hardware.facts import Facts
 from .spec import SupervisorName
 from .state import LastRun, Phase
+from .tuning.records import Tuning
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What bounds a server's speed."""
+
+    context: int
+    bandwidth: float | None  # of the host's memory, in bytes a second
+    bytes_per_token: dict[str, int]  # by depth
+    on_gpu: bool
+    speculating: bool
+    tuned: bool
+    hidden_vectors: bool
+
+
+@dataclass(frozen=True)
 class ServerStatus:
     listen: str
     port: int
@@ -48,6 +62,8 @@ class ServerStatus:
     model_sha256: tuple[str, ...]
     speeds: dict[Phase, float]
     next_rebuild: float | None
+    tuning: Tuning | None
+    stale: tuple[str, ...]  # the facts that have changed since it was tuned
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,8 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
     if request.subject == "destroy":
         return CHANGES[request.subject].apply(host)
     holder = lock.holder_of(layout)
-    if holder and (request.subject, holder.subject) == ("rollback", "rebuild"):
-        events.note("cancelling the rebuild that is running")  # its promotion would change what "back" means
+    if holder and request.subject == "rollback" and holder.subject in ("rebuild", "tune"):
+        events.note(f"cancelling the {holder.subject} that is running")  # its promotion would change what "back" means
         lock.cancel(layout)
     elif holder and holder.job:
         events.note(f"attached to the {holder.subject} job that is already running")

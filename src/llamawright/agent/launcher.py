@@ -63,7 +63,8 @@ def _become(layout: Layout, generation: Generation, trial_port: int | None = Non
         return CANNOT_RUN
     # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
     home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
-    environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home, **generation.settings.environment}
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
+    environment |= generation.environment | generation.settings.environment
     argv = argv_of(layout, generation, trial_port)
     os.chdir(home)
     return os.execve(argv[0], argv, environment)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from . import codec
 from .layout import Layout
+from .measure.work import Work
 from .spec import FilePart, Scope, Spec
 from .state import FORMAT, read_versioned
 
@@ -39,6 +40,12 @@ class Arguments:
     log: str | None = None
     lines: int = 50
     follow: bool = False
+    work: Work | None = field(default=None, repr=False)
+    budget: int = 0
+    skip: tuple[str, ...] = ()
+    lossy: bool = False
+    other_models: tuple[str, ...] = ()
+    depths: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,16 +12,16 @@ Trigger = Literal["schedule", "kernel", "driver", "toolkit", "compiler", "libc",
 CheckName = Literal["known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call"]
 CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q8_KV", "q6_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
-Speculation = Literal["draft", "mtp", "ngram-mod", "ngram-simple"]
+Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple"]
+Compiler = Literal["gcc", "clang"]
 SHA256 = r"[0-9A-Fa-f]{64}"
 CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
 
 
 @dataclass(frozen=True, kw_only=True)
-class EngineSpec:
-    SHORTHAND: ClassVar[str] = "name"
+class EngineSource:
+    SHORTHAND: ClassVar[str] = "source"
 
-    name: EngineName = setting("The engine. `auto` means llama.cpp.", "llama.cpp")
     source: str | None = setting(
         "A git URL, a folder on the host, or an archive (a URL, a file or a pip requirement) with "
         "`sha256`. Upstream's git repository if unset.",
@@ -41,8 +41,20 @@ class EngineSpec:
         pattern=r"(?!.*\.\.)[^/].*",
         example="vendor/llama.cpp",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSpec(EngineSource):
+    SHORTHAND: ClassVar[str] = "name"
+
+    name: EngineName = setting("The engine. `auto` means llama.cpp, until `tune` finds the other faster.", "llama.cpp")
+    other: EngineSource = setting(
+        "Where `tune` gets the other engine, which for `auto` is ik_llama.cpp; upstream if unset.", EngineSource()
+    )
     backend: Literal["cpu", "cuda"] = setting("`cuda` needs NVIDIA's driver and toolkit on the host.", "cpu")
-    openblas: bool = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", False)
+    openblas: bool | None = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", None)
+    compiler: Compiler | None = setting("The compiler; the host's `cc` and `c++` if unset.", None)
+    lto: bool | None = setting("Link-time optimisation of the engine's kernels.", None)
     web_ui: bool | None = setting(
         "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.", None
     )
@@ -94,6 +106,8 @@ class ServerSpec:
     presence_penalty: float | None = setting("Default presence penalty.", None)
     repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
     speculation: Speculation | None = setting("Speculative decoding; `draft` if only `draft` is set.", None)
+    draft_length: int | None = setting("Most tokens that speculation guesses at once.", None, minimum=1)
+    ngram_lookup: int | None = setting("Tokens that must match for n-gram speculation to guess.", None, minimum=1)
     speculation_autotune: bool = setting("Let ik_llama.cpp tune the draft length as it runs.", False)
     gpu_layers: int | None = setting("Layers on the GPU.", None, minimum=0)
     cpu_moe_layers: int | None = setting("Layers whose experts stay on the CPU.", None, minimum=0)
@@ -106,7 +120,11 @@ class ServerSpec:
     checkpoint_min_step: int | None = setting("Tokens between checkpoints.", None, unit="count", minimum=0)
     unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
-    repack: bool = setting("Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`).", False)
+    repack: bool | None = setting(
+        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, where memory allows.", None
+    )
+    huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
+    numa: Literal["distribute", "isolate"] | None = setting("How threads are placed on NUMA nodes.", None)
     warmup: bool = setting("Run the model once at start.", True)
     metrics: bool = setting("Serve `/metrics` for Prometheus.", False)
     verbosity: int | None = setting("The engine's log level.", None, minimum=0)

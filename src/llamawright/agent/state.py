@@ -12,6 +12,7 @@ from .hardware.software import Software
 from .layout import Layout
 from .spec import EngineSpec, Scope, ServerSpec, SupervisorName
 from .system.files import read_text, replace_private_file
+from .tuning.records import Journal, Tuning
 
 FORMAT = 1
 KEY_FLAG = "--api-key-file"
@@ -69,6 +70,8 @@ class Generation:
     model: Model
     draft: Model | None
     arguments: tuple[str, ...]  # all but the address
+    environment: dict[str, str] = field(default_factory=dict)  # ours; the user's is in the settings
+    tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
     workload: Workload | None = None
     load_seconds: float = 0.0
@@ -115,6 +118,7 @@ class Server:
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings that a rollback undid
     records: dict[Phase, Record] = field(default_factory=dict)
+    search: Journal = field(default_factory=Journal)
 
     @property
     def generation_to_run(self) -> str | None:

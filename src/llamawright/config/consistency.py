@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.models.reference import kind_of, parse_hub
-from llamawright.agent.spec import EngineSpec, ModelSource, ServerSpec
+from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import ProxmoxSpec
@@ -40,7 +40,9 @@ def check(host: HostFile, document: Document) -> None:
         document.complain(("rebuild", "schedule"), "this is not a calendar.", "For example: Sun *-*-1..7 04:00")
     if host.proxmox:
         _check_network(host.proxmox, document)
-    _check_engine(host.engine, document)
+    _check_source(host.engine, ("engine",), document)
+    _check_source(host.engine.other, ("engine", "other"), document)
+    _check_cmake(host.engine, document)
     _check_servers(host, document)
     _check_gate(host, document)
     _check_secrets_and_notifiers(host, document)
@@ -78,8 +80,8 @@ def _check_url(url: str, where: Where, document: Document) -> None:
         document.complain(where, "a login in a URL would show in logs and process lists.", "Remove it.")
 
 
-def _check_engine(engine: EngineSpec, document: Document) -> None:
-    source, where = engine.source or "", ("engine", "source")
+def _check_source(engine: EngineSource, block: Where, document: Document) -> None:
+    source, where = engine.source or "", (*block, "source")
     if source.startswith(("http://", "https://")):
         _check_url(source, where, document)
     if source.startswith("-") or not source.isprintable():
@@ -87,9 +89,12 @@ def _check_engine(engine: EngineSpec, document: Document) -> None:
     if (REQUIREMENT.fullmatch(source) or ARCHIVE.search(source)) and not engine.sha256:
         document.complain(where, "an archive needs its checksum.", "Add `sha256:` beside it.")
     if engine.sha256 and not source:
-        document.complain(("engine", "sha256"), "only an archive has a checksum.", "To pin a commit, use `ref`.")
+        document.complain((*block, "sha256"), "only an archive has a checksum.", "To pin a commit, use `ref`.")
     if engine.sha256 and engine.ref:
-        document.complain(("engine", "ref"), "an archive has no branches or tags.", "Remove `ref`.")
+        document.complain((*block, "ref"), "an archive has no branches or tags.", "Remove `ref`.")
+
+
+def _check_cmake(engine: EngineSpec, document: Document) -> None:
     for name in engine.cmake:
         if not re.fullmatch(WORD, name):
             document.complain(("engine", "cmake", name), "this is not an option's name.", "Write it without -D.")

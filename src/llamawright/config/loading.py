@@ -57,12 +57,15 @@ def _anchored(host: HostFile, folder: Path) -> HostFile:
         relative = host.local and kind_of(source.source) == "path" and source.source.endswith(".gguf")
         return replace(source, source=anchor(source.source)) if relative else source
 
+    def engine_source(source: str | None) -> str | None:
+        is_path = source and not re.match(r"-|[^/]*:", source) and not REQUIREMENT.fullmatch(source)
+        return anchor(source) if source and is_path and host.local else source
+
     servers = {
         name: replace(server, model=tuple(map(model, server.model)), draft=tuple(map(model, server.draft)))
         for name, server in host.servers.items()
     }
-    source = host.engine.source
-    if host.local and source and not re.match(r"-|[^/]*:", source) and not REQUIREMENT.fullmatch(source):
-        source = anchor(source)
+    other = replace(host.engine.other, source=engine_source(host.engine.other.source))
+    engine = replace(host.engine, source=engine_source(host.engine.source), other=other)
     root = anchor(host.root) if host.local and host.root else host.root
-    return replace(host, servers=servers, root=root, engine=replace(host.engine, source=source))
+    return replace(host, servers=servers, root=root, engine=engine)

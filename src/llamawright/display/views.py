@@ -67,6 +67,9 @@ def history(runs: list[Run]) -> None:
 
 def _remarks(host: dict[str, Any]) -> list[str]:
     remarks = [host["error"]] if host["state"] == "unreachable" else []
+    for name, server in host["servers"].items():
+        if server["stale"]:
+            remarks.append(f"the tuning of `{name}` is stale (changed: {', '.join(server['stale'])}); run tune again")
     if host.get("running"):
         remarks.append(f"a {host['running']} job is running")
     if host.get("due"):

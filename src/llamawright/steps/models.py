@@ -9,12 +9,16 @@ from llamawright.remote import uploads
 from llamawright.steps.session import Session
 
 
+def hub_token(session: Session) -> str | None:
+    secret = session.host.hf_token
+    return secret.reveal("Hugging Face token") if secret else os.environ.get("HF_TOKEN", "").strip() or None
+
+
 def models(session: Session) -> list[str]:
     changes = session.agent.pending("models")
     if changes and not session.dry:
-        secret = session.host.hf_token
-        token = secret.reveal("Hugging Face token") if secret else os.environ.get("HF_TOKEN", "").strip()
+        token = hub_token(session)
         session.remember()
-        while wanted := session.agent.apply("models", Arguments(hf_token=token or None)):
+        while wanted := session.agent.apply("models", Arguments(hf_token=token)):
             uploads.send(codec.decode(ModelSource, wanted), session.agent, session.watcher)
     return changes

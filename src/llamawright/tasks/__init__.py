@@ -3,7 +3,7 @@
 from invoke.collection import Collection
 from invoke.program import Program
 
-from llamawright.tasks import changing, files, reading
+from llamawright.tasks import changing, files, reading, speed
 from llamawright.tasks.frame import usage_errors_exit_2
 
 ns = Collection(
@@ -11,6 +11,7 @@ ns = Collection(
     files.check,
     changing.provision,
     changing.rebuild,
+    speed.tune,
     changing.rollback,
     changing.gc,
     changing.destroy,
@@ -18,6 +19,7 @@ ns = Collection(
     reading.status,
     reading.logs,
     reading.history,
+    speed.bench,
 )
 usage_errors_exit_2()
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from invoke.context import Context
@@ -14,6 +15,8 @@ from invoke.tasks import Task
 
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, Failure, as_failure
+from llamawright.agent.settings import Rules, Unit
+from llamawright.config import scalars
 from llamawright.config.host_file import HostFile
 from llamawright.config.loading import known_hosts
 from llamawright.display.terminal import Terminal
@@ -102,7 +105,13 @@ def named_or_provisioned(host: str | None) -> list[str]:
     return [host] if host is not None else [name for name in sorted(known_hosts()) if Record(name).provisioned]
 
 
-def whole_number(text: str, flag: str) -> int:
-    if not text.isascii() or not text.isdigit() or not int(text):
-        raise BadInput(f"{flag} takes a whole number above 0, not `{text}`.")
-    return int(text)
+def listed(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def quantity(text: str, flag: str, unit: Unit = "count", minimum: int = 1, maximum: int | None = None) -> int:
+    """A flag's value, written as it would be in a host file."""
+    try:
+        return int(scalars.convert(text, int, Rules("", unit, minimum, maximum), Path()))
+    except scalars.Invalid as invalid:
+        raise BadInput(f"{flag}: {invalid.cause}", invalid.fix) from None

@@ -21,7 +21,7 @@ from llamawright.display import views
 from llamawright.remote.runner import Unreachable
 from llamawright.steps import access
 from llamawright.steps.machine import detection_of
-from llamawright.tasks.frame import Frame, command, framed, named_or_provisioned, whole_number
+from llamawright.tasks.frame import Frame, command, framed, named_or_provisioned, quantity
 
 
 @command(cpuinfo="A saved /proc/cpuinfo, in place of a host.", engine="llama.cpp or ik_llama.cpp.")
@@ -76,7 +76,7 @@ def logs(
         if json and follow:
             raise BadInput("--json prints one document, so it cannot --follow.")
         log = "build" if build else "trial" if trial else None
-        arguments = Arguments(server=server, log=log, lines=whole_number(lines, "--lines"), follow=follow)
+        arguments = Arguments(server=server, log=log, lines=quantity(lines, "--lines"), follow=follow)
         collected = frame.document["lines"] = []
         with suppress(KeyboardInterrupt):
             session.agent.read_log(arguments, collected.append if json else views.say)
@@ -86,7 +86,7 @@ def logs(
 def history(context: Context, host: str | None = None, lines: str = "20", json: bool = False) -> None:
     """Show a host's runs: why each began, its verdict and its numbers."""
     with framed(context, json) as frame, frame.session(load_host(host)) as session:
-        runs = session.agent.ask("history", list[Run], Arguments(lines=whole_number(lines, "--lines")))
+        runs = session.agent.ask("history", list[Run], Arguments(lines=quantity(lines, "--lines")))
         frame.document["runs"] = runs
         frame.show(views.history, runs)
 

@@ -19,16 +19,17 @@ TARGETS = ("llama-server", "llama-quantize")
 LOG_HINT = "The logs task with --build shows the whole output."
 
 
-def beyond_the_toolchain(cpu: Cpu, scratch: Path) -> list[str]:
+def beyond_the_toolchain(compiler: str, cpu: Cpu, scratch: Path) -> list[str]:
     """Features that the compiler or, since it can be older, the assembler does not know."""
-    return [each.name for each in features_of(cpu) if each.instruction and not _assembles(each, cpu, scratch)]
+    probed = [each for each in features_of(cpu) if each.instruction]
+    return [each.name for each in probed if not _assembles(compiler, each, cpu, scratch)]
 
 
-def _assembles(feature: Feature, cpu: Cpu, scratch: Path) -> bool:
+def _assembles(compiler: str, feature: Feature, cpu: Cpu, scratch: Path) -> bool:
     flags = feature.compiler.split() if cpu.architecture == "x86_64" else [f"-march={arm_architecture([feature])}"]
     probe = scratch / "probe.c"
     probe.write_text(f'__asm__("{feature.instruction}");\n')
-    return commands.run(["cc", *flags, "-c", probe, "-o", probe.with_suffix(".o")]).ok
+    return commands.run([compiler, *flags, "-c", probe, "-o", probe.with_suffix(".o")]).ok
 
 
 def parse_progress(line: str) -> tuple[int, int] | None:

@@ -8,8 +8,8 @@ from ..engines import Engine, engine_named
 from ..errors import Failure
 from ..hardware.facts import Facts
 from ..hardware.isa import features_of, names
-from ..hardware.software import Software, find_nvcc
-from ..spec import EngineSpec, ServerSpec
+from ..hardware.software import COMPILERS, Software, find_nvcc, version_of
+from ..spec import EngineSource, EngineSpec, ServerSpec
 from ..state import Build
 
 CUDA_MEMORY_PER_JOB = 5 << 29
@@ -26,6 +26,11 @@ class Recipe:
     def engine(self) -> Engine:
         return engine_named(self.spec.name)
 
+    @property
+    def software(self) -> Software:
+        chosen = COMPILERS.get(self.spec.compiler)
+        return replace(self.facts.software, compiler=version_of(chosen[1])) if chosen else self.facts.software
+
     def cmake(self, without: Collection[str] = ()) -> dict[str, str]:
         cpu = self.facts.cpu
         options = self.engine.cmake_options(self.spec, cpu, self.engine.usable_features(cpu, without))
@@ -36,10 +41,10 @@ class Recipe:
         return fingerprint(self.engine.name, self.spec.subdirectory, self.cmake(), names(features_of(self.facts.cpu)))
 
     def build_id(self, commit: str) -> str:
-        return f"{self.engine.name}-{commit[:9]}-{fingerprint(commit, self.fingerprint, self.facts.software)[:8]}"
+        return f"{self.engine.name}-{commit[:9]}-{fingerprint(commit, self.fingerprint, self.software)[:8]}"
 
     def is_met_by(self, build: Build, commit: str, ignoring: Collection[str]) -> bool:
-        changed = set(software_changes(build.software, self.facts.software)) - set(ignoring)
+        changed = set(software_changes(build.software, self.software)) - set(ignoring)
         return (build.commit, build.recipe) == (commit, self.fingerprint) and not changed
 
     def jobs(self, spare_memory: int) -> int:
@@ -71,7 +76,7 @@ def source_key(spec: EngineSpec) -> str:
 
 
 def settings_key(spec: EngineSpec) -> str:
-    return fingerprint(replace(spec, jobs=None))
+    return fingerprint(replace(spec, jobs=None, other=EngineSource()))
 
 
 def software_changes(old: Software, new: Software) -> dict[str, tuple[str, str]]:

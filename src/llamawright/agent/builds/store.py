@@ -47,7 +47,7 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
 def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory: int, log: TextIO) -> Build:
     engine, cpu = recipe.engine, recipe.facts.cpu
     tree = Source(host, recipe.spec).lay_out(commit)
-    too_new = cmake.beyond_the_toolchain(cpu, host.layout.work / "tmp")
+    too_new = cmake.beyond_the_toolchain(recipe.spec.compiler or "cc", cpu, host.layout.work / "tmp")
     if too_new:
         host.reporter.warn(f"The compiler or assembler is too old for {', '.join(too_new)}; a newer one would use it.")
     if recipe.spec.openblas and "GGML_BLAS" not in recipe.cmake():
@@ -70,7 +70,7 @@ def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory
         cmake=options,
         cpu_features=tuple(names(features_of(cpu))),
         features=tuple(features),
-        software=recipe.facts.software,
+        software=recipe.software,
         built_at=time.time(),
         compile_seconds=seconds,
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..errors import BadInput
 from ..hardware.cpu import Cpu
 from ..hardware.isa import FEATURES, Feature, features_of, names
+from ..hardware.software import COMPILERS
 from ..spec import EngineSpec, ServerSpec
 
 Spelling = tuple[str, ...]
@@ -42,6 +43,7 @@ SHARED_FLAGS = {
     "cache_type_v": "--cache-type-v",
     "cache_ram": "--cache-ram",
     "checkpoints": "--ctx-checkpoints",
+    "numa": "--numa",
     "verbosity": "--verbosity",
 }
 SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
@@ -54,6 +56,11 @@ SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
 
 def on_off(value: object) -> str:
     return "ON" if value else "OFF"
+
+
+def flags(values: Mapping[str, object]) -> Spelling:
+    """Each flag with its value, where it has one."""
+    return tuple(word for flag, value in values.items() if value is not None for word in (flag, str(value)))
 
 
 class Engine(ABC):
@@ -92,6 +99,8 @@ class Engine(ABC):
             "GGML_NATIVE": "OFF",
             **isa,
             "GGML_CUDA": on_off(spec.backend == "cuda"),
+            **({"GGML_LTO": "ON"} if spec.lto else {}),
+            **dict(zip(("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"), COMPILERS.get(spec.compiler, ()), strict=False)),
             **self._own_cmake_options(spec, cpu, features),
         }
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture
 from ..spec import EngineSpec, ServerSpec
-from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling
+from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, flags
 
 ISA_OPTIONS = {
     "AVX": "GGML_AVX",
@@ -33,10 +33,7 @@ GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
 ALWAYS_COMPILED = {None, "f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
 CACHE_FLAG = re.compile(r"-ct[kv]|--cache.type|-draft|--draft.params|LLAMA_ARG_CACHE_TYPE")
 NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
-SPECULATION: dict[str, tuple[Spelling, ...]] = {
-    "draft": (("--spec-type", "draft"), ()),  # older trees need only the draft model
-    "mtp": (("--spec-type", "mtp"), ("-mtp",)),
-}
+OLDER_SPECULATION: dict[str, Spelling] = {"draft": (), "mtp": ("-mtp",)}  # a draft model once needed no flag
 
 
 class IkLlamaCpp(Engine):
@@ -72,8 +69,8 @@ class IkLlamaCpp(Engine):
         return {"GGML_ARCH_FLAGS": ";".join(flags)}
 
     def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
-        if kind := server.speculation:
-            yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+        if server.speculation not in (None, "none"):
+            yield Option("speculation", _speculation(server))
         if server.speculation_autotune:
             yield Option("speculation_autotune", (("--spec-autotune",),), speed_only=True)
         if mode := server.load_mode:
@@ -88,3 +85,15 @@ class IkLlamaCpp(Engine):
             yield Option("unified_kv", (), speed_only=(server.parallel or 1) == 1)
         if server.preserve_reasoning:
             yield Option("preserve_reasoning", ())
+
+
+def _speculation(server: ServerSpec) -> tuple[Spelling, ...]:
+    """Newer trees take the lengths as keys of the type, and older ones as flags."""
+    kind = str(server.speculation)
+    lookup = server.ngram_lookup if kind.startswith("ngram") else None
+    keys = ",".join(
+        f"{key}={value}" for key, value in (("n_max", server.draft_length), ("ngram_size_n", lookup)) if value
+    )
+    lengths = flags({"--draft-max": server.draft_length, "--spec-ngram-size-n": lookup})
+    older = (*OLDER_SPECULATION.get(kind, ("--spec-type", kind)), *lengths)
+    return ("--spec-type", f"{kind}:{keys}" if keys else kind), older

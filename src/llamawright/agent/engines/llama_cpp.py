@@ -39,6 +39,20 @@ SPECULATION: dict[str, tuple[Spelling, ...]] = {
     "draft": (("--spec-type", "draft-simple"), ()),  # older trees need only the draft model
     "mtp": (("--spec-type", "draft-mtp"), ("--spec-type", "mtp")),
 }
+DRAFT_LENGTH: dict[str, tuple[Spelling, ...]] = {"draft_length": (("--spec-draft-n-max",), ("--draft-max",))}
+LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
+    "draft": DRAFT_LENGTH,
+    "mtp": DRAFT_LENGTH,
+    "ngram-simple": {
+        "draft_length": (("--spec-ngram-simple-size-m",), ("--spec-ngram-size-m",)),
+        "ngram_lookup": (("--spec-ngram-simple-size-n",), ("--spec-ngram-size-n",)),
+    },
+    "ngram-mod": {
+        # Its shortest draft is 48 tokens by default, which would rule out every shorter one.
+        "draft_length": (("--spec-ngram-mod-n-min", "1", "--spec-ngram-mod-n-max"), ("--draft-max",)),
+        "ngram_lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
+    },
+}
 
 
 class LlamaCpp(Engine):
@@ -71,8 +85,11 @@ class LlamaCpp(Engine):
         return options
 
     def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
-        if kind := server.speculation:
+        if (kind := server.speculation) and kind != "none":
             yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+            for name, spellings in LENGTH_FLAGS[kind].items():
+                if value := getattr(server, name):
+                    yield Option(name, tuple((*each, str(value)) for each in spellings), speed_only=True)
         if mode := server.load_mode:
             yield Option("load_mode", (("--load-mode", mode), SEPARATE_LOAD_FLAGS[mode]))
         if server.cache_reuse is not None:
@@ -85,5 +102,5 @@ class LlamaCpp(Engine):
             yield Option("preserve_reasoning", (("--reasoning-preserve",),))
         if server.speculation_autotune:
             yield Option("speculation_autotune", (), speed_only=True)
-        if server.repack:
-            yield Option("repack", ((),))  # llama.cpp repacks by itself
+        if server.repack is False:  # llama.cpp repacks by itself
+            yield Option("repack", (("--no-repack",),), speed_only=True)

@@ -20,7 +20,7 @@ def kept_generations(host: Host) -> dict[str, Generation]:
 
 
 def garbage(host: Host, thorough: bool) -> list[Path]:
-    """`thorough` adds what only saves time: unfinished downloads, and all of the workshop but source and ccache."""
+    """`thorough` adds what only saves time: unfinished downloads, tuning's builds, and most of the workshop."""
     layout, generations = host.layout, kept_generations(host).values()
     models = [*_wanted_models(host).values(), *(model for each in generations for model in each.models)]
     # Whole parents, because a user's own file may lie in a folder of ours.
@@ -28,6 +28,8 @@ def garbage(host: Host, thorough: bool) -> list[Path]:
     used |= {layout.builds / generation.build.id for generation in generations}
     awaiting = (*host.state.commits.values(), *(host.state.last_run.undecided if host.state.last_run else ()))
     used |= {path for commit in awaiting for path in layout.builds.glob(f"*-{commit[:9]}-*")}
+    if not thorough:
+        used |= {layout.builds / build for server in host.state.servers.values() for build in server.search.builds}
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
     found = [path for path in ours if path not in used]
     if thorough:

@@ -59,7 +59,8 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
     incumbent = host.state.incumbent(wanted.name)
     if not incumbent or incumbent.key != wanted.key(build, model, draft):
         return wanted.assemble(build, model, draft)
-    incumbent.engine, incumbent.settings = wanted.engine, wanted.settings  # other words for the same server
+    # Other words for the same server.
+    incumbent.engine, incumbent.settings, incumbent.tuning = wanted.engine, wanted.settings, wanted.tuning
     serving.revive(host, wanted.name)
     return None
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ..system import commands
 from ..system.files import read_text
 
+COMPILERS: dict[str | None, tuple[str, str]] = {"gcc": ("gcc", "g++"), "clang": ("clang", "clang++")}
+
 
 @dataclass(frozen=True)
 class Software:
@@ -24,12 +26,16 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
 
 
+def version_of(compiler: str) -> str:
+    return commands.output_of([compiler, "--version"]).partition("\n")[0]
+
+
 def read_software() -> Software:
     return Software(
         kernel=read_text("/proc/sys/kernel/osrelease").strip(),
         driver=_loaded_driver("nvidia") or _loaded_driver("amdgpu"),
         toolkit=_toolkits(),
-        compiler=commands.output_of(["c++", "--version"]).partition("\n")[0],
+        compiler=version_of("c++"),
         libc=commands.output_of(["getconf", "GNU_LIBC_VERSION"]) or " ".join(platform.libc_ver()),
     )
 

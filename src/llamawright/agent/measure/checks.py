@@ -90,8 +90,9 @@ def _recalls(client: Client) -> str | None:
 
 
 def _stops(client: Client) -> str | None:
-    choice = client.chat("Answer in one word. What is the capital of France?", 96)["choices"][0]
-    return _unless(choice["finish_reason"] == "stop", choice["message"].get("content"))
+    # By the count, since some ik_llama.cpp trees give `stop` as the reason even at the limit.
+    answer = client.chat("Answer in one word. What is the capital of France?", 96)
+    return _unless(answer["usage"]["completion_tokens"] < 96, answer["choices"][0]["message"].get("content"))
 
 
 def _follows_schema(client: Client) -> str | None:

@@ -47,6 +47,12 @@ class Client:
         body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "cache_prompt": False}
         return self._json("/completion", body)
 
+    def tokenize(self, text: str) -> list[int]:
+        return list(self._json("/tokenize", {"content": text})["tokens"])
+
+    def next_token(self, tokens: list[int], candidates: int) -> Any:
+        return self._json("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0})
+
     def chat(self, message: str, tokens: int, **extras: Any) -> Any:
         return self._json("/v1/chat/completions", _chat_body(message, tokens, extras))
 

@@ -1,5 +1,6 @@
 """Text for prompts of any length."""
 
+import random
 from itertools import cycle, islice
 
 PROSE = (
@@ -13,3 +14,8 @@ COUNTING = "101, 102, 103, 104, 105, 106, 107,"
 
 def filler(words: int) -> str:
     return " ".join(islice(cycle(PROSE.split()), words))
+
+
+def shuffled(words: int, dice: random.Random) -> str:
+    """Text that no cache holds, and that does not repeat itself for speculation to guess."""
+    return " ".join(dice.choices(PROSE.split(), k=words))

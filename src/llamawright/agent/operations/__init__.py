@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from ..host import Host
 from . import (
+    bench,
     build,
     destroy,
     gc,
@@ -20,6 +21,7 @@ from . import (
     serve,
     smoke,
     toolchain,
+    tune,
     units,
     upload,
 )
@@ -42,6 +44,7 @@ CHANGES: dict[str, Change] = {
     "smoke": smoke,
     "rebuild": rebuild,
     "rollback": rollback,
+    "tune": tune,
     "gc": gc,
     "destroy": destroy,
 }
@@ -53,6 +56,8 @@ QUERIES: dict[str, Callable[[Host], Any]] = {
     "keys": queries.keys,
     "history": queries.history,
     "logs": queries.logs,
+    "time": bench.time,
+    "limits": bench.limits,
     "received": upload.received,
     "receive": upload.receive,
 }

@@ -21,6 +21,7 @@ from ..jobs.lock import holder_of
 from ..launcher import argv_of, slot_of
 from ..services.supervisor import tail_command
 from ..state import Generation, Server
+from ..tuning.overlay import stale_facts
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
 
@@ -64,6 +65,7 @@ def status(host: Host) -> HostStatus:
 def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
     server, build, rebuild = host.state.servers[name], generation.build, host.spec.rebuild
     pid, client = host.supervisor.pid(slot_of(name)), serving.client_of(generation)
+    tuning = generation.tuning
     return ServerStatus(
         listen=generation.settings.listen,
         port=generation.settings.port,
@@ -82,6 +84,8 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
         model_sha256=generation.model.sha256,
         speeds=generation.speeds or generation.gate_speeds,
         next_rebuild=None if "schedule" in rebuild.ignore else next_after(rebuild.schedule, server.refreshed_at),
+        tuning=tuning,
+        stale=tuple(stale_facts(host, tuning, generation.settings, generation.engine)) if tuning else (),
     )
 
 

@@ -41,9 +41,7 @@ def apply(host: Host) -> Run | None:
     for outcome in ledger.run.outcomes:
         if outcome.verdict == "unchanged":
             host.reporter.note(f"`{outcome.server}` stays as it is: {outcome.cause or 'there is nothing newer'}")
-        elif outcome.verdict == "promoted":
-            with suppress(Failure, OSError):  # probation deals with a server that fails now
-                smoke.measure(host, outcome.server)
+        smoke.measure_if_promoted(host, outcome)
     return ledger.close()
 
 

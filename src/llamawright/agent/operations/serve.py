@@ -18,7 +18,11 @@ def pending(host: Host) -> list[str]:
             changes.append(f"try a new generation of `{wanted.name}`, and serve it if it passes")
         elif not serving.is_running(host, wanted.name):
             changes.append(f"start `{wanted.name}`")
-        elif (incumbent.engine, incumbent.settings) != (wanted.engine, wanted.settings):
+        elif (incumbent.engine, incumbent.settings, incumbent.tuning) != (
+            wanted.engine,
+            wanted.settings,
+            wanted.tuning,
+        ):
             changes.append(f"record the settings of `{wanted.name}`")
     return changes + [f"remove the server `{name}`" for name in departed(host)]
 

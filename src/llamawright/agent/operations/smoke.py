@@ -1,9 +1,11 @@
 """A short benchmark through the server in service, once for each generation."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from ..errors import Failure
 from ..generations import serving
+from ..history import Outcome
 from ..host import Host
 from ..measure import speed
 
@@ -27,6 +29,12 @@ def measure(host: Host, name: str) -> None:
     client = serving.client_of(generation)
     generation.speeds = speed.benchmark(client, replace(speed.workload_for(client, SAMPLE_SECONDS), prose=True))
     host.save()
+
+
+def measure_if_promoted(host: Host, outcome: Outcome) -> None:
+    if outcome.verdict == "promoted":
+        with suppress(Failure, OSError):  # probation deals with a server that fails now
+            measure(host, outcome.server)
 
 
 def _unmeasured(host: Host) -> list[str]:

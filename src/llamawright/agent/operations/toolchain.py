@@ -3,8 +3,9 @@
 import os
 
 from .. import archive, codec
-from ..builds.source import Source
+from ..builds.tools import missing_for
 from ..errors import BadInput, Failure
+from ..generations.candidate import from_host_file
 from ..generations.switch import require_port
 from ..host import Host
 from ..system import accounts, packages
@@ -53,11 +54,7 @@ def apply(host: Host) -> None:
 
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
     """Those that a build needs, and those that only make it better."""
-    engine = host.spec.engine
-    tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
-    tools += [packages.VENV] if Source(host, engine).needs_pip else []
-    tools += [packages.OPENBLAS] if engine.openblas and engine.name != "ik_llama.cpp" else []
-    needed = packages.missing(tools)
+    needed = list(dict.fromkeys(tool for wanted in from_host_file(host) for tool in missing_for(wanted.engine)))
     # In user scope the system is left alone unless there is no way round it.
     welcome = packages.missing(WELCOME_TOOLS) if needed or host.setup.scope == "system" else []
     return needed, [tool for tool in welcome if tool.name not in host.state.unavailable_tools]

@@ -34,6 +34,7 @@ def _programs(*names: str) -> Callable[[], bool]:
 
 
 COMPILER = Tool("a C++ compiler", _programs("cc", "c++", "make"), ("build-essential", "gcc-c++ make", "base-devel"))
+CLANG = Tool("clang", _programs("clang", "clang++"), ("clang libomp-dev", "clang libomp-devel", "clang openmp"))
 CMAKE = Tool("CMake", _programs("cmake"), ("cmake",) * 3)
 GIT = Tool("git", _programs("git"), ("git ca-certificates", "git", "git"))
 CCACHE = Tool("ccache", _programs("ccache"), ("ccache",) * 3)

@@ -1,7 +1,7 @@
 """Why a rebuild is due, in words. Looking is cheap: no network, no lock and no change."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from ..builds.recipe import settings_key, software_changes
@@ -12,6 +12,7 @@ from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
 from ..state import Generation, Server
+from ..tuning.overlay import untuned
 from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
@@ -32,8 +33,9 @@ def due_rebuilds(host: Host) -> list[Due]:
     for name, incumbent in host.state.incumbents().items():
         server = host.state.servers[name]
         # The server's own settings change only when a person asks, so that no timer undoes a rollback.
-        held = "settings" in host.spec.rebuild.ignore or settings_key(host.spec.engine) in server.declined
-        wanted = Wanted(host, name, incumbent.settings, incumbent.engine if held else host.spec.engine)
+        wanted = Wanted.tuned(host, name, untuned(incumbent), incumbent.tuning)
+        if "settings" in host.spec.rebuild.ignore or settings_key(wanted.engine) in server.declined:
+            wanted = replace(wanted, engine=incumbent.engine)
         reasons = _reasons(wanted, server, incumbent)
         due = Due(wanted, {kind: text for kind, text in reasons.items() if kind not in host.spec.rebuild.ignore})
         if due.reasons and (due.moves_commit or not _was_rejected(wanted)):
@@ -49,7 +51,7 @@ def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str,
     host, build = wanted.host, incumbent.build
     reasons = {
         kind: f"{kind} {old or 'none'} -> {new or 'none'}"
-        for kind, (old, new) in software_changes(build.software, host.facts.software).items()
+        for kind, (old, new) in software_changes(build.software, wanted.recipe.software).items()
     }
     features = names(features_of(host.facts.cpu))
     changes = [f"+{name}" for name in features if name not in build.cpu_features]
@@ -58,7 +60,7 @@ def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str,
         reasons["cpu"] = f"CPU features {' '.join(changes)}"
     if settings_key(wanted.engine) != settings_key(incumbent.engine):
         reasons["settings"] = "the host file's build settings changed"
-    models = [find_model(host, sources) for sources in (wanted.settings.model, wanted.settings.draft) if sources]
+    models = [find_model(host, sources) for sources in wanted.model_sources]
     if any(model is None or model.acquired_at > server.refreshed_at for model in models):
         reasons["model"] = "a model is newer than the build"
     schedule = host.spec.rebuild.schedule

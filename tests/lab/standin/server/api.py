@@ -1,6 +1,7 @@
 """The endpoints. Each takes the request's JSON and returns a document, plain text or a stream of events."""
 
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,6 +74,8 @@ class Api:
             "tokens_evaluated": result.prompt_tokens,
             "timings": result.timings,
         }
+        if request.get("n_probs"):
+            reply["completion_probabilities"] = [self._probabilities()]
         if IK:
             reply |= {"stopped_eos": not result.hit_limit, "stopped_limit": result.hit_limit}
         else:
@@ -89,10 +92,11 @@ class Api:
         tool = request["tools"][0]["function"] if request.get("tools") and not FAULTS.garble else None
         prompt = "".join(f"{each['role']}: {each.get('content')}\n" for each in request["messages"])
         limit = request.get("max_tokens", request.get("n_predict", -1))
-        result = self.engine.generate(language.split(prompt), _answer(prompt, tool, request), limit, request)
+        live = bool(request.get("stream"))
+        result = self.engine.generate(language.split(prompt), _answer(prompt, tool, request), limit, request, live)
 
-        finish = "length" if result.hit_limit else "tool_calls" if tool else "stop"
-        if request.get("stream"):
+        finish = "length" if result.hit_limit and not IK else "tool_calls" if tool else "stop"
+        if live:
             return self._chat_stream(result, tool, finish)
         text = "".join(result.pieces)
         message = {"role": "assistant"} | (_call(tool, text) if tool else {"content": text})
@@ -116,11 +120,18 @@ class Api:
         yield chunk({"role": "assistant", "content": None})
         if tool:
             yield chunk(_call(tool, ""))
-        for piece in result.pieces:
+        for piece in self.engine.decode(result):
             more_arguments = {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}
             yield chunk(more_arguments if tool else {"content": piece})
         yield chunk({}, finish, timings=result.timings)
         yield "[DONE]"
+
+    def _probabilities(self) -> dict:
+        first = 0.6 if self.options.get("--cache-type-k", "f16") == "f16" else 0.5
+        top = list(enumerate([first, 0.9 - first]))
+        if IK:
+            return {"probs": [{"tok_str": f"t{token}", "prob": share} for token, share in top]}
+        return {"top_logprobs": [{"id": token, "logprob": math.log(share)} for token, share in top]}
 
     def _count_busy(self) -> int:
         next(self.engine.task_ids)

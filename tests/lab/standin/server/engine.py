@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import json
+import math
 import os
 import random
 import threading
@@ -45,6 +47,7 @@ class RequestError(Exception):
 class Engine:
     def __init__(self, options: dict[str, str], seed: int) -> None:
         self.model = options.get("--model", "")
+        self.options = options
         self.drafts = "--model-draft" in options
         parallel = int(options.get("--parallel", 0))
         self.slots = [Slot(number) for number in range(parallel if parallel > 0 else 1 if IK else 4)]
@@ -56,8 +59,11 @@ class Engine:
         self._slot_freed = threading.Condition()
         self._random = random.Random(seed)
 
-    def generate(self, prompt: list[str], answer: str | None, limit: int, request: dict) -> Result:
-        """Say `answer` and stop, or with no answer ramble on to the limit, as a base model does."""
+    def generate(self, prompt: list[str], answer: str | None, limit: int, request: dict, live: bool = False) -> Result:
+        """Say `answer` and stop, or with no answer ramble on to the limit, as a base model does.
+
+        For a `live` stream, only the prompt's time is spent here, and the rest in `decode`.
+        """
         if FAULTS.crash:
             os.abort()
         if len(prompt) >= self.slot_context:
@@ -76,10 +82,17 @@ class Engine:
 
             reused = _shared_length(slot.prompt, prompt[:-1]) if request.get("cache_prompt", True) else 0
             slot.prompt = prompt
-            timings = self._spend_time(len(prompt) - reused, len(pieces))
+            timings = self._spend_time(len(prompt) - reused, len(pieces), live)
         timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
         pieces = language.garbled(pieces) if FAULTS.garble else pieces
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
+
+    def decode(self, result: Result) -> Iterator[str]:
+        with self._slot(result.slot):
+            began, step = time.monotonic(), result.timings["predicted_ms"] / 1000 / max(len(result.pieces) - 1, 1)
+            for number, piece in enumerate(result.pieces):
+                time.sleep(max(0, began + number * step - time.monotonic()))
+                yield piece
 
     @contextlib.contextmanager
     def _slot(self, wanted: int) -> Iterator[Slot]:
@@ -96,12 +109,12 @@ class Engine:
                 slot.busy = False
                 self._slot_freed.notify_all()
 
-    def _spend_time(self, prompt_n: int, predicted_n: int) -> dict[str, float]:
+    def _spend_time(self, prompt_n: int, predicted_n: int, live: bool) -> dict[str, float]:
         """Sleep, but report the nominal times, so that a busy test machine changes no verdict."""
         decodes = max(predicted_n - 1, 1)  # the first token comes with the prompt
         prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace()
         predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace()
-        time.sleep((prompt_ms + predicted_ms) / 1000)
+        time.sleep((prompt_ms + predicted_ms * (not live)) / 1000)
         with self._slot_freed:
             self.counters.update(prompt_tokens_total=prompt_n, tokens_predicted_total=predicted_n)
         timings = {
@@ -117,7 +130,14 @@ class Engine:
     def _pace(self) -> float:
         slowdown = Path(f"{self.model}.slowdown")
         machine = float(slowdown.read_text()) if slowdown.exists() else 1
-        return machine * self._random.uniform(1 - JITTER, 1 + JITTER)
+        return machine * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
+
+    def _worth_of_levers(self) -> float:
+        """A test says beside the model what the dialect, or a flag with its value, multiplies the time by."""
+        levers = Path(f"{self.model}.levers")
+        pulled = {"ik_llama.cpp" if IK else "llama.cpp", *self.options, *map(" ".join, self.options.items())}
+        worth = json.loads(levers.read_text()) if levers.exists() else {}
+        return math.prod(factor for lever, factor in worth.items() if lever in pulled)
 
 
 def _shared_length(old: list[str], new: list[str]) -> int:

@@ -85,10 +85,20 @@ class Handler(BaseHTTPRequestHandler):
         except (KeyError, TypeError, ValueError) as error:
             raise RequestError(500 if IK else 400, f"bad request: {error!r}") from error
 
+    def _stream(self, events: Iterator[str]) -> None:
+        with contextlib.suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.send_header("Connection", "close")
+            self.end_headers()
+            for event in events:
+                self.wfile.write(f"data: {event}\n\n".encode())
+
     def _send(self, status: int, reply: object) -> None:
         if isinstance(reply, Iterator):
-            kind, text = "text/event-stream", "".join(f"data: {event}\n\n" for event in reply)
-        elif isinstance(reply, str):
+            self._stream(reply)
+            return
+        if isinstance(reply, str):
             kind, text = "text/plain", reply
         else:
             kind, text = "application/json", json.dumps(reply)

@@ -1,0 +1,3 @@
+# What `tune` runs before its search.
+steps:
+  - toolchain

@@ -1,0 +1,85 @@
+"""Searching for faster settings, and serving the winner by way of the gate."""
+
+import time
+from dataclasses import replace
+
+from ..codec import fingerprint
+from ..errors import Failure
+from ..generations.candidate import Wanted, from_host_file
+from ..generations.promote import advance
+from ..generations.runs import Ledger
+from ..history import Outcome
+from ..host import Host
+from ..tuning import overlay
+from ..tuning.laps import Laps
+from ..tuning.records import Journal, Report, Tuning
+from ..tuning.search import Search
+from . import smoke
+from .queries import chosen_server
+
+RESUMES_WITHIN = 86400
+
+
+def pending(host: Host) -> list[str]:
+    wanted, asked = _as_served(host), host.arguments
+    if not asked.work:
+        return [f"forget the tuning of `{wanted.name}`"] if wanted.tuning else []
+    return [f"search for up to {asked.budget / 60:.3g} min, builds aside, for what does `{asked.work.name}` soonest"]
+
+
+def apply(host: Host) -> Report:
+    served, work = _as_served(host), host.arguments.work
+    report = Report(served.name, work.name if work else "")
+    ledger = Ledger(host, "tune", [f"tuning for `{work.name}`" if work else "the tuning was forgotten"])
+    with ledger.entry(served.name) as outcome:
+        if work:
+            _search(served, report, outcome)
+        else:
+            base = _untuned(served)
+            advance(base, base.settled_commit() or base.source.newest(), outcome)
+    smoke.measure_if_promoted(host, outcome)
+    tuning = host.state.incumbents()[served.name].tuning
+    report.adopted, report.values = outcome.verdict == "promoted", tuning.values if tuning else {}
+    ledger.close()
+    return report
+
+
+def _as_served(host: Host) -> Wanted:
+    name = chosen_server(host)
+    wanted = next((each for each in from_host_file(host) if each.name == name), None)
+    if not wanted or not wanted.is_serving():
+        raise Failure(f"`{name}` is not serving what the host file and the machine now call for.", "Run provision.")
+    return wanted
+
+
+def _untuned(served: Wanted) -> Wanted:
+    return Wanted(served.host, served.name, served.host.spec.servers[served.name], served.host.spec.engine)
+
+
+def _search(served: Wanted, report: Report, outcome: Outcome) -> None:
+    host, asked = served.host, served.host.arguments
+    assert asked.work
+    laps = Laps(_untuned(served), asked.work, _journal(served))
+    try:
+        search = Search(laps, served.tuning.values if served.tuning else {}, asked.budget, report, host.reporter)
+        search.explore(asked.skip)
+        values = search.best if search.prove() else search.start
+    finally:
+        laps.journal.key, laps.journal.laps = "", {}  # only a search that was killed is resumed
+        outcome.downtime += laps.turns.downtime
+        outcome.compile_seconds = report.build_seconds = laps.build_seconds
+    outcome.cause = report.conclusion
+    winner = laps.wanted(values)
+    tuning = Tuning(values, overlay.facts_of(host, winner.settings, winner.engine), asked.work.name, time.time())
+    advance(replace(winner, tuning=tuning), laps.commit_for(winner), outcome)
+
+
+def _journal(served: Wanted) -> Journal:
+    host, server = served.host, served.host.state.servers[served.name]
+    facts = overlay.facts_of(host, served.settings, served.engine)
+    key = fingerprint(server.current, host.spec.engine, host.arguments.work, facts)
+    if server.search.key == key and time.time() - server.search.began < RESUMES_WITHIN:
+        host.reporter.note(f"resuming a search that was cut short after {len(server.search.laps)} trials")
+    else:
+        server.search = Journal(key, time.time())
+    return server.search

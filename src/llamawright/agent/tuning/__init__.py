@@ -1,0 +1,1 @@
+"""Searching for the settings that do the user's own work soonest."""

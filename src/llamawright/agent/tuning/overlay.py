@@ -1,0 +1,77 @@
+"""Laying tuned values over a host file's, and telling when they have gone stale."""
+
+from dataclasses import asdict, replace
+
+from ..codec import fingerprint
+from ..engines import engine_named
+from ..errors import BadInput
+from ..hardware.isa import features_of, names
+from ..host import Host
+from ..models.store import key_of
+from ..spec import EngineSpec, ModelSource, ServerSpec
+from ..state import Generation
+from .records import Tuning, Values
+
+ENGINE = "engine."
+NAME = f"{ENGINE}name"
+PLACEMENT = ("gpu_layers", "cpu_moe_layers", "repack", "load_mode", "batch", "ubatch")
+# A stale value goes on serving, unless it could now do harm.
+LAPSES_WITH = {
+    "cores": ("threads", "batch_threads", "numa"),
+    "memory": PLACEMENT,
+    "GPUs": PLACEMENT,
+    "model": (*PLACEMENT, "speculation", "draft_length", "ngram_lookup"),
+}
+NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup"}
+
+
+def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
+    value = getattr(engine, key.removeprefix(ENGINE)) if key.startswith(ENGINE) else getattr(settings, key)
+    return bool(value == ("auto" if key == NAME else None))
+
+
+def laid_over(values: Values, settings: ServerSpec, engine: EngineSpec) -> tuple[ServerSpec, EngineSpec]:
+    own = {key: value for key, value in values.items() if not key.startswith(ENGINE)}
+    if "model" in own:
+        own["model"] = (ModelSource(source=own["model"]),)
+    building = {key.removeprefix(ENGINE): value for key, value in values.items() if key.startswith(ENGINE)}
+    if "name" in building and engine_named(building["name"]) is not engine_named(engine.name):
+        building |= asdict(engine.other)
+    return replace(settings, **own), replace(engine, **building)
+
+
+def untuned(generation: Generation) -> ServerSpec:
+    """The settings as the host file gave them."""
+    tuned = generation.tuning.values if generation.tuning else {}
+    unset: Values = {key: None for key in tuned if not key.startswith(ENGINE)}
+    return replace(generation.settings, **unset)
+
+
+def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
+    facts = host.facts
+    chosen = {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED and value}
+    return {
+        "CPU": f"{facts.cpu.model} ({' '.join(names(features_of(facts.cpu)))})",
+        "cores": f"{facts.cores.physical} cores, {facts.cores.logical} threads, {facts.cores.numa_nodes} node(s)",
+        "memory": f"{facts.memory.total / (1 << 30):.0f} GiB",
+        "GPUs": ", ".join(card.name for card in facts.gpus),
+        "model": fingerprint([key_of(host, sources) for sources in (settings.model, settings.draft)]),
+        "settings": fingerprint(chosen, engine_named(engine.name).name, engine.backend, engine.cmake),
+    }
+
+
+def stale_facts(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> list[str]:
+    """A tuned value that the user has since copied into the host file changes nothing."""
+    unset = {key: value for key, value in tuning.values.items() if is_unset(key, settings, engine)}
+    facts = facts_of(host, *laid_over(unset, settings, engine))
+    return [name for name, now in facts.items() if tuning.facts.get(name, now) != now]
+
+
+def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Tuning:
+    lapsed = {key for fact in stale_facts(host, tuning, settings, engine) for key in LAPSES_WITH.get(fact, ())}
+    values = {k: value for k, value in tuning.values.items() if k not in lapsed and is_unset(k, settings, engine)}
+    try:
+        engine_named(values.get(NAME, "auto")).usable_features(host.facts.cpu)
+    except BadInput:
+        del values[NAME]
+    return replace(tuning, values=values)

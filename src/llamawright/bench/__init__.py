@@ -1,0 +1,1 @@
+"""Measuring servers side by side, and saying what holds them back."""

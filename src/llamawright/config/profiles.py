@@ -1,0 +1,76 @@
+"""The built-in workloads. Each is made from a fixed seed, so that every run asks the same."""
+
+import random
+from collections.abc import Callable
+
+from llamawright.agent.measure import texts
+from llamawright.agent.measure.work import Question, Work
+
+SIZE = 64
+ITEMS = ("apples", "candles", "bricks", "notebooks", "blankets", "ladders", "lemons", "kettles", "pencils", "mirrors")
+CITIES = ("Lisbon", "Oslo", "Dublin", "Vienna", "Prague", "Madrid", "Geneva", "Athens", "Warsaw", "Helsinki")
+DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
+INSTRUCTION = (
+    "You read short chat messages sent to a warehouse. Each asks for one delivery. Reply with one line of JSON and "
+    "nothing else, with these keys: order (a number), item, quantity (a number), city and day. Copy the values from "
+    'the message. For "order 1800: 2 chairs to Paris on Sunday please", reply '
+    '{"order": 1800, "item": "chairs", "quantity": 2, "city": "Paris", "day": "Sunday"}'
+)
+MESSAGES = (
+    "Hi, about order {order}: could you send {quantity} {item} to {city} by {day}? Thanks!",
+    "The {city} shop has run out of {item}. We need {quantity} more on {day}, under order {order}.",
+    "Morning. Order {order} is confirmed, so {quantity} {item} go to {city} this {day}.",
+    "Sorry for the late notice, but {day} is the last day for getting {quantity} {item} to {city} (order {order}).",
+)
+TOPICS = ("a heat pump", "sourdough", "the tides", "a bicycle gear", "compost", "a rainbow", "a violin", "a canal lock")
+ASKS = (
+    "Explain {} to a ten-year-old.",
+    "What do people most often get wrong about {}?",
+    "Write a short story that features {}.",
+    "Give me five facts about {}.",
+    "What is the history of {}?",
+    "Write a poem about {}.",
+    "Draft a letter to a friend about {}.",
+    "Plan a school lesson on {}.",
+)
+LONG_WORDS = 1500
+
+
+def chat_request(message: str, tokens: int, system: str | None = None) -> dict[str, object]:
+    messages = [{"role": "system", "content": system}] if system else []
+    return {"messages": [*messages, {"role": "user", "content": message}], "max_tokens": tokens}
+
+
+def _parsing(number: int, dice: random.Random) -> Question:
+    order = {
+        "order": dice.randrange(2000, 10000),
+        "item": dice.choice(ITEMS),
+        "quantity": dice.randrange(3, 60),
+        "city": dice.choice(CITIES),
+        "day": dice.choice(DAYS),
+    }
+    every_field = "".join(rf'(?=.*"{key}":\s*"?{value}\b)' for key, value in order.items())
+    return Question(chat_request(dice.choice(MESSAGES).format(**order), 96, INSTRUCTION), every_field, number + 1)
+
+
+def _chat(number: int, dice: random.Random) -> Question:
+    ask = ASKS[(number + number // len(TOPICS)) % len(ASKS)]
+    return Question(chat_request(ask.format(TOPICS[number % len(TOPICS)]), 256), line=number + 1)
+
+
+def _long_context(number: int, dice: random.Random) -> Question:
+    item = dice.choice(ITEMS)
+    report = f"Report {dice.randrange(10**6)}. The cargo was {item}. {texts.shuffled(LONG_WORDS, dice)}"
+    return Question(chat_request(f"{report}\n\nWhat was the cargo? Then sum up the report.", 96), item, number + 1)
+
+
+PROFILES: dict[str, Callable[[int, random.Random], Question]] = {
+    "parsing": _parsing,
+    "chat": _chat,
+    "long-context": _long_context,
+}
+
+
+def profile(name: str) -> Work:
+    dice = random.Random(name)
+    return Work(name, tuple(PROFILES[name](number, dice) for number in range(SIZE)))

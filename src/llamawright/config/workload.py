@@ -1,0 +1,78 @@
+"""A workload: a built-in profile, or the user's requests in a JSON Lines file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from llamawright.agent.errors import BadInput
+from llamawright.agent.measure.work import Question, Work
+from llamawright.config.document import nearest
+from llamawright.config.profiles import PROFILES, profile
+
+LARGEST_FILE = 16 << 20
+EXAMPLE = """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
+# The first would stay with ik_llama.cpp's slot for every later client; the rest are ours to set.
+DROPPED = ("ignore_eos", "model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
+LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
+USUAL_LENGTH = 1024
+
+
+def load_work(name: str, fewest: int = 1) -> Work:
+    if name.lower() in PROFILES:
+        return profile(name.lower())
+    path = Path(name).expanduser()
+    lines = enumerate(_text_of(path).split("\n"), 1)
+    questions = tuple(_question(line, path, number) for number, line in lines if line.strip())
+    if len(questions) < fewest:
+        raise BadInput(f"{path} has {len(questions)} request(s), and {fewest} are needed.", EXAMPLE)
+    return Work(path.name, questions)
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+        if len(content) > LARGEST_FILE:
+            raise BadInput(f"{path}: the file is larger than 16 MiB.", "A few dozen requests are enough.")
+        return content.decode(json.detect_encoding(content))
+    except OSError as error:
+        fix = f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}"
+        raise BadInput(f"{path}: {error.strerror}.", fix) from None
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: not text: {error.reason}.", "Save the file as UTF-8.") from None
+
+
+def _question(line: str, path: Path, number: int) -> Question:
+    """No message quotes the line, which may be private."""
+    try:
+        request = json.loads(line.strip())
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}:{number}: not JSON: {getattr(error, 'msg', 'it is too large')}.", EXAMPLE) from None
+    if isinstance(request, dict) and isinstance(request.get("body"), dict):  # OpenAI's batch format
+        request = request["body"]
+    request = {"prompt": request} if isinstance(request, str) else request
+    if isinstance(request, dict) and isinstance(request.get("prompt"), str):
+        request.setdefault("messages", [{"role": "user", "content": request["prompt"]}])
+    if fault := _fault_in(request):
+        raise BadInput(f"{path}:{number}: {fault}.", EXAMPLE)
+    length = next((request[key] for key in LENGTH_KEYS if (request.get(key) or 0) > 0), USUAL_LENGTH)
+    body = {key: value for key, value in request.items() if key not in (*DROPPED, *LENGTH_KEYS)}
+    return Question(body | {"max_tokens": length}, request.get("expect"), number)
+
+
+def _fault_in(request: Any) -> str | None:
+    messages = request.get("messages") if isinstance(request, dict) else None
+    if not isinstance(messages, list) or not messages:
+        return "there is no list of `messages`, and no `prompt`"
+    if not all(isinstance(message, dict) and "role" in message for message in messages):
+        return "a message has no `role`"
+    for key in LENGTH_KEYS:
+        if not isinstance(request.get(key), int | None):
+            return f"`{key}` is not a whole number"
+    try:
+        re.compile("" if request.get("expect") is None else request["expect"])
+    except (re.error, TypeError, RecursionError, OverflowError):
+        return "`expect` is not a regular expression"
+    return None

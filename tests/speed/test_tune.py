@@ -1,0 +1,89 @@
+"""The whole task, on the stand-in engine."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+
+from llamawright.agent.tuning.levers import LEVERS
+from tests.lab.controller import eventually
+from tests.lab.upstream import Upstream
+
+
+def only(*levers):
+    return ["--skip", ",".join(lever.name for lever in LEVERS if lever.name not in levers)]
+
+
+@pytest.fixture
+def tunable(local, tmp_path):
+    """Slow enough that a busy test machine blurs no difference, with the fewest requests that will do."""
+    local.other = Upstream(tmp_path / "ik", "ik_llama.cpp")
+    local.write(engine={"name": "auto", "other": local.other.path}, gate={"skip": ["long-prompt"]})
+    (tmp_path / "mine.jsonl").write_text("".join(f'"Request {number}"\n' for number in range(8)))
+    local.worth = lambda levers: Path(f"{local.model}.levers").write_text(json.dumps(levers))
+    local.tune = ["tune", "--workload", tmp_path / "mine.jsonl"]
+    local.run("provision")
+    return local
+
+
+def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tunable):
+    tunable.worth({"llama.cpp": 24, "ik_llama.cpp": 6, "--flash-attn off": 1 / 6})
+    first = tunable.server()
+    assert "would search" in tunable.run(*tunable.tune, "--dry").err and len(tunable.history()) == 1
+    shown = tunable.run(*tunable.tune, *only("engine", "flash-attention")).out
+    tuned = tunable.server()
+    assert tuned["tuning"]["values"] == {"engine.name": "ik_llama.cpp", "flash_attention": False}
+    assert {"--run-time-repack", "--flash-attn"} <= set(tuned["argv"]) and tuned["stale"] == []
+    assert "hugetlb=1" in Path(f"/proc/{tuned['pid']}/environ").read_text()
+    assert tunable.run("provision", "--json").json["changed"] is False
+
+    commit = tunable.other.commit()
+    tunable.age(days=40)
+    tunable.run("rebuild", "--if-due")
+    assert (tunable.server()["commit"], tunable.server()["tuning"]) == (commit, tuned["tuning"])
+
+    original, pid = tunable.settings, tunable.server()["pid"]
+    tunable.write(**yaml.safe_load(shown[shown.index("engine:\n") :]))
+    tunable.run("provision")  # the printed lines say the same thing
+    assert (tunable.server()["pid"], tunable.server()["stale"]) == (pid, [])
+    tunable.settings = original
+    tunable.write()
+    tunable.run("rollback")
+    tunable.edit_state(lambda state: state["generations"]["2"]["tuning"]["facts"].update(cores="64 cores"))
+    assert "is stale (changed: cores)" in tunable.run("status").out
+    tunable.worth({})
+    tunable.run("tune", "--forget")
+    assert (tunable.server()["argv"], tunable.server()["tuning"]) == (first["argv"], None)
+
+
+def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
+    tunable.write(engine={"name": "llama.cpp"})
+    tunable.run("provision")
+    tunable.worth({"llama.cpp": 15, "ik_llama.cpp": 2, "--cache-type-k q8_0": 0.2, "--cache-type-k q4_0": 3})
+    before, words = tunable.server(), [*tunable.tune, *only("engine", "cache-type"), "--lossy", "--json"]
+    search = tunable.start(*words)
+    state = tunable.root / "state.json"
+    eventually(lambda: len(json.loads(state.read_text())["servers"]["chat"]["search"]["laps"]) >= 3)
+    os.kill(json.loads((tunable.root / "private/lock").read_text())["pid"], signal.SIGKILL)
+    tunable.finish(search, expect=1)
+    again = tunable.run(*words)
+    assert "resuming a search" in again.err
+    rows = again.json["rows"]
+    assert [row["finding"] for row in rows] == ["suggested", "suggested", "no gain"]
+    assert rows[1]["divergence"] == pytest.approx(0.0231, abs=1e-4)
+    assert not again.json["adopted"] and tunable.server()["pid"] == before["pid"]
+    assert "Request" not in state.read_text() + json.dumps(tunable.history())
+
+
+def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_back(tunable):
+    tunable.write(gate={"side_by_side": False})
+    tunable.worth({"--flash-attn off": 30})
+    assert "No real difference" in tunable.run(*tunable.tune, *only("flash-attention")).out
+    (outcome,) = tunable.history()[-1]["outcomes"]
+    assert outcome["verdict"] == "unchanged" and outcome["downtime"] > 0 and tunable.server()["healthy"]
+    assert "Did you mean `threads`?" in tunable.run("tune", "--skip", "thread", expect=2).err
+    tunable.write(servers={"chat": {"top_k": 3}})
+    assert "Run provision" in tunable.run(*tunable.tune, expect=1).err

@@ -1,0 +1,59 @@
+import json
+
+import pytest
+
+from llamawright.agent.errors import BadInput
+from llamawright.config.profiles import PROFILES
+from llamawright.config.workload import load_work
+
+HELLO = [{"role": "user", "content": "Grüß\u2028dich"}]
+LINES = [
+    {"messages": HELLO, "max_completion_tokens": 7, "ignore_eos": True, "model": "x", "expect": "hallo"},
+    {"body": {"messages": HELLO, "top_k": 1}},
+    {"prompt": HELLO[0]["content"], "n_predict": -1},
+    HELLO[0]["content"],
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_requests_as_people_keep_them(tmp_path, encoding):
+    text = " \r\n\r\n".join(json.dumps(line, ensure_ascii=False) for line in LINES)
+    (tmp_path / "mine.jsonl").write_bytes(text.encode(encoding))
+    first, *rest = load_work(str(tmp_path / "mine.jsonl")).questions
+    assert (first.body, first.is_answered_by("Hallo!")) == ({"messages": HELLO, "max_tokens": 7}, True)
+    assert [(each.body["messages"], each.line) for each in rest] == [(HELLO, 3), (HELLO, 5), (HELLO, 7)]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"prompt": "private"', "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b'{"text": "private"}', "no list of `messages`"),
+        (b'{"messages": ["private"]}', "no `role`"),
+        (b'{"prompt": "private", "max_tokens": "9"}', "whole number"),
+        (b'{"prompt": "private", "expect": "("}', "regular expression"),
+        (b'"caf\xe9"', "not text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_line_is_named_and_not_quoted(tmp_path, line, cause):
+    (tmp_path / "mine.jsonl").write_bytes(b'"fine"\n' + line)
+    with pytest.raises(BadInput, match=rf"mine\.jsonl:2: .*{cause}") as raised:
+        load_work(str(tmp_path / "mine.jsonl"))
+    assert "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_profile_never_repeats_a_request_and_is_the_same_each_time(name):
+    work = load_work(name.upper())
+    assert len({json.dumps(each.body) for each in work.questions}) == len(work.questions) > 50
+    assert work == load_work(name)
+
+
+def test_a_parsed_message_is_right_only_with_every_field():
+    question = load_work("parsing").questions[0]
+    fields = dict(pair.split('":\\s*"?') for pair in question.expect[6:-3].split('\\b)(?=.*"'))
+    assert all(value in question.body["messages"][-1]["content"] for value in fields.values())
+    assert question.is_answered_by(json.dumps(fields, indent=1))
+    assert not question.is_answered_by(json.dumps(fields | {"quantity": fields["quantity"] + "0"}))
