@@ -47,9 +47,9 @@ def lint(context: Context) -> None:
     run_module(context, "mypy")
 
 
-@command(name="native, gate or guest.", model="A GGUF file, such as the demo's.")
+@command(name="native, gate, guest or ladder.", model="A GGUF file, such as the demo's.")
 def benchmark(context: Context, name: str = "native", model: str = "") -> None:
-    """Measure one of the figures in docs/measurements.md. Run nothing else meanwhile."""
+    """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if not Path(model).is_file():
         raise Exit("Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.", 2)
     run_module(context, f"benchmarks.{name}", str(Path(model).resolve()))

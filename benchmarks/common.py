@@ -1,24 +1,56 @@
 """What the benchmarks share. Run each with nothing else running."""
 
+import os
+import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+from llamawright.agent.codec import fingerprint
+from llamawright.agent.hardware.cpu import read_cpu
+from llamawright.agent.hardware.resources import read_cores
+from llamawright.agent.hardware.software import version_of
 from llamawright.agent.measure.client import Client
+from llamawright.agent.system.files import remove
 from llamawright.agent.system.waiting import wait_until
+from tests.lab.cache import cache_dir
 from tests.lab.contract import free_port
 from tests.lab.controller import Controller
-from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache
+from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache, repository
+
+
+def hand_built_folder() -> Path:
+    return cache_dir() / f"by-hand-{fingerprint(version_of('c++'), sorted(read_cpu().flags))}"
+
+
+def build_by_hand(jobs: int) -> float:
+    """Upstream's documented commands, less the download of its chat page. Returns the seconds taken."""
+    (tree,) = repository("llama.cpp").glob("*/vendor/llama.cpp")
+    folder = hand_built_folder()
+    remove(folder)
+    quietly = partial(subprocess.run, check=True, capture_output=True, env=os.environ | {"CCACHE_DISABLE": "1"})
+    began = time.monotonic()
+    quietly(["cmake", "-S", tree, "-B", folder, "-DLLAMA_USE_PREBUILT_UI=OFF"])
+    quietly(["cmake", "--build", folder, "-j", str(jobs)])
+    return time.monotonic() - began
+
+
+def hand_built_server() -> str:
+    server = hand_built_folder() / "bin/llama-server"
+    if not server.exists():
+        build_by_hand(read_cores().logical)
+    return str(server)
 
 
 @contextmanager
-def real_host(folder: Path, model: Path):
+def real_host(folder: Path, model: Path, cold: bool = False):
     """This machine, serving real llama.cpp from a repository that can be committed to."""
     host = Controller(folder)
     host.patience, host.root, host.upstream = COMPILE_PATIENCE, folder / "root", RealUpstream(folder / "upstream")
-    host.environment |= host_ccache()
+    host.environment |= host_ccache() | ({"CCACHE_RECACHE": "1"} if cold else {})
     chat = {"model": model, "port": free_port(), "context": 4096, "top_k": 40}
     engine = {"source": host.upstream.path}
     host.write(local=True, root=host.root, supervisor="background", engine=engine, servers={"chat": chat})
@@ -30,16 +62,23 @@ def real_host(folder: Path, model: Path):
 
 
 @contextmanager
-def started_by_hand(argv: list[str]):
+def started_by_hand(argv: list[str], environment: dict[str, str] | None = None):
     """The same command on another port."""
     client = Client("127.0.0.1", free_port())
     argv = [*argv, "--port", str(client.port)]
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    with running(argv, environment or {}):
+        assert wait_until(client.health, 120, 0.01)
+        yield client
+
+
+@contextmanager
+def running(argv: list[str], environment: dict[str, str]):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(argv, env=os.environ | environment, start_new_session=True, **quiet) as process:
         try:
-            assert wait_until(client.health, 120, 0.01)
-            yield client
+            yield
         finally:
-            process.kill()
+            os.killpg(process.pid, signal.SIGKILL)
 
 
 def seconds_for(action) -> float:

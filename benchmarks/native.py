@@ -1,12 +1,12 @@
-"""Our build against a native build made by hand, with a second copy of that one to show the noise."""
+"""Our build against upstream's documented native one: the time to compile each, and then their speeds."""
 
 import argparse
-import subprocess
+import json
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.common import real_host, started_by_hand
+from benchmarks.common import build_by_hand, hand_built_server, real_host, started_by_hand
 from llamawright.agent.measure import ratios, speed
 from llamawright.agent.state import PHASES, Workload
 
@@ -14,20 +14,25 @@ STARTS, ROUNDS = 6, 9
 WORKLOAD = Workload(prompt_words=200, generated_tokens=48)
 
 
-def build_by_hand(upstream: Path, folder: Path) -> Path:
-    (tree,) = upstream.glob("*/vendor/llama.cpp")
-    subprocess.run(["cmake", "-S", tree, "-B", folder, "-DLLAMA_USE_PREBUILT_UI=OFF"], check=True)
-    subprocess.run(["cmake", "--build", folder, "-j", "2", "--target", "llama-server"], check=True)
-    return folder / "bin/llama-server"
+def compare_compile_times(host) -> None:
+    jobs = host.run("detect", "--json").json["jobs"]
+    ours, theirs = json.loads((host.root / "state.json").read_text())["generations"]["1"]["build"], build_by_hand(jobs)
+    seconds = ours["compile_seconds"]
+    print(f"cold, {jobs} jobs: {seconds:.0f} s against {theirs:.0f} s by hand, {seconds / theirs:.2f}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("--by-hand", type=Path, help="a llama-server already built that way from the same source")
+    parser.add_argument("--warm", action="store_true", help="reuse earlier compiles, and do not time them")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, real_host(Path(folder), options.model.resolve()) as host:
-        by_hand = str(options.by_hand or build_by_hand(host.upstream.path, Path(folder, "by-hand")))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        real_host(Path(folder), options.model.resolve(), not options.warm) as host,
+    ):
+        if not options.warm:
+            compare_compile_times(host)
+        by_hand = hand_built_server()  # twice below, to show the noise
         ours, *arguments = host.server()["argv"]
         binaries = {"by hand": by_hand, "by hand, again": by_hand, "llamawright": ours}
         speeds = {(name, phase): [] for name in binaries for phase in PHASES}

@@ -1,6 +1,5 @@
 """Real llama.cpp, on this machine."""
 
-import json
 import platform
 import subprocess
 
@@ -10,8 +9,8 @@ from llamawright.agent.engines import arguments, engine_named
 from llamawright.agent.hardware.cpu import read_cpu
 from llamawright.agent.hardware.isa import features_of, names
 from tests.lab import contract
-from tests.lab.controller import Controller, run_printed_curl
-from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.controller import run_printed_curl
+from tests.lab.engines import build_without_avx
 from tests.lab.shipped import shipped_host
 
 pytestmark = pytest.mark.engine
@@ -50,22 +49,7 @@ class TestRealLlamaCpp(contract.EngineContract):
 
 def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
     assert platform.machine() == "x86_64"
-    cpuinfo = tmp_path / "nehalem.txt"
-    cpuinfo.write_text("flags : fpu sse sse2 lm pni ssse3 cx16 sse4_1 sse4_2 popcnt\n")
-    old = Controller(tmp_path)
-    old.patience = COMPILE_PATIENCE
-    old.environment |= host_ccache()
-    options = old.run("detect", "--cpuinfo", cpuinfo, "--json", host=False).json["cmake"]
-    old.write(
-        local=True,
-        supervisor="background",
-        engine={"source": repository("llama.cpp"), "cmake": options | {"LLAMA_USE_PREBUILT_UI": "OFF"}},
-        servers={"chat": {"model": smol, "port": contract.free_port()}},
-    )
-    (tmp_path / "playbooks").mkdir()
-    (tmp_path / "playbooks/build.yaml").write_text(json.dumps({"steps": ["toolchain", "build"]}))
-    old.run("provision", "--playbook", "build")
-    (portable,) = tmp_path.glob("data/llamawright/hosts/box/builds/*/bin/llama-server")
+    portable = build_without_avx(tmp_path, smol)
 
     def on_nehalem(binary):
         return contract.EngineUnderTest("llama.cpp", ["qemu-x86_64", "-cpu", "Nehalem", str(binary)], smol)

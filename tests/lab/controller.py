@@ -90,9 +90,9 @@ def eventually(condition, timeout=90):
     return value
 
 
-def is_healthy(url: str) -> bool:
+def is_healthy(url: str, path: str = "/health") -> bool:
     try:
-        return requests.get(f"{url}/health", timeout=5).ok
+        return requests.get(url + path, timeout=5).ok
     except requests.RequestException:
         return False
 

@@ -9,6 +9,8 @@ from llamawright.agent.builds import pip
 from llamawright.agent.builds.unpack import unpack
 from llamawright.agent.system.download import download
 from tests.lab.cache import cache_dir, cached
+from tests.lab.contract import free_port
+from tests.lab.controller import Controller
 from tests.lab.reporter import Notes
 
 COMPILE_PATIENCE = 3600
@@ -40,8 +42,8 @@ CHANGES = {
 
 
 def host_ccache() -> dict[str, str]:
-    """The environment that lets builds outside a guest share their compiled files between runs."""
-    return {"CCACHE_REMOTE_STORAGE": f"file:{cache_dir() / 'ccache-host'}"}
+    """The environment that lets builds outside a guest share their compiled files between runs, and with guests."""
+    return {"CCACHE_REMOTE_STORAGE": f"file:{cache_dir() / 'ccache-shared'}|umask=000"}
 
 
 def repository(engine: str) -> Path:
@@ -61,6 +63,27 @@ def repository(engine: str) -> Path:
         _commit(folder, requirement)
 
     return cached(f"{engine}-{sha256[:8]}", make)
+
+
+def build_without_avx(folder: Path, model: Path) -> Path:
+    """The llama-server that the product builds for a Nehalem."""
+    old = Controller(folder)
+    old.patience = COMPILE_PATIENCE
+    old.environment |= host_ccache()
+    cpuinfo = folder / "nehalem.txt"
+    cpuinfo.write_text("flags : fpu sse sse2 lm pni ssse3 cx16 sse4_1 sse4_2 popcnt\n")
+    options = old.run("detect", "--cpuinfo", cpuinfo, "--json", host=False).json["cmake"]
+    old.write(
+        local=True,
+        supervisor="background",
+        engine={"source": repository("llama.cpp"), "cmake": options | {"LLAMA_USE_PREBUILT_UI": "OFF"}},
+        servers={"chat": {"model": model, "port": free_port()}},
+    )
+    (folder / "playbooks").mkdir(exist_ok=True)
+    (folder / "playbooks/build.yaml").write_text("steps: [toolchain, build]\n")
+    old.run("provision", "--playbook", "build")
+    (server,) = folder.glob("data/llamawright/hosts/box/builds/*/bin/llama-server")
+    return server
 
 
 class RealUpstream:
