@@ -102,3 +102,18 @@ def test_this_toolchain_assembles_every_probe(tmp_path):
     architecture = read_cpu().architecture
     flags = tuple(flag for feature in FEATURES[architecture] for flag in feature.cpu_flags.split())
     assert cmake.beyond_the_toolchain("cc", Cpu(architecture, "", flags), tmp_path) == []
+
+
+def test_the_clone_before_this_one_is_kept(make_host, tmp_path):
+    host = make_host()
+    upstreams = [Upstream(tmp_path / name) for name in "abc"]
+    sources = [Source(host, EngineSpec(source=f"file://{each.path}")) for each in upstreams]
+    commits = [source.newest() for source in sources]
+    for source, commit in zip(sources, commits, strict=True):
+        source.lay_out(commit)
+    for each in upstreams:
+        each.path.rename(each.path.with_suffix(".gone"))
+    assert (sources[1].lay_out(commits[1]).folder / "commit.json").exists()
+    assert (sources[2].lay_out(commits[2]).folder / "commit.json").exists()
+    with pytest.raises(Failure):
+        sources[0].lay_out(commits[0])

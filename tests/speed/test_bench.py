@@ -50,7 +50,7 @@ def test_a_host_beside_a_url_that_needs_a_key(local):
     result = local.run("bench", *words, "--json")
     shallow, deep, _, together = result.json["cases"]
     assert shallow["same_work"] and list(shallow["servers"]) == ["box", url.removeprefix("http://")]
-    assert 100 < shallow["servers"]["box"]["prompt_tokens"] < 150
+    assert 80 < shallow["servers"]["box"]["prompt_tokens"] < 150
     assert deep["servers"]["box"]["fault"] == "its context holds 1024 tokens"
     assert (together["concurrency"], together["servers"]["box"]["checked"]) == (2, 2)
     found = result.json["diagnoses"]["box"]

@@ -15,7 +15,7 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
-from llamawright.agent.tuning import overlay
+from llamawright.agent.tuning import comparing, overlay
 from llamawright.agent.tuning.levers import Situation
 from llamawright.agent.tuning.records import Lap, Report
 from llamawright.agent.tuning.search import Search
@@ -53,13 +53,13 @@ class Machine:
     def is_users(self, key):
         return not overlay.is_unset(key, self.settings, self.engine)
 
-    def share_of_downtime_used(self):
-        return 0
+    def downtime_left(self):
+        return math.inf
 
     def divergence(self, reference, other):
         return 0.02
 
-    def run(self, label, values, indexes, gives_up=None):
+    def run(self, label, values, indexes, rival=None):
         now, timings = self.situation(values), {}
         self.laps.append((label, values, timings))
         if (cost := self.cost(now)) is None:
@@ -68,7 +68,7 @@ class Machine:
         for index in indexes[1:]:
             seconds = 3 * cost * math.exp(luck + self.dice.gauss(0, self.noise))
             timings[str(index)] = Timing(seconds / 5, seconds, 30, 40, right=not self.wrong(now))
-            if gives_up and gives_up(timings):
+            if rival and comparing.is_hopeless(self.work, rival.timings, timings):
                 break
         return Lap(timings, 5 + sum(each.total for each in timings.values()))
 
@@ -107,7 +107,7 @@ def test_what_the_user_set_is_only_suggested():
 
     machine = Machine(cost, engine=EngineSpec(name="llama.cpp"), threads=2, args=("-ub", "64"))
     assert set(machine.tune()) == {"speculation", "ngram_lookup", "draft_length"}
-    assert IK in machine.rows("suggested") and {"threads": 8} in machine.rows("suggested")
+    assert IK in machine.rows("suggested") and {"threads": 8, "batch_threads": 2} in machine.rows("suggested")
     assert {row.note for row in machine.report.rows if row.lever == "batch"} == {"`args` has -ub"}
 
 
@@ -144,5 +144,5 @@ def test_a_short_budget_goes_to_the_largest_gains_and_one_too_short_says_what_it
     machine = Machine()
     assert IK.items() <= machine.tune(budget=220).items()
     assert {"engine.lto": True} in machine.rows("not tried") and machine.report.seconds < 220
-    with pytest.raises(Inconclusive, match=r"Give --budget \d+m"):
+    with pytest.raises(Inconclusive, match=r"--budget leaves no room.*\nFix: Raise it to \d+m"):
         machine.tune(budget=60)

@@ -55,8 +55,21 @@ def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tu
     tunable.edit_state(lambda state: state["generations"]["2"]["tuning"]["facts"].update(cores="64 cores"))
     assert "is stale (changed: cores)" in tunable.run("status").out
     tunable.worth({})
+    tunable.write(servers={"chat": {"cache_type_v": "q8_0"}})  # which needs flash attention
+    tunable.run("provision")
+    assert tunable.server()["tuning"]["values"] == {"engine.name": "ik_llama.cpp"}
+    tunable.write(servers={"chat": {"cache_type_v": None}})
+    tunable.upstream.commit(garble=True)  # not for `--forget` to take
     tunable.run("tune", "--forget")
     assert (tunable.server()["argv"], tunable.server()["tuning"]) == (first["argv"], None)
+
+
+def test_a_winner_that_the_gate_rejects_still_gets_its_table(tunable):
+    tunable.worth({"llama.cpp": 10})
+    tunable.other.commit(garble=True)
+    rejected = tunable.run(*tunable.tune, *only("engine"), expect=3)
+    assert "wrong where the incumbent is right" in rejected.err and "kept" in rejected.out
+    assert (tunable.server()["engine"], tunable.server()["tuning"]) == ("llama.cpp", None)
 
 
 def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
@@ -70,7 +83,7 @@ def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
     os.kill(json.loads((tunable.root / "private/lock").read_text())["pid"], signal.SIGKILL)
     tunable.finish(search, expect=1)
     again = tunable.run(*words)
-    assert "resuming a search" in again.err
+    assert "resuming an unfinished search" in again.err
     rows = again.json["rows"]
     assert [row["finding"] for row in rows] == ["suggested", "suggested", "no gain"]
     assert rows[1]["divergence"] == pytest.approx(0.0231, abs=1e-4)

@@ -11,7 +11,7 @@ from llamawright.bench.rounds import Heat, Turn
 # Each gives 0 where a server's answer does not tell.
 METRICS: dict[str, Callable[[Turn], float]] = {
     "prompt": lambda turn: sum(each.prompt_tokens for each in turn) / max(each.first for each in turn),
-    "generation": lambda turn: statistics.mean(each.generation_speed if each.tokens > 1 else 0 for each in turn),
+    "generation": lambda turn: statistics.mean(each.generation_speed for each in turn),
     "first_token": lambda turn: statistics.mean(each.first for each in turn),
     "latency": lambda turn: statistics.mean(each.total for each in turn),
     "throughput": lambda turn: sum(each.tokens for each in turn) / max(each.total for each in turn),

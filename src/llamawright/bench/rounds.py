@@ -45,9 +45,11 @@ def run_heat(contenders: Sequence[Contender], case: Case, work: Work | None, rou
     requests = _of_work(work, case) if work and case.depth is None else _made_up(case)
     # A workload's first request fills the cache with what all of them share, as in service.
     for number in range(0 if case.depth else -1, rounds):
-        questions, first = [next(requests) for _ in range(case.concurrency)], number % len(contenders)
+        # Greedy, so that every server does the same work.
+        questions = [next(requests).asked_with(temperature=0) for _ in range(case.concurrency)]
+        first = number % len(contenders)
         for each in (*contenders[first:], *contenders[:first]):
-            reporter.progress(f"{title_of(case, work)}", max(number, 0), rounds)
+            reporter.progress(title_of(case, work), max(number, 0), rounds)
             try:
                 if each.name not in heat.faults:
                     turn = each.time_together(questions)

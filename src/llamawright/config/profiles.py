@@ -50,7 +50,8 @@ def _parsing(number: int, dice: random.Random) -> Question:
         "day": dice.choice(DAYS),
     }
     every_field = "".join(rf'(?=.*"{key}":\s*"?{value}\b)' for key, value in order.items())
-    return Question(chat_request(dice.choice(MESSAGES).format(**order), 96, INSTRUCTION), every_field, number + 1)
+    request = chat_request(dice.choice(MESSAGES).format(**order), 96, INSTRUCTION)
+    return Question(request | {"temperature": 0}, every_field, number + 1)
 
 
 def _chat(number: int, dice: random.Random) -> Question:

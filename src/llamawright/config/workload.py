@@ -12,8 +12,8 @@ from llamawright.config.profiles import PROFILES, profile
 
 LARGEST_FILE = 16 << 20
 EXAMPLE = """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
-# The first would stay with ik_llama.cpp's slot for every later client; the rest are ours to set.
-DROPPED = ("ignore_eos", "model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
+# The first two would stay with ik_llama.cpp's slot for every later client; the rest are ours to set.
+DROPPED = ("ignore_eos", "logit_bias", "model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
 LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
 USUAL_LENGTH = 1024
 

@@ -35,8 +35,7 @@ def tuning(report: Report, spec: Spec) -> None:
     for row in report.rows:
         cells = (row.lever, describe(row.change), f"{row.speedup:.2f}x" if row.speedup else "", _finding(row))
         table.add_row(*map(plain, cells), style={"kept": "green", "suggested": "yellow"}.get(row.finding))
-    if report.rows:
-        console_for(stderr=False).print(table, soft_wrap=False)
+    console_for(stderr=False).print(table, soft_wrap=False)
     say(f"\n{report.conclusion}", "bold")
     if report.values:
         serving = "now serves" if report.adopted else "goes on serving"

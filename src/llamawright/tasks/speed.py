@@ -6,7 +6,7 @@ from dataclasses import replace
 from invoke.context import Context
 
 from llamawright.agent import codec
-from llamawright.agent.errors import BadInput
+from llamawright.agent.errors import BadInput, restore_failure
 from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.request import Arguments
 from llamawright.agent.tuning.levers import LEVERS
@@ -111,10 +111,14 @@ def tune(
         run_playbook(session, "tune")
         frame.terminal.begin("tune")
         report = codec.decode(Report, session.agent.apply("tune", arguments))
-        frame.terminal.end("tune", changes, frame.dry)
         frame.document.update(codec.plain(report))
-        if not forget:
+        del frame.document["failure"]
+        if not report.failure:
+            frame.terminal.end("tune", changes, frame.dry)
+        if report.rows:
             frame.show(speed.tuning, report, session.host)
+        if report.failure:
+            raise restore_failure(report.failure)
 
 
 def _one_each(text: str, flag: str, urls: list[str]) -> list[str | None]:

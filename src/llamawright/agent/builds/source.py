@@ -83,10 +83,23 @@ class Source:
         remove(self._marker)
         remove(self.folder)
 
+    def _swap_with_parked(self) -> None:
+        """The clone before this one is kept, so that trying the other engine costs the first no download."""
+        parked, leaving = self.folder.with_name("parked"), read_text(self._marker)
+        remove(self._marker)
+        parked.mkdir(exist_ok=True)
+        kept = parked / fingerprint(leaving)
+        if leaving and self.folder.exists():
+            remove(kept)
+            self.folder.rename(kept)
+        remove(self.folder)
+        for old in (each for each in list(parked.iterdir()) if each != kept or not leaving):
+            old.rename(self.folder) if old.name == fingerprint(self.location) else remove(old)
+        self._marker.write_text(self.location)
+
     def _clone(self) -> Clone:
         if read_text(self._marker) != self.location:
-            self._clear()
-            self._marker.write_text(self.location)
+            self._swap_with_parked()
         return Clone(self.location, self.folder, self.host.reporter)
 
     def _copy_in(self) -> None:

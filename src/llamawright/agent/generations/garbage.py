@@ -8,7 +8,7 @@ from ..state import Generation, Model
 from ..system.files import remove
 
 REJECTIONS_KEPT = 100
-REMADE_WHEN_NEEDED = ("build", "venv", "archives", "cache", "tmp", "converted")
+REMADE_WHEN_NEEDED = ("build", "venv", "archives", "cache", "tmp", "converted", "parked")
 
 
 def kept_generations(host: Host) -> dict[str, Generation]:

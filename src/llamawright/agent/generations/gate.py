@@ -29,7 +29,7 @@ class Gate:
         self.incumbent = host.state.incumbent(rival)
         self.floor = 1 - host.spec.gate.tolerance / 100
         self.exam = Exam(checks_for(host.spec.gate, outcome.server), candidate, host.reporter)
-        self.turns = Turns(host, rival)
+        self.turns = Turns(host, rival, outcome.downtime)
         self.in_service: Client | None = None
 
     def judge(self) -> dict[Phase, Record]:
@@ -42,7 +42,7 @@ class Gate:
             self._try_alone()
             return {phase: Record(candidate.id) for phase in PHASES}
         finally:
-            self.outcome.downtime += self.turns.downtime
+            self.outcome.downtime = self.turns.downtime
 
     def _working(self, incumbent: Generation) -> Client | None:
         client = serving.client_of(incumbent)

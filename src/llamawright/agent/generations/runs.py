@@ -64,6 +64,8 @@ class Ledger:
         host, worst, last = self.host, self.run.worst, self.host.state.last_run
         undecided = tuple(each.commit for each in self.run.outcomes if each.commit and each.verdict in UNDECIDED)
         setbacks = (last.setbacks if last else 0) + 1 if worst.verdict in UNDECIDED else 0
+        if self.run.action == "tune":  # it says nothing about whether rebuilds are going well
+            setbacks, undecided = (last.setbacks, last.undecided) if last else (0, ())
         host.state.last_run = LastRun(self.run.at, worst.verdict, worst.cause, setbacks, undecided)
         try:
             self.discard()

@@ -44,10 +44,10 @@ def has_room(
 class Turns:
     """Keeps account of the incumbent's downtime, and brings it back whatever happens."""
 
-    def __init__(self, host: Host, name: str) -> None:
+    def __init__(self, host: Host, name: str, downtime: float = 0.0) -> None:
         self.host = host
         self.name = name
-        self.downtime = 0.0
+        self.downtime = downtime
 
     def race(
         self,

@@ -48,7 +48,7 @@ class Client:
         return self._json("/completion", body)
 
     def tokenize(self, text: str) -> list[int]:
-        return list(self._json("/tokenize", {"content": text})["tokens"])
+        return list(self._json("/tokenize", {"content": text, "add_special": True})["tokens"])
 
     def next_token(self, tokens: list[int], candidates: int) -> Any:
         return self._json("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0})

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +16,11 @@ from .client import ANSWER_TIMEOUT, BadAnswer, Client, KeyRefused, NoAnswer
 from .work import Question, Timing
 
 SAID_IN = ("content", "reasoning_content", "reasoning", "tool_calls")
-# Greedy, so that every server does the same work.
-FIXED = {"stream": True, "stream_options": {"include_usage": True}, "temperature": 0}
+FIXED = {"stream": True, "stream_options": {"include_usage": True}}
+
+
+class TooSlow(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,14 @@ class Endpoint:
         with self._request("/models") as response:
             return [str(each["id"]) for each in json.load(response)["data"] or ()]
 
-    def time(self, question: Question) -> Timing:
+    def time(self, question: Question, patience: float = math.inf) -> Timing:
         body = {**question.body, **FIXED, "model": self.model}
         began, arrivals, text = time.perf_counter(), [], ""
         counts: dict[str, Any] = {}
         with self._request("/chat/completions", body) as response:
             for event in _events(response):
+                if time.perf_counter() - began > patience:
+                    raise TooSlow
                 for choice in event.get("choices") or ():
                     if said := "".join(_text_of(choice["delta"].get(part)) for part in SAID_IN):
                         arrivals.append(time.perf_counter() - began)
@@ -59,6 +65,7 @@ class Endpoint:
                 tokens=tokens,
                 right=question.is_answered_by(text),
                 cut=tokens >= body["max_tokens"],
+                streamed=len(arrivals) > 1,
             )
 
     def time_together(self, questions: Sequence[Question]) -> list[Timing]:

@@ -3,11 +3,13 @@
 import time
 from dataclasses import replace
 
+from ..builds.recipe import source_key
 from ..codec import fingerprint
 from ..errors import Failure
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
 from ..generations.runs import Ledger
+from ..generations.turns import two_copies_fit
 from ..history import Outcome
 from ..host import Host
 from ..tuning import overlay
@@ -24,7 +26,12 @@ def pending(host: Host) -> list[str]:
     wanted, asked = _as_served(host), host.arguments
     if not asked.work:
         return [f"forget the tuning of `{wanted.name}`"] if wanted.tuning else []
-    return [f"search for up to {asked.budget / 60:.3g} min, builds aside, for what does `{asked.work.name}` soonest"]
+    changes = [f"search for up to {asked.budget / 60:.3g} min, builds aside, for what does `{asked.work.name}` soonest"]
+    incumbent = host.state.incumbents()[wanted.name]
+    unlike = replace(incumbent, settings=replace(incumbent.settings, threads=0))  # as any trial is
+    if not two_copies_fit(host, wanted.name, unlike, incumbent):
+        changes.append(f"stop `{wanted.name}` for up to {host.spec.gate.max_downtime} s, since two copies do not fit")
+    return changes
 
 
 def apply(host: Host) -> Report:
@@ -36,24 +43,35 @@ def apply(host: Host) -> Report:
             _search(served, report, outcome)
         else:
             base = _untuned(served)
-            advance(base, base.settled_commit() or base.source.newest(), outcome)
+            advance(base, base.settled_commit() or _last_commit(base) or base.source.newest(), outcome)
     smoke.measure_if_promoted(host, outcome)
     tuning = host.state.incumbents()[served.name].tuning
     report.adopted, report.values = outcome.verdict == "promoted", tuning.values if tuning else {}
-    ledger.close()
+    try:
+        ledger.close()
+    except Failure as failure:
+        report.failure = failure.record()
     return report
 
 
 def _as_served(host: Host) -> Wanted:
     name = chosen_server(host)
     wanted = next((each for each in from_host_file(host) if each.name == name), None)
-    if not wanted or not wanted.is_serving():
+    if not wanted or (host.arguments.work and not wanted.is_serving()):
         raise Failure(f"`{name}` is not serving what the host file and the machine now call for.", "Run provision.")
     return wanted
 
 
 def _untuned(served: Wanted) -> Wanted:
     return Wanted(served.host, served.name, served.host.spec.servers[served.name], served.host.spec.engine)
+
+
+def _last_commit(wanted: Wanted) -> str | None:
+    """The one that served before tuning changed the engine, and so is proved."""
+    generations = reversed(wanted.host.state.generations.values())
+    return next(
+        (each.build.commit for each in generations if source_key(each.engine) == source_key(wanted.engine)), None
+    )
 
 
 def _search(served: Wanted, report: Report, outcome: Outcome) -> None:
@@ -65,13 +83,14 @@ def _search(served: Wanted, report: Report, outcome: Outcome) -> None:
         search.explore(asked.skip)
         values = search.best if search.prove() else search.start
     finally:
-        laps.journal.key, laps.journal.laps = "", {}  # only a search that was killed is resumed
+        laps.journal.laps = {key: lap for key, lap in laps.journal.laps.items() if lap.timings}  # the rest get a retry
         outcome.downtime += laps.turns.downtime
         outcome.compile_seconds = report.build_seconds = laps.build_seconds
     outcome.cause = report.conclusion
     winner = laps.wanted(values)
     tuning = Tuning(values, overlay.facts_of(host, winner.settings, winner.engine), asked.work.name, time.time())
     advance(replace(winner, tuning=tuning), laps.commit_for(winner), outcome)
+    laps.journal.key, laps.journal.laps = "", {}
 
 
 def _journal(served: Wanted) -> Journal:
@@ -79,7 +98,7 @@ def _journal(served: Wanted) -> Journal:
     facts = overlay.facts_of(host, served.settings, served.engine)
     key = fingerprint(server.current, host.spec.engine, host.arguments.work, facts)
     if server.search.key == key and time.time() - server.search.began < RESUMES_WITHIN:
-        host.reporter.note(f"resuming a search that was cut short after {len(server.search.laps)} trials")
+        host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
     else:
         server.search = Journal(key, time.time())
     return server.search

@@ -6,6 +6,7 @@ from ..measure.work import Timing, Work
 
 Timings = Mapping[str, Timing]
 USUAL_LONG_ANSWER = 256
+HOPELESS = 0.85
 
 
 def paired_seconds(work: Work, reference: Timings, other: Timings) -> list[tuple[float, float]]:
@@ -19,6 +20,10 @@ def speedup(work: Work, reference: Timings, other: Timings) -> float | None:
     return sum(before for before, _ in pairs) / sum(after for _, after in pairs) if pairs else None
 
 
+def is_hopeless(work: Work, reference: Timings, so_far: Timings) -> bool:
+    return (speedup(work, reference, so_far) or 1) < HOPELESS
+
+
 def prompt_share(work: Work, timings: Timings) -> float:
     whole = sum(seconds for seconds, _ in paired_seconds(work, timings, timings))
     return sum(each.first for each in timings.values()) / whole
@@ -26,5 +31,5 @@ def prompt_share(work: Work, timings: Timings) -> float:
 
 def _full_length(work: Work, index: str, timing: Timing) -> int:
     """Trials cut long answers short, which must not make generation count for less."""
-    allowed = work.questions[int(index)].body.get("max_tokens") or USUAL_LONG_ANSWER
-    return max(timing.tokens, min(allowed, USUAL_LONG_ANSWER)) if timing.cut else timing.tokens
+    allowed = work.questions[int(index)].body["max_tokens"]
+    return max(timing.tokens, min(int(allowed), USUAL_LONG_ANSWER)) if timing.cut else timing.tokens

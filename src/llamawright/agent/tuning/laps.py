@@ -3,8 +3,9 @@
 Every lap starts a new process, because a server that has seen a request answers it again from its caches.
 """
 
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -20,17 +21,18 @@ from ..generations.turns import Turns, two_copies_fit
 from ..host import Host
 from ..measure import divergence
 from ..measure.client import BadAnswer, Client
-from ..measure.stopwatch import Endpoint
+from ..measure.stopwatch import Endpoint, TooSlow
 from ..measure.work import Question, Timing, Work
 from ..models.shape import Shape
 from ..state import Generation
 from ..system import packages
-from . import overlay
+from . import comparing, overlay
 from .levers import Situation
 from .records import Journal, Lap, Values
 
 LONGEST_ANSWER = 96  # a longer one tells little more, and costs trials
-GivesUp = Callable[[dict[str, Timing]], bool]
+LONGEST_WAIT = 60  # for the server in service to be idle
+LEEWAY = 5
 
 
 class Laps:
@@ -65,8 +67,8 @@ class Laps:
     def is_users(self, key: str) -> bool:
         return not overlay.is_unset(key, self.base.settings, self.base.engine)
 
-    def share_of_downtime_used(self) -> float:
-        return self.turns.downtime / self.host.spec.gate.max_downtime
+    def downtime_left(self) -> float:
+        return self.host.spec.gate.max_downtime - self.turns.downtime if self.turns.downtime else math.inf
 
     def commit_for(self, wanted: Wanted) -> str:
         commits, key = self.journal.commits, source_key(wanted.engine)
@@ -74,16 +76,12 @@ class Laps:
             commits[key] = wanted.settled_commit() or wanted.source.newest(self.host.spec.rebuild.commit_age)
         return commits[key]
 
-    def run(self, label: str, values: Values, indexes: Sequence[int], gives_up: GivesUp | None = None) -> Lap:
-        """The first of the requests only warms the server up."""
+    def run(self, label: str, values: Values, indexes: Sequence[int], rival: Lap | None = None) -> Lap:
+        """The first of the requests only warms the server up. A lap that falls far behind `rival` is given up."""
         key = fingerprint(label, self.identity(values), list(indexes))
         if key not in self.journal.laps:
             began, building = time.monotonic(), self.build_seconds
-            try:
-                with self._started(values) as client:
-                    timings, fault = self._answers(label, client, indexes, gives_up), ""
-            except Failure as failure:
-                timings, fault = {}, f"{failure.cause}\n{failure.fix}".strip()
+            timings, fault = self._attempt(label, values, indexes, rival)
             self.journal.laps[key] = Lap(timings, time.monotonic() - began - (self.build_seconds - building), fault)
             self.host.save()
         return self.journal.laps[key]
@@ -97,10 +95,26 @@ class Laps:
                     self._distributions[self.identity(values)] = divergence.distributions(client, context)
         return divergence.mean_divergence(*(self._distributions[self.identity(each)] for each in (reference, other)))
 
+    def _attempt(
+        self, label: str, values: Values, indexes: Sequence[int], rival: Lap | None
+    ) -> tuple[dict[str, Timing], str]:
+        client = None
+        try:
+            with self._started(values) as client:
+                return self._answers(label, client, indexes, rival), ""
+        except TooSlow:
+            return {}, "one request took longer than a whole trial should"
+        except Failure as failure:
+            if self.host.state.servers[self.base.name].paused:  # the incumbent did not come back
+                raise
+            # A fault is kept and sent on, so it leaves out the log of a server that has seen the user's requests.
+            cause = failure.cause.partition("\n")[0] if client else failure.cause
+            return {}, f"{cause} {failure.fix}".strip()
+
     @contextmanager
     def _started(self, values: Values) -> Iterator[Client]:
         if (identity := self.identity(values)) not in self._assembled:
-            self._assembled[identity] = self._assemble(self.wanted(values))
+            self._assembled[identity] = self._assemble(self.wanted(values | {"verbosity": None}))  # or it logs requests
         candidate, name = self._assembled[identity], self.base.name
         beside = not serving.is_running(self.host, name) or two_copies_fit(self.host, name, candidate, self._incumbent)
         with on_trial(self.host, candidate) if beside else self.turns.in_place_of_incumbent(candidate) as client:
@@ -119,29 +133,26 @@ class Laps:
             self.build_seconds += time.monotonic() - began
         return wanted.assemble(build, *models)
 
-    def _answers(
-        self, label: str, client: Client, indexes: Sequence[int], gives_up: GivesUp | None
-    ) -> dict[str, Timing]:
+    def _answers(self, label: str, client: Client, indexes: Sequence[int], rival: Lap | None) -> dict[str, Timing]:
         in_service, timings = serving.running_clients(self.host), {}
         for place, index in enumerate(indexes):
-            for server in in_service.values():
-                serving.wait_for_idle(self.host, server)
+            if not all(serving.wait_for_idle(self.host, each, LONGEST_WAIT) for each in in_service.values()):
+                break
             self.host.reporter.progress(label, place, len(indexes))
             before = serving.activity(in_service)
-            timing = _time(client, self.work.questions[index])
+            timing = self._time(client, self.work.questions[index], rival.seconds + LEEWAY if rival else math.inf)
             undisturbed = serving.activity(in_service) == before and not any(each.busy for each in before.values())
             if place and undisturbed:
                 timings[str(index)] = timing
-                if gives_up and gives_up(timings):
+                if rival and comparing.is_hopeless(self.work, rival.timings, timings):
                     break
         return timings
 
-
-def _time(client: Client, question: Question) -> Timing:
-    asked = question.body.get("max_tokens") or LONGEST_ANSWER
-    try:
-        return Endpoint.of(client).time(
-            replace(question, body=question.body | {"max_tokens": min(asked, LONGEST_ANSWER)})
-        )
-    except BadAnswer as error:
-        raise BadAnswer(f"for request {question.line} of the workload, {error.cause}") from None
+    def _time(self, client: Client, question: Question, patience: float) -> Timing:
+        """At its usual temperature, on which the worth of speculation depends."""
+        shortened = question.asked_with(max_tokens=min(question.body["max_tokens"], LONGEST_ANSWER), seed=1)
+        try:
+            return Endpoint.of(client).time(shortened, patience)
+        except BadAnswer as error:
+            self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")  # it may quote it
+            raise BadAnswer(f"it refused request {question.line} of the workload.") from None

@@ -118,7 +118,9 @@ def _threads(now: Situation) -> list[Values]:
     cores = now.facts.cores
     current = now.settings.threads or cores.physical
     counts = dict.fromkeys([cores.physical, current - max(1, current // 4), cores.logical])
-    return [{"threads": count} for count in counts if count and count != current]
+    # Unset, the prompt's threads would follow, and hide a gain in generation behind their own loss.
+    held = {} if now.settings.batch_threads else {"batch_threads": current}
+    return [{"threads": count} | held for count in counts if count and count != current]
 
 
 def _batch_threads(now: Situation) -> list[Values]:

@@ -1,31 +1,36 @@
 """Laying tuned values over a host file's, and telling when they have gone stale."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from ..codec import fingerprint
 from ..engines import engine_named
 from ..errors import BadInput
 from ..hardware.isa import features_of, names
 from ..host import Host
-from ..models.store import key_of
+from ..models.store import find_model
 from ..spec import EngineSpec, ModelSource, ServerSpec
 from ..state import Generation
 from .records import Tuning, Values
 
 ENGINE = "engine."
 NAME = f"{ENGINE}name"
-PLACEMENT = ("gpu_layers", "cpu_moe_layers", "repack", "load_mode", "batch", "ubatch")
+BUFFERS = ("gpu_layers", "cpu_moe_layers", "batch", "ubatch")
+PLACEMENT = (*BUFFERS, "repack", "load_mode")
 # A stale value goes on serving, unless it could now do harm.
 LAPSES_WITH = {
     "cores": ("threads", "batch_threads", "numa"),
     "memory": PLACEMENT,
     "GPUs": PLACEMENT,
     "model": (*PLACEMENT, "speculation", "draft_length", "ngram_lookup"),
+    "settings": (*BUFFERS, "flash_attention"),  # a longer context needs room, and a quantised cache flash attention
 }
-NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup"}
+NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup", "verbosity"}
 
 
 def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
+    if (key == "speculation" and settings.draft) or (key == "repack" and "mmap" in (settings.load_mode or "")):
+        return False  # the user's other setting has decided it
     value = getattr(engine, key.removeprefix(ENGINE)) if key.startswith(ENGINE) else getattr(settings, key)
     return bool(value == ("auto" if key == NAME else None))
 
@@ -48,15 +53,17 @@ def untuned(generation: Generation) -> ServerSpec:
 
 
 def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
-    facts = host.facts
+    facts, model = host.facts, find_model(host, settings.model)
     chosen = {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED and value}
     return {
         "CPU": f"{facts.cpu.model} ({' '.join(names(features_of(facts.cpu)))})",
         "cores": f"{facts.cores.physical} cores, {facts.cores.logical} threads, {facts.cores.numa_nodes} node(s)",
         "memory": f"{facts.memory.total / (1 << 30):.0f} GiB",
         "GPUs": ", ".join(card.name for card in facts.gpus),
-        "model": fingerprint([key_of(host, sources) for sources in (settings.model, settings.draft)]),
-        "settings": fingerprint(chosen, engine_named(engine.name).name, engine.backend, engine.cmake),
+        **({"model": f"{Path(model.path).name} ({model.size} bytes)"} if model else {}),
+        "settings": fingerprint(
+            chosen, bool(settings.draft), engine_named(engine.name).name, engine.backend, engine.cmake
+        ),
     }
 
 
@@ -68,10 +75,14 @@ def stale_facts(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engine
 
 
 def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Tuning:
-    lapsed = {key for fact in stale_facts(host, tuning, settings, engine) for key in LAPSES_WITH.get(fact, ())}
+    stale = stale_facts(host, tuning, settings, engine)
+    lapsed = {key for fact in stale for key in LAPSES_WITH.get(fact, ())}
     values = {k: value for k, value in tuning.values.items() if k not in lapsed and is_unset(k, settings, engine)}
     try:
         engine_named(values.get(NAME, "auto")).usable_features(host.facts.cpu)
     except BadInput:
         del values[NAME]
-    return replace(tuning, values=values)
+    facts = dict(tuning.facts)
+    if "settings" not in stale:  # what has lapsed is no change of the user's
+        facts["settings"] = facts_of(host, *laid_over(values, settings, engine))["settings"]
+    return replace(tuning, values=values, facts=facts)

@@ -63,6 +63,7 @@ class Report:
     values: Values = field(default_factory=dict)  # all that tuning sets, once the run has ended
     seconds: float = 0.0
     build_seconds: float = 0.0
+    failure: dict[str, str] | None = None  # carried here, so that the rows are shown all the same
 
 
 def describe(values: Values) -> str:

@@ -10,13 +10,11 @@ from ..measure import ratios
 from ..measure.work import Work
 from ..progress import Reporter
 from . import comparing
-from .laps import GivesUp
 from .levers import LEVERS, Lever, Situation
 from .records import Lap, Report, Row, Values, describe
 
 WORTH_KEEPING = 1.04
 BEYOND_DOUBT = 1.25
-HOPELESS = 0.85
 WORTH_A_RESTART = 1.05
 LAPS_IN_A_BUDGET = 60
 FEWEST_REQUESTS, MOST_REQUESTS = 3, 8  # in a lap
@@ -34,9 +32,9 @@ class Track(Protocol):
 
     def is_users(self, key: str) -> bool: ...
 
-    def share_of_downtime_used(self) -> float: ...
+    def downtime_left(self) -> float: ...
 
-    def run(self, label: str, values: Values, indexes: list[int], gives_up: GivesUp | None = None) -> Lap: ...
+    def run(self, label: str, values: Values, indexes: list[int], rival: Lap | None = None) -> Lap: ...
 
     def divergence(self, reference: Values, other: Values) -> float: ...
 
@@ -62,18 +60,18 @@ class Search:
         self._reference_age = REFERENCE_LASTS
 
     def explore(self, skipping: Collection[str]) -> None:
-        if not self._has_time():
+        if limit := self._lacking():
             minutes = (self.report.seconds + (2 * PROVING_ROUNDS + 12) * self._start_lap) / 60
             raise Inconclusive(
-                f"One trial takes about {self._start_lap:.0f} s here, so the budget has no room for a search.",
-                f"Give --budget {minutes + 1:.0f}m or more.",
+                f"One trial takes about {self._start_lap:.0f} s here, so {limit} leaves no room for a search.",
+                f"Raise it to {minutes + 1:.0f}m or more.",
             )
         share = comparing.prompt_share(self.track.work, self._reference.timings)
         levers = [lever for lever in LEVERS if lever.name not in skipping]
         for lever in sorted(levers, key=lambda each: -each.expected_gain(share)):
             self._pull(lever)
         # The engine that lost may make more of what has been found since.
-        for lever in (lever for lever in levers if lever.name == "engine" and self._has_time()):
+        for lever in (lever for lever in levers if lever.name == "engine" and not self._lacking()):
             self._pull(lever)
 
     def prove(self) -> bool:
@@ -81,7 +79,8 @@ class Search:
         if self.track.identity(self.best) == self.track.identity(self.start):
             self.report.conclusion = "No real difference: nothing that is free to change beat the server as it is."
             return False
-        gains, lost = [], 0
+        gains: list[float] = []
+        lost: dict[str, int] = {}  # by request, since a short workload's come round again
         for number in range(PROVING_ROUNDS):
             block = self._block(self._fresh, number)
             sides = [("incumbent", self.start), ("winner", self.best)][:: -1 if number % 2 else 1]
@@ -91,14 +90,16 @@ class Search:
             if not pairs:
                 raise Inconclusive("Real traffic left no quiet time to prove the winner in.")
             gains += [old / new for old, new in pairs]
-            lost += sum(bool(before[index].right) - bool(after[index].right) for index in before.keys() & after.keys())
+            lost |= {
+                index: bool(before[index].right) - bool(after[index].right) for index in before.keys() & after.keys()
+            }
             if sum(old - new for old, new in pairs) <= 0:
                 break
         gain = self.report.speedup = ratios.estimate(gains)
         if gain.low <= 1 or gain.value < WORTH_A_RESTART:
             self.report.conclusion = f"No real difference: on fresh requests the best find was {gain} times as fast."
-        elif lost > max(1, len(gains) // 8):  # another engine rounds differently, which can tip one answer
-            self.report.conclusion = f"The winner was faster, but got {lost} more of {len(gains)} answers wrong."
+        elif (wrong := sum(lost.values())) > max(1, len(lost) // 8):  # other rounding can tip one answer
+            self.report.conclusion = f"The winner was faster, but got {wrong} more of {len(lost)} answers wrong."
         else:
             self.report.conclusion = f"On fresh requests the winner was {gain} times as fast."
             return True
@@ -109,8 +110,8 @@ class Search:
             row, args = Row(lever.name, change, "not tried"), self.track.situation(self.best).settings.args
             if flags := [flag for flag in lever.flags.split() if flag in args]:
                 row.note = f"`args` has {flags[0]}"
-            elif not self._has_time():
-                row.note = "the budget ran out" if self.track.share_of_downtime_used() < 0.5 else "`gate.max_downtime`"
+            elif limit := self._lacking():
+                row.note = f"{limit} ran out"
             else:
                 self._try(lever, row)
             self._add(row)
@@ -152,13 +153,8 @@ class Search:
             self.best, self._reference, self._best_lap, self._reference_age = challenger, lap, lap.seconds, 0
 
     def _challenge(self, challenger: Values, row: Row) -> Lap:
-        work, reference = self.track.work, self._reference.timings
-
-        def hopeless(so_far: comparing.Timings) -> bool:
-            return (comparing.speedup(work, reference, so_far) or 1) < HOPELESS
-
-        lap = self._lap(describe(row.change), challenger, self._reference_block, hopeless)
-        row.speedup = comparing.speedup(work, reference, lap.timings)
+        lap = self._lap(describe(row.change), challenger, self._reference_block, self._reference)
+        row.speedup = comparing.speedup(self.track.work, self._reference.timings, lap.timings)
         self._reference_age += 1
         return lap
 
@@ -187,16 +183,18 @@ class Search:
                 return lap
         raise Inconclusive("Real traffic left no quiet time to measure in.", "Tune when the server is not in use.")
 
-    def _lap(self, label: str, values: Values, block: list[int], gives_up: GivesUp | None = None) -> Lap:
-        lap = self.track.run(label, values, block, gives_up)
+    def _lap(self, label: str, values: Values, block: list[int], rival: Lap | None = None) -> Lap:
+        lap = self.track.run(label, values, block, rival)
         self.report.seconds += lap.seconds
         return lap
 
-    def _has_time(self) -> bool:
-        """For one more change, and then the proof and the gate."""
+    def _lacking(self) -> str | None:
+        """What is too short for one more change, and then the proof and the gate."""
         proof, gate = PROVING_ROUNDS * (self._start_lap + self._best_lap), 3 * self._start_lap
-        enough = self.report.seconds + 2 * self._best_lap + proof + gate <= self.budget
-        return enough and self.track.share_of_downtime_used() < 0.5
+        needed = 2 * self._best_lap + proof + gate
+        if needed > self.track.downtime_left():
+            return "`gate.max_downtime`"
+        return "--budget" if self.report.seconds + needed > self.budget else None
 
     def _add(self, row: Row) -> None:
         self.report.rows.append(row)
