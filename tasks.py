@@ -26,13 +26,14 @@ def run_module(context: Context, *words: str) -> None:
 
 
 @command(
-    all="Add the tests on guests with real systemd, which need root, and on the real engines.",
+    all="Add the longer scenarios, guests with real systemd, which need root, and the real engines.",
     extended="With --all: add repeated trials, and a second compile of llama.cpp.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
     """Run the tests that need no root."""
     # These mostly wait, so more of them run at once than there are cores.
-    run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", "not system and not engine")
+    rootless = "not system and not engine" + ("" if all else " and not slow")
+    run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)
     if all:
         usual = "" if extended else " and not extended"
         run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")

@@ -5,7 +5,9 @@ import statistics
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 from benchmarks.common import real_host
 from llamawright.agent.errors import Inconclusive, Unfit
@@ -17,6 +19,7 @@ from llamawright.agent.host import Host
 from llamawright.agent.launcher import slot_of
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import Arguments, enter_environment, load_setup
+from llamawright.agent.spec import CheckName
 from tests.lab.controller import Poller
 from tests.lab.reporter import Notes
 
@@ -41,6 +44,8 @@ def trials(root: Path, title: str, newest: bool, count: int) -> None:
     """The agent's own gate, called directly so that each trial does not compile and promote."""
     layout = Layout(root)
     enter_environment(setup := load_setup(layout))
+    if newest:  # a slow build has only its speed to be rejected for
+        setup = replace(setup, spec=replace(setup.spec, gate=replace(setup.spec.gate, skip=get_args(CheckName))))
     host = Host(layout, setup, Arguments(), Notes())
     (wanted,) = from_host_file(host)
     build = wanted.build(wanted.source.newest() if newest else wanted.settled_commit())

@@ -107,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="SmolLM2-1.7B-Instruct at Q6_K")
     parser.add_argument("--ollama", default=shutil.which("ollama"), required=not shutil.which("ollama"))
-    parser.add_argument("--rounds", type=int, default=12, help="messages to parse; 0 for no race")
+    parser.add_argument("--rounds", type=int, default=9, help="messages to parse; 0 for no race")
     parser.add_argument("--again", type=int, default=0, help="times to tune the tuned server")
     parser.add_argument("--folder", type=Path, help="keep the host here, and reuse its tuning")
     options = parser.parse_args()

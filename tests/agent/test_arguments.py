@@ -1,9 +1,13 @@
 import pytest
 
 from llamawright.agent.engines import arguments, engine_named
+from llamawright.agent.engines.defaults import with_defaults
 from llamawright.agent.errors import Unfit
-from llamawright.agent.spec import ModelSource, ServerSpec
+from llamawright.agent.hardware.facts import read_facts
+from llamawright.agent.spec import EngineSpec, ModelSource, ServerSpec
 from tests.lab.reporter import Notes
+
+NGRAM = {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4}
 
 
 def negotiated(engine, refused=(), notes=None, in_use=(), **settings):
@@ -27,6 +31,15 @@ def test_threads_follow_the_usable_cores_unless_the_user_chose():
         ("llama.cpp", [], {"draft": (ModelSource(source="/d"),)}, "--spec-type draft-simple"),
         ("ik_llama.cpp", [], {"speculation": "mtp"}, "--spec-type mtp"),
         ("ik_llama.cpp", ["mtp"], {"speculation": "mtp"}, "-mtp"),
+        ("ik_llama.cpp", [], NGRAM, "--spec-type ngram-mod:n_max=4,ngram_size_n=3"),
+        (
+            "ik_llama.cpp",
+            ["ngram-mod:n_max=4,ngram_size_n=3"],
+            NGRAM,
+            "--spec-type ngram-mod --draft-max 4 --spec-ngram-size-n 3",
+        ),
+        ("llama.cpp", [], {"speculation": "mtp", "draft_length": 2}, "--spec-type draft-mtp --spec-draft-n-max 2"),
+        ("llama.cpp", [], {"repack": False}, "--no-repack"),
         ("llama.cpp", [], {"load_mode": "mlock"}, "--load-mode mlock"),
         ("llama.cpp", ["--load-mode"], {"load_mode": "mlock"}, "--no-mmap --mlock"),
         ("ik_llama.cpp", [], {"load_mode": "mmap+mlock"}, "--mlock"),
@@ -34,6 +47,30 @@ def test_threads_follow_the_usable_cores_unless_the_user_chose():
 )
 def test_a_setting_takes_the_spelling_that_the_binary_accepts(engine, refused, settings, expected):
     assert negotiated(engine, refused, **settings) == f"--threads 6 --jinja {expected}"
+
+
+@pytest.mark.parametrize(
+    ("share_of_memory", "backend", "settings", "repacks"),
+    [
+        (0.2, "cpu", {}, True),
+        (0.5, "cpu", {}, False),
+        (0.2, "cuda", {}, False),
+        (0.2, "cpu", {"load_mode": "mmap"}, False),
+        (0.2, "cpu", {"repack": False}, False),
+    ],
+)
+def test_ik_repacks_by_default_only_where_that_costs_nothing(share_of_memory, backend, settings, repacks):
+    facts, engine = read_facts(), EngineSpec(name="ik_llama.cpp", backend=backend)
+    server = with_defaults(ServerSpec(model=(), **settings), engine, facts, share_of_memory * facts.memory.total)
+    assert server.repack is repacks
+
+
+@pytest.mark.parametrize(
+    ("settings", "lean"),
+    [({"cache_type_k": "q8_0"}, True), ({"cache_type_v": "q4_0"}, False), ({"args": ("-ctk", "q4_0")}, False)],
+)
+def test_ik_gets_the_cache_kernels_that_are_in_use(settings, lean):
+    assert bool(engine_named("ik_llama.cpp").leaner_build_options([ServerSpec(model=(), **settings)])) == lean
 
 
 def test_only_a_speed_flag_may_be_left_out():

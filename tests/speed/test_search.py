@@ -101,6 +101,12 @@ def test_in_noise_it_finds_real_gains_and_leaves_a_tuned_server_alone():
     assert sum(Machine(noise=0.05, seed=seed).tune(best) is None for seed in range(40)) >= 38
 
 
+def test_a_gain_that_needs_both_the_other_engine_and_speculation_is_found():
+    machine = Machine(lambda now: 0.7 if now.is_ik and now.settings.speculation == "ngram-simple" else 1)
+    assert machine.tune() == IK | {"speculation": "ngram-simple", "ngram_lookup": 2, "draft_length": 4}
+    assert machine.tune(skip=["engine"]) is None
+
+
 def test_what_the_user_set_is_only_suggested():
     def cost(now):
         return usual_costs(now) * (0.7 if now.settings.threads == 8 else 1)

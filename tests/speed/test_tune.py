@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from llamawright.agent.tuning.levers import LEVERS
+from llamawright.agent.tuning.levers import LEVER_NAMES
 from tests.lab.controller import eventually
 from tests.lab.upstream import Upstream
 
 
 def only(*levers):
-    return ["--skip", ",".join(lever.name for lever in LEVERS if lever.name not in levers)]
+    return ["--skip", ",".join(name for name in LEVER_NAMES if name not in levers)]
 
 
 @pytest.fixture
@@ -29,6 +29,7 @@ def tunable(local, tmp_path):
     return local
 
 
+@pytest.mark.slow
 def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tunable):
     tunable.worth({"llama.cpp": 24, "ik_llama.cpp": 6, "--flash-attn off": 1 / 6})
     first = tunable.server()
@@ -64,6 +65,7 @@ def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tu
     assert (tunable.server()["argv"], tunable.server()["tuning"]) == (first["argv"], None)
 
 
+@pytest.mark.slow
 def test_a_winner_that_the_gate_rejects_still_gets_its_table(tunable):
     tunable.worth({"llama.cpp": 10})
     tunable.other.commit(garble=True)
@@ -91,6 +93,7 @@ def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
     assert "Request" not in state.read_text() + json.dumps(tunable.history())
 
 
+@pytest.mark.slow
 def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_back(tunable):
     tunable.write(gate={"side_by_side": False})
     tunable.worth({"--flash-attn off": 30})

@@ -3,7 +3,11 @@
 import json
 import math
 
+import pytest
+
 from tests.lab.controller import is_healthy
+
+pytestmark = pytest.mark.slow
 
 
 def test_small_losses_do_not_add_up_and_a_slower_machine_is_not_blamed_on_the_build(serving, upstream):

@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
 import requests
 
 from tests.lab.controller import eventually, is_healthy
@@ -32,6 +33,7 @@ def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
     assert serving.server()["generation"] == first["generation"]
 
 
+@pytest.mark.slow
 def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_path):
     first = serving.server()
     serving.write(servers={"chat": {"args": ["--no-such-flag"]}})
@@ -46,6 +48,7 @@ def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_
     assert serving.server()["argv"] == first["argv"]
 
 
+@pytest.mark.slow
 def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving, upstream):
     serving.write(engine={"cmake": {"GGML_CCACHE": "OFF"}})
     serving.run("provision")
@@ -63,6 +66,7 @@ def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving,
     assert serving.server()["generation"] == "1"
 
 
+@pytest.mark.slow
 def test_a_build_that_fails_only_in_service_is_taken_out(serving, upstream):
     first = serving.server()
     upstream.commit(crash_on_port=first["port"])
@@ -70,6 +74,7 @@ def test_a_build_that_fails_only_in_service_is_taken_out(serving, upstream):
     assert (serving.server()["generation"], serving.server()["healthy"]) == (first["generation"], True)
 
 
+@pytest.mark.slow
 def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
     upstream.commit()
     serving.run("rebuild")
@@ -108,6 +113,7 @@ def test_a_switch_waits_for_an_open_request(serving):
     assert serving.server()["generation"] == "2"
 
 
+@pytest.mark.slow
 def test_when_the_incumbent_no_longer_runs_being_right_is_enough(serving, upstream):
     server = serving.server()
     shutil.rmtree(Path(server["argv"][0]).parent)

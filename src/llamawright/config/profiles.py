@@ -13,8 +13,15 @@ DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 INSTRUCTION = (
     "You read short chat messages sent to a warehouse. Each asks for one delivery. Reply with one line of JSON and "
     "nothing else, with these keys: order (a number), item, quantity (a number), city and day. Copy the values from "
-    'the message. For "order 1800: 2 chairs to Paris on Sunday please", reply '
-    '{"order": 1800, "item": "chairs", "quantity": 2, "city": "Paris", "day": "Sunday"}'
+    "the message."
+)
+EXAMPLE = (
+    {"role": "system", "content": INSTRUCTION},
+    {"role": "user", "content": "Can 2 chairs go to Paris on Sunday? It's order 1800."},
+    {
+        "role": "assistant",
+        "content": '{"order": 1800, "item": "chairs", "quantity": 2, "city": "Paris", "day": "Sunday"}',
+    },
 )
 MESSAGES = (
     "Hi, about order {order}: could you send {quantity} {item} to {city} by {day}? Thanks!",
@@ -50,8 +57,8 @@ def _parsing(number: int, dice: random.Random) -> Question:
         "day": dice.choice(DAYS),
     }
     every_field = "".join(rf'(?=.*"{key}":\s*"?{value}\b)' for key, value in order.items())
-    request = chat_request(dice.choice(MESSAGES).format(**order), 96, INSTRUCTION)
-    return Question(request | {"temperature": 0}, every_field, number + 1)
+    messages = [*EXAMPLE, {"role": "user", "content": dice.choice(MESSAGES).format(**order)}]
+    return Question({"messages": messages, "max_tokens": 96, "temperature": 0}, every_field, number + 1)
 
 
 def _chat(number: int, dice: random.Random) -> Question:

@@ -9,7 +9,7 @@ from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, restore_failure
 from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.request import Arguments
-from llamawright.agent.tuning.levers import LEVERS
+from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.agent.tuning.records import Report
 from llamawright.bench import contenders
 from llamawright.bench.rounds import cases_for
@@ -74,7 +74,7 @@ def bench(
 @command(
     workload="The requests to make fast: a JSON Lines file, or parsing, chat or long-context.",
     budget="How long to search, builds aside.",
-    skip=f"Levers to leave alone, with commas: {', '.join(lever.name for lever in LEVERS)}.",
+    skip=f"Levers to leave alone, with commas: {', '.join(LEVER_NAMES)}.",
     lossy="Also measure quantised KV caches, with their cost in quality. They are only ever suggested.",
     model="Other quantisations to measure in the same way: model sources, with commas.",
     forget="Do not search: go back to the host file's settings alone.",
@@ -137,9 +137,8 @@ def _named_apart(field: list[contenders.Contender]) -> list[contenders.Contender
 
 
 def _lever(name: str) -> str:
-    known = [lever.name for lever in LEVERS]
-    if name.lower() not in known:
-        raise BadInput(f"There is no lever `{name}`.", nearest(name, known))
+    if name.lower() not in LEVER_NAMES:
+        raise BadInput(f"There is no lever `{name}`.", nearest(name, LEVER_NAMES))
     return name.lower()
 
 

@@ -17,6 +17,14 @@ from ..system.files import last_lines, read_text, remove
 
 TARGETS = ("llama-server", "llama-quantize")
 LOG_HINT = "The logs task with --build shows the whole output."
+AT_THE_END = """
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19 AND CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
+function(llamawright_adjust)
+SCRIPT
+endfunction()
+cmake_language(DEFER CALL llamawright_adjust)
+endif()
+"""
 
 
 def beyond_the_toolchain(compiler: str, cpu: Cpu, scratch: Path) -> list[str]:
@@ -51,7 +59,7 @@ class Project:
         self.log = log
         self.reporter = reporter
 
-    def configure(self, options: dict[str, str], may_lack: Collection[str], identity: str) -> None:
+    def configure(self, options: dict[str, str], may_lack: Collection[str], identity: str, script: str = "") -> None:
         # CMake's cache keeps old answers, so a folder is reused only to resume the very same build.
         marker, wanted = self.folder / "configured", fingerprint(identity, options)
         if read_text(marker) == wanted:
@@ -59,6 +67,10 @@ class Project:
         remove(self.folder)
         self.reporter.progress("configuring")
         generator = ["-G", "Ninja"] if shutil.which("ninja") else []
+        if script:
+            self.folder.mkdir()
+            (self.folder / "ours.cmake").write_text(AT_THE_END.replace("SCRIPT", script))
+            options = {"CMAKE_PROJECT_INCLUDE": str(self.folder / "ours.cmake")} | options
         definitions = [f"-D{name}={value}" for name, value in options.items()]
         output = self._run(["cmake", "-S", self.source, "-B", self.folder, *generator, *definitions], "configure")
         if unknown := [name for name in parse_unused(output) if name not in may_lack]:

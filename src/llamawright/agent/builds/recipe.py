@@ -38,7 +38,8 @@ class Recipe:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.engine.name, self.spec.subdirectory, self.cmake(), names(features_of(self.facts.cpu)))
+        engine = self.engine.name + self.engine.build_script
+        return fingerprint(engine, self.spec.subdirectory, self.cmake(), names(features_of(self.facts.cpu)))
 
     def build_id(self, commit: str) -> str:
         return f"{self.engine.name}-{commit[:9]}-{fingerprint(commit, self.fingerprint, self.software)[:8]}"

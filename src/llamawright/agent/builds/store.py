@@ -57,7 +57,7 @@ def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory
     features = names(features_of(cpu, without=[*too_new, *switched_off]))
     started = time.monotonic()
     project = cmake.Project(tree.folder, folder, log, host.reporter)
-    project.configure(options, engine.newer_options, recipe.build_id(commit))
+    project.configure(options, engine.newer_options, recipe.build_id(commit), engine.build_script)
     project.compile(recipe.jobs(spare_memory))
     seconds = time.monotonic() - started
     probe.check_report(engine, folder / "bin/llama-server", features)

@@ -73,6 +73,7 @@ class Engine(ABC):
     report_args: Spelling  # what makes the server print that line
     newer_options: Collection[str]  # CMake options that an older tree may lack
     needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
+    build_script = ""  # CMake code to run once the engine's targets exist
 
     def usable_features(self, cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:
         features = features_of(cpu, without)

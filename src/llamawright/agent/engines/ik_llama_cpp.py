@@ -95,5 +95,7 @@ def _speculation(server: ServerSpec) -> tuple[Spelling, ...]:
         f"{key}={value}" for key, value in (("n_max", server.draft_length), ("ngram_size_n", lookup)) if value
     )
     lengths = flags({"--draft-max": server.draft_length, "--spec-ngram-size-n": lookup})
+    if kind == "ngram-simple":  # else it guesses 48 tokens, and logs a warning for each guess that it cuts short
+        lengths += flags({"--spec-ngram-size-m": server.draft_length})
     older = (*OLDER_SPECULATION.get(kind, ("--spec-type", kind)), *lengths)
     return ("--spec-type", f"{kind}:{keys}" if keys else kind), older

@@ -53,6 +53,21 @@ LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
         "ngram_lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
     },
 }
+# Most of the compile time goes on parsing, templates and HTTP, where a token spends none of its own.
+BUILD_SCRIPT = """
+foreach(target llama-common server-context llama-server-impl cpp-httplib)
+    if(TARGET ${target})
+        target_compile_options(${target} PRIVATE -O1)
+    endif()
+endforeach()
+if(TARGET llama-common)
+    file(GLOB for_each_token common/sampling.cpp common/speculative.cpp common/ngram-*.cpp)
+    set_property(SOURCE ${for_each_token} TARGET_DIRECTORY llama-common APPEND PROPERTY COMPILE_OPTIONS -O3)
+endif()
+if(TARGET ggml-cpu AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(ggml-cpu PRIVATE -mtune=native)  # it schedules instructions, and adds none
+endif()
+"""
 
 
 class LlamaCpp(Engine):
@@ -64,6 +79,7 @@ class LlamaCpp(Engine):
     report_names = REPORT_NAMES
     report_args = ("--verbosity", "4")
     newer_options = ("GGML_SSE42", "GGML_BMI2", "GGML_CUDA_FA_QUANTS", "LLAMA_BUILD_APP", "LLAMA_USE_PREBUILT_UI")
+    build_script = BUILD_SCRIPT
     needs = {}  # noqa: RUF012
 
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
@@ -75,6 +91,7 @@ class LlamaCpp(Engine):
         options = {
             "LLAMA_BUILD_EXAMPLES": "OFF",
             "LLAMA_BUILD_APP": "OFF",
+            "LLAMA_ALL_WARNINGS": "OFF",
             "LLAMA_USE_PREBUILT_UI": on_off(spec.source is None if spec.web_ui is None else spec.web_ui),
             "GGML_BLAS": on_off(spec.openblas),
         }

@@ -47,6 +47,7 @@ class Lever:
     generation_gain: float
     flags: str = ""  # in `args`, any of these overrides the lever
     lossy: bool = False
+    involves: tuple[str, ...] = ()  # skipping one of these levers skips this one
 
     def expected_gain(self, prompt_share: float) -> float:
         return self.prompt_gain * prompt_share + self.generation_gain * (1 - prompt_share)
@@ -59,14 +60,19 @@ def _engine(now: Situation) -> list[Values]:
 def _speculation(now: Situation) -> list[Values]:
     # The engines' own lengths suit a GPU. A CPU pays for each guess, and short answers repeat only short runs.
     guess = 16 if now.engine.backend == "cuda" else 4
-    kinds = ["ngram-mod", "ngram-simple"]
-    changes: list[Values] = [{"speculation": kind, "ngram_lookup": 3, "draft_length": guess} for kind in kinds]
+    lookups = {"ngram-simple": 2, "ngram-mod": 3}
+    changes: list[Values] = [{"speculation": k, "ngram_lookup": n, "draft_length": guess} for k, n in lookups.items()]
     if now.shape.mtp_layers or now.settings.speculation == "mtp":
         changes.insert(0, {"speculation": "mtp", "draft_length": 2})
     elif now.settings.draft:
         changes.insert(0, {"speculation": "draft", "draft_length": guess})
     changes = [change for change in changes if change["speculation"] != _speculating(now)]
     return changes + [{"speculation": "none"}] * bool(_speculating(now))
+
+
+def _other_engine_speculating(now: Situation) -> list[Values]:
+    """Checking guesses is a small batch, whose cost differs far more between the engines than a single token's."""
+    return [] if _speculating(now) else [engine | _speculation(now)[0] for engine in _engine(now)]
 
 
 def _speculating(now: Situation) -> str | None:
@@ -177,6 +183,7 @@ LEVERS = (
     Lever("engine", _engine, 100, 60),
     Lever("model", _model, 50, 50, lossy=True),
     Lever("speculation", _speculation, 0, 40, "--spec-type -mtp"),
+    Lever("speculation", _other_engine_speculating, 0, 30, "--spec-type -mtp", involves=("engine",)),
     Lever("draft-length", _lengths, 0, 20, "--draft-max --spec-draft-n-max"),
     Lever("cache-type", _cache_type, 15, 15, "-ctk -ctv --cache-type-k --cache-type-v", lossy=True),
     Lever("numa", _numa, 15, 15, "--numa"),
@@ -191,3 +198,4 @@ LEVERS = (
     Lever("openblas", _openblas, 1, 0),
     Lever("lto", _lto, 0.1, 0.1),
 )
+LEVER_NAMES = tuple(dict.fromkeys(lever.name for lever in LEVERS))

@@ -67,7 +67,7 @@ class Search:
                 f"Raise it to {minutes + 1:.0f}m or more.",
             )
         share = comparing.prompt_share(self.track.work, self._reference.timings)
-        levers = [lever for lever in LEVERS if lever.name not in skipping]
+        levers = [lever for lever in LEVERS if {lever.name, *lever.involves}.isdisjoint(skipping)]
         for lever in sorted(levers, key=lambda each: -each.expected_gain(share)):
             self._pull(lever)
         # The engine that lost may make more of what has been found since.
