@@ -31,7 +31,7 @@ def tunable(local, tmp_path):
 
 @pytest.mark.slow
 def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tunable):
-    tunable.worth({"llama.cpp": 24, "ik_llama.cpp": 6, "--flash-attn off": 1 / 6})
+    tunable.worth({"llama.cpp": 24, "ik_llama.cpp": 6, "ik_llama.cpp --flash-attn off": 1 / 6})
     first = tunable.server()
     assert "would search" in tunable.run(*tunable.tune, "--dry").err and len(tunable.history()) == 1
     shown = tunable.run(*tunable.tune, *only("engine", "flash-attention")).out

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from llamawright.agent.upkeep.probation import CRASHES_IN_A_LOOP
 from tests.lab.controller import eventually, is_healthy
 from tests.lab.upstream import tiny_gguf
 
@@ -78,15 +79,17 @@ def test_a_build_that_fails_only_in_service_is_taken_out(serving, upstream):
 def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
     upstream.commit()
     serving.run("rebuild")
+    killed = []
 
-    def kill_until_rolled_back():
+    def running_again():
         server = serving.server()
-        if server["generation"] == "2" and server["healthy"]:
-            os.kill(server["pid"], signal.SIGKILL)
-        return server["generation"] == "1" and server["healthy"]
+        return server["healthy"] and server["pid"] not in killed and server["pid"]
 
-    eventually(kill_until_rolled_back)
+    for _ in range(CRASHES_IN_A_LOOP):  # and no more, or the next would hit the generation that it goes back to
+        killed.append(eventually(running_again))
+        os.kill(killed[-1], signal.SIGKILL)
     assert eventually(lambda: serving.history()[2:])[0]["reasons"] == ["`chat` kept crashing soon after its promotion"]
+    assert (serving.server()["generation"], serving.server()["healthy"]) == ("1", True)
 
 
 def test_a_busy_server_gives_no_verdict(serving, upstream):

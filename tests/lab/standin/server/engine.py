@@ -133,9 +133,10 @@ class Engine:
         return machine * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
 
     def _worth_of_levers(self) -> float:
-        """A test says beside the model what the dialect, or a flag with its value, multiplies the time by."""
+        """A test says beside the model what the dialect, a flag with its value, or both multiply the time by."""
         levers = Path(f"{self.model}.levers")
-        pulled = {"ik_llama.cpp" if IK else "llama.cpp", *self.options, *map(" ".join, self.options.items())}
+        dialect, flags = "ik_llama.cpp" if IK else "llama.cpp", [" ".join(pair) for pair in self.options.items()]
+        pulled = {dialect, *flags, *(f"{dialect} {flag}" for flag in flags)}
         worth = json.loads(levers.read_text()) if levers.exists() else {}
         return math.prod(factor for lever, factor in worth.items() if lever in pulled)
 
