@@ -7,8 +7,6 @@ from llamawright.agent.answers import Limits
 
 Bound = Literal["memory", "compute", "overhead"]
 NEAR_THE_LIMIT = 0.7
-# Arithmetic that takes this share of a token's time when it is batched takes most of it when it is not.
-HEAVY_ARITHMETIC = 0.25
 
 
 @dataclass(frozen=True)
@@ -28,15 +26,16 @@ def diagnose(limits: Limits, depth: int, prompt: float, generation: float) -> Di
     limit = limits.bandwidth / size
     share = generation / limit
     # A prompt reads the weights once for many tokens, so its speed is that of the arithmetic alone.
-    heavy = generation / prompt >= HEAVY_ARITHMETIC
-    bound: Bound = "memory" if share >= NEAR_THE_LIMIT else "compute" if heavy else "overhead"
-    return Diagnosis(limits.bandwidth, size, limit, share, bound, _lever(bound, limits))
+    arithmetic = generation / prompt
+    parts: dict[Bound, float] = {"memory": share, "compute": arithmetic, "overhead": 1 - share - arithmetic}
+    bound = max(parts, key=parts.__getitem__)
+    return Diagnosis(limits.bandwidth, size, limit, share, bound, _lever(bound, share, limits))
 
 
-def _lever(bound: Bound, limits: Limits) -> str:
+def _lever(bound: Bound, share: float, limits: Limits) -> str:
     if limits.hidden_vectors:
         return "This VM has no AVX2. If its node has, set the VM's CPU type to `host`."
-    if bound == "memory":
+    if bound == "memory" and (share >= NEAR_THE_LIMIT or limits.tuned):
         guessing = "" if limits.speculating else "speculation, which `tune` tries, "
         return f"Only reading less for each token helps: {guessing}a smaller quantisation, or faster memory."
     if not limits.tuned:
