@@ -30,7 +30,7 @@ def run_module(context: Context, *words: str) -> None:
     extended="With --all: add repeated trials, and a second compile of llama.cpp.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
-    """Run the tests that need no root."""
+    """Run the quick tests, which need no root."""
     # These mostly wait, so more of them run at once than there are cores.
     rootless = "not system and not engine" + ("" if all else " and not slow")
     run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)

@@ -75,7 +75,7 @@ def limits_for(model: Path) -> Limits:
     facts, shape = read_facts(), Shape.of(Model(str(model), "", 0, "", 0))
     size = shape.weights_read_per_token() + shape.cache_read_per_token(DEPTH)
     bandwidth = read_bandwidth(facts.cores.logical, facts.memory.available)
-    return Limits(4096, bandwidth, {str(DEPTH): size}, False, False, False, False)
+    return Limits(4096, bandwidth, {str(DEPTH): size}, False, False, False)
 
 
 def race(host: Controller, provisioned: list[str], options: argparse.Namespace):

@@ -36,7 +36,7 @@ def test_contenders_take_turns_on_the_same_unrepeated_requests():
     [(90, 17, "memory", "smaller quantisation"), (10, 5, "compute", "repacking"), (90, 5, "overhead", "threads")],
 )
 def test_the_bound_and_the_lever_that_is_left(prompt, generation, bound, lever):
-    found = diagnose(Limits(4096, 40e9, {"256": 2 * 10**9}, False, False, False, False), 256, prompt, generation)
+    found = diagnose(Limits(4096, 40e9, {"256": 2 * 10**9}, False, False, False), 256, prompt, generation)
     assert (found.limit, found.share, found.bound) == (20, generation / 20, bound) and lever in found.lever
 
 

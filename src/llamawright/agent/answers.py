@@ -37,7 +37,6 @@ class Limits:
     context: int
     bandwidth: float | None  # of the host's memory, in bytes a second
     bytes_per_token: dict[str, int]  # by depth
-    on_gpu: bool
     speculating: bool
     tuned: bool
     hidden_vectors: bool

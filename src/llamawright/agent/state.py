@@ -84,6 +84,10 @@ class Generation:
         return [self.model, self.draft] if self.draft else [self.model]
 
     @property
+    def on_gpu(self) -> bool:
+        return self.engine.backend == "cuda" and self.settings.gpu_layers != 0
+
+    @property
     def key_file(self) -> Path | None:
         return Path(self.arguments[self.arguments.index(KEY_FLAG) + 1]) if KEY_FLAG in self.arguments else None
 

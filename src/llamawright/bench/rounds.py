@@ -26,7 +26,6 @@ class Case:
 
 @dataclass
 class Heat:
-    case: Case
     turns: dict[str, list[Turn]] = field(default_factory=dict)  # by contender, one for each round
     faults: dict[str, str] = field(default_factory=dict)
 
@@ -38,11 +37,11 @@ def cases_for(depths: Sequence[int], concurrencies: Sequence[int], work: Work | 
 
 
 def run_heat(contenders: Sequence[Contender], case: Case, work: Work | None, rounds: int, reporter: Reporter) -> Heat:
-    heat = Heat(case, {each.name: [] for each in contenders})
+    heat = Heat({each.name: [] for each in contenders})
     for each in contenders:
         if each.limits and case.depth and case.depth + ANSWER_TOKENS > each.limits.context:
             heat.faults[each.name] = f"its context holds {each.limits.context} tokens"
-    requests = _of_work(work, case) if work and case.depth is None else _made_up(case)
+    requests = _of_work(work) if work and case.depth is None else _made_up(case)
     # A workload's first request fills the cache with what all of them share, as in service.
     for number in range(0 if case.depth else -1, rounds):
         # Greedy, so that every server does the same work.
@@ -83,7 +82,7 @@ def _nonce(dice: random.Random) -> str:
     return f"{texts.shuffled(3, dice)} {dice.randrange(1000)}"
 
 
-def _of_work(work: Work, case: Case) -> Iterator[Question]:
+def _of_work(work: Work) -> Iterator[Question]:
     # From a random place, since a server that was asked the same a moment ago remembers it.
     start = random.randrange(len(work.questions))
     while True:

@@ -108,7 +108,7 @@ class Wanted:
         models = [(each.path, each.identity) for each in (model, draft) if each]
         address = (settings.listen, settings.port, needs_key(settings))
         environment = defaults.environment_for(settings) | settings.environment
-        return fingerprint(build.id, self._options(settings), models, address, environment)
+        return fingerprint(build.id, self.options(settings), models, address, environment)
 
     def assemble(self, build: Build, model: Model, draft: Model | None) -> Generation:
         host, settings = self.host, self.in_effect(model, draft)
@@ -117,7 +117,7 @@ class Wanted:
         incumbent = host.state.incumbent(self.name)
         same = incumbent and (incumbent.settings, incumbent.build.engine) == (self.settings, build.engine)
         in_use = incumbent.arguments if incumbent and same else ()
-        negotiate = partial(arguments.negotiate, self._options(settings), complaint, in_use, host.reporter)
+        negotiate = partial(arguments.negotiate, self.options(settings), complaint, in_use, host.reporter)
         words = in_workshop(host, tuple[str, ...], negotiate)
         files = ["--model", model.path, *(["--model-draft", draft.path] if draft else [])]
         if needs_key(self.settings):
@@ -135,7 +135,7 @@ class Wanted:
             tuning=self.tuning,
         )
 
-    def _options(self, settings: ServerSpec) -> list[Option]:
+    def options(self, settings: ServerSpec) -> list[Option]:
         return arguments.wanted_options(self.recipe.engine, settings, self.host.facts.cores.physical)
 
 

@@ -25,7 +25,7 @@ def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     client = Client(LOOPBACK, free_port(), serving.key_of(generation))
     replace_private_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
-    on_gpu = generation.engine.backend == "cuda" and generation.settings.gpu_layers != 0
+    on_gpu = generation.on_gpu
     used_before = _gpu_memory_used() if on_gpu else 0
     host.reporter.progress(f"loading {generation.title} on a private port")
     try:

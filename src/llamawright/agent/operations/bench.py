@@ -20,16 +20,14 @@ def time(host: Host) -> list[Timing]:
 def limits(host: Host) -> Limits:
     generation, facts = host.state.incumbents()[chosen_server(host)], host.facts
     settings, shape = generation.settings, Shape.of(generation.model)
-    on_gpu = generation.engine.backend == "cuda" and settings.gpu_layers != 0
     caches = (settings.cache_type_k, settings.cache_type_v)
     return Limits(
         context=serving.client_of(generation).context(),
-        bandwidth=None if on_gpu else read_bandwidth(facts.cores.logical, serving.spare_memory(host)),
+        bandwidth=None if generation.on_gpu else read_bandwidth(facts.cores.logical, serving.spare_memory(host)),
         bytes_per_token={
             str(depth): shape.weights_read_per_token() + shape.cache_read_per_token(depth, *caches)
             for depth in host.arguments.depths
         },
-        on_gpu=on_gpu,
         speculating=settings.speculation != "none" and bool(settings.speculation or generation.draft),
         tuned=generation.tuning is not None,
         hidden_vectors=facts.cpu.virtual and facts.cpu.architecture == "x86_64" and "avx2" not in facts.cpu.flags,

@@ -60,8 +60,7 @@ class Laps:
     def identity(self, values: Values) -> str:
         """The same for values that come to the same server."""
         wanted, settings = self.wanted(values), self.situation(values).settings
-        options = arguments.wanted_options(wanted.recipe.engine, settings, self.host.facts.cores.physical)
-        words = arguments.preferred(options)
+        words = arguments.preferred(wanted.options(settings))
         return fingerprint(wanted.recipe.fingerprint, words, settings.huge_pages, wanted.model_sources)
 
     def is_users(self, key: str) -> bool:
