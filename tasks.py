@@ -26,18 +26,19 @@ def run_module(context: Context, *words: str) -> None:
 
 
 @command(
-    all="Add the longer scenarios, guests with real systemd, which need root, and the real engines.",
+    all="Add the longer scenarios, guests with real systemd, which need root, the real engines, and emulated VMs.",
     extended="With --all: add repeated trials, and a second compile of llama.cpp.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
     """Run the quick tests, which need no root."""
     # These mostly wait, so more of them run at once than there are cores.
-    rootless = "not system and not engine" + ("" if all else " and not slow")
+    rootless = "not system and not engine and not vm" + ("" if all else " and not slow")
     run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)
     if all:
         usual = "" if extended else " and not extended"
         run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")
         run_module(context, "pytest", "-m", f"engine{usual}")
+        run_module(context, "pytest", "-n", "2", "-m", "vm")
 
 
 @command()

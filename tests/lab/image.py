@@ -1,6 +1,7 @@
-"""The Debian 13 root that every guest boots from."""
+"""The Debian 13 root that every guest boots from, and the same with a kernel and cloud-init, as a VM's disk."""
 
 import hashlib
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -33,13 +34,45 @@ RECIPE = (
     "trixie",
 )
 
+# Emulation is slow, so the VM has from the start what a guest installs.
+VM_PACKAGES = "linux-image-cloud-amd64,udev,cloud-init,e2fsprogs,qemu-guest-agent,ccache,ninja-build"
+VM_SETTINGS = """
+set -e
+echo '/dev/sda / ext4 defaults 0 0' > "$1/etc/fstab"
+echo 'datasource_list: [NoCloud]' > "$1/etc/cloud/cloud.cfg.d/90-lab.cfg"
+echo 'apt: {preserve_sources_list: true}' >> "$1/etc/cloud/cloud.cfg.d/90-lab.cfg"
+echo 'locale: false' >> "$1/etc/cloud/cloud.cfg.d/90-lab.cfg"
+echo 'ssh_genkeytypes: [ed25519, ecdsa]' >> "$1/etc/cloud/cloud.cfg.d/90-lab.cfg"
+echo 'system_info: {network: {renderers: [networkd]}}' >> "$1/etc/cloud/cloud.cfg.d/90-lab.cfg"
+chroot "$1" systemctl enable systemd-networkd
+chroot "$1" systemctl mask apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
+"""
+VM_RECIPE = (f"--include={VM_PACKAGES}", f"--customize-hook={VM_SETTINGS}", *RECIPE)
+
 
 def guest_image() -> Path:
     """Return the root folder, which takes a few minutes to build when the recipe is new."""
-    key = hashlib.sha256(repr(RECIPE).encode()).hexdigest()[:12]
-    return cached(f"guest-{key}", _bootstrap)
+    return cached(f"guest-{_key(RECIPE)}", lambda root: _bootstrap(RECIPE, root))
 
 
-def _bootstrap(root: Path) -> None:
+def vm_image() -> Path:
+    """Return a folder with `disk.raw`, `vmlinuz` and `initrd.img`."""
+
+    def make(folder: Path) -> None:
+        root = folder.with_name("root")
+        _bootstrap(VM_RECIPE, root)
+        folder.mkdir()
+        for name in ("vmlinuz", "initrd.img"):
+            shutil.copy(next(root.glob(f"boot/{name}-*")), folder / name)
+        subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", root, folder / "disk.raw", "3G"], check=True)
+
+    return cached(f"vm-{_key(VM_RECIPE)}", make)
+
+
+def _key(recipe: tuple[str, ...]) -> str:
+    return hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]
+
+
+def _bootstrap(recipe: tuple[str, ...], root: Path) -> None:
     # In a private mount namespace, an interrupted build leaves no /dev or /proc mounted in the cache.
-    subprocess.run(["unshare", "--mount", "mmdebstrap", *RECIPE, root], check=True, umask=0o022)
+    subprocess.run(["unshare", "--mount", "mmdebstrap", *recipe, root], check=True, umask=0o022)

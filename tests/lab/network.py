@@ -14,11 +14,11 @@ class Network:
     def __init__(self) -> None:
         subnet = self._reserve()
         self.path = Path("/run/netns", self.name)
-        self.gateway, self.address = str(POOL[4 * subnet + 1]), str(POOL[4 * subnet + 2])
-        self.cidr = f"{self.address}/30"
+        self.gateway, self.address = str(POOL[8 * subnet + 1]), str(POOL[8 * subnet + 2])
+        self.cidr, self.spare_cidr = f"{self.address}/29", f"{POOL[8 * subnet + 3]}/29"
         try:
             _ip(f"link add {self.name} type veth peer name eth0 netns {self.name}")
-            _ip(f"address add {self.gateway}/30 dev {self.name}")
+            _ip(f"address add {self.gateway}/29 dev {self.name}")
             _ip(f"link set {self.name} up")
             _ip(f"-netns {self.name} address add {self.cidr} dev eth0")
             _ip(f"-netns {self.name} link set eth0 up")
@@ -33,6 +33,12 @@ class Network:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def add_tap(self) -> None:
+        """Hand the guest's end of the link to a VM, which sets its own address."""
+        inside = "address flush dev eth0; link add br0 type bridge; tuntap add tap0 mode tap; link set br0 up"
+        for command in (*inside.split("; "), "link set eth0 master br0", "link set tap0 master br0 up"):
+            _ip(f"-netns {self.name} {command}")
+
     def close(self) -> None:
         # Deleting the namespace would take the link too, but only some time after its name was free again.
         if Path("/sys/class/net", self.name).exists():
@@ -43,7 +49,7 @@ class Network:
     def _reserve(self) -> int:
         """Naming a namespace is atomic, so the name is the lock on its subnet across processes."""
         while True:
-            subnet = random.SystemRandom().randrange(POOL.num_addresses // 4)
+            subnet = random.SystemRandom().randrange(POOL.num_addresses // 8)
             self.name = f"lwlab{subnet}"
             attempt = subprocess.run(["ip", "netns", "add", self.name], capture_output=True, text=True)
             if attempt.returncode == 0:

@@ -65,6 +65,15 @@ class Upstream:
         self._count += 1
         return self.head
 
+    def build_by_hand(self, folder: Path, *options: str) -> Path:
+        """A llama-server that llamawright knows nothing of."""
+        subprocess.run(["cmake", "-S", self.path, "-B", folder, *options], check=True, capture_output=True)
+        subprocess.run(["cmake", "--build", folder], check=True, capture_output=True)
+        return folder / "bin/llama-server"
+
+    def archive(self) -> bytes:
+        return subprocess.check_output(["git", "archive", "--format=tar.gz", "HEAD"], cwd=self.path)
+
     def _git(self, *arguments: str, **variables: str) -> str:
         # A bare environment keeps out the developer's configuration, and GIT_DIR when a hook runs the tests.
         environment = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **variables}

@@ -60,7 +60,7 @@ def test_settings_reach_the_vm(pve, machine, settings, option, expected):
     assert pve.vms[100].config[option] == expected
 
 
-def test_with_nothing_to_do_it_makes_three_calls_and_fetches_nothing(pve, machine):
+def test_with_nothing_to_do_it_makes_six_calls_and_fetches_nothing(pve, machine):
     for vmid in range(200, 220):
         pve.add_vm(vmid, name=f"other{vmid}")
     machine().ensure(KEY)
@@ -68,7 +68,7 @@ def test_with_nothing_to_do_it_makes_three_calls_and_fetches_nothing(pve, machin
     pve.mirror.requests.clear()
 
     assert machine().pending() == []
-    assert len(pve.requests) == 3
+    assert len(pve.requests) == 6
     assert machine().ensure(KEY) == []
     assert pve.changes == pve.mirror.requests == []
 
@@ -84,21 +84,9 @@ def test_a_stopped_vm_is_started(pve, machine):
 def test_the_disk_grows_and_never_shrinks(pve, machine, reporter):
     machine().ensure(KEY)
     assert machine(disk=2**20).ensure(KEY) == ["grow the disk to 1024G"]
-    assert "next boot" in reporter.notes[0]
     assert machine(disk=2**20).pending() == machine(disk=8192).ensure(KEY) == []
     assert "size=1T" in pve.vms[100].config["scsi0"]
     assert reporter.warnings == ["Disks are never shrunk, so set `disk: 1024G` to match VM 100."]
-
-
-def test_other_differences_give_one_warning_until_the_vm_has_restarted(pve, machine, reporter):
-    machine(cpu="x86-64-v2-AES").ensure(KEY)
-    pve.vms[100].pending = {"cpu": "host,flags=+aes;+pcid"}
-    pve.requests.clear()
-
-    changed = machine(cpu="host,flags=+aes;+pcid", cores=4, memory=16384)
-    assert changed.pending() == changed.ensure(KEY) == pve.changes == []
-    [warning] = reporter.warnings
-    assert "qm set 100 --cpu 'host,flags=+aes;+pcid' --sockets 1 --cores 4 --memory 16384" in warning
 
 
 def test_another_spelling_is_not_a_difference(pve, machine, reporter):

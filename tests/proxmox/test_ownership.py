@@ -3,8 +3,9 @@
 import pytest
 
 from llamawright.agent.errors import BadInput, Failure
+from llamawright.proxmox.machine import VirtualMachine
 from tests.lab.pve.cluster import Node
-from tests.proxmox.support import KEY
+from tests.proxmox.support import KEY, Recorder, spec_for
 
 
 def assert_refused(pve, machine, message):
@@ -80,8 +81,10 @@ def test_a_node_that_is_down_matters_only_if_our_vm_may_be_there(pve, machine):
     pve.cluster.nodes["down"] = Node("avx2", online=False)
     pve.add_vm(150, node="down", name="foundry")
     assert "start the VM" in machine().ensure(KEY)
-    with pytest.raises(Failure, match="No route to host"):
-        machine("foundry").ensure(KEY)
+    remembering = VirtualMachine("foundry", spec_for(pve), Recorder(), last_id=150)  # a down node lists no names
+    for attempt in (machine("foundry", vmid=150), remembering):
+        with pytest.raises(Failure, match="No route to host"):
+            attempt.ensure(KEY)
 
 
 def test_a_vm_deleted_while_we_look_is_passed_over(pve, machine):

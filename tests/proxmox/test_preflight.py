@@ -43,7 +43,9 @@ def test_every_privilege_that_is_asked_for_is_really_needed(pve, machine, monkey
     for withheld in (privilege for need in needs for privilege in need.privileges):
         pve.vms.clear()
         pve.cluster.storages["local"].volumes.clear()
-        pve.cluster.access.grants = {need.path: set(need.privileges) - {withheld} for need in needs}
+        pve.cluster.access.grants = {}
+        for need in needs:
+            pve.cluster.access.grants.setdefault(need.path, set()).update(set(need.privileges) - {withheld})
         with pytest.raises(Failure):
             machine().ensure(KEY)
 
@@ -85,6 +87,9 @@ def test_a_token_that_sees_no_vms_does_not_claim_there_is_nothing_to_destroy(pve
         ({"storage": "tank"}, r"no active storage named tank.\n.*such as local-lvm"),
         ({"storage": "local"}, "does not take `images`"),
         ({"bridge": "vmbr9"}, r"no bridge named vmbr9.\n.*such as vmbr0"),
+        ({"cpu": "x86-64-v4"}, r"cannot run the type x86-64-v4.\n.*x86-64-v3"),
+        ({"gpus": ("rtx",)}, "no PCI mapping named rtx"),
+        ({"template": 9000}, "no template with the id 9000"),
         ({"cores": 17}, "has 16 threads"),
         ({"memory": 2**20}, "has 256G in all"),
     ],
@@ -103,5 +108,5 @@ def test_storage_without_import_content_gets_a_line_that_keeps_its_other_content
 
 def test_a_release_that_cannot_import(pve, machine):
     pve.cluster.release = "8.3.5"
-    with pytest.raises(Failure, match=r"8\.3\.5 cannot import"):
+    with pytest.raises(Failure, match=r"8\.3\.5 cannot import.*\n.*Set `template`"):
         machine().pending()

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.lab.pve import node_api, vm_api
+from llamawright.agent.errors import Failure
+from tests.lab.pve.cluster import Node
+from tests.lab.pve.simulator import ROUTES
 from tests.proxmox.support import KEY
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
@@ -59,6 +61,16 @@ def test_every_request_fits_the_schema(pve, machine, version):
     for settings in ({}, unusual | {"image": "debian-13", "nameservers": ("192.0.2.2",)}):
         machine(**settings).ensure(KEY)
         machine(**settings).destroy()
+    pve.cluster.nodes["other"], pve.cluster.mappings["rtx"] = Node("avx2", sockets=2), ["other"]
+    pve.cluster.storages["local-lvm"].shared = True
+    pve.add_template(9000)
+    fast = {"node": "auto", "gpus": ("rtx",), "numa_bind": True, "vendor_data": "local:snippets/a.yaml"}
+    for name, source in (("imported", {}), ("cloned", {"template": 9000, "pool": "ai"})):
+        machine(name, address="dhcp", **fast, **source).ensure(KEY)
+    machine("cloned").address(), machine("cloned").host_key("ssh-ed25519")
+    pve.add_usual_vm(105)
+    with pytest.raises(Failure, match="old settings back"):
+        machine(vmid=105, adopt=True, snapshot=True, vlan=7, cpu="SapphireRapids").ensure("", may_restart=True)
 
     schema = json.loads((REFERENCE / "proxmox-api-schema.json").read_text())
     used = set()
@@ -67,4 +79,4 @@ def test_every_request_fits_the_schema(pve, machine, version):
         assert endpoint["allowtoken"]
         check_all(request.parameters | variables, endpoint["parameters"].get("properties", {}))
         used.add((endpoint["method"], endpoint["path"]))
-    assert used == {(route.method, route.path) for route in node_api.ROUTES + vm_api.ROUTES}
+    assert used == {(route.method, route.path) for route in ROUTES}

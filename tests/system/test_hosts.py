@@ -126,3 +126,27 @@ def test_sudo_with_a_password(tmp_path):
         box.run("provision")
         assert box.state()["scope"] == "system"
         assert "s3cret" not in box.guest.run(f"journalctl; cat {ROOT}/private/*.json").stdout
+
+
+def test_a_vms_host_key_is_checked_by_its_guest_agent_and_follows_it(tmp_path):
+    with lab_ironkeep(tmp_path, "llama.cpp", Upstream(tmp_path / "up").path, tiny_gguf(tmp_path / "m.gguf")) as lab:
+        (tmp_path / "playbooks").mkdir()
+        (tmp_path / "playbooks/provision.yaml").write_text("steps: [vm, guest]")
+        run, boot = lab.controller.run, lab.pve.cluster.on_start
+
+        def boot_with_another_key(vm):
+            boot(vm)
+            vm.guest_agent = lambda command, file: "ssh-ed25519 AAAA"
+
+        lab.pve.cluster.on_start = boot_with_another_key
+        assert "not the one that the VM's guest agent reports" in run("provision", expect=1).err
+        (vm,) = lab.pve.vms.values()
+        vm.guest_agent = lambda command, file: (lab.guest.root / file[1:]).read_text()
+        assert "as the guest agent reports it" in run("provision").err
+
+        lab.guest.run("rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
+        pins = tmp_path / "data/llamawright/controller/ironkeep/known_hosts"
+        pins.write_text(pins.read_text().replace(lab.guest.address, "its-last-lease"))
+        lab.controller.write(proxmox={"memory": "4G"})
+        declined = run("provision", expect=1).err
+        assert "add --yes" in declined and "not the pinned" in declined and vm.config["memory"] == "16384"

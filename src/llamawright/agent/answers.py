@@ -31,6 +31,15 @@ class Site:
 
 
 @dataclass(frozen=True)
+class TheirServer:
+    """One that the user runs, on a port that the host file wants."""
+
+    title: str
+    has_key: bool
+    speeds: dict[Phase, float]
+
+
+@dataclass(frozen=True)
 class Limits:
     """What bounds a server's speed."""
 

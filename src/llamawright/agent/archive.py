@@ -31,6 +31,12 @@ def with_bytecode(installed: Path) -> bytes:
     return buffer.getvalue()
 
 
+def on_disk(installed: Path) -> Path:
+    """This agent's own file or, when it runs from memory, the installed one."""
+    own = Path(__file__).parent.parent
+    return installed if own.is_relative_to("/proc") else own
+
+
 def command(archive: Path, *words: str) -> list[str]:
     return [sys.executable, "-I", str(archive), *words]
 

@@ -14,6 +14,7 @@ def main() -> int:
     if sys.argv[1:2] == ["launch"]:
         return launch(Layout(archive.parent), sys.argv[2])
     from . import unattended  # not before, since the launcher's start-up is downtime
+    from .generations import predecessors
 
     match sys.argv[1:]:
         case ["job", job]:
@@ -24,6 +25,8 @@ def main() -> int:
             return unattended.rebuild_host(Layout(archive.parent), if_due="--if-due" in sys.argv)
         case ["recover"]:
             return unattended.recover_host(Layout(archive.parent))
+        case ["predecessor", root, server]:
+            return predecessors.become(Layout(Path(root)), server)
         case ["probation", server]:
             return unattended.watch_probation(Layout(archive.parent), server)
     print(USAGE, file=sys.stderr)

@@ -54,6 +54,10 @@ class Layout:
         return self.private / "notifiers.json"
 
     @property
+    def predecessors(self) -> Path:
+        return self.private / "predecessors.json"
+
+    @property
     def jobs(self) -> Path:
         return self.private / "jobs"
 

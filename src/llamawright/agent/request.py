@@ -34,6 +34,7 @@ class Arguments:
     notifiers: tuple[Notifier, ...] = ()
     hf_token: str | None = field(default=None, repr=False)
     if_due: bool = False
+    take_over: bool = False
     dry: bool = False
     generation: str | None = None
     part: FilePart | None = None

@@ -6,8 +6,7 @@ from typing import Any
 from .calls import identity_of
 from .generations import serving
 from .generations.promote import start_probation
-from .generations.rollback import roll_back, target_of
-from .generations.runs import Ledger, record_interruption
+from .generations.runs import record_interruption
 from .generations.switch import needs_recovery, recover
 from .host import Host
 from .jobs import lock
@@ -15,7 +14,7 @@ from .jobs.events import Events
 from .jobs.job import Job
 from .launcher import slot_of
 from .layout import Layout
-from .operations import CHANGES, rebuild
+from .operations import CHANGES, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
 from .upkeep.probation import crash_loops
 
@@ -71,10 +70,7 @@ def watch_probation(layout: Layout, name: str) -> int:
         with lock.locked(layout, "", "rollback"):
             watched, host = host.state.servers[name].current, _stored_host(layout, events)
             if host.state.servers[name].current == watched:
-                ledger = Ledger(host, "rollback", [f"`{name}` kept crashing soon after its promotion"])
-                with ledger.entry(name) as outcome:
-                    roll_back(host, name, target_of(host, name), outcome)
-                ledger.close()
+                rollback.go_back(host, name, f"`{name}` kept crashing soon after its promotion")
 
     return events.conclude(watch)
 

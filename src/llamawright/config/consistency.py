@@ -39,7 +39,7 @@ def check(host: HostFile, document: Document) -> None:
     if not host.rebuild.schedule.isprintable() or re.search(r"[%\\]", host.rebuild.schedule):
         document.complain(("rebuild", "schedule"), "this is not a calendar.", "For example: Sun *-*-1..7 04:00")
     if host.proxmox:
-        _check_network(host.proxmox, document)
+        _check_vm(host.proxmox, document)
     _check_source(host.engine, ("engine",), document)
     _check_source(host.engine.other, ("engine", "other"), document)
     _check_cmake(host.engine, document)
@@ -57,13 +57,22 @@ def _parses(parser: Callable[[str], object], text: str) -> bool:
     return True
 
 
-def _check_network(vm: ProxmoxSpec, document: Document) -> None:
+def _check_vm(vm: ProxmoxSpec, document: Document) -> None:
     def complain(key: str, cause: str, fix: str) -> None:
         document.complain(("proxmox", key), cause, fix)
 
-    if vm.address == "dhcp":
-        if not vm.hostname or vm.gateway:
-            complain("address", "`dhcp` needs `hostname`, and no `gateway`.", "Name where the VM will answer.")
+    if vm.adopt and (not vm.vmid or vm.template):
+        complain("adopt", "an adopted VM has a `vmid`, and no `template`.", "Give the id of the VM that you have.")
+    if vm.cores and vm.sockets and vm.cores % vm.sockets:
+        complain("sockets", f"{vm.cores} cores cannot be shared equally among them.", "Change one of the two.")
+    if vm.address is None:
+        if not vm.adopt:
+            complain("address", "this is required.", "Give the new VM's address, such as 10.0.0.5/24, or `dhcp`.")
+    elif vm.address == "dhcp":
+        may_have_agent = vm.adopt or vm.template or vm.image_url or vm.vendor_data
+        if vm.gateway or not (vm.hostname or may_have_agent):
+            fix = "Name where the VM will answer: a stock image has no guest agent to tell it."
+            complain("address", "`dhcp` needs `hostname`, and no `gateway`.", fix)
     elif "/" not in vm.address or not _parses(ipaddress.ip_interface, vm.address):
         complain("address", f"`{vm.address}` is not an address with a prefix length.", "For example: 10.0.0.5/24")
     elif vm.gateway and (not _parses(ipaddress.ip_address, vm.gateway) or (":" in vm.gateway) != (":" in vm.address)):

@@ -9,6 +9,8 @@ from llamawright.config.secret import Secret
 
 ImageName = Literal["ubuntu-26.04", "ubuntu-24.04", "debian-13", "debian-12"]
 IDENTIFIER = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
+ANY_NODE, CLUSTER_CPU = "auto", "cluster"
+USUAL_MEMORY, USUAL_DISK, USUAL_BRIDGE, USUAL_USER = 8192, 65536, "vmbr0", "llama"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +32,15 @@ class ProxmoxSpec:
         example="the 32 pairs that `pvenode cert info` shows",
     )
     ca_file: Path | None = setting("The cluster's CA certificate, on the controller.", None)
-    node: str = setting("The node to create the VM on.", pattern=IDENTIFIER, example="pve")
+    node: str = setting(
+        "The node to create the VM on. `auto` picks by instruction set and free memory.",
+        ANY_NODE,
+        pattern=IDENTIFIER,
+        example="pve",
+    )
     vmid: int | None = setting("The VM's id; the next free one if unset.", None, minimum=100, maximum=999999999)
+    adopt: bool = setting("`vmid` is a VM that you made. It is changed as this block says, and never deleted.", False)
+    snapshot: bool = setting("Take a snapshot before each change to the VM.", False)
     pool: str | None = setting("A resource pool to put the VM in.", None, pattern=r"[\w./-]+", example="ai")
     storage: str = setting("Storage for the VM's disk.", "local-lvm", pattern=IDENTIFIER, example="local-zfs")
     image_storage: str = setting(
@@ -50,28 +59,61 @@ class ProxmoxSpec:
         pattern=r"[0-9A-Fa-f]{64}|[0-9A-Fa-f]{128}",
         example="64 or 128 hexadecimal digits",
     )
-    cpu: str = setting("The CPU type. Most others hide AVX.", "host", pattern=r"[\w.,=+;-]+", example="host")
-    cores: int | None = setting("Virtual cores; the node's physical cores if unset.", None, minimum=1)
-    memory: int = setting("The VM's memory.", 8192, unit="size", minimum=1024)
-    disk: int = setting("The VM's disk.", 65536, unit="size", minimum=8192)
-    bridge: str = setting("The network bridge.", "vmbr0", pattern=IDENTIFIER, example="vmbr0")
-    vlan: int | None = setting("A VLAN tag.", None, minimum=1, maximum=4094)
+    template: int | None = setting("The id of a cloud-init template to clone, in place of `image`.", None, minimum=100)
+    vendor_data: str | None = setting(
+        "A cloud-init snippet on the node, such as one that installs the guest agent.",
+        None,
+        pattern=rf"{IDENTIFIER}:snippets/[\w.-]+",
+        example="local:snippets/agent.yaml",
+    )
+    cpu: str = setting(
+        "The CPU type. Most others hide AVX. `cluster` is the best that every node can run, for a VM that migrates.",
+        "host",
+        pattern=r"[\w.,=+;-]+",
+        example="host",
+    )
+    cores: int | None = setting("Virtual cores in all. A new VM gets the node's physical cores.", None, minimum=1)
+    sockets: int | None = setting("Virtual sockets; the node's, if the cores need more than one.", None, minimum=1)
+    numa_bind: bool = setting("Bind each virtual socket's memory to the node's NUMA node of that number.", False)
+    affinity: str | None = setting(
+        "The node's CPUs that the VM may use. Only root can set it, so the `qm` line is printed.",
+        None,
+        pattern=r"\d+(-\d+)?(,\d+(-\d+)?)*",
+        example="0-7,16-23",
+    )
+    hugepages: Literal["2", "1024", "any"] | None = setting(
+        "Back the VM's memory with huge pages of this many MiB. Only root can set it.", None
+    )
+    memory: int | None = setting("The VM's memory. A new VM gets 8G.", None, unit="size", minimum=1024)
+    balloon: bool = setting("Leave ballooning as it is. Otherwise it is turned off, since it evicts the model.", False)
+    disk: int | None = setting("The VM's disk. A VM that llamawright makes gets 64G.", None, unit="size", minimum=8192)
+    gpus: tuple[str, ...] = setting("PCI resource mappings to pass through.", (), pattern=IDENTIFIER, example="rtx3060")
+    bridge: str | None = setting(
+        "The network bridge. A new VM gets `vmbr0`.", None, pattern=IDENTIFIER, example="vmbr0"
+    )
+    vlan: int | None = setting("A VLAN tag; 0 removes one.", None, minimum=0, maximum=4094)
     mac: str | None = setting(
-        "A fixed MAC address, for a DHCP reservation.",
+        "A new VM's MAC address, for a DHCP reservation.",
         None,
         pattern=r"([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}",
         example="BC:24:11:00:00:01",
     )
-    address: str = setting("The VM's static address with its prefix length, or `dhcp` with `hostname`.")
+    address: str | None = setting("The VM's static address with its prefix length, or `dhcp`. A new VM needs it.", None)
     gateway: str | None = setting("The gateway for a static address.", None)
     hostname: str | None = setting(
-        "The name or address at which the VM answers; needed with `dhcp`.",
+        "The name or address at which the VM answers. With `dhcp`, needed unless the guest agent tells it.",
         None,
         pattern=r"[A-Za-z0-9][A-Za-z0-9.:-]*",
         example="ironkeep.lan",
     )
     nameservers: tuple[str, ...] = setting("DNS servers' addresses; the node's if unset.", ())
-    user: str = setting("The login that cloud-init makes.", "llama", pattern=r"[a-z_][a-z0-9_-]*", example="me")
+    user: str | None = setting(
+        "The login. In a new VM, cloud-init makes it, and it is `llama` if unset.",
+        None,
+        pattern=r"[a-z_][a-z0-9_-]*",
+        example="me",
+    )
+    ssh_key: Path | None = setting("The private key for an adopted VM; your SSH agent and usual keys if unset.", None)
     ssh_keys: tuple[str, ...] = setting(
         "Your own public keys, to log in with besides the key that llamawright makes.",
         (),
@@ -80,5 +122,10 @@ class ProxmoxSpec:
     )
 
     @property
-    def guest_address(self) -> str:
-        return self.hostname or self.address.partition("/")[0]
+    def guest_address(self) -> str | None:
+        """Where the host file says that the VM answers."""
+        return self.hostname or (None if self.address in (None, "dhcp") else str(self.address).partition("/")[0])
+
+    @property
+    def disk_wanted(self) -> int | None:
+        return self.disk or (None if self.adopt else USUAL_DISK)

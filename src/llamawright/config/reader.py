@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import MISSING, Field, fields, is_dataclass
+from pathlib import Path
 from typing import Any, TypeVar, cast, get_args, get_origin
 
 import yaml
 
 from llamawright.agent.codec import hints_of, without_none
+from llamawright.agent.errors import BadInput
 from llamawright.agent.settings import Rules, rules_of
 from llamawright.config import scalars
 from llamawright.config.document import Document, Where, nearest
@@ -22,6 +24,16 @@ def read(document: Document, kind: type[T]) -> T:
     value = _Reader(document).value(document.top, kind, Rules(""), ())
     document.raise_problems()
     return cast(T, value)
+
+
+def value_of(kind: type, key: str, text: str) -> Any:
+    """One setting's value, from a flag or an answer."""
+    rules = rules_of(settings_of(kind)[key])
+    try:
+        _refuse_placeholder(text, rules)
+        return scalars.convert(text, without_none(hints_of(kind)[key]), rules, Path())
+    except scalars.Invalid as invalid:
+        raise BadInput(f"{key}: {invalid.cause}", invalid.fix) from None
 
 
 def settings_of(kind: type) -> dict[str, Field[Any]]:
@@ -109,12 +121,17 @@ class _Reader:
             if not isinstance(node, yaml.ScalarNode):
                 shape = "a list" if isinstance(node, yaml.SequenceNode) else "a block of keys"
                 raise scalars.Invalid(f"{shape} is the wrong type.", f"Write {scalars.expectation(kind, rules)}.")
-            if PLACEHOLDER.search(node.value) and not set(where) & set(FREE_TEXT):
-                raise scalars.Invalid(f"`{node.value}` is a placeholder.", f"Put yours here. {rules.help}")
+            if not set(where) & set(FREE_TEXT):
+                _refuse_placeholder(node.value, rules)
             return scalars.convert(node.value, kind, rules, self.document.path.parent)
         except scalars.Invalid as invalid:
             self.document.complain(where, invalid.cause, invalid.fix)
             return None
+
+
+def _refuse_placeholder(text: str, rules: Rules) -> None:
+    if PLACEHOLDER.search(text):
+        raise scalars.Invalid(f"`{text}` is a placeholder.", f"Put yours here. {rules.help}")
 
 
 def _is_nothing(node: yaml.Node) -> bool:

@@ -1,16 +1,19 @@
-"""Writing a first host file."""
+"""Writing a new host file."""
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from llamawright.agent.errors import BadInput
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name
+from llamawright.config.reader import NOTHING
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M"
-PROXMOX = """\
+PROXMOX_TO_FILL_IN = """\
 proxmox:
   api: {api}
   token_id: CHANGE-ME      # user@realm!name; the secret is read from $PROXMOX_TOKEN_SECRET
@@ -21,32 +24,44 @@ proxmox:
   memory: 8G
   disk: 64G
 """
-REST = """\
-engine:
-  name: {engine}
-servers:
-  chat:
-    model: {model}
-    listen: {listen}
-    port: {port}
-    context: 8192
-"""
 
 
-def starter_file(
-    name: str, ssh: str | None, proxmox: str | None, engine: str, model: str, port: str
-) -> tuple[Path, str]:
+def new_path(name: str) -> Path:
     require_name(name)
     if name in host_files():
         raise BadInput(f"{host_files()[name]} already exists.", "Edit it, or choose another name.")
-    if ssh and proxmox:
-        raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
-    listen = "0.0.0.0" if ssh or proxmox else "127.0.0.1"
-    rest = REST.format(engine=_scalar(engine), model=_scalar(model), listen=listen, port=_scalar(port))
-    path, place = folders.hosts_folder() / f"{name}.yaml", f"ssh: {_scalar(ssh)}\n" if ssh else "local: true\n"
-    parse_host(Document(path, (place + rest).encode()))  # all but the Proxmox block, which is left to fill in
-    return path, (PROXMOX.format(api=_scalar(proxmox)) if proxmox else place) + rest
+    return folders.hosts_folder() / f"{name}.yaml"
 
 
-def _scalar(text: str) -> str:
-    return text if re.fullmatch(r"[\w/][\w./@:+-]*\w", text) else json.dumps(text, ensure_ascii=False)
+def serving_text(engine: str, model: str, port: str, remote: bool) -> str:
+    chat = {"model": model, "listen": "0.0.0.0" if remote else "127.0.0.1", "port": port, "context": "8192"}
+    return yaml_text({"engine": {"name": engine}, "servers": {"chat": chat}})
+
+
+def place_text(ssh: str | None) -> str:
+    return yaml_text({"ssh": ssh} if ssh else {"local": "true"})
+
+
+def checked(path: Path, text: str) -> str:
+    parse_host(Document(path, text.encode()))
+    return text
+
+
+def yaml_text(block: Mapping[str, Any], indent: str = "") -> str:
+    """As a person would write it. Our reader keeps text as text, so few values need quotes."""
+    lines = []
+    for key, value in block.items():
+        if isinstance(value, Mapping):
+            lines.append(f"{indent}{scalar(key)}:\n{yaml_text(value, indent + '  ')}")
+        else:
+            items = isinstance(value, list | tuple) and ", ".join(
+                json.dumps(each, ensure_ascii=False) for each in value
+            )
+            lines.append(f"{indent}{scalar(key)}: {scalar(value) if items is False else f'[{items}]'}\n")
+    return "".join(lines)
+
+
+def scalar(text: str) -> str:
+    if re.fullmatch(r"(~/|[\w/])([\w./@:+!-]*\w)?", text) and text not in NOTHING:
+        return text
+    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json.dumps(text, ensure_ascii=False)

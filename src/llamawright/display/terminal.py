@@ -96,20 +96,30 @@ class Terminal:
 
     def secret(self, question: str) -> str | None:
         self.stop()
-        return getpass.getpass(question) if self._can_ask else None
+        return getpass.getpass(question) if self.can_ask else None
 
     def confirm(self, question: str) -> bool | None:
         """None when there is nobody to ask."""
         self.stop()
-        if not self._can_ask:
+        if not self.can_ask:
             return None
         try:
             return self._console.input(plain(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
         except EOFError:
             return False
 
+    def ask(self, question: str, default: str = "") -> str | None:
+        """None when there is nobody to ask."""
+        self.stop()
+        if not self.can_ask:
+            return None
+        try:
+            return self._console.input(plain(f"{question}{f' [{default}]' if default else ''}: ")).strip() or default
+        except EOFError:
+            raise Failure("Nothing was changed.") from None
+
     @property
-    def _can_ask(self) -> bool:
+    def can_ask(self) -> bool:
         return sys.stdin is not None and sys.stdin.isatty() and self._console.is_terminal
 
     def _line(self, mark: str, style: str, step: str, words: str) -> None:

@@ -19,8 +19,20 @@ def say(words: str, style: str = "") -> None:
 def serving(name: str, server: dict[str, Any], curl: str) -> None:
     say(f"\n{name} is serving at {server['url']}", "bold green")
     say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
-    say(f"  {_speeds(server)} tokens/s (prompt / generation)\n")
+    before = f"; before, {_speeds(server['speeds_before'])}" if server["speeds_before"] else ""
+    say(f"  {_speeds(server['speeds'])} tokens/s (prompt / generation){before}\n")
     say(curl)
+
+
+def plan(found: dict[str, Any]) -> None:
+    if found["vm"]:
+        table = Table("The VM's", "Now", "Host file", "Takes effect", box=None)
+        for each in found["vm"]:
+            when = "after a restart" if found["restarts_vm"] else "when it starts"
+            table.add_row(*map(plain, (each["setting"], each["now"], each["wanted"], when)))
+        console_for(stderr=False).print(table, soft_wrap=False)
+    asks = " It asks before it restarts the VM." if found["restarts_vm"] else ""
+    say(f"provision --host {found['host']} does this.{asks}" if found["changed"] else "The host is as its file says.")
 
 
 def detection(found: dict[str, Any]) -> None:
@@ -49,7 +61,13 @@ def status(hosts: dict[str, dict[str, Any]]) -> None:
         for server_name, server in host["servers"].items():
             health = plain("healthy", "green") if server["healthy"] else plain("down", "red")
             engine = f"{server['engine']} {server['label']}"
-            cells = (engine, _day(server["built_at"]), _speeds(server), _day(server["next_rebuild"]), server["url"])
+            cells = (
+                engine,
+                _day(server["built_at"]),
+                _speeds(server["speeds"]),
+                _day(server["next_rebuild"]),
+                server["url"],
+            )
             table.add_row(plain(name), plain(server_name), health, *map(plain, cells))
         if not host["servers"]:
             table.add_row(plain(name), "", plain(host["state"], "dim" if host["state"] == "off" else "red"))
@@ -80,8 +98,8 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     return remarks
 
 
-def _speeds(server: dict[str, Any]) -> str:
-    return " / ".join(f"{speed:.1f}" for speed in server["speeds"].values())
+def _speeds(speeds: dict[str, float]) -> str:
+    return " / ".join(f"{speed:.1f}" for speed in speeds.values())
 
 
 def _day(moment: float | None) -> str:

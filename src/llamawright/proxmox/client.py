@@ -1,6 +1,7 @@
 """The one door to the Proxmox API. Whatever goes wrong behind it comes out as a Failure."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,7 +23,12 @@ FIXES = {
     "no quorum": "Bring enough nodes back for the cluster to have a quorum; see `pvecm status`.",
     "is locked": "Wait for the job that holds the VM. If none is running, clear it with `qm unlock ID`.",
     "can't lock file": "Another job is using the VM. Wait for it, then run the command again.",
-    "No space left": "Free some space on that storage, or name another in the host file.",
+    **dict.fromkeys(
+        ("No space left", "out of space", "nsufficient free"),
+        "Free some space on that storage, or name another in the host file.",
+    ),
+    "powerdown failed": "The guest did not shut down. Do that from inside it, then run the command again.",
+    "snapshot feature is not available": "Its storage takes no snapshots. Back the VM up, and set `snapshot: false`.",
 }
 
 
@@ -40,10 +46,10 @@ class Refused(Failure):
 
 
 class Client:
-    def __init__(self, spec: ProxmoxSpec) -> None:
+    def __init__(self, spec: ProxmoxSpec, secret: str | None = None) -> None:
         self._spec = spec
-        self._host, self._port = _host_and_port(spec.api)
-        self._secret = spec.token_secret.reveal("Proxmox token secret")
+        self._host, self._port = host_and_port(spec.api)
+        self._secret = secret or spec.token_secret.reveal("Proxmox token secret")
         if not self._secret.isascii():
             raise BadInput(
                 "The Proxmox token secret has characters outside ASCII.",
@@ -64,6 +70,7 @@ class Client:
         # A proxy or a redirect would go round the adapter, and so round the pin.
         session.trust_env = False
         session.max_redirects = 0
+        session.hooks["response"].append(_keep_the_message)
 
     def get(self, path: str, /, **parameters: str | int) -> Any:
         return self._call("get", path, parameters)
@@ -123,6 +130,13 @@ class Client:
         )
 
 
+def _keep_the_message(reply: requests.Response, **_: Any) -> None:
+    """proxmoxer reads only the reason phrase, which a reverse proxy drops. Newer releases repeat it in the body."""
+    if reply.status_code >= 400:
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            reply.reason = reply.json()["message"].strip()
+
+
 def root_cause(error: BaseException) -> str:
     """The operating system's words, without the layers that requests and urllib3 put round them."""
     while inner := error.__cause__ or error.__context__:
@@ -130,7 +144,7 @@ def root_cause(error: BaseException) -> str:
     return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error)
 
 
-def _host_and_port(api: str) -> tuple[str, int]:
+def host_and_port(api: str) -> tuple[str, int]:
     try:
         address = urlsplit("https://" + api.removeprefix("https://"))
         return address.hostname or "", address.port or DEFAULT_PORT

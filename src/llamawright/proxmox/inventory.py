@@ -1,11 +1,11 @@
-"""Finding the VM that we made among the cluster's guests, and telling it from everyone else's."""
+"""Finding our VM among the cluster's guests, and telling it from everyone else's."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from llamawright.agent.errors import BadInput
 from llamawright.config.proxmox import ProxmoxSpec
-from llamawright.proxmox import wanted
+from llamawright.proxmox import options, wanted
 from llamawright.proxmox.client import Client, Refused, Unreachable
 
 
@@ -15,7 +15,7 @@ class Vm:
     node: str
     running: bool
     identity: str  # its SMBIOS UUID: ids and names are reused, and this is not
-    config: wanted.Config = field(compare=False, repr=False)
+    config: options.Config = field(compare=False, repr=False)
 
     @property
     def path(self) -> str:
@@ -30,7 +30,7 @@ class Guest:
     node: str
     is_vm: bool
     name: str  # empty for the first seconds of its life
-    config: wanted.Config = field(default_factory=dict)
+    config: options.Config = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,27 +39,40 @@ class Survey:
     rival: Guest | None = None  # with none of ours: somebody else's, with the name or id that we want
 
 
-def survey(client: Client, name: str, spec: ProxmoxSpec) -> Survey:
+def survey(client: Client, name: str, spec: ProxmoxSpec, last_id: int | None = None) -> Survey:
+    """`last_id` is the id that it had. A node that is down lists no names, and we must not make a second VM."""
+
     def competes(guest: Guest) -> bool:
         return guest.vmid == spec.vmid or guest.name.lower() == wanted.dns_name(name)
 
-    guests = [
-        Guest(int(entry["vmid"]), entry["node"], entry["type"] == "qemu", entry.get("name", ""))
-        for entry in client.get("/cluster/resources", type="vm")
-    ]
-    seen = list(_inspect(client, filter(competes, guests), vital_nodes={guest.node for guest in guests}))
-    ours = [guest for guest in seen if wanted.is_ours(name, guest.config)]
+    guests = _listed(client)
+    likely = [guest for guest in guests if competes(guest) or guest.vmid == last_id]
+    seen = list(_inspect(client, likely, vital_nodes={guest.node for guest in guests}))
+    ours = [guest for guest in seen if wanted.is_ours(name, guest.vmid, guest.config)]
     if ours:
         return Survey(_choose(client, name, spec, ours))
 
     # It may be too new to be listed by name, or have been renamed.
-    others = [guest for guest in guests if not competes(guest)]
+    others = [guest for guest in guests if guest not in likely]
     others.sort(key=lambda guest: (guest.node != spec.node, bool(guest.name)))
     for guest in _inspect(client, others, vital_nodes={spec.node}):
-        if wanted.is_ours(name, guest.config):
+        if wanted.is_ours(name, guest.vmid, guest.config):
             return Survey(_choose(client, name, spec, [guest]))
         seen.append(guest)
     return Survey(None, next(filter(competes, seen), None))
+
+
+def by_id(client: Client, vmid: int) -> Vm | None:
+    guest = next((each for each in _listed(client) if each.vmid == vmid), None)
+    if guest and not guest.is_vm:
+        raise BadInput(f"{vmid} is a container, which already sees the node's whole CPU.", "Reach it with `ssh:`.")
+    return read(client, guest.node, vmid) if guest else None
+
+
+def pending_options(client: Client, vm: Vm) -> dict[str, str | None]:
+    """What waits for the next start. None is an option that will be removed."""
+    waiting = [entry for entry in client.get(f"{vm.path}/pending") if "pending" in entry or entry.get("delete")]
+    return {entry["key"]: None if entry.get("delete") else str(entry["pending"]) for entry in waiting}
 
 
 def read(client: Client, node: str, vmid: int) -> Vm:
@@ -75,8 +88,15 @@ def rivalry(name: str, spec: ProxmoxSpec, rival: Guest) -> BadInput:
     return BadInput(
         f"{kind} {rival.vmid} on {rival.node} has the {shared} that {name} asks for, but llamawright "
         f"did not make it for {name} and will not touch it.",
-        f"{fix}. To use that machine as it is, replace the `proxmox:` block with `ssh:`.",
+        f"{fix}. To use that machine, set `vmid: {rival.vmid}` and `adopt: true`, or reach it with `ssh:`.",
     )
+
+
+def _listed(client: Client) -> list[Guest]:
+    return [
+        Guest(int(entry["vmid"]), entry["node"], entry["type"] == "qemu", entry.get("name", ""))
+        for entry in client.get("/cluster/resources", type="vm")
+    ]
 
 
 def _inspect(client: Client, guests: Iterable[Guest], vital_nodes: set[str]) -> Iterator[Guest]:
@@ -109,12 +129,12 @@ def _choose(client: Client, name: str, spec: ProxmoxSpec, marked: list[Guest]) -
     return _with_status(client, chosen[0].node, chosen[0].vmid, chosen[0].config)
 
 
-def _config(client: Client, node: str, vmid: int) -> wanted.Config:
+def _config(client: Client, node: str, vmid: int) -> options.Config:
     # Without `current`, changes that wait for a restart are shown as if they had been made.
     config = client.get(f"/nodes/{node}/qemu/{vmid}/config", current=1)
     return {key: str(value) for key, value in config.items()}
 
 
-def _with_status(client: Client, node: str, vmid: int, config: wanted.Config) -> Vm:
+def _with_status(client: Client, node: str, vmid: int, config: options.Config) -> Vm:
     status = client.get(f"/nodes/{node}/qemu/{vmid}/status/current")
-    return Vm(vmid, node, status["status"] == "running", wanted.identity(config), config)
+    return Vm(vmid, node, status["status"] == "running", options.identity(config), config)

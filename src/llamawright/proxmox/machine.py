@@ -1,196 +1,165 @@
 """One host's virtual machine: look at what exists, list what is missing, and do only that."""
 
-import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import TypeVar
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from llamawright.agent.errors import Failure
-from llamawright.agent.progress import Reporter
+from llamawright.agent.errors import BadInput, Failure
+from llamawright.agent.progress import ProgressUnit, Reporter
 from llamawright.config.proxmox import ProxmoxSpec
-from llamawright.proxmox import images, inventory, node, privileges, tasks, wanted
-from llamawright.proxmox.client import Client, Parameters, Refused
+from llamawright.proxmox import creation, guest_agent, inventory, node, options, placement, privileges, tasks
+from llamawright.proxmox.actions import Cluster, run_all
+from llamawright.proxmox.client import Client, Refused
+from llamawright.proxmox.differences import Change
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.reshaping import Reshaping, growth
 
-__all__ = ["VirtualMachine", "Vm"]
-
-ATTEMPTS = 5
-Result = TypeVar("Result")
+__all__ = ["Plan", "VirtualMachine", "Vm"]
 
 
 @dataclass(frozen=True)
-class Step:
-    action: str
-    run: Callable[[], object]
+class Plan:
+    actions: list[str]
+    vm: Vm | None = None
+    changes: list[Change] = field(default_factory=list)
+    needs_restart: bool = False
+    also_pending: dict[str, str | None] = field(default_factory=dict)  # other people's, which a restart applies too
 
 
 class VirtualMachine:
-    def __init__(self, name: str, spec: ProxmoxSpec, reporter: Reporter) -> None:
+    def __init__(self, name: str, spec: ProxmoxSpec, reporter: Reporter, last_id: int | None = None) -> None:
         self._name = name
         self._spec = spec
-        self._reporter = reporter
-        self._warned: set[str] = set()
+        self._reporter = _SaysOnce(reporter)
+        self._last_id = last_id
 
     def find(self) -> Vm | None:
-        """The VM that we made. It is an error if there is none and somebody else's is in its place."""
-        found = inventory.survey(self._client, self._name, self._spec)
-        if found.rival and not self._is_being_created(found.rival.vmid):
+        """The VM that we made or adopted. It is an error if there is none and somebody else's is in its place."""
+        if self._spec.adopt:
+            return self._adopted()
+        found = inventory.survey(self._client, self._name, self._spec, self._last_id)
+        if found.rival and not ("lock" in found.rival.config and self._is_being_made()):
             raise inventory.rivalry(self._name, self._spec, found.rival)
         return found.ours
 
-    def pending(self) -> list[str]:
-        """What `ensure` would do. Changes nothing."""
+    def plan(self) -> Plan:
+        """What `ensure` would do if it may restart the VM. Changes nothing."""
         if vm := self.find():
-            return [step.action for step in self._steps_to_finish(vm)]
-        if any(task.kind == "qmcreate" for task in self._unfinished_tasks(None)):
-            return [f"wait for the VM that is being created on {self._spec.node}, then carry on"]
-        node.preflight(self._client, self._spec)
-        return [
-            *(step.action for step in self._steps_to_fetch_image()),
-            self._creation,
-            self._growth,
-            "start the VM",
-        ]
+            work = Reshaping(self._cluster, vm)
+            actions = [step.action for step in work.steps("", True, lambda: None)]
+            return Plan(actions, vm, work.changes, work.needs_restart, work.also_pending)
+        if self._is_being_made():
+            return Plan(["wait for the VM that is being created, then carry on"])
+        new = creation.Creation(self._cluster)
+        first = [*(step.action for step in new.preparations()), new.action]
+        return Plan([*first, *["set up the clone"] * bool(self._spec.template), growth(self._cluster), "start the VM"])
 
-    def ensure(self, public_key: str) -> list[str]:
-        """Bring the VM into being and start it, from wherever an earlier run stopped."""
+    def pending(self) -> list[str]:
+        return self.plan().actions
+
+    def ensure(
+        self, public_key: str, may_restart: bool = False, before_first_boot: Callable[[], None] = lambda: None
+    ) -> list[str]:
+        """Bring the VM into being, into shape and up, from wherever an earlier run stopped."""
         done = []
         vm = self._find_when_settled()
         if vm is None:
-            cores = node.preflight(self._client, self._spec).cores
-            done += _run(self._steps_to_fetch_image())
-            vm = self._create(public_key, self._spec.cores or cores)
-            done.append(self._creation)
-        return done + _run(self._steps_to_finish(vm))
+            new = creation.Creation(self._cluster)
+            done += run_all(new.preparations())
+            vm = new.make(public_key)
+            done.append(new.action)
+        return done + run_all(Reshaping(self._cluster, vm).steps(public_key, may_restart, before_first_boot))
 
     def node_cpu_flags(self) -> frozenset[str]:
         """The flags, as the kernel spells them, of the node that the VM is on or would be made on."""
         vm = self.find()
-        return node.hardware(self._client, vm.node if vm else self._spec.node).cpu_flags
+        where = vm.node if vm else placement.candidates(self._client, self._spec)[0]
+        return frozenset(node.hardware(self._client, where).cpu.flags)
+
+    def address(self) -> str | None:
+        """Where the VM answers now, as its cloud-init settings or its guest agent say."""
+        vm = self.find()
+        return options.static_address(vm.config) or guest_agent.address_of(self._client, vm) if vm else None
+
+    def host_key(self, kind: str) -> str | None:
+        vm = self.find()
+        return guest_agent.host_key(self._client, vm, kind) if vm else None
 
     def destroy(self) -> list[str]:
         """Stop the VM that we made and delete it, with its disks."""
-        vm = self._find_when_settled()
+        if self._spec.adopt:
+            raise BadInput(f"VM {self._spec.vmid} was adopted, so llamawright does not delete it.")
+        cluster, vm = self._cluster, self._find_when_settled()
         if vm is None:
             # To a token that may not see VMs, every cluster looks empty.
-            vmid = node.free_id(self._client, self._spec)
-            self._require(privileges.on_future_vm(self._spec, vmid, "VM.Audit"))
+            cluster.require(privileges.on_future_vm(self._spec, node.free_id(self._client, self._spec), "VM.Audit"))
             return []
         _check_deletable(vm)
-        self._require(privileges.on_vm(self._spec, vm.vmid, "VM.PowerMgmt", "VM.Allocate"))
-        stop = self._task(f"stop VM {vm.vmid}", "post", f"{vm.path}/status/stop")
-        delete = self._task(f"delete VM {vm.vmid} and its disks", "delete", vm.path, {"purge": 1})
-        return _run([stop, delete] if vm.running else [delete])
+        cluster.require(privileges.on_vm(self._spec, vm.vmid, "VM.PowerMgmt", "VM.Allocate"))
+        stop = cluster.task(f"stop VM {vm.vmid}", "post", f"{vm.path}/status/stop")
+        delete = cluster.task(f"delete VM {vm.vmid} and its disks", "delete", vm.path, {"purge": 1})
+        return run_all([stop, delete] if vm.running else [delete])
 
     @cached_property
     def _client(self) -> Client:
         return Client(self._spec)
 
     @cached_property
-    def _image(self) -> images.Image:
-        return images.resolve(self._spec)
+    def _cluster(self) -> Cluster:
+        return Cluster(self._name, self._spec, self._client, self._reporter)
 
-    @property
-    def _creation(self) -> str:
-        return f"create VM {wanted.dns_name(self._name)} on {self._spec.node}"
-
-    @property
-    def _growth(self) -> str:
-        return f"grow the disk to {wanted.size_text(self._spec.disk)}"
+    def _adopted(self) -> Vm:
+        vmid = self._spec.vmid
+        assert vmid
+        vm = inventory.by_id(self._client, vmid)
+        if vm is None:
+            self._cluster.require(privileges.on_vm(self._spec, vmid, "VM.Audit"))
+        if vm is None or vm.config.get("template") == "1":
+            raise BadInput(f"There is no VM {vmid} to adopt.", "Correct `vmid`; `qm list` on its node shows the ids.")
+        return vm
 
     def _unfinished_tasks(self, vm: Vm | None) -> list[tasks.Task]:
-        """What an interrupted run left going. A VM has no mark until its create task has ended."""
-        running = tasks.running(self._client, vm.node if vm else self._spec.node, self._spec.token_id)
+        """What an interrupted run left going. A VM has no mark until the task that makes it has ended."""
+        client, spec = self._client, self._spec
         if vm:
-            return [task for task in running if task.subject == str(vm.vmid)]
-        return [task for task in running if task.kind in ("download", "qmcreate")]
+            return [each for each in tasks.running(client, vm.node, spec.token_id) if each.subject == str(vm.vmid)]
+        template = inventory.by_id(client, spec.template) if spec.template else None
+        nodes = [template.node] if template else placement.candidates(client, spec)
+        running = [task for name in nodes for task in tasks.running(client, name, spec.token_id)]
+        return [task for task in running if task.kind in ("download", *creation.TASK_KINDS)]
 
-    def _is_being_created(self, vmid: int) -> bool:
-        return any(task.subject == str(vmid) for task in self._unfinished_tasks(None))
+    def _is_being_made(self) -> bool:
+        return any(task.kind in creation.TASK_KINDS for task in self._unfinished_tasks(None))
 
     def _find_when_settled(self) -> Vm | None:
-        vm = inventory.survey(self._client, self._name, self._spec).ours
+        spec = self._spec
+        vm = self._adopted() if spec.adopt else inventory.survey(self._client, self._name, spec, self._last_id).ours
         for task in self._unfinished_tasks(vm):
             # Its result does not matter: what it failed to do shows up as still missing.
             tasks.wait(self._client, task, f"wait for an earlier {task.kind} task", self._reporter)
         return self.find()  # even with nothing to wait for, as a task may have ended just now
 
-    def _steps_to_fetch_image(self) -> list[Step]:
-        if images.is_stored(self._client, self._spec.node, self._image):
-            return []
-        download = partial(images.download, self._client, self._spec.node, self._image, self._reporter)
-        return [Step(f"download {self._image.name} to {self._image.storage}", download)]
 
-    def _steps_to_finish(self, vm: Vm) -> list[Step]:
-        for warning in wanted.drift(self._spec, vm.vmid, vm.config):
-            if warning not in self._warned:
-                self._warned.add(warning)
-                self._reporter.warn(warning)
+class _SaysOnce:
+    """A run plans and then acts, and both come to the same remarks."""
 
-        steps, needs = [], []
-        if (disk := wanted.disk_mib(vm.config)) and disk < self._spec.disk:
-            storage = vm.config[wanted.SYSTEM_DISK].partition(":")[0]
-            steps.append(Step(self._growth, partial(self._grow_disk, vm)))
-            needs.append(privileges.on_vm(self._spec, vm.vmid, "VM.Config.Disk"))
-            needs.append(privileges.Need(f"/storage/{storage}", privileges.ON_DISK_STORAGE))
-        if not vm.running:
-            steps.append(self._task("start the VM", "post", f"{vm.path}/status/start"))
-            needs.append(privileges.on_vm(self._spec, vm.vmid, "VM.PowerMgmt"))
-        self._require(*needs)
-        return steps
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._said: set[str] = set()
 
-    def _create(self, public_key: str, cores: int) -> Vm:
-        parameters = wanted.creation(
-            self._name,
-            self._spec,
-            identity=str(uuid.uuid4()),
-            cores=cores,
-            image_volume=self._image.volume,
-            public_key=public_key,
-        )
+    def note(self, text: str) -> None:
+        self._say(self._reporter.note, text)
 
-        def under_a_free_id() -> Vm:
-            vmid = node.free_id(self._client, self._spec)
-            path = f"/nodes/{self._spec.node}/qemu"
-            self._task(self._creation, "post", path, {**parameters, "vmid": vmid}).run()
-            return inventory.read(self._client, self._spec.node, vmid)
+    def warn(self, text: str) -> None:
+        self._say(self._reporter.warn, text)
 
-        if self._spec.vmid:
-            return under_a_free_id()
-        return _retry(under_a_free_id, when="already exists")  # somebody else took the id first
+    def progress(self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items") -> None:
+        self._reporter.progress(label, done, total, unit)
 
-    def _grow_disk(self, vm: Vm) -> None:
-        # The size is absolute, so asking twice does no harm. Busy file storage often needs that.
-        size = {"disk": wanted.SYSTEM_DISK, "size": wanted.size_text(self._spec.disk)}
-        _retry(self._task(self._growth, "put", f"{vm.path}/resize", size).run, when="got timeout")
-        if vm.running:
-            self._reporter.note("The guest's file system grows to fill the disk at its next boot.")
-
-    def _task(self, action: str, method: str, path: str, parameters: Parameters | None = None) -> Step:
-        def run() -> None:
-            tasks.finish(self._client, self._client.begin(method, path, parameters), action, self._reporter)
-
-        return Step(action, run)
-
-    def _require(self, *needs: privileges.Need) -> None:
-        privileges.require(self._client, self._spec.token_id, needs)
-
-
-def _run(steps: list[Step]) -> list[str]:
-    for step in steps:
-        step.run()
-    return [step.action for step in steps]
-
-
-def _retry(attempt: Callable[[], Result], when: str) -> Result:
-    for _ in range(ATTEMPTS - 1):
-        try:
-            return attempt()
-        except Refused as refusal:
-            if when not in refusal.reason:
-                raise
-    return attempt()
+    def _say(self, voice: Callable[[str], None], text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            voice(text)
 
 
 def _check_deletable(vm: Vm) -> None:

@@ -30,19 +30,22 @@ def verify_argument(spec: ProxmoxSpec) -> bool | str:
     return str(spec.ca_file) if spec.ca_file else True
 
 
+def fingerprint_at(host: str, port: int) -> str:
+    certificate = ssl.get_server_certificate((host, port), timeout=HANDSHAKE_SECONDS)
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest().hex(":").upper()
+
+
 def handshake_failure(spec: ProxmoxSpec, host: str, port: int, reason: str) -> Failure:
     try:
-        certificate = ssl.get_server_certificate((host, port), timeout=HANDSHAKE_SECONDS)
+        fingerprint = fingerprint_at(host, port)
     except OSError:
         return Failure(
             f"No TLS connection could be made to {spec.api}: {reason}",
             "Check that `api` names the HTTPS port of a Proxmox node, usually 8006.",
         )
-    digest = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
-    if spec.fingerprint and spec.fingerprint.replace(":", "").lower() == digest.hex():
+    if spec.fingerprint and spec.fingerprint.replace(":", "").upper() == fingerprint.replace(":", ""):
         return Failure(f"The TLS connection to {spec.api} broke: {reason}", "Run the command again.")
     problem = "is not the pinned one" if spec.fingerprint else f"is not trusted ({reason})"
-    fingerprint = digest.hex(":").upper()
     return Failure(
         f"The certificate of {spec.api} {problem}. Its SHA-256 fingerprint is {fingerprint}.",
         "If `pvenode cert info` on the node shows the same, put this line in the `proxmox:` block:\n"

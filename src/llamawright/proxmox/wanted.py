@@ -1,16 +1,12 @@
-"""The VM that a host file describes, and how an existing one differs from it. Nothing here does I/O."""
+"""The VM that a host file describes, and the mark by which we know ours. Nothing here does I/O."""
 
 import re
-import shlex
-from collections.abc import Mapping
 from urllib.parse import quote
 
-from llamawright.config.proxmox import ProxmoxSpec
-
-Config = Mapping[str, str]
-
-SYSTEM_DISK = "scsi0"
-MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
+from llamawright.config.proxmox import USUAL_BRIDGE, USUAL_MEMORY, USUAL_USER, ProxmoxSpec
+from llamawright.proxmox import options
+from llamawright.proxmox.differences import Target, differences
+from llamawright.proxmox.options import Config
 
 
 def dns_name(name: str) -> str:
@@ -18,96 +14,72 @@ def dns_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower())[:63].strip("-")
 
 
-def creation(
-    name: str, spec: ProxmoxSpec, *, identity: str, cores: int, image_volume: str, public_key: str
-) -> dict[str, str | int | None]:
-    """The parameters of the call that creates the VM, but for its id. None leaves one out."""
-    keys = dict.fromkeys(key.strip() for key in (public_key, *spec.ssh_keys))
-    return {
+def from_image(name: str, target: Target, identity: str, image_volume: str, public_key: str) -> dict[str, str]:
+    """The options of the call that creates the VM."""
+    storage = target.spec.storage
+    blank = {
         "name": dns_name(name),
-        "description": f"Made by llamawright, which knows it by the next line.\n\n{_mark(name, identity)}",
         "smbios1": f"uuid={identity}",
-        "pool": spec.pool,
         "ostype": "l26",
-        "onboot": 1,
-        "agent": 1,
-        "cpu": spec.cpu,
-        "sockets": 1,
-        "cores": cores,
-        "memory": spec.memory,
-        "balloon": 0,  # a balloon would push the model out of the guest's page cache
-        "serial0": "socket",  # without one, cloud images can panic on the first boot after a resize
         "scsihw": "virtio-scsi-single",
-        SYSTEM_DISK: f"{spec.storage}:0,import-from={image_volume},discard=on,iothread=1",
-        "scsi1": f"{spec.storage}:cloudinit",
-        "boot": f"order={SYSTEM_DISK}",
-        "net0": _network_card(spec),
-        "ipconfig0": _addressing(spec),
-        "nameserver": " ".join(spec.nameservers) or None,
-        "ciuser": spec.user,
+        "scsi0": f"{storage}:0,import-from={image_volume},discard=on,iothread=1",
+        "scsi1": f"{storage}:cloudinit",
+        "boot": "order=scsi0",
+    }
+    return blank | made_ours(name, target, blank, public_key)
+
+
+def made_ours(name: str, target: Target, config: Config, public_key: str) -> dict[str, str]:
+    """What turns a blank VM, or a fresh clone, into the host file's."""
+    spec = target.spec
+    keys = dict.fromkeys(key.strip() for key in (public_key, *spec.ssh_keys))
+    first = {
+        "description": notes(name, options.identity(config)),
+        "onboot": "1",
+        "agent": "1",
+        "cpu": target.cpu,
+        "sockets": "1",
+        "cores": str(spec.cores or target.node.cores),
+        "memory": str(spec.memory or USUAL_MEMORY),
+        "serial0": "socket",  # without one, cloud images can panic on the first boot after a resize
+        "net0": _network_card(spec, spec.mac or options.mac(config)),
+        "ciuser": spec.user or USUAL_USER,
         "sshkeys": quote("\n".join(keys), safe=""),  # Proxmox wants this on top of the form's encoding
     }
+    if not options.has_cloud_init(config):
+        first[options.free_slot(config, "scsi")] = f"{spec.storage}:cloudinit"
+    if spec.vendor_data:
+        first["cicustom"] = f"vendor={spec.vendor_data}"
+    for change in differences(target, {**config, **first}):
+        first |= change.options
+    return first
 
 
-def identity(config: Config) -> str:
-    return _properties(config.get("smbios1", "")).get("uuid", "")
+def notes(name: str, identity: str) -> str:
+    return f"Made by llamawright, which knows it by the next line.\n\n{_mark(name, identity)}"
 
 
-def is_ours(name: str, config: Config) -> bool:
-    """A clone inherits the notes but gets a new UUID, so the mark in its notes does not fit it."""
-    marked = _mark(name, identity(config)) in config.get("description", "").split()
-    return marked and config.get("template") != "1"
+def clone_identity(vmid: int) -> str:
+    """A clone's UUID is not known until it exists, so at first its mark holds its id."""
+    return f"clone-{vmid}"
 
 
-def disk_mib(config: Config) -> float | None:
-    size = re.fullmatch(r"([\d.]+)([KMGT]?)", _properties(config.get(SYSTEM_DISK, "")).get("size", ""))
-    return float(size[1]) * MIB_PER_UNIT[size[2]] if size else None
+def is_fresh_clone(name: str, vmid: int, config: Config) -> bool:
+    return _bears(config, _mark(name, clone_identity(vmid)))
 
 
-def size_text(mib: float) -> str:
-    return f"{mib / 1024:.0f}G" if mib % 1024 == 0 else f"{mib:.0f}M"
+def is_ours(name: str, vmid: int, config: Config) -> bool:
+    """A clone of our VM inherits the notes but gets a new UUID, so the mark in its notes does not fit it."""
+    return _bears(config, _mark(name, options.identity(config))) or is_fresh_clone(name, vmid, config)
 
 
-def drift(spec: ProxmoxSpec, vmid: int, config: Config) -> list[str]:
-    """Warnings about the differences that are left to the user."""
-    cpu = config.get("cpu", "kvm64")
-    cores = int(config.get("sockets", 1)) * int(config.get("cores", 1))
-    memory = int(_properties(config.get("memory", "512"), "current")["current"])
-    options = {}
-    if _properties(cpu, "cputype") != _properties(spec.cpu, "cputype"):
-        options[f"CPU type {cpu}"] = f"--cpu {shlex.quote(spec.cpu)}"
-    if spec.cores not in (None, cores):
-        options[f"{cores} cores"] = f"--sockets 1 --cores {spec.cores}"
-    if memory != spec.memory:
-        options[f"{size_text(memory)} of memory"] = f"--memory {spec.memory}"
-
-    warnings = []
-    if options:
-        warnings.append(
-            f"VM {vmid} has {', '.join(options)}, unlike its host file. To change that, run on the node: "
-            f"qm set {vmid} {' '.join(options.values())} && qm reboot {vmid}"
-        )
-    if (disk := disk_mib(config)) and disk > spec.disk:
-        warnings.append(f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match VM {vmid}.")
-    return warnings
+def _bears(config: Config, mark: str) -> bool:
+    return mark in config.get("description", "").split() and config.get("template") != "1"
 
 
 def _mark(name: str, identity: str) -> str:
     return f"llamawright/{name}/{identity}"
 
 
-def _network_card(spec: ProxmoxSpec) -> str:
-    model = f"virtio={spec.mac}" if spec.mac else "virtio"
-    return f"{model},bridge={spec.bridge}" + (f",tag={spec.vlan}" if spec.vlan else "")
-
-
-def _addressing(spec: ProxmoxSpec) -> str:
-    family = "6" if ":" in spec.address else ""
-    routed = spec.gateway and spec.address != "dhcp"
-    return f"ip{family}={spec.address}" + (f",gw{family}={spec.gateway}" if routed else "")
-
-
-def _properties(text: str, default_key: str = "") -> dict[str, str]:
-    """Parse `a,b=c`, where `a` is the value of the one key whose name may be left out."""
-    parts = (part.partition("=") for part in text.split(",") if part)
-    return dict((key, value) if equals else (default_key, key) for key, equals, value in parts)
+def _network_card(spec: ProxmoxSpec, mac: str) -> str:
+    return f"{f'virtio={mac}' if mac else 'virtio'},bridge={spec.bridge or USUAL_BRIDGE}"

@@ -23,6 +23,9 @@ class Notes:
     scope: Scope | None = None  # set once the host has been provisioned
     ssh: str | None = None  # the login that the scope was chosen for
     vm: str | None = None  # the identity of the VM that the pin belongs to
+    vmid: int | None = None
+    address: str | None = None  # where that VM last answered
+    new_host_keys: bool = False  # we changed something that makes cloud-init replace them
     uploads: dict[str, Hashed] = field(default_factory=dict)  # by path, so that a model is hashed only once
 
 

@@ -51,6 +51,10 @@ class Runner(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def verify_host_key(self) -> bool:
+        """Whether a guest agent confirms it. One that denies it is a failure."""
+        return False
+
 
 class LocalProcess(Process):
     def __init__(self, argv: Sequence[str]) -> None:

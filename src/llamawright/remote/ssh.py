@@ -4,7 +4,7 @@ import logging
 import re
 import shlex
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +34,8 @@ class Login:
     key: Path | None
     pins: Path
     ours: bool = False  # a VM that we made: the user's own SSH set-up knows nothing of it
+    # For a VM, whose pin follows it to any address: its host key of a kind, by a way other than SSH.
+    vouch: Callable[[str], str | None] | None = None
 
 
 class _FirstUse(paramiko.MissingHostKeyPolicy):
@@ -42,16 +44,34 @@ class _FirstUse(paramiko.MissingHostKeyPolicy):
     def __init__(self, login: Login) -> None:
         self.login = login
         self.seen: dict[str, paramiko.PKey] = {}
+        self.vouched = False
+        self.last_hop: paramiko.SSHClient | None = None
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
+        if self.login.vouch and client is self.last_hop:
+            pinned = [pin for host in _host_keys(self.login.pins).values() for pin in host.values()]
+            if pinned and key not in pinned:
+                raise paramiko.BadHostKeyException(hostname, key, pinned[-1])
+            self.vouched = not pinned and is_vouched_for(self.login, hostname, key)
         theirs = Path.home() / ".ssh/known_hosts"
-        known = None if self.login.ours else _host_keys(theirs).lookup(hostname)
+        known = None if self.login.ours or self.vouched else _host_keys(theirs).lookup(hostname)
         if known and known.get(key.get_name(), key) != key:
             raise Failure(
                 f"The SSH host key of {hostname}, {key.fingerprint}, is not the one in {theirs}.",
                 f"If you know why it changed: ssh-keygen -R {shlex.quote(hostname)}",
             )
         self.seen[hostname] = key
+
+
+def is_vouched_for(login: Login, hostname: str, key: paramiko.PKey) -> bool:
+    """False if the guest agent cannot say."""
+    true_key = login.vouch(key.get_name()) if login.vouch else None
+    if true_key not in (None, key.get_base64()):
+        raise Failure(
+            f"The SSH host key of {hostname}, {key.fingerprint}, is not the one that the VM's guest agent reports.",
+            "Another machine answers at that address. Give the VM one that is free.",
+        )
+    return true_key is not None
 
 
 def _host_keys(path: Path) -> paramiko.HostKeys:
@@ -100,6 +120,7 @@ class SshRunner(Runner):
         self._connection = _connection_to(login)
         self.address = str(self._connection.host)
         first_use = _FirstUse(login)
+        first_use.last_hop = self._connection.client
         hop = self._connection
         while isinstance(hop, fabric.Connection):  # each ProxyJump hop is a client of its own
             if login.pins.exists():
@@ -112,7 +133,11 @@ class SshRunner(Runner):
             login.pins.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with login.pins.open("a") as file:
                 file.write(f"{hostname} {key.get_name()} {key.get_base64()}\n")
-            reporter.note(f"pinned the SSH host key of {hostname}: {key.fingerprint}")
+            how = ", as the guest agent reports it" if first_use.vouched else ""
+            reporter.note(f"pinned the SSH host key of {hostname}{how}: {key.fingerprint}")
+
+    def verify_host_key(self) -> bool:
+        return is_vouched_for(self._login, self.address, self._connection.transport.get_remote_server_key())
 
     def start(self, argv: Sequence[str]) -> Process:
         try:

@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
-from llamawright.steps import machine, models, units, upkeep
+from llamawright.steps import machine, models, takeover, units, upkeep, vm
 from llamawright.steps.session import Session
 
 STEPS: dict[str, Callable[[Session], list[str]]] = {
-    "vm": machine.vm,
-    "guest": machine.guest,
+    "vm": vm.vm,
+    "guest": vm.guest,
     "detect": machine.detect,
-    "toolchain": partial(Session.change, subject="toolchain"),
+    "toolchain": takeover.toolchain,
     "build": partial(Session.change, subject="build"),
     "models": models.models,
     "units": units.units,
     "notifications": upkeep.notifications,
-    "serve": partial(Session.change, subject="serve"),
+    "serve": takeover.serve,
     "smoke": partial(Session.change, subject="smoke"),
     "rebuild": upkeep.rebuild,
 }

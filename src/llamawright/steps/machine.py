@@ -1,37 +1,11 @@
-"""The steps that bring a machine into being and look at it."""
-
-import time
+"""The step that looks at a machine."""
 
 from llamawright.agent.answers import Detection
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.system.files import size_text
-from llamawright.remote.runner import Unreachable
+from llamawright.proxmox import options
 from llamawright.steps.session import Session
-
-BOOT_TIMEOUT = 600
-LOGIN_TIMEOUT = 120  # sshd can answer before cloud-init has made the user
-
-
-def vm(session: Session) -> list[str]:
-    changes, record = session.vm.pending(), session.record
-    if session.dry:
-        session.awaits_vm = bool(changes)
-        return changes
-    if changes:
-        changes = session.vm.ensure(record.public_key())
-    made = session.vm.find()
-    if made and made.identity != record.notes.vm:
-        record.pins.unlink(missing_ok=True)  # an earlier VM's
-        record.notes.vm = made.identity
-        record.save()
-    return changes
-
-
-def guest(session: Session) -> list[str]:
-    if not session.dry:
-        _wait_for_ssh(session)
-    return session.change("guest")
 
 
 def detect(session: Session) -> list[str]:
@@ -50,11 +24,7 @@ def detection_of(session: Session) -> Detection:
     cpu = session.agent.ask("cpu", Cpu)
     if session.host.proxmox:
         if hidden := hidden_features(cpu, session.vm.node_cpu_flags()):
-            made = session.vm.find()
-            session.watcher.warn(
-                f"The node has {', '.join(hidden)}, which the VM hides. To pass that through, set `cpu: host`, run "
-                f"`qm set {made.vmid if made else 'ID'} --cpu host` on the node, then shut the VM down and start it."
-            )
+            session.watcher.warn(f"The node has {', '.join(hidden)}, which the VM hides. {_way_to_show_them(session)}")
     elif cpu.virtual and cpu.architecture == "x86_64" and "avx2" not in cpu.flags:
         session.watcher.warn("This VM shows no AVX2. If its hypervisor's CPU has it, set the VM's CPU type to `host`.")
     detection = session.agent.ask("detect", Detection)
@@ -63,18 +33,10 @@ def detection_of(session: Session) -> Detection:
     return detection
 
 
-def _wait_for_ssh(session: Session) -> None:
-    from llamawright.remote.ssh import LoginRefused
-
-    deadline = time.monotonic() + BOOT_TIMEOUT
-    while True:
-        try:
-            session.shell  # noqa: B018
-            return
-        except (Unreachable, LoginRefused) as failure:
-            if isinstance(failure, LoginRefused):
-                deadline = min(deadline, time.monotonic() + LOGIN_TIMEOUT)
-            if time.monotonic() > deadline:
-                raise
-        session.watcher.progress("waiting for SSH")
-        time.sleep(1)
+def _way_to_show_them(session: Session) -> str:
+    vm, spec = session.vm.find(), session.host.proxmox
+    if vm and options.cpu(vm.config)["cputype"] == "host":
+        return "Its CPU type is `host`, so the node's kernel or firmware holds that back."
+    if spec and spec.cpu == "host":
+        return "To pass that through, let provision restart the VM."
+    return "To pass that through, set `cpu: host`."

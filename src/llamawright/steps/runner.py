@@ -8,6 +8,7 @@ from llamawright.steps import STEPS
 from llamawright.steps.session import Session
 
 PROXMOX_ONLY = ("vm", "guest")
+FOLLOW_THE_CPU = ("detect", "build", "serve", "smoke")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ def run_playbook(session: Session, name: str) -> list[StepResult]:
         session.watcher.begin(title)
         if session.awaits_vm:
             changes = ["run once the VM is up"]
+        elif session.awaits_cpu and entry.step in FOLLOW_THE_CPU:
+            changes = ["run once the VM has its new CPU type"]
         else:
             changes = STEPS[entry.step](session) if entry.step else _command(session, entry)
         session.watcher.end(title, changes, session.dry)

@@ -11,15 +11,18 @@ from llamawright.agent.history import Run
 from llamawright.agent.progress import Reporter
 from llamawright.agent.request import Arguments, Setup
 from llamawright.agent.spec import Scope
+from llamawright.agent.state import Phase
 from llamawright.config.host_file import HostFile
+from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
 from llamawright.remote import uploads
 from llamawright.remote.agent import NONE, Agent
 from llamawright.remote.record import Record
-from llamawright.remote.runner import LocalRunner, Runner
+from llamawright.remote.runner import LocalRunner, Runner, Unreachable
 from llamawright.remote.shell import Shell
 
 if TYPE_CHECKING:  # these libraries are slow to import, and most commands need neither
-    from llamawright.proxmox.machine import VirtualMachine
+    from llamawright.proxmox.machine import Plan, VirtualMachine
+    from llamawright.remote.ssh import Login
 
 ENDS_IN_A_VERDICT = ("serve", "rebuild", "rollback")
 
@@ -33,6 +36,10 @@ class Watcher(Reporter, Protocol):
 
     def secret(self, question: str) -> str | None: ...
 
+    def confirm(self, question: str) -> bool | None: ...
+
+    def ask(self, question: str, default: str = "") -> str | None: ...
+
 
 @dataclass
 class Session:
@@ -41,8 +48,13 @@ class Session:
     dry: bool = False
     provisioning: bool = False
     if_due: bool = False
+    yes: bool = False
     runs: list[Run] = field(default_factory=list)
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
+    awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
+    vm_plan: "Plan | None" = None
+    take_over: bool | None = None  # whether the user agreed to it, once asked
+    speeds_before: dict[str, dict[Phase, float]] = field(default_factory=dict)  # by server
     _open: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> "Session":
@@ -60,7 +72,7 @@ class Session:
         from llamawright.proxmox.machine import VirtualMachine
 
         assert self.host.proxmox
-        return VirtualMachine(self.host.name, self.host.proxmox, self.watcher)
+        return VirtualMachine(self.host.name, self.host.proxmox, self.watcher, self.record.notes.vmid)
 
     @cached_property
     def shell(self) -> Shell:
@@ -85,6 +97,14 @@ class Session:
                 self.runs.append(codec.decode(Run, result))
         return changes
 
+    def agrees(self, question: str) -> bool:
+        return self.yes or bool(self.watcher.confirm(question))
+
+    def disconnect(self) -> None:
+        self._open.close()
+        for name in ("shell", "agent"):
+            vars(self).pop(name, None)
+
     def remember(self) -> None:
         self.record.notes.scope = self.agent.setup.scope
         self.record.notes.ssh = self.host.ssh.address if self.host.ssh else None
@@ -95,25 +115,49 @@ class Session:
             return LocalRunner()
         from llamawright.remote.ssh import Login, SshRunner
 
-        if vm := self.host.proxmox:
-            if not self.record.ssh_key.exists():
-                raise Failure(
-                    f"This controller has no SSH key for {self.host.name}.",
-                    f"Provision it, or copy {self.record.folder} from the controller that did.",
-                )
-            login = Login(f"{vm.user}@{vm.guest_address}", self.record.ssh_key, self.record.pins, ours=True)
+        if self.host.proxmox:
+            login = self._login_to_vm(self.host.proxmox)
         else:
             assert self.host.ssh
             login = Login(self.host.ssh.address, self.host.ssh.key, self.record.pins)
         return SshRunner(login, self.watcher, pin=not self.dry)
 
+    def _login_to_vm(self, vm: ProxmoxSpec) -> "Login":
+        from llamawright.remote.ssh import Login
+
+        if not vm.adopt and not self.record.ssh_key.exists():
+            raise Failure(
+                f"This controller has no SSH key for {self.host.name}.",
+                f"Provision it, or copy {self.record.folder} from the controller that did.",
+            )
+        user, key = (vm.user, vm.ssh_key) if vm.adopt else (vm.user or USUAL_USER, self.record.ssh_key)
+        address = f"{user}@{self._vm_address(vm)}" if user else self._vm_address(vm)
+        return Login(address, key, self.record.pins, ours=not vm.adopt, vouch=lambda kind: self.vm.host_key(kind))
+
+    def _vm_address(self, vm: ProxmoxSpec) -> str:
+        last = self.record.notes.address
+        if vm.guest_address:  # the host file may have a new one that the VM has not been given yet
+            return vm.hostname or last or vm.guest_address
+        try:
+            address = self.vm.address() or last
+        except Failure:
+            if not last:
+                raise
+            address = last
+        if not address:
+            raise Unreachable(
+                f"No guest agent tells the address of {self.host.name}.",
+                "Set `hostname`, or install qemu-guest-agent in the VM and enable it in the VM's options.",
+            )
+        return address
+
     def _scope(self) -> Scope:
         if self.host.scope or self.host.local:
             return self.host.scope or "user"
         notes = self.record.notes
-        if notes.scope and self.host.ssh and notes.ssh == self.host.ssh.address:  # whatever sudo allows today
+        if notes.scope and notes.ssh == (self.host.ssh and self.host.ssh.address):  # whatever sudo allows today
             return notes.scope
-        if self.host.proxmox or self.shell.can_be_root:
+        if (self.host.proxmox and not self.host.proxmox.adopt) or self.shell.can_be_root:
             return "system"
         self.watcher.warn("The login cannot use sudo, so everything runs as that user, with no sandbox.")
         return "user"

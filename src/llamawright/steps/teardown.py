@@ -4,15 +4,19 @@ from llamawright.steps.session import Session
 
 
 def pending(session: Session) -> list[str]:
-    if not session.host.proxmox:
+    if not _made_the_vm(session):
         return session.agent.pending("destroy")
     vm = session.vm.find()
     return [f"delete VM {vm.vmid} on {vm.node}, with its disks and all that is on them"] if vm else []
 
 
 def apply(session: Session) -> None:
-    if session.host.proxmox:
+    if _made_the_vm(session):
         session.vm.destroy()
     else:
         session.agent.apply("destroy")
     session.record.forget()
+
+
+def _made_the_vm(session: Session) -> bool:
+    return session.host.proxmox is not None and not session.host.proxmox.adopt

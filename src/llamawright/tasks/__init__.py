@@ -9,6 +9,7 @@ from llamawright.tasks.frame import usage_errors_exit_2
 ns = Collection(
     files.init,
     files.check,
+    changing.plan,
     changing.provision,
     changing.rebuild,
     speed.tune,

@@ -19,12 +19,25 @@ def provision(
     context: Context, host: str | None = None, playbook: str | None = None, yes: bool = False, json: bool = False
 ) -> None:
     """Make a host serve what its host file says. With --dry, only say what that would take."""
-    with framed(context, json) as frame, frame.session(load_host(host), provisioning=True) as session:
+    with framed(context, json) as frame, frame.session(load_host(host), provisioning=True, yes=yes) as session:
         steps = run_playbook(session, playbook or session.host.playbook)
         frame.document.update(host=host, dry=frame.dry, changed=any(each.changes for each in steps), steps=steps)
         if not frame.dry:
             session.remember()
             _show_servers(frame, session)
+
+
+@command(playbook="A playbook to follow in place of the host file's.")
+def plan(context: Context, host: str | None = None, playbook: str | None = None, json: bool = False) -> None:
+    """Show how the VM and the guest differ from the host file, and what takes a restart. Changes nothing."""
+    with framed(context, json, dry=True) as frame, frame.session(load_host(host), provisioning=True) as session:
+        steps, vm = run_playbook(session, playbook or session.host.playbook), session.vm_plan
+        differences = (
+            [{"setting": each.setting, "now": each.now, "wanted": each.wanted} for each in vm.changes] if vm else []
+        )
+        frame.document.update(host=host, changed=any(each.changes for each in steps), steps=steps)
+        frame.document.update(vm=differences, restarts_vm=bool(vm and vm.needs_restart))
+        frame.show(views.plan, frame.document)
 
 
 @command(if_due="Only if a trigger says so, as the host's own timer does; silent otherwise.")
@@ -102,4 +115,5 @@ def _show_servers(frame: Frame, session: Session) -> None:
     for line in advice_on_staying_up(session.agent.ask("site", Site)):
         frame.terminal.note(line)
     for name, server in servers.items():
+        server["speeds_before"] = session.speeds_before.get(name) or None
         frame.show(views.serving, name, server, server["curl"])

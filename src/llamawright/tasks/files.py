@@ -1,22 +1,34 @@
-"""The tasks that write and check host files. Neither connects to anything."""
+"""The tasks that write and check host files."""
+
+from pathlib import Path
 
 from invoke.context import Context
 
 from llamawright.agent.errors import BadInput
+from llamawright.agent.system.files import replace_file
+from llamawright.config import starter
 from llamawright.config.loading import host_files, load_host
 from llamawright.config.playbook import load_playbook
-from llamawright.config.starter import STARTER_MODEL, starter_file
 from llamawright.display import views
 from llamawright.steps import STEPS
-from llamawright.tasks.frame import command, framed
+from llamawright.tasks.frame import Frame, command, framed
 
 
 @command(
     ssh="user@address of an existing machine.",
-    proxmox="The address of a Proxmox VE node to make a VM on.",
+    proxmox="The address of a Proxmox VE node. In a terminal, or with --token-id, the cluster is looked at.",
     engine="llama.cpp or ik_llama.cpp.",
     model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
     port="The server's port.",
+    token_id="The Proxmox API token: USER@REALM!NAME.",
+    token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
+    fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it shows.",
+    adopt="The id of a VM of yours, in place of a new one.",
+    user="Your login on that VM.",
+    hostname="Where the VM answers, if it has no static address.",
+    address="The new VM's address with its prefix length, or dhcp.",
+    template="The id of a template to clone.",
+    **dict.fromkeys(("gateway", "node", "storage", "bridge", "cores", "memory", "disk"), "In place of the proposal."),
 )
 def init(
     context: Context,
@@ -24,23 +36,42 @@ def init(
     ssh: str | None = None,
     proxmox: str | None = None,
     engine: str = "llama.cpp",
-    model: str = STARTER_MODEL,
+    model: str = starter.STARTER_MODEL,
     port: str = "8080",
     json: bool = False,
+    token_id: str | None = None,
+    token_secret: str | None = None,
+    fingerprint: str | None = None,
+    adopt: str | None = None,
+    user: str | None = None,
+    hostname: str | None = None,
+    address: str | None = None,
+    gateway: str | None = None,
+    template: str | None = None,
+    node: str | None = None,
+    storage: str | None = None,
+    bridge: str | None = None,
+    cores: str | None = None,
+    memory: str | None = None,
+    disk: str | None = None,
+    yes: bool = False,
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
+    answers = dict(locals(), api=proxmox, vmid=adopt)
     with framed(context, json) as frame:
         if not host:
             raise BadInput("The new host needs a name.", "Add --host NAME.")
-        path, text = starter_file(host, ssh, proxmox, engine, model, port)
-        frame.document.update(path=str(path), text=text)
-        if frame.dry:
-            frame.show(views.say, f"# would write {path}\n{text}")
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-        first = "replace each CHANGE-ME in it, then " if proxmox else ""
-        frame.show(views.say, f"Wrote {path}. Next: {first}provision --host {host}")
+        if ssh and proxmox:
+            raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
+        path, serving = starter.new_path(host), starter.serving_text(engine, model, port, bool(ssh or proxmox))
+        text = starter.checked(path, starter.place_text(ssh) + serving)
+        if not proxmox:
+            _write(frame, path, text)
+        elif token_id or adopt or frame.terminal.can_ask:
+            _interview(frame, path, answers, serving, yes)
+        else:
+            text = starter.PROXMOX_TO_FILL_IN.format(api=starter.scalar(proxmox)) + serving
+            _write(frame, path, text, "replace each CHANGE-ME in it, then ")
 
 
 @command()
@@ -56,3 +87,28 @@ def check(context: Context, host: str | None = None, json: bool = False) -> None
                 frame.show(views.say, f"{name}: valid")
         if not hosts:
             frame.show(views.say, "There is no host file yet. The init task writes one.")
+
+
+def _interview(frame: Frame, path: Path, answers: dict[str, str | None], serving: str, yes: bool) -> None:
+    from llamawright.steps.interview import Interview  # with the Proxmox client, which is slow to import
+
+    interview = Interview(path.stem, answers, frame.terminal, yes)
+    interview.run()
+    text = starter.checked(path, starter.yaml_text({"proxmox": interview.block}) + serving)
+    if interview.typed_secret and not frame.dry:
+        file, secret = interview.typed_secret
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(file, f"{secret}\n", 0o600)
+    frame.document["commands"] = interview.commands
+    frame.show(views.say, "\n".join(["# The least that the token needs for this host:", *interview.commands, ""]))
+    _write(frame, path, text, "run the lines above as root on a node, then ")
+
+
+def _write(frame: Frame, path: Path, text: str, first: str = "") -> None:
+    frame.document.update(path=str(path), text=text)
+    if frame.dry:
+        frame.show(views.say, f"# would write {path}\n{text}")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    frame.show(views.say, f"Wrote {path}. Next: {first}provision --host {path.stem}")

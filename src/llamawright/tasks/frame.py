@@ -84,9 +84,9 @@ class Frame:
 
 
 @contextmanager
-def framed(context: Context, json: bool = False, quiet: bool = False) -> Iterator[Frame]:
+def framed(context: Context, json: bool = False, quiet: bool = False, dry: bool = False) -> Iterator[Frame]:
     # --dry is Invoke's own flag, and would otherwise stop only its shell commands.
-    frame = Frame(Terminal(quiet), bool(context.config.run.dry), json)
+    frame = Frame(Terminal(quiet), dry or bool(context.config.run.dry), json)
     try:
         with frame.catching(frame.document):
             yield frame

@@ -24,8 +24,18 @@ class SimulatedVm:
     config: dict[str, str]
     running: bool = False
     kind: str = "qemu"  # or "lxc"
-    pending: dict[str, str] = field(default_factory=dict)  # waits for the next start
+    pending: dict[str, str | None] = field(default_factory=dict)  # waits for the next start; None deletes
     listed_by_name_at: float = 0
+    snapshots: dict[str, tuple[float, dict[str, str]]] = field(default_factory=dict)
+    guest_agent: Callable[[str, str], object] | None = None  # takes a command and its file; None while it is silent
+
+    def apply_pending(self) -> None:
+        self.config = {key: value for key, value in (self.config | self.pending).items() if value is not None}
+        self.pending.clear()
+
+    @property
+    def mac(self) -> str:
+        return properties(self.config["net0"])["virtio"]
 
     @property
     def user(self) -> str | None:
@@ -44,10 +54,10 @@ class SimulatedVm:
     def gateway(self) -> str | None:
         return self._addressing("gw")
 
-    def listing(self) -> dict[str, object]:
+    def listing(self, node_is_up: bool) -> dict[str, object]:
         """Its row in /cluster/resources, where the name and the status arrive late."""
         row = {"id": f"{self.kind}/{self.vmid}", "vmid": self.vmid, "node": self.node, "type": self.kind}
-        if time.monotonic() < self.listed_by_name_at:
+        if time.monotonic() < self.listed_by_name_at or not node_is_up:
             return row | {"status": "unknown"}
         return row | {"status": self.status, "name": self.config.get("name", f"VM {self.vmid}")}
 
@@ -68,12 +78,18 @@ class Node:
     memory: int = 256 * 2**30
     bridges: tuple[str, ...] = ("vmbr0",)
     online: bool = True
+    sockets: int = 1
+    used_memory: int = 8 * 2**30
+    model: str = "A simulated CPU"
 
 
 @dataclass
 class Storage:
     content: set[str]
     volumes: dict[str, bytes] = field(default_factory=dict)
+    free: int = 2**41
+    shared: bool = False
+    takes_snapshots: bool = True
 
 
 Callback = Callable[[SimulatedVm], object]
@@ -89,5 +105,15 @@ class Cluster:
     on_start: Callback | None
     on_stop: Callback | None
     on_destroy: Callback | None
-    pools: set[str] = field(default_factory=set)
+    on_shutdown: Callback | None = None
+    on_resize: Callback | None = None
+    mappings: dict[str, list[str]] = field(default_factory=dict)  # the nodes that have each PCI device
     vms: dict[int, SimulatedVm] = field(default_factory=dict)
+
+    @property
+    def pools(self) -> set[str]:
+        return self.access.pools
+
+    @property
+    def major(self) -> int:
+        return int(self.release.partition(".")[0])

@@ -26,7 +26,22 @@ def permissions(cluster: Cluster, given: Arguments) -> object:
 
 def resources(cluster: Cluster, _: Arguments) -> object:
     vms = reversed(list(cluster.vms.values()))
-    return [vm.listing() for vm in vms if cluster.access.allows(f"/vms/{vm.vmid}", "VM.Audit")]
+    visible = (vm for vm in vms if cluster.access.allows(f"/vms/{vm.vmid}", "VM.Audit"))
+    return [vm.listing(cluster.nodes[vm.node].online) for vm in visible]
+
+
+def nodes(cluster: Cluster, _: Arguments) -> object:
+    return [{"node": name, "status": "online" if node.online else "offline"} for name, node in cluster.nodes.items()]
+
+
+def mappings(cluster: Cluster, given: Arguments) -> object:
+    absent = [{"severity": "warning", "message": f"No mapping for node {given['check-node']}."}]
+    return [
+        {"id": name, "map": [f"id=10de:2504,node={node},path=0000:01:00" for node in having]}
+        | {"checks": [] if given["check-node"] in having else absent}
+        for name, having in cluster.mappings.items()
+        if cluster.access.allows(f"/mapping/pci/{name}", "Mapping.Use")
+    ]
 
 
 def next_id(cluster: Cluster, given: Arguments) -> object:
@@ -37,8 +52,8 @@ def next_id(cluster: Cluster, given: Arguments) -> object:
 
 def status(cluster: Cluster, given: Arguments) -> object:
     node = cluster.nodes[given["node"]]
-    cpu = {"cpus": node.threads, "cores": node.cores, "sockets": 1, "flags": node.flags, "hvm": "1"}
-    return {"cpuinfo": cpu, "memory": {"total": node.memory}}
+    cpu = {"cpus": node.threads, "cores": node.cores, "sockets": node.sockets, "flags": node.flags, "model": node.model}
+    return {"cpuinfo": cpu, "memory": {"total": node.memory, "used": node.used_memory}}
 
 
 def bridges(cluster: Cluster, given: Arguments) -> object:
@@ -53,6 +68,7 @@ def bridges(cluster: Cluster, given: Arguments) -> object:
 def storages(cluster: Cluster, _: Arguments) -> object:
     return [
         {"storage": name, "content": ",".join(storage.content), "active": 1, "enabled": 1}
+        | {"avail": storage.free, "shared": int(storage.shared)}
         for name, storage in cluster.storages.items()
         if cluster.access.allows(f"/storage/{name}", *MAY_SEE_STORAGE)
     ]
@@ -77,7 +93,8 @@ def download(cluster: Cluster, given: Arguments) -> object:
     storage = storage_named(cluster, given["storage"])
     if "import" not in storage.content:
         raise Rejection(500, f"storage '{given['storage']}' is not configured for content-type 'import'")
-    if not given["filename"].endswith((".qcow2", ".raw", ".vmdk", ".ova")):
+    endings = (".ova",) if cluster.release < "8.4" else (".qcow2", ".raw", ".vmdk", ".ova")
+    if not given["filename"].endswith(endings):
         raise bad_parameter("filename", "invalid filename or wrong extension")
     filename = re.sub(r"[^\w.-]", "_", given["filename"])
     volume = f"import/{filename}"
@@ -86,6 +103,8 @@ def download(cluster: Cluster, given: Arguments) -> object:
         if volume in storage.volumes and "checksum" not in given:
             raise Rejection(500, f"refusing to override existing file '{volume}'")
         data = storage.volumes.get(volume) or _fetch(given["url"])
+        if len(data) > storage.free:
+            raise Rejection(500, "download failed: Cannot write to file (No space left on device).")
         if "checksum" in given:
             actual = hashlib.new(given["checksum-algorithm"], data).hexdigest()
             if actual != given["checksum"].lower():
@@ -145,6 +164,8 @@ ROUTES = [
     Route("GET", "/access/permissions", permissions, required={"path": matching("/.*")}),
     Route("GET", "/cluster/resources", resources, required={"type": matching("vm")}),
     Route("GET", "/cluster/nextid", next_id, optional={"vmid": VMID}),
+    Route("GET", "/cluster/mapping/pci", mappings, required={"check-node": TEXT}),
+    Route("GET", "/nodes", nodes),
     Route("GET", NODE + "/status", status, needs=(NODE, "Sys.Audit")),
     Route("GET", NODE + "/network", bridges, required={"type": matching("any_bridge")}),
     Route("GET", NODE + "/storage", storages),

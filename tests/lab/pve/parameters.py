@@ -51,6 +51,8 @@ _DRIVE = property_string(
         "import-from": TEXT,
         "discard": matching("on|ignore"),
         "iothread": BOOLEAN,
+        "efitype": matching("2m|4m"),
+        "pre-enrolled-keys": BOOLEAN,
     }
 )
 _NETWORK_CARD = property_string(
@@ -59,12 +61,14 @@ _NETWORK_CARD = property_string(
         "virtio": matching(r"[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}"),  # unicast only
         "bridge": matching(r"[\w.-]+"),
         "tag": between(1, 4094),
+        "firewall": BOOLEAN,
     }
 )
 _CPU = property_string(
     {"": _CPU_MODEL, "cputype": _CPU_MODEL, "hidden": BOOLEAN, "flags": matching(f"([+-]({CPU_FLAGS});?)+")}
 )
 
+ROOT_ONLY = ("args", "affinity", "hugepages", "keephugepages", "hookscript", "lock")
 # Each VM option, with its check and the VM.Config.* privilege that setting it takes.
 VM_OPTIONS: dict[str, tuple[Check, str]] = {
     "name": (matching(rf"({LABEL}\.)*{LABEL}"), "Options"),
@@ -81,6 +85,14 @@ VM_OPTIONS: dict[str, tuple[Check, str]] = {
     "cores": (between(1), "CPU"),
     "memory": (between(16), "Memory"),
     "balloon": (between(0), "Memory"),
+    "numa": (BOOLEAN, "CPU"),
+    **{f"numa{n}": (matching(r"cpus=\d+-\d+,hostnodes=\d+,memory=\d+,policy=bind"), "CPU") for n in range(8)},
+    "machine": (matching("q35|pc"), "HWType"),
+    "bios": (matching("seabios|ovmf"), "Options"),
+    **{f"hostpci{n}": (property_string({"": TEXT, "mapping": TEXT, "pcie": BOOLEAN}), "HWType") for n in range(16)},
+    "efidisk0": (_DRIVE, "Disk"),
+    "cicustom": (matching(r"vendor=[\w.-]+:snippets/.+"), "Cloudinit"),
+    **dict.fromkeys(ROOT_ONLY, (TEXT, "Options")),
     "scsi0": (_DRIVE, "Disk"),
     "scsi1": (_DRIVE, "CDROM"),
     "net0": (_NETWORK_CARD, "Network"),

@@ -58,7 +58,9 @@ class Handler(BaseHTTPRequestHandler):
         """The simulator keeps its own log."""
 
 
-def api_handler(answer: Callable[[Request], object]) -> type[Handler]:
+def api_handler(answer: Callable[[Request], object], behind_a_proxy: Callable[[], bool]) -> type[Handler]:
+    """An error's text is the reason phrase. A reverse proxy drops that, which leaves PVE 9's copy in the body."""
+
     class ApiHandler(Handler):
         def respond(self) -> None:
             url = urlsplit(self.path)
@@ -71,9 +73,12 @@ def api_handler(answer: Callable[[Request], object]) -> type[Handler]:
                 data = answer(Request(self.command, path, parameters, self.headers.get("Authorization", "")))
             except Rejection as rejection:
                 self.close_connection = True
-                if rejection.status:  # the message is the reason phrase, and is not in the body
+                if rejection.status:
                     body = {"data": None} | ({"errors": rejection.errors} if rejection.errors else {})
-                    self.reply(rejection.status, rejection.reason, json.dumps(body).encode())
+                    body |= {"message": f"{rejection.reason}\n"} if behind_a_proxy() else {}
+                    self.reply(
+                        rejection.status, "" if behind_a_proxy() else rejection.reason, json.dumps(body).encode()
+                    )
             else:
                 self.reply(200, "OK", json.dumps({"data": data}).encode())
 

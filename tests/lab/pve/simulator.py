@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab.pve import node_api, vm_api
+from tests.lab.pve import guest_api, node_api, power_api, vm_api
 from tests.lab.pve.access import Access
 from tests.lab.pve.cluster import Callback, Cluster, Node, SimulatedVm, Storage
 from tests.lab.pve.mirror import IMAGE_PATH, Mirror
@@ -20,7 +20,8 @@ from tests.lab.pve.tasks import Tasks
 NODE = "pve"
 TOKEN_ID = "llamawright@pve!provision"
 RELEASES = {8: "8.4.14", 9: "9.1.4"}
-ZEN_3_FLAGS = "fpu sse sse2 pni ssse3 sse4_1 sse4_2 popcnt aes avx avx2 fma f16c bmi1 bmi2 svm"
+ZEN_3_FLAGS = "fpu sse sse2 pni ssse3 sse4_1 sse4_2 popcnt aes avx avx2 fma f16c bmi1 bmi2 abm movbe xsave svm"
+ROUTES = [*node_api.ROUTES, *vm_api.ROUTES, *power_api.ROUTES, *guest_api.ROUTES]
 
 
 @dataclass
@@ -61,6 +62,7 @@ class Simulator:
         self.vms = self.cluster.vms
         self.mirror = Mirror()
         self.secret = str(uuid.uuid4())
+        self.behind_a_proxy = False
         self.requests: list[Request] = []
         self._hooks: list[Hook] = []
         self._one_at_a_time = threading.Lock()
@@ -69,7 +71,8 @@ class Simulator:
         with ExitStack() as stack:
             self.certificate = Certificate(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             self._mirror_address = stack.enter_context(serving(self.mirror.handler()))
-            self._address = stack.enter_context(serving(api_handler(self._answer), self.certificate.context))
+            handler = api_handler(self._answer, lambda: self.behind_a_proxy)
+            self._address = stack.enter_context(serving(handler, self.certificate.context))
             stack.callback(self.cluster.tasks.join)
             self._stack = stack.pop_all()
         return self
@@ -96,6 +99,24 @@ class Simulator:
         self.vms[vmid] = SimulatedVm(vmid, node, {"smbios1": f"uuid={uuid.uuid4()}"} | config, running=True)
         return self.vms[vmid]
 
+    def add_usual_vm(self, vmid: int, node: str = NODE, **config: str) -> SimulatedVm:
+        """Add a running VM as Proxmox's own wizard makes them."""
+        self.cluster.storages["local-lvm"].volumes[f"vm-{vmid}-disk-0"] = b"theirs"
+        usual = {
+            "name": "llama-box",
+            "cpu": "x86-64-v2-AES",
+            "cores": "4",
+            "memory": "16384",
+            "boot": "order=ide2;scsi0;net0",
+            "ide2": "none,media=cdrom",
+            "scsi0": f"local-lvm:vm-{vmid}-disk-0,iothread=1,size=32G",
+            "net0": "virtio=BC:24:11:AA:BB:CC,bridge=vmbr0,firewall=1",
+        }
+        return self.add_vm(vmid, node, **usual | config)
+
+    def add_template(self, vmid: int, node: str = NODE, **config: str) -> None:
+        self.add_usual_vm(vmid, node, name="template", template="1", **config).running = False
+
     def before(self, pattern: str, action: Callable[[], object]) -> None:
         """Do something once, just before the next request whose "METHOD /path" matches."""
         self._hooks.append(Hook(pattern, False, action))
@@ -114,7 +135,7 @@ class Simulator:
             if request.authorization != f"PVEAPIToken={TOKEN_ID}={self.secret}":
                 raise Rejection(401, "Authentication failed!")
             self._run_hook(request, after=False)
-            data = dispatch(node_api.ROUTES + vm_api.ROUTES, self.cluster, request)
+            data = dispatch(ROUTES, self.cluster, request)
             self._run_hook(request, after=True)
             return data
 

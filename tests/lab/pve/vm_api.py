@@ -1,10 +1,11 @@
-"""The calls about VMs."""
+"""The calls that make, change and delete VMs."""
 
+import itertools
 import re
 import secrets
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,52 +14,154 @@ from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 from tests.lab.pve.cluster import LISTING_LAG_SECONDS, Cluster, SimulatedVm, properties
 from tests.lab.pve.mirror import QCOW2_MAGIC
 from tests.lab.pve.node_api import MAY_SEE_STORAGE, storage_named
-from tests.lab.pve.parameters import BOOLEAN, TEXT, VM_OPTIONS, VMID, matching
+from tests.lab.pve.parameters import BOOLEAN, ROOT_ONLY, TEXT, VM_OPTIONS, VMID, matching
 from tests.lab.pve.routing import Arguments, Route
 from tests.lab.pve.server import Rejection, bad_parameter
 
-DRIVES = ("scsi0", "scsi1")
-NUMBERS = {"cores", "sockets", "balloon", "onboot", "protection", "template"}  # `memory` is a string
+DRIVES = ("scsi0", "scsi1", "efidisk0")
+APPLIED_AT_ONCE = ("name", "description", "onboot", "net0", "ipconfig0", "nameserver", "ciuser", "sshkeys", "cicustom")
+NUMBERS = {"cores", "sockets", "balloon", "onboot", "numa", "protection", "template"}  # `memory` is a string
 UNITS = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
 IMAGE_SIZE = "3584M"
-FLAG_NEEDED_BY_MODEL = {"x86-64-v3": "avx2", "x86-64-v4": "avx512f"}
 
 
 def create(cluster: Cluster, given: Arguments) -> object:
     vmid, pool = int(given["vmid"]), given.get("pool")
     options = {name: value for name, value in given.items() if name in VM_OPTIONS}
-    if pool and pool not in cluster.pools:
-        raise Rejection(500, f"pool '{pool}' does not exist")
-    _check_may_create(cluster, vmid, pool, options)
-    _check_keys(options.get("sshkeys", ""))
-    for drive in DRIVES:
-        if drive in options:
-            _check_drive(cluster, drive, properties(options[drive]))
+    _check_options(cluster, vmid, _check_may_allocate(cluster, vmid, pool), options)
     if vmid in cluster.vms:
         owner = cluster.vms[vmid].node
         raise Rejection(500, f"unable to create VM {vmid} - VM {vmid} already exists on node '{owner}'")
-
-    vm = cluster.vms[vmid] = SimulatedVm(vmid, given["node"], {"lock": "create"})
-    vm.listed_by_name_at = time.monotonic() + LISTING_LAG_SECONDS
+    vm = _reserve(cluster, vmid, given["node"], "create")
 
     def work() -> None:
-        stored = {name: _as_stored(cluster, vmid, name, value) for name, value in options.items()}
-        vm.config = {"smbios1": f"uuid={uuid.uuid4()}"} | stored
-        if pool:
-            cluster.access.pool_of[f"/vms/{vmid}"] = f"/pool/{pool}"
+        _finish(cluster, vm, {name: _as_stored(cluster, vmid, name, value) for name, value in options.items()}, pool)
 
     log = ("transferred 1.2 GiB of 3.5 GiB (34.29%)",)
-    return _spawn(cluster, vm, "qmcreate", work, log=log, undo=lambda: _remove(cluster, vm))
+    return spawn(cluster, vm, "qmcreate", work, log=log, undo=lambda: _remove(cluster, vm))
 
 
-def _check_may_create(cluster: Cluster, vmid: int, pool: str | None, options: Arguments) -> None:
+def clone(cluster: Cluster, given: Arguments) -> object:
+    source, vmid, storage = vm_named(cluster, given), int(given["newid"]), given["storage"]
+    _check_may_allocate(cluster, vmid, given.get("pool"))
+    if given.get("full") != "1":
+        raise Rejection(500, "parameter 'storage' not allowed for linked clones")
+    cluster.access.check(f"/storage/{storage}", "Datastore.AllocateSpace")
+    _check_card(cluster, source.config["net0"])
+    disks = {key: properties(value) for key, value in source.config.items() if f"-{source.vmid}-" in value}
+    if "target" in given and not all(cluster.storages[d[""].partition(":")[0]].shared for d in disks.values()):
+        raise Rejection(500, f"can't clone VM to node '{given['target']}' (VM uses local storage)")
+    if vmid in cluster.vms:
+        raise Rejection(500, f"unable to create VM {vmid}: config file already exists")
+    vm = _reserve(cluster, vmid, given.get("target", source.node), "clone")
+
+    def work() -> None:
+        config = {key: value for key, value in source.config.items() if key not in ("template", "smbios1")}
+        for key, drive in disks.items():
+            volume = drive[""].partition(":")[2].replace(f"-{source.vmid}-", f"-{vmid}-")
+            _store(cluster, storage, volume, b"cloned")
+            config[key] = config[key].replace(drive[""], f"{storage}:{volume}")
+        config["net0"] = _as_stored(cluster, vmid, "net0", config["net0"].replace(f"={source.mac}", ""))
+        _finish(cluster, vm, config | {key: given[key] for key in ("name", "description")}, given.get("pool"))
+
+    return spawn(cluster, source, "qmclone", work, undo=lambda: _remove(cluster, vm))
+
+
+def update(cluster: Cluster, given: Arguments) -> object:
+    vm = vm_named(cluster, given)
+    options = {name: value for name, value in given.items() if name in VM_OPTIONS}
+    deleted = [name for name in given.get("delete", "").split(",") if name]
+    if not options and not deleted:
+        raise Rejection(500, "no options specified")
+    _check_options(cluster, vm.vmid, cluster.access.held(f"/vms/{vm.vmid}"), options, deleted)
+    if "net0" in options and "net0" in vm.config:
+        _check_card(cluster, vm.config["net0"])
+
+    def work() -> None:
+        check_unlocked(vm)
+        if any("cloudinit" in value for value in options.values()) and "cloudinit" in str(vm.config.values()):
+            raise Rejection(500, "cloud-init drive is already attached")
+        stored = {name: _as_stored(cluster, vm.vmid, name, value) for name, value in options.items()}
+        for name, value in (stored | dict.fromkeys(deleted)).items():
+            vm.pending[name] = value
+            if name in APPLIED_AT_ONCE and value is not None:
+                vm.config[name] = value
+            if vm.config.get(name) == value:
+                del vm.pending[name]
+        if not vm.running:
+            vm.apply_pending()
+
+    return spawn(cluster, vm, "qmconfig", work)
+
+
+def pending(cluster: Cluster, given: Arguments) -> object:
+    vm = vm_named(cluster, given)
+    rows = {key: {"key": key, "value": _typed(key, value)} for key, value in vm.config.items()}
+    for key, value in vm.pending.items():
+        rows.setdefault(key, {"key": key}).update({"delete": 1} if value is None else {"pending": _typed(key, value)})
+    return list(rows.values())
+
+
+def snapshots(cluster: Cluster, given: Arguments) -> object:
+    taken = vm_named(cluster, given).snapshots.items()
+    return [{"name": "current"}, *({"name": name, "snaptime": int(at)} for name, (at, _) in taken)]
+
+
+def snapshot(cluster: Cluster, given: Arguments) -> object:
+    vm = vm_named(cluster, given)
+
+    def work() -> None:
+        check_unlocked(vm)
+        if not cluster.storages[vm.config["scsi0"].partition(":")[0]].takes_snapshots:
+            raise Rejection(500, "snapshot feature is not available")
+        vm.snapshots[given["snapname"]] = (time.time(), dict(vm.config))
+
+    return spawn(cluster, vm, "qmsnapshot", work)
+
+
+def _reserve(cluster: Cluster, vmid: int, node: str, lock: str) -> SimulatedVm:
+    cluster.vms[vmid] = SimulatedVm(
+        vmid, node, {"lock": lock}, listed_by_name_at=time.monotonic() + LISTING_LAG_SECONDS
+    )
+    return cluster.vms[vmid]
+
+
+def _finish(cluster: Cluster, vm: SimulatedVm, config: dict[str, str], pool: str | None) -> None:
+    vm.config = {"smbios1": f"uuid={uuid.uuid4()}"} | config
+    if pool:
+        cluster.access.pool_of[f"/vms/{vm.vmid}"] = f"/pool/{pool}"
+
+
+def _check_may_allocate(cluster: Cluster, vmid: int, pool: str | None) -> set[str]:
+    if pool and pool not in cluster.pools:
+        raise Rejection(500, f"pool '{pool}' does not exist")
     held = cluster.access.held(f"/vms/{vmid}") | (cluster.access.held(f"/pool/{pool}") if pool else set())
     if "VM.Allocate" not in held:
         raise Rejection(403, "Permission check failed")
-    for privilege in (f"VM.Config.{VM_OPTIONS[name][1]}" for name in options):
-        if privilege not in held:
+    return held
+
+
+def _check_options(
+    cluster: Cluster, vmid: int, held: set[str], options: Arguments, deleted: Sequence[str] = ()
+) -> None:
+    for name in (*options, *deleted):
+        if name in ROOT_ONLY:
+            raise Rejection(500, f"only root can set '{name}' config")
+        if (privilege := f"VM.Config.{VM_OPTIONS[name][1]}") not in held:
             cluster.access.check(f"/vms/{vmid}", privilege)
-    if "bridge" in (card := properties(options.get("net0", ""))):
+    for name, value in options.items():
+        if name in DRIVES:
+            _check_drive(cluster, name, properties(value))
+        elif name.startswith("hostpci"):
+            if "mapping" not in properties(value):
+                raise Rejection(500, f"only root can set '{name}' config for non-mapped devices")
+            cluster.access.check(f"/mapping/pci/{properties(value)['mapping']}", "Mapping.Use")
+    _check_card(cluster, options.get("net0", ""))
+    _check_keys(options.get("sshkeys", ""))
+
+
+def _check_card(cluster: Cluster, text: str) -> None:
+    if "bridge" in (card := properties(text)):
         vlan = f"/{card['tag']}" if "tag" in card else ""
         cluster.access.check(f"/sdn/zones/localnetwork/{card['bridge']}{vlan}", "SDN.Use")
 
@@ -94,9 +197,8 @@ def _as_stored(cluster: Cluster, vmid: int, name: str, value: str) -> str:
 
 def _allocate(cluster: Cluster, vmid: int, drive: dict[str, str]) -> str:
     storage, _, size = drive.pop("").partition(":")
-    volumes = cluster.storages[storage].volumes
     if size == "cloudinit":
-        volumes[f"vm-{vmid}-cloudinit"] = b""
+        _store(cluster, storage, f"vm-{vmid}-cloudinit", b"")
         return f"{storage}:vm-{vmid}-cloudinit,media=cdrom"
     data, drive["size"] = b"", f"{size}G"
     if source := drive.pop("import-from", None):
@@ -105,26 +207,37 @@ def _allocate(cluster: Cluster, vmid: int, drive: dict[str, str]) -> str:
         if not (volume.endswith(".qcow2") and data.startswith(QCOW2_MAGIC)):
             raise Rejection(500, f"unable to create VM {vmid} - cannot import from '{source}'")
         drive["size"] = IMAGE_SIZE
-    volumes[f"vm-{vmid}-disk-0"] = data
-    return ",".join([f"{storage}:vm-{vmid}-disk-0", *(f"{key}={drive[key]}" for key in sorted(drive))])
+    names = (f"vm-{vmid}-disk-{number}" for number in itertools.count())
+    _store(cluster, storage, volume := next(n for n in names if n not in cluster.storages[storage].volumes), data)
+    return ",".join([f"{storage}:{volume}", *(f"{key}={drive[key]}" for key in sorted(drive))])
+
+
+def _store(cluster: Cluster, storage: str, volume: str, data: bytes) -> None:
+    if len(data) > cluster.storages[storage].free:
+        raise Rejection(500, f"cannot allocate '{volume}': No space left on device")
+    cluster.storages[storage].volumes[volume] = data
+
+
+def _typed(name: str, value: str) -> object:
+    return int(value) if name in NUMBERS else value
 
 
 def config(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
+    vm = vm_named(cluster, given)
     shown = vm.config if given.get("current") == "1" else vm.config | vm.pending
-    return {name: int(value) if name in NUMBERS else value for name, value in shown.items()}
+    return {name: _typed(name, value) for name, value in shown.items() if value is not None}
 
 
 def status(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
+    vm = vm_named(cluster, given)
     return {"vmid": vm.vmid, "status": vm.status}
 
 
 def resize(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
+    vm = vm_named(cluster, given)
 
     def work() -> None:
-        _check_unlocked(vm)
+        check_unlocked(vm)
         drive = properties(vm.config[given["disk"]])
         cluster.access.check(f"/storage/{drive[''].partition(':')[0]}", "Datastore.AllocateSpace")
         before = _bytes(drive["size"])
@@ -133,59 +246,26 @@ def resize(cluster: Cluster, given: Arguments) -> object:
             raise Rejection(500, "shrinking disks is not supported")
         size = next(f"{after // factor}{unit}" for unit, factor in UNITS.items() if after % factor == 0)
         vm.config[given["disk"]] = re.sub(r"size=\w+", f"size={size}", vm.config[given["disk"]])
+        if cluster.on_resize:
+            cluster.on_resize(vm)
 
-    return _spawn(cluster, vm, "resize", work)
-
-
-def start(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
-    node = cluster.nodes[vm.node]
-
-    def work() -> None:
-        _check_unlocked(vm)
-        if vm.running:
-            raise Rejection(500, f"VM {vm.vmid} already running")
-        vm.config |= vm.pending
-        vm.pending.clear()
-        if int(vm.config.get("cores", 1)) * int(vm.config.get("sockets", 1)) > node.threads:
-            raise Rejection(500, f"MAX {node.threads} vcpus allowed per VM on this node")
-        if (bridge := properties(vm.config.get("net0", "")).get("bridge")) not in (None, *node.bridges):
-            raise Rejection(500, f"bridge '{bridge}' does not exist")
-        if FLAG_NEEDED_BY_MODEL.get(vm.config.get("cpu", "")) not in (None, *node.flags.split()):
-            raise Rejection(500, "start failed: QEMU exited with code 1")
-        if cluster.on_start:
-            cluster.on_start(vm)
-        vm.running = True
-
-    return _spawn(cluster, vm, "qmstart", work)
-
-
-def stop(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
-
-    def work() -> None:
-        _check_unlocked(vm)
-        if vm.running and cluster.on_stop:
-            cluster.on_stop(vm)
-        vm.running = False
-
-    return _spawn(cluster, vm, "qmstop", work)
+    return spawn(cluster, vm, "resize", work)
 
 
 def destroy(cluster: Cluster, given: Arguments) -> object:
-    vm = _vm(cluster, given)
+    vm = vm_named(cluster, given)
     if vm.config.get("protection") == "1":
         raise Rejection(500, f"can't remove VM {vm.vmid} - protection mode enabled")
     if vm.running:
         raise Rejection(500, f"VM {vm.vmid} is running - destroy failed")
 
     def work() -> None:
-        _check_unlocked(vm)
+        check_unlocked(vm)
         if cluster.on_destroy:
             cluster.on_destroy(vm)
         _remove(cluster, vm)
 
-    return _spawn(cluster, vm, "qmdestroy", work)
+    return spawn(cluster, vm, "qmdestroy", work)
 
 
 def _remove(cluster: Cluster, vm: SimulatedVm) -> None:
@@ -197,7 +277,7 @@ def _remove(cluster: Cluster, vm: SimulatedVm) -> None:
     cluster.access.grants.pop(f"/vms/{vm.vmid}", None)
 
 
-def _vm(cluster: Cluster, given: Arguments) -> SimulatedVm:
+def vm_named(cluster: Cluster, given: Arguments) -> SimulatedVm:
     vm = cluster.vms.get(int(given["vmid"]))
     if vm is None or (vm.node, vm.kind) != (given["node"], "qemu"):
         file = f"nodes/{given['node']}/qemu-server/{given['vmid']}.conf"
@@ -205,11 +285,11 @@ def _vm(cluster: Cluster, given: Arguments) -> SimulatedVm:
     return vm
 
 
-def _spawn(cluster: Cluster, vm: SimulatedVm, kind: str, work: Callable[[], None], **extras: Any) -> str:
+def spawn(cluster: Cluster, vm: SimulatedVm, kind: str, work: Callable[[], None], **extras: Any) -> str:
     return cluster.tasks.spawn(vm.node, kind, vm.vmid, cluster.access.token_id, work, **extras)
 
 
-def _check_unlocked(vm: SimulatedVm) -> None:
+def check_unlocked(vm: SimulatedVm) -> None:
     if "lock" in vm.config:
         raise Rejection(500, f"VM is locked ({vm.config['lock']})")
 
@@ -220,13 +300,14 @@ def _bytes(size: str) -> int:
 
 
 VM, ACL = "/nodes/{node}/qemu/{vmid}", "/vms/{vmid}"
+OPTIONS = {name: check for name, (check, _) in VM_OPTIONS.items()}
 ROUTES = [
     Route(
         "POST",
         "/nodes/{node}/qemu",
         create,
         required={"vmid": VMID},
-        optional={"pool": TEXT} | {name: check for name, (check, _) in VM_OPTIONS.items()},
+        optional={"pool": TEXT} | OPTIONS,
     ),
     Route("GET", VM + "/config", config, needs=(ACL, "VM.Audit"), optional={"current": BOOLEAN}),
     Route("GET", VM + "/status/current", status, needs=(ACL, "VM.Audit")),
@@ -237,7 +318,24 @@ ROUTES = [
         needs=(ACL, "VM.Config.Disk"),
         required={"disk": matching(r"scsi\d+"), "size": matching(r"\+?\d+(\.\d+)?[KMGT]?")},
     ),
-    Route("POST", VM + "/status/start", start, needs=(ACL, "VM.PowerMgmt")),
-    Route("POST", VM + "/status/stop", stop, needs=(ACL, "VM.PowerMgmt")),
+    Route("GET", VM + "/pending", pending, needs=(ACL, "VM.Audit")),
+    Route("POST", VM + "/config", update, optional={"delete": TEXT} | OPTIONS),
+    Route(
+        "POST",
+        VM + "/clone",
+        clone,
+        needs=(ACL, "VM.Clone"),
+        required={"newid": VMID, "storage": TEXT, "name": OPTIONS["name"], "description": TEXT},
+        optional={"full": BOOLEAN, "pool": TEXT, "target": TEXT},
+    ),
+    Route("GET", VM + "/snapshot", snapshots, needs=(ACL, "VM.Audit")),
+    Route(
+        "POST",
+        VM + "/snapshot",
+        snapshot,
+        needs=(ACL, "VM.Snapshot"),
+        required={"snapname": matching(r"[A-Za-z][\w-]{1,39}")},
+        optional={"description": TEXT},
+    ),
     Route("DELETE", VM, destroy, needs=(ACL, "VM.Allocate"), optional={"purge": BOOLEAN}),
 ]

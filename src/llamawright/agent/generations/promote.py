@@ -16,6 +16,7 @@ from . import serving
 from .candidate import Wanted
 from .gate import Gate
 from .switch import holders_of_port, require_port, switch
+from .takeover import can_hand_back, taking_over
 
 
 def attempt_key(wanted: Wanted, commit: str | None) -> str:
@@ -68,15 +69,18 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
 def _try_and_promote(host: Host, name: str, candidate: Generation, outcome: Outcome) -> None:
     incumbent, started = host.state.incumbent(name), time.monotonic()
     rival = name if incumbent else next(iter(holders_of_port(host, name, candidate.settings)), name)
-    try:
-        records = Gate(host, rival, candidate, outcome).judge()
-    finally:
-        outcome.gate_seconds += time.monotonic() - started
-    if (client := serving.running_clients(host).get(rival)) and not serving.wait_for_idle(host, client):
-        raise Inconclusive("The candidate passed, but the server always had a request open.", "Raise `gate.idle_wait`.")
-    host.state.generations_made += 1
-    switch(host, name, candidate, outcome)
-    _record_promotion(host, name, candidate, incumbent, records)
+    with taking_over(host, name, candidate) as free_the_port:
+        try:
+            records = Gate(host, rival, candidate, outcome).judge()
+        finally:
+            outcome.gate_seconds += time.monotonic() - started
+        if (client := serving.running_clients(host).get(rival)) and not serving.wait_for_idle(host, client):
+            fix = "Raise `gate.idle_wait`."
+            raise Inconclusive("The candidate passed, but the server always had a request open.", fix)
+        host.state.generations_made += 1
+        free_the_port()
+        switch(host, name, candidate, outcome)
+        _record_promotion(host, name, candidate, incumbent, records)
     outcome.verdict = "promoted"
     host.reporter.note(f"`{name}` now serves {candidate.title}")
     start_probation(host, name)
@@ -90,6 +94,7 @@ def _record_promotion(
     server.declined = sorted(set(server.declined) - {candidate.build.commit, settings_key(candidate.engine)})
     if incumbent:
         server.previous.insert(0, incumbent.id)
+    if incumbent or can_hand_back(host, name):
         server.probation_until = probation and time.time() + probation + CRASHES_IN_A_LOOP * candidate.load_seconds
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()

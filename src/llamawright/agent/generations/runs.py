@@ -11,7 +11,7 @@ from ..state import LastRun, OpenRun, Verdict
 from ..upkeep.notify import notify
 from . import garbage, serving
 
-VERDICTS: dict[type, Verdict] = {Unfit: "rejected", Inconclusive: "inconclusive"}
+VERDICTS: dict[type, Verdict] = {Unfit: "rejected", NotPromoted: "rejected", Inconclusive: "inconclusive"}
 UNDECIDED = ("inconclusive", "failed")
 
 
@@ -58,7 +58,7 @@ class Ledger:
         incumbent = host.state.incumbent(worst.server)
         if worst.verdict != "failed" and incumbent and serving.is_running(host, worst.server):
             raise NotPromoted(f"{failure.cause}\n`{worst.server}` goes on serving {incumbent.title}.", failure.fix)
-        raise (BadInput if isinstance(failure, BadInput) else Failure)(failure.cause, failure.fix)
+        raise failure if isinstance(failure, BadInput | NotPromoted) else Failure(failure.cause, failure.fix)
 
     def _record(self) -> None:
         host, worst, last = self.host, self.run.worst, self.host.state.last_run

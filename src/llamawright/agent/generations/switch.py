@@ -10,7 +10,7 @@ from ..host import Host
 from ..launcher import TRIAL, slot_of
 from ..spec import ServerSpec
 from ..state import Generation, Server, Switch, boot_id
-from . import serving
+from . import predecessors, serving
 from .trial import mounts_of
 
 
@@ -24,12 +24,16 @@ def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
 
 
 def require_port(host: Host, name: str, settings: ServerSpec) -> None:
+    if host.arguments.take_over and predecessors.holder_of(settings.port):
+        return
     if any(serving.is_running(host, other) for other in holders_of_port(host, name, settings)):
         return
     if reason := why_unavailable(settings.listen, settings.port):
         raise Failure(
             f"The server `{name}` cannot listen on {settings.listen}, port {settings.port}: {reason}.",
-            "Stop what is using the port, or change `port` or `listen`.",
+            "To take over from the llama-server there, run provision with --yes."
+            if predecessors.holder_of(settings.port)
+            else "Stop what is using the port, or change `port` or `listen`.",
         )
 
 
@@ -98,8 +102,11 @@ def recover(host: Host) -> None:
                     serving.revive(host, name)
             server.paused = False
             host.save()
+    for name in predecessors.owed(host):
+        host.supervisor.stop(slot_of(name))
+        predecessors.bring_back(host, name)
 
 
 def needs_recovery(host: Host) -> bool:
     unfinished = any(each.switch or each.paused for each in host.state.servers.values())
-    return unfinished or host.state.open_run is not None or host.layout.trial.exists()
+    return unfinished or bool(host.state.open_run or host.layout.trial.exists() or predecessors.owed(host))

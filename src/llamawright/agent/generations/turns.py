@@ -38,7 +38,11 @@ def has_room(
     private = usage.get("RssAnon", 0) + usage.get("RssShmem", 0) + usage.get("VmSwap", 0)
     same_use = (candidate.build.engine, candidate.settings) == (incumbent.build.engine, incumbent.settings)
     needed = private + (unshared if same_use else sum(model.size for model in candidate.models))
-    return needed * HEADROOM < spare and all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)
+    return needed * HEADROOM < spare and cards_hold_two(gpus)
+
+
+def cards_hold_two(gpus: tuple[Gpu, ...]) -> bool:
+    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)
 
 
 class Turns:

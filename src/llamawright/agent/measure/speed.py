@@ -11,6 +11,7 @@ from .client import BadAnswer, Client
 SMALLEST = Workload(prompt_words=48, generated_tokens=12)
 LARGEST = Workload(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
+SECONDS_IN_SERVICE = 1.0
 TIMINGS = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms")
 
 
@@ -66,6 +67,11 @@ def halved(workload: Workload) -> Workload:
     return Workload(
         half(workload.prompt_words, SMALLEST.prompt_words), half(workload.generated_tokens, SMALLEST.generated_tokens)
     )
+
+
+def in_service(client: Client) -> dict[Phase, float]:
+    """The figures that a user is shown."""
+    return benchmark(client, replace(workload_for(client, SECONDS_IN_SERVICE), prose=True))
 
 
 def benchmark(client: Client, workload: Workload, samples: int = 3) -> dict[Phase, float]:

@@ -15,6 +15,7 @@ from . import (
     guest,
     models,
     notifications,
+    predecessors,
     queries,
     rebuild,
     rollback,
@@ -35,6 +36,7 @@ class Change(Protocol):
 
 CHANGES: dict[str, Change] = {
     "guest": guest,
+    "predecessors": predecessors,
     "toolchain": toolchain,
     "build": build,
     "models": models,
@@ -52,6 +54,7 @@ QUERIES: dict[str, Callable[[Host], Any]] = {
     "cpu": lambda host: host.facts.cpu,
     "detect": queries.detect,
     "site": queries.site,
+    "theirs": predecessors.running,
     "status": queries.status,
     "keys": queries.keys,
     "history": queries.history,

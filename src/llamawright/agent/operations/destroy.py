@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from ..generations import predecessors
 from ..host import Host
 from ..jobs import lock
 from ..launcher import TRIAL, slot_of
@@ -16,6 +17,7 @@ def pending(host: Host) -> list[str]:
     if not host.layout.state.exists():
         return []
     servers = [f"stop and remove the server `{name}`" for name in host.state.incumbents()]
+    servers += ["bring back the server of your own that was taken over" for _ in _taken_over(host)]
     return [*servers, f"remove the units, builds, downloaded models, keys and history in {host.layout.root}"]
 
 
@@ -27,6 +29,8 @@ def apply(host: Host) -> None:
         for slot in (TRIAL, *map(slot_of, {*host.state.servers, *host.spec.servers})):
             host.supervisor.stop(slot)
         host.supervisor.uninstall()
+        for name in _taken_over(host):
+            predecessors.bring_back(host, name)
         # People keep models of their own in a folder of that name.
         for path in filter(is_ours, layout.models.glob("*")):
             remove(path)
@@ -39,3 +43,7 @@ def apply(host: Host) -> None:
     if host.setup.scope == "system" and not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours():
         for name in accounts.ACCOUNTS:
             accounts.delete_if_ours(name)
+
+
+def _taken_over(host: Host) -> list[str]:
+    return [name for name, each in predecessors.remembered(host.layout).items() if each.stopped]

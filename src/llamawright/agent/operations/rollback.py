@@ -1,7 +1,8 @@
-"""Going back by hand."""
+"""Going back, by hand or after a crash loop."""
 
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Ledger
+from ..generations.takeover import can_hand_back, hand_back
 from ..history import Run
 from ..host import Host
 from .queries import chosen_server
@@ -9,13 +10,22 @@ from .queries import chosen_server
 
 def pending(host: Host) -> list[str]:
     name = chosen_server(host)
+    if _hands_back(host, name):
+        return [f"stop `{name}`, and bring back the server that it took over from"]
     return [f"put `{name}` back on {target_of(host, name, host.arguments.generation).title}"]
 
 
 def apply(host: Host) -> Run:
-    name = chosen_server(host)
-    target = target_of(host, name, host.arguments.generation)
-    ledger = Ledger(host, "rollback", ["asked for by hand"])
+    return go_back(host, chosen_server(host), "asked for by hand")
+
+
+def go_back(host: Host, name: str, reason: str) -> Run:
+    target = None if _hands_back(host, name) else target_of(host, name, host.arguments.generation)
+    ledger = Ledger(host, "rollback", [reason])
     with ledger.entry(name) as outcome:
-        roll_back(host, name, target, outcome)
+        roll_back(host, name, target, outcome) if target else hand_back(host, name, outcome)
     return ledger.close()
+
+
+def _hands_back(host: Host, name: str) -> bool:
+    return not host.arguments.generation and can_hand_back(host, name)

@@ -1,13 +1,16 @@
 """Making each server run what the host file says, by way of the gate."""
 
+from dataclasses import fields
+
 from ..errors import Failure
 from ..generations import serving
-from ..generations.candidate import from_host_file
+from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
 from ..generations.runs import Ledger
 from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
+from ..state import Generation
 
 
 def pending(host: Host) -> list[str]:
@@ -15,7 +18,9 @@ def pending(host: Host) -> list[str]:
     for wanted in from_host_file(host):
         incumbent = host.state.incumbent(wanted.name)
         if not incumbent or not wanted.is_serving():
-            changes.append(f"try a new generation of `{wanted.name}`, and serve it if it passes")
+            changes.append(
+                f"try a new generation of `{wanted.name}`, and serve it if it passes{_cost(wanted, incumbent)}"
+            )
         elif not serving.is_running(host, wanted.name):
             changes.append(f"start `{wanted.name}`")
         elif (incumbent.engine, incumbent.settings, incumbent.tuning) != (
@@ -38,3 +43,18 @@ def apply(host: Host) -> Run:
     if ledger.went_well:
         retire_departed(host)
     return ledger.close()
+
+
+def _cost(wanted: Wanted, incumbent: Generation | None) -> str:
+    if incumbent is None:
+        return ""
+    changed = []
+    for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
+        for name, before, after in (
+            (each.name, getattr(old, each.name), getattr(new, each.name)) for each in fields(old)
+        ):
+            if before != after:  # lists and blocks are only named: they are long, and may hold a secret
+                plain = all(isinstance(value, int | float | str | None) for value in (before, after))
+                values = " -> ".join("unset" if value is None else str(value) for value in (before, after))
+                changed.append(f"{name} {values}" if plain else name)
+    return f" (restarts the server{': ' if changed else ''}{', '.join(changed)})"

@@ -1,15 +1,12 @@
 """A short benchmark through the server in service, once for each generation."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from ..errors import Failure
 from ..generations import serving
 from ..history import Outcome
 from ..host import Host
 from ..measure import speed
-
-SAMPLE_SECONDS = 1.0
 
 
 def pending(host: Host) -> list[str]:
@@ -26,8 +23,7 @@ def measure(host: Host, name: str) -> None:
     if generation is None:
         raise Failure(f"`{name}` is not serving yet.", "Put `serve` before `smoke` in the playbook.")
     host.reporter.progress(f"measuring `{name}`")
-    client = serving.client_of(generation)
-    generation.speeds = speed.benchmark(client, replace(speed.workload_for(client, SAMPLE_SECONDS), prose=True))
+    generation.speeds = speed.in_service(serving.client_of(generation))
     host.save()
 
 

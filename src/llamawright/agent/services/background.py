@@ -82,7 +82,7 @@ class Background(Supervisor):
 
         return watch
 
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = ()) -> None:
+    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
         script = f"({shlex.join(argv)}; {shlex.join(afterwards) or ':'}) &"
         subprocess.run(
             ["/bin/sh", "-c", script],

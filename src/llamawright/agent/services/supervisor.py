@@ -37,8 +37,8 @@ class Supervisor(ABC):
         """How the slot's process ended, where that is known; a signal is negative."""
 
     @abstractmethod
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = ()) -> None:
-        """Run at low priority, free of the caller. `afterwards` runs however `argv` ends."""
+    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
+        """Run free of the caller, and at low priority if `yielding`. `afterwards` runs however `argv` ends."""
 
     @abstractmethod
     def watch_for_crashes(self, slot: str) -> Callable[[], int]:

@@ -91,13 +91,13 @@ class Systemd(Supervisor):
 
         return watch
 
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = ()) -> None:
+    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
         # systemd-run expands `$` but not `%`.
         after = [f"--property=ExecStopPost=-{command_line(afterwards).replace('%%', '%')}"] if afterwards else []
         commands.run(
             [
                 *("systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={self.unit(name)}"),
-                *("--property=CPUWeight=10", "--property=IOWeight=10", "--property=TimeoutStopSec=20min"),
+                *("--property=CPUWeight=10", "--property=IOWeight=10", "--property=TimeoutStopSec=20min") * yielding,
                 *("--property=OOMPolicy=continue", f"--description=llamawright {name}", *after, "--"),
                 *(word.replace("$", "$$") for word in argv),
             ]

@@ -1,5 +1,6 @@
 """The life of the process, in the real order: parse, report, bind, load, serve."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -19,6 +20,7 @@ from web import Server
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes here are staged
     options = flags.parse(sys.argv[1:])
+    hide_the_interpreter()
     keys = read_keys(options)
     report_system(options)
 
@@ -39,6 +41,12 @@ def main() -> None:
 
     serving.join(FAULTS.crash_after)
     os.abort()
+
+
+def hide_the_interpreter() -> None:
+    """In /proc, the command line should be the one that was given, as a real server's is."""
+    start, end = map(int, Path("/proc/self/stat").read_text().rpartition(") ")[2].split()[45:47])
+    ctypes.memmove(start, b"\0".join(map(os.fsencode, sys.argv)).ljust(end - start, b"\0"), end - start)
 
 
 def stop(server: Server) -> None:
