@@ -4,6 +4,7 @@ import pytest
 import requests
 
 from tests.lab.controller import eventually, is_healthy
+from tests.lab.pve import Simulator
 from tests.lab.ssh_host import ROOT
 
 pytestmark = pytest.mark.system
@@ -78,3 +79,23 @@ def test_it_comes_back_when_the_agent_is_killed_and_when_ours_keeps_crashing(box
     eventually(lambda: box.runs()[-1]["action"] == "rollback")
     assert who_serves(box) == "theirs"
     assert "MINE=1" in box.guest.run("cat /proc/$(pgrep -f ^/opt/llama-server)/environ").stdout
+
+
+def test_an_adopted_vm_keeps_a_server_that_was_started_by_hand_through_its_restart(box, theirs):
+    theirs("by hand")
+    with Simulator(on_start=lambda vm: box.guest.start(), on_stop=lambda vm: box.guest.stop()) as pve:
+        vm = pve.add_usual_vm(105)
+        login = {"user": "llama", "ssh_key": box.folder / "key", "hostname": box.guest.address}
+        box.environment["PROXMOX_TOKEN_SECRET"] = pve.secret
+        box.write(ssh=None, proxmox=pve.settings() | {"vmid": 105, "adopt": True} | login)
+        assert "after a restart" in box.run("plan").out and not pve.changes
+        done = box.run("provision", "--yes")
+        assert done.err.index("your own server is serving again") < done.err.index("took over") and "before" in done.out
+        assert (who_serves(box), vm.config["cpu"]) == ("ours", "host")
+        assert box.run("plan", "--json").json["changed"] is False
+
+        identity, vm.config["smbios1"] = vm.config["smbios1"], "uuid=another"
+        assert "is not the one that was adopted" in box.run("provision", "--yes", expect=2).err
+        vm.config["smbios1"] = identity
+        box.run("destroy", "--yes")
+        assert who_serves(box) == "theirs" and vm.running

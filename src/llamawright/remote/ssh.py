@@ -19,6 +19,7 @@ from llamawright.agent.system.files import read_text
 from llamawright.remote.runner import Process, Runner, Unreachable
 
 CONNECT_TIMEOUT = 15
+SESSION_TIMEOUT = 120  # the first login to a machine that is still booting can be slow
 KEEPALIVE = 20
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks of its own
@@ -141,7 +142,7 @@ class SshRunner(Runner):
 
     def start(self, argv: Sequence[str]) -> Process:
         try:
-            channel = self._connection.transport.open_session(timeout=CONNECT_TIMEOUT)
+            channel = self._connection.transport.open_session(timeout=SESSION_TIMEOUT)
             channel.exec_command(shlex.join(argv))
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise Unreachable(f"The connection to {self.address} was lost: {error}", "Run this again.") from None

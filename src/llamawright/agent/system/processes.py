@@ -86,7 +86,8 @@ class Process:
         main = unit.systemctl("show", "--value", "--property=MainPID").output.strip()
         parent = read_text(f"/proc/{self.pid}/stat").rpartition(") ")[2].split()[1:2]
         by_script = [main] == parent and Path(_link(int(main), "exe")).name in SHELLS
-        return unit if main == str(self.pid) or by_script else None
+        lasting = unit.systemctl("show", "--value", "--property=Transient").output.strip() == "no"
+        return unit if lasting and (main == str(self.pid) or by_script) else None
 
 
 def llama_servers() -> list[Process]:
