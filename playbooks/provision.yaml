@@ -8,6 +8,7 @@ steps:
   - guest          # Proxmox hosts: wait for SSH and cloud-init, install the guest agent
   - detect         # CPU features, cores, memory, and what the hypervisor hides
   - toolchain      # compiler, service accounts, the agent and its settings
+  - fit            # refuse a model that cannot run here, from its header alone
   - build          # compile the engine for this CPU
   - models         # download, upload or convert, and verify
   - units          # systemd units and timers

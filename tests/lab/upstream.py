@@ -39,6 +39,8 @@ class Upstream:
         self.branch = BRANCHES[dialect]
         self._count = 0
         shutil.copytree(STANDIN, self.path, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+        (self.path / "src").mkdir(exist_ok=True)
+        (self.path / "src/llama-arch.cpp").write_text('{ LLM_ARCH_LLAMA, "llama" },\n')
         subprocess.run(["chmod", "-R", "a+rX", self.path], check=True)
         self._git("init", f"--initial-branch={self.branch}")
         self.commit(age_days=90)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .hardware.facts import Facts
-from .spec import SupervisorName
+from .spec import Kind, SupervisorName
 from .state import LastRun, Phase
 from .tuning.records import Tuning
 
@@ -26,6 +26,7 @@ class Site:
     supervisor: SupervisorName
     survives_logout: bool
     privileged_ports: tuple[str, ...]  # the slots that use a port below 1024, or may be rolled back to one
+    unloading: tuple[str, ...]  # the slots that unload when idle, or may be rolled back to doing so
     has_gpu: bool
     device_groups: tuple[str, ...]
 
@@ -72,6 +73,10 @@ class ServerStatus:
     next_rebuild: float | None
     tuning: Tuning | None
     stale: tuple[str, ...]  # the facts that have changed since it was tuned
+    kind: Kind = "chat"
+    unloaded: bool = False  # for being idle; the next request loads it
+    busy: bool = False
+    uses_gpu: bool | None = None  # None where none is expected
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def main() -> int:
             return unattended.recover_host(Layout(archive.parent))
         case ["predecessor", root, server]:
             return predecessors.become(Layout(Path(root)), server)
+        case [("before-start" | "wake" | "rest") as verb, server]:
+            return unattended.tend_idle_server(Layout(archive.parent), verb, server)
         case ["probation", server]:
             return unattended.watch_probation(Layout(archive.parent), server)
     print(USAGE, file=sys.stderr)

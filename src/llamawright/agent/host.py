@@ -1,14 +1,17 @@
 """The host as one operation sees it."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from .errors import BadInput
 from .hardware.facts import Facts, read_facts
+from .hardware.gpu import backend_for
+from .hardware.software import find_hipconfig
 from .layout import Layout
 from .progress import Reporter
 from .request import Arguments, Setup
 from .services import Supervisor, supervisor_named, usual_supervisor
-from .spec import SupervisorName
+from .spec import EngineSpec, SupervisorName
 from .state import load_state, save_state
 from .system import accounts
 
@@ -36,6 +39,12 @@ class Host:
     @cached_property
     def facts(self) -> Facts:
         return read_facts()
+
+    def engine_of(self, server: str) -> EngineSpec:
+        engine = self.spec.engine_of(server)
+        if engine.backend != "auto":
+            return engine
+        return replace(engine, backend=backend_for(self.facts.gpus, has_rocm=find_hipconfig() is not None))
 
     @property
     def supervisor_name(self) -> SupervisorName:

@@ -35,8 +35,7 @@ def binary(layout: Layout, build: Build, name: str = "llama-server") -> Path:
 
 
 def argv_of(layout: Layout, generation: Generation, trial_port: int | None = None) -> list[str]:
-    settings = generation.settings
-    listen, port = (LOOPBACK, trial_port) if trial_port else (settings.listen, settings.port)
+    listen, port = (LOOPBACK, trial_port) if trial_port else generation.settings.own_address
     return [str(binary(layout, generation.build)), "--host", listen, "--port", str(port), *generation.arguments]
 
 
@@ -65,6 +64,6 @@ def _become(layout: Layout, generation: Generation, trial_port: int | None = Non
     home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
     environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
     environment |= generation.environment | generation.settings.environment
-    argv = argv_of(layout, generation, trial_port)
+    argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
     os.chdir(home)
-    return os.execve(argv[0], argv, environment)
+    return os.execvpe(argv[0], argv, environment)

@@ -14,7 +14,7 @@ from .state import FORMAT, read_versioned
 
 CARRIED_VARIABLES = re.compile(
     r"PATH|HOME|XDG_CONFIG_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
-    r"|GIT_SSL_CAINFO|PIP_\w+|CCACHE_\w+|HF_ENDPOINT"
+    r"|GIT_SSL_CAINFO|PIP_\w+|CCACHE_\w+|HF_ENDPOINT|VULKAN_SDK"
 )
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
 
@@ -35,6 +35,9 @@ class Arguments:
     hf_token: str | None = field(default=None, repr=False)
     if_due: bool = False
     take_over: bool = False
+    force: bool = False
+    context: int | None = None
+    concurrency: int | None = None
     dry: bool = False
     generation: str | None = None
     part: FilePart | None = None

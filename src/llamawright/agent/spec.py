@@ -1,7 +1,8 @@
 """What the user asked of a host. Each field made with `setting` is a host-file key."""
 
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, Literal
 
 from .settings import setting
 
@@ -9,11 +10,15 @@ EngineName = Literal["llama.cpp", "ik_llama.cpp", "auto"]
 Scope = Literal["system", "user"]
 SupervisorName = Literal["systemd", "background"]
 Trigger = Literal["schedule", "kernel", "driver", "toolkit", "compiler", "libc", "cpu", "model", "settings"]
-CheckName = Literal["known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call"]
+CheckName = Literal["known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call", "vision"]
 CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q8_KV", "q6_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
 LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
 Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple"]
 Compiler = Literal["gcc", "clang"]
+Backend = Literal["cpu", "cuda", "hip", "vulkan", "auto"]
+Kind = Literal["chat", "embedding", "reranking"]
+Role = Literal["model", "draft", "mmproj"]
+ROLES: tuple[Role, ...] = ("model", "draft", "mmproj")
 SHA256 = r"[0-9A-Fa-f]{64}"
 CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
 
@@ -51,7 +56,8 @@ class EngineSpec(EngineSource):
     other: EngineSource = setting(
         "Where `tune` gets the other engine, which for `auto` is ik_llama.cpp; upstream if unset.", EngineSource()
     )
-    backend: Literal["cpu", "cuda"] = setting("`cuda` needs NVIDIA's driver and toolkit on the host.", "cpu")
+    backend: Backend = setting("What does the work. `auto` picks by the host's card, and `cpu` if it has none.", "cpu")
+    install_driver: bool = setting("Install the GPU's driver and toolkit from the distribution if need be.", False)
     openblas: bool | None = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", None)
     compiler: Compiler | None = setting("The compiler; the host's `cc` and `c++` if unset.", None)
     lto: bool | None = setting("Link-time optimisation of the engine's kernels.", None)
@@ -60,6 +66,14 @@ class EngineSpec(EngineSource):
     )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
     jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerEngine(EngineSource):
+    SHORTHAND: ClassVar[str] = "name"
+
+    name: EngineName | None = setting("The engine. The other one comes from `engine.other`, or from `source`.", None)
+    backend: Backend | None = setting("What does the work.", None)
 
 
 @dataclass(frozen=True)
@@ -79,12 +93,28 @@ class ModelSource:
     )
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
+    projector: bool = False  # it is a repository's vision projector that is meant
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSpec:
     model: tuple[ModelSource, ...] = setting("The model: one source, or several that are tried in order.")
     draft: tuple[ModelSource, ...] = setting("A draft or MTP model, given like `model`.", ())
+    mmproj: tuple[ModelSource, ...] = setting("A vision projector, given like `model`.", ())
+    kind: Kind = setting("What the model does.", "chat")
+    engine: ServerEngine | None = setting("Where this server's engine differs from the host's.", None)
+    idle_unload: int | None = setting(
+        "Stop the server after this long with no client, and start it for the next. Needs systemd.",
+        None,
+        unit="duration",
+        minimum=1,
+    )
+    inner_port: int | None = setting(
+        "With `idle_unload`, the loopback port behind the proxy. If unset, 2 before the last four digits of `port`.",
+        None,
+        minimum=1024,
+        maximum=65535,
+    )
     listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
     port: int = setting("The port.", 8080, minimum=1, maximum=65535)
     api_key: bool | None = setting("Require a generated key. If unset, everywhere but on loopback.", None)
@@ -107,14 +137,18 @@ class ServerSpec:
     repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
     speculation: Speculation | None = setting("Speculative decoding; `draft` if only `draft` is set.", None)
     draft_length: int | None = setting("Most tokens that speculation guesses at once.", None, minimum=1)
+    draft_min: int | None = setting("Fewest tokens that are worth guessing.", None, minimum=0)
+    draft_p_min: float | None = setting("Lowest probability at which a draft goes on.", None, minimum=0, maximum=1)
     ngram_lookup: int | None = setting("Tokens that must match for n-gram speculation to guess.", None, minimum=1)
     speculation_autotune: bool = setting("Let ik_llama.cpp tune the draft length as it runs.", False)
-    gpu_layers: int | None = setting("Layers on the GPU.", None, minimum=0)
+    gpu_layers: int | None = setting("Layers on the GPU; as many as fit if unset.", None, minimum=0)
     cpu_moe_layers: int | None = setting("Layers whose experts stay on the CPU.", None, minimum=0)
     override_tensors: tuple[str, ...] = setting("`PATTERN=DEVICE` placements.", ())
     cache_type_k: CacheType | None = setting("The K cache's type.", None)
     cache_type_v: CacheType | None = setting("The V cache's type.", None)
-    cache_ram: int | None = setting("Memory for saved prompts.", None, unit="size", minimum=0)
+    cache_ram: int | None = setting(
+        "Memory for saved prompts. If unset, 8G or half of what the servers leave.", None, unit="size", minimum=0
+    )
     cache_reuse: int | None = setting("Smallest chunk of cache reused by shifting (llama.cpp).", None, minimum=0)
     checkpoints: int | None = setting("Context checkpoints for each slot.", None, minimum=0)
     checkpoint_min_step: int | None = setting("Tokens between checkpoints.", None, unit="count", minimum=0)
@@ -130,6 +164,26 @@ class ServerSpec:
     verbosity: int | None = setting("The engine's log level.", None, minimum=0)
     args: tuple[str, ...] = setting("Arguments that have no setting, one list item each.", ())
     environment: dict[str, str] = setting("Environment variables for the server.", factory=dict)
+    wrapper: tuple[str, ...] = setting("A program and its arguments that start the server, such as numactl.", ())
+
+    def sources(self, role: Role) -> tuple[ModelSource, ...]:
+        return tuple(replace(each, projector=role == "mmproj") for each in getattr(self, role))
+
+    def with_sources(self, change: Callable[[ModelSource], ModelSource]) -> "ServerSpec":
+        changed: dict[str, Any] = {role: tuple(map(change, getattr(self, role))) for role in ROLES}
+        return replace(self, **changed)
+
+    @property
+    def speculating(self) -> str | None:
+        kind = self.speculation or ("draft" if self.draft else None)
+        return None if kind == "none" else kind
+
+    @property
+    def own_address(self) -> tuple[str, int]:
+        """Where the process itself listens."""
+        if self.idle_unload:
+            return "127.0.0.1", self.inner_port or 20000 + self.port % 10000
+        return self.listen, self.port
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,3 +250,14 @@ class Spec:
     servers: dict[str, ServerSpec] = setting("The servers, by name.")
     rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())
     gate: GateSpec = setting("What a candidate must prove.", GateSpec())
+
+    def engine_of(self, server: str) -> EngineSpec:
+        own, engine = self.servers[server].engine if server in self.servers else None, self.engine
+        if own is None:
+            return engine
+        if own.name and (own.name == "ik_llama.cpp") != (engine.name == "ik_llama.cpp"):
+            ours = EngineSource(**{key: getattr(engine, key) for key in asdict(engine.other)})
+            engine = replace(engine, other=ours, cmake={}, **asdict(engine.other))
+        if own.source:
+            engine = replace(engine, **asdict(EngineSource()))
+        return replace(engine, **{key: value for key, value in asdict(own).items() if value is not None})

@@ -10,12 +10,13 @@ from . import codec
 from .errors import Failure
 from .hardware.software import Software
 from .layout import Layout
-from .spec import EngineSpec, Scope, ServerSpec, SupervisorName
+from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from .system.files import read_text, replace_private_file
 from .tuning.records import Journal, Tuning
 
 FORMAT = 1
 KEY_FLAG = "--api-key-file"
+NO_GPU = {("-ngl", "0"), ("--gpu-layers", "0"), ("--n-gpu-layers", "0"), ("-dev", "none"), ("--device", "none")}
 RESERVE_BYTES = 1 << 20
 
 Phase = Literal["prompt", "generation"]
@@ -71,6 +72,7 @@ class Generation:
     draft: Model | None
     arguments: tuple[str, ...]  # all but the address
     environment: dict[str, str] = field(default_factory=dict)  # ours; the user's is in the settings
+    projector: Model | None = None
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
     workload: Workload | None = None
@@ -80,12 +82,17 @@ class Generation:
     speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark, in service
 
     @property
+    def models_by_role(self) -> dict[Role, Model]:
+        return {role: each for role, each in zip(ROLES, (self.model, self.draft, self.projector), strict=True) if each}
+
+    @property
     def models(self) -> list[Model]:
-        return [self.model, self.draft] if self.draft else [self.model]
+        return list(self.models_by_role.values())
 
     @property
     def on_gpu(self) -> bool:
-        return self.engine.backend == "cuda" and self.settings.gpu_layers != 0
+        turned_off = zip(self.arguments, self.arguments[1:], strict=False)
+        return self.engine.backend != "cpu" and not any(pair in NO_GPU for pair in turned_off)
 
     @property
     def key_file(self) -> Path | None:

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from .calls import identity_of
-from .generations import serving
+from .generations import idle, serving
 from .generations.promote import start_probation
 from .generations.runs import record_interruption
 from .generations.switch import needs_recovery, recover
@@ -16,6 +16,7 @@ from .launcher import slot_of
 from .layout import Layout
 from .operations import CHANGES, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
+from .services.systemd import Systemd
 from .upkeep.probation import crash_loops
 
 
@@ -73,6 +74,14 @@ def watch_probation(layout: Layout, name: str) -> int:
                 rollback.go_back(host, name, f"`{name}` kept crashing soon after its promotion")
 
     return events.conclude(watch)
+
+
+def tend_idle_server(layout: Layout, verb: str, name: str) -> int:
+    if verb == "rest" and (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS")) != ("exited", "0"):
+        return 0  # the proxy was stopped, and did not end for being idle
+    events, act = _to_the_journal(), {"before-start": idle.before_start, "wake": idle.wake, "rest": idle.rest}[verb]
+    host = _stored_host(layout, events)
+    return events.conclude(lambda: act(host, Systemd(layout, host.setup), name))
 
 
 def _apply(job: Job, request: Request, events: Events) -> Any:

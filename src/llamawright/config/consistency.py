@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.models.reference import kind_of, parse_hub
-from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
+from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import ProxmoxSpec
@@ -118,10 +118,16 @@ def _check_servers(host: HostFile, document: Document) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
             document.complain(where, "this name cannot be part of a unit's.", "Use letters, digits, - and _.")
         if ports.setdefault(server.port, name) != name:
-            document.complain((*where, "port"), f"`{ports[server.port]}` has port {server.port}.", "Choose another.")
+            document.complain(
+                (*where, "port"), f"`{ports[server.port].strip()}` has port {server.port}.", "Choose another."
+            )
+        elif server.idle_unload and ports.setdefault(inner := server.own_address[1], f"{name} ") != f"{name} ":
+            document.complain((*where, "idle_unload"), f"the port {inner} behind it is taken.", "Set `inner_port`.")
+        if server.engine:
+            _check_source(server.engine, (*where, "engine"), document)
         if not server.model:
             document.complain((*where, "model"), "the list is empty.", "Give at least one source.")
-        for key in ("model", "draft"):
+        for key in ROLES:
             for index, source in enumerate(getattr(server, key)):
                 _check_model(source, (*where, key, index), document)
         _check_server(server, where, document)

@@ -9,9 +9,12 @@ from typing import Any
 import yaml
 
 from llamawright.agent.errors import BadInput
+from llamawright.config.text import decoded, read_text
 
-LARGEST_FILE = 1 << 20
+LARGEST_MIB = 1
 DEEPEST = 20
+# Pasted from a web page, indentation and the gaps between keys and values are often no-break spaces.
+LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?|(?<![ \xa0])[ \xa0]+$", re.MULTILINE)
 
 Where = tuple[str | int, ...]
 
@@ -37,7 +40,7 @@ class Document:
         self.path = path
         self.lines: dict[Where, int] = {}
         self._problems: list[tuple[int, str]] = []
-        self.top = self._parse(self._read() if content is None else content)
+        self.top = self._parse(read_text(path, LARGEST_MIB) if content is None else decoded(content, path))
 
     def complain(self, where: Where, cause: str, fix: str, line: int | None = None) -> None:
         known = (self.lines[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.lines)
@@ -49,17 +52,9 @@ class Document:
         if self._problems:
             raise BadInput("\n".join(text for _, text in sorted(set(self._problems))))
 
-    def _read(self) -> bytes:
-        try:
-            with self.path.open("rb") as file:
-                content = file.read(LARGEST_FILE + 1)
-        except OSError as error:
-            raise BadInput(f"{self.path}: {error.strerror}.") from None
-        if len(content) > LARGEST_FILE:
-            raise BadInput(f"{self.path}: the file is larger than 1 MiB, which no settings need.")
-        return content
-
-    def _parse(self, content: bytes) -> yaml.Node:
+    def _parse(self, content: str) -> yaml.Node:
+        if "\xa0" in content:
+            content = LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), content)
         try:
             top: yaml.Node | None = yaml.compose(content, Loader=_Loader)
         except yaml.MarkedYAMLError as error:
@@ -74,7 +69,7 @@ class Document:
             )
             raise BadInput(f"{self.path}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}. {fix}") from None
         except yaml.reader.ReaderError as error:
-            line = content[: error.position].count(b"\n") + 1
+            line = content[: error.position].count("\n") + 1
             raise BadInput(f"{self.path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
         if top is None:
             raise BadInput(f"{self.path}:1: the file is empty. The init task writes one to start from.")

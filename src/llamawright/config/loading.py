@@ -3,16 +3,19 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import UPLOAD, kind_of
-from llamawright.agent.spec import ModelSource
+from llamawright.agent.spec import EngineSource, ModelSource
 from llamawright.config import consistency, folders
 from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
 from llamawright.config.reader import read
 from llamawright.config.scalars import controller_path
+
+Located = TypeVar("Located", bound=EngineSource)
 
 
 def host_files() -> dict[str, Path]:
@@ -61,11 +64,13 @@ def _anchored(host: HostFile, folder: Path) -> HostFile:
         is_path = source and not re.match(r"-|[^/]*:", source) and not REQUIREMENT.fullmatch(source)
         return anchor(source) if source and is_path and host.local else source
 
+    def located(block: Located) -> Located:
+        return replace(block, source=engine_source(block.source))
+
     servers = {
-        name: replace(server, model=tuple(map(model, server.model)), draft=tuple(map(model, server.draft)))
+        name: replace(server.with_sources(model), engine=server.engine and located(server.engine))
         for name, server in host.servers.items()
     }
-    other = replace(host.engine.other, source=engine_source(host.engine.other.source))
-    engine = replace(host.engine, source=engine_source(host.engine.source), other=other)
+    engine = replace(located(host.engine), other=located(host.engine.other))
     root = anchor(host.root) if host.local and host.root else host.root
     return replace(host, servers=servers, root=root, engine=engine)

@@ -34,7 +34,7 @@ def _sections(kind: type, prefix: str) -> list[str]:
         inner = get_args(hint)[container is dict] if container in (tuple, dict) else hint
         shape = {tuple: "list of ", dict: "names, each with "}.get(container, "") + _type_name(inner, declared)
         rows.append(f"| `{name}` | {shape} | {_default(declared)} | {rules_of(declared).help} |")
-        if isinstance(inner, type) and is_dataclass(inner) and inner is not Secret and name != "draft":
+        if isinstance(inner, type) and is_dataclass(inner) and inner is not Secret and name not in ("draft", "mmproj"):
             below += _sections(inner, f"{prefix}{name}.{'NAME.' if container is dict else ''}")
     return ["\n".join(rows) + "\n", *below]
 

@@ -1,10 +1,12 @@
 """Writing a new host file."""
 
-import json
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from llamawright.agent.errors import BadInput
 from llamawright.config import folders
@@ -54,14 +56,18 @@ def yaml_text(block: Mapping[str, Any], indent: str = "") -> str:
         if isinstance(value, Mapping):
             lines.append(f"{indent}{scalar(key)}:\n{yaml_text(value, indent + '  ')}")
         else:
-            items = isinstance(value, list | tuple) and ", ".join(
-                json.dumps(each, ensure_ascii=False) for each in value
-            )
-            lines.append(f"{indent}{scalar(key)}: {scalar(value) if items is False else f'[{items}]'}\n")
+            text = scalar(value) if isinstance(value, str) else f"[{', '.join(map(_quoted, value))}]"
+            lines.append(f"{indent}{scalar(key)}: {text}\n")
     return "".join(lines)
 
 
 def scalar(text: str) -> str:
     if re.fullmatch(r"(~/|[\w/])([\w./@:+!-]*\w)?", text) and text not in NOTHING:
         return text
-    return "'" + text.replace("'", "''") + "'" if text.isprintable() else json.dumps(text, ensure_ascii=False)
+    return _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    if text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return yaml.safe_dump(text, default_style='"', width=math.inf).strip()

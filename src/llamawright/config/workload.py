@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from llamawright.agent.errors import BadInput
 from llamawright.agent.measure.work import Question, Work
 from llamawright.config.document import nearest
 from llamawright.config.profiles import PROFILES, profile
+from llamawright.config.text import read_text
 
-LARGEST_FILE = 16 << 20
+LARGEST_MIB = 16
 EXAMPLE = """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
 # The first two would stay with ik_llama.cpp's slot for every later client; the rest are ours to set.
 DROPPED = ("ignore_eos", "logit_bias", "model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
@@ -22,34 +24,30 @@ def load_work(name: str, fewest: int = 1) -> Work:
     if name.lower() in PROFILES:
         return profile(name.lower())
     path = Path(name).expanduser()
-    lines = enumerate(_text_of(path).split("\n"), 1)
-    questions = tuple(_question(line, path, number) for number, line in lines if line.strip())
+    text = read_text(path, LARGEST_MIB, f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}")
+    questions = tuple(_question(request, path, line) for line, request in _requests(text, path))
     if len(questions) < fewest:
         raise BadInput(f"{path} has {len(questions)} request(s), and {fewest} are needed.", EXAMPLE)
     return Work(path.name, questions)
 
 
-def _text_of(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-        if len(content) > LARGEST_FILE:
-            raise BadInput(f"{path}: the file is larger than 16 MiB.", "A few dozen requests are enough.")
-        return content.decode(json.detect_encoding(content))
-    except OSError as error:
-        fix = f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}"
-        raise BadInput(f"{path}: {error.strerror}.", fix) from None
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: not text: {error.reason}.", "Save the file as UTF-8.") from None
+def _requests(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """Each with its line. A JSON array, or objects spread over several lines, do as well as JSON Lines."""
+    in_array, decoder = text.lstrip().startswith("["), json.JSONDecoder()
+    between = re.compile(r"[\s,\[\]]*" if in_array else r"\s*")
+    line, end = 1, 0
+    while (gap := between.match(text, end)) and gap.end() < len(text):
+        line += gap[0].count("\n")
+        try:
+            request, end = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"{path}:{line}: not JSON: {getattr(error, 'msg', 'it is too large')}.", EXAMPLE) from None
+        yield line, request
+        line += text.count("\n", gap.end(), end)
 
 
-def _question(line: str, path: Path, number: int) -> Question:
-    """No message quotes the line, which may be private."""
-    try:
-        request = json.loads(line.strip())
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}:{number}: not JSON: {getattr(error, 'msg', 'it is too large')}.", EXAMPLE) from None
+def _question(request: Any, path: Path, number: int) -> Question:
+    """No message quotes the request, which may be private."""
     if isinstance(request, dict) and isinstance(request.get("body"), dict):  # OpenAI's batch format
         request = request["body"]
     request = {"prompt": request} if isinstance(request, str) else request

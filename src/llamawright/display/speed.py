@@ -51,7 +51,8 @@ def host_file_lines(values: Values, spec: Spec, server: str) -> str:
     building = {key.removeprefix(overlay.ENGINE): v for key, v in values.items() if key.startswith(overlay.ENGINE)}
     own = {key: value for key, value in values.items() if not key.startswith(overlay.ENGINE)}
     # The other engine comes from another place.
-    before, after = spec.engine, overlay.laid_over(values, spec.servers[server], spec.engine)[1]
+    before = spec.engine_of(server)
+    after = overlay.laid_over(values, spec.servers[server], before)[1]
     places = [each.name for each in fields(EngineSource) if getattr(before, each.name) != getattr(after, each.name)]
     building |= {key: getattr(after, key) for key in places}
     blocks = {"engine": building, "servers": own and {server: own}}

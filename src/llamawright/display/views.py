@@ -20,7 +20,7 @@ def serving(name: str, server: dict[str, Any], curl: str) -> None:
     say(f"\n{name} is serving at {server['url']}", "bold green")
     say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
     before = f"; before, {_speeds(server['speeds_before'])}" if server["speeds_before"] else ""
-    say(f"  {_speeds(server['speeds'])} tokens/s (prompt / generation){before}\n")
+    say(f"  {_speeds(server['speeds'])} tokens/s ({' / '.join(server['speeds']) or 'not measured'}){before}\n")
     say(curl)
 
 

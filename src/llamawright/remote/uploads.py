@@ -21,11 +21,7 @@ def with_checksums(spec: Spec, notes: Notes, reporter: Reporter) -> Spec:
         parts = [_part(path, notes, reporter) for path in _paths(source)]
         return replace(source, upload_parts=tuple(filter(None, parts)) if all(parts) else ())
 
-    servers = {
-        name: replace(server, model=tuple(map(describe, server.model)), draft=tuple(map(describe, server.draft)))
-        for name, server in spec.servers.items()
-    }
-    return replace(spec, servers=servers)
+    return replace(spec, servers={name: server.with_sources(describe) for name, server in spec.servers.items()})
 
 
 def send(source: ModelSource, agent: Agent, reporter: Reporter) -> None:

@@ -11,6 +11,7 @@ STEPS: dict[str, Callable[[Session], list[str]]] = {
     "guest": vm.guest,
     "detect": machine.detect,
     "toolchain": takeover.toolchain,
+    "fit": models.fit,
     "build": partial(Session.change, subject="build"),
     "models": models.models,
     "units": units.units,

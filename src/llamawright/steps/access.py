@@ -10,7 +10,12 @@ from llamawright.agent.answers import HostStatus, ServerStatus
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
-QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
+QUESTION = "What is the capital of France?"
+REQUESTS = {
+    "chat": ("chat/completions", {"messages": [{"role": "user", "content": QUESTION}]}),
+    "embedding": ("embeddings", {"input": QUESTION}),
+    "reranking": ("rerank", {"query": QUESTION, "documents": ["Paris is in France.", "Bread needs flour."]}),
+}
 
 
 def url_of(session: Session, server: ServerStatus) -> str:
@@ -31,8 +36,9 @@ def curl_line(session: Session, name: str, server: dict[str, Any]) -> str:
     header_file = session.record.header_file(name, key) if key else None
     login = session.shell.runner.by_hand() if ipaddress.ip_address(server["listen"]).is_loopback else []
     header = ["-H", "@-" if login else f"@{header_file}"] if header_file else []
-    request = ["-H", "Content-Type: application/json", "-d", json.dumps(QUESTION)]
-    curl = shlex.join(["curl", "-sS", f"{server['url']}/v1/chat/completions", *header, *request])
+    path, body = REQUESTS[server["kind"]]
+    request = ["-H", "Content-Type: application/json", "-d", json.dumps(body)]
+    curl = shlex.join(["curl", "-sS", f"{server['url']}/v1/{path}", *header, *request])
     if not login:
         return curl
     # The server listens only on the host's own loopback, so curl has to run there.

@@ -28,8 +28,9 @@ def detection_of(session: Session) -> Detection:
     elif cpu.virtual and cpu.architecture == "x86_64" and "avx2" not in cpu.flags:
         session.watcher.warn("This VM shows no AVX2. If its hypervisor's CPU has it, set the VM's CPU type to `host`.")
     detection = session.agent.ask("detect", Detection)
-    if detection.facts.gpus and session.host.engine.backend == "cpu":
-        session.watcher.note(f"the {detection.facts.gpus[0].name} is not used unless `engine.backend` is cuda")
+    cards = [card for card in detection.facts.gpus if not card.integrated]
+    if cards and all(session.host.engine_of(name).backend == "cpu" for name in session.host.servers):
+        session.watcher.note(f"the {cards[0].name} is not used unless `engine.backend` is auto")
     return detection
 
 

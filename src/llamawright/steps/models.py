@@ -14,11 +14,18 @@ def hub_token(session: Session) -> str | None:
     return secret.reveal("Hugging Face token") if secret else os.environ.get("HF_TOKEN", "").strip() or None
 
 
+def fit(session: Session) -> list[str]:
+    token = hub_token(session) if session.agent.pending("models") else None
+    session.agent.ask("fit", type(None), Arguments(hf_token=token, force=session.force))
+    return []
+
+
 def models(session: Session) -> list[str]:
     changes = session.agent.pending("models")
     if changes and not session.dry:
-        token = hub_token(session)
+        # A rebuild goes on to a newer commit, which may have the architecture that this one lacks.
+        arguments = Arguments(hf_token=hub_token(session), force=session.force or not session.provisioning)
         session.remember()
-        while wanted := session.agent.apply("models", Arguments(hf_token=token)):
+        while wanted := session.agent.apply("models", arguments):
             uploads.send(codec.decode(ModelSource, wanted), session.agent, session.watcher)
     return changes

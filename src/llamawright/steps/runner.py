@@ -8,7 +8,7 @@ from llamawright.steps import STEPS
 from llamawright.steps.session import Session
 
 PROXMOX_ONLY = ("vm", "guest")
-FOLLOW_THE_CPU = ("detect", "build", "serve", "smoke")
+FOLLOW_THE_CPU = ("detect", "fit", "build", "serve", "smoke")
 
 
 @dataclass(frozen=True)

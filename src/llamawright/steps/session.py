@@ -49,6 +49,7 @@ class Session:
     provisioning: bool = False
     if_due: bool = False
     yes: bool = False
+    force: bool = False
     runs: list[Run] = field(default_factory=list)
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
     awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change

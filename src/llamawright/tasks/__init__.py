@@ -3,11 +3,12 @@
 from invoke.collection import Collection
 from invoke.program import Program
 
-from llamawright.tasks import changing, files, reading, speed
+from llamawright.tasks import advice, changing, files, reading, speed
 from llamawright.tasks.frame import usage_errors_exit_2
 
 ns = Collection(
     files.init,
+    files.import_command,
     files.check,
     changing.plan,
     changing.provision,
@@ -17,6 +18,7 @@ ns = Collection(
     changing.gc,
     changing.destroy,
     reading.detect,
+    advice.advise,
     reading.status,
     reading.logs,
     reading.history,

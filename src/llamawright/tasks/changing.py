@@ -14,12 +14,23 @@ from llamawright.steps.units import advice_on_staying_up
 from llamawright.tasks.frame import Frame, command, framed, named_or_provisioned
 
 
-@command(playbook="A playbook to run in place of the host file's.")
+@command(
+    playbook="A playbook to run in place of the host file's.",
+    force="Go on with a model that seems not to fit, or whose architecture the engine seems to lack.",
+)
 def provision(
-    context: Context, host: str | None = None, playbook: str | None = None, yes: bool = False, json: bool = False
+    context: Context,
+    host: str | None = None,
+    playbook: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+    force: bool = False,
 ) -> None:
     """Make a host serve what its host file says. With --dry, only say what that would take."""
-    with framed(context, json) as frame, frame.session(load_host(host), provisioning=True, yes=yes) as session:
+    with (
+        framed(context, json) as frame,
+        frame.session(load_host(host), provisioning=True, yes=yes, force=force) as session,
+    ):
         steps = run_playbook(session, playbook or session.host.playbook)
         frame.document.update(host=host, dry=frame.dry, changed=any(each.changes for each in steps), steps=steps)
         if not frame.dry:

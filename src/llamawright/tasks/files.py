@@ -4,11 +4,17 @@ from pathlib import Path
 
 from invoke.context import Context
 
+from llamawright.agent.engines import conflicts, engine_named
 from llamawright.agent.errors import BadInput
+from llamawright.agent.spec import EngineSpec
 from llamawright.agent.system.files import replace_file
 from llamawright.config import starter
+from llamawright.config.document import LARGEST_MIB
+from llamawright.config.host_file import HostFile, SshSpec
 from llamawright.config.loading import host_files, load_host
 from llamawright.config.playbook import load_playbook
+from llamawright.config.reader import value_of
+from llamawright.config.text import read_text
 from llamawright.display import views
 from llamawright.steps import STEPS
 from llamawright.tasks.frame import Frame, command, framed
@@ -74,6 +80,50 @@ def init(
             _write(frame, path, text, "replace each CHANGE-ME in it, then ")
 
 
+@command(
+    file="A shell command, a unit, a compose or llama-swap entry, or a log's line; - for standard input.",
+    host="The name of the host file to write. Without it, the file is printed.",
+    ssh="user@address of the machine; this one, by default.",
+    engine="The engine that the command was written for, if its flags do not tell.",
+)
+def import_command(
+    context: Context,
+    file: str | None = None,
+    host: str | None = None,
+    ssh: str | None = None,
+    engine: str | None = None,
+    json: bool = False,
+) -> None:
+    """Turn a llama-server command that you have into a host file. Nothing in it is run."""
+    from llamawright.config.importing.host_text import KINDS, host_text, servers_in
+
+    with framed(context, json) as frame:
+        if not file:
+            raise BadInput("Which command?", f"Add --file with {KINDS}.")
+        chosen = engine and engine_named(value_of(EngineSpec, "name", engine)).name
+        source, path = Path(file).expanduser(), starter.new_path(host) if host else Path("the host file")
+        servers = servers_in(read_text(source, LARGEST_MIB), source, chosen)
+        text = host_text(servers, starter.place_text(ssh and value_of(SshSpec, "address", ssh)))
+        try:
+            starter.checked(path, text)
+            problems = []
+        except BadInput as unfinished:
+            problems = unfinished.cause.splitlines()
+        first, notes = next(iter(servers.values())), [note for each in servers.values() for note in each.notes]
+        each_server = {
+            name: {"engine": each.engine, "args": each.args, "notes": each.notes} for name, each in servers.items()
+        }
+        frame.document.update(
+            engine=first.engine, args=first.args, notes=notes + problems, servers=each_server, text=text
+        )
+        for remark in (*(notes if host else ()), *problems):  # a printed file has the notes as comments
+            frame.terminal.warn(remark)
+        if host:
+            _write(frame, path, text, "mend that, then " * bool(problems))
+        else:
+            frame.show(views.say, text.rstrip())
+
+
 @command()
 def check(context: Context, host: str | None = None, json: bool = False) -> None:
     """Check a host file and its playbook, or all of them, without connecting."""
@@ -82,11 +132,21 @@ def check(context: Context, host: str | None = None, json: bool = False) -> None
         for name in [host] if host is not None else sorted(host_files()):
             hosts[name] = {"valid": False}
             with frame.catching(hosts[name]):
-                load_playbook(load_host(name).playbook, STEPS)
-                hosts[name]["valid"] = True
+                load_playbook((file := load_host(name)).playbook, STEPS)
+                hosts[name].update(valid=True, warnings=_conflicts(file))
+                for warning in hosts[name]["warnings"]:
+                    frame.terminal.warn(warning)
                 frame.show(views.say, f"{name}: valid")
         if not hosts:
             frame.show(views.say, "There is no host file yet. The init task writes one.")
+
+
+def _conflicts(file: HostFile) -> list[str]:
+    return [
+        f"{file.name}, `{name}`: {remark}."
+        for name, server in file.servers.items()
+        for remark in conflicts.among_settings(server, file.engine_of(name))
+    ]
 
 
 def _interview(frame: Frame, path: Path, answers: dict[str, str | None], serving: str, yes: bool) -> None:

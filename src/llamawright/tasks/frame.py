@@ -15,10 +15,13 @@ from invoke.tasks import Task
 
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, Failure, as_failure
+from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.settings import Rules, Unit
+from llamawright.agent.spec import ServerSpec
 from llamawright.config import scalars
-from llamawright.config.host_file import HostFile
-from llamawright.config.loading import known_hosts
+from llamawright.config.host_file import HostFile, SshSpec
+from llamawright.config.loading import known_hosts, load_host
+from llamawright.config.reader import value_of
 from llamawright.display.terminal import Terminal
 from llamawright.remote.record import Record
 from llamawright.steps.session import Session
@@ -30,6 +33,7 @@ COMMON_HELP = {
     "server": "Which server, where the host has several.",
 }
 INTERRUPTED = 130
+PASSING = "(passing)"  # which no host file can be named
 
 
 def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
@@ -103,6 +107,23 @@ def framed(context: Context, json: bool = False, quiet: bool = False, dry: bool 
 
 def named_or_provisioned(host: str | None) -> list[str]:
     return [host] if host is not None else [name for name in sorted(known_hosts()) if Record(name).provisioned]
+
+
+def named_or_passing(frame: Frame, host: str | None, ssh: str | None) -> Session:
+    """With no host file, a session with that machine or this one, which leaves no trace on either side."""
+    if host and ssh:
+        raise BadInput("Give --host or --ssh, not both.")
+    if host:
+        return frame.session(load_host(host))
+    place = SshSpec(address=value_of(SshSpec, "address", ssh)) if ssh else None
+    file = HostFile(name=PASSING, local=not ssh, ssh=place, scope="user", servers={"chat": ServerSpec(model=())})
+    return Session(file, frame.terminal, dry=True)
+
+
+def model_source(text: str) -> str:
+    if not (text.startswith(("/", "~/")) or parse_hub(text) or (kind_of(text) == "url" and "@" not in text)):
+        raise BadInput("--model takes paths on the host, URLs with no login, or hf:OWNER/REPO:QUANT.")
+    return text
 
 
 def listed(text: str) -> list[str]:

@@ -7,7 +7,6 @@ from invoke.context import Context
 
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, restore_failure
-from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.request import Arguments
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.agent.tuning.records import Report
@@ -21,7 +20,7 @@ from llamawright.config.workload import load_work
 from llamawright.display import speed
 from llamawright.steps.models import hub_token
 from llamawright.steps.runner import run_playbook
-from llamawright.tasks.frame import command, framed, listed, quantity
+from llamawright.tasks.frame import command, framed, listed, model_source, quantity
 
 FEWEST_TO_TUNE_WITH = 8  # half to search with, and half to prove the winner on
 MOST_AT_ONCE = 256
@@ -100,7 +99,7 @@ def tune(
             budget=quantity(budget, "--budget", "duration", 1),
             skip=tuple(map(_lever, listed(skip))),
             lossy=lossy,
-            other_models=tuple(map(_model_source, listed(model))),
+            other_models=tuple(map(model_source, listed(model))),
             hf_token=hub_token(session) if model else None,
         )
         changes = session.agent.pending("tune", arguments)
@@ -140,9 +139,3 @@ def _lever(name: str) -> str:
     if name.lower() not in LEVER_NAMES:
         raise BadInput(f"There is no lever `{name}`.", nearest(name, LEVER_NAMES))
     return name.lower()
-
-
-def _model_source(text: str) -> str:
-    if not (text.startswith(("/", "~/")) or parse_hub(text) or (kind_of(text) == "url" and "@" not in text)):
-        raise BadInput("--model takes paths on the host, URLs with no login, or hf:OWNER/REPO:QUANT.")
-    return text

@@ -78,6 +78,8 @@ class Project:
                 f"This source has no CMake option {', '.join(unknown)}, so the build would not be as asked.",
                 "Correct `engine.cmake` or `engine.name`, or choose an `engine.ref` that has the option.",
             )
+        if options.get("GGML_CUDA") == "ON" and "CUDA not found" in output:  # ik_llama.cpp would go on without it
+            raise Failure("CMake did not find the CUDA toolkit.", LOG_HINT)
         marker.write_text(wanted)
 
     def compile(self, jobs: int) -> None:

@@ -2,17 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 from ..codec import fingerprint
 from ..engines import Engine, engine_named
-from ..errors import Failure
+from ..engines.engine import cache_pairs
 from ..hardware.facts import Facts
+from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
-from ..hardware.software import COMPILERS, Software, find_nvcc, version_of
+from ..hardware.software import COMPILERS, Software, version_of
 from ..spec import EngineSource, EngineSpec, ServerSpec
 from ..state import Build
+from . import toolkits
 
-CUDA_MEMORY_PER_JOB = 5 << 29
+GPU_MEMORY_PER_JOB = 5 << 29
 MEMORY_TO_LEAVE = 1 << 29
 
 
@@ -26,7 +29,7 @@ class Recipe:
     def engine(self) -> Engine:
         return engine_named(self.spec.name)
 
-    @property
+    @cached_property
     def software(self) -> Software:
         chosen = COMPILERS.get(self.spec.compiler)
         return replace(self.facts.software, compiler=version_of(chosen[1])) if chosen else self.facts.software
@@ -34,7 +37,7 @@ class Recipe:
     def cmake(self, without: Collection[str] = ()) -> dict[str, str]:
         cpu = self.facts.cpu
         options = self.engine.cmake_options(self.spec, cpu, self.engine.usable_features(cpu, without))
-        return options | self.engine.leaner_build_options(self.servers) | self._cuda_options() | self.spec.cmake
+        return options | self.engine.leaner_build_options(self.servers) | self._gpu_options() | self.spec.cmake
 
     @property
     def fingerprint(self) -> str:
@@ -49,26 +52,16 @@ class Recipe:
         return (build.commit, build.recipe) == (commit, self.fingerprint) and not changed
 
     def jobs(self, spare_memory: int) -> int:
-        each = CUDA_MEMORY_PER_JOB if self.spec.backend == "cuda" else self.engine.memory_per_job
+        each = GPU_MEMORY_PER_JOB if self.spec.backend != "cpu" else self.engine.memory_per_job
         return self.spec.jobs or max(1, min(self.facts.cores.logical, (spare_memory - MEMORY_TO_LEAVE) // each))
 
-    def _cuda_options(self) -> dict[str, str]:
-        if self.spec.backend != "cuda":
-            return {}
-        nvcc = find_nvcc()
-        if not self.facts.gpus or not nvcc:
-            raise Failure(
-                f"`engine.backend` is cuda, but {'nvidia-smi shows no card' if nvcc else 'there is no nvcc'}.",
-                "Install NVIDIA's driver and CUDA toolkit on the host and reboot it, or set `backend: cpu`.",
-            )
-        # Real code only: PTX from a toolkit that is newer than the driver fails at run time.
-        cards = sorted({f"{gpu.compute_capability.replace('.', '')}-real" for gpu in self.facts.gpus})
-        caches = {(server.cache_type_k or "f16", server.cache_type_v or "f16") for server in self.servers}
-        return {
-            "CMAKE_CUDA_COMPILER": nvcc,
-            "CMAKE_CUDA_ARCHITECTURES": ";".join(cards),
-            **self.engine.cuda_cache_options(caches),
-        }
+    def _gpu_options(self) -> dict[str, str]:
+        backend = self.spec.backend
+        self.engine.require_backend(backend, cards_for(backend, self.facts.gpus))
+        options = toolkits.options_for(backend, self.facts)
+        return options | (
+            self.engine.cuda_cache_options(cache_pairs(self.servers)) if backend in ("cuda", "hip") else {}
+        )
 
 
 def source_key(spec: EngineSpec) -> str:
@@ -77,7 +70,7 @@ def source_key(spec: EngineSpec) -> str:
 
 
 def settings_key(spec: EngineSpec) -> str:
-    return fingerprint(replace(spec, jobs=None, other=EngineSource()))
+    return fingerprint(replace(spec, jobs=None, install_driver=False, other=EngineSource()))
 
 
 def software_changes(old: Software, new: Software) -> dict[str, tuple[str, str]]:

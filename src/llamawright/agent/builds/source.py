@@ -124,7 +124,7 @@ class Source:
 
     def _engine_folder(self) -> Path:
         wanted = self.spec.subdirectory
-        patterns = [wanted, f"*/{wanted}"] if wanted else USUAL_PLACES
+        patterns = [wanted, f"*/{wanted}"] if wanted else [f"*/vendor/{self.engine.name}", *USUAL_PLACES]
         for pattern in patterns:
             for project in sorted(self.folder.glob(str(Path(pattern, "CMakeLists.txt")))):
                 return Path(os.path.normpath(project.parent))

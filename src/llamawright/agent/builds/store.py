@@ -1,6 +1,7 @@
 """Finding a finished build, or making one."""
 
 import json
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +12,14 @@ from ..hardware.isa import features_of, names
 from ..host import Host
 from ..state import Build
 from ..system import accounts
-from ..system.files import new_folder, require_space
+from ..system.files import new_folder, read_text, require_space
 from . import cmake, probe
 from .recipe import Recipe
 from .source import Source
 from .workshop import in_workshop
 
-MANIFEST = "manifest.json"
+MANIFEST, ARCHITECTURES = "manifest.json", "architectures"
+ARCHITECTURE = re.compile(r'\{\s*LLM_ARCH_\w+,\s*"([^"]+)"')
 
 
 def find_build(host: Host, recipe: Recipe, commit: str) -> Build | None:
@@ -26,6 +28,11 @@ def find_build(host: Host, recipe: Recipe, commit: str) -> Build | None:
             return generation.build
     manifest = host.layout.builds / recipe.build_id(commit) / MANIFEST
     return codec.decode(Build, json.loads(manifest.read_bytes())) if manifest.exists() else None
+
+
+def architectures_of(host: Host, build: Build) -> list[str]:
+    """Empty where that is not known."""
+    return read_text(host.layout.builds / build.id / ARCHITECTURES).split()
 
 
 def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Build:
@@ -38,6 +45,7 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
         (staging / "bin").mkdir()
         for name in cmake.TARGETS:
             accounts.take_file(host.build_account, folder / "bin" / name, staging / "bin" / name, 0o755)
+        accounts.take_file(host.build_account, folder / ARCHITECTURES, staging / ARCHITECTURES, 0o644)
         (staging / MANIFEST).write_text(codec.dumps(build, indent=1))
     uses = " ".join(build.features) or "no vector extension"
     host.reporter.note(f"built {build.engine} {build.label} in {build.compile_seconds:.0f} s; it uses {uses}")
@@ -57,7 +65,9 @@ def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory
     features = names(features_of(cpu, without=[*too_new, *switched_off]))
     started = time.monotonic()
     project = cmake.Project(tree.folder, folder, log, host.reporter)
-    project.configure(options, engine.newer_options, recipe.build_id(commit), engine.build_script)
+    may_lack = [*engine.newer_options, *engine.older_options]
+    project.configure({**engine.older_options, **options}, may_lack, recipe.build_id(commit), engine.build_script)
+    (folder / ARCHITECTURES).write_text("\n".join(ARCHITECTURE.findall(read_text(tree.folder / "src/llama-arch.cpp"))))
     project.compile(recipe.jobs(spare_memory))
     seconds = time.monotonic() - started
     probe.check_report(engine, folder / "bin/llama-server", features)

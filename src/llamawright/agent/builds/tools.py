@@ -10,4 +10,5 @@ def missing_for(engine: EngineSpec) -> list[packages.Tool]:
     tools += [packages.VENV] if REQUIREMENT.fullmatch(engine.source or "") else []
     tools += [packages.OPENBLAS] if engine.openblas and engine.name != "ik_llama.cpp" else []
     tools += [packages.CLANG] if engine.compiler == "clang" else []
+    tools += [packages.VULKAN] if engine.backend == "vulkan" else []
     return packages.missing(tools)

@@ -1,11 +1,13 @@
 """What every engine must say about itself, and what they have in common."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from ..errors import BadInput
 from ..hardware.cpu import Cpu
+from ..hardware.gpu import Gpu
 from ..hardware.isa import FEATURES, Feature, features_of, names
 from ..hardware.software import COMPILERS
 from ..spec import EngineSpec, ServerSpec
@@ -46,6 +48,8 @@ SHARED_FLAGS = {
     "numa": "--numa",
     "verbosity": "--verbosity",
 }
+NEWER_CACHES = ("cache_ram", "checkpoints")  # an older tree has neither them nor their flags
+CACHE_FLAG = re.compile(r"-ct[kv]|--cache.type|--spec-draft-type|-draft|--draft.params")
 SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
     "mmap": (),
     "none": ("--no-mmap",),
@@ -63,6 +67,13 @@ def flags(values: Mapping[str, object]) -> Spelling:
     return tuple(word for flag, value in values.items() if value is not None for word in (flag, str(value)))
 
 
+def cache_pairs(servers: Collection[ServerSpec]) -> set[tuple[str, str]] | None:
+    """The K and V types in use. None if `args` may name any."""
+    if any(CACHE_FLAG.match(word) for server in servers for word in server.args):
+        return None
+    return {(server.cache_type_k or "f16", server.cache_type_v or "f16") for server in servers}
+
+
 class Engine(ABC):
     name: str
     upstream: str
@@ -73,6 +84,8 @@ class Engine(ABC):
     report_args: Spelling  # what makes the server print that line
     newer_options: Collection[str]  # CMake options that an older tree may lack
     needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
+    foreign_tensor_types: Collection[int]  # those that only the other engine reads
+    older_options: Mapping[str, str] = {}  # for older trees alone, so no part of a build's identity
     build_script = ""  # CMake code to run once the engine's targets exist
 
     def usable_features(self, cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:
@@ -85,6 +98,9 @@ class Engine(ABC):
                 f"{expose} the engine llama.cpp.",
             )
         return features
+
+    def require_backend(self, backend: str, cards: Collection[Gpu]) -> None:  # noqa: B027
+        """Refuse a GPU that this engine cannot use."""
 
     def cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
         # Every feature is given as ON or OFF: with NATIVE off, several default to ON.
@@ -100,6 +116,7 @@ class Engine(ABC):
             "GGML_NATIVE": "OFF",
             **isa,
             "GGML_CUDA": on_off(spec.backend == "cuda"),
+            **({f"GGML_{spec.backend.upper()}": "ON"} if spec.backend in ("hip", "vulkan") else {}),
             **({"GGML_LTO": "ON"} if spec.lto else {}),
             **dict(zip(("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"), COMPILERS.get(spec.compiler, ()), strict=False)),
             **self._own_cmake_options(spec, cpu, features),
@@ -108,7 +125,9 @@ class Engine(ABC):
     def server_options(self, server: ServerSpec) -> Iterator[Option]:
         for name, flag in SHARED_FLAGS.items():
             if (value := getattr(server, name)) is not None:
-                yield Option(name, ((flag, str(value)),))
+                yield Option(name, ((flag, str(value)),), speed_only=name in NEWER_CACHES)
+        if server.kind != "chat":
+            yield Option("kind", (("--embeddings" if server.kind == "embedding" else "--reranking",),))
         if server.flash_attention is not None:
             word, older = ("on", ("--flash-attn",)) if server.flash_attention else ("off", ())
             yield Option("flash_attention", (("--flash-attn", word), older))
@@ -121,6 +140,9 @@ class Engine(ABC):
             yield Option("metrics", (("--metrics",),))
         yield from self._own_server_options(server)
 
+    def knows_tensor_type(self, number: int) -> bool:
+        return number not in self.foreign_tensor_types
+
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
         """A sign, in what the server printed while loading, that it is not using the CPU as it should."""
         return None
@@ -130,7 +152,7 @@ class Engine(ABC):
         return {}
 
     @abstractmethod
-    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
         """What CUDA's flash attention needs in order to handle these pairs of K and V types."""
 
     @abstractmethod

@@ -1,12 +1,14 @@
 """ikawrakow's ik_llama.cpp."""
 
-import re
 from collections.abc import Collection, Iterator
 
+from ..errors import BadInput
 from ..hardware.cpu import Cpu
+from ..hardware.gpu import Gpu
 from ..hardware.isa import Feature, arm_architecture
+from ..hardware.software import version_in
 from ..spec import EngineSpec, ServerSpec
-from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, flags
+from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, cache_pairs, flags
 
 ISA_OPTIONS = {
     "AVX": "GGML_AVX",
@@ -30,8 +32,8 @@ REPORT_NAMES = {
 # Its AVX-512 option leaves out VL and DQ, which the fast kernels need; BMI2 has no option, and
 # AVX-VNNI has one only in newer trees.
 GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
-ALWAYS_COMPILED = {None, "f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
-CACHE_FLAG = re.compile(r"-ct[kv]|--cache.type|-draft|--draft.params|LLAMA_ARG_CACHE_TYPE")
+ALWAYS_COMPILED = {"f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
+TURING = (7, 5)
 NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
 OLDER_SPECULATION: dict[str, Spelling] = {"draft": (), "mtp": ("-mtp",)}  # a draft model once needed no flag
 
@@ -46,19 +48,27 @@ class IkLlamaCpp(Engine):
     report_args = ()
     newer_options = ("GGML_AVXVNNI", "GGML_IQK_FA_ALL_QUANTS")
     needs = NEEDS
+    foreign_tensor_types = (34, 35, 40, 42, 43)
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
         if "AVX512-VNNI" in features and "HAVE_FANCY_SIMD is NOT defined" in log:
             return "the CPU has AVX512-VNNI, but the server says that its AVX-512 kernels were left out"
         return None
 
-    def leaner_build_options(self, servers: Collection[ServerSpec]) -> dict[str, str]:
-        types = {kind for server in servers for kind in (server.cache_type_k, server.cache_type_v)}
-        by_hand = any(CACHE_FLAG.match(word) for server in servers for word in (*server.args, *server.environment))
-        return {} if by_hand or types - ALWAYS_COMPILED else {"GGML_IQK_FA_ALL_QUANTS": "OFF"}
+    def require_backend(self, backend: str, cards: Collection[Gpu]) -> None:
+        too_old = any(version_in(card.compute_capability) < TURING for card in cards)
+        if backend in ("hip", "vulkan") or too_old:
+            raise BadInput(f"{self.name} supports only CUDA, on Turing or newer cards.", "Use the engine llama.cpp.")
 
-    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
-        usual = all(key == value and key in ("f16", "q8_0", "q4_0", "iq4_nl") for key, value in cache_types)
+    def leaner_build_options(self, servers: Collection[ServerSpec]) -> dict[str, str]:
+        pairs = cache_pairs(servers)
+        lean = pairs is not None and {kind for pair in pairs for kind in pair} <= ALWAYS_COMPILED
+        return {"GGML_IQK_FA_ALL_QUANTS": "OFF"} if lean else {}
+
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
+        usual = cache_types is not None and all(
+            k == v and k in ("f16", "q8_0", "q4_0", "iq4_nl") for k, v in cache_types
+        )
         return {} if usual else {"GGML_CUDA_FA_ALL_QUANTS": "ON"}
 
     def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
@@ -91,10 +101,12 @@ def _speculation(server: ServerSpec) -> tuple[Spelling, ...]:
     """Newer trees take the lengths as keys of the type, and older ones as flags."""
     kind = str(server.speculation)
     lookup = server.ngram_lookup if kind.startswith("ngram") else None
-    keys = ",".join(
-        f"{key}={value}" for key, value in (("n_max", server.draft_length), ("ngram_size_n", lookup)) if value
+    values = (server.draft_length, server.draft_min, server.draft_p_min, lookup)
+    given = zip(("n_max", "n_min", "p_min", "ngram_size_n"), values, strict=True)
+    keys = ",".join(f"{key}={value}" for key, value in given if value is not None)
+    lengths = flags(
+        dict(zip(("--draft-max", "--draft-min", "--draft-p-min", "--spec-ngram-size-n"), values, strict=True))
     )
-    lengths = flags({"--draft-max": server.draft_length, "--spec-ngram-size-n": lookup})
     if kind == "ngram-simple":  # else it guesses 48 tokens, and logs a warning for each guess that it cuts short
         lengths += flags({"--spec-ngram-size-m": server.draft_length})
     older = (*OLDER_SPECULATION.get(kind, ("--spec-type", kind)), *lengths)

@@ -39,7 +39,11 @@ SPECULATION: dict[str, tuple[Spelling, ...]] = {
     "draft": (("--spec-type", "draft-simple"), ()),  # older trees need only the draft model
     "mtp": (("--spec-type", "draft-mtp"), ("--spec-type", "mtp")),
 }
-DRAFT_LENGTH: dict[str, tuple[Spelling, ...]] = {"draft_length": (("--spec-draft-n-max",), ("--draft-max",))}
+DRAFT_LENGTH: dict[str, tuple[Spelling, ...]] = {
+    "draft_length": (("--spec-draft-n-max",), ("--draft-max",)),
+    "draft_min": (("--spec-draft-n-min",), ("--draft-min",)),
+    "draft_p_min": (("--spec-draft-p-min",), ("--draft-p-min",)),
+}
 LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
     "draft": DRAFT_LENGTH,
     "mtp": DRAFT_LENGTH,
@@ -51,6 +55,7 @@ LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
         # Its shortest draft is 48 tokens by default, which would rule out every shorter one.
         "draft_length": (("--spec-ngram-mod-n-min", "1", "--spec-ngram-mod-n-max"), ("--draft-max",)),
         "ngram_lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
+        "draft_min": (("--spec-ngram-mod-n-min",), ("--draft-min",)),
     },
 }
 # Most of the compile time goes on parsing, templates and HTTP, where a token spends none of its own.
@@ -79,12 +84,14 @@ class LlamaCpp(Engine):
     report_names = REPORT_NAMES
     report_args = ("--verbosity", "4")
     newer_options = ("GGML_SSE42", "GGML_BMI2", "GGML_CUDA_FA_QUANTS", "LLAMA_BUILD_APP", "LLAMA_USE_PREBUILT_UI")
+    older_options = {"LLAMA_CURL": "OFF"}  # noqa: RUF012
+    foreign_tensor_types = frozenset((31, 32, 33, 36, 97, 98, 99, *range(133, 400)))
     build_script = BUILD_SCRIPT
     needs = {}  # noqa: RUF012
 
-    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]]) -> dict[str, str]:
-        if all(key == value for key, value in cache_types):
-            return {}
+    def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
+        if cache_types is None:
+            return {"GGML_CUDA_FA_QUANTS": "all"}
         return {"GGML_CUDA_FA_QUANTS": ";".join(sorted({"f16-f16", *(f"{k}-{v}" for k, v in cache_types)}))}
 
     def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
@@ -105,7 +112,7 @@ class LlamaCpp(Engine):
         if (kind := server.speculation) and kind != "none":
             yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
             for name, spellings in LENGTH_FLAGS[kind].items():
-                if value := getattr(server, name):
+                if (value := getattr(server, name)) is not None:
                     yield Option(name, tuple((*each, str(value)) for each in spellings), speed_only=True)
         if mode := server.load_mode:
             yield Option("load_mode", (("--load-mode", mode), SEPARATE_LOAD_FLAGS[mode]))

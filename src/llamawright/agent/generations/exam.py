@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..errors import Unfit
-from ..measure.checks import KNOWN_ANSWERS, USERS, Check
+from ..measure.checks import KNOWN_ANSWERS, USERS, VISION, Check
 from ..measure.client import Client
 from ..progress import Reporter
 from ..state import Generation
@@ -40,7 +40,7 @@ class Exam:
         if lost:
             lines = [f"{check.name}: {fault}" for check, fault in lost.items()]
             raise Unfit("\n".join(["The candidate is wrong where the incumbent is right.", *lines]))
-        for check in (check for check in faults if check.kind == USERS):
+        for check in (check for check in faults if check.kind in (USERS, VISION)):
             warn(f"No build has passed {check.name}: {faults[check]}.")
         if knows_nothing and any(check.kind == KNOWN_ANSWERS for check in faults):
             warn("The model gets no known answer right, so later builds cannot be checked for nonsense.")

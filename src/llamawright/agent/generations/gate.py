@@ -10,7 +10,7 @@ from ..host import Host
 from ..measure import speed
 from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
-from ..state import PHASES, Generation, Phase, Record
+from ..state import Generation, Phase, Record
 from . import serving
 from .candidate import choices_of
 from .exam import Exam
@@ -28,9 +28,10 @@ class Gate:
         self.outcome = outcome  # filled in as the trial goes, so that a rejection has its numbers too
         self.incumbent = host.state.incumbent(rival)
         self.floor = 1 - host.spec.gate.tolerance / 100
-        self.exam = Exam(checks_for(host.spec.gate, outcome.server), candidate, host.reporter)
+        self.exam = Exam(checks_for(host.spec.gate, outcome.server, candidate.settings), candidate, host.reporter)
         self.turns = Turns(host, rival, outcome.downtime)
         self.in_service: Client | None = None
+        self.phases = serving.client_of(candidate).phases
 
     def judge(self) -> dict[Phase, Record]:
         """Raises `Unfit` or `Inconclusive`. Otherwise returns the speed records as they stand once it serves."""
@@ -40,7 +41,7 @@ class Gate:
             if incumbent and self.in_service and choices_of(candidate) == choices_of(incumbent):
                 return self._try_new_build(incumbent)
             self._try_alone()
-            return {phase: Record(candidate.id) for phase in PHASES}
+            return {phase: Record(candidate.id) for phase in self.phases}
         finally:
             self.outcome.downtime = self.turns.downtime
 
@@ -49,7 +50,7 @@ class Gate:
         try:
             serving.revive(self.host, self.rival)
             if not client.activity().busy:
-                client.complete("Hello", 2)
+                client.prove()
         except KeyRefused:
             raise Inconclusive("The server refuses the key in its key file.", "Restart it to load the key.") from None
         except Failure:
@@ -60,20 +61,19 @@ class Gate:
     def _try_alone(self) -> None:
         """With nothing to beat, or with settings whose cost is the user's to accept, a few samples are enough."""
         candidate = self.candidate
-        beside = not serving.is_running(self.host, self.rival) or self._fits(candidate)
-        with on_trial(self.host, candidate) if beside else self.turns.in_place_of_incumbent(candidate) as client:
+        with self.turns.trial(candidate) as client:
             self.exam.sit(client)
             workload = candidate.workload = speed.workload_for(client, SAMPLE_SECONDS)
             candidate.gate_speeds = self.outcome.speeds = speed.benchmark(client, workload)
         self._mark_exam()
         with suppress(NoAnswer, BadAnswer):
             for phase, before in speed.benchmark(self.in_service, workload).items() if self.in_service else ():
-                if (now := candidate.gate_speeds[phase]) < before * self.floor**2:
+                if (now := candidate.gate_speeds.get(phase, before)) < before * self.floor**2:
                     self._warn(f"With the new settings, {phase} speed falls from {before:.1f} to {now:.1f} tokens/s.")
 
     def _try_new_build(self, incumbent: Generation) -> dict[Phase, Record]:
         self.candidate.workload = incumbent.workload
-        tally = self._compare(self.candidate, dict.fromkeys(PHASES, self.floor), self.exam.sit)
+        tally = self._compare(self.candidate, dict.fromkeys(self.phases, self.floor), self.exam.sit)
         self._report(tally, incumbent)
         if lost := tally.lost():
             losses = " and ".join(f"{phase} speed is {tally.ratio(phase)}" for phase in lost)
@@ -84,7 +84,7 @@ class Gate:
                 f"{self.outcome.discarded} samples were discarded for overlapping real traffic.",
                 "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help.",
             )
-        return {phase: self._record_after(incumbent, phase, tally.ratio(phase).value) for phase in PHASES}
+        return {phase: self._record_after(incumbent, phase, tally.ratio(phase).value) for phase in self.phases}
 
     def _fits(self, challenger: Generation) -> bool:
         assert self.incumbent

@@ -56,13 +56,14 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
         wanted.models(None)  # a missing one should not cost a compile
     build = wanted.build(commit)
     outcome.compile_seconds += build.compile_seconds if build.built_at >= began else 0
-    model, draft = wanted.models(build)
+    models = wanted.models(build)
     incumbent = host.state.incumbent(wanted.name)
-    if not incumbent or incumbent.key != wanted.key(build, model, draft):
-        return wanted.assemble(build, model, draft)
+    if not incumbent or incumbent.key != wanted.key(build, models):
+        return wanted.assemble(build, models)
     # Other words for the same server.
     incumbent.engine, incumbent.settings, incumbent.tuning = wanted.engine, wanted.settings, wanted.tuning
-    serving.revive(host, wanted.name)
+    if not serving.is_available(host, wanted.name) or serving.is_running(host, wanted.name):
+        serving.revive(host, wanted.name)
     return None
 
 

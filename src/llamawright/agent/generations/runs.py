@@ -56,7 +56,7 @@ class Ledger:
         if failure is None:
             return self.run
         incumbent = host.state.incumbent(worst.server)
-        if worst.verdict != "failed" and incumbent and serving.is_running(host, worst.server):
+        if worst.verdict != "failed" and incumbent and serving.is_available(host, worst.server):
             raise NotPromoted(f"{failure.cause}\n`{worst.server}` goes on serving {incumbent.title}.", failure.fix)
         raise failure if isinstance(failure, BadInput | NotPromoted) else Failure(failure.cause, failure.fix)
 

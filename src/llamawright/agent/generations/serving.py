@@ -34,11 +34,23 @@ def key_of(generation: Generation) -> str | None:
 
 
 def client_of(generation: Generation) -> Client:
-    return Client(reachable_address(generation.settings.listen), generation.settings.port, key_of(generation))
+    """Of the process itself, so that looking at an idle server neither wakes it nor keeps it awake."""
+    listen, port = generation.settings.own_address
+    return Client(reachable_address(listen), port, key_of(generation), generation.settings.kind)
+
+
+def public_client_of(generation: Generation) -> Client:
+    settings = generation.settings
+    return Client(reachable_address(settings.listen), settings.port, key_of(generation), settings.kind)
 
 
 def is_running(host: Host, name: str) -> bool:
     return host.state.incumbent(name) is not None and host.supervisor.pid(slot_of(name)) is not None
+
+
+def is_available(host: Host, name: str) -> bool:
+    """Running, or unloaded until the next request."""
+    return is_running(host, name) or (name in host.state.incumbents() and host.supervisor.has_proxy(slot_of(name)))
 
 
 def running_clients(host: Host) -> dict[str, Client]:

@@ -26,7 +26,7 @@ def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
 def require_port(host: Host, name: str, settings: ServerSpec) -> None:
     if host.arguments.take_over and predecessors.holder_of(settings.port):
         return
-    if any(serving.is_running(host, other) for other in holders_of_port(host, name, settings)):
+    if any(serving.is_available(host, other) for other in holders_of_port(host, name, settings)):
         return
     if reason := why_unavailable(settings.listen, settings.port):
         raise Failure(
@@ -56,11 +56,13 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
         host.save()
         for other in making_way:
             host.supervisor.stop(slot_of(other))
+            if other != name:
+                host.supervisor.remove_proxy(slot_of(other))
         loading = time.monotonic()
         serving.start(host, slot, client)
         generation.load_seconds = time.monotonic() - loading
         back = time.monotonic()
-        client.complete("Hello", 2)
+        serving.public_client_of(generation).prove()
     except (Failure, OSError) as error:
         recover(host)
         outcome.downtime += (time.monotonic() - stopped) * was_running
@@ -92,6 +94,8 @@ def recover(host: Host) -> None:
         if server.switch:
             if server.switch.boot == boot_id():
                 host.supervisor.stop(slot_of(name))
+                if not server.current:
+                    host.supervisor.remove_proxy(slot_of(name))
             server.switch = None
             host.save()
     for name, server in host.state.servers.items():
@@ -104,6 +108,7 @@ def recover(host: Host) -> None:
             host.save()
     for name in predecessors.owed(host):
         host.supervisor.stop(slot_of(name))
+        host.supervisor.remove_proxy(slot_of(name))
         predecessors.bring_back(host, name)
 
 

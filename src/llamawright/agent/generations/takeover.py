@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
-from ..hardware.gpu import read_gpus
+from ..hardware.gpu import cards_for, read_gpus
 from ..hardware.resources import parse_sizes, read_memory
 from ..history import Outcome
 from ..host import Host
@@ -49,6 +49,7 @@ def hand_back(host: Host, name: str, outcome: Outcome) -> None:
     del host.state.servers[name]
     host.save()  # from here on, any recovery finishes the work
     host.supervisor.stop(slot_of(name))
+    host.supervisor.remove_proxy(slot_of(name))
     predecessors.bring_back(host, name)
     outcome.verdict = "rolled back"
 
@@ -59,4 +60,4 @@ def _fits_beside(host: Host, candidate: Generation, pid: int) -> bool:
     usage = parse_sizes(read_text(f"/proc/{pid}/status"))
     needed = sum(model.size for model in candidate.models) + usage.get("RssAnon", 0)
     spare = read_memory().available - usage.get("RssFile", 0)
-    return needed * HEADROOM < spare and cards_hold_two(read_gpus() if candidate.on_gpu else ())
+    return needed * HEADROOM < spare and cards_hold_two(cards_for(candidate.engine.backend, read_gpus()))

@@ -13,16 +13,14 @@ from ..host import Host
 from ..launcher import TRIAL, TrialOrder
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..state import Generation
-from ..system.files import MIB, read_text, replace_private_file
+from ..system.files import read_text, replace_private_file
 from . import serving
-
-SIGN_OF_GPU_USE = 64 * MIB
 
 
 @contextmanager
 def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     """Whatever goes wrong with the server on trial comes out as `Unfit`."""
-    client = Client(LOOPBACK, free_port(), serving.key_of(generation))
+    client = Client(LOOPBACK, free_port(), serving.key_of(generation), generation.settings.kind)
     replace_private_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
     on_gpu = generation.on_gpu
@@ -30,8 +28,9 @@ def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     host.reporter.progress(f"loading {generation.title} on a private port")
     try:
         pid = serving.start(host, TRIAL, client)
-        if on_gpu and _gpu_memory_used() < used_before + SIGN_OF_GPU_USE and str(pid) not in gpu.processes_on_gpus():
-            raise Unfit(f"The candidate fell back to the CPU.\n{serving.log_tail(host, TRIAL)}", "Check nvidia-smi.")
+        if on_gpu and _gpu_memory_used() < used_before + gpu.SIGN_OF_USE and not gpu.is_used_by(pid):
+            fix = "Check the GPU's driver; after an update of it, reboot."
+            raise Unfit(f"The candidate fell back to the CPU.\n{serving.log_tail(host, TRIAL)}", fix)
         _read_load_log(host, generation)
         yield client
     except (serving.NotReady, NoAnswer) as error:

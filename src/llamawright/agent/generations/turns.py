@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ..errors import Inconclusive
-from ..hardware.gpu import Gpu, read_gpus
+from ..hardware.gpu import Gpu, cards_for, read_gpus
 from ..host import Host
 from ..launcher import slot_of
 from ..measure.client import Client
@@ -25,7 +25,7 @@ Block = dict[Phase, list[float]]
 def two_copies_fit(host: Host, name: str, candidate: Generation, incumbent: Generation) -> bool:
     if host.spec.gate.side_by_side is not None:
         return host.spec.gate.side_by_side
-    gpus = read_gpus() if candidate.engine.backend == "cuda" else ()
+    gpus = cards_for(candidate.engine.backend, read_gpus()) if candidate.on_gpu else ()
     return has_room(candidate, incumbent, serving.memory_of(host, name), serving.spare_memory(host), gpus)
 
 
@@ -42,7 +42,7 @@ def has_room(
 
 
 def cards_hold_two(gpus: tuple[Gpu, ...]) -> bool:
-    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)
+    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)  # no, where the size is unknown
 
 
 class Turns:
@@ -90,6 +90,14 @@ class Turns:
         if both.undecided():
             return both
         raise Inconclusive("The machine's own speed changed between the turns, so they cannot be compared.")
+
+    def trial(self, challenger: Generation) -> AbstractContextManager[Client]:
+        """Beside the incumbent, or else in its place."""
+        if serving.is_running(self.host, self.name) and not two_copies_fit(
+            self.host, self.name, challenger, self._incumbent
+        ):
+            return self.in_place_of_incumbent(challenger)
+        return on_trial(self.host, challenger)
 
     @contextmanager
     def in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:

@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..system import commands
 from ..system.files import read_text
@@ -22,8 +23,24 @@ class Software:
     libc: str
 
 
-def find_nvcc() -> str | None:
-    return shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
+def nvcc_programs() -> list[str]:
+    """The one on the PATH first, then the newest."""
+    installed = sorted(map(str, Path("/usr/local").glob("cuda*/bin/nvcc")), key=lambda path: version_in(path) or (99,))
+    return list(dict.fromkeys(filter(None, (shutil.which("nvcc"), *reversed(installed)))))
+
+
+def cuda_version(nvcc: str) -> str:
+    found = re.search(r"\bV(\d[\d.]+)", commands.output_of([nvcc, "--version"]))
+    return found[1] if found else ""
+
+
+def find_hipconfig() -> str | None:
+    return shutil.which("hipconfig") or shutil.which("/opt/rocm/bin/hipconfig")
+
+
+def version_in(text: str) -> tuple[int, ...]:
+    found = re.search(r"\d+(\.\d+)*", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def version_of(compiler: str) -> str:
@@ -57,7 +74,6 @@ def _loaded_driver(module: str) -> str:
 
 
 def _toolkits() -> str:
-    nvcc = find_nvcc()
-    cuda = re.findall(r"\bV(\d[\d.]+)", commands.output_of([nvcc, "--version"])) if nvcc else []
+    cuda = filter(None, map(cuda_version, nvcc_programs()[:1]))
     rocm = read_text("/opt/rocm/.info/version").split()
     return ", ".join([*(f"CUDA {version}" for version in cuda), *(f"ROCm {version}" for version in rocm)])

@@ -1,18 +1,27 @@
 """Questions whose right answer is known."""
 
+import base64
 import json
+import math
 import re
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..spec import GateSpec
+from ..spec import GateSpec, ServerSpec
 from . import texts
 from .client import BadAnswer, Client, NoAnswer
 
 KNOWN_ANSWERS = "known-answers"
-USERS = "your check"
+USERS, VISION = "your check", "vision"
+COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
+BEST_MATCHES = {
+    "What is the capital of France?": "Paris is the capital and largest city of France.",
+    "How do I bake bread?": "Knead flour, water and yeast into a dough, and bake the loaf in a hot oven.",
+    "Which planet is the largest?": "Jupiter is the biggest planet in the solar system.",
+}
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 LONG_PROMPT_WORDS = 700  # well past the 512 tokens that one run of the graph takes by default
 SCHEMA = {
@@ -50,8 +59,13 @@ class Check:
             return None
 
 
-def checks_for(gate: GateSpec, server: str) -> list[Check]:
+def checks_for(gate: GateSpec, server: str, settings: ServerSpec) -> list[Check]:
+    if settings.kind != "chat":
+        scores = _similarities if settings.kind == "embedding" else _relevances
+        ranking = [Check(KNOWN_ANSWERS, query, partial(_ranks_first, scores, query)) for query in BEST_MATCHES]
+        return [] if KNOWN_ANSWERS in gate.skip else ranking
     built_in = [
+        *[Check(VISION, colour, partial(_sees, colour)) for colour in COLOURS if settings.mmproj],
         _chat(KNOWN_ANSWERS, "What is the capital of France?", "Paris", 32),
         _chat(KNOWN_ANSWERS, "What is the opposite of hot?", "cold", 32),
         Check(KNOWN_ANSWERS, "1, 2, 3, 4,", partial(_continues, "1, 2, 3, 4,", r"^\W*5\W+6")),
@@ -71,8 +85,7 @@ def _unless(right: object, answer: object) -> str | None:
 
 def _chat(kind: str, prompt: str, expect: str, tokens: int) -> Check:
     def ask(client: Client) -> str | None:
-        message = client.chat(prompt, tokens)["choices"][0]["message"]
-        text = message.get("content") or message.get("reasoning_content") or ""
+        text = _said(client.chat(prompt, tokens))
         return _unless(re.search(expect, text, re.IGNORECASE), text)
 
     return Check(kind, f"{prompt} /{expect}/", ask)
@@ -81,6 +94,40 @@ def _chat(kind: str, prompt: str, expect: str, tokens: int) -> Check:
 def _continues(prompt: str, expect: str, client: Client, tokens: int = 8) -> str | None:
     text = client.complete(prompt, tokens)["content"]
     return _unless(re.search(expect, text, re.IGNORECASE), text)
+
+
+def _ranks_first(scores: Callable[[Client, str, list[str]], list[float]], query: str, client: Client) -> str | None:
+    documents = list(BEST_MATCHES.values())
+    scored = dict(zip(documents, scores(client, query, documents), strict=True))
+    right = scored.pop(BEST_MATCHES[query])
+    return _unless(all(right > other for other in scored.values()), max(scored, key=scored.__getitem__))
+
+
+def _similarities(client: Client, query: str, documents: list[str]) -> list[float]:
+    asked, *vectors = (row["embedding"] for row in sorted(client.embed([query, *documents])["data"], key=_index))
+    return [sum(a * b for a, b in zip(asked, each, strict=True)) / (math.hypot(*each) or 1) for each in vectors]
+
+
+def _relevances(client: Client, query: str, documents: list[str]) -> list[float]:
+    return [float(row["relevance_score"]) for row in sorted(client.rerank(query, documents)["results"], key=_index)]
+
+
+def _index(row: Any) -> int:
+    return int(row["index"])
+
+
+def _sees(colour: str, client: Client) -> str | None:
+    side, (red, green, blue) = 64, COLOURS[colour]
+    pixels = bytes((blue, green, red)) * side * side
+    bitmap = struct.pack("<2sI4xIIiiHH24x", b"BM", 54 + len(pixels), 54, 40, side, side, 1, 24) + pixels
+    picture = {"type": "image_url", "image_url": {"url": f"data:image/bmp;base64,{base64.b64encode(bitmap).decode()}"}}
+    text = _said(client.chat([picture, {"type": "text", "text": "What colour is this image?"}], 32))
+    return _unless(colour in text.lower(), text)
+
+
+def _said(answer: Any) -> str:
+    message = answer["choices"][0]["message"]
+    return str(message.get("content") or message.get("reasoning_content") or "")
 
 
 def _recalls(client: Client) -> str | None:

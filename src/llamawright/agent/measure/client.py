@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import Failure
+from ..spec import Kind
+from ..state import PHASES, Phase
 
 ANSWER_TIMEOUT = 900
 USUAL_CONTEXT = 4096
@@ -34,6 +36,11 @@ class Client:
     address: str
     port: int
     key: str | None = field(default=None, repr=False)
+    kind: Kind = "chat"
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        return PHASES if self.kind == "chat" else ("prompt",)
 
     def health(self, timeout: float = 2) -> bool:
         try:
@@ -41,6 +48,24 @@ class Client:
         except Failure:
             return False
         return True
+
+    def prove(self) -> None:
+        """The shortest real request of its kind."""
+        self.complete("Hello", 2) if self.kind == "chat" else self.encode("Hello")
+
+    def encode(self, text: str) -> int:
+        """Have an embedding or reranking model read a text. Returns its count of tokens."""
+        answer = self.embed([text]) if self.kind == "embedding" else self.rerank("What is this?", [text])
+        try:
+            return int(answer["usage"]["prompt_tokens"]) or len(text.split())
+        except (KeyError, TypeError):
+            return len(text.split())
+
+    def embed(self, texts: list[str]) -> Any:
+        return self._json("/v1/embeddings", {"input": texts})
+
+    def rerank(self, query: str, documents: list[str]) -> Any:
+        return self._json("/v1/rerank", {"query": query, "documents": documents})
 
     def complete(self, prompt: str, tokens: int) -> Any:
         # Never `ignore_eos`: on ik_llama.cpp it sticks to the slot, for every later client.
@@ -53,7 +78,7 @@ class Client:
     def next_token(self, tokens: list[int], candidates: int) -> Any:
         return self._json("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0})
 
-    def chat(self, message: str, tokens: int, **extras: Any) -> Any:
+    def chat(self, message: str | list[Any], tokens: int, **extras: Any) -> Any:
         return self._json("/v1/chat/completions", _chat_body(message, tokens, extras))
 
     def chat_stream(self, message: str, tokens: int, **extras: Any) -> list[Any]:
@@ -68,9 +93,9 @@ class Client:
         except (BadAnswer, KeyError):
             return USUAL_CONTEXT
 
-    def activity(self) -> Activity:
+    def activity(self, timeout: float = 5) -> Activity:
         try:
-            slots = self._json("/slots", timeout=5)
+            slots = self._json("/slots", timeout=timeout)
         except BadAnswer:
             return Activity(False, ())  # started with --no-slots
         except NoAnswer as silence:
@@ -102,7 +127,7 @@ class Client:
         return text
 
 
-def _chat_body(message: str, tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
+def _chat_body(message: str | list[Any], tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
     return {
         "messages": [{"role": "user", "content": message}],
         "max_tokens": tokens,

@@ -4,13 +4,14 @@ import statistics
 import time
 from dataclasses import dataclass, replace
 
-from ..state import PHASES, Phase, Workload
+from ..state import Phase, Workload
 from . import texts
 from .client import BadAnswer, Client
 
 SMALLEST = Workload(prompt_words=48, generated_tokens=12)
 LARGEST = Workload(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
+ONE_BATCH = 512  # which must hold the whole of a text that is to be encoded
 SECONDS_IN_SERVICE = 1.0
 TIMINGS = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms")
 
@@ -27,6 +28,9 @@ def take(client: Client, phase: Phase, workload: Workload) -> Sample:
         texts.filler(workload.prompt_words) if phase == "prompt" else texts.STORY if workload.prose else texts.COUNTING
     )
     started = time.perf_counter()
+    if client.kind != "chat":
+        tokens, seconds = client.encode(prompt), time.perf_counter() - started
+        return Sample(tokens / seconds, seconds, 0)
     answer = client.complete(prompt, 1 if phase == "prompt" else workload.generated_tokens)
     seconds = time.perf_counter() - started
     try:
@@ -50,10 +54,10 @@ def sample(client: Client, phase: Phase, workload: Workload) -> float:
 
 def workload_for(client: Client, seconds: float) -> Workload:
     """Samples that take about that long on this server. Finding out also warms it up."""
-    sample(client, "generation", SMALLEST)
+    sample(client, client.phases[-1], SMALLEST)
     words = sample(client, "prompt", SMALLEST) * seconds / TOKENS_PER_WORD
-    tokens = sample(client, "generation", SMALLEST) * seconds
-    room = client.context() // 3
+    tokens = sample(client, client.phases[-1], SMALLEST) * seconds
+    room = client.context() // 3 if client.kind == "chat" else min(client.context(), ONE_BATCH) // 3
     return Workload(
         int(min(max(words, SMALLEST.prompt_words), LARGEST.prompt_words, room)),
         int(min(max(tokens, SMALLEST.generated_tokens), LARGEST.generated_tokens, room)),
@@ -75,4 +79,6 @@ def in_service(client: Client) -> dict[Phase, float]:
 
 
 def benchmark(client: Client, workload: Workload, samples: int = 3) -> dict[Phase, float]:
-    return {phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in PHASES}
+    return {
+        phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in client.phases
+    }

@@ -22,7 +22,9 @@ WRITTEN_DIRECTLY = ("f32", "f16", "bf16", "q8_0")
 HOURS = 3600
 
 
-def convert(host: Host, source: Source, build: Build, weights: Path, quantisation: str, target: Path) -> None:
+def convert(
+    host: Host, source: Source, build: Build, weights: Path, quantisation: str, target: Path, projector: bool
+) -> None:
     folder = host.layout.work / "converted"
     if not packages.VENV.present():
         packages.install([packages.VENV], host.spec.install_packages, host.reporter)
@@ -33,10 +35,11 @@ def convert(host: Host, source: Source, build: Build, weights: Path, quantisatio
         remove(folder)
         folder.mkdir()
         direct = quantisation.lower() in WRITTEN_DIRECTLY
+        precision = quantisation.lower() if direct else "f16"
         output = folder / ("model.gguf" if direct else "unquantised.gguf")
         host.reporter.progress("converting to GGUF")
         commands.run(
-            [python, script, weights, "--outfile", output, "--outtype", quantisation.lower() if direct else "f16"],
+            [python, script, weights, "--outfile", output, "--outtype", precision, *["--mmproj"] * projector],
             timeout=12 * HOURS,
             env={**os.environ, "HF_HUB_OFFLINE": "1"},
         ).check(f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine.")

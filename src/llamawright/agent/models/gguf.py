@@ -1,16 +1,19 @@
 """Reading a GGUF file's header: its metadata, and the size of each tensor."""
 
+import math
 import struct
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any, Protocol
 
 from ..errors import Failure
 
 SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
 # Far beyond any real model, and small enough that a false header is refused at once.
-MOST_KEYS, MOST_TENSORS, LONGEST_ARRAY, LARGEST_HEADER = 1 << 16, 1 << 18, 1 << 22, 1 << 28
+MOST_KEYS, MOST_TENSORS, LONGEST_ARRAY, LARGEST_HEADER = 1 << 16, 1 << 18, 1 << 21, 1 << 27
+MOST_DIMENSIONS = 8
+LENGTH = struct.Struct("<Q")
 LONGEST_ARRAY_KEPT = 1024  # one entry for each layer, and not the vocabulary
 
 
@@ -18,9 +21,15 @@ LONGEST_ARRAY_KEPT = 1024  # one entry for each layer, and not the vocabulary
 class Header:
     metadata: dict[str, Any]
     tensors: dict[str, int]  # bytes
+    parameters: int = 0
+    types: frozenset[int] = frozenset()
 
 
-def read_header(file: BinaryIO, size: int, shown_as: str) -> Header:
+class Readable(Protocol):
+    def read(self, count: int, /) -> bytes: ...
+
+
+def read_header(file: Readable, size: int, shown_as: str) -> Header:
     try:
         return _Reader(file, size).header()
     except ValueError as error:
@@ -28,10 +37,12 @@ def read_header(file: BinaryIO, size: int, shown_as: str) -> Header:
 
 
 class _Reader:
-    def __init__(self, file: BinaryIO, size: int) -> None:
+    def __init__(self, file: Readable, size: int) -> None:
         self._file = file
         self._size = size
         self._position = 0
+        self._parameters = self._items = 0
+        self._types: set[int] = set()
 
     def header(self) -> Header:
         if (magic := self._take(4)) != b"GGUF":
@@ -39,6 +50,8 @@ class _Reader:
         if (version := self._number("I")) not in (2, 3):
             raise ValueError(f"its version is {version}")
         tensors, keys = self._count("tensors", MOST_TENSORS), self._count("keys", MOST_KEYS)
+        if (tensors * 24 + keys * 13) > self._size:  # the least that each takes
+            raise ValueError("it is cut short")
         metadata = {self._string(): self._value(self._number("I")) for _ in range(keys)}
         offsets = sorted(self._tensor() for _ in range(tensors))
         alignment = metadata.get("general.alignment", 32)
@@ -49,24 +62,32 @@ class _Reader:
             raise ValueError("it is cut short")
         # From the gaps, which holds for the types that only one engine knows as well.
         sizes = {name: end - start for (start, name), (end, _) in pairwise([*offsets, (data_size, "")])}
-        return Header(metadata, sizes)
+        return Header(metadata, sizes, self._parameters, frozenset(self._types))
 
     def _tensor(self) -> tuple[int, str]:
         name = self._string()
-        self._take(8 * self._number("I") + 4)  # its dimensions and type
+        if (dimensions := self._number("I")) > MOST_DIMENSIONS:
+            raise ValueError(f"a tensor claims {dimensions} dimensions")
+        self._parameters += math.prod(self._number("Q") for _ in range(dimensions))
+        self._types.add(self._number("I"))
         return self._number("Q"), name
 
     def _value(self, kind: int) -> Any:
         if kind != ARRAY:
             return self._item(kind)
         kind, count = self._number("I"), self._count("items in a list", LONGEST_ARRAY)
+        self._items += count if count <= LONGEST_ARRAY_KEPT or kind == STRING else 0
+        if self._items > LONGEST_ARRAY:
+            raise ValueError(f"its lists claim more than {LONGEST_ARRAY} items")
         if count <= LONGEST_ARRAY_KEPT:
             return [self._item(kind) for _ in range(count)]
         if kind in SCALARS:
             self._take(count * struct.calcsize(f"<{SCALARS[kind]}"))
+        elif kind == STRING:
+            for _ in range(count):  # a vocabulary, which is most of the header
+                self._take(LENGTH.unpack(self._take(8))[0])
         else:
-            for _ in range(count):
-                self._item(kind)
+            self._item(kind)
         return None
 
     def _item(self, kind: int) -> Any:

@@ -76,6 +76,14 @@ def is_ours(path: Path) -> bool:
     return path.is_dir() and bool(re.fullmatch(r"\.?lw-[0-9a-f]{12}(\.new)?", path.name))
 
 
+def remotes_at(address: str) -> list[Remote]:
+    url = urlsplit(address)
+    return [
+        Remote(urlunsplit(url._replace(path=path)), PurePosixPath(unquote(path)).name.strip(".") or "model.gguf")
+        for path in parts_of(url.path)
+    ]
+
+
 def upload_target(host: Host, part: FilePart) -> Path:
     return host.layout.downloads / part.sha256
 
@@ -108,12 +116,7 @@ def _from_upload(host: Host, source: ModelSource) -> Model:
 
 
 def _from_url(host: Host, source: ModelSource) -> Model:
-    url = urlsplit(source.source)
-    remotes = [
-        Remote(urlunsplit(url._replace(path=path)), PurePosixPath(unquote(path)).name.strip(".") or "model.gguf")
-        for path in parts_of(url.path)
-    ]
-    model = _collect(host, source, remotes)
+    model = _collect(host, source, remotes_at(source.source))
     if not source.sha256:
         host.reporter.warn(f"{title_of(source)} was not verified. To pin it, add sha256: [{', '.join(model.sha256)}]")
     return model
@@ -124,10 +127,10 @@ def _from_hub(host: Host, source: ModelSource, converter: Converter) -> Model:
     assert reference  # the host file's reader saw to that
     try:
         files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)
-        if remotes := hub.choose_gguf(files, reference):
+        if remotes := hub.choose_gguf(files, reference, source.projector):
             return _collect(host, source, remotes)
-        quantisation = reference.quantisation or hub.DEFAULT_QUANTISATION
-        name = f"{reference.repository.partition('/')[2]}-{quantisation}.gguf"
+        quantisation = hub.quantisation_of(reference, source.projector)
+        name = f"{'mmproj-' * source.projector}{reference.repository.partition('/')[2]}-{quantisation}.gguf"
         return _convert(host, source, hub.files_to_convert(files), name, quantisation, converter)
     except Refused as refusal:
         raise hub.explain(refusal, reference) from None
@@ -174,7 +177,7 @@ def _convert(
         for remote in remotes:
             download.download(remote, weights / remote.name, host.reporter)
         with new_folder(folder) as staging:
-            convert(host, *converter(), weights, quantisation, staging / name)
+            convert(host, *converter(), weights, quantisation, staging / name, source.projector)
         remove(weights.parent)
         host.reporter.note(f"converted the safetensors weights to {quantisation}")
     return _stored(folder / name, source, (digest_of(folder / name, host.reporter),))

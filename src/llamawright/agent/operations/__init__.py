@@ -8,9 +8,11 @@ from typing import Any, Protocol
 
 from ..host import Host
 from . import (
+    advise,
     bench,
     build,
     destroy,
+    fit,
     gc,
     guest,
     models,
@@ -53,6 +55,8 @@ CHANGES: dict[str, Change] = {
 QUERIES: dict[str, Callable[[Host], Any]] = {
     "cpu": lambda host: host.facts.cpu,
     "detect": queries.detect,
+    "fit": fit.check,
+    "advise": advise.advise,
     "site": queries.site,
     "theirs": predecessors.running,
     "status": queries.status,

@@ -7,28 +7,28 @@ from ..host import Host
 from ..measure.stopwatch import Endpoint
 from ..measure.work import Timing
 from ..models.shape import Shape
-from .queries import chosen_server
+from .queries import chosen_chat_server
 
 
 def time(host: Host) -> list[Timing]:
     """All of the requests at once."""
     assert host.arguments.work
-    generation = host.state.incumbents()[chosen_server(host)]
-    return Endpoint.of(serving.client_of(generation)).time_together(host.arguments.work.questions)
+    generation = host.state.incumbents()[chosen_chat_server(host)]
+    return Endpoint.of(serving.public_client_of(generation)).time_together(host.arguments.work.questions)
 
 
 def limits(host: Host) -> Limits:
-    generation, facts = host.state.incumbents()[chosen_server(host)], host.facts
+    generation, facts = host.state.incumbents()[chosen_chat_server(host)], host.facts
     settings, shape = generation.settings, Shape.of(generation.model)
     caches = (settings.cache_type_k, settings.cache_type_v)
     return Limits(
-        context=serving.client_of(generation).context(),
+        context=serving.public_client_of(generation).context(),
         bandwidth=None if generation.on_gpu else read_bandwidth(facts.cores.logical, serving.spare_memory(host)),
         bytes_per_token={
             str(depth): shape.weights_read_per_token() + shape.cache_read_per_token(depth, *caches)
             for depth in host.arguments.depths
         },
-        speculating=settings.speculation != "none" and bool(settings.speculation or generation.draft),
+        speculating=bool(settings.speculating),
         tuned=generation.tuning is not None,
         hidden_vectors=facts.cpu.virtual and facts.cpu.architecture == "x86_64" and "avx2" not in facts.cpu.flags,
     )

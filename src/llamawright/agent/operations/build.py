@@ -8,7 +8,7 @@ from ..host import Host
 
 def pending(host: Host) -> list[str]:
     unbuilt = [wanted for wanted in from_host_file(host) if not wanted.finished_build()]
-    return [f"compile {wanted.recipe.engine.name} from {wanted.source.title}" for wanted in unbuilt[:1]]
+    return list(dict.fromkeys(f"compile {each.recipe.engine.name} from {each.source.title}" for each in unbuilt))
 
 
 def apply(host: Host) -> None:

@@ -27,6 +27,7 @@ def apply(host: Host) -> None:
     wait_until(lambda: not any(layout.jobs.glob("*.pyz")), 10)  # a job tidies up after itself
     with lock.locked(layout, "", "destroy"):
         for slot in (TRIAL, *map(slot_of, {*host.state.servers, *host.spec.servers})):
+            host.supervisor.remove_proxy(slot)
             host.supervisor.stop(slot)
         host.supervisor.uninstall()
         for name in _taken_over(host):

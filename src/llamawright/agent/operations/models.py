@@ -4,6 +4,7 @@ from ..generations.candidate import from_host_file
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..spec import ModelSource
+from . import fit
 
 
 def pending(host: Host) -> list[str]:
@@ -15,6 +16,8 @@ def apply(host: Host) -> ModelSource | None:
     """Returns a source that the controller must upload before it asks again."""
     try:
         for wanted in from_host_file(host):
+            if not host.arguments.force:
+                fit.require_architecture(wanted)
             wanted.models(wanted.finished_build())
     except UploadNeeded as needed:
         return needed.source

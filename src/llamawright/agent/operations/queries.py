@@ -14,13 +14,16 @@ from ..answers import Detection, HostStatus, ServerStatus, Site
 from ..errors import BadInput, Failure
 from ..generations import serving
 from ..generations.candidate import from_host_file
+from ..hardware.gpu import is_used_by
 from ..hardware.isa import features_of, names
 from ..history import Run, read
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..launcher import argv_of, slot_of
+from ..launcher import argv_of, features_lost, slot_of
 from ..services.supervisor import tail_command
+from ..spec import ServerSpec
 from ..state import Generation, Server
+from ..system.processes import is_working
 from ..tuning.overlay import stale_facts
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
@@ -34,21 +37,25 @@ def detect(host: Host) -> Detection:
 
 def site(host: Host) -> Site:
     lingers = Path("/var/lib/systemd/linger", pwd.getpwuid(os.geteuid()).pw_name).exists()
+    possible = {slot_of(name): _possible_settings(host, name) for name in host.spec.servers}
+    engines = [*map(host.engine_of, host.spec.servers), *(each.engine for each in host.state.generations.values())]
     return Site(
         root=str(host.layout.root),
         agent_command=tuple(archive.command(host.layout.agent)),
         supervisor=host.supervisor_name,
         survives_logout=host.setup.scope == "system" or host.supervisor_name != "systemd" or lingers,
-        privileged_ports=tuple(slot_of(name) for name in host.spec.servers if min(_ports(host, name)) < 1024),
-        has_gpu=host.spec.engine.backend == "cuda" or bool(host.facts.gpus),
+        privileged_ports=tuple(slot for slot, each in possible.items() if min(one.port for one in each) < 1024),
+        unloading=tuple(slot for slot, each in possible.items() if any(one.idle_unload for one in each)),
+        has_gpu=any(each.backend != "cpu" for each in engines),
         device_groups=tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")),
     )
 
 
-def _ports(host: Host, name: str) -> list[int]:
+def _possible_settings(host: Host, name: str) -> list[ServerSpec]:
+    """The host file's, and those that a rollback could bring back."""
     server = host.state.servers.get(name, Server())
     kept = [host.state.generations[number] for number in filter(None, (server.current, *server.previous))]
-    return [host.spec.servers[name].port, *(generation.settings.port for generation in kept)]
+    return [host.spec.servers[name], *(generation.settings for generation in kept)]
 
 
 def status(host: Host) -> HostStatus:
@@ -65,11 +72,15 @@ def status(host: Host) -> HostStatus:
 def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
     server, build, rebuild = host.state.servers[name], generation.build, host.spec.rebuild
     pid, client = host.supervisor.pid(slot_of(name)), serving.client_of(generation)
-    tuning = generation.tuning
+    tuning, unloaded = generation.tuning, pid is None and serving.is_available(host, name)
+    answers = pid is not None and client.health()
+    busy = pid is not None and not answers and is_working(pid) and client.activity(timeout=1).busy
     return ServerStatus(
         listen=generation.settings.listen,
         port=generation.settings.port,
-        healthy=pid is not None and client.health(timeout=10),
+        healthy=answers
+        or busy
+        or (unloaded and not features_lost(build) and not host.supervisor.has_failed(slot_of(name))),
         pid=pid,
         generation=generation.id,
         previous=tuple(server.previous),
@@ -86,6 +97,10 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
         next_rebuild=None if "schedule" in rebuild.ignore else next_after(rebuild.schedule, server.refreshed_at),
         tuning=tuning,
         stale=tuple(stale_facts(host, tuning, generation.settings, generation.engine)) if tuning else (),
+        kind=generation.settings.kind,
+        unloaded=unloaded,
+        busy=busy,
+        uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
     )
 
 
@@ -121,6 +136,14 @@ def _end_with_the_caller(process: subprocess.Popen[str]) -> None:
         process.kill()
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def chosen_chat_server(host: Host) -> str:
+    chatting = [name for name, each in host.state.incumbents().items() if each.settings.kind == "chat"]
+    name = chatting[0] if len(chatting) == 1 and not host.arguments.server else chosen_server(host)
+    if name not in chatting:
+        raise BadInput(f"`{name}` is not a chat server, and only those can be tuned or benchmarked.")
+    return name
 
 
 def chosen_server(host: Host) -> str:

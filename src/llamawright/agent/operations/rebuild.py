@@ -84,7 +84,7 @@ def _unattended(host: Host, due: Due, outcome: Outcome) -> None:
     try:
         newest = wanted.source.newest(host.spec.rebuild.commit_age, settled)
     except Failure as failure:
-        if not settled or serving.is_running(host, wanted.name):
+        if not settled or serving.is_available(host, wanted.name):
             raise
         host.reporter.warn(f"The server is down, so its own commit is rebuilt. {failure.cause}")
         advance(wanted, settled, outcome)

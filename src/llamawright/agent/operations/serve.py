@@ -21,7 +21,7 @@ def pending(host: Host) -> list[str]:
             changes.append(
                 f"try a new generation of `{wanted.name}`, and serve it if it passes{_cost(wanted, incumbent)}"
             )
-        elif not serving.is_running(host, wanted.name):
+        elif not serving.is_available(host, wanted.name):
             changes.append(f"start `{wanted.name}`")
         elif (incumbent.engine, incumbent.settings, incumbent.tuning) != (
             wanted.engine,

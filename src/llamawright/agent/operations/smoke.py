@@ -23,7 +23,7 @@ def measure(host: Host, name: str) -> None:
     if generation is None:
         raise Failure(f"`{name}` is not serving yet.", "Put `serve` before `smoke` in the playbook.")
     host.reporter.progress(f"measuring `{name}`")
-    generation.speeds = speed.in_service(serving.client_of(generation))
+    generation.speeds = speed.in_service(serving.public_client_of(generation))
     host.save()
 
 

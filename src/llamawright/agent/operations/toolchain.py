@@ -7,6 +7,7 @@ from ..builds.tools import missing_for
 from ..errors import BadInput, Failure
 from ..generations.candidate import from_host_file
 from ..generations.switch import require_port
+from ..hardware import drivers
 from ..host import Host
 from ..system import accounts, packages
 from ..system.files import read_text, replace_file
@@ -21,8 +22,11 @@ def pending(host: Host) -> list[str]:
     next_after(host.spec.rebuild.schedule, 0)
     for name, settings in host.spec.servers.items():
         require_port(host, name, settings)
+        if settings.idle_unload:
+            host.supervisor.require_socket_activation()
     needed, welcome = _missing_tools(host)
     changes = [f"install {tool.name}" for tool in (*needed, *welcome)]
+    changes += [f"install {name}" for names in _missing_drivers(host).values() for name in names]
     changes += [f"make the account {name}" for name in _missing_accounts(host)]
     if not archive.is_current(host.layout.agent):
         changes.append(f"install the agent in {host.layout.root}")
@@ -35,6 +39,8 @@ def apply(host: Host) -> None:
     needed, welcome = _missing_tools(host)
     if needed:
         packages.install(needed, host.spec.install_packages, host.reporter)
+    for backend, names in _missing_drivers(host).items():
+        drivers.install(names, backend, host.reporter)
     for tool in welcome:
         try:
             packages.install([tool], host.spec.install_packages, host.reporter)
@@ -55,9 +61,18 @@ def apply(host: Host) -> None:
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
     """Those that a build needs, and those that only make it better."""
     needed = list(dict.fromkeys(tool for wanted in from_host_file(host) for tool in missing_for(wanted.engine)))
+    needed += packages.missing(
+        [packages.NUMACTL] * any(s.wrapper[:1] == ("numactl",) for s in host.spec.servers.values())
+    )
     # In user scope the system is left alone unless there is no way round it.
     welcome = packages.missing(WELCOME_TOOLS) if needed or host.setup.scope == "system" else []
     return needed, [tool for tool in welcome if tool.name not in host.state.unavailable_tools]
+
+
+def _missing_drivers(host: Host) -> dict[str, list[str]]:
+    """By backend."""
+    backends = {engine.backend for engine in map(host.engine_of, host.spec.servers) if engine.install_driver}
+    return {backend: names for backend in sorted(backends) if (names := drivers.missing(backend, host.facts.gpus))}
 
 
 def _missing_accounts(host: Host) -> list[str]:

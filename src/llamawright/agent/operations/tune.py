@@ -17,7 +17,7 @@ from ..tuning.laps import Laps
 from ..tuning.records import Journal, Report, Tuning
 from ..tuning.search import Search
 from . import smoke
-from .queries import chosen_server
+from .queries import chosen_chat_server
 
 RESUMES_WITHIN = 86400
 
@@ -55,7 +55,7 @@ def apply(host: Host) -> Report:
 
 
 def _as_served(host: Host) -> Wanted:
-    name = chosen_server(host)
+    name = chosen_chat_server(host)
     wanted = next((each for each in from_host_file(host) if each.name == name), None)
     if not wanted or (host.arguments.work and not wanted.is_serving()):
         raise Failure(f"`{name}` is not serving what the host file and the machine now call for.", "Run provision.")
@@ -63,7 +63,7 @@ def _as_served(host: Host) -> Wanted:
 
 
 def _untuned(served: Wanted) -> Wanted:
-    return Wanted(served.host, served.name, served.host.spec.servers[served.name], served.host.spec.engine)
+    return Wanted.tuned(served.host, served.name, served.host.spec.servers[served.name], None)
 
 
 def _last_commit(wanted: Wanted) -> str | None:
@@ -96,7 +96,7 @@ def _search(served: Wanted, report: Report, outcome: Outcome) -> None:
 def _journal(served: Wanted) -> Journal:
     host, server = served.host, served.host.state.servers[served.name]
     facts = overlay.facts_of(host, served.settings, served.engine)
-    key = fingerprint(server.current, host.spec.engine, host.arguments.work, facts)
+    key = fingerprint(server.current, host.engine_of(served.name), host.arguments.work, facts)
     if server.search.key == key and time.time() - server.search.began < RESUMES_WITHIN:
         host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
     else:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ..errors import BadInput
 from ..layout import Layout
 from ..request import Setup
 from ..system.files import read_text
@@ -55,8 +56,21 @@ class Supervisor(ABC):
         """Whether another host file's units are installed on this machine."""
         return False
 
+    def has_failed(self, slot: str) -> bool:
+        return False
+
     def stopped_by_owner(self, slot: str) -> bool:
         return False
+
+    def require_socket_activation(self) -> None:
+        raise BadInput("`idle_unload` needs systemd, which does not run the servers here.", "Remove that setting.")
+
+    def has_proxy(self, slot: str) -> bool:
+        """Whether a socket holds the slot's port, and starts it for a client."""
+        return False
+
+    def remove_proxy(self, slot: str) -> None:  # noqa: B027
+        pass
 
     @property
     def can_mount(self) -> bool:

@@ -1,10 +1,12 @@
 """Servers as systemd units, of the system or of one user."""
 
 import re
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from ..errors import BadInput
 from ..launcher import TRIAL
 from ..system import commands
 from ..system.files import read_text, remove, replace_file
@@ -27,6 +29,17 @@ def quoted(value: object) -> str:
 def command_line(argv: Sequence[object]) -> str:
     """For the Exec settings, which also expand `$`."""
     return " ".join(quoted(word).replace("$", "$$") for word in argv)
+
+
+def transient_line(argv: Sequence[object]) -> str:
+    """systemd-run expands `$` but not `%`."""
+    return command_line(argv).replace("%%", "%")
+
+
+def proxy_program() -> str:
+    if program := shutil.which("systemd-socket-proxyd", path="/usr/lib/systemd:/lib/systemd"):
+        return program
+    raise BadInput("`idle_unload` needs systemd-socket-proxyd, which the host lacks.", "Remove that setting.")
 
 
 class Systemd(Supervisor):
@@ -77,8 +90,25 @@ class Systemd(Supervisor):
     def has_neighbours(self) -> bool:
         return any(self.folder.glob(f"{unit_prefix('*')}.service"))
 
+    def has_failed(self, slot: str) -> bool:
+        return self.show(self.unit(slot), "Result") != "success"
+
     def stopped_by_owner(self, slot: str) -> bool:
-        return self.show(self.unit(slot), "ActiveState") == "inactive"
+        return self.show(self.unit(slot), "ActiveState") == "inactive" and not self.has_proxy(slot)
+
+    def require_socket_activation(self) -> None:
+        proxy_program()
+
+    def proxy_unit(self, slot: str, kind: str = "service") -> str:
+        return self.unit(f"proxy-{slot}", kind)
+
+    def has_proxy(self, slot: str) -> bool:
+        return self.systemctl("is-active", self.proxy_unit(slot, "socket")).ok
+
+    def remove_proxy(self, slot: str) -> None:
+        units = (self.proxy_unit(slot, "socket"), self.proxy_unit(slot))
+        self.systemctl("stop", *units)
+        self.systemctl("reset-failed", *units)
 
     def watch_for_crashes(self, slot: str) -> Callable[[], int]:
         seen = 0
@@ -92,16 +122,14 @@ class Systemd(Supervisor):
         return watch
 
     def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
-        # systemd-run expands `$` but not `%`.
-        after = [f"--property=ExecStopPost=-{command_line(afterwards).replace('%%', '%')}"] if afterwards else []
-        commands.run(
-            [
-                *("systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={self.unit(name)}"),
-                *("--property=CPUWeight=10", "--property=IOWeight=10", "--property=TimeoutStopSec=20min") * yielding,
-                *("--property=OOMPolicy=continue", f"--description=llamawright {name}", *after, "--"),
-                *(word.replace("$", "$$") for word in argv),
-            ]
-        ).check("Cannot start a job under systemd")
+        properties = ["OOMPolicy=continue", *("CPUWeight=10", "IOWeight=10", "TimeoutStopSec=20min") * yielding]
+        properties += [f"ExecStopPost=-{transient_line(afterwards)}"] if afterwards else []
+        self.run_transient(self.unit(name), f"llamawright {name}", [f"--property={each}" for each in properties], argv)
+
+    def run_transient(self, unit: str, description: str, options: Sequence[str], argv: Sequence[str]) -> None:
+        run = ["systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={unit}"]
+        words = [word.replace("$", "$$") for word in argv]
+        commands.run([*run, f"--description={description}", *options, "--", *words]).check(f"Cannot start {unit}")
 
     def mount(self, slot: str, mounts: Mapping[str, str]) -> None:
         drop_in = self.folder / f"{self.unit(slot)}.d" / "models.conf"
@@ -146,6 +174,7 @@ class Systemd(Supervisor):
             remove(path)
 
     def forget(self, slot: str) -> None:
+        self.remove_proxy(slot)
         self.remove_unit(self.unit(slot))
         self.reload()
 

@@ -47,6 +47,16 @@ OPENBLAS = Tool(
     lambda: commands.run(["pkg-config", "--exists", "openblas"]).ok,
     ("libopenblas-dev pkg-config", "openblas-devel pkgconf", "openblas pkgconf"),
 )
+VULKAN = Tool(
+    "Vulkan's compiler and headers",
+    lambda: _programs("glslc")() and Path(os.environ.get("VULKAN_SDK", "/usr"), "include/spirv").is_dir(),
+    (
+        "libvulkan-dev glslc spirv-headers",
+        "vulkan-loader-devel glslc spirv-headers-devel",
+        "vulkan-headers vulkan-icd-loader shaderc spirv-headers",
+    ),
+)
+NUMACTL = Tool("numactl", _programs("numactl"), ("numactl",) * 3)
 GUEST_AGENT = Tool("the QEMU guest agent", _programs("qemu-ga"), ("qemu-guest-agent",) * 3)
 VENV = Tool("Python's venv", lambda: find_spec("ensurepip") is not None, ("python3-venv", "python3", "python"))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from . import commands
 from .files import read_text
+from .waiting import wait_until
 
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
@@ -99,6 +100,16 @@ def llama_servers() -> list[Process]:
             environment = dict(word.split("=", 1) for word in _words(folder / "environ") if "=" in word)
             found += [Process(pid, int(uid[1]), argv, _link(pid, "cwd"), environment)] if uid else []
     return sorted(found, key=lambda each: each.pid)
+
+
+def is_working(pid: int) -> bool:
+    """Whether it is using the CPU. ik_llama.cpp answers nothing during a long prompt, and nor does a hung server."""
+
+    def ticks() -> list[str]:
+        return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()[11:13]
+
+    before = ticks()
+    return wait_until(lambda: ticks() != before, 1)
 
 
 def _spelt(word: str) -> str:

@@ -16,8 +16,7 @@ from ..engines import arguments
 from ..errors import Failure
 from ..generations import serving
 from ..generations.candidate import Wanted
-from ..generations.trial import on_trial
-from ..generations.turns import Turns, two_copies_fit
+from ..generations.turns import Turns
 from ..host import Host
 from ..measure import divergence
 from ..measure.client import BadAnswer, Client
@@ -54,7 +53,7 @@ class Laps:
 
     def situation(self, values: Values) -> Situation:
         wanted, asked = self.wanted(values), self.host.arguments
-        settings = wanted.in_effect(*self._incumbent.models)
+        settings = wanted.in_effect(self._incumbent.models_by_role)
         return Situation(settings, wanted.engine, self.host.facts, self._shape, asked.lossy, asked.other_models)
 
     def identity(self, values: Values) -> str:
@@ -114,9 +113,7 @@ class Laps:
     def _started(self, values: Values) -> Iterator[Client]:
         if (identity := self.identity(values)) not in self._assembled:
             self._assembled[identity] = self._assemble(self.wanted(values | {"verbosity": None}))  # or it logs requests
-        candidate, name = self._assembled[identity], self.base.name
-        beside = not serving.is_running(self.host, name) or two_copies_fit(self.host, name, candidate, self._incumbent)
-        with on_trial(self.host, candidate) if beside else self.turns.in_place_of_incumbent(candidate) as client:
+        with self.turns.trial(self._assembled[identity]) as client:
             yield client
 
     def _assemble(self, wanted: Wanted) -> Generation:
@@ -130,7 +127,7 @@ class Laps:
             models = wanted.models(build)
         finally:
             self.build_seconds += time.monotonic() - began
-        return wanted.assemble(build, *models)
+        return wanted.assemble(build, models)
 
     def _answers(self, label: str, client: Client, indexes: Sequence[int], rival: Lap | None) -> dict[str, Timing]:
         in_service, timings = serving.running_clients(self.host), {}

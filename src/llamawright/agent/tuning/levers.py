@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..engines import ENGINES, engine_named
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..hardware.facts import Facts
+from ..hardware.gpu import cards_for
 from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
 from .overlay import NAME
@@ -35,7 +36,7 @@ class Situation:
 
     @property
     def fits_unmapped(self) -> bool:
-        return self.engine.backend == "cuda" or self.shape.size < self.facts.memory.total * RAM_FOR_WEIGHTS
+        return self.engine.backend != "cpu" or self.shape.size < self.facts.memory.total * RAM_FOR_WEIGHTS
 
 
 @dataclass(frozen=True)
@@ -59,29 +60,24 @@ def _engine(now: Situation) -> list[Values]:
 
 def _speculation(now: Situation) -> list[Values]:
     # The engines' own lengths suit a GPU. A CPU pays for each guess, and short answers repeat only short runs.
-    guess = 16 if now.engine.backend == "cuda" else 4
+    guess = 16 if now.engine.backend != "cpu" else 4
     lookups = {"ngram-simple": 2, "ngram-mod": 3}
     changes: list[Values] = [{"speculation": k, "ngram_lookup": n, "draft_length": guess} for k, n in lookups.items()]
     if now.shape.mtp_layers or now.settings.speculation == "mtp":
         changes.insert(0, {"speculation": "mtp", "draft_length": 2})
     elif now.settings.draft:
         changes.insert(0, {"speculation": "draft", "draft_length": guess})
-    changes = [change for change in changes if change["speculation"] != _speculating(now)]
-    return changes + [{"speculation": "none"}] * bool(_speculating(now))
+    changes = [change for change in changes if change["speculation"] != now.settings.speculating]
+    return changes + [{"speculation": "none"}] * bool(now.settings.speculating)
 
 
 def _other_engine_speculating(now: Situation) -> list[Values]:
     """Checking guesses is a small batch, whose cost differs far more between the engines than a single token's."""
-    return [] if _speculating(now) else [engine | _speculation(now)[0] for engine in _engine(now)]
-
-
-def _speculating(now: Situation) -> str | None:
-    kind = now.settings.speculation or ("draft" if now.settings.draft else None)
-    return None if kind == "none" else kind
+    return [] if now.settings.speculating else [engine | _speculation(now)[0] for engine in _engine(now)]
 
 
 def _lengths(now: Situation) -> list[Values]:
-    if not (kind := _speculating(now)):
+    if not (kind := now.settings.speculating):
         return []
     length, lookup = now.settings.draft_length, now.settings.ngram_lookup
     lengths = (length * 2, length // 2) if length else (2, 4, 8)
@@ -91,9 +87,11 @@ def _lengths(now: Situation) -> list[Values]:
 
 
 def _placement(now: Situation) -> list[Values]:
-    if now.engine.backend != "cuda" or not (layers := now.shape.layers):
+    if now.engine.backend == "cpu" or not (layers := now.shape.layers):
         return []
-    excess = now.shape.size - VRAM_FOR_WEIGHTS * sum(card.memory for card in now.facts.gpus)
+    excess = now.shape.size - VRAM_FOR_WEIGHTS * sum(
+        card.memory for card in cards_for(now.engine.backend, now.facts.gpus)
+    )
     if now.shape.expert_bytes:
         key, fitting = "cpu_moe_layers", math.ceil(layers * excess / now.shape.expert_bytes)
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 from ..codec import fingerprint
 from ..engines import engine_named
 from ..errors import BadInput
+from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
@@ -26,6 +27,7 @@ LAPSES_WITH = {
     "settings": (*BUFFERS, "flash_attention"),  # a longer context needs room, and a quantised cache flash attention
 }
 NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup", "verbosity"}
+NO_BEARING_ON_SPEED |= {"idle_unload", "inner_port"}
 
 
 def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
@@ -59,7 +61,7 @@ def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, 
         "CPU": f"{facts.cpu.model} ({' '.join(names(features_of(facts.cpu)))})",
         "cores": f"{facts.cores.physical} cores, {facts.cores.logical} threads, {facts.cores.numa_nodes} node(s)",
         "memory": f"{facts.memory.total / (1 << 30):.0f} GiB",
-        "GPUs": ", ".join(card.name for card in facts.gpus),
+        "GPUs": ", ".join(card.name for card in cards_for("cuda", facts.gpus) or cards_for(engine.backend, facts.gpus)),
         **({"model": f"{Path(model.path).name} ({model.size} bytes)"} if model else {}),
         "settings": fingerprint(
             chosen, bool(settings.draft), engine_named(engine.name).name, engine.backend, engine.cmake

@@ -1,0 +1,94 @@
+"""A model's shape from its header alone, wherever the file is and before any download."""
+
+import http.client
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..errors import Failure
+from ..host import Host
+from ..spec import ModelSource
+from ..system.download import Refused, Remote, Unreachable, open_url, shown
+from . import hub, on_host
+from .gguf import Header, read_header
+from .reference import kind_of, parse_hub
+from .shape import Shape
+from .store import find_model, remotes_at
+
+FIRST_RANGE, LARGEST_RANGE = 1 << 18, 1 << 22
+
+
+def shape_of(host: Host, sources: Sequence[ModelSource]) -> Shape | None:
+    """Of the first source that can be looked at. None is left for getting the model to explain."""
+    with suppress(Failure, OSError):
+        if model := find_model(host, sources):
+            return Shape.of(model)
+    for source in sources:
+        with suppress(Failure, OSError):
+            return shape_at(host, source)
+    return None
+
+
+def shape_at(host: Host, source: ModelSource) -> Shape:
+    if kind_of(source.source) == "path":
+        return Shape.of_files(on_host.paths_of(host, source))
+    if kind_of(source.source) == "url":
+        return shape_of_remotes(remotes_at(source.source))
+    if reference := parse_hub(source.source):
+        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)
+        if remotes := hub.choose_gguf(files, reference, source.projector):
+            return shape_of_remotes(remotes)
+    raise Failure(f"{source.source} has no GGUF header to read yet.")
+
+
+def shape_of_remotes(remotes: Sequence[Remote]) -> Shape:
+    return Shape.of_parts([_header_at(remote) for remote in remotes])
+
+
+def _header_at(remote: Remote) -> Header:
+    file = _Ranges(remote)
+    try:
+        return read_header(file, file.size, remote.name)
+    finally:
+        file.close()
+
+
+class _Ranges:
+    """A remote file, fetched a growing range at a time. A server that ignores ranges is hung up on early."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._position, self._span = 0, FIRST_RANGE
+        self._response = self._next_range()
+        stated = self._response.headers.get("Content-Range", "").rpartition("/")[2]
+        length = stated or self._response.headers.get("Content-Length", "")
+        if not (remote.size or length.isdigit()):
+            raise Failure(f"{shown(remote.url)} does not tell its size.")
+        self.size = remote.size or int(length)
+
+    def read(self, count: int) -> bytes:
+        data = self._read(count)
+        while len(data) < count and self._response.status == http.client.PARTIAL_CONTENT:
+            self.close()
+            with suppress(Refused):  # past the end
+                self._response = self._next_range()
+            if not (more := self._read(count - len(data))):
+                break
+            data += more
+        return data
+
+    def close(self) -> None:
+        self._response.close()
+
+    def _read(self, count: int) -> bytes:
+        try:
+            data = bytes(self._response.read(count))
+        except (OSError, http.client.HTTPException):
+            raise Unreachable(f"Reading {shown(self._remote.url)} broke off.") from None
+        self._position += len(data)
+        return data
+
+    def _next_range(self) -> Any:
+        wanted = {"Range": f"bytes={self._position}-{self._position + self._span - 1}"}
+        self._span = min(4 * self._span, LARGEST_RANGE)
+        return open_url(self._remote.url, self._remote.authorization, wanted)
