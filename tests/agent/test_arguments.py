@@ -1,6 +1,6 @@
 import pytest
 
-from llamawright.agent.engines import arguments, engine_named
+from llamawright.agent.engines import arguments, engine_named, flags
 from llamawright.agent.engines.defaults import with_defaults
 from llamawright.agent.errors import Unfit
 from llamawright.agent.hardware.facts import read_facts
@@ -11,12 +11,13 @@ NGRAM = {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4}
 
 
 def negotiated(engine, refused=(), notes=None, in_use=(), **settings):
-    options = arguments.wanted_options(engine_named(engine), ServerSpec(model=(), **settings), cores=6)
+    server = ServerSpec(model=(), **settings)
 
     def complaint(words):
-        return "error: unknown" if set(words) & set(refused) else None
+        groups = {" ".join(group) for group in flags.by_flag(words)}
+        return "error: unknown" if {*words, *(f"={group}" for group in groups)} & set(refused) else None
 
-    return " ".join(arguments.negotiate(options, complaint, in_use, notes or Notes()))
+    return " ".join(arguments.for_binary(engine_named(engine), server, 6, complaint, in_use, notes or Notes()))
 
 
 def test_threads_follow_the_usable_cores_unless_the_user_chose():
@@ -83,3 +84,40 @@ def test_only_a_speed_flag_may_be_left_out():
         negotiated("ik_llama.cpp", preserve_reasoning=True)
     with pytest.raises(Unfit, match="`--gone -1`, from the setting `args`"):
         negotiated("llama.cpp", ["--gone"], args=("--seed", "1", "--gone", "-1", "--metrics"))
+
+
+@pytest.mark.parametrize(
+    ("engine", "refused", "args", "expected"),
+    [
+        ("llama.cpp", "", "-fa --no-mmap --draft-max 4", "-fa --no-mmap --draft-max 4"),
+        ("llama.cpp", "=-fa", "-fa --seed 1", "-fa on --seed 1"),
+        ("llama.cpp", "on", "-fa on", "-fa"),
+        ("llama.cpp", "-no-fa", "-no-fa", "--flash-attn off"),
+        ("llama.cpp", "--no-mmap --mlock", "--mlock --no-mmap", "--load-mode mlock"),
+        ("ik_llama.cpp", "--load-mode", "--load-mode mmap+mlock", "--mlock"),
+        ("llama.cpp", "mtp --draft-max", "--spec-type mtp --draft-max 4", "--spec-type draft-mtp --spec-draft-n-max 4"),
+        (
+            "llama.cpp",
+            "mtp:n_max=1,p_min=0.0",
+            "--spec-type mtp:n_max=1,p_min=0.0",
+            "--spec-type draft-mtp --spec-draft-n-max 1 --spec-draft-p-min 0.0",
+        ),
+        ("ik_llama.cpp", "--draft-max", "--spec-type mtp --draft-max 4", "--spec-type mtp:n_max=4"),
+        ("ik_llama.cpp", "draft-mtp mtp", "--spec-type draft-mtp", "-mtp"),
+        ("ik_llama.cpp", "-fmoe", "-fmoe -mla 2", "-mla 2"),
+        ("llama.cpp", "-rtr -mla", "-rtr -mla 2 --seed 1", "--seed 1"),
+        ("ik_llama.cpp", "--no-webui --no-ui all -kvu", "--no-webui -ngl all -kvu", "--webui none -ngl 999"),
+    ],
+)
+def test_args_follow_what_the_binary_accepts(engine, refused, args, expected):
+    notes, words = Notes(), tuple(args.split())
+    in_use = words if "-fmoe" in words else ()
+    assert negotiated(engine, refused.split(), notes, in_use, args=words) == f"--threads 6 --jinja {expected}"
+    assert bool(notes.notes) == bool(refused)
+
+
+def test_an_arg_that_changes_answers_is_never_left_out():
+    with pytest.raises(Unfit, match="`-ser 30,1`"):
+        negotiated("llama.cpp", ["-ser"], args=("-ser", "30,1"))
+    with pytest.raises(Unfit, match="unified_kv"):
+        negotiated("ik_llama.cpp", ["-kvu"], args=("-kvu", "-np", "4"))

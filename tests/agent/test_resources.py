@@ -3,10 +3,9 @@ import pytest
 from llamawright.agent.builds.recipe import Recipe
 from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.facts import Facts
-from llamawright.agent.hardware.gpu import parse_gpus
 from llamawright.agent.hardware.resources import Cores, Memory, read_cores, read_memory
 from llamawright.agent.hardware.software import Software
-from llamawright.agent.spec import EngineSpec, ServerSpec
+from llamawright.agent.spec import EngineSpec
 
 GIB = 1 << 30
 SMT = {f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)}
@@ -65,12 +64,3 @@ def facts(gpus=()):
 )
 def test_compile_jobs_fit_in_memory(engine, spare, jobs):
     assert Recipe(EngineSpec(name=engine), facts(), []).jobs(spare * GIB) == jobs
-
-
-def test_cuda_is_built_for_the_card_and_the_cache_types(monkeypatch):
-    monkeypatch.setattr("llamawright.agent.builds.recipe.find_nvcc", lambda: "/opt/nvcc")
-    cards = parse_gpus("NVIDIA GeForce RTX 3060, 8.6, 12288, 300, [N/A]\n")
-    mixed = ServerSpec(model=(), cache_type_k="q8_0", cache_type_v="q4_0")
-    options = Recipe(EngineSpec(backend="cuda"), facts(cards), [mixed]).cmake()
-    assert (options["GGML_CUDA"], options["CMAKE_CUDA_ARCHITECTURES"]) == ("ON", "86-real")
-    assert "q8_0-q4_0" in options["GGML_CUDA_FA_QUANTS"].split(";")

@@ -11,6 +11,7 @@ from llamawright.agent.hardware.isa import features_of, names
 from tests.lab import contract
 from tests.lab.controller import run_printed_curl
 from tests.lab.engines import build_without_avx
+from tests.lab.memory import MemoryContract
 from tests.lab.shipped import shipped_host
 
 pytestmark = pytest.mark.engine
@@ -40,7 +41,7 @@ def test_it_accepts_the_flags_of_foundry(demo):
     assert subprocess.run([demo.server()["argv"][0], *words, "--version"]).returncode == 0
 
 
-class TestRealLlamaCpp(contract.EngineContract):
+class TestRealLlamaCpp(contract.EngineContract, MemoryContract):
     @pytest.fixture(scope="class")
     @classmethod
     def engine(cls, demo, smol):

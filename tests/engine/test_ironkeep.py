@@ -1,6 +1,5 @@
 """From nothing to a real engine under real systemd, by way of the Proxmox simulator."""
 
-import platform
 import shutil
 
 import pytest
@@ -8,8 +7,9 @@ import pytest
 from tests.lab import contract
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, repository
-from tests.lab.image import guest_image
+from tests.lab.image import with_the_guests_libraries
 from tests.lab.ironkeep import lab_ironkeep
+from tests.lab.memory import MemoryContract
 
 pytestmark = [pytest.mark.engine, pytest.mark.system]
 
@@ -50,12 +50,10 @@ def test_it_is_back_after_a_reboot(ironkeep):
     assert "Paris" in run_printed_curl(ironkeep.provisioned.out)
 
 
-class TestTheGuestsBinary(contract.EngineContract):
+class TestTheGuestsBinary(contract.EngineContract, MemoryContract):
     @pytest.fixture(scope="class")
     @classmethod
     def engine(cls, ironkeep, smol, tmp_path_factory):
         built = ironkeep.guest.root / ironkeep.controller.server()["argv"][0].lstrip("/")
         binary = shutil.copy(built, tmp_path_factory.mktemp("binary"))
-        libraries = guest_image() / f"usr/lib/{platform.machine()}-linux-gnu"
-        (loader,) = libraries.glob("ld-linux-*")
-        return contract.EngineUnderTest(ironkeep.engine, [str(loader), "--library-path", str(libraries), binary], smol)
+        return contract.EngineUnderTest(ironkeep.engine, with_the_guests_libraries(binary), smol)

@@ -13,10 +13,12 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import pytest
 import requests
 
+from llamawright.agent.addresses import listening_ports
 from llamawright.agent.measure import divergence
 from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.stopwatch import Endpoint
@@ -56,20 +58,23 @@ class EngineUnderTest:
             return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=PATIENCE)
 
     @contextlib.contextmanager
-    def start(self, *arguments: object, port: int | None = None) -> Iterator["Server"]:
+    def start(self, *arguments: object, port: int | None = None, log: IO | None = None) -> Iterator["Server"]:
         """Start a server, without waiting for it. Its log goes where pytest shows it on a failure."""
         port = port or free_port()
         settings = ["-m", self.model, "--host", "127.0.0.1", "--port", port, "-c", 2048, "-np", 1, "-t", 1]
         command = [*self.command, *map(str, [*settings, *arguments])]
-        with tempfile.TemporaryDirectory() as folder, subprocess.Popen(command, cwd=folder) as process:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process,
+        ):
             try:
                 yield Server(process, port)
             finally:
                 process.kill()
 
     @contextlib.contextmanager
-    def serve(self, *arguments: object, port: int | None = None) -> Iterator["Server"]:
-        with self.start(*arguments, port=port) as server:
+    def serve(self, *arguments: object, port: int | None = None, log: IO | None = None) -> Iterator["Server"]:
+        with self.start(*arguments, port=port, log=log) as server:
             wait_until(server.is_healthy)
             yield server
 
@@ -280,6 +285,14 @@ class EngineContract:
             result = engine.run("-m", engine.model, "--port", other.getsockname()[1])
         assert result.returncode in engine.failures
         assert "couldn't bind" in result.stderr
+
+    def test_only_ik_is_kept_out_by_the_closed_connections_of_another_program(self, engine):
+        with socket.create_server(("127.0.0.1", 0)) as other, socket.create_connection(other.getsockname()):
+            port = other.getsockname()[1]
+            other.accept()[0].close()
+        with engine.start(port=port) as server:
+            wait_until(lambda: server.process.poll() is not None or port in listening_ports())
+            assert (server.process.poll() in engine.failures) == engine.is_ik
 
     def test_only_ik_shares_its_port_with_a_second_copy(self, engine, server):
         with engine.start("--alias", "second", port=server.port) as second:

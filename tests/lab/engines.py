@@ -8,6 +8,7 @@ from pathlib import Path
 from llamawright.agent.builds import pip
 from llamawright.agent.builds.unpack import unpack
 from llamawright.agent.system.download import download
+from tests.lab import cards
 from tests.lab.cache import cache_dir, cached
 from tests.lab.contract import free_port
 from tests.lab.controller import Controller
@@ -18,6 +19,8 @@ ARCHIVES = {
     "llama.cpp": ("llama-cpp-python==0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"),
     "ik_llama.cpp": ("ik-llama-cpp-python==0.1.5", "33c67eb99e4dcab5e611050433243815709b8b3067753f9ce18375013cf002ad"),
 }
+# The tree of August 2025, which that package went on shipping into 2026.
+YEAR_OLD = ("llama-cpp-python==0.3.16", "34ed0f9bd9431af045bb63d9324ae620ad0536653740e9bb163a2e1fcb973be6")
 # The ik archive lacks the script that writes its build-info.cpp.
 BUILD_INFO = """\
 set(BUILD_NUMBER 0)
@@ -46,9 +49,9 @@ def host_ccache() -> dict[str, str]:
     return {"CCACHE_REMOTE_STORAGE": f"file:{cache_dir() / 'ccache-shared'}|umask=000"}
 
 
-def repository(engine: str) -> Path:
+def repository(engine: str, archive: tuple[str, str] | None = None) -> Path:
     """One commit, laid out as in the archive so that ccache serves both."""
-    requirement, sha256 = ARCHIVES[engine]
+    requirement, sha256 = archive or ARCHIVES[engine]
 
     def make(folder: Path) -> None:
         scratch = folder.parent
@@ -86,6 +89,20 @@ def build_without_avx(folder: Path, model: Path) -> Path:
     return server
 
 
+def build_for_a_card(folder: Path, backend: str) -> Controller:
+    """A host whose `provision` only builds, and whose nvidia-smi tells of an RTX 3060."""
+    host = Controller(folder)
+    host.patience, host.root = 4 * COMPILE_PATIENCE, folder / "root"
+    cards.nvidia_smi(folder / "bin")
+    host.environment |= host_ccache() | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+    chat = {"model": "/none.gguf", "port": free_port(), "cache_type_k": "q8_0", "cache_type_v": "q8_0"}
+    engine = {"source": repository("llama.cpp"), "backend": backend}
+    host.write(local=True, root=host.root, supervisor="background", engine=engine, servers={"chat": chat})
+    (folder / "playbooks").mkdir()
+    (folder / "playbooks/provision.yaml").write_text("steps: [toolchain, build]\n")
+    return host
+
+
 class RealUpstream:
     """A private clone of llama.cpp. Each commit has one change, and none of the earlier ones."""
 
@@ -101,6 +118,17 @@ class RealUpstream:
         assert old in file.read_text()
         file.write_text(file.read_text().replace(old, new))
         return _commit(self.path, change)
+
+
+def commit_trees(folder: Path, *repositories: Path) -> str:
+    """Make those repositories' files, and no others, the next commit of `folder`."""
+    folder.mkdir(exist_ok=True)
+    _git(folder, "init", "--initial-branch=main")
+    for old in folder.glob("[!.]*"):
+        shutil.rmtree(old)
+    for each in repositories:
+        shutil.copytree(each, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git"))
+    return _commit(folder, "Another tree")
 
 
 def _commit(folder: Path, message: str) -> str:

@@ -63,6 +63,11 @@ class Hub:
             if "lfs" in file.entry:
                 self._blobs[file.entry["lfs"]["oid"]] = file.data
 
+    def add_header(self, repo: str, path: str, header: bytes, size: int) -> None:
+        """A file that is listed at that size, and of which only the start can be fetched."""
+        self.add(repo, {path: header})
+        self._repos[repo][path].entry["size"] = size
+
     def publish(self, name: str, content: bytes | Path) -> str:
         self._published[name] = _read(content)
         return f"{self.url}/files/{quote(name)}"

@@ -1,6 +1,7 @@
 """The Debian 13 root that every guest boots from, and the same with a kernel and cloud-init, as a VM's disk."""
 
 import hashlib
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -53,6 +54,13 @@ VM_RECIPE = (f"--include={VM_PACKAGES}", f"--customize-hook={VM_SETTINGS}", *REC
 def guest_image() -> Path:
     """Return the root folder, which takes a few minutes to build when the recipe is new."""
     return cached(f"guest-{_key(RECIPE)}", lambda root: _bootstrap(RECIPE, root))
+
+
+def with_the_guests_libraries(binary: Path | str) -> list[str]:
+    """The command that runs, outside a guest, a program that was built in one."""
+    libraries = guest_image() / f"usr/lib/{platform.machine()}-linux-gnu"
+    (loader,) = libraries.glob("ld-linux-*")
+    return [str(loader), "--library-path", str(libraries), str(binary)]
 
 
 def vm_image() -> Path:

@@ -40,12 +40,12 @@ class SshHost(Controller):
 
 
 @contextmanager
-def ssh_host(folder: Path, sudo: bool = True):
+def ssh_host(folder: Path, sudo: bool = True, binds: dict | None = None):
     host = SshHost(folder)
     host.upstream = Upstream(folder / "upstream")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     public = (folder / "key.pub").read_text().strip()
-    with Guest(ssh_keys=[public], binds={host.upstream.path: "/srv/engine"}, sudo=sudo) as host.guest:
+    with Guest(ssh_keys=[public], binds={host.upstream.path: "/srv/engine", **(binds or {})}, sudo=sudo) as host.guest:
         tiny_gguf(host.guest.root / "srv/model.gguf")
         host.environment["HOME"] = str(folder)
         host.write(

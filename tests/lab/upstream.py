@@ -4,10 +4,11 @@ import dataclasses
 import json
 import os
 import shutil
-import struct
 import subprocess
 import time
 from pathlib import Path
+
+from tests.lab import gguf
 
 STANDIN = Path(__file__).with_name("standin")
 BRANCHES = {"llama.cpp": "master", "ik_llama.cpp": "main"}
@@ -85,29 +86,11 @@ class Upstream:
 
 def tiny_gguf(path: Path, size: int = 4096) -> Path:
     """Write a valid GGUF v3 file of `size` bytes: a small llama's metadata, and one tensor of zeros."""
-    uint32_type, string_type, int8_tensor, alignment = 4, 8, 24, 32
-    shape = {
-        "block_count": 2,
-        "context_length": 8192,
-        "embedding_length": 64,
-        "attention.head_count": 4,
-        "attention.head_count_kv": 2,
-    }
-
-    def string(text: str) -> bytes:
-        return struct.pack("<Q", len(text)) + text.encode()
-
-    def header(elements: int) -> bytes:
-        parts = [struct.pack("<4sIQQ", b"GGUF", 3, 1, 1 + len(shape))]
-        parts += [string("general.architecture"), struct.pack("<I", string_type), string("llama")]
-        parts += [string(f"llama.{key}") + struct.pack("<II", uint32_type, n) for key, n in shape.items()]
-        parts += [string("token_embd.weight"), struct.pack("<IQIQ", 1, elements, int8_tensor, 0)]
-        packed = b"".join(parts)
-        return packed + bytes(-len(packed) % alignment)
-
-    elements = size - len(header(0))
-    if elements <= 0:
-        raise ValueError(f"the header alone takes {len(header(0))} bytes")
+    shape = {"block_count": 2, "context_length": 8192, "embedding_length": 64}
+    shape |= {"attention.head_count": 4, "attention.head_count_kv": 2}
+    metadata = {"general.architecture": "llama"} | {f"llama.{key}": number for key, number in shape.items()}
+    int8 = {"kind": 24, "bits": 8}
+    elements = size - gguf.header(metadata, {"token_embd.weight": (0,)})[1]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(header(elements) + bytes(elements))
+    os.truncate(gguf.write(path, metadata, {"token_embd.weight": (elements,)}, **int8), size)
     return path

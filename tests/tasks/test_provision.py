@@ -33,8 +33,8 @@ def test_from_nothing_to_serving_and_back_to_nothing(local, tmp_path):
     assert "@reboot" in first.err
     server = local.run("status", "--json", host=False).json["hosts"]["box"]["servers"]["chat"]
     assert server["healthy"] and server["url"] in first.out and set(server["speeds"]) == {"prompt", "generation"}
-    real_argv = Path(f"/proc/{server['pid']}/cmdline").read_text().split("\0")[:-1]
-    assert real_argv[-len(server["argv"]) + 1 :] == server["argv"][1:]
+    real_argv = Path(f"/proc/{server['pid']}/cmdline").read_text().rstrip("\0").split("\0")
+    assert real_argv == server["argv"]
     assert real_argv[-11::2] == awkward
 
     installed = snapshot(tmp_path)

@@ -28,6 +28,6 @@ def decoded(content: bytes, path: Path) -> str:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: not text: {error.reason}.", "Save the file as UTF-8.") from None
+        raise BadInput(f"{path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
     text = re.sub(r"\r\n?", "\n", text)
     return FENCE.sub("", text) if FENCE.match(text.lstrip()) else text

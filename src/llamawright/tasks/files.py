@@ -133,8 +133,9 @@ def check(context: Context, host: str | None = None, json: bool = False) -> None
             hosts[name] = {"valid": False}
             with frame.catching(hosts[name]):
                 load_playbook((file := load_host(name)).playbook, STEPS)
-                hosts[name].update(valid=True, warnings=_conflicts(file))
-                for warning in hosts[name]["warnings"]:
+                hosts[name]["valid"] = True
+                for warning in _conflicts(file):
+                    hosts[name].setdefault("warnings", []).append(warning)
                     frame.terminal.warn(warning)
                 frame.show(views.say, f"{name}: valid")
         if not hosts:

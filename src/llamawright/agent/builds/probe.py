@@ -1,15 +1,20 @@
 """Asking a built server about itself. What it accepts and uses is never taken from a version number."""
 
+import mmap
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..addresses import LOOPBACK, free_port
-from ..engines import Engine
+from ..engines import Engine, engine_named
 from ..errors import Unfit
 from ..system import commands
 from ..system.files import last_lines
+from ..system.processes import Process
+
+IK_FLAG = b"--run-time-repack"
 
 
 def complaint(server: Path, words: Sequence[str]) -> str | None:
@@ -20,6 +25,18 @@ def complaint(server: Path, words: Sequence[str]) -> str | None:
         return None
     error = re.search(r".*(error|fail|unable|invalid|unknown).*", finished.output[:2000], re.IGNORECASE)
     return error[0].strip() if error else f"it {commands.ending(finished.status)}"
+
+
+def engine_of(process: Process) -> Engine:
+    """Of a server that we did not build. It is read, and not run."""
+    with (
+        suppress(OSError),
+        Path(process.program).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program,
+    ):
+        if program.find(IK_FLAG) >= 0:
+            return engine_named("ik_llama.cpp")
+    return engine_named("llama.cpp")
 
 
 def parse_report(output: str) -> set[str] | None:

@@ -1,6 +1,7 @@
 """What every engine must say about itself, and what they have in common."""
 
 import re
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -86,6 +87,7 @@ class Engine(ABC):
     needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
     foreign_tensor_types: Collection[int]  # those that only the other engine reads
     older_options: Mapping[str, str] = {}  # for older trees alone, so no part of a build's identity
+    binds_with = socket.SO_REUSEADDR
     build_script = ""  # CMake code to run once the engine's targets exist
 
     def usable_features(self, cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:

@@ -1,5 +1,6 @@
 """ikawrakow's ik_llama.cpp."""
 
+import socket
 from collections.abc import Collection, Iterator
 
 from ..errors import BadInput
@@ -48,6 +49,7 @@ class IkLlamaCpp(Engine):
     report_args = ()
     newer_options = ("GGML_AVXVNNI", "GGML_IQK_FA_ALL_QUANTS")
     needs = NEEDS
+    binds_with = socket.SO_REUSEPORT
     foreign_tensor_types = (34, 35, 40, 42, 43)
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .. import archive, codec
 from ..addresses import reachable_address, why_unavailable
+from ..builds.probe import engine_of
 from ..errors import Failure
 from ..host import Host
 from ..layout import Layout
@@ -21,6 +22,7 @@ from ..system import accounts, processes
 from ..system.files import replace_file
 from ..system.processes import Process, Unit
 from ..system.waiting import wait_until
+from .serving import wait_out_lingering
 
 PATIENCE = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
 
@@ -35,6 +37,7 @@ class Predecessor:
     enabled: bool
     boot: str
     speeds: dict[Phase, float]
+    binds_with: int
     stopped: bool = False  # by us, and owed a start unless ours is serving
 
     @property
@@ -67,12 +70,12 @@ def remember(host: Host, name: str, process: Process) -> Predecessor:
     enabled = unit is not None and unit.systemctl("is-enabled").output.strip() == "enabled"
     if len(cpus) == os.cpu_count():
         cpus = ()  # not pinned, so it may use cores that are added later
-    found = Predecessor(process, process.port, tuple(process.keys), cpus, unit, enabled, boot_id(), {})
+    found = Predecessor(process, process.port, tuple(process.keys), cpus, unit, enabled, boot_id(), {}, 0)
     speeds = known.speeds if known and known.process.argv == process.argv else {}
     with suppress(Failure):  # a server that cannot be measured can still be replaced
         host.reporter.progress("measuring your own server")
         speeds = speeds or speed.in_service(found.client)
-    return _store(host, name, replace(found, speeds=speeds))
+    return _store(host, name, replace(found, speeds=speeds, binds_with=engine_of(process).binds_with))
 
 
 def stop(host: Host, name: str) -> None:
@@ -117,6 +120,7 @@ def bring_back(host: Host, name: str) -> None:
     theirs = remembered(host.layout)[name]
     title = theirs.unit.name if theirs.unit else "your own server"
     host.reporter.progress(f"bringing back {title}")
+    wait_out_lingering(host, theirs.process.listen, theirs.port, [theirs.binds_with])
     if theirs.unit:
         theirs.unit.systemctl(*(("enable", "--now") if theirs.enabled else ("start",)))
     elif why_unavailable(theirs.process.listen, theirs.port) is None:

@@ -2,10 +2,12 @@
 
 import math
 import secrets
+import socket
 import time
 from pathlib import Path
 
-from ..addresses import reachable_address
+from ..addresses import is_lingering, reachable_address
+from ..engines import engine_named
 from ..errors import Failure
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
@@ -16,6 +18,8 @@ from ..state import Generation
 from ..system import commands
 from ..system.files import last_lines, read_text, replace_private_file
 from ..system.waiting import wait_until
+
+LONGEST_LINGERING = 125
 
 
 class NotReady(Failure):
@@ -71,10 +75,30 @@ def start(host: Host, slot: str, client: Client) -> int:
     return pid
 
 
+def clear_the_port(host: Host, generation: Generation) -> None:
+    """The engines bind with different options, so neither can while the other's closed connections linger."""
+    settings = generation.settings
+    wanted = {(settings.listen, settings.port): socket.SO_REUSEADDR}  # as systemd binds it, for an idle server
+    wanted[settings.own_address] = engine_named(generation.build.engine).binds_with
+    for (listen, port), option in wanted.items():
+        wait_out_lingering(host, listen, port, [option])
+
+
+def wait_out_lingering(host: Host, listen: str, port: int, options: list[int]) -> None:
+    def is_clear() -> bool:
+        return not any(is_lingering(listen, port, option) for option in options)
+
+    if not is_clear():
+        commands.run(["ss", "--kill", "--tcp", "state", "connected", f"sport = :{port}"])  # only root may
+        host.reporter.progress(f"waiting for the old connections on port {port} to lapse")
+        wait_until(is_clear, LONGEST_LINGERING)
+
+
 def revive(host: Host, name: str) -> None:
     incumbent = host.state.incumbent(name)
     assert incumbent
     try:
+        clear_the_port(host, incumbent)
         start(host, slot_of(name), client_of(incumbent))
     except NotReady as error:
         raise NotReady(f"The server `{name}` does not run {incumbent.title}: {error.cause}") from None

@@ -58,6 +58,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
             host.supervisor.stop(slot_of(other))
             if other != name:
                 host.supervisor.remove_proxy(slot_of(other))
+        serving.clear_the_port(host, generation)
         loading = time.monotonic()
         serving.start(host, slot, client)
         generation.load_seconds = time.monotonic() - loading

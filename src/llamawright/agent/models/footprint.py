@@ -11,7 +11,7 @@ from .shape import Shape
 
 IK = "ik_llama.cpp"
 USUAL_UBATCH, USUAL_SLOTS, SHORTEST_FITTED_CONTEXT, CELL_STEP = 512, 4, 4096, 256
-PROGRAM = {"llama.cpp": 48 * MIB, IK: 64 * MIB}  # code, vocabulary and the like
+PROGRAM = {"llama.cpp": 42 * MIB, IK: 52 * MIB}  # code, vocabulary and the like
 VRAM_FOR_THE_DRIVER = 1024 * MIB
 Shapes = Mapping[Role, Shape]
 

@@ -6,6 +6,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..addresses import listening_ports
 from . import commands
 from .files import read_text
 from .waiting import wait_until
@@ -13,7 +14,6 @@ from .waiting import wait_until
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
 USUAL_PORTS = (8080, 9931)
-LISTENING = "0A"
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ class Process:
     def port(self) -> int:
         given = self.value_of("--port", variable="LLAMA_ARG_PORT") or ""
         return (
-            int(given) if given.isdigit() else next((p for p in USUAL_PORTS if p in _ports(self.pid)), USUAL_PORTS[0])
+            int(given)
+            if given.isdigit()
+            else next((p for p in USUAL_PORTS if p in listening_ports(self.pid)), USUAL_PORTS[0])
         )
 
     @property
@@ -129,11 +131,3 @@ def _link(pid: int, name: str) -> str:
         return str(Path(f"/proc/{pid}/{name}").readlink()).removesuffix(" (deleted)")
     except OSError:
         return ""
-
-
-def _ports(pid: int) -> set[int]:
-    """Those that anything in its network listens on."""
-    rows = (
-        line.split() for table in ("tcp", "tcp6") for line in read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]
-    )
-    return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == LISTENING}

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Api:
             "POST /tokenize": self.tokenize,
             "POST /completion": self.completion,
             "POST /v1/chat/completions": self.chat,
+            "POST /v1/embeddings": self.embeddings,
+            "POST /v1/rerank": self.rerank,
         }
 
     def health(self, _: dict) -> dict:
@@ -59,6 +62,22 @@ class Api:
     def tokenize(self, request: dict) -> dict:
         return {"tokens": language.encode(request.get("content", ""))}
 
+    def embeddings(self, request: dict) -> dict:
+        texts = [request["input"]] if isinstance(request["input"], str) else request["input"]
+        usage = self._encode("--embeddings", texts)
+        return {"data": [{"index": n, "embedding": _vector(text)} for n, text in enumerate(texts)], "usage": usage}
+
+    def rerank(self, request: dict) -> dict:
+        usage, query = self._encode("--reranking", request["documents"]), _vector(request["query"])
+        scores = [sum(a * b for a, b in zip(query, _vector(text), strict=True)) for text in request["documents"]]
+        return {"results": [{"index": n, "relevance_score": score} for n, score in enumerate(scores)], "usage": usage}
+
+    def _encode(self, flag: str, texts: list[str]) -> dict:
+        if flag not in self.options:
+            raise RequestError(501, f"start the server with {flag}")
+        prompt = language.split(" ".join(texts))
+        return {"prompt_tokens": self.engine.generate(prompt, "", 1, {"cache_prompt": False}).prompt_tokens}
+
     def completion(self, request: dict) -> dict | Iterator[str]:
         given = request["prompt"]
         prompt = language.split(given) if isinstance(given, str) else language.decode(given)
@@ -86,6 +105,8 @@ class Api:
         return map(json.dumps, [*events, reply | {"content": ""}])
 
     def chat(self, request: dict) -> dict | Iterator[str]:
+        if "image_url" in str(request["messages"]) and "--mmproj" not in self.options:
+            raise RequestError(500, "image input is not supported")
         jinja = "--jinja" in self.options if IK else "--no-jinja" not in self.options
         if request.get("tools") and not jinja:
             raise RequestError(500, "tools param requires --jinja flag")
@@ -136,6 +157,11 @@ class Api:
     def _count_busy(self) -> int:
         next(self.engine.task_ids)
         return sum(slot.busy for slot in self.engine.slots)
+
+
+def _vector(text: str) -> list[float]:
+    words = Counter(token % 256 for token in language.encode(f" {text.lower()}"))
+    return [1.0 if FAULTS.garble else float(words[number] > 0) for number in range(256)]
 
 
 def _state(slot: Slot) -> dict:

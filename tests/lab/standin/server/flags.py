@@ -39,13 +39,13 @@ SHARED = [
 ]
 MAINLINE = [
     ("--no-webui --no-jinja --slots --list-devices -kvu|--kv-unified --reasoning-preserve --swa-full", None),
-    ("--context-shift --reuse-port --offline --no-repack", None),
+    ("--rerank|--reranking --context-shift --reuse-port --offline --no-repack", None),
     (
         "-lv|--verbosity --cache-reuse --checkpoint-min-step --spec-draft-n-max --fit-target --fit-ctx",
         INTEGER,
     ),
     ("--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match", INTEGER),
-    ("--spec-ngram-simple-size-n --spec-ngram-simple-size-m", INTEGER),
+    ("--spec-draft-n-min --spec-ngram-simple-size-n --spec-ngram-simple-size-m", INTEGER),
     ("--spec-draft-p-min", DECIMAL),
     ("--spec-type", r"((none|draft-(mtp|simple|eagle3|dflash)|ngram-[\w-]+)(,|$))+"),
     ("-lm|--load-mode", r"auto|none|mmap|mlock|mmap\+mlock|dio"),

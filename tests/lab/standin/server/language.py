@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 KNOWN_ANSWERS = {
     r"The password is ([\w-]+)\.": r" \1",
+    r"image/bmp;base64,.{72}AAD/": " Red",
+    r"image/bmp;base64,.{72}/wAA": " Blue",
     r"(?i)capital of France": " Paris",
     r"1, 2, 3, 4,": " 5, 6, 7",
     r"Monday, Tuesday,": " Wednesday",

@@ -16,7 +16,7 @@ OPEN_PATHS = {"/health", "/v1/models"} if IK else {"/health"}
 
 
 class Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
+    allow_reuse_address = not IK
     daemon_threads = True
     request_queue_size = 128
 

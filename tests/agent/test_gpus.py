@@ -1,0 +1,138 @@
+"""Cards, toolkits and drivers, from typed tool output."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from llamawright.agent.builds.recipe import Recipe
+from llamawright.agent.errors import Failure
+from llamawright.agent.hardware import drivers, software
+from llamawright.agent.hardware.facts import read_facts
+from llamawright.agent.hardware.gpu import Gpu, backend_for, is_used_by, parse_gpus, read_gpus
+from llamawright.agent.spec import EngineSpec, ServerSpec
+from tests.lab import cards
+from tests.lab.reporter import Notes
+
+RADEON = Gpu("Radeon", "gfx1100", 24 << 30, 0, 0, "AMD")
+
+
+@pytest.fixture
+def tools(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    cards.program(tmp_path / "bin", "nvidia-smi", "echo 'Failed to initialize NVML: version mismatch'; exit 18")
+    return tmp_path / "bin"
+
+
+def options(gpus, backend="cuda", driver="nvidia 580.65", engine="llama.cpp", **server):
+    facts = read_facts()
+    facts = replace(facts, gpus=tuple(gpus), software=replace(facts.software, driver=driver))
+    return Recipe(EngineSpec(name=engine, backend=backend), facts, [ServerSpec(model=(), **server)]).cmake()
+
+
+def card(capability):
+    return parse_gpus(f"A card, {capability}, 12288, 300, [N/A]")
+
+
+def test_each_vendor_is_found_on_the_bus(tmp_path, tools):
+    cards.pci_device(tmp_path, "0000:00:01.0", "0x1234", "0x1111")  # QEMU's own display
+    cards.pci_device(tmp_path, "0000:00:02.0", "0x8086", "0x46a6")
+    cards.pci_device(tmp_path, "0000:00:1f.6", "0x8086", "0x15bc", "0x020000")
+    assert backend_for(read_gpus(tmp_path), has_rocm=True) == "cpu"
+    cards.pci_device(tmp_path, "0000:03:00.0", "0x8086", "0xe20b")
+    assert backend_for(read_gpus(tmp_path), has_rocm=True) == "vulkan"
+    cards.pci_device(
+        tmp_path, "0000:04:00.0", "0x1002", "0x744c", mem_info_vram_total=24 << 30, mem_info_vram_vendor="hynix"
+    )
+    (node := tmp_path / "sys/class/kfd/kfd/topology/nodes/1").mkdir(parents=True)
+    (node / "properties").write_text(f"simd_count 192\ngfx_target_version 110000\ndevice_id {0x744C}\n")
+    assert read_gpus(tmp_path)[-1] == replace(RADEON, name="AMD GPU 744c")
+    assert [backend_for(read_gpus(tmp_path), has_rocm) for has_rocm in (True, False)] == ["hip", "vulkan"]
+    cards.pci_device(tmp_path, "0000:05:00.0", "0x10de", "0x2504")
+    assert backend_for(read_gpus(tmp_path), has_rocm=True) == "cuda"  # though its driver does not answer
+    with pytest.raises(Failure, match=r"no working card.*version mismatch"):
+        options(read_gpus(tmp_path))
+    cards.nvidia_smi(tools)
+    assert [each.name for each in read_gpus(tmp_path) if each.vendor == "NVIDIA"] == ["NVIDIA GeForce RTX 3060"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "installed", "chosen"),
+    [
+        ("8.6", "580.65", ["13.0.88", "12.4.131"], "13.0.88"),
+        ("8.6", "550.163", ["13.0.88", "12.4.131"], "12.4.131"),
+        ("6.1", "580.65", ["13.0.88", "12.9.86"], "12.9.86"),
+        ("8.6", "595.1", ["13.2.51", "13.0.88"], "13.0.88"),
+        ("12.0", "580.65", ["12.4.131"], "the card needs CUDA 12.8"),
+        ("6.1", "580.65", ["13.0.88"], "dropped cards of compute capability 6.1"),
+        ("8.6", "550.163", ["13.0.88"], "needs driver 580 or later, and 550.163 is loaded"),
+        ("8.6", "580.65", [], "there is no nvcc"),
+    ],
+)
+def test_the_toolkit_suits_the_card_and_the_driver(tmp_path, tools, monkeypatch, capability, driver, installed, chosen):
+    cards.program(tools, "g++", "echo 12")
+    programs = {version: cards.nvcc(tmp_path / version, version) for version in installed}
+    monkeypatch.setattr(software, "nvcc_programs", lambda: list(programs.values()))
+    if chosen in programs:
+        found = options(card(capability), driver=f"nvidia {driver}")
+        assert found["CMAKE_CUDA_COMPILER"] == programs[chosen] and "CMAKE_CUDA_HOST_COMPILER" not in found
+        assert found["CMAKE_CUDA_ARCHITECTURES"] == f"{capability.replace('.', '')}-real"
+    else:
+        with pytest.raises(Failure, match=chosen):
+            options(card(capability), driver=f"nvidia {driver}")
+
+
+def test_an_older_compiler_and_the_cache_types_in_use(tools):
+    cards.nvcc(tools, "12.4.131"), cards.program(tools, "g++", "echo 15")
+    older = cards.program(tools, "g++-13", "echo 13")
+    found = options(card("8.6"), cache_type_k="q8_0", cache_type_v="q4_0")
+    assert (found["CMAKE_CUDA_HOST_COMPILER"], found["GGML_CUDA_FA_QUANTS"]) == (older, "f16-f16;q8_0-q4_0")
+    assert options(card("8.6"), engine="ik_llama.cpp", args=("-ctk", "q6_0"))["GGML_CUDA_FA_ALL_QUANTS"] == "ON"
+
+
+def test_hip_and_vulkan_and_what_ik_cannot_use(tools):
+    cards.program(
+        tools, "hipconfig", "case $1 in --version) echo 6.4.43482;; --rocmpath) echo /r;; *) echo /r/llvm;; esac"
+    )
+    expected = {"GGML_HIP": "ON", "GPU_TARGETS": "gfx1100", "CMAKE_HIP_COMPILER": "/r/llvm/clang++", "GGML_CUDA": "OFF"}
+    assert options([RADEON], "hip").items() >= expected.items()
+    assert options([RADEON], "vulkan")["GGML_VULKAN"] == "ON"
+    cards.program(tools, "hipconfig", "echo 5.7.31921")
+    with pytest.raises(Failure, match=r"needs ROCm 6\.3 or later; the host has ROCm 5\.7"):
+        options([RADEON], "hip")
+    for gpus, backend in (([RADEON], "vulkan"), (card("6.1"), "cuda")):
+        with pytest.raises(Failure, match="only CUDA, on Turing or newer"):
+            options(gpus, backend, engine="ik_llama.cpp")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "used"),
+    [
+        ("proc/7/maps", "200000000-200200000 rw-s 00000000 00:05 9 /dev/nvidiactl", False),
+        ("proc/7/maps", "200000000-200200000 rw-s 00000000 00:05 9 /dev/nvidia0", True),
+        ("proc/7/fdinfo/5", "drm-driver:\tamdgpu\ndrm-memory-vram:\t12 KiB\ndrm-total-cycles-rcs:\t999999999", False),
+        ("proc/7/fdinfo/5", "drm-driver:\txe\ndrm-total-vram0:\t4096 MiB", True),
+        ("sys/class/kfd/kfd/proc/7/vram_1234", f"{1 << 32}\n", True),
+    ],
+)
+def test_whether_a_process_uses_a_gpu(tmp_path, tools, file, text, used):
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(text)
+    assert is_used_by(7, tmp_path) == used
+
+
+@pytest.mark.parametrize(("system", "expected"), [("debian", "nvidia-driver"), ("ubuntu", "ubuntu-drivers-common")])
+def test_the_driver_and_toolkit_come_from_the_distribution(tools, monkeypatch, system, expected):
+    bare = (Gpu("NVIDIA GPU 2504", "", 0, 0, 0),)
+    for name in ("apt-get", "ubuntu-drivers", "modprobe"):
+        cards.program(tools, name, f'echo {name} "$@" >> {tools}/log')
+    cards.program(tools, "sudo", 'shift 2; exec "$@"')
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: {"ID": system})
+    monkeypatch.setattr(software, "nvcc_programs", list)
+    monkeypatch.setattr(drivers, "read_gpus", lambda: bare)
+    with pytest.raises(Failure, match="Reboot the host"):
+        drivers.install(drivers.missing("cuda", bare), "cuda", Notes())
+    log = (tools / "log").read_text()
+    assert {expected, "nvidia-cuda-toolkit"} <= set(log.split()) and log.endswith("modprobe nvidia\n")
+    assert ("ubuntu-drivers install" in log) == (system == "ubuntu")
+    assert drivers.missing("cuda", card("8.6")) == ["the CUDA toolkit"]

@@ -1,0 +1,80 @@
+"""One host file on real engines of any age, and real models of each kind."""
+
+import shutil
+
+import pytest
+
+from llamawright.agent.builds.cmake import Project
+from llamawright.agent.hardware.software import nvcc_programs
+from llamawright.agent.layout import Layout
+from llamawright.agent.state import load_state
+from tests.lab.contract import free_port
+from tests.lab.controller import run_printed_curl
+from tests.lab.engines import COMPILE_PATIENCE, YEAR_OLD, build_for_a_card, commit_trees, repository
+from tests.lab.reporter import Notes
+from tests.lab.ssh_host import ssh_host
+
+pytestmark = pytest.mark.engine
+
+
+@pytest.mark.extended
+@pytest.mark.system
+def test_a_year_old_llama_cpp_is_upgraded_and_then_one_line_changes_the_engine(smol, tmp_path):
+    source = tmp_path / "real"
+    commit_trees(source, repository("llama.cpp", YEAR_OLD))
+    (tmp_path / "box").mkdir()
+    with ssh_host(tmp_path / "box", binds={source: "/srv/real", smol: "/srv/smol.gguf"}) as box:
+        box.patience = COMPILE_PATIENCE
+        chat = {"model": "/srv/smol.gguf", "context": 2048, "temperature": 0, "cache_ram": "1G", "cache_reuse": 256}
+        chat["args"] = ["-fa", "--no-mmap", "--draft-max", "8", "--defrag-thold", "0.1", "--no-webui"]
+        # It is flags that are on trial here, and not upstream's speed on so small a model.
+        box.write(engine={"name": "llama.cpp", "source": "/srv/real"}, servers={"chat": chat}, gate={"tolerance": 60})
+        assert "Paris" in run_printed_curl(box.run("provision").out)
+        assert " ".join(chat["args"]) in " ".join(box.server()["argv"])
+
+        newest = commit_trees(source, repository("llama.cpp"), repository("ik_llama.cpp"))
+        box.run("rebuild")
+        server = box.server()
+        assert server["commit"] == newest and server["healthy"]
+        assert {"--load-mode", "--cache-ram"} <= set(server["argv"]) and "-fa on" in " ".join(server["argv"])
+
+        box.write(engine={"name": "ik_llama.cpp"})
+        done = box.run("provision")
+        assert "Paris" in run_printed_curl(done.out) and "`cache_reuse` is left out" in done.err
+        assert box.server()["engine"] == "ik_llama.cpp" and "--webui none" in " ".join(box.server()["argv"])
+
+
+def test_real_embedding_reranking_and_vision_models_pass_their_checks(demo):
+    vision = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
+    original = demo.file.read_text()
+    more = f"""
+  embed: {{model: "hf:sentence-transformers/all-MiniLM-L6-v2:F16", kind: embedding, port: {free_port()}}}
+  rank: {{model: "hf:cross-encoder/ms-marco-MiniLM-L6-v2:F16", kind: reranking, port: {free_port()}}}
+  eyes: {{model: "{vision}:Q8_0", mmproj: "{vision}", context: 2048, port: {free_port()}}}
+"""
+    try:
+        demo.file.write_text(original + more)
+        done = demo.run("provision", "--json")
+        assert all(each["healthy"] for each in done.json["servers"].values())
+        (root,) = demo.folder.glob("data/llamawright/hosts/demo")
+        passed = load_state(Layout(root)).incumbents()
+        assert [len(passed[name].checks_passed) for name in ("embed", "rank")] == [3, 3]
+        assert {"vision: red", "vision: blue"} <= set(passed["eyes"].checks_passed)
+    finally:
+        demo.file.write_text(original)
+        demo.run("provision")
+
+
+def test_cuda_configures_with_the_real_nvcc(tmp_path):
+    if not nvcc_programs():
+        pytest.skip("there is no CUDA toolkit")
+    options = build_for_a_card(tmp_path, "cuda").run("detect", "--json").json["cmake"]
+    # Configuring links nothing, so a toolkit that was installed without its libraries will do.
+    options |= {f"CUDA_{name}_LIBRARY": shutil.which("true") for name in ("cublas", "cublasLt", "cuda_driver", "nvml")}
+    (tree,) = repository("llama.cpp").glob("*/vendor/llama.cpp")
+    with (tmp_path / "log").open("w") as log:
+        Project(tree, tmp_path / "build", log, Notes()).configure(
+            options, [name for name in options if "LIBRARY" in name], ""
+        )
+    commands = (tmp_path / "build/compile_commands.json").read_text()
+    assert "sm_86" in commands and "fattn-vec-instance-q8_0-q8_0" in commands and "q4_0-q4_0" not in commands
