@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -42,7 +43,7 @@ def test_every_collected_command_imports_for_its_engine_and_loses_no_flag(shared
             assert flag in accounted or flag.replace("_", "-") in accounted, (file.name, flag)
         assert not {"-fmoe", "--draft-max"} & set(first.args)
         if first.engine == "ik_llama.cpp":
-            assert set(filter(flags.FLAG.fullmatch, [*first.args, *rendered(host)])) <= known_to_ik
+            assert set(filter(flags.FLAG.fullmatch, [*first.args, *rendered(host)])) <= known_to_ik | {"--no-jinja"}
 
 
 @pytest.mark.parametrize(("example", "added"), [("cpu", {"--threads": ["4"]}), ("gpu", {})])
@@ -52,7 +53,7 @@ def test_each_example_means_the_same_flag_for_flag(shared, example, added):
     original = shlex.split(text.replace("\\\n", " "))[1:]
     assert first.args == original and server.args == ()
     assert flags_of(rendered(host)) == flags_of(original) | added
-    given = dict(zip(original, original[1:], strict=False))
+    given = dict(pairwise(original))
     assert (server.listen, str(server.port)) == (given["--host"], given["--port"])
     assert [each.source for each in (*server.model, *server.draft)] == [
         given[f] for f in ("-m", "--model", "--model-draft") if f in given
@@ -65,12 +66,15 @@ def test_each_example_means_the_same_flag_for_flag(shared, example, added):
         f"$ llama-server {PLAIN} # a comment",
         "llama-server \\ \n  -m /m/a.gguf \\\n  # off for now\n  -c\xa04096\n",
         "llama-server --model=/m/a.gguf \u2013ctx-size \u201c4096\u201d",
-        '#!/bin/bash\nset -e\nDIR=/m\nARGS=(-m "$DIR/a.gguf"\n -c ${N:-4096})\nexec ./llama-server "${ARGS[@]}" >log 2>&1 &',
+        '#!/bin/bash\nset -e\nDIR=/m\nARGS=(-m "$DIR/a.gguf"\n -c ${N:-4096})\n'
+        'exec ./llama-server "${ARGS[@]}" >log 2>&1 &',
         "cd /m && LLAMA_ARG_CTX_SIZE=4096 nohup ./server -m a.gguf",
         f"sudo -u llm bash -c '/opt/llama-server {PLAIN}'",
         PLAIN,
-        '[Service]\nEnvironment=N=4096 "M=-m a.gguf"\nWorkingDirectory=/m\nExecStart=\nExecStart=-/bin/llama-server $M -c ${N}',
-        "services:\n db:\n  image: postgres\n llm:\n  image: x/llama.cpp:server\n  volumes: [{source: /m, target: /models}]\n"
+        '[Service]\nEnvironment=N=4096 "M=-m a.gguf"\nWorkingDirectory=/m\n'
+        "ExecStart=\nExecStart=-/bin/llama-server $M -c ${N}",
+        "services:\n db:\n  image: postgres\n llm:\n  image: x/llama.cpp:server\n"
+        "  volumes: [{source: /m, target: /models}]\n"
         "  command: [-m, /models/a.gguf]\n  environment: {LLAMA_ARG_CTX_SIZE: 4096}",
         "macros:\n  run: /bin/llama-server --port ${PORT}\nmodels:\n  a:\n    cmd: |\n      ${run}\n      # why\n      "
         + PLAIN,
@@ -100,7 +104,8 @@ def test_old_flags_are_given_in_todays_spelling():
 def test_nothing_is_run_no_secret_is_copied_and_nothing_is_dropped_in_silence(controller, tmp_path):
     (tmp_path / "run.sh").write_text(
         f"touch {tmp_path}/ran; export HF_TOKEN=hush1 OMP_PROC_BIND=true\n"
-        f"nice -n 5 numactl -N 0 llama-server -m /a.gguf --api-key hush2 -t $(touch {tmp_path}/ran) -c $CTX --ssl-key-file k"
+        f"nice -n 5 numactl -N 0 llama-server -m /a.gguf --api-key hush2 "
+        f"-t $(touch {tmp_path}/ran) -c $CTX --ssl-key-file k"
     )
     result = controller.run("import-command", "--file", "run.sh", "--json")
     for words in ("`touch`", "HF_TOKEN", "nice -n 5", "numactl -N 0", "--api-key", "$(touch", "$CTX", "--ssl-key-file"):

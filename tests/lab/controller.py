@@ -28,7 +28,9 @@ class Result:
 
 def merged(base, changes):
     both = {
-        key: merged(base[key], value) for key, value in changes.items() if value and isinstance(base.get(key), dict)
+        key: merged(base[key], value)
+        for key, value in changes.items()
+        if value is not None and isinstance(base.get(key), dict)
     }
     return base | changes | both
 

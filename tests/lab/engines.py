@@ -7,6 +7,7 @@ from pathlib import Path
 
 from llamawright.agent.builds import pip
 from llamawright.agent.builds.unpack import unpack
+from llamawright.agent.hardware.software import nvcc_programs
 from llamawright.agent.system.download import download
 from tests.lab import cards
 from tests.lab.cache import cache_dir, cached
@@ -97,6 +98,11 @@ def build_for_a_card(folder: Path, backend: str) -> Controller:
     host.environment |= host_ccache() | {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
     chat = {"model": "/none.gguf", "port": free_port(), "cache_type_k": "q8_0", "cache_type_v": "q8_0"}
     engine = {"source": repository("llama.cpp"), "backend": backend}
+    if backend == "cuda":  # with no driver here, the toolkit's stubs let the new server start and report on itself
+        toolkit = Path(nvcc_programs()[0]).resolve().parents[1]
+        for stub in toolkit.glob("targets/*/lib/stubs/*.so"):
+            (folder / "bin" / f"{stub.name}.1").symlink_to(stub)
+        engine["cmake"] = {"CMAKE_BUILD_RPATH": folder / "bin"}
     host.write(local=True, root=host.root, supervisor="background", engine=engine, servers={"chat": chat})
     (folder / "playbooks").mkdir()
     (folder / "playbooks/provision.yaml").write_text("steps: [toolchain, build]\n")

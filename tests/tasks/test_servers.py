@@ -46,7 +46,7 @@ def test_a_gpu_that_is_not_used_fails_the_gate_and_status(local, tmp_path):
     assert "fell back to the CPU" in local.run("provision", expect=1).err
     cards.nvidia_smi(tools, "A small card, 8.6, 2048, 1, 0", clients="pgrep -f llama-server")
     local.run("provision")
-    assert "--gpu-layers 999 --n-cpu-moe 7" in " ".join(local.server()["argv"]) and local.server()["uses_gpu"]
+    assert "--gpu-layers 999 --n-cpu-moe 6" in " ".join(local.server()["argv"]) and local.server()["uses_gpu"]
     cards.nvidia_smi(tools, "A small card, 8.6, 2048, 1, 0")
     assert "not using the GPU" in local.run("status", expect=1).out
 

@@ -86,3 +86,4 @@ class HostStatus:
     due: tuple[str, ...]
     running: str | None
     last_run: LastRun | None
+    agent: str = ""

@@ -5,6 +5,7 @@ import io
 import marshal
 import sys
 import zipfile
+from collections.abc import Mapping
 from functools import cache
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
@@ -47,5 +48,9 @@ def _sources() -> dict[str, bytes]:
         return {name: own.read(name) for name in own.namelist() if name.endswith(".py")}
 
 
+def digest_of(sources: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
 def _stamp() -> bytes:
-    return hashlib.sha256(repr((MAGIC_NUMBER, _sources())).encode()).hexdigest().encode()
+    return (digest_of(_sources()) + MAGIC_NUMBER.hex()).encode()

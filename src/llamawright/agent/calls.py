@@ -44,7 +44,7 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
     if request.subject == "destroy":
         return CHANGES[request.subject].apply(host)
     holder = lock.holder_of(layout)
-    if holder and request.subject == "rollback" and holder.subject in ("rebuild", "tune"):
+    if holder and request.subject == "rollback" and holder.subject in ("rebuild", "tune", "bisect"):
         events.note(f"cancelling the {holder.subject} that is running")  # its promotion would change what "back" means
         lock.cancel(layout)
     elif holder and holder.job:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import MISSING, asdict, fields, is_dataclass
 from functools import cache
 from types import UnionType
@@ -20,7 +21,7 @@ def plain(value: Any) -> Any:
 
 def decode(kind: type[T], data: Any) -> T:
     """Keys that are absent take their defaults, so adding a field needs no migration."""
-    return cast(T, _decode(kind, data))
+    return cast(T, _decoder(cast(Any, kind))(data))
 
 
 def fingerprint(*values: Any) -> str:
@@ -48,16 +49,20 @@ def _chosen_fields(value: Any) -> dict[str, Any]:
     }
 
 
-def _decode(kind: Any, data: Any) -> Any:
-    if data is None:
-        return None
+@cache
+def _decoder(kind: Any) -> Callable[[Any], Any]:
+    """Worked out once for each type, since a history has thousands of the same."""
     kind = without_none(kind)
     origin = get_origin(kind)
     if origin in (tuple, list):
-        return origin(_decode(get_args(kind)[0], item) for item in data)
+        item = _decoder(get_args(kind)[0])
+        return lambda data: None if data is None else origin(map(item, data))
     if origin is dict:
-        return {key: _decode(get_args(kind)[1], item) for key, item in data.items()}
+        value = _decoder(get_args(kind)[1])
+        return lambda data: None if data is None else {key: value(each) for key, each in data.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        hints = hints_of(kind)
-        return kind(**{f.name: _decode(hints[f.name], data[f.name]) for f in fields(kind) if f.name in data})
-    return data
+        parts = {each.name: _decoder(hints_of(kind)[each.name]) for each in fields(kind)}
+        return lambda data: (
+            None if data is None else kind(**{k: part(data[k]) for k, part in parts.items() if k in data})
+        )
+    return lambda data: data

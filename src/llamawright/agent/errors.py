@@ -39,12 +39,24 @@ class Unfit(Failure):
     """The candidate itself is at fault, so trying it again on the same machine would not help."""
 
 
+class DoesNotBuild(Unfit):
+    pass
+
+
+class Wrong(Unfit):
+    pass
+
+
+class Slow(Unfit):
+    pass
+
+
 class Inconclusive(Failure):
     """The trial could not decide, and is worth running again later."""
 
 
 def restore_failure(record: dict[str, str]) -> Failure:
-    kinds = {kind.__name__: kind for kind in (BadInput, NotPromoted, Unfit)}
+    kinds = {kind.__name__: kind for kind in (BadInput, NotPromoted, Unfit, DoesNotBuild)}
     return kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
 
 

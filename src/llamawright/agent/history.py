@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from . import codec
 from .measure.ratios import Ratio
@@ -24,6 +25,8 @@ class Outcome:
     fix: str = ""
     commit: str | None = None
     generation: str | None = None  # serving when the run ended
+    build: str = ""  # its engine and tag, and its model's file
+    model: str = ""
     speeds: dict[Phase, float] = field(default_factory=dict)
     ratios: dict[Phase, Ratio] = field(default_factory=dict)
     discarded: int = 0
@@ -54,9 +57,14 @@ def append(path: Path, run: Run) -> None:
         os.fsync(file.fileno())
 
 
-def read(path: Path) -> list[Run]:
-    runs = []
+def entries(path: Path) -> list[Any]:
+    """Each run as it was written."""
+    found = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with suppress(ValueError):  # torn by a power cut or a full disk
-            runs.append(codec.decode(Run, json.loads(line)))
-    return runs
+            found.append(json.loads(line))
+    return found
+
+
+def read(path: Path) -> list[Run]:
+    return codec.decode(list[Run], entries(path))

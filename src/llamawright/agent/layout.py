@@ -41,6 +41,15 @@ class Layout:
         return self.root / "history.jsonl"
 
     @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.prom"
+
+    @property
+    def checked(self) -> Path:
+        """Touched by each check for a rebuild, so that silence can be told from nothing being due."""
+        return self.run / "checked"
+
+    @property
     def private(self) -> Path:
         """Closed to everyone but the agent: the stored settings, jobs and the lock."""
         return self.root / "private"

@@ -28,6 +28,14 @@ class Notifier:
 
 
 @dataclass(frozen=True)
+class Served:
+    engine: str
+    commit: str
+    model_sha256: tuple[str, ...]
+    key: str | None = field(default=None, repr=False)  # added for a restore; the controller keeps it apart
+
+
+@dataclass(frozen=True)
 class Arguments:
     server: str | None = None
     units: dict[str, str] = field(default_factory=dict)
@@ -36,6 +44,8 @@ class Arguments:
     if_due: bool = False
     take_over: bool = False
     force: bool = False
+    restore: dict[str, Served] = field(default_factory=dict)
+    bad: str | None = None
     context: int | None = None
     concurrency: int | None = None
     dry: bool = False

@@ -246,6 +246,12 @@ class Spec:
         pattern=r"https?://[^\s@]+",
         example="https://mirror.lan",
     )
+    textfile_folder: str | None = setting(
+        "The folder of the node exporter's textfile collector; one of its usual two, if unset.",
+        None,
+        pattern=r"~?/.*",
+        example="/var/lib/prometheus/node-exporter",
+    )
     engine: EngineSpec = setting("What to build.", EngineSpec())
     servers: dict[str, ServerSpec] = setting("The servers, by name.")
     rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())

@@ -40,6 +40,10 @@ class Build:
     built_at: float
     compile_seconds: float
 
+    @property
+    def title(self) -> str:
+        return f"{self.engine} {self.label}"
+
 
 @dataclass(frozen=True)
 class Model:
@@ -50,6 +54,10 @@ class Model:
     acquired_at: float
     sha256: tuple[str, ...] = ()
     mounts: dict[str, str] = field(default_factory=dict)  # path in the sandbox: the user's file
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,7 @@ class Generation:
 
     @property
     def title(self) -> str:
-        return f"generation {self.id} ({self.build.engine} {self.build.label})"
+        return f"generation {self.id} ({self.build.title})"
 
 
 @dataclass(frozen=True)

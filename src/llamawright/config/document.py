@@ -38,25 +38,28 @@ class _Loader(yaml.BaseLoader):
 class Document:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
-        self.lines: dict[Where, int] = {}
-        self._problems: list[tuple[int, str]] = []
+        self.marks: dict[Where, yaml.Mark] = {}
+        self._problems: list[tuple[str, int, str]] = []
         self.top = self._parse(read_text(path, LARGEST_MIB) if content is None else decoded(content, path))
 
-    def complain(self, where: Where, cause: str, fix: str, line: int | None = None) -> None:
-        known = (self.lines[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.lines)
-        line = line or next(known, 1)
+    def complain(self, where: Where, cause: str, fix: str, mark: yaml.Mark | None = None) -> None:
+        known = (self.marks[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.marks)
+        mark = mark or next(known, None)
+        file, line = (mark.name, mark.line + 1) if mark else (str(self.path), 1)
         key = ".".join(part for part in where if isinstance(part, str))
-        self._problems.append((line, f"{self.path}:{line}: {f'{key}: ' if key else ''}{cause} {fix}"))
+        self._problems.append((file, line, f"{file}:{line}: {f'{key}: ' if key else ''}{cause} {fix}"))
 
     def raise_problems(self) -> None:
         if self._problems:
-            raise BadInput("\n".join(text for _, text in sorted(set(self._problems))))
+            raise BadInput("\n".join(text for *_, text in sorted(set(self._problems))))
 
     def _parse(self, content: str) -> yaml.Node:
         if "\xa0" in content:
             content = LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), content)
         try:
-            top: yaml.Node | None = yaml.compose(content, Loader=_Loader)
+            loader = _Loader(content)
+            loader.name = str(self.path)  # which each mark takes, so that merged files keep their own names
+            top: yaml.Node | None = loader.get_single_node()
         except yaml.MarkedYAMLError as error:
             # An unclosed quote or bracket is noticed far below where it was opened.
             unclosed = error.context_mark if re.search("quoted|flow|simple key", error.context or "") else None

@@ -46,6 +46,9 @@ class HostFile(Spec):
     sudo_password: Secret | None = setting("The login's sudo password; asked for if needed and unset.", None)
     hf_token: Secret | None = setting("A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None)
     notify: tuple[NotifySpec, ...] = setting("Whom the host tells about each run.", ())
+    groups: tuple[str, ...] = setting(
+        "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.", (), pattern=NAME, example="gpu"
+    )
     playbook: str = setting("The playbook that `provision` runs.", "provision", pattern=NAME, example="provision")
 
     @property

@@ -9,7 +9,7 @@ from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import UPLOAD, kind_of
 from llamawright.agent.spec import EngineSource, ModelSource
-from llamawright.config import consistency, folders
+from llamawright.config import consistency, folders, layers
 from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
 from llamawright.config.reader import read
@@ -19,7 +19,17 @@ Located = TypeVar("Located", bound=EngineSource)
 
 
 def host_files() -> dict[str, Path]:
-    return folders.yaml_files(folders.hosts_folder())
+    files = folders.yaml_files(folders.hosts_folder())
+    return {name: path for name, path in files.items() if not name.startswith(layers.SHARED)}
+
+
+def hosts_in(group: str) -> list[str]:
+    groups = {name: layers.groups_of(Document(path)) for name, path in sorted(host_files().items())}
+    if not (members := [name for name, its in groups.items() if group in its]):
+        known = sorted({each for its in groups.values() for each in its})
+        fix = nearest(group, known) if known else f"Add `groups: [{group}]` to their files."
+        raise BadInput(f"No host is in the group `{group}`.", fix)
+    return members
 
 
 def known_hosts() -> dict[str, Path]:
@@ -43,6 +53,8 @@ def load_host(name: str | None) -> HostFile:
 
 
 def parse_host(document: Document) -> HostFile:
+    if document.path.resolve() != (folders.shipped("hosts") / "demo.yaml").resolve():
+        layers.lay_over_shared(document)
     host = _anchored(read(document, HostFile), document.path.parent)
     consistency.check(host, document)
     return replace(host, name=document.path.stem)

@@ -64,7 +64,7 @@ class _Reader:
     def _list(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> tuple[Any, ...]:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]  # one item needs no brackets
         for index, item in enumerate(items):
-            self.document.lines[(*where, index)] = item.start_mark.line + 1
+            self.document.marks[(*where, index)] = item.start_mark
         return tuple(self.value(item, kind, rules, (*where, index)) for index, item in enumerate(items))
 
     def _block(self, node: yaml.Node, kind: type, where: Where) -> Any:
@@ -105,15 +105,15 @@ class _Reader:
             return {}
         entries: dict[str, yaml.Node] = {}
         for key, item in node.value:
-            line = key.start_mark.line + 1
+            mark = key.start_mark
             if not isinstance(key, yaml.ScalarNode):
-                self.document.complain(where, "a key must be a plain word.", "Put a value with braces in quotes.", line)
+                self.document.complain(where, "a key must be a plain word.", "Put a value with braces in quotes.", mark)
             elif key.value in entries:
-                first = self.document.lines[(*where, key.value)]
-                self.document.complain((*where, key.value), f"duplicate key, first on line {first}.", "Keep one.", line)
+                first = self.document.marks[(*where, key.value)].line + 1
+                self.document.complain((*where, key.value), f"duplicate key, first on line {first}.", "Keep one.", mark)
             else:
                 entries[key.value] = item
-                self.document.lines[(*where, key.value)] = line
+                self.document.marks[(*where, key.value)] = mark
         return entries
 
     def _scalar(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> Any:

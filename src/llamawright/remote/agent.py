@@ -1,4 +1,4 @@
-"""A conversation with the agent, which is sent afresh each time and so is never of another version."""
+"""A conversation with the agent, which is sent along unless the very same one is installed."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -11,7 +11,7 @@ from llamawright.agent.progress import Reporter
 from llamawright.agent.request import Arguments, Request, Setup
 from llamawright.agent.system.files import last_lines
 from llamawright.remote.shell import Shell
-from llamawright.remote.zipapp import BOOTSTRAP, agent_zipapp
+from llamawright.remote.zipapp import ALREADY_THERE, BOOTSTRAP, SEND_IT, agent_digest, agent_zipapp
 
 T = TypeVar("T")
 
@@ -20,13 +20,16 @@ NONE = Arguments()
 
 
 class Agent:
-    def __init__(self, shell: Shell, setup: Setup, reporter: Reporter, provisioning: bool) -> None:
+    def __init__(self, shell: Shell, setup: Setup, reporter: Reporter, provisioning: bool, installed: str = "") -> None:
         self.setup = setup
         self._reporter = reporter
         self._provisioning = provisioning
         as_root = setup.scope == "system"
-        self._process = shell.start([shell.runner.python(as_root), "-I", "-B", "-c", BOOTSTRAP], as_root)
-        self._send([b"%d\n" % len(agent_zipapp()), agent_zipapp()])
+        self._process = shell.start(
+            [shell.runner.python(as_root), "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()], as_root
+        )
+        if not installed or not self._is_already_there():
+            self._send([b"%d\n" % len(agent_zipapp()), agent_zipapp()])
 
     def ask(self, subject: str, returns: type[T], arguments: Arguments = NONE, data: Iterable[bytes] = ()) -> T:
         return codec.decode(returns, self._call(Request("ask", subject, self.setup, arguments), data))
@@ -42,6 +45,13 @@ class Agent:
 
     def close(self) -> None:
         self._process.abandon()
+
+    def _is_already_there(self) -> bool:
+        lines = iter(self._process.read_line, b"")  # a login script may chatter first
+        answers = (
+            line.rstrip() for line in lines if line.rstrip().endswith((SEND_IT.encode(), ALREADY_THERE.encode()))
+        )
+        return next(answers, b"").endswith(ALREADY_THERE.encode())
 
     def _call(self, request: Request, data: Iterable[bytes] = (), on_note: Callable[[str], None] | None = None) -> Any:
         self._send([codec.dumps(request).encode() + b"\n"])

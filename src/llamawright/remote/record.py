@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llamawright.agent import codec
 from llamawright.agent.layout import user_data_folder
+from llamawright.agent.request import Served
 from llamawright.agent.spec import FilePart, Scope
 from llamawright.agent.state import FORMAT, read_versioned
 from llamawright.agent.system.files import read_text, replace_file
@@ -26,6 +27,8 @@ class Notes:
     vmid: int | None = None
     address: str | None = None  # where that VM last answered
     new_host_keys: bool = False  # we changed something that makes cloud-init replace them
+    agent: str = ""  # where the host has it, with its bytecode
+    served: dict[str, Served] = field(default_factory=dict)  # when the host last answered, in case it is lost
     uploads: dict[str, Hashed] = field(default_factory=dict)  # by path, so that a model is hashed only once
 
 
@@ -47,6 +50,9 @@ class Record:
     def header_file(self, server: str, key: str) -> Path:
         """For `curl -H @FILE`, which keeps the key out of the process list and the shell's history."""
         return self._write(f"{server}.header", f"Authorization: Bearer {key}\n")
+
+    def saved_key(self, server: str) -> str | None:
+        return read_text(self.folder / f"{server}.header").strip().rpartition(" ")[2] or None
 
     def public_key(self) -> str:
         from cryptography.hazmat.primitives import serialization as s

@@ -3,10 +3,14 @@
 import ipaddress
 import json
 import shlex
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from llamawright.agent import codec
 from llamawright.agent.answers import HostStatus, ServerStatus
+from llamawright.agent.errors import BadInput
+from llamawright.agent.request import Served
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
@@ -28,7 +32,25 @@ def status_of(session: Session) -> dict[str, Any]:
     """The host's status as `--json` prints it."""
     status = session.agent.ask("status", HostStatus)
     servers = {name: {"url": url_of(session, each), **codec.plain(each)} for name, each in status.servers.items()}
+    _keep_in_mind(session, status)
     return {**codec.plain(status), "servers": servers}
+
+
+def _keep_in_mind(session: Session, status: HostStatus) -> None:
+    notes = session.record.notes
+    served = {name: Served(each.engine, each.commit, each.model_sha256) for name, each in status.servers.items()}
+    if served and session.record.provisioned and not session.dry:
+        notes.served, notes.agent = served, status.agent
+        with suppress(OSError):
+            session.record.save()
+
+
+def last_served(session: Session) -> dict[str, Served]:
+    if not session.record.notes.served:
+        raise BadInput(f"This controller has not seen {session.host.name} serve.", "Leave out --restore.")
+    return {
+        name: replace(each, key=session.record.saved_key(name)) for name, each in session.record.notes.served.items()
+    }
 
 
 def curl_line(session: Session, name: str, server: dict[str, Any]) -> str:

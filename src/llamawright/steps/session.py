@@ -9,7 +9,7 @@ from llamawright.agent import codec
 from llamawright.agent.errors import Failure
 from llamawright.agent.history import Run
 from llamawright.agent.progress import Reporter
-from llamawright.agent.request import Arguments, Setup
+from llamawright.agent.request import Arguments, Served, Setup
 from llamawright.agent.spec import Scope
 from llamawright.agent.state import Phase
 from llamawright.config.host_file import HostFile
@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # these libraries are slow to import, and most commands need 
     from llamawright.proxmox.machine import Plan, VirtualMachine
     from llamawright.remote.ssh import Login
 
+PASSING = "(passing)"  # for a machine with no host file; none can have this name
 ENDS_IN_A_VERDICT = ("serve", "rebuild", "rollback")
 
 
@@ -50,6 +51,7 @@ class Session:
     if_due: bool = False
     yes: bool = False
     force: bool = False
+    restore: dict[str, Served] = field(default_factory=dict, repr=False)
     runs: list[Run] = field(default_factory=list)
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
     awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
@@ -84,12 +86,13 @@ class Session:
     @cached_property
     def agent(self) -> Agent:
         spec = uploads.with_checksums(self.host.spec, self.record.notes, self.watcher)
-        agent = Agent(self.shell, Setup(spec, self._scope()), self.watcher, self.provisioning)
+        agent = Agent(self.shell, Setup(spec, self._scope()), self.watcher, self.provisioning, self.record.notes.agent)
         self._open.callback(agent.close)
         return agent
 
     def change(self, subject: str, arguments: Arguments = NONE) -> list[str]:
         """Look, and act only if there is something to do. Returns what that was."""
+        arguments = replace(arguments, restore=self.restore)
         changes = self.agent.pending(subject, replace(arguments, dry=self.dry))
         if changes and not self.dry:
             self.remember()
@@ -160,10 +163,13 @@ class Session:
             return notes.scope
         if (self.host.proxmox and not self.host.proxmox.adopt) or self.shell.can_be_root:
             return "system"
-        self.watcher.warn("The login cannot use sudo, so everything runs as that user, with no sandbox.")
+        if self.host.name != PASSING:
+            self.watcher.warn("The login cannot use sudo, so everything runs as that user, with no sandbox.")
         return "user"
 
     def _sudo_password(self) -> str | None:
+        if self.host.name == PASSING:
+            return None
         if self.host.sudo_password:
             return self.host.sudo_password.reveal("sudo password")
         return self.watcher.secret(f"sudo password on {self.host.name}: ")

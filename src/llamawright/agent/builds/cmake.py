@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..codec import fingerprint
-from ..errors import Failure, Unfit
+from ..errors import DoesNotBuild, Failure, Unfit
 from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture, features_of
 from ..progress import Reporter
@@ -104,4 +104,4 @@ class Project:
             raise Failure("The compiler was killed, most likely for want of memory.", "Lower `engine.jobs`.")
         errors = re.findall(r"^.*(?:error:|undefined reference|CMake Error.*\n.*\n).*", finished.output, re.M)
         excerpt = "\n".join(errors[:5]) or last_lines(finished.output, 12)
-        raise Unfit(f"The source does not {verb}:\n{excerpt}", LOG_HINT)
+        raise DoesNotBuild(f"The source does not {verb}:\n{excerpt}", LOG_HINT)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import BadInput, Failure
@@ -11,6 +12,12 @@ from ..system import commands
 DEFAULT_BRANCH = "refs/upstream/HEAD"
 REFSPECS = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*", f"+HEAD:{DEFAULT_BRANCH}")
 GIVE_UP_ON_STALLS = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=120")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    subject: str
 
 
 def is_repository(folder: Path) -> bool:
@@ -61,6 +68,15 @@ class Clone:
         self._git("clean", "--quiet", "-ffdx").check("Cannot clean the source folder")
         tag = self._git("describe", "--tags", "--exact-match")
         return tag.output.strip() if tag.ok else commit[:9]
+
+    def between(self, good: str, bad: str) -> list[Commit]:
+        """Along the main line, oldest first, ending with `bad`."""
+        if not self._commit(bad):
+            self._fetch()
+        if not self._commit(bad):
+            raise BadInput(f"The engine's repository has no commit or tag `{bad}`.", "Correct --bad.")
+        listing = self._git("log", "--first-parent", "--reverse", "--format=%H %s", f"{good}..{bad}", "--")
+        return [Commit(*each) for each in re.findall(r"^(\w{40,}) (.*)", listing.check("Cannot list commits"), re.M)]
 
     def _fetch(self) -> None:
         def show(line: str) -> None:

@@ -14,7 +14,7 @@ from ..spec import EngineSpec
 from ..system.download import Remote, download, shown
 from ..system.files import read_text, remove
 from . import pip
-from .git import Clone, is_repository
+from .git import Clone, Commit, is_repository
 from .unpack import unpack
 from .workshop import in_workshop
 
@@ -62,6 +62,11 @@ class Source:
         return self.only_revision() or in_workshop(
             self.host, str, lambda: self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
         )
+
+    def between(self, good: str, bad: str) -> list[Commit]:
+        if self.only_revision():
+            raise BadInput(f"{self.title} has no history to search.", "Use a git repository as `engine.source`.")
+        return in_workshop(self.host, list[Commit], lambda: self._clone().between(good, bad))
 
     def lay_out(self, commit: str) -> Tree:
         """Put that revision in the workshop. Call this as the build account."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ..errors import Unfit
+from ..errors import Wrong
 from ..measure.checks import KNOWN_ANSWERS, USERS, VISION, Check
 from ..measure.client import Client
 from ..progress import Reporter
@@ -39,7 +39,7 @@ class Exam:
                 warn(f"The new model fails a check that the old one passed ({check.name}): {lost.pop(check)}.")
         if lost:
             lines = [f"{check.name}: {fault}" for check, fault in lost.items()]
-            raise Unfit("\n".join(["The candidate is wrong where the incumbent is right.", *lines]))
+            raise Wrong("\n".join(["The candidate is wrong where the incumbent is right.", *lines]))
         for check in (check for check in faults if check.kind in (USERS, VISION)):
             warn(f"No build has passed {check.name}: {faults[check]}.")
         if knows_nothing and any(check.kind == KNOWN_ANSWERS for check in faults):

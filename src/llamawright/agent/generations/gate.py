@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ..errors import Failure, Inconclusive, Unfit
+from ..errors import Failure, Inconclusive, Slow, Unfit
 from ..history import Outcome
 from ..host import Host
 from ..measure import speed
@@ -33,13 +33,15 @@ class Gate:
         self.in_service: Client | None = None
         self.phases = serving.client_of(candidate).phases
 
-    def judge(self) -> dict[Phase, Record]:
+    def judge(self, against_record: bool = True) -> dict[Phase, Record]:
         """Raises `Unfit` or `Inconclusive`. Otherwise returns the speed records as they stand once it serves."""
         incumbent, candidate = self.incumbent, self.candidate
         self.in_service = self._working(incumbent) if incumbent else None
         try:
             if incumbent and self.in_service and choices_of(candidate) == choices_of(incumbent):
-                return self._try_new_build(incumbent)
+                tally = self._try_new_build(incumbent)
+                phases = self.phases if against_record else ()
+                return {phase: self._record_after(incumbent, phase, tally.ratio(phase).value) for phase in phases}
             self._try_alone()
             return {phase: Record(candidate.id) for phase in self.phases}
         finally:
@@ -71,20 +73,20 @@ class Gate:
                 if (now := candidate.gate_speeds.get(phase, before)) < before * self.floor**2:
                     self._warn(f"With the new settings, {phase} speed falls from {before:.1f} to {now:.1f} tokens/s.")
 
-    def _try_new_build(self, incumbent: Generation) -> dict[Phase, Record]:
+    def _try_new_build(self, incumbent: Generation) -> Tally:
         self.candidate.workload = incumbent.workload
         tally = self._compare(self.candidate, dict.fromkeys(self.phases, self.floor), self.exam.sit)
         self._report(tally, incumbent)
         if lost := tally.lost():
             losses = " and ".join(f"{phase} speed is {tally.ratio(phase)}" for phase in lost)
-            raise Unfit(f"The build got slower: its {losses} of the incumbent's, where {self.floor:.2f} is allowed.")
+            raise Slow(f"The build got slower: its {losses} of the incumbent's, where {self.floor:.2f} is allowed.")
         if undecided := tally.undecided():
             raise Inconclusive(
                 f"Time ran out before {' and '.join(undecided)} speed was clear; "
                 f"{self.outcome.discarded} samples were discarded for overlapping real traffic.",
                 "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help.",
             )
-        return {phase: self._record_after(incumbent, phase, tally.ratio(phase).value) for phase in self.phases}
+        return tally
 
     def _fits(self, challenger: Generation) -> bool:
         assert self.incumbent
@@ -137,7 +139,7 @@ class Gate:
                 raise Inconclusive("Real traffic left no quiet time to measure in.")
             record = replace(record, standing=1 / lead.ratio(phase).value)
             if record.standing * ratio < self.floor:
-                kind = Unfit if lead.meets(phase) else Inconclusive
+                kind = Slow if lead.meets(phase) else Inconclusive
                 raise kind(
                     f"Small losses have added up: {phase} speed is {record.standing * ratio:.2f} "
                     f"of that of {holder.title}, where {self.floor:.2f} is allowed.",

@@ -4,13 +4,16 @@ The socket and the proxy are transient units that every start of the server puts
 generation through a switch, a rollback or a power cut, and are never left over from another.
 """
 
+import socket
 import time
 
 from .. import archive
+from ..addresses import reachable_address
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import slot_of
 from ..services.systemd import Systemd, proxy_program, transient_line
+from ..spec import ServerSpec
 from ..state import load_state
 from . import serving
 
@@ -36,7 +39,7 @@ def before_start(host: Host, systemd: Systemd, name: str) -> None:
         systemd.run_transient(
             systemd.proxy_unit(slot), description, [*options, *(f"--property={p}" for p in service)], proxy
         )
-    _count_idle_time(systemd, slot)
+    _count_idle_time(settings)
 
 
 def wake(host: Host, systemd: Systemd, name: str) -> None:
@@ -54,10 +57,11 @@ def wake(host: Host, systemd: Systemd, name: str) -> None:
 
 def rest(host: Host, systemd: Systemd, name: str) -> None:
     if holder_of(host.layout):
-        _count_idle_time(systemd, slot_of(name))  # a job may be measuring the server
+        _count_idle_time(host.state.incumbents()[name].settings)  # a job may be measuring the server
     else:
         systemd.stop(slot_of(name))
 
 
-def _count_idle_time(systemd: Systemd, slot: str) -> None:
-    systemd.systemctl("start", "--no-block", systemd.proxy_unit(slot))
+def _count_idle_time(settings: ServerSpec) -> None:
+    """The proxy counts from the end of a connection, so without one a server that nobody calls would stay loaded."""
+    socket.create_connection((reachable_address(settings.listen), settings.port), timeout=5).close()

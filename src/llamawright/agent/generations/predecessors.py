@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import archive, codec
 from ..addresses import reachable_address, why_unavailable
 from ..builds.probe import engine_of
+from ..builds.store import MANIFEST
 from ..errors import Failure
 from ..host import Host
 from ..layout import Layout
@@ -52,7 +53,7 @@ def title_of(process: Process, unit: Unit | None) -> str:
 def holder_of(port: int) -> Process | None:
     """A llama-server on that port that is none of llamawright's, and that we could stop."""
     for process in processes.llama_servers():
-        managed = (Path(process.program).parent.parent / "manifest.json").exists()
+        managed = (Path(process.program).parent.parent / MANIFEST).exists()
         if not managed and process.port == port and process.shares_our_network and os.geteuid() in (0, process.uid):
             return process
     return None

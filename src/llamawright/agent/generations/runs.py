@@ -8,6 +8,7 @@ from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_fai
 from ..history import Outcome, Run
 from ..host import Host
 from ..state import LastRun, OpenRun, Verdict
+from ..upkeep import metrics
 from ..upkeep.notify import notify
 from . import garbage, serving
 
@@ -33,10 +34,11 @@ class Ledger:
             yield outcome
         except Exception as error:
             failure = self._failures[server] = as_failure(error)
-            outcome.verdict = VERDICTS.get(type(failure), "failed")
+            outcome.verdict = next((word for kind, word in VERDICTS.items() if isinstance(failure, kind)), "failed")
             outcome.cause, outcome.fix = failure.cause, failure.fix
         incumbent = host.state.incumbent(server)
-        outcome.generation = incumbent.id if incumbent else None
+        if incumbent:
+            outcome.generation, outcome.build, outcome.model = incumbent.id, incumbent.build.title, incumbent.model.name
 
     @property
     def went_well(self) -> bool:
@@ -71,6 +73,7 @@ class Ledger:
             self.discard()
             history.append(host.layout.history, self.run)
             garbage.collect(host, thorough=False)
+            metrics.publish(host)
         except OSError as error:
             host.reporter.warn(f"This run could not be recorded and tidied up after: {error}")
 

@@ -26,10 +26,10 @@ class NotReady(Failure):
     pass
 
 
-def ensure_key(host: Host, name: str) -> Path:
+def ensure_key(host: Host, name: str, key: str | None = None) -> Path:
     path = host.layout.keys / name
     if not read_text(path).strip():  # an empty key file would switch authentication off
-        replace_private_file(path, f"{secrets.token_hex(24)}\n", host.server_group)
+        replace_private_file(path, f"{key or secrets.token_hex(24)}\n", host.server_group)
     return path
 
 

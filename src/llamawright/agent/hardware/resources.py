@@ -1,4 +1,4 @@
-"""The cores and memory that this process can really use."""
+"""The cores and memory that a process can really use."""
 
 import os
 import re
@@ -32,14 +32,14 @@ def parse_sizes(text: str) -> dict[str, int]:
     return {name: int(kib) * 1024 for name, kib in re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)}
 
 
-def read_cores(system: Path = Path("/"), affinity: Collection[int] | None = None) -> Cores:
-    allowed = set(affinity or os.sched_getaffinity(0))
+def read_cores(system: Path = Path("/"), affinity: Collection[int] | None = None, pid: int = 0) -> Cores:
+    allowed = set(affinity or os.sched_getaffinity(pid))
     fast = allowed & parse_cpu_list(read_text(system / "sys/devices/cpu_core/cpus")) or allowed
     siblings = {
         read_text(system / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in fast
     }
     # Threads that outnumber a quota are all throttled together, so it is rounded down.
-    logical = max(1, int(min([len(allowed), *_cpu_quotas(system)])))
+    logical = max(1, int(min([len(allowed), *_cpu_quotas(system, pid)])))
     nodes = parse_cpu_list(read_text(system / "sys/devices/system/node/online"))
     return Cores(logical, min(logical, len(siblings)), len(nodes) or 1)
 
@@ -56,8 +56,8 @@ def read_memory(system: Path = Path("/")) -> Memory:
     return Memory(total, available)
 
 
-def _cpu_quotas(system: Path) -> Iterator[float]:
-    for group in _cgroups(system, "cpu"):
+def _cpu_quotas(system: Path, pid: int) -> Iterator[float]:
+    for group in _cgroups(system, "cpu", pid):
         words = read_text(group / "cpu.max").split() or [
             read_text(group / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
         ]
@@ -65,9 +65,9 @@ def _cpu_quotas(system: Path) -> Iterator[float]:
             yield int(words[0]) / int(words[1])
 
 
-def _cgroups(system: Path, controller: str) -> Iterator[Path]:
-    """Our cgroup and its ancestors, in version 1 and version 2: a limit on any of them binds."""
-    for line in read_text(system / "proc/self/cgroup").splitlines():
+def _cgroups(system: Path, controller: str, pid: int = 0) -> Iterator[Path]:
+    """A process's cgroup and its ancestors, in version 1 and version 2: a limit on any of them binds."""
+    for line in read_text(system / f"proc/{pid or 'self'}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))

@@ -49,6 +49,16 @@ class Client:
             return False
         return True
 
+    def is_open(self) -> bool | None:
+        """Whether it serves a client that has no key. None if it does not say in a moment."""
+        try:
+            self._send("/props", None, 1)
+        except KeyRefused:
+            return False
+        except Failure:
+            return None
+        return True
+
     def prove(self) -> None:
         """The shortest real request of its kind."""
         self.complete("Hello", 2) if self.kind == "chat" else self.encode("Hello")

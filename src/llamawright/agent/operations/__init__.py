@@ -10,8 +10,10 @@ from ..host import Host
 from . import (
     advise,
     bench,
+    bisect,
     build,
     destroy,
+    doctor,
     fit,
     gc,
     guest,
@@ -49,12 +51,14 @@ CHANGES: dict[str, Change] = {
     "rebuild": rebuild,
     "rollback": rollback,
     "tune": tune,
+    "bisect": bisect,
     "gc": gc,
     "destroy": destroy,
 }
 QUERIES: dict[str, Callable[[Host], Any]] = {
     "cpu": lambda host: host.facts.cpu,
     "detect": queries.detect,
+    "doctor": doctor.diagnose,
     "fit": fit.check,
     "advise": advise.advise,
     "site": queries.site,

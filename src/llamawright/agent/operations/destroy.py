@@ -11,6 +11,7 @@ from ..models.store import is_ours
 from ..system import accounts
 from ..system.files import remove
 from ..system.waiting import wait_until
+from ..upkeep import metrics
 
 
 def pending(host: Host) -> list[str]:
@@ -36,7 +37,7 @@ def apply(host: Host) -> None:
         for path in filter(is_ours, layout.models.glob("*")):
             remove(path)
         ours = [folder for folder in layout.folders() if folder != layout.models]
-        for path in (layout.agent, layout.history, *ours, layout.state):
+        for path in (layout.agent, layout.history, *metrics.files(host), *ours, layout.state):
             remove(path)
     for folder in (layout.models, layout.root, *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else [])):
         with suppress(OSError):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 from .. import archive
 from ..answers import Detection, HostStatus, ServerStatus, Site
@@ -16,7 +17,7 @@ from ..generations import serving
 from ..generations.candidate import from_host_file
 from ..hardware.gpu import is_used_by
 from ..hardware.isa import features_of, names
-from ..history import Run, read
+from ..history import entries
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import argv_of, features_lost, slot_of
@@ -66,6 +67,7 @@ def status(host: Host) -> HostStatus:
         due=tuple(reasons_for(due_rebuilds(host))),
         running=holder.subject if holder else None,
         last_run=host.state.last_run,
+        agent=str(host.layout.agent),
     )
 
 
@@ -108,14 +110,14 @@ def keys(host: Host) -> dict[str, str | None]:
     return {name: serving.key_of(each) for name, each in host.state.incumbents().items()}
 
 
-def history(host: Host) -> list[Run]:
-    return read(host.layout.history)[-host.arguments.lines :]
+def history(host: Host) -> list[Any]:
+    return entries(host.layout.history)[-host.arguments.lines :]
 
 
 def logs(host: Host) -> None:
     wanted = host.arguments
     if wanted.log:
-        if not host.layout.log(wanted.log).exists():
+        if not (wanted.follow or host.layout.log(wanted.log).exists()):
             raise Failure(f"There is no {wanted.log} log on {host.spec.name} yet.")
         command = tail_command(host.layout.log(wanted.log), wanted.lines, wanted.follow)
     else:

@@ -10,6 +10,7 @@ from ..generations.runs import Ledger
 from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
+from ..request import Served
 from ..state import Generation
 
 
@@ -39,10 +40,23 @@ def apply(host: Host) -> Run:
             commit = wanted.settled_commit()
             if commit is None:
                 raise Failure("Nothing has been built yet.", "Put `build` before `serve` in the playbook.")
+            if served := host.arguments.restore.get(wanted.name):
+                _hold_to(served, wanted, commit)
             advance(wanted, commit, outcome)
     if ledger.went_well:
         retire_departed(host)
     return ledger.close()
+
+
+def _hold_to(served: Served, wanted: Wanted, commit: str) -> None:
+    fix = "To serve it all the same, leave out --restore."
+    if (wanted.recipe.engine.name, commit) != (served.engine, served.commit):
+        raise Failure(f"`{wanted.name}` had {served.engine} {served.commit[:9]}, and would have {commit[:9]}.", fix)
+    model = wanted.models(wanted.finished_build())["model"]
+    if served.model_sha256 and model.sha256 != served.model_sha256:
+        raise Failure(f"{model.name} no longer has the checksum that it had, {served.model_sha256[0]}.", fix)
+    if served.key:
+        serving.ensure_key(wanted.host, wanted.name, served.key)
 
 
 def _cost(wanted: Wanted, incumbent: Generation | None) -> str:

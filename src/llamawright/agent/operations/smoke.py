@@ -7,6 +7,7 @@ from ..generations import serving
 from ..history import Outcome
 from ..host import Host
 from ..measure import speed
+from ..upkeep import metrics
 
 
 def pending(host: Host) -> list[str]:
@@ -25,6 +26,7 @@ def measure(host: Host, name: str) -> None:
     host.reporter.progress(f"measuring `{name}`")
     generation.speeds = speed.in_service(serving.public_client_of(generation))
     host.save()
+    metrics.publish(host)
 
 
 def measure_if_promoted(host: Host, outcome: Outcome) -> None:

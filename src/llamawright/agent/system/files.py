@@ -26,7 +26,8 @@ def read_text(path: Path | str) -> str:
 def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int = -1) -> None:
     temporary = path.with_name(f".{path.name}.{os.getpid()}.new")
     try:
-        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        temporary.unlink(missing_ok=True)  # in a folder that is not ours, it could be a link
+        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fchown(file.fileno(), -1, group)

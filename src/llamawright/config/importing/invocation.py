@@ -56,7 +56,7 @@ def _in_command(words: list[str], script: Script, depth: int) -> Iterator[Invoca
         if PurePosixPath(word).name in ("docker", "podman") and words[index + 1 : index + 2] == ["run"]:
             yield _in_container(words[index + 2 :])
             return
-        if PROGRAM.fullmatch(word) and " -" not in word and not (ASSIGNMENT.match(word) and len(words) == 1):
+        if PROGRAM.fullmatch(word) and " -" not in word and not ASSIGNMENT.match(word):
             yield _wrapped(words[:index], Invocation(words[index + 1 :], word))
             return
     if words[0].startswith("-"):

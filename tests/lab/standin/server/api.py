@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -111,7 +112,7 @@ class Api:
         if request.get("tools") and not jinja:
             raise RequestError(500, "tools param requires --jinja flag")
         tool = request["tools"][0]["function"] if request.get("tools") and not FAULTS.garble else None
-        prompt = "".join(f"{each['role']}: {each.get('content')}\n" for each in request["messages"])
+        prompt = "".join(f"{each['role']}: {_text(each.get('content'))}\n" for each in request["messages"])
         limit = request.get("max_tokens", request.get("n_predict", -1))
         live = bool(request.get("stream"))
         result = self.engine.generate(language.split(prompt), _answer(prompt, tool, request), limit, request, live)
@@ -157,6 +158,11 @@ class Api:
     def _count_busy(self) -> int:
         next(self.engine.task_ids)
         return sum(slot.busy for slot in self.engine.slots)
+
+
+def _text(content: object) -> str:
+    """An image counts as a few tokens: its header and first pixel."""
+    return re.sub(r"(;base64,.{80})[^']*", r"\1", str(content))
 
 
 def _vector(text: str) -> list[float]:
