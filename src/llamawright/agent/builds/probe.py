@@ -40,8 +40,8 @@ def engine_of(process: Process) -> Engine:
 
 
 def parse_report(output: str) -> set[str] | None:
-    line = re.search(r"system.info.*", output)
-    return set(re.findall(r"\b([A-Z][A-Z0-9_]*) = 1\b", line[0])) if line else None
+    lines = re.findall(r"system.info.*", output)  # older builds print one with only the threads first
+    return set(re.findall(r"\b([A-Z][A-Z0-9_]*) = 1\b", " ".join(lines))) if lines else None
 
 
 def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
