@@ -11,11 +11,16 @@ from invoke.exceptions import Exit
 ROOT = Path(__file__).parent
 sys.path.insert(0, str(ROOT / "src"))
 
-from llamawright.config.reference import settings_page  # noqa: E402
 from llamawright.tasks import ns  # noqa: E402
 from llamawright.tasks.frame import command  # noqa: E402
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+# Each with its module and arguments, or None for one that is named after its module and takes the model.
+BENCHMARKS = dict.fromkeys(("native", "gate", "guest", "ladder", "memory")) | {
+    "fleet": ("benchmarks.fleet",),
+    "cuda": ("benchmarks.gpu", "cuda"),
+    "vulkan": ("benchmarks.gpu", "vulkan"),
+}
 
 
 def run_module(context: Context, *words: str) -> None:
@@ -49,19 +54,25 @@ def lint(context: Context) -> None:
     run_module(context, "mypy")
 
 
-@command(name="native, gate, guest or ladder.", model="A GGUF file, such as the demo's.")
+@command(name=f"One of: {', '.join(BENCHMARKS)}.", model="A GGUF file, such as the demo's, for those that serve one.")
 def benchmark(context: Context, name: str = "native", model: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
-    if not Path(model).is_file():
+    if name not in BENCHMARKS:
+        raise Exit(f"There is no benchmark `{name}`. Choose from: {', '.join(BENCHMARKS)}.", 2)
+    if BENCHMARKS[name] is None and not Path(model).is_file():
         raise Exit("Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.", 2)
-    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()))
+    run_module(context, *(BENCHMARKS[name] or (f"benchmarks.{name}", str(Path(model).resolve()))))
 
 
 @command()
 def reference(context: Context) -> None:
-    """Write docs/settings.md from the settings' declarations."""
+    """Write docs/settings.md and the JSON Schema from the settings' declarations."""
+    from llamawright.config.reference import settings_page
+    from llamawright.config.schema import schema_text
+
     if not context.config.run.dry:
         (ROOT / "docs/settings.md").write_text(settings_page())
+        (ROOT / "docs/host.schema.json").write_text(schema_text())
 
 
 for own in (test, lint, benchmark, reference):

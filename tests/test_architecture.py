@@ -5,7 +5,17 @@ from importlib.util import resolve_name
 from tests.lab.controller import CHECKOUT
 
 SOURCE = CHECKOUT / "src"
-RANK = {"tasks": 5, "display": 4, "steps": 3, "bench": 3, "proxmox": 2, "remote": 2, "config": 1, "agent": 0}
+RANK = {
+    "tasks": 6,
+    "commands": 5,
+    "display": 4,
+    "steps": 3,
+    "bench": 3,
+    "proxmox": 2,
+    "remote": 2,
+    "config": 1,
+    "agent": 0,
+}
 NOT_IN_PYTHON_3_10 = {"tomllib"}
 
 

@@ -4,8 +4,8 @@ from rich.table import Table
 
 from llamawright.agent.generations.advice import Advice, Choice
 from llamawright.config.starter import yaml_text
-from llamawright.display.terminal import console_for, plain
-from llamawright.display.views import say
+from llamawright.display.terminal import plain
+from llamawright.display.views import draw, say
 
 PLACES = {"gpu": "on the GPU", "split": "GPU + RAM", "ram": "in RAM", "no": "no"}
 
@@ -17,7 +17,7 @@ def show(advice: Advice) -> None:
         style = "green" if choice.source == advice.model else "dim" if choice.fits == "no" else None
         table.add_row(*map(plain, _cells(choice, "Draft" in sizes)), style=style)
     say(f"With a context of {advice.context} tokens; sizes in GiB\n", "bold")
-    console_for(stderr=False).print(table, soft_wrap=False)
+    draw(table)
     for cause in advice.unreadable:
         say(cause, "yellow")
     say("")

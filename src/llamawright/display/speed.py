@@ -11,8 +11,8 @@ from llamawright.agent.tuning import overlay
 from llamawright.agent.tuning.records import Report, Row, Values, describe
 from llamawright.bench.diagnosis import Diagnosis
 from llamawright.bench.run import CaseResult, Result
-from llamawright.display.terminal import console_for, plain
-from llamawright.display.views import say
+from llamawright.display.terminal import plain
+from llamawright.display.views import draw, say
 
 COLUMNS = {
     "prompt": "Prompt t/s",
@@ -35,7 +35,7 @@ def tuning(report: Report, spec: Spec) -> None:
     for row in report.rows:
         cells = (row.lever, describe(row.change), f"{row.speedup:.2f}x" if row.speedup else "", _finding(row))
         table.add_row(*map(plain, cells), style={"kept": "green", "suggested": "yellow"}.get(row.finding))
-    console_for(stderr=False).print(table, soft_wrap=False)
+    draw(table)
     say(f"\n{report.conclusion}", "bold")
     if report.values:
         serving = "now serves" if report.adopted else "goes on serving"
@@ -77,7 +77,7 @@ def _case(case: CaseResult) -> None:
             table.add_row("  to the first", *(_figure(figures.ratios.get(m), "x") for m in shown), style="dim")
     say(f"\n{case.title}", "bold")
     if table.row_count:
-        console_for(stderr=False).print(table, soft_wrap=False)
+        draw(table)
     for name, figures in case.servers.items():
         if figures.fault:
             say(f" {name}: not measured: {figures.fault}", "yellow")

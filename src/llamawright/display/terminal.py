@@ -4,6 +4,7 @@ import getpass
 import re
 import sys
 import time
+from collections.abc import Callable
 
 from rich.console import Console, RenderableType
 from rich.live import Live
@@ -33,9 +34,11 @@ def console_for(stderr: bool) -> Console:
 
 
 class Terminal:
+    _prefix = ""
+
     def __init__(self, quiet: bool = False) -> None:
-        self._console = console_for(stderr=True)
-        self._quiet = quiet  # for cron: a step that changed nothing is not mentioned
+        self.console = console_for(stderr=True)
+        self.quiet = quiet  # for cron: a step that changed nothing is not mentioned
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="cyan")
         self._step = ""
@@ -46,7 +49,7 @@ class Terminal:
     def begin(self, step: str) -> None:
         self._step, self._step_began, self._label = step, time.monotonic(), ""
         self._step_spoke = False
-        if self._console.is_terminal:
+        if self.console.is_terminal:
             self.progress("looking")
 
     def end(self, step: str, changes: list[str], dry: bool) -> None:
@@ -54,9 +57,9 @@ class Terminal:
         seconds = time.monotonic() - self._step_began
         if changes:
             mark, style, summary = ("~", "yellow", "would ") if dry else ("+", "green", "")
-            took = f" ({_duration(seconds)})" if seconds >= 2 and not dry else ""
+            took = f" ({duration(seconds)})" if seconds >= 2 and not dry else ""
             self._line(mark, style, step, summary + "; ".join(changes) + took)
-        elif not self._quiet and not self._step_spoke:
+        elif not self.quiet and not self._step_spoke:
             self._line("=", "dim", step, "nothing to change")
         self._step = ""
 
@@ -77,9 +80,9 @@ class Terminal:
             if unit == "bytes"
             else f"{done * 100 // total}%"
         )
-        if self._console.is_terminal:
+        if self.console.is_terminal:
             self._draw(label, done, total, amount)
-        elif now - self._logged > LOGGED_EVERY and not self._quiet:
+        elif now - self._logged > LOGGED_EVERY and not self.quiet:
             self._logged = now
             self.note(f"{label} {amount}".strip())
 
@@ -88,11 +91,18 @@ class Terminal:
             self._live.stop()
             self._live = None
 
+    def settle(self, result: str) -> None:
+        """How the work came out, in a word, for where several hosts are shown together."""
+
+    def show(self, view: Callable[[], None]) -> None:
+        self.stop()
+        view()
+
     def fail(self, failure: Failure) -> None:
         self.stop()
-        self._console.print(plain(failure.cause, "red"))
+        self.console.print(plain(self._prefix + failure.cause, "red"))
         if failure.fix:
-            self._console.print(plain("Fix: ", "bold") + plain(failure.fix))
+            self.console.print(plain(f"{self._prefix}Fix: ", "bold") + plain(failure.fix))
 
     def secret(self, question: str) -> str | None:
         self.stop()
@@ -104,7 +114,7 @@ class Terminal:
         if not self.can_ask:
             return None
         try:
-            return self._console.input(plain(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
+            return self.console.input(plain(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
         except EOFError:
             return False
 
@@ -114,30 +124,38 @@ class Terminal:
         if not self.can_ask:
             return None
         try:
-            return self._console.input(plain(f"{question}{f' [{default}]' if default else ''}: ")).strip() or default
+            return self.console.input(plain(f"{question}{f' [{default}]' if default else ''}: ")).strip() or default
         except EOFError:
             raise Failure("Nothing was changed.") from None
 
     @property
     def can_ask(self) -> bool:
-        return sys.stdin is not None and sys.stdin.isatty() and self._console.is_terminal
+        return sys.stdin is not None and sys.stdin.isatty() and self.console.is_terminal
 
     def _line(self, mark: str, style: str, step: str, words: str) -> None:
         self._step_spoke = True
-        lead = f"{mark} {step:<{STEP_WIDTH}} " if step else f"{mark} ".lstrip()
+        lead = self._prefix + (f"{mark} {step:<{STEP_WIDTH}} " if step else f"{mark} ".lstrip())
         body = words.replace("\n", "\n" + " " * len(lead))
-        self._console.print(plain(lead, style) + plain(body, "yellow" if mark == "!" else ""))
+        self.console.print(plain(lead, style) + plain(body, "yellow" if mark == "!" else ""))
 
     def _draw(self, label: str, done: int, total: int, amount: str) -> None:
         row = Table.grid(padding=(0, 1))
-        bar: list[RenderableType] = [ProgressBar(total, done, width=28), plain(amount)] if total else []
-        elapsed = plain(_duration(time.monotonic() - self._label_began), "dim") if total else ""
-        row.add_row(self._spinner, plain(f"{self._step:<{STEP_WIDTH}}", "cyan"), plain(label), *bar, elapsed)
+        row.add_row(self._spinner, *self._activity(label, done, total, amount))
         if not self._live:
-            self._live = Live(row, console=self._console, transient=True, refresh_per_second=8, redirect_stdout=False)
-            self._live.start()
+            self._live = live(self.console)
         self._live.update(row)
 
+    def _activity(self, label: str, done: int, total: int, amount: str) -> list[RenderableType]:
+        cells: list[RenderableType] = [plain(f"{self._step:<{STEP_WIDTH}}", "cyan"), plain(label)]
+        elapsed = plain(duration(time.monotonic() - self._label_began), "dim")
+        return [*cells, ProgressBar(total, done, width=28), plain(amount), elapsed] if total else cells
 
-def _duration(seconds: float) -> str:
+
+def live(console: Console, content: Callable[[], RenderableType] | None = None) -> Live:
+    area = Live(console=console, transient=True, refresh_per_second=8, redirect_stdout=False, get_renderable=content)
+    area.start()
+    return area
+
+
+def duration(seconds: float) -> str:
     return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds >= 60 else f"{seconds:.0f} s"

@@ -1,6 +1,11 @@
 """The step that looks at a machine."""
 
+from dataclasses import replace
+
 from llamawright.agent.answers import Detection
+from llamawright.agent.doctor.faults import hidden_by_the_hypervisor
+from llamawright.agent.doctor.findings import Diagnosis
+from llamawright.agent.errors import Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.system.files import size_text
@@ -32,6 +37,25 @@ def detection_of(session: Session) -> Detection:
     if cards and all(session.host.engine_of(name).backend == "cpu" for name in session.host.servers):
         session.watcher.note(f"the {cards[0].name} is not used unless `engine.backend` is auto")
     return detection
+
+
+def diagnosis_of(session: Session) -> Diagnosis:
+    """The agent's, and for a Proxmox VM what only its node can tell."""
+    found = session.agent.ask("doctor", Diagnosis)
+    if session.host.proxmox:
+        try:
+            vm, cpu = session.vm.find(), session.agent.ask("cpu", Cpu)
+            passes_all = vm and options.cpu(vm.config)["cputype"] == "host"
+            hidden = hidden_by_the_hypervisor(
+                cpu, [] if passes_all else hidden_features(cpu, session.vm.node_cpu_flags())
+            )
+        except Failure as failure:
+            found.unchecked.append(f"What the VM hides of its node's CPU: {failure.cause}")
+        else:
+            found.findings = [each for each in found.findings if each.id != "hidden-cpu"]
+            found.findings += [replace(each, fix=_way_to_show_them(session)) for each in hidden]
+            found.sort()
+    return found
 
 
 def _way_to_show_them(session: Session) -> str:

@@ -1,17 +1,15 @@
 """Rendering the systemd units from their templates."""
 
 import shlex
-import traceback
 
 from llamawright.agent.answers import Site
-from llamawright.agent.errors import BadInput
 from llamawright.agent.launcher import CANNOT_RUN, TRIAL, slot_of
 from llamawright.agent.request import Arguments
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
 from llamawright.agent.system.accounts import SERVER_ACCOUNT
 from llamawright.agent.upkeep.calendar import parse_window
-from llamawright.config import folders
+from llamawright.config import templates
 from llamawright.steps.session import Session
 
 UPKEEP_UNITS = ("rebuild.service", "rebuild.timer", "check.timer", "check.path")
@@ -39,16 +37,9 @@ def advice_on_staying_up(site: Site) -> list[str]:
 
 
 def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folders.search_path("templates")),
-        undefined=jinja2.StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    environment = templates.environment(
+        quoted=quoted, command_line=command_line, literal=lambda text: text.replace("%", "%%")
     )
-    templates.filters.update(quoted=quoted, command_line=command_line, literal=lambda text: text.replace("%", "%%"))
     prefix = unit_prefix(spec.name)
     shared = {
         "host": spec,
@@ -62,12 +53,7 @@ def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
     }
     slots = {slot_of(name): server for name, server in spec.servers.items()} | {TRIAL: None}
     wanted = [(f"{slot}.service", "server.service", {"slot": slot, "server": each}) for slot, each in slots.items()]
-    rendered = {}
-    for unit, template, own in [*wanted, *((name, name, {}) for name in UPKEEP_UNITS)]:
-        try:
-            rendered[f"{prefix}-{unit}"] = templates.get_template(f"{template}.j2").render(**shared, **own)
-        except jinja2.TemplateError as error:
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
-            place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else f"{template}.j2"
-            raise BadInput(f"{place}: {error.message}.", "Correct the template.") from None
-    return rendered
+    return {
+        f"{prefix}-{unit}": templates.render(environment, f"{template}.j2", **shared, **own)
+        for unit, template, own in [*wanted, *((name, name, {}) for name in UPKEEP_UNITS)]
+    }

@@ -1,4 +1,4 @@
-"""The command line: thin Invoke tasks that parse, call and show."""
+"""The command line: each task's flags and help. What it does is in `commands`, which is imported only then."""
 
 from invoke.collection import Collection
 from invoke.program import Program
@@ -17,12 +17,15 @@ ns = Collection(
     changing.rollback,
     changing.gc,
     changing.destroy,
+    reading.doctor,
     reading.detect,
     advice.advise,
     reading.status,
     reading.logs,
     reading.history,
+    reading.report,
     speed.bench,
+    changing.bisect,
 )
 usage_errors_exit_2()
 

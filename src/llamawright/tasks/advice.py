@@ -2,13 +2,7 @@
 
 from invoke.context import Context
 
-from llamawright.agent import codec
-from llamawright.agent.errors import BadInput
-from llamawright.agent.generations.advice import Advice
-from llamawright.agent.request import Arguments
-from llamawright.display import advice
-from llamawright.steps.models import hub_token
-from llamawright.tasks.frame import command, framed, model_source, named_or_passing, quantity
+from llamawright.tasks.frame import command, framed
 
 
 @command(
@@ -29,18 +23,7 @@ def advise(
     json: bool = False,
 ) -> None:
     """Show which of a repository's quantisations fit, and how fast they would be. It downloads only headers."""
+    from llamawright.commands import advice
+
     with framed(invoke, json) as frame:
-        if not (host or model):
-            raise BadInput("Which model?", "Add --model hf:OWNER/REPO, or --host NAME for the one in its file.")
-        with named_or_passing(frame, host, ssh) as session:
-            arguments = Arguments(
-                server=server,
-                other_models=(model_source(model),) if model else (),
-                context=quantity(context, "--context") if context else None,
-                concurrency=quantity(concurrency, "--concurrency") if concurrency else None,
-                hf_token=hub_token(session),
-            )
-            frame.terminal.begin("advise")
-            found = session.agent.ask("advise", Advice, arguments)
-        frame.document.update(codec.plain(found))
-        frame.show(advice.show, found)
+        advice.advise(frame, host, ssh, server, model, context, concurrency)

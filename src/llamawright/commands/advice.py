@@ -1,0 +1,36 @@
+"""The command that says what a machine can run."""
+
+from llamawright.agent import codec
+from llamawright.agent.errors import BadInput
+from llamawright.agent.generations.advice import Advice
+from llamawright.agent.request import Arguments
+from llamawright.commands.frame import Frame
+from llamawright.commands.targets import to_look_at
+from llamawright.commands.values import model_source, quantity
+from llamawright.display import advice
+from llamawright.steps.models import hub_token
+
+
+def advise(
+    frame: Frame,
+    host: str | None,
+    ssh: str | None,
+    server: str | None,
+    model: str | None,
+    context: str | None,
+    concurrency: str | None,
+) -> None:
+    if not (host or model):
+        raise BadInput("Which model?", "Add --model hf:OWNER/REPO, or --host NAME for the one in its file.")
+    with to_look_at(frame, host, ssh, scope="user") as session:
+        arguments = Arguments(
+            server=server,
+            other_models=(model_source(model),) if model else (),
+            context=quantity(context, "--context") if context else None,
+            concurrency=quantity(concurrency, "--concurrency") if concurrency else None,
+            hf_token=hub_token(session),
+        )
+        frame.terminal.begin("advise")
+        found = session.agent.ask("advise", Advice, arguments)
+    frame.document.update(codec.plain(found))
+    frame.show(advice.show, found)

@@ -1,0 +1,100 @@
+"""The commands that look at machines as they are now."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from llamawright.agent import codec
+from llamawright.agent.engines import ENGINES, engine_named
+from llamawright.agent.errors import BadInput, as_failure
+from llamawright.agent.hardware.cpu import parse_cpuinfo
+from llamawright.agent.hardware.isa import names
+from llamawright.agent.request import Arguments
+from llamawright.agent.spec import EngineSpec
+from llamawright.commands.fleet import on_each, on_named
+from llamawright.commands.frame import Frame
+from llamawright.commands.targets import Targets, to_look_at
+from llamawright.commands.values import quantity
+from llamawright.config.document import LARGEST_MIB, nearest
+from llamawright.config.loading import load_host
+from llamawright.config.text import read_text
+from llamawright.display import health, views
+from llamawright.remote.runner import Unreachable
+from llamawright.steps import access
+from llamawright.steps.machine import detection_of, diagnosis_of
+from llamawright.steps.session import Session
+
+
+def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | None) -> None:
+    if engine is not None and engine.lower() not in (*ENGINES, "auto"):
+        raise BadInput(f"There is no engine `{engine}`.", nearest(engine, ENGINES))
+    chosen: Any = engine and engine.lower()
+    if host is None:
+        frame.document = _from_cpuinfo(Path(cpuinfo or "/proc/cpuinfo"), EngineSpec(name=chosen or "llama.cpp"))
+    elif cpuinfo:
+        raise BadInput("Give --host or --cpuinfo, not both.")
+    else:
+        file = load_host(host)
+        with frame.session(replace(file, engine=replace(file.engine, name=chosen or file.engine.name))) as session:
+            found = detection_of(session)
+        frame.document = {"cpu": found.facts.cpu.model, **codec.plain(found)}
+    frame.show(views.detection, frame.document)
+
+
+def doctor(frame: Frame, targets: Targets, ssh: str | None, local: bool) -> None:
+    def examine(own: Frame, host: str | None) -> None:
+        own.terminal.begin("doctor")
+        with to_look_at(own, host, ssh, scope=None) as session:  # as root, where that takes no password
+            found = diagnosis_of(session)
+        own.document.update(codec.plain(found))
+        own.show(health.diagnosis, found)
+
+    if targets.are_named + (ssh is not None) + local > 1 or ssh == "":
+        raise BadInput("Which machine?", "Give one of --host NAME, --ssh USER@ADDRESS and --local.")
+    if targets.are_named:
+        on_named(frame, targets, lambda own, host: examine(own, host.name))
+    else:
+        examine(frame, None)
+
+
+def status(frame: Frame, targets: Targets) -> None:
+    files = targets.files()
+
+    def one(own: Frame, name: str) -> None:
+        own.terminal.begin("status")
+        with own.session(files[name]) as session:
+            own.document.update(_status(session))
+        own.terminal.settle(own.document["state"])
+        own.end_with(0 if own.document["state"] in ("healthy", "off") else 1)
+
+    frame.show(health.status, on_each(frame, files, one))
+
+
+def logs(frame: Frame, host: str | None, server: str | None, log: str | None, lines: str, follow: bool) -> None:
+    if frame.json and follow:
+        raise BadInput("--json prints one document, so it cannot --follow.")
+    arguments = Arguments(server=server, log=log, lines=quantity(lines, "--lines"), follow=follow)
+    with frame.session(load_host(host)) as session, suppress(KeyboardInterrupt):
+        collected = frame.document["lines"] = []
+        session.agent.read_log(arguments, collected.append if frame.json else views.say)
+
+
+def _from_cpuinfo(path: Path, spec: EngineSpec) -> dict[str, Any]:
+    cpu = parse_cpuinfo(read_text(path, 16 * LARGEST_MIB, "Save one with: cat /proc/cpuinfo > FILE"), str(path))
+    engine = engine_named(spec.name)
+    features = engine.usable_features(cpu)
+    cmake = engine.cmake_options(spec, cpu, features)
+    return {"cpu": cpu.model, "engine": engine.name, "features": names(features), "cmake": cmake}
+
+
+def _status(session: Session) -> dict[str, Any]:
+    try:
+        found = access.status_of(session)
+    except Exception as error:
+        off = isinstance(error, Unreachable) and session.host.rebuild.often_off
+        return {"state": "off" if off else "unreachable", "error": as_failure(error).cause, "servers": {}}
+    servers = found["servers"].values()
+    if not servers or not all(server["healthy"] for server in servers):
+        return {"state": "down" if servers else "not serving", **found}
+    return {"state": "degraded" if any(server["uses_gpu"] is False for server in servers) else "healthy", **found}
