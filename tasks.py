@@ -30,12 +30,26 @@ def run_module(context: Context, *words: str) -> None:
         raise Exit(code=1)
 
 
+def install_test_tools(context: Context) -> None:
+    from llamawright.agent.system import packages
+
+    tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
+    tools += [packages.Tool("curl", packages.programs("curl"), ("curl",) * 3)]
+    tools += [packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))]
+    if (lacking := packages.missing(tools)) and not context.config.run.dry:
+        print(f"Installing {', '.join(tool.name for tool in lacking)}, for the tests.", file=sys.stderr)
+        sudo = ["sudo"] * (os.geteuid() != 0)
+        if subprocess.run([*sudo, "sh", "-c", packages.install_script(lacking)], stdout=subprocess.DEVNULL).returncode:
+            raise Exit("That failed. Install them, and run this again.", 1)
+
+
 @command(
     all="Add the longer scenarios, guests with real systemd, which need root, the real engines, and emulated VMs.",
     extended="With --all: add repeated trials, and a second compile of llama.cpp.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
     """Run the quick tests, which need no root."""
+    install_test_tools(context)
     # These mostly wait, so more of them run at once than there are cores.
     rootless = "not system and not engine and not vm" + ("" if all else " and not slow")
     run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)

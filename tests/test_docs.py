@@ -1,22 +1,47 @@
+import json
 import re
 from pathlib import Path
 
 import pytest
+import yaml
+from jsonschema import Draft7Validator
 
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.config.playbook import Playbook
 from llamawright.config.reader import read
 from llamawright.config.reference import settings_page
+from llamawright.config.schema import schema_text
 from tests.lab.controller import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
 EXAMPLES = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
 SERVER = "servers:\n  chat:\n"
 
 
 def test_the_settings_page_is_current():
     assert (CHECKOUT / "docs/settings.md").read_text() == settings_page(), "run ./inv reference"
+    assert (CHECKOUT / "docs/host.schema.json").read_text() == schema_text(), "run ./inv reference"
+
+
+def test_the_schema_takes_good_files_and_sees_common_mistakes():
+    schema = json.loads(schema_text())
+    Draft7Validator.check_schema(schema)
+    files = [*CHECKOUT.glob("hosts/*.yaml"), *CHECKOUT.glob("tests/fixtures/*/box.yaml")]
+    for text in [
+        *(path.read_text() for path in files),
+        *(each for each in EXAMPLES if re.match("(?!steps)[a-z]", each)),
+    ]:
+        Draft7Validator(schema).validate(yaml.safe_load(text))
+    for mistake in ({"contxt": 1}, {"port": 70000}, {"cache_type_k": "q9"}, {"context": "long"}, {"jinja": "ture"}):
+        assert not Draft7Validator(schema).is_valid({"servers": {"chat": mistake}})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
 
 
 @pytest.mark.parametrize("text", EXAMPLES, ids=lambda text: text.split()[0])

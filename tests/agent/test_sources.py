@@ -3,6 +3,8 @@ import io
 import shutil
 import subprocess
 import tarfile
+import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -117,3 +119,19 @@ def test_the_clone_before_this_one_is_kept(make_host, tmp_path):
     assert (sources[2].lay_out(commits[2]).folder / "commit.json").exists()
     with pytest.raises(Failure):
         sources[0].lay_out(commits[0])
+
+
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE, "zip"])
+def test_a_link_in_an_archive_leads_nowhere(tmp_path, kind):
+    (outside := tmp_path / "outside").mkdir()
+    if kind == "zip":
+        with zipfile.ZipFile(tmp_path / "a", "w") as zipped:
+            zipped.writestr("../outside/escaped", "")
+    else:
+        with tarfile.open(tmp_path / "a", "w") as tar:
+            link = tarfile.TarInfo("door")
+            link.type, link.linkname = kind, str(outside)
+            tar.addfile(link), tar.addfile(tarfile.TarInfo("door/escaped"))
+    with pytest.raises(Failure) if kind == "zip" else nullcontext():
+        unpack(tmp_path / "a", tmp_path / "in")
+    assert not any(outside.iterdir())

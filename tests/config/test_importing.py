@@ -60,31 +60,31 @@ def test_each_example_means_the_same_flag_for_flag(shared, example, added):
     ]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"$ llama-server {PLAIN} # a comment",
-        "llama-server \\ \n  -m /m/a.gguf \\\n  # off for now\n  -c\xa04096\n",
-        "llama-server --model=/m/a.gguf \u2013ctx-size \u201c4096\u201d",
-        '#!/bin/bash\nset -e\nDIR=/m\nARGS=(-m "$DIR/a.gguf"\n -c ${N:-4096})\n'
-        'exec ./llama-server "${ARGS[@]}" >log 2>&1 &',
-        "cd /m && LLAMA_ARG_CTX_SIZE=4096 nohup ./server -m a.gguf",
-        f"sudo -u llm bash -c '/opt/llama-server {PLAIN}'",
-        PLAIN,
-        '[Service]\nEnvironment=N=4096 "M=-m a.gguf"\nWorkingDirectory=/m\n'
-        "ExecStart=\nExecStart=-/bin/llama-server $M -c ${N}",
-        "services:\n db:\n  image: postgres\n llm:\n  image: x/llama.cpp:server\n"
-        "  volumes: [{source: /m, target: /models}]\n"
-        "  command: [-m, /models/a.gguf]\n  environment: {LLAMA_ARG_CTX_SIZE: 4096}",
-        "macros:\n  run: /bin/llama-server --port ${PORT}\nmodels:\n  a:\n    cmd: |\n      ${run}\n      # why\n      "
-        + PLAIN,
-        f'time=2026-01-01 level=INFO msg="starting" cmd="/usr/bin/llama-server {PLAIN}"',
-        f"Jan 1 10:00:00 box sh[1]: it's starting /opt/llama-server {PLAIN}",
-        f"ExecStart={{ path=/opt/llama-server ; argv[]=/opt/llama-server {PLAIN} ; ignore_errors=no }}",
-        f"DEBUG spawn args={json.dumps(['/opt/llama-server', *PLAIN.split()])}",
-        f"podman run --rm -it --name x -v /m:/m:ro x/llama.cpp:server {PLAIN}",
-    ],
-)
+WAYS = [
+    f"$ llama-server {PLAIN} # a comment",
+    "llama-server \\ \n  -m /m/a.gguf \\\n  # off for now\n  -c\xa04096\n",
+    "llama-server --model=/m/a.gguf \u2013ctx-size \u201c4096\u201d",
+    '#!/bin/bash\nset -e\nDIR=/m\nARGS=(-m "$DIR/a.gguf"\n -c ${N:-4096})\n'
+    'exec ./llama-server "${ARGS[@]}" >log 2>&1 &',
+    "cd /m && LLAMA_ARG_CTX_SIZE=4096 nohup ./server -m a.gguf",
+    f"sudo -u llm bash -c '/opt/llama-server {PLAIN}'",
+    PLAIN,
+    '[Service]\nEnvironment=N=4096 "M=-m a.gguf"\nWorkingDirectory=/m\n'
+    "ExecStart=\nExecStart=-/bin/llama-server $M -c ${N}",
+    "services:\n db:\n  image: postgres\n llm:\n  image: x/llama.cpp:server\n"
+    "  volumes: [{source: /m, target: /models}]\n"
+    "  command: [-m, /models/a.gguf]\n  environment: {LLAMA_ARG_CTX_SIZE: 4096}",
+    "macros:\n  run: /bin/llama-server --port ${PORT}\nmodels:\n  a:\n    cmd: |\n      ${run}\n      # why\n      "
+    + PLAIN,
+    f'time=2026-01-01 level=INFO msg="starting" cmd="/usr/bin/llama-server {PLAIN}"',
+    f"Jan 1 10:00:00 box sh[1]: it's starting /opt/llama-server {PLAIN}",
+    f"ExecStart={{ path=/opt/llama-server ; argv[]=/opt/llama-server {PLAIN} ; ignore_errors=no }}",
+    f"DEBUG spawn args={json.dumps(['/opt/llama-server', *PLAIN.split()])}",
+    f"podman run --rm -it --name x -v /m:/m:ro x/llama.cpp:server {PLAIN}",
+]
+
+
+@pytest.mark.parametrize("text", WAYS)
 def test_each_way_of_keeping_a_command(text):
     first, server, host = imported(text)
     assert (server.model[0].source, server.context, server.args) == ("/m/a.gguf", 4096, ())

@@ -1,21 +1,16 @@
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.lab.controller import CHECKOUT, Controller
+from tests.lab.controller import Controller
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache
+from tests.lab.installs import copy_of_the_checkout
 
 
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     """The README's first command, run in a copy of the checkout that has no .venv."""
-    clone = tmp_path_factory.mktemp("clone")
-    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=CHECKOUT, text=True).splitlines():
-        (clone / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(CHECKOUT / name, clone / name)
+    clone = copy_of_the_checkout(tmp_path_factory.mktemp("clone"))
     controller = Controller(clone, "demo")
     controller.command, controller.patience = ["./inv"], COMPILE_PATIENCE
     controller.environment |= host_ccache()

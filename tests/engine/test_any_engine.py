@@ -9,8 +9,9 @@ from llamawright.agent.hardware.software import nvcc_programs
 from llamawright.agent.layout import Layout
 from llamawright.agent.state import load_state
 from tests.lab.contract import free_port
-from tests.lab.controller import run_printed_curl
+from tests.lab.controller import eventually, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, YEAR_OLD, build_for_a_card, commit_trees, repository
+from tests.lab.installs import from_conda_forge
 from tests.lab.reporter import Notes
 from tests.lab.ssh_host import ssh_host
 
@@ -78,3 +79,15 @@ def test_cuda_configures_with_the_real_nvcc(tmp_path):
         )
     commands = (tmp_path / "build/compile_commands.json").read_text()
     assert "sm_86" in commands and "fattn-vec-instance-q8_0-q8_0" in commands and "q4_0-q4_0" not in commands
+
+
+@pytest.mark.extended
+@pytest.mark.system
+def test_doctor_explains_a_packaged_build_without_avx(smol, tmp_path):
+    packaged = from_conda_forge("packaged-9222", "llama.cpp=9222=cpu*")
+    with ssh_host(tmp_path, binds={packaged: "/opt/packaged", smol: "/srv/smol.gguf"}) as box:
+        box.guest.run("systemd-run --uid=llama /opt/packaged/bin/llama-server -m /srv/smol.gguf --port 8888")
+        eventually(lambda: box.guest.run("curl -f 127.0.0.1:8888/health", check=False).returncode == 0)
+        worst, *rest = box.run("doctor", "--json").json["findings"]
+    assert worst["id"] == "slow-build" and "without AVX, AVX2" in worst["cause"] and "Compile it" in worst["fix"]
+    assert "blas" in [each["id"] for each in rest]

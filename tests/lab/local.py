@@ -10,11 +10,12 @@ from tests.lab.upstream import Upstream, tiny_gguf
 
 
 class LocalHost(Controller):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self.root = folder / "root"
-        self.upstream = Upstream(folder / "upstream")
-        self.model = tiny_gguf(folder / "model.gguf")
+    def __init__(self, folder: Path, name: str = "box") -> None:
+        super().__init__(folder, name)
+        own = folder if name == "box" else folder / name
+        self.root = own / "root"
+        self.upstream = Upstream(own / "upstream")
+        self.model = tiny_gguf(own / "model.gguf")
         self.write(
             local=True,
             root=self.root,
@@ -39,8 +40,8 @@ class LocalHost(Controller):
 
 
 @contextmanager
-def local_host(folder: Path):
-    host = LocalHost(folder)
+def local_host(folder: Path, name: str = "box"):
+    host = LocalHost(folder, name)
     original = host.file.read_text()
     try:
         yield host

@@ -5,14 +5,10 @@ import time
 import pytest
 
 from tests.lab.controller import CHECKOUT, eventually, is_healthy
+from tests.lab.pretending import driver, pretend
 from tests.lab.ssh_host import REBUILD, ROOT, SERVER, ssh_host
 
 pytestmark = pytest.mark.system
-
-
-def pretend(path, edit):
-    """A shell command that covers a kernel file with an edited copy."""
-    return f"f=$(mktemp -p /run); sed '{edit}' {path} > $f; chmod 644 $f; mount --bind $f {path}"
 
 
 def wrapper(name, answer, real="/bin/true"):
@@ -20,13 +16,6 @@ def wrapper(name, answer, real="/bin/true"):
     asked = "--version|GNU_LIBC_VERSION|*version*nvidia"
     script = f'#!/bin/sh\ncase "$*" in {asked}) echo "{answer}";; *) exec {real} "$@";; esac'
     return f"echo '{script}' > /usr/local/bin/{name}; chmod +x /usr/local/bin/{name}"
-
-
-def driver(version):
-    mount = (
-        "mountpoint -q /sys/module || { mount -o remount,rw /sys; mkdir -p /sys/module; mount -t tmpfs x /sys/module; }"
-    )
-    return f"{mount}; mkdir -p /sys/module/nvidia; echo {version} > /sys/module/nvidia/version"
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """What the agent does with no controller attached: jobs, the timer's check, recovery and probation."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from .calls import identity_of
@@ -50,6 +51,8 @@ def rebuild_host(layout: Layout, if_due: bool) -> int:
     due: list[str] = []
 
     def look() -> None:
+        with suppress(OSError):
+            layout.checked.touch()
         recover_host(layout)
         _keep_running(layout, events)
         due.extend(rebuild.pending(_stored_host(layout, events, arguments)))

@@ -1,7 +1,7 @@
 """Playbooks: short lists of named steps, and commands of the user's own. They hold no logic."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from llamawright.agent.errors import BadInput
@@ -36,7 +36,8 @@ def load_playbook(name: str, known_steps: Collection[str]) -> Playbook:
             f"There is no playbook {name}.yaml in {folders.search_path('playbooks')[0]}.", nearest(name, files)
         )
     document = Document(files[name])
-    playbook = read(document, Playbook)
+    entries = read(document, Playbook).steps
+    playbook = Playbook(steps=tuple(replace(entry, step=entry.step and entry.step.lower()) for entry in entries))
     for index, entry in enumerate(playbook.steps):
         if (entry.step is None) == (entry.run is None):
             document.complain(("steps", index), "an entry is a step or a command.", "Write `- NAME` or `- run: ...`.")

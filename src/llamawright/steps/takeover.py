@@ -11,7 +11,8 @@ def toolchain(session: Session) -> list[str]:
     if not session.provisioning:
         return session.change("toolchain")
     noted = session.change("predecessors") if session.host.proxmox else []
-    return noted + session.change("toolchain", Arguments(take_over=_agreed(session)))
+    arguments = Arguments(take_over=_agreed(session))
+    return noted + _install_with_a_password(session) + session.change("toolchain", arguments)
 
 
 def serve(session: Session) -> list[str]:
@@ -23,6 +24,16 @@ def serve(session: Session) -> list[str]:
     session.speeds_before |= {name: each.speeds for name, each in theirs.items()}
     changes = session.change("serve", Arguments(take_over=True))
     return [*changes, *(f"take over from {each.title}" for each in theirs.values())]
+
+
+def _install_with_a_password(session: Session) -> list[str]:
+    """What is still missing afterwards, the agent names."""
+    if session.dry or session.agent.setup.scope == "system" or not (script := session.agent.ask("install", str)):
+        return []
+    if not session.shell.can_be_root:
+        return []
+    session.watcher.progress("installing the build tools")
+    return ["install the build tools"] * (session.shell.run(script, True, lambda line: None) == 0)
 
 
 def _theirs(session: Session) -> dict[str, TheirServer]:

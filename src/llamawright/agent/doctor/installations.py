@@ -1,5 +1,6 @@
 """Faults of a host that llamawright looks after: servers that are down, and checks that no longer run."""
 
+import os
 import time
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from ..request import load_setup
 from ..services import supervisor_named
 from ..services.systemd import Systemd
 from ..state import State, load_state
+from ..system import accounts
 from ..system.files import read_text
 from .faults import DAY, REBUILD
 from .findings import Finding
@@ -16,7 +18,20 @@ from .findings import Finding
 LONGEST_SILENCE = 3 * DAY  # the check runs daily
 
 
-def of_installation(layout: Layout) -> Iterator[Finding]:
+def of_installation(layout: Layout) -> list[Finding]:
+    """Looked at as its owner: only they see their systemd, and root should not act on what their files say."""
+    if not layout.state.exists():
+        return []
+
+    def look() -> list[Finding]:
+        os.environ["XDG_RUNTIME_DIR"] = f"/run/user/{os.geteuid()}"
+        return list(_faults(layout))
+
+    owner = layout.root.stat().st_uid if os.geteuid() == 0 else os.geteuid()
+    return accounts.run_as(accounts.with_id(owner), list[Finding], look)
+
+
+def _faults(layout: Layout) -> Iterator[Finding]:
     state = load_state(layout)
     if not state.incumbents() or not state.supervisor:
         return

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 import re
 import resource
 import shutil
@@ -25,10 +24,18 @@ PATIENCE = 2.5
 
 
 @dataclass(frozen=True)
+class Report:
+    """How a run with no model ended, and what it printed."""
+
+    status: int
+    output: str
+
+
+@dataclass(frozen=True)
 class Patient:
     process: Process  # with no pid, for one that is installed and not running
     build: Build | None  # if we made it
-    report: commands.Finished | None  # of a run with no model, where it is safe to make one
+    report: Report | None  # where it is safe to run the program
     built_at: float | None
     cores: Cores | None = None
     memory: dict[str, int] = field(default_factory=dict)
@@ -88,7 +95,7 @@ def _sees_our_files(pid: int) -> bool:
     return not re.search(r"docker|libpod|kubepods", read_text(f"/proc/{pid}/cgroup"))
 
 
-def _self_report(process: Process) -> commands.Finished | None:
+def _self_report(process: Process) -> Report | None:
     """Somebody's program is run only as themselves, unless it is root's."""
     ours, owner = os.geteuid(), Path(process.program).stat().st_uid
     uid = (process.uid or owner) if ours == 0 else ours
@@ -99,14 +106,9 @@ def _self_report(process: Process) -> commands.Finished | None:
     environment |= {"HOME": "/proc", "PATH": os.defpath, "CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
     words = ["--verbosity", "4", "--host", LOOPBACK, "--port", str(free_port()), "--model", "/proc/no-model.gguf"]
 
-    def run() -> tuple[str, ...]:
+    def run() -> Report:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         finished = commands.run([process.program, *words], timeout=PATIENCE, env=environment, cwd=Path("/proc"))
-        return str(finished.status), finished.output
+        return Report(finished.status, finished.output)
 
-    try:
-        account = pwd.getpwuid(uid) if uid != ours else None
-    except KeyError:
-        return None
-    status, output = accounts.run_as(account, tuple[str, ...], run)
-    return commands.Finished([process.program], int(status), output)
+    return accounts.run_as(accounts.with_id(uid), Report, run)

@@ -81,12 +81,8 @@ def with_bounded_prompt_cache(host: Host, room: Room, tenant: Tenant) -> ServerS
     settings = tenant.settings
     if settings.cache_ram is not None or settings.kind != "chat" or {"-cram", "--cache-ram"} & set(settings.args):
         return settings
-    share = (
-        max(0, room.ram_left_by(tenant))
-        // 2
-        // MIB
-        // max(1, sum(each.kind == "chat" for each in host.spec.servers.values()))
-    )
+    chatting = sum(each.kind == "chat" for each in host.spec.servers.values())
+    share = max(0, room.ram_left_by(tenant)) // (2 * MIB * max(1, chatting))
     # A power of two, so that a few pages more or less after a reboot restart nothing.
     return settings if share >= USUAL_PROMPT_CACHE else replace(settings, cache_ram=1 << share.bit_length() >> 1)
 

@@ -61,6 +61,7 @@ QUERIES: dict[str, Callable[[Host], Any]] = {
     "doctor": doctor.diagnose,
     "fit": fit.check,
     "advise": advise.advise,
+    "install": toolchain.script_for_sudo,
     "site": queries.site,
     "theirs": predecessors.running,
     "status": queries.status,

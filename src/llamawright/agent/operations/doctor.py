@@ -26,7 +26,7 @@ def diagnose(host: Host) -> Diagnosis:
         if not faults.features_used(each, facts.cpu) and not any(f.id == "foreign-build" for f in faults_found):
             why = "it did not report them" if each.report else "it is in a container, or another user's"
             found.unchecked.append(f"The CPU features of {each.title}: {why}.")
-    roots = [Path(each.process.program).parents[3] for each in patients if each.build]
+    roots = [root for each in patients if each.build for root in Path(each.process.program).parents[3:4]]
     roots += [host.layout.root, *SYSTEM_FOLDER.glob("*"), *user_data_folder().glob("hosts/*")]
     for root in dict.fromkeys(roots):
         try:

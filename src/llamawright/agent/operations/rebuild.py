@@ -26,9 +26,6 @@ def pending(host: Host) -> list[str]:
         if not host.state.incumbents():
             raise Failure(f"{host.spec.name} is not serving yet.", "Provision it first.")
         return ["look for a newer commit, and serve its build if it passes"]
-    if not host.arguments.dry:
-        with suppress(OSError):
-            host.layout.checked.touch()
     wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
     due = _due(host)
     if due and (reason := timing.reason_to_wait(host)):

@@ -9,7 +9,7 @@ from ..generations.candidate import from_host_file
 from ..generations.switch import require_port
 from ..hardware import drivers
 from ..host import Host
-from ..system import accounts, packages
+from ..system import accounts, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool
 from ..upkeep.calendar import next_after
@@ -56,6 +56,14 @@ def apply(host: Host) -> None:
     replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
     replace_file(host.layout.setup, codec.dumps(host.setup, indent=1), 0o600)
     host.save()
+
+
+def script_for_sudo(host: Host) -> str:
+    """What installs the missing tools, where the agent cannot because sudo wants a password."""
+    needed, welcome = _missing_tools(host)
+    if not (needed and host.spec.install_packages) or os.geteuid() == 0 or commands.run(["sudo", "-nk", "true"]).ok:
+        return ""
+    return "; ".join(packages.install_script(tools) for tools in (needed, welcome) if tools)
 
 
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:

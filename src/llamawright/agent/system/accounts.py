@@ -32,6 +32,16 @@ def find(name: str) -> Account:
         return None
 
 
+def with_id(uid: int) -> Account:
+    """One that has no name, as in a container, is nobody's in particular."""
+    if uid == os.geteuid():
+        return None
+    try:
+        return pwd.getpwuid(uid)
+    except KeyError:
+        return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", ""))
+
+
 def for_scope(name: str, scope: Scope) -> Account:
     account = find(name) if scope == "system" else None
     if scope == "system" and account is None:

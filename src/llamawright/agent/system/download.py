@@ -1,6 +1,7 @@
 """HTTP downloads that resume, and that keep credentials from other hosts."""
 
 import http.client
+import re
 import time
 import urllib.error
 import urllib.request
@@ -15,6 +16,7 @@ from .files import CHUNK, digest_of, read_text, require_space
 
 TIMEOUT = 120
 STALLS_AT_FIRST, STALLS_ONCE_FLOWING = 2, 8  # with doubling pauses: a few seconds, and eight minutes
+LONGEST_RETRY_AFTER = 300
 RANGE_NOT_SATISFIABLE, TOO_MANY_REQUESTS = 416, 429
 
 
@@ -30,6 +32,8 @@ class Refused(Failure):
     def __init__(self, url: str, error: urllib.error.HTTPError) -> None:
         super().__init__(f"{shown(url)} answered {error.code} {error.reason}.")
         self.status = error.code
+        asked = error.headers.get("Retry-After", "")
+        self.retry_after = min(int(asked), LONGEST_RETRY_AFTER) if re.fullmatch(r"[0-9]{1,9}", asked) else 0
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def download(remote: Remote, target: Path, reporter: Reporter) -> None:
             if stalls > (STALLS_ONCE_FLOWING if flowed else STALLS_AT_FIRST):
                 raise (BrokenOff(failure.cause, "Run this again to resume it.") if flowed else failure) from None
             reporter.progress(f"waiting to resume {remote.name}")
-            time.sleep(2**stalls - 1)
+            time.sleep(max(2**stalls - 1, failure.retry_after if isinstance(failure, Refused) else 0))
     finish(remote, target, reporter)
 
 

@@ -19,6 +19,7 @@ INSTALL = {
     "dnf": ("dnf", "install", "-y"),
     "pacman": ("pacman", "-S", "--needed", "--noconfirm"),
 }
+UNATTENDED = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1")
 UPDATE_ATTEMPTS = 30
 
 
@@ -29,16 +30,16 @@ class Tool:
     packages: tuple[str, str, str]  # in the order of INSTALL
 
 
-def _programs(*names: str) -> Callable[[], bool]:
+def programs(*names: str) -> Callable[[], bool]:
     return lambda: all(shutil.which(name) for name in names)
 
 
-COMPILER = Tool("a C++ compiler", _programs("cc", "c++", "make"), ("build-essential", "gcc-c++ make", "base-devel"))
-CLANG = Tool("clang", _programs("clang", "clang++"), ("clang libomp-dev", "clang libomp-devel", "clang openmp"))
-CMAKE = Tool("CMake", _programs("cmake"), ("cmake",) * 3)
-GIT = Tool("git", _programs("git"), ("git ca-certificates", "git", "git"))
-CCACHE = Tool("ccache", _programs("ccache"), ("ccache",) * 3)
-NINJA = Tool("Ninja", _programs("ninja"), ("ninja-build", "ninja-build", "ninja"))
+COMPILER = Tool("a C++ compiler", programs("cc", "c++", "make"), ("build-essential", "gcc-c++ make", "base-devel"))
+CLANG = Tool("clang", programs("clang", "clang++"), ("clang libomp-dev", "clang libomp-devel", "clang openmp"))
+CMAKE = Tool("CMake", programs("cmake"), ("cmake",) * 3)
+GIT = Tool("git", programs("git"), ("git ca-certificates", "git", "git"))
+CCACHE = Tool("ccache", programs("ccache"), ("ccache",) * 3)
+NINJA = Tool("Ninja", programs("ninja"), ("ninja-build", "ninja-build", "ninja"))
 OPENSSL = Tool(
     "OpenSSL's headers", Path("/usr/include/openssl/ssl.h").exists, ("libssl-dev", "openssl-devel", "openssl")
 )
@@ -49,15 +50,15 @@ OPENBLAS = Tool(
 )
 VULKAN = Tool(
     "Vulkan's compiler and headers",
-    lambda: _programs("glslc")() and Path(os.environ.get("VULKAN_SDK", "/usr"), "include/spirv").is_dir(),
+    lambda: programs("glslc")() and Path(os.environ.get("VULKAN_SDK", "/usr"), "include/spirv").is_dir(),
     (
         "libvulkan-dev glslc spirv-headers",
         "vulkan-loader-devel glslc spirv-headers-devel",
         "vulkan-headers vulkan-icd-loader shaderc spirv-headers",
     ),
 )
-NUMACTL = Tool("numactl", _programs("numactl"), ("numactl",) * 3)
-GUEST_AGENT = Tool("the QEMU guest agent", _programs("qemu-ga"), ("qemu-guest-agent",) * 3)
+NUMACTL = Tool("numactl", programs("numactl"), ("numactl",) * 3)
+GUEST_AGENT = Tool("the QEMU guest agent", programs("qemu-ga"), ("qemu-guest-agent",) * 3)
 VENV = Tool("Python's venv", lambda: find_spec("ensurepip") is not None, ("python3-venv", "python3", "python"))
 
 
@@ -65,13 +66,26 @@ def missing(tools: Iterable[Tool]) -> list[Tool]:
     return [tool for tool in tools if not tool.present()]
 
 
-def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
-    names = ", ".join(tool.name for tool in tools)
+def _packages_for(tools: list[Tool]) -> tuple[str, list[str]]:
+    """With the host's package manager."""
     manager = next((name for name in INSTALL if shutil.which(name)), None)
     if manager is None:
+        names = ", ".join(tool.name for tool in tools)
         raise Failure(f"The host lacks {names}.", "Install that with its package manager, then run this again.")
     column = list(INSTALL).index(manager)
-    packages = [package for tool in tools for package in tool.packages[column].split()]
+    return manager, [package for tool in tools for package in tool.packages[column].split()]
+
+
+def install_script(tools: list[Tool]) -> str:
+    """For whoever has a terminal, and so can give sudo a password."""
+    manager, packages = _packages_for(tools)
+    return f"{shlex.join(APT)} update; " * (manager == "apt-get") + shlex.join(
+        [*UNATTENDED, *INSTALL[manager], *packages]
+    )
+
+
+def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
+    names, (manager, packages) = ", ".join(tool.name for tool in tools), _packages_for(tools)
     root = [] if os.geteuid() == 0 else ["sudo", "-n", "--"]
     by_hand = f"Run on the host: sudo {manager} {'-S' if manager == 'pacman' else 'install'} {shlex.join(packages)}"
     if not allowed or not commands.run([*root, "true"]).ok:
@@ -80,7 +94,7 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
     if manager == "apt-get":
         _update_apt(root)
     commands.run(
-        [*root, "env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1", *INSTALL[manager], *packages],
+        [*root, *UNATTENDED, *INSTALL[manager], *packages],
         timeout=3600,
     ).check(f"Cannot install {names}", by_hand)
 

@@ -24,7 +24,7 @@ def invocations_in(text: str) -> list[Invocation]:
     if re.search(r"^[ \t]*(cmd|command|image|entrypoint):", text, re.MULTILINE):
         return list(_in_yaml(_parsed(text)))
     if listed := LISTED_WORDS.search(text):
-        return in_script(Script(commands=[[str(word) for word in _parsed(listed[0])]]))
+        return in_script(Script(commands=[_flat(_parsed(listed[0]))]))
     try:
         return in_script(Script().read(text))
     except Unreadable:
@@ -68,6 +68,12 @@ def _unit_words(line: str, user: str) -> list[str]:
 
     unquoted = ("".join(map("".join, UNIT_PART.findall(word))) for word in UNIT_WORD.findall(line))
     return [re.sub(r"\\(.)|%([%a-zA-Z])", meaning, word) for word in unquoted]
+
+
+def _flat(words: list[Any]) -> list[str]:
+    if not all(isinstance(word, str) for word in words):
+        raise Unreadable(1, "its list of words holds something that is not a word")
+    return words
 
 
 def _parsed(text: str) -> Any:

@@ -31,7 +31,13 @@ class Api:
             "POST /v1/rerank": self.rerank,
         }
 
+    def _work_in_silence(self) -> None:
+        """As ik_llama.cpp does through a long prompt, for as long as a test keeps this file."""
+        while Path(f"{self.engine.model}.deaf").exists():
+            pass
+
     def health(self, _: dict) -> dict:
+        self._work_in_silence()
         if not IK:
             return {"status": "ok"}
         busy = self._count_busy()
@@ -46,6 +52,7 @@ class Api:
         } | ({"n_ctx": self.engine.context} if IK else {"build_info": f"b{build.NUMBER}-{build.COMMIT}"})
 
     def slots(self, _: dict) -> list[dict]:
+        self._work_in_silence()
         if "--no-slots" in self.options:
             raise RequestError(501, "the slots endpoint is switched off")
         next(self.engine.task_ids)  # as on the real servers, looking is a task too
