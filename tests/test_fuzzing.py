@@ -26,8 +26,8 @@ from tests.lab.controller import CHECKOUT
 FILE = Path("fuzzed")
 NUMBERS = [number.to_bytes(size, "little") for number in (0, 1, 8, 9, 2**31, 2**32 - 1) for size in (4, 8)]
 WORDS = """-m --port --host -c -fa --spec-type --draft-max -ot -ngl -ctk --no-mmap --api-key -hf -md -v -p -e docker run
-    sudo numactl sh -c cd export llama-server ExecStart= Environment= cmd: image: &a *a <<: 0 -1 1e999 nan 99999999999999999999
-    \u00b2 \u2028 \ufeff \x00 \x85 lm asimd avx2 flags Features""".split()  # noqa: SIM905
+    sudo numactl sh -c cd export llama-server ExecStart= Environment= cmd: image: &a *a <<: 0 -1 1e999 nan
+    99999999999999999999 \u00b2 \u2028 \ufeff \x00 \x85 lm asimd avx2 flags Features""".split()  # noqa: SIM905
 TEXTS = [piece.encode() for piece in (*PIECES, *WORDS, *(f" {word} " for word in WORDS))]
 
 
@@ -49,7 +49,7 @@ def mutated(dice, samples, inserts):
 
 
 def a_header(data):
-    shape = Shape(read_header(io.BytesIO(data + bytes(64)), 1 << 34, "fuzzed"), 1 << 34)
+    shape = Shape.of_parts([read_header(io.BytesIO(data), 1 << 34, "fuzzed")])
     for engine in ENGINES:
         assert footprint.footprint({"model": shape}, ServerSpec(model=()), engine).total >= 0
         footprint.longest_context({"model": shape}, ServerSpec(model=()), engine, 1 << 35)
@@ -81,7 +81,10 @@ TARGETS = {
     a_header: (headers, NUMBERS),
     a_command: (lambda: [text.encode() for text in WAYS], TEXTS),
     a_cpuinfo: (
-        lambda: [b"model name: a\nflags: lm avx avx2 fma\n\nflags: lm avx\n", b"Features: asimd sve\nCPU part: 1"],
+        lambda: [
+            b"model name: a\nflags: lm avx avx2 fma\n\nflags: lm avx avx2\n",
+            b"Features: asimd asimddp sve\nCPU part: 1",
+        ],
         TEXTS,
     ),
     a_host_file: (lambda: [path.read_bytes() for path in sorted(CHECKOUT.glob("hosts/*.yaml"))], TEXTS),

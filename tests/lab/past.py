@@ -26,7 +26,7 @@ def write_history(path: Path, days: int, model: str = "model.gguf") -> None:
             build=f"llama.cpp b{generation}",
             model=model,
             speeds=tried,
-            ratios={phase: Ratio(each, each - 0.02, each + 0.02) for phase, each in ratios.items()},
+            ratios={phase: Ratio(each, each - 0.02, each + 0.02, 10) for phase, each in ratios.items()},
         )
         lines.append(
             codec.dumps(Run("rebuild", ["the schedule (daily)"], time.time() - (days - day) * 86400, [outcome]))

@@ -47,7 +47,9 @@ def test_the_life_of_a_vm(tmp_path):
 
         pve = stack.enter_context(Simulator(on_start=boot))
         share(controller, pve, hf_endpoint=hub.url, proxmox={"image_url": pve.settings()["image_url"]})
-        assert "Nothing was found" in runbook("A first VM", ADDRESS=network.cidr, MODEL="hf:lab/m:Q4_K_M").out
+        writing, provisioning = blocks_under("A first VM")
+        pve.cluster.access.run_pveum(follow(controller, writing, ADDRESS=network.cidr, MODEL="hf:lab/m:Q4_K_M").out)
+        assert "Nothing was found" in follow(controller, provisioning).out
 
         guests[0].run(driver(590))
         assert "a rebuild is due: driver none -> nvidia 590" in runbook("After a driver update").out
@@ -145,7 +147,7 @@ def test_from_real_cron_and_a_real_timer(tmp_path):
         as_user(f"set -e\n{with_systemd}systemctl --user is-active llamawright.timer")
         assert as_user("systemctl --user start llamawright && journalctl --user -o cat -t inv") == ""
 
-        a_month_goes_by(), guest.run("umount /srv/engine")
+        a_month_goes_by(), guest.run("mount -t tmpfs none /srv/engine; mkdir /srv/engine/.git")
         assert cron_fires()[0] == 1
         as_user("echo 'local: perhaps' > hosts/box.yaml")
         assert cron_fires()[0] == 2

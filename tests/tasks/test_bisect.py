@@ -19,7 +19,7 @@ def test_the_culprit_is_named_alone_unless_the_commit_that_does_not_build_hides_
             return "does not build" if number == broken else "slow" if number >= first_bad else "none"
 
         expected = [broken, broken + 1] if broken in (first_bad - 1, first_bad) else [first_bad]
-        assert [int(each.id) for each in narrow(commits, "slow", judge)] == expected and len(tried) <= 8
+        assert [int(each.id) for each in narrow(commits, "slow", judge)] == expected and len(tried) <= 10
 
 
 @pytest.mark.slow

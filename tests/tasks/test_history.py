@@ -96,6 +96,6 @@ def test_logs_follows_a_build_that_has_yet_to_start(local):
 def test_help_imports_nothing_but_the_tasks():
     command = [sys.executable, "-X", "importtime", "-m", "invoke", "--help", "provision"]
     imported = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stderr
-    assert set(re.findall(r"\| +(llamawright\.\w+|rich|yaml|paramiko)$", imported, re.MULTILINE)) == {
+    assert set(re.findall(r"\| +(llamawright\.\w+|rich|jinja2|paramiko)$", imported, re.MULTILINE)) == {
         "llamawright.tasks"
     }

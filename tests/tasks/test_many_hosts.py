@@ -5,12 +5,13 @@ import pty
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from llamawright.commands.canary import Canary
-from tests.lab.controller import Controller, eventually
+from tests.lab.controller import Controller
 from tests.lab.local import local_host
 
 
@@ -41,10 +42,11 @@ def test_a_group_is_provisioned_at_once_and_one_host_tries_a_rebuild_first(fleet
     with socket.create_server(("127.0.0.1", 0)) as silent:  # takes the connection, and never greets
         Controller(a.folder, "silent").write(ssh=f"127.0.0.1:{silent.getsockname()[1]}", servers={"x": {"model": "/a"}})
         rebuild = a.start("rebuild", "--host", "silent,a,b,c", "--json", host=False)
-        eventually(lambda: a.status()["running"] or len(a.history()) == 2)
-        with silent.accept()[0] as waiting, pytest.raises(BlockingIOError):  # it has not been given up on yet
-            while waiting.recv(999, socket.MSG_DONTWAIT):
-                pass
+        with silent.accept()[0] as stalling:
+            while (c.root / "history.jsonl").read_text().count("\n") < 2:
+                stalling.sendall(b"not yet\n")  # which fails once the client has given up
+                time.sleep(1)
+            assert rebuild.poll() is None
     hosts = a.finish(rebuild, expect=1).json["hosts"]
     first, *rest = (hosts[name]["runs"][0] for name in "abc")
     assert "Cannot reach" in hosts["silent"]["error"]

@@ -14,7 +14,7 @@ from llamawright.config.text import decoded, read_text
 LARGEST_MIB = 1
 DEEPEST = 20
 # Pasted from a web page, indentation and the gaps between keys and values are often no-break spaces.
-LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?|(?<![ \xa0])[ \xa0]+$", re.MULTILINE)
+LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?", re.MULTILINE)
 
 Where = tuple[str | int, ...]
 
@@ -54,6 +54,7 @@ class Document:
             raise BadInput("\n".join(text for *_, text in sorted(set(self._problems))))
 
     def _parse(self, content: str) -> yaml.Node:
+        content = "\n".join(line.rstrip(" \t\xa0") for line in content.split("\n"))  # unseen, so never meant
         if "\xa0" in content:
             content = LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), content)
         try:

@@ -1,4 +1,4 @@
-"""Text files as people save them: with any byte-order mark, line ending or trailing spaces, or in a Markdown fence."""
+"""Text files as people save them: with any byte-order mark or line ending, or pasted with a Markdown fence."""
 
 import json
 import re
@@ -29,5 +29,5 @@ def decoded(content: bytes, path: Path) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise BadInput(f"{path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
-    text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n?|\n", text))
+    text = re.sub(r"\r\n?", "\n", text)
     return FENCE.sub("", text) if FENCE.match(text.lstrip()) else text
