@@ -66,7 +66,8 @@ def a_command(data):
 def a_cpuinfo(data):
     cpu = parse_cpuinfo(decoded(data, FILE))
     for engine in ENGINES.values():
-        engine.cmake_options(EngineSpec(), cpu, engine.usable_features(cpu))
+        with suppress(BadInput):
+            engine.cmake_options(EngineSpec(), cpu, engine.usable_features(cpu))
 
 
 def a_host_file(data):

@@ -46,7 +46,9 @@ def test_a_newer_controller_replaces_the_agent_and_leaves_the_server_running(loc
 def test_state_of_a_newer_format_is_refused_untouched(serving):
     def files():
         return {
-            path: path.read_bytes() for path in serving.root.rglob("*.*") if path.is_file() and path.suffix != ".log"
+            path: path.read_bytes()
+            for path in serving.root.rglob("*.*")
+            if path.is_file() and path.parent.name not in ("logs", "jobs")
         }
 
     ours = (serving.root / "state.json").read_text()

@@ -2,16 +2,14 @@
 
 import os
 import pty
-import socket
 import subprocess
 import threading
-import time
 from contextlib import ExitStack, suppress
 
 import pytest
 
 from llamawright.commands.canary import Canary
-from tests.lab.controller import Controller
+from tests.lab.controller import Controller, eventually
 from tests.lab.local import local_host
 
 
@@ -39,14 +37,10 @@ def test_a_group_is_provisioned_at_once_and_one_host_tries_a_rebuild_first(fleet
     assert len(a.history()) == len(c.history()) == 1
 
     b.upstream.commit()
-    with socket.create_server(("127.0.0.1", 0)) as silent:  # takes the connection, and never greets
-        Controller(a.folder, "silent").write(ssh=f"127.0.0.1:{silent.getsockname()[1]}", servers={"x": {"model": "/a"}})
-        rebuild = a.start("rebuild", "--host", "silent,a,b,c", "--json", host=False)
-        with silent.accept()[0] as stalling:
-            while (c.root / "history.jsonl").read_text().count("\n") < 2:
-                stalling.sendall(b"not yet\n")  # which fails once the client has given up
-                time.sleep(1)
-            assert rebuild.poll() is None
+    os.mkfifo(silent := a.folder / "hosts/silent.yaml")  # which keeps that host waiting for as long as we like
+    rebuild = a.start("rebuild", "--host", "silent,a,b,c", "--json", host=False)
+    eventually(lambda: (c.root / "history.jsonl").read_text().count("\n") == 2, 300)
+    silent.write_text("ssh: 127.0.0.1:1\nservers: {chat: {model: /a.gguf}}")
     hosts = a.finish(rebuild, expect=1).json["hosts"]
     first, *rest = (hosts[name]["runs"][0] for name in "abc")
     assert "Cannot reach" in hosts["silent"]["error"]

@@ -39,7 +39,7 @@ def adopt(host: Host, source: ModelSource) -> Model:
     if host.setup.scope == "system" and not all(_server_sees(host, path) for path in paths):
         folder = host.layout.model(identity)
         first = folder / first.name
-        if host.supervisor.can_mount and all(path.stat().st_mode & stat.S_IROTH for path in paths):
+        if host.supervisor.can_mount and all(map(_can_be_mounted, paths)):
             mounts = {str(folder / path.name): str(path.resolve()) for path in paths}
         if not folder.exists():
             _fill(host, folder, paths, size, mounted=bool(mounts))
@@ -49,6 +49,12 @@ def adopt(host: Host, source: ModelSource) -> Model:
 def _server_sees(host: Host, path: Path) -> bool:
     hidden = any(each.is_relative_to(top) for each in (path, path.resolve()) for top in HIDDEN_BY_THE_SANDBOX)
     return not (hidden and host.supervisor.can_mount) and accounts.can_read(host.server_account, path)
+
+
+def _can_be_mounted(path: Path) -> bool:
+    """systemd mangles a mount whose path has a quote or a control character, however it is escaped."""
+    written = f"{path.resolve()}{path.name}"
+    return bool(path.stat().st_mode & stat.S_IROTH) and written.isprintable() and not {"'", '"'} & set(written)
 
 
 def _fill(host: Host, folder: Path, paths: list[Path], size: int, mounted: bool) -> None:

@@ -33,7 +33,7 @@ class Background(Supervisor):
             return
         account = accounts.for_scope(accounts.SERVER_ACCOUNT, self.setup.scope)
         log = self.layout.log(slot)
-        if log.exists() and (slot == TRIAL or log.stat().st_size > LOG_LIMIT):
+        if log.exists() and log.stat().st_size > LOG_LIMIT:
             log.replace(log.with_suffix(".old"))
         self._remove_pid_files(slot)
         starting = self.layout.run / f"{slot}.starting"

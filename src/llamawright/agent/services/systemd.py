@@ -22,7 +22,8 @@ def unit_prefix(host_name: str) -> str:
 
 def quoted(value: object) -> str:
     """One word in a unit file."""
-    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%").replace("\n", "\\n")
+    escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    escaped = re.sub(r"[\x00-\x1f]", lambda control: f"\\x{ord(control[0]):02x}", escaped)
     return f'"{escaped}"'
 
 
