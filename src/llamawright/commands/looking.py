@@ -12,9 +12,9 @@ from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.isa import names
 from llamawright.agent.request import Arguments
 from llamawright.agent.spec import EngineSpec
-from llamawright.commands.fleet import on_each, on_named
+from llamawright.commands.fleet import on_each
 from llamawright.commands.frame import Frame
-from llamawright.commands.targets import Targets, to_look_at
+from llamawright.commands.targets import Targets
 from llamawright.commands.values import quantity
 from llamawright.config.document import LARGEST_MIB, nearest
 from llamawright.config.loading import load_host
@@ -22,7 +22,7 @@ from llamawright.config.text import read_text
 from llamawright.display import health, views
 from llamawright.remote.runner import Unreachable
 from llamawright.steps import access
-from llamawright.steps.machine import detection_of, diagnosis_of
+from llamawright.steps.machine import detection_of
 from llamawright.steps.session import Session
 
 
@@ -40,22 +40,6 @@ def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | No
             found = detection_of(session)
         frame.document = {"cpu": found.facts.cpu.model, **codec.plain(found)}
     frame.show(views.detection, frame.document)
-
-
-def doctor(frame: Frame, targets: Targets, ssh: str | None, local: bool) -> None:
-    def examine(own: Frame, host: str | None) -> None:
-        own.terminal.begin("doctor")
-        with to_look_at(own, host, ssh, scope=None) as session:  # as root, where that takes no password
-            found = diagnosis_of(session)
-        own.document.update(codec.plain(found))
-        own.show(health.diagnosis, found)
-
-    if targets.are_named + (ssh is not None) + local > 1 or ssh == "":
-        raise BadInput("Which machine?", "Give one of --host NAME, --ssh USER@ADDRESS and --local.")
-    if targets.are_named:
-        on_named(frame, targets, lambda own, host: examine(own, host.name))
-    else:
-        examine(frame, None)
 
 
 def status(frame: Frame, targets: Targets) -> None:

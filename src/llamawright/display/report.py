@@ -58,8 +58,8 @@ def _chart(moments: list[Moment], phase: Phase, now: float) -> Chart | None:
     ]
     steps = [mark for mark in marks if mark.moment.moved]
     path = f"M{steps[0].x} {steps[0].y}{''.join(f'H{each.x}V{each.y}' for each in steps[1:])}H100" if steps else ""
-    marks.sort(key=lambda mark: -abs(mark.moment.change.get(phase, 2) - 1))  # the largest changes are kept
-    return Chart(phase, top, first, last, path, marks[:MOST_MARKS])
+    marks.sort(key=lambda mark: abs(mark.moment.change.get(phase, 2) - 1))  # the largest changes are kept
+    return Chart(phase, top, first, last, path, marks[-MOST_MARKS:])
 
 
 def _rounded_up(value: float) -> float:

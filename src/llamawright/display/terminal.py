@@ -1,6 +1,7 @@
 """Live progress and questions, on standard error. With no terminal there is no colour, bar or prompt."""
 
 import getpass
+import io
 import re
 import sys
 import time
@@ -27,7 +28,10 @@ def plain(content: str, style: str = "") -> Text:
 
 
 def console_for(stderr: bool) -> Console:
-    attended = (sys.stderr if stderr else sys.stdout).isatty()
+    stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
+        stream.reconfigure(errors="replace")  # a locale may lack a name's letters, or a sparkline's
+    attended = stream.isatty()
     return Console(
         stderr=stderr, soft_wrap=True, highlight=False, force_terminal=attended, width=None if attended else 200
     )

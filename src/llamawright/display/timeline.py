@@ -20,6 +20,7 @@ class Moment:
     outcome: Outcome
     serving: dict[Phase, float]  # the speeds in service after it, where they are known
     change: dict[Phase, float]  # as a ratio
+    new_model: bool
 
     @property
     def when(self) -> str:
@@ -40,7 +41,8 @@ class Moment:
 
     @property
     def why(self) -> str:
-        return f"{self.run.action}: {'; '.join(self.run.reasons)}"
+        reasons = [*self.run.reasons, *[f"the model is now {self.outcome.model}"] * self.new_model]
+        return f"{self.run.action}: {'; '.join(reasons)}"
 
     @property
     def change_text(self) -> str:
@@ -60,7 +62,8 @@ def by_server(runs: list[Run]) -> dict[str, list[Moment]]:
             change = {phase: ratio.value for phase, ratio in outcome.ratios.items()}
             if not change and now != before:
                 change = {phase: speed / before[phase] for phase, speed in now.items() if before.get(phase)}
-            earlier.append(Moment(run, outcome, now, change))
+            old_model = earlier[-1].outcome.model if earlier else ""
+            earlier.append(Moment(run, outcome, now, change, bool(old_model) and outcome.model not in ("", old_model)))
     return moments
 
 

@@ -1,11 +1,6 @@
 """The step that looks at a machine."""
 
-from dataclasses import replace
-
 from llamawright.agent.answers import Detection
-from llamawright.agent.doctor.faults import hidden_by_the_hypervisor
-from llamawright.agent.doctor.findings import Diagnosis
-from llamawright.agent.errors import Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.system.files import size_text
@@ -29,7 +24,7 @@ def detection_of(session: Session) -> Detection:
     cpu = session.agent.ask("cpu", Cpu)
     if session.host.proxmox:
         if hidden := hidden_features(cpu, session.vm.node_cpu_flags()):
-            session.watcher.warn(f"The node has {', '.join(hidden)}, which the VM hides. {_way_to_show_them(session)}")
+            session.watcher.warn(f"The node has {', '.join(hidden)}, which the VM hides. {way_to_show_them(session)}")
     elif cpu.virtual and cpu.architecture == "x86_64" and "avx2" not in cpu.flags:
         session.watcher.warn("This VM shows no AVX2. If its hypervisor's CPU has it, set the VM's CPU type to `host`.")
     detection = session.agent.ask("detect", Detection)
@@ -39,26 +34,7 @@ def detection_of(session: Session) -> Detection:
     return detection
 
 
-def diagnosis_of(session: Session) -> Diagnosis:
-    """The agent's, and for a Proxmox VM what only its node can tell."""
-    found = session.agent.ask("doctor", Diagnosis)
-    if session.host.proxmox:
-        try:
-            vm, cpu = session.vm.find(), session.agent.ask("cpu", Cpu)
-            passes_all = vm and options.cpu(vm.config)["cputype"] == "host"
-            hidden = hidden_by_the_hypervisor(
-                cpu, [] if passes_all else hidden_features(cpu, session.vm.node_cpu_flags())
-            )
-        except Failure as failure:
-            found.unchecked.append(f"What the VM hides of its node's CPU: {failure.cause}")
-        else:
-            found.findings = [each for each in found.findings if each.id != "hidden-cpu"]
-            found.findings += [replace(each, fix=_way_to_show_them(session)) for each in hidden]
-            found.sort()
-    return found
-
-
-def _way_to_show_them(session: Session) -> str:
+def way_to_show_them(session: Session) -> str:
     vm, spec = session.vm.find(), session.host.proxmox
     if vm and options.cpu(vm.config)["cputype"] == "host":
         return "Its CPU type is `host`, so the node's kernel or firmware holds that back."

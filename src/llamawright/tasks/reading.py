@@ -80,7 +80,7 @@ def doctor(
     json: bool = False,
 ) -> None:
     """List what is costing any machine's llama-server speed or safety, with the fixes. Changes nothing."""
-    from llamawright.commands import looking, targets
+    from llamawright.commands import doctor, targets
 
     with framed(context, json) as frame:
-        looking.doctor(frame, targets.Targets(host, group), ssh, local)
+        doctor.doctor(frame, targets.Targets(host, group), ssh, local)

@@ -1,6 +1,7 @@
 """Making each server run what the host file says, by way of the gate."""
 
-from dataclasses import fields
+import re
+from collections.abc import Iterator
 
 from ..errors import Failure
 from ..generations import serving
@@ -11,7 +12,6 @@ from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
 from ..request import Served
-from ..state import Generation
 
 
 def pending(host: Host) -> list[str]:
@@ -19,9 +19,8 @@ def pending(host: Host) -> list[str]:
     for wanted in from_host_file(host):
         incumbent = host.state.incumbent(wanted.name)
         if not incumbent or not wanted.is_serving():
-            changes.append(
-                f"try a new generation of `{wanted.name}`, and serve it if it passes{_cost(wanted, incumbent)}"
-            )
+            cost = _cost(wanted) if incumbent else ""
+            changes.append(f"try a new generation of `{wanted.name}`, and serve it if it passes{cost}")
         elif not serving.is_available(host, wanted.name):
             changes.append(f"start `{wanted.name}`")
         elif (incumbent.engine, incumbent.settings, incumbent.tuning) != (
@@ -34,7 +33,8 @@ def pending(host: Host) -> list[str]:
 
 
 def apply(host: Host) -> Run:
-    ledger = Ledger(host, "provision", ["the host file was applied"])
+    changed = [each for wanted in from_host_file(host) for each in _changed_settings(wanted)]
+    ledger = Ledger(host, "provision", ["the host file was applied", *dict.fromkeys(changed)])
     for wanted in from_host_file(host):
         with ledger.entry(wanted.name) as outcome:
             commit = wanted.settled_commit()
@@ -59,16 +59,18 @@ def _hold_to(served: Served, wanted: Wanted, commit: str) -> None:
         serving.ensure_key(wanted.host, wanted.name, served.key)
 
 
-def _cost(wanted: Wanted, incumbent: Generation | None) -> str:
-    if incumbent is None:
-        return ""
-    changed = []
+def _cost(wanted: Wanted) -> str:
+    changed = ", ".join(_changed_settings(wanted))
+    return f" (restarts the server{': ' if changed else ''}{changed})"
+
+
+def _changed_settings(wanted: Wanted) -> Iterator[str]:
+    if not (incumbent := wanted.host.state.incumbent(wanted.name)):
+        return
     for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
-        for name, before, after in (
-            (each.name, getattr(old, each.name), getattr(new, each.name)) for each in fields(old)
-        ):
-            if before != after:  # lists and blocks are only named: they are long, and may hold a secret
-                plain = all(isinstance(value, int | float | str | None) for value in (before, after))
+        for name, before in vars(old).items():
+            if before != (after := getattr(new, name)):
+                # Anything longer than a word is only named, since it may hold a secret.
+                plain = all(re.fullmatch(r"[\w.+-]{1,40}", str(value)) for value in (before, after))
                 values = " -> ".join("unset" if value is None else str(value) for value in (before, after))
-                changed.append(f"{name} {values}" if plain else name)
-    return f" (restarts the server{': ' if changed else ''}{', '.join(changed)})"
+                yield f"{name} {values}" if plain else name
