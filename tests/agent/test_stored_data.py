@@ -8,8 +8,10 @@ from llamawright.agent import codec, history
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import load_setup
 from llamawright.agent.state import load_state
+from llamawright.agent.upkeep.notify import stored_notifiers
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
+from llamawright.remote import record
 from tests.lab.controller import CHECKOUT
 
 SAMPLES = sorted((CHECKOUT / "tests/fixtures").glob("format-*"))
@@ -31,3 +33,11 @@ def test_nothing_is_lost(folder):
     lines = [json.loads(line) for line in layout.history.read_text().splitlines()]
     assert lines and holds(codec.plain(history.read(layout.history)), lines)
     assert parse_host(Document(folder / "box.yaml")).spec == load_setup(layout).spec
+
+
+@pytest.mark.parametrize("notes", sorted((CHECKOUT / "tests/fixtures").glob("*/controller/box/notes.json")))
+def test_the_controllers_notes_and_the_notifiers_open(notes, monkeypatch):
+    monkeypatch.setattr(record, "user_data_folder", lambda: notes.parents[2])
+    assert holds(codec.plain(record.Record("box").notes), json.loads(notes.read_text()))
+    layout = Layout(notes.parents[2])
+    assert holds(codec.plain(stored_notifiers(layout)), json.loads(layout.notifiers.read_text())["notifiers"])

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.system
 
 
 def words_in(box, path):
-    return bytes.fromhex(box.guest.run(f"od -An -v -tx1 {path}").stdout).decode().split("\0")[:-1]
+    return bytes.fromhex(box.guest.run(f"od -An -v -tx1 {path}").stdout).decode().rstrip("\0").split("\0")
 
 
 @pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.extended)])

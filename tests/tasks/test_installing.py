@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 
 COMPLETE = """
 source <(llamawright --print-completion-script bash)
-complete_line() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _complete_llamawright; echo "${COMPREPLY[@]}"; }
+complete_line() { COMP_WORDS=("$@"); _complete_llamawright "$1" "${@: -1}"; echo "${COMPREPLY[@]}"; }
 complete_line llamawright prov; complete_line llamawright doctor --s
 """
 
