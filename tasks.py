@@ -45,16 +45,16 @@ def install_test_tools(context: Context) -> None:
 
 @command(
     all="Add the longer scenarios, guests with real systemd, which need root, the real engines, and emulated VMs.",
-    extended="With --all: add repeated trials, and a second compile of llama.cpp.",
+    extended="With --all: add repeated trials, more real engines, and other Pythons. Needs micromamba.",
 )
 def test(context: Context, all: bool = False, extended: bool = False) -> None:
     """Run the quick tests, which need no root."""
     install_test_tools(context)
     # These mostly wait, so more of them run at once than there are cores.
-    rootless = "not system and not engine and not vm" + ("" if all else " and not slow")
+    usual = "" if all and extended else " and not extended"
+    rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
     run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)
     if all:
-        usual = "" if extended else " and not extended"
         run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")
         run_module(context, "pytest", "-m", f"engine{usual}")
         run_module(context, "pytest", "-n", "2", "-m", "vm")

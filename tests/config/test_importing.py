@@ -150,3 +150,50 @@ def test_each_model_of_llama_swap_becomes_a_server():
 def test_what_cannot_be_read_is_named(text, message):
     with pytest.raises(BadInput, match=message):
         servers_in(text, FILE)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cmd: |\n  llama-server\n  -m /m/a.gguf  # the model\n  -c\n  4096",
+        "image: llama.cpp\ncommand: |\n  -m /m/a.gguf\n  # -ngl 99\n  -c 4096",
+        'llama-server -m /m/a.gguf $EXTRA -c 4096 "$@"',
+        "llama-server -m /m/a.gguf \\ # the model\n  -c 4096",
+        f"mkdir -p /var/log/llama-server\nwhich llama-server\nllama-server {PLAIN} 2>&1 | tee llama-server.log",
+        f"docker run -p 3000:8080 open-webui\nln -s bin/llama-server /bin\nllama-server {PLAIN}",
+        f"Try this:\n```bash\nllama-server {PLAIN}\n```\n",
+        "docker run -p8000:8080 -v/m:/models x/llama.cpp -m /models/a.gguf -c 4096",
+        "docker run --mount type=bind,src=/m,dst=/models x/llama.cpp -m /models/a.gguf -c 4096",
+    ],
+)
+def test_what_surrounds_a_command_takes_nothing_from_it_and_adds_nothing(text):
+    _, server, host = imported(text)
+    assert (list(host.servers), server.model[0].source, server.context, server.args) == (
+        ["chat"],
+        "/m/a.gguf",
+        4096,
+        (),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "note"),
+    [
+        (
+            f"EnvironmentFile=/etc/a\nExecStart=/llama-server {PLAIN} --host 0.0.0.0",
+            "api_key: true",
+            "may hold an API key",
+        ),
+        ("if x; then\nM=/a.gguf\nelse\nM=/b.gguf\nfi\nllama-server -m $M", "/b.gguf", "$M is set more than once"),
+        ("llama-server.exe ^\n -m C:\\models\\a.gguf ^\n -c 4096", "context: 4096", "C:/models/a.gguf is not known"),
+        ("docker run -v mine:/models x/llama.cpp -m /models/a.gguf", "CHANGE-ME", "mine/a.gguf is not known"),
+        (
+            "LLAMA_ARG_THINK_BUDGET=0 LLAMA_ARG_ENDPOINT_SLOTS=0 LLAMA_ARG_JINJA=yes llama-server -m /a.gguf",
+            "args: ['--reasoning-budget', '0', '--no-slots']",
+            "$LLAMA_ARG_JINJA is left out",
+        ),
+    ],
+)
+def test_what_cannot_be_told_is_said(text, written, note):
+    file = host_text(servers_in(text, FILE), "")
+    assert written in file and note in file and "^" not in file

@@ -30,3 +30,11 @@ def test_a_mistake_in_a_shared_file_names_that_file(write):
     write(_defaults="local: true\ngate:\n  tolerance: lots\n", box="servers: {chat: {model: /a.gguf}}")
     with pytest.raises(BadInput, match=r"_defaults\.yaml:3: gate\.tolerance"):
         load_host("box")
+
+
+def test_a_shared_file_may_be_empty_but_names_no_groups(write):
+    write(_defaults="# nothing yet\n", box="local: true\nservers: {chat: {model: /a.gguf}}")
+    assert load_host("box").local
+    write(_defaults="groups: [lab]")
+    with pytest.raises(BadInput, match=":1: groups are not inherited"):
+        load_host("box")

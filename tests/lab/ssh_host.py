@@ -48,6 +48,8 @@ def ssh_host(folder: Path, sudo: bool = True, binds: dict | None = None):
     with Guest(ssh_keys=[public], binds={host.upstream.path: "/srv/engine", **(binds or {})}, sudo=sudo) as host.guest:
         tiny_gguf(host.guest.root / "srv/model.gguf")
         host.environment["HOME"] = str(folder)
+        (folder / ".ssh").mkdir()
+        (folder / ".ssh/id_ed25519").symlink_to(folder / "key")  # for a command that has no host file
         host.write(
             ssh={"address": f"llama@{host.guest.address}", "key": folder / "key"},
             engine={"source": "/srv/engine"},

@@ -1,5 +1,7 @@
 """Several nodes, and templates."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from llamawright.agent.errors import BadInput
@@ -74,3 +76,10 @@ def test_a_template_reaches_another_node_only_on_shared_storage(pve, machine):
     pve.cluster.storages["local-lvm"].shared = True
     machine(template=9000, node="auto").ensure(KEY)
     assert pve.vms[100].node == "other"
+
+
+def test_vms_that_are_asked_for_together_share_one_download(pve, machine):
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda number: machine(f"vm{number}", address=f"192.0.2.{number}/24").ensure(KEY), range(10, 16)))
+    assert len(pve.vms) == 6 and all(vm.running for vm in pve.vms.values())
+    assert sum(request.path.endswith("download-url") for request in pve.changes) == 1

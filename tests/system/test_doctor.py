@@ -32,8 +32,6 @@ def stranger(tmp_path_factory):
         cards.program(box.guest.root / "opt/mismatch", "nvidia-smi", "echo Driver/library version mismatch; exit 18")
         box.guest.run("apt-get update; apt-get install -y libopenblas-dev")
         box.guest.run("mkdir /opt/old; cp /opt/good/* /opt/old; touch -d '-1 year' /opt/old/*")
-        (folder / ".ssh").mkdir()
-        shutil.copy(folder / "key", folder / ".ssh/id_ed25519")
         yield box
 
 
@@ -69,6 +67,7 @@ def clinic(stranger):
         ({}, ON_THE_PATH.format("/opt/idle"), "idle-gpu", "no memory", "-ngl 999"),
         ({}, f"{ON_THE_PATH.format('/opt/mismatch')}; {driver(580)}", "gpu-driver", "nvidia 580 is loaded", "Reboot"),
         ({"before": "env LD_PRELOAD=libopenblas.so.0"}, "", "blas", "libopenblas", "-DGGML_BLAS=OFF"),
+        ({}, "cd /opt/good; cp llama-server new; mv new llama-server", "replaced", "changed after", "Restart"),
         ({"build": "old"}, "", "stale-build", "days old", "Compile it on this machine"),
         ({"flags": "--host 0.0.0.0"}, "", "open-port", "answered a request that had no key", "--api-key-file"),
     ],

@@ -1,4 +1,4 @@
-"""Every command of docs/runbooks.md, as it is written."""
+"""Every command of docs/runbooks.md, and the README's for a machine of your own, as it is written."""
 
 import shutil
 import site
@@ -87,6 +87,13 @@ def test_the_life_of_a_vm(tmp_path):
         assert requests.get(f"{restored['url']}/props", headers={"Authorization": f"Bearer {key}"}).ok
 
 
+def test_the_readmes_machine_of_your_own(box):
+    box.file.unlink()
+    (box.file.parent / "_defaults.yaml").write_text("engine: {source: /srv/engine}")
+    (block,) = blocks_under("A machine of your own", "README.md")
+    assert "healthy" in follow(box, block, BOX=f"llama@{box.guest.address}", MODEL="/srv/model.gguf").out
+
+
 def test_adopting_a_slow_vm(box, tmp_path):
     plain = [f"-DGGML_{name}=OFF" for name in ("NATIVE", "AVX", "AVX2")]
     shutil.copy(box.upstream.build_by_hand(tmp_path / "by-hand", *plain), box.guest.root / "opt")
@@ -94,8 +101,6 @@ def test_adopting_a_slow_vm(box, tmp_path):
         "[Service]\nExecStart=/opt/llama-server -m /srv/model.gguf --port 8888\n[Install]\nWantedBy=multi-user.target"
     )
     box.guest.run("cat > /etc/systemd/system/mine.service; systemctl enable --now mine", input=unit)
-    (tmp_path / ".ssh").mkdir()
-    shutil.copy(tmp_path / "key", tmp_path / ".ssh/id_ed25519")
     with Simulator(on_start=lambda vm: box.guest.start(), on_stop=lambda vm: box.guest.stop()) as pve:
         vm = pve.add_usual_vm(105)
         share(box, pve)

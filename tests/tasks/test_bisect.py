@@ -49,7 +49,7 @@ def test_one_among_32_is_found_while_the_incumbent_serves(local, upstream, tmp_p
 @pytest.mark.slow
 def test_it_asks_before_stopping_the_server_and_says_when_there_is_no_fault(serving, upstream):
     upstream.commit()
-    assert "no commit or tag `b9`" in serving.run("bisect", "--bad", "b9", expect=2).err
-    assert "shows no fault" in serving.run("bisect", "--bad", "b1002", expect=1).err
+    assert "no branch, tag or commit `b9`" in serving.run("bisect", "--bad", "b9", expect=2).err
+    assert "shows no fault" in serving.run("bisect", "--bad", "master", expect=1).err
     serving.write(gate={"side_by_side": False})
     assert "stop `chat` for each trial" in serving.run("bisect", "--bad", "b1002", expect=2).err

@@ -1,5 +1,8 @@
 """Several servers on a host, of each kind and on each engine, and a GPU that is expected."""
 
+import re
+import shutil
+
 import pytest
 
 from tests.lab import cards, gguf
@@ -54,3 +57,25 @@ def test_a_gpu_that_is_not_used_fails_the_gate_and_status(local, tmp_path):
 def test_idle_unloading_needs_systemd(local):
     local.write(servers={"chat": {"idle_unload": "10m"}})
     assert "needs systemd" in local.run("provision", expect=2).err
+
+
+@pytest.mark.slow
+def test_servers_on_different_commits_are_restored_and_one_that_is_missing_shows(local, upstream, tmp_path):
+    local.write(servers={"two": {"model": local.model, "port": free_port()}}, gate={"tolerance": 50})
+    local.run("provision")
+    upstream.commit()
+    local.run("rebuild"), local.run("rollback", "--server", "two")
+    commits = {name: each["commit"] for name, each in local.status()["servers"].items()}
+    shutil.copytree(tmp_path / "data", tmp_path / "kept")
+    local.run("destroy", "--yes")
+    shutil.copytree(tmp_path / "kept", tmp_path / "data", dirs_exist_ok=True)
+    upstream.commit()
+
+    local.write(servers={"two": {"args": ["--no-such-flag"]}})
+    local.run("provision", "--restore", expect=1)
+    (tmp_path / "hosts/bad.yaml").write_text("bogus: 1")
+    table = local.run("status", "--host", "box,bad", host=False, expect=1).out
+    assert re.search(r"box/chat +healthy .*\nbox/two +not serving.*\nbad +invalid", table)
+    local.write(servers={"two": {"args": []}})
+    served = local.run("provision", "--restore", "--json").json["servers"]
+    assert {name: each["commit"] for name, each in served.items()} == commits and len(set(commits.values())) == 2

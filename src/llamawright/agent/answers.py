@@ -87,3 +87,4 @@ class HostStatus:
     running: str | None
     last_run: LastRun | None
     agent: str = ""
+    missing: tuple[str, ...] = ()  # servers that were asked for, and have never come up

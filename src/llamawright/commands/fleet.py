@@ -42,7 +42,7 @@ def on_each(frame: Frame, names: Collection[str], work: Callable[[Frame, str], N
 
 def on_named(frame: Frame, targets: Targets, work: Callable[[Frame, HostFile], None]) -> None:
     """For a command whose document, with one host, is that host's alone."""
-    files = targets.files(required=True)
+    files = targets.files()
     if targets.is_one:
         work(frame, *files.values())
     else:

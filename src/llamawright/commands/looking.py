@@ -43,16 +43,18 @@ def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | No
 
 
 def status(frame: Frame, targets: Targets) -> None:
-    files = targets.files()
+    if targets.is_one:
+        targets.files()  # its mistakes are the command's; among several, they must not hide the others
 
     def one(own: Frame, name: str) -> None:
         own.terminal.begin("status")
-        with own.session(files[name]) as session:
+        own.document.update(state="invalid", servers={})
+        with own.session(load_host(name)) as session:
             own.document.update(_status(session))
         own.terminal.settle(own.document["state"])
         own.end_with(0 if own.document["state"] in ("healthy", "off") else 1)
 
-    frame.show(health.status, on_each(frame, files, one))
+    frame.show(health.status, on_each(frame, targets.names(), one))
 
 
 def logs(frame: Frame, host: str | None, server: str | None, log: str | None, lines: str, follow: bool) -> None:
@@ -79,6 +81,6 @@ def _status(session: Session) -> dict[str, Any]:
         off = isinstance(error, Unreachable) and session.host.rebuild.often_off
         return {"state": "off" if off else "unreachable", "error": as_failure(error).cause, "servers": {}}
     servers = found["servers"].values()
-    if not servers or not all(server["healthy"] for server in servers):
+    if not servers or found["missing"] or not all(server["healthy"] for server in servers):
         return {"state": "down" if servers else "not serving", **found}
     return {"state": "degraded" if any(server["uses_gpu"] is False for server in servers) else "healthy", **found}

@@ -10,6 +10,7 @@ from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets
 from llamawright.commands.values import output_file, quantity
 from llamawright.config.host_file import HostFile
+from llamawright.config.loading import load_host
 from llamawright.display import timeline, views
 from llamawright.display.report import page
 
@@ -25,19 +26,19 @@ def history(frame: Frame, targets: Targets, lines: str) -> None:
 
 
 def report(frame: Frame, targets: Targets, file: str) -> None:
-    path, files = output_file(file), targets.files()
-    if not files:
+    path, names = output_file(file), targets.names()
+    if not names:
         raise BadInput("No host has been provisioned yet, so there is nothing to report.", "Provision one first.")
     runs: dict[str, list[Run]] = {}
 
     def one(own: Frame, name: str) -> None:
         own.terminal.begin("history")
-        runs[name] = _runs(own, files[name], sys.maxsize)
+        runs[name] = _runs(own, load_host(name), sys.maxsize)
         own.document["runs"] = len(runs[name])
 
-    hosts = on_each(frame, files, one)
+    hosts = on_each(frame, names, one)
     if runs:  # with none, the last report is worth more than an empty one
-        text = page({name: runs.get(name, hosts[name].get("error", "")) for name in files})
+        text = page({name: runs.get(name, hosts[name].get("error", "")) for name in names})
         if not frame.dry:
             path.write_text(text, encoding="utf-8")
         frame.document["path"] = str(path)

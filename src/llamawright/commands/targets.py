@@ -38,9 +38,9 @@ class Targets:
         groups = [] if self.group is None else listed(self.group) or [""]
         return list(dict.fromkeys([*named, *(name for group in groups for name in hosts_in(group))]))
 
-    def files(self, required: bool = False) -> dict[str, HostFile]:
-        """All are read before any is acted on."""
-        return {name: load_host(name) for name in ([""] if required and not self.are_named else self.names())}
+    def files(self) -> dict[str, HostFile]:
+        """All are read before any is acted on, and at least one must be named."""
+        return {name: load_host(name) for name in (self.names() if self.are_named else [""])}
 
 
 def to_look_at(frame: Frame, host: str | None, ssh: str | None, scope: Scope | None) -> Session:

@@ -36,11 +36,14 @@ class _Loader(yaml.BaseLoader):
 
 
 class Document:
-    def __init__(self, path: Path, content: bytes | None = None) -> None:
+    def __init__(self, path: Path, content: bytes | None = None, may_be_empty: bool = False) -> None:
         self.path = path
         self.marks: dict[Where, yaml.Mark] = {}
         self._problems: list[tuple[str, int, str]] = []
-        self.top = self._parse(read_text(path, LARGEST_MIB) if content is None else decoded(content, path))
+        top = self._parse(read_text(path, LARGEST_MIB) if content is None else decoded(content, path))
+        if top is None and not may_be_empty:
+            raise BadInput(f"{path}:1: the file is empty. The init task writes one to start from.")
+        self.top: yaml.Node = top or yaml.MappingNode("", [])
 
     def complain(self, where: Where, cause: str, fix: str, mark: yaml.Mark | None = None) -> None:
         known = (self.marks[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.marks)
@@ -53,7 +56,7 @@ class Document:
         if self._problems:
             raise BadInput("\n".join(text for *_, text in sorted(set(self._problems))))
 
-    def _parse(self, content: str) -> yaml.Node:
+    def _parse(self, content: str) -> yaml.Node | None:
         content = "\n".join(line.rstrip(" \t\xa0") for line in content.split("\n"))  # unseen, so never meant
         if "\xa0" in content:
             content = LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), content)
@@ -75,8 +78,6 @@ class Document:
         except yaml.reader.ReaderError as error:
             line = content[: error.position].count("\n") + 1
             raise BadInput(f"{self.path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
-        if top is None:
-            raise BadInput(f"{self.path}:1: the file is empty. The init task writes one to start from.")
         return top
 
 

@@ -29,9 +29,11 @@ def lay_over_shared(document: Document) -> None:
 
 
 def _block_in(path: Path) -> yaml.MappingNode:
-    top = Document(path).top
+    top = Document(path, may_be_empty=True).top
     if not isinstance(top, yaml.MappingNode) or not all(isinstance(key, yaml.ScalarNode) for key, _ in top.value):
         raise BadInput(f"{path}:{top.start_mark.line + 1}: this is not a block of settings. Write it like a host file.")
+    if groups := _entries(top).get("groups"):
+        raise BadInput(f"{path}:{groups.start_mark.line + 1}: groups are not inherited. Name them in each host's file.")
     return top
 
 

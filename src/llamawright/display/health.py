@@ -23,9 +23,12 @@ def status(hosts: dict[str, dict[str, Any]]) -> None:
     headings = ("Host", "Health", "Engine", "Age", "Tokens/s", "Last run", "Next rebuild", *["URL"] * wide)
     table = Table(*headings, box=None, pad_edge=False, padding=(0, 2, 0, 0))
     for name, host in hosts.items():
+        missing = host["missing"] if host["servers"] else []
         for server_name, server in host["servers"].items():
-            title = f"{name}/{server_name}" if len(host["servers"]) > 1 else name
+            title = f"{name}/{server_name}" if len(host["servers"]) > 1 or missing else name
             table.add_row(plain(title), *_cells(host, server), *[plain(server["url"])] * wide)
+        for server_name in missing:
+            table.add_row(plain(f"{name}/{server_name}"), plain("not serving", "red"))
         if not host["servers"]:
             table.add_row(plain(name), plain(host["state"], "dim" if host["state"] == "off" else "red"))
     draw(table)

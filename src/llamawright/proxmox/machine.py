@@ -1,8 +1,10 @@
 """One host's virtual machine: look at what exists, list what is missing, and do only that."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Lock
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.progress import ProgressUnit, Reporter
@@ -15,6 +17,9 @@ from llamawright.proxmox.inventory import Vm
 from llamawright.proxmox.reshaping import Reshaping, growth
 
 __all__ = ["Plan", "VirtualMachine", "Vm"]
+
+# By cluster. Hosts that are provisioned together would each download the image, and pick the same id.
+ONE_NEW_VM_AT_A_TIME: defaultdict[str, Lock] = defaultdict(Lock)
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,10 @@ class VirtualMachine:
         done = []
         vm = self._find_when_settled()
         if vm is None:
-            new = creation.Creation(self._cluster)
-            done += run_all(new.preparations())
-            vm = new.make(public_key)
+            with ONE_NEW_VM_AT_A_TIME[self._spec.api]:
+                new = creation.Creation(self._cluster)
+                done += run_all(new.preparations())
+                vm = new.make(public_key)
             done.append(new.action)
         return done + run_all(Reshaping(self._cluster, vm).steps(public_key, may_restart, before_first_boot))
 

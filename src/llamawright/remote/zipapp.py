@@ -22,7 +22,10 @@ installed, stamp = sys.argv[1], (sys.argv[2] + importlib.util.MAGIC_NUMBER.hex()
 f = os.path.isfile(installed) and os.access(installed, os.R_OK) and open(installed, "rb")
 if not (f and os.fstat(f.fileno()).st_uid == os.geteuid() and f.read().endswith(stamp)):
     installed and print("{SEND_IT}", flush=True)
-    f = os.fdopen(os.memfd_create("agent"), "wb")
+    if hasattr(os, "memfd_create"):  # which conda's and other portable builds lack
+        f = os.fdopen(os.memfd_create("agent"), "wb")
+    else:
+        f = importlib.import_module("tempfile").TemporaryFile()
     f.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
     f.flush()
 else:

@@ -40,7 +40,9 @@ def _keep_in_mind(session: Session, status: HostStatus) -> None:
     notes = session.record.notes
     served = {name: Served(each.engine, each.commit, each.model_sha256) for name, each in status.servers.items()}
     if served and session.record.provisioned and not session.dry:
-        notes.served, notes.agent = served, status.agent
+        # One that is not serving now may be waiting to be restored.
+        notes.served = {name: each for name, each in notes.served.items() if name in session.host.servers} | served
+        notes.agent = status.agent
         with suppress(OSError):
             session.record.save()
 

@@ -73,9 +73,9 @@ class Clone:
         """Along the main line, oldest first, ending with `bad`."""
         if not self._commit(bad):
             self._fetch()
-        if not self._commit(bad):
-            raise BadInput(f"The engine's repository has no commit or tag `{bad}`.", "Correct --bad.")
-        listing = self._git("log", "--first-parent", "--reverse", "--format=%H %s", f"{good}..{bad}", "--")
+        if not (last := self._commit(bad) or self._commit(f"refs/remotes/origin/{bad}")):
+            raise BadInput(f"The engine's repository has no branch, tag or commit `{bad}`.", "Correct --bad.")
+        listing = self._git("log", "--first-parent", "--reverse", "--format=%H %s", f"{good}..{last}", "--")
         return [Commit(*each) for each in re.findall(r"^(\w{40,}) (.*)", listing.check("Cannot list commits"), re.M)]
 
     def _fetch(self) -> None:

@@ -144,6 +144,12 @@ def _stale(patient: Patient, facts: Facts) -> Iterator[Finding]:
         yield Finding("stale-build", "low", "The build lacks months of fixes, speed and new models.", evidence, fix)
 
 
+def _replaced(patient: Patient, facts: Facts) -> Iterator[Finding]:
+    if patient.replaced:
+        evidence = "Its file changed after it started. The other findings are about the new file."
+        yield Finding("replaced", "medium", "An older binary is still running.", evidence, "Restart the server.")
+
+
 def _open_port(patient: Patient, facts: Facts) -> Iterator[Finding]:
     process = patient.process
     try:
@@ -151,7 +157,7 @@ def _open_port(patient: Patient, facts: Facts) -> Iterator[Finding]:
     except ValueError:  # a name, or a Unix socket
         exposed = not process.listen.endswith(".sock")
     keyless = not (process.keys or process.has("--api-key-file")) if patient.is_open is None else patient.is_open
-    if exposed and keyless:
+    if exposed and keyless and patient.address_is_known:
         evidence = f"It listens on {process.listen}, port {process.port}, and "
         evidence += "answered a request that had no key." if patient.is_open else "was given no key."
         fix = "Set `api_key: true`." if patient.build else "Add --api-key-file FILE, or use --host 127.0.0.1."
@@ -164,6 +170,7 @@ FAULTS: tuple[Callable[[Patient, Facts], Iterator[Finding]], ...] = (
     _swapping,
     _threads,
     _open_port,
+    _replaced,
     _mlock,
     _blas,
     _stale,

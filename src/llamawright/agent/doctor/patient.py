@@ -41,6 +41,8 @@ class Patient:
     memory: dict[str, int] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
     uses_gpu: bool | None = None
+    replaced: bool = False
+    address_is_known: bool = True  # another user's environment could set it
     is_open: bool | None = None
 
     @property
@@ -61,7 +63,8 @@ def candidates() -> list[Process]:
 
 def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> Patient:
     build, program, pid = manifest_of(process), Path(process.program), process.pid
-    visible = program.is_absolute() and os.access(program, os.X_OK) and (not pid or _sees_our_files(pid))
+    contained = process.is_in_a_container and not process.shares_our_network  # its paths and ports are not ours
+    visible = program.is_absolute() and os.access(program, os.X_OK) and not contained
     report = _self_report(process) if visible and not build else None
     built_at = build.built_at if build else program.stat().st_mtime if visible else None
     if not pid:
@@ -76,6 +79,8 @@ def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> Patient:
         memory=parse_sizes(read_text(f"/proc/{pid}/status")),
         libraries=tuple(sorted(set(re.findall(r"/(lib[^/\s]+\.so)[^/\s]*$", maps, re.MULTILINE)))),
         uses_gpu=gpu.is_used_by(pid) if cards and maps else None,
+        replaced=process.was_replaced,
+        address_is_known=not contained and bool(process.folder or process.has("--host")),
         is_open=Client(reachable_address(process.listen), process.port).is_open() if _is_reachable(process) else None,
     )
 
@@ -88,11 +93,6 @@ def manifest_of(process: Process) -> Build | None:
 
 def _is_reachable(process: Process) -> bool:
     return process.shares_our_network and bool(re.fullmatch(r"[\d.]+|[\da-f]*:[\da-f:]+", process.listen))
-
-
-def _sees_our_files(pid: int) -> bool:
-    """A container's program is not the one at that path here."""
-    return not re.search(r"docker|libpod|kubepods", read_text(f"/proc/{pid}/cgroup"))
 
 
 def _self_report(process: Process) -> Report | None:

@@ -55,6 +55,8 @@ class Wanted:
     def settled_commit(self) -> str | None:
         """The commit to stay at: the incumbent's, or one that was built for this source and not yet served."""
         state, key = self.host.state, source_key(self.engine)
+        if (served := self.host.arguments.restore.get(self.name)) and not state.incumbent(self.name):
+            return self.source.only_revision() or served.commit
         serving_now = [state.incumbent(self.name), *state.incumbents().values()]
         known = [each.build.commit for each in serving_now if each and source_key(each.engine) == key]
         return self.source.only_revision() or next(iter(known), state.commits.get(key))

@@ -41,6 +41,8 @@ def advise(host: Host) -> Advice:
     companions = {r: s for r in ROLES[1:] if not asked and (s := peek.shape_of(host, settings.sources(r)))}
     trained = next(iter(shapes.values())).trained_context or USUAL_CONTEXT
     found.context = host.arguments.context or settings.context or min(trained, USUAL_CONTEXT)
+    if found.context > trained:
+        host.reporter.warn(f"The model was trained on {trained} tokens of context, and gets worse beyond that.")
     space = room.room_for(host, engine, list(room.neighbours(host, name)))
     host.reporter.progress("measuring the memory's speed")
     bandwidth = read_bandwidth(facts.cores.logical, serving.spare_memory(host))

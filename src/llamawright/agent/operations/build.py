@@ -1,7 +1,7 @@
 """Compiling the engine at the commit that the host has settled on. Only a rebuild moves that commit."""
 
 from ..builds.recipe import source_key
-from ..generations.candidate import Wanted, from_host_file
+from ..generations.candidate import from_host_file
 from ..generations.runs import Ledger
 from ..host import Host
 
@@ -15,15 +15,10 @@ def apply(host: Host) -> None:
     for wanted in from_host_file(host):
         ledger = Ledger(host, "provision", ["the host file asks for a new build"])
         with ledger.entry(wanted.name) as outcome:
-            outcome.commit = wanted.settled_commit() or _commit_to_restore(wanted) or wanted.source.newest()
+            outcome.commit = wanted.settled_commit() or wanted.source.newest()
             wanted.build(outcome.commit)
             host.state.commits[source_key(wanted.engine)] = outcome.commit
         if ledger.went_well:
             ledger.discard()  # a build has no verdict until it has been tried
         else:
             ledger.close()
-
-
-def _commit_to_restore(wanted: Wanted) -> str | None:
-    served = wanted.host.arguments.restore.get(wanted.name)
-    return served.commit if served else None

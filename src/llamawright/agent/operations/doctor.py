@@ -26,6 +26,8 @@ def diagnose(host: Host) -> Diagnosis:
         if not faults.features_used(each, facts.cpu) and not any(f.id == "foreign-build" for f in faults_found):
             why = "it did not report them" if each.report else "it is in a container, or another user's"
             found.unchecked.append(f"The CPU features of {each.title}: {why}.")
+        if not each.address_is_known:
+            found.unchecked.append(f"Who can reach {each.title}: it is in a container, or another user's.")
     roots = [root for each in patients if each.build for root in Path(each.process.program).parents[3:4]]
     roots += [host.layout.root, *SYSTEM_FOLDER.glob("*"), *user_data_folder().glob("hosts/*")]
     for root in dict.fromkeys(roots):

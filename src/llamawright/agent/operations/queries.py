@@ -21,6 +21,7 @@ from ..history import entries
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import argv_of, features_lost, slot_of
+from ..request import load_setup
 from ..services.supervisor import tail_command
 from ..spec import ServerSpec
 from ..state import Generation, Server
@@ -61,6 +62,8 @@ def _possible_settings(host: Host, name: str) -> list[ServerSpec]:
 
 def status(host: Host) -> HostStatus:
     holder = holder_of(host.layout)
+    missing = [name for name in host.spec.servers if not host.state.incumbent(name)]
+    provisioned = load_setup(host.layout).spec.servers if missing and host.layout.setup.exists() else {}
     return HostStatus(
         servers={name: _server_status(host, name, each) for name, each in host.state.incumbents().items()},
         supervisor=host.supervisor_name,
@@ -68,6 +71,7 @@ def status(host: Host) -> HostStatus:
         running=holder.subject if holder else None,
         last_run=host.state.last_run,
         agent=str(host.layout.agent),
+        missing=tuple(name for name in missing if name in provisioned),
     )
 
 

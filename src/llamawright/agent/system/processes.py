@@ -78,6 +78,18 @@ class Process:
         """False in a container, whose runtime would be the one to stop it."""
         return _link(self.pid, "ns/net") == _link(os.getpid(), "ns/net")
 
+    @property
+    def is_in_a_container(self) -> bool:
+        return bool(re.search(r"docker|libpod|kubepods", read_text(f"/proc/{self.pid}/cgroup")))
+
+    @property
+    def was_replaced(self) -> bool:
+        """Whether its program's file has been deleted or rebuilt since it started."""
+        try:
+            return Path(f"/proc/{self.pid}/exe").stat().st_nlink == 0
+        except OSError:
+            return False
+
     def unit(self) -> Unit | None:
         """The service that exists to run it. One started by hand may sit in the cgroup of sshd or cron."""
         group = re.search(

@@ -1,28 +1,38 @@
 """The kinds of file in which people keep a server's command."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
-from llamawright.config.importing.invocation import Invocation, in_script, left_out_of_container, without_program
+from llamawright.config.importing.invocation import (
+    Invocation,
+    in_script,
+    is_llama_server,
+    left_out_of_container,
+    without_program,
+)
 from llamawright.config.importing.words import UNKNOWN, Script, Unreadable
+from llamawright.config.text import FENCE
 
 UNIT_WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\s\\]|\\.?)++""")
 UNIT_PART = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|((?:[^"'\\]|\\.?)++|.)""")
 UNIT_ESCAPES = {"n": "\n", "t": "\t", "s": " ", "\\": "\\", '"': '"', "'": "'"}
 LISTED_WORDS = re.compile(r"""\[\s*+(["'])[^"'\n]*llama[-_]server\1\s*+,.*\]""", re.DOTALL)
+WINDOWS_PATH = re.compile(r"(?<!\w)[A-Z]:\\\w|llama-server\.exe")
 PROGRAM_IN_A_LINE = re.compile(r"""(?<![^\s"'=\[])[^\s"'=\[]*llama[-_]server\s+-.*""", re.DOTALL)
 
 
 def invocations_in(text: str) -> list[Invocation]:
-    text = text.replace(UNKNOWN, "")
+    text = FENCE.sub("", text.replace(UNKNOWN, ""))
+    if WINDOWS_PATH.search(text):
+        text = re.sub(r"[\^`][ \t]*\n", "\\\\\n", re.sub(r"\\(?=[\w.])", "/", text))
     if re.search(r"^[ \t]*ExecStart=(?!\{)", text, re.MULTILINE):
         return _in_unit(text)
     if re.search(r"^[ \t]*(cmd|command|image|entrypoint):", text, re.MULTILINE):
-        return list(_in_yaml(_parsed(text)))
+        return _in_yaml(_parsed(text))
     if listed := LISTED_WORDS.search(text):
         return in_script(Script(commands=[_flat(_parsed(listed[0]))]))
     try:
@@ -54,7 +64,7 @@ def _in_unit(text: str) -> list[Invocation]:
     found = in_script(script)
     others = [key for key in values if key not in ("ExecStart", "Environment", "WorkingDirectory")]
     for each in found:
-        each.environment = environment | each.environment
+        each.environment, each.has_environment_file = environment | each.environment, "EnvironmentFile" in values
         each.folder = each.folder or next(iter(_unit_words(values.get("WorkingDirectory", ""), user)), None)
         each.notes += [f"The server gets a unit of its own, so these are left out: {', '.join(others)}."] * bool(others)
     return found
@@ -86,7 +96,7 @@ def _parsed(text: str) -> Any:
         ) from None
 
 
-def _in_yaml(document: Any) -> Iterator[Invocation]:
+def _in_yaml(document: Any) -> list[Invocation]:
     """A compose file or a llama-swap configuration, or some of the entries of either."""
     top = _block(document)
     entries = _block(top.get("services") or top.get("models")) or (
@@ -95,18 +105,20 @@ def _in_yaml(document: Any) -> Iterator[Invocation]:
     macros = Script()
     for name, value in _block(top.get("macros")).items():
         macros.variables[name] = [_with_macros(_text(value), macros)]
+    found, others = [], []
     for number, (name, entry) in enumerate(entries.items()):
         entry = _block(entry)
-        for each in _swapped(entry, macros, number) if "cmd" in entry else _composed(name, entry):
-            each.name = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-_")[:60] or "chat"
-            yield each
+        its = _swapped(entry, macros, number) if "cmd" in entry else _composed(name, entry)
+        found += [replace(each, name=re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-_")[:60] or "chat") for each in its]
+        others += [name[:40]] * (not its)
+    if found and others:
+        found[0].notes.append(f"These entries start no llama-server, and are left out: {', '.join(others[:12])}.")
+    return found
 
 
 def _swapped(entry: dict[str, Any], macros: Script, number: int) -> list[Invocation]:
-    lines = [
-        line for line in _with_macros(_text(entry["cmd"]), macros).splitlines() if not line.lstrip().startswith("#")
-    ]
-    found = in_script(Script({"PORT": [str(8080 + number)]}).read(" ".join(line.rstrip("\\") for line in lines)))
+    script = _as_one_command(Script({"PORT": [str(8080 + number)]}), _with_macros(_text(entry["cmd"]), macros))
+    found = in_script(script)
     others = sorted(entry.keys() - {"cmd", "env", "ttl"})
     for each in found:
         each.environment |= _environment(entry.get("env"))
@@ -114,6 +126,13 @@ def _swapped(entry: dict[str, Any], macros: Script, number: int) -> list[Invocat
         each.notes.append("Each model gets a port of its own, in place of llama-swap's one.")
         each.notes += [f"These keys of the entry are left out: {', '.join(others)}."] * bool(others)
     return found
+
+
+def _as_one_command(script: Script, text: str) -> Script:
+    """Its lines need no backslashes, and a comment ends with its line."""
+    words = [word for words in script.read(text).commands for word in words]
+    script.commands = [words] if words else []
+    return script
 
 
 def _with_macros(text: str, macros: Script) -> str:
@@ -129,8 +148,7 @@ def _composed(name: str, entry: dict[str, Any]) -> list[Invocation]:
     entry = _block(entry.get("<<")) | entry
     words = [word for key in ("entrypoint", "command") for word in _compose_words(entry.get(key))]
     image, environment = _text(entry.get("image")), _environment(entry.get("environment"))
-    about = f"{image or name} {words[:1]}"
-    if not re.search(r"llama[-_.]?(cpp|server)", about, re.IGNORECASE) and not any(".gguf" in word for word in words):
+    if not is_llama_server(image or name, words):
         return []
     found = in_script(Script(commands=[words])) if words else []
     invocation = found[0] if found else Invocation(without_program(words))
@@ -138,6 +156,7 @@ def _composed(name: str, entry: dict[str, Any]) -> list[Invocation]:
         "gpus" in entry or "deploy" in entry or entry.get("runtime") == "nvidia"
     )
     invocation.environment |= environment
+    invocation.has_environment_file = "env_file" in entry
     invocation.volumes += _pairs(entry.get("volumes"), "source")
     invocation.ports += _pairs(entry.get("ports"), "published")
     others = sorted(entry.keys() - {"image", "command", "entrypoint", "environment", "volumes", "ports", "<<"})
@@ -148,7 +167,7 @@ def _composed(name: str, entry: dict[str, Any]) -> list[Invocation]:
 def _compose_words(value: Any) -> list[str]:
     if isinstance(value, list):
         return [_interpolated(_text(word)) for word in value]
-    return [word for words in Script().read(_text(value).replace("\n", " ")).commands for word in words]
+    return [word for words in _as_one_command(Script(), _text(value)).commands for word in words]
 
 
 def _interpolated(text: str) -> str:

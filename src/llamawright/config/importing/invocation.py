@@ -7,7 +7,9 @@ from pathlib import PurePosixPath
 
 from llamawright.config.importing.words import ASSIGNMENT, UNKNOWN, Script
 
-PROGRAM = re.compile(r"(?:.*[/\\])?(?:(?:ik[-_])?llama[-_]server[\w.-]*|(?<=/)server)", re.DOTALL)
+PROGRAM = re.compile(
+    r"(?:.*[/\\])?(?:(?:ik[-_])?llama[-_]server[\w.-]*(?<!\.log)(?<!\.pid)(?<!\.service)|(?<=/)server)", re.DOTALL
+)
 CARRIED_WRAPPERS = ("numactl", "taskset")
 OTHER_WRAPPERS = ("sudo", "env", "exec", "nohup", "nice", "ionice", "chrt", "time", "stdbuf", "setsid", "prime-run")
 NOT_A_START = ("cd", "pkill", "killall", "pgrep", "echo", "cmake", "make", "chmod", "cp", "mv", "systemctl", "[", "if")
@@ -25,6 +27,7 @@ class Invocation:
     wrapper: list[str] = field(default_factory=list)
     volumes: list[str] = field(default_factory=list)  # a container's, as its runtime is given them
     ports: list[str] = field(default_factory=list)
+    has_environment_file: bool = False
     idle_seconds: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -54,9 +57,10 @@ def _in_command(words: list[str], script: Script, depth: int) -> Iterator[Invoca
         return
     for index, word in enumerate(words):
         if PurePosixPath(word).name in ("docker", "podman") and words[index + 1 : index + 2] == ["run"]:
-            yield _in_container(words[index + 2 :])
+            inside = _in_container(words[index + 2 :])
+            yield from [inside] * is_llama_server(inside.origin, words[index + 2 :])
             return
-        if PROGRAM.fullmatch(word) and " -" not in word and not ASSIGNMENT.match(word):
+        if PROGRAM.fullmatch(word) and " -" not in word and not ASSIGNMENT.match(word) and _is_started(words, index):
             yield _wrapped(words[:index], Invocation(words[index + 1 :], word))
             return
     if words[0].startswith("-"):
@@ -65,6 +69,19 @@ def _in_command(words: list[str], script: Script, depth: int) -> Iterator[Invoca
         for word in (word for word in words if re.search(r"llama[-_]server\S*\s", word)):  # sh -c, or a log's field
             inner = re.sub(r"^(cmd|command|msg)=", "", word)
             yield from in_script(Script(script.variables).read(inner), depth + 1)
+
+
+def is_llama_server(image: str, words: list[str]) -> bool:
+    """Of a container."""
+    signs = re.search(r"llama[-_.]?(cpp|server)", image, re.IGNORECASE) or any(map(PROGRAM.fullmatch, words))
+    return bool(signs) or any(".gguf" in word for word in words)
+
+
+def _is_started(words: list[str], index: int) -> bool:
+    """And not only named, as a file is to `ln` or `which`."""
+    if words[index + 1 :]:
+        return words[index + 1].startswith(("-", UNKNOWN))
+    return index == 0 or bool(ASSIGNMENT.match(words[0])) or words[0] in (*CARRIED_WRAPPERS, *OTHER_WRAPPERS)
 
 
 def _wrapped(before: list[str], invocation: Invocation) -> Invocation:
@@ -89,10 +106,15 @@ def _in_container(words: list[str]) -> Invocation:
         if not word.startswith("-"):
             invocation.origin = f"{word} {invocation.origin}"
             break
-        flag, equals, value = word.partition("=")
+        flag, equals, value = (word[:2], "=", word[2:]) if re.match(r"-[pve][^=]", word) else word.partition("=")
         value = value if equals or CONTAINER_SWITCHES.fullmatch(word) else next(remaining, "")
         if flag in ("-v", "--volume"):
             invocation.volumes.append(value)
+        elif flag == "--mount":
+            outer, inner = (
+                re.search(rf"\b(?:{keys})=([^,]*)", value) for keys in ("source|src", "target|dst|destination")
+            )
+            invocation.volumes += [f"{outer[1]}:{inner[1]}"] if outer and inner else []
         elif flag in ("-p", "--publish"):
             invocation.ports.append(value)
         elif flag in ("-e", "--env"):
@@ -100,6 +122,7 @@ def _in_container(words: list[str]) -> Invocation:
             invocation.environment[name] = value if equals else f"{UNKNOWN}${name}"
         else:
             invocation.origin += "cuda" * (flag == "--gpus")
+            invocation.has_environment_file |= flag == "--env-file"
             dropped.append(flag)
     invocation.args = without_program(list(remaining))
     invocation.notes.append(left_out_of_container(invocation.origin.partition(" ")[0], dropped))

@@ -11,19 +11,11 @@ from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
 from llamawright.agent.spec import ServerSpec
 from llamawright.config.consistency import UNSUPPORTED_FLAGS
-from llamawright.config.importing import dialects
+from llamawright.config.importing import dialects, variables
 from llamawright.config.importing.invocation import Invocation
 from llamawright.config.importing.words import UNKNOWN
 
 KEY_FLAGS, TOKEN_FLAGS = ("--api-key", "--api-key-file"), ("-hft", "--hf-token")
-SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
-ENVIRONMENT_FLAGS = {
-    "N_PARALLEL": "parallel",
-    "BATCH": "batch-size",
-    "UBATCH": "ubatch-size",
-    "ENDPOINT_METRICS": "metrics",
-}
-OURS_TO_SET = ("PATH", "HOME", "LD_LIBRARY_PATH", "LLAMA_CACHE", "HF_HOME")
 BACKEND_SIGNS = {"vulkan": "vulkan", "hip": r"rocm|\bhip_|\bhsa_", "cuda": "cuda"}
 FILE_VALUE = re.compile(r"(~|\.\.?)?/.*|.*\.(gguf|jinja2?|json|txt|gbnf)", re.DOTALL)
 
@@ -39,10 +31,17 @@ class Imported:
 
 def translate(invocation: Invocation, engine: str | None = None) -> Imported:
     notes = list(invocation.notes)
-    environment, groups = _from_environment(invocation, notes)
+    environment, groups = variables.sorted_out(invocation.environment, notes)
     given = [(flags.name_of(group), *group[1:]) for group in flags.by_flag(_with_values_apart(invocation.args))]
+    given = [part for group in given for part in _unknown_words_apart(group)]
     groups = [group for group in groups if not _is_overridden(group, given)] + given
     has_key = any(group[0] in KEY_FLAGS for group in groups) or "LLAMA_API_KEY" in invocation.environment
+    if invocation.has_environment_file:
+        notes.append("Its environment file is not read. Carry over any LLAMA_ARG_* variable in it by hand.")
+        notes += ["That file may hold an API key, so the server gets one. If yours has none: `api_key: false`."] * (
+            not has_key
+        )
+        has_key = True
     groups = [group for group in groups if _can_be_kept(group, notes)]
     engine = engine or dialects.engine_of(invocation.origin, groups)
     groups = dialects.as_spelt_today(engine, groups, notes)
@@ -72,30 +71,13 @@ def _with_values_apart(args: list[str]) -> list[str]:
     return words
 
 
-def _from_environment(invocation: Invocation, notes: list[str]) -> tuple[dict[str, str], list[Spelling]]:
-    kept, groups = {}, list[Spelling]()
-    for name, value in invocation.environment.items():
-        if name.startswith("LLAMA_ARG_") and not SECRET.search(name):
-            setting = name.removeprefix("LLAMA_ARG_")
-            flag = f"--{ENVIRONMENT_FLAGS.get(setting) or setting.lower().replace('_', '-')}"
-            if flag not in flags.SWITCHES and not flag.startswith("--no-"):
-                groups.append((flag, value))
-            elif value.lower() in ("1", "true", "on"):
-                groups.append((flag,))
-            else:
-                groups += (
-                    [(flag, value)]
-                    if flag == "--flash-attn"
-                    else [(f"--no-{flag[2:]}",)] * (f"--no-{flag[2:]}" in flags.SWITCHES)
-                )
-        elif SECRET.search(name):
-            notes.append(f"${name} is not copied, since a host file holds no secret.")
-        elif UNKNOWN in value or name in OURS_TO_SET or not re.fullmatch(r"[A-Za-z_]\w*", name):
-            why = "its value is not known" if UNKNOWN in value else "the new server has no use for it"
-            notes.append(f"${name} is left out: {why}.")
-        else:
-            kept[name] = value
-    return kept, groups
+def _unknown_words_apart(group: Spelling) -> list[Spelling]:
+    """As in `-c 4096 "$@"`, where the flag has all that it needs before them."""
+    has_no_value = group[0] in flags.SWITCHES or "".join(group[1:2]) in (f"{UNKNOWN}$@", f"{UNKNOWN}$*")
+    for at in range(1 if has_no_value else 2, len(group)):
+        if group[at].startswith(UNKNOWN):
+            return [group[:at], group[at:]]
+    return [group]
 
 
 def _is_overridden(group: Spelling, given: list[Spelling]) -> bool:
@@ -205,8 +187,11 @@ class _Reading:
     def _on_host(self, path: str) -> str:
         for outside, inside, *_ in (volume.split(":") for volume in self.invocation.volumes if ":" in volume):
             if f"{path}/".startswith(f"{inside.rstrip('/')}/"):
-                path = outside.rstrip("/") + path.removeprefix(inside.rstrip("/"))
+                named = UNKNOWN * bool(re.fullmatch(r"\w[\w.-]*", outside))  # a volume, which the runtime keeps
+                path = named + outside.rstrip("/") + path.removeprefix(inside.rstrip("/"))
                 break
+        if re.match(r"[A-Za-z]:/", path):
+            path = UNKNOWN + path  # on Windows
         path = path if path.startswith("~") else posixpath.join(self.invocation.folder or "", path)
         if UNKNOWN in path:
             self.notes.append(f"The path {path} is not known. Put it in place of CHANGE-ME.")

@@ -10,7 +10,7 @@ LONGEST_WORD, MOST_WORDS = 1 << 17, 1 << 15  # Linux takes no longer argument
 DOUBLE_QUOTED = r'(?:[^"\\]|\\.)*+'
 VARIABLE = r"\$(?:\{(?:[^{}]|\{[^{}]*+\})*+\}|\((?:[^()]|\([^()]*+\))*+\)|\w+|[@*?#!])|`[^`]*+`"
 TOKEN = re.compile(
-    rf"""(?P<gap>(?:[^\S\n]|\\[^\S\n]*+\n)++)
+    rf"""(?P<gap>(?:[^\S\n]|\\(?:[^\S\n]++\#[^\n]*+|[^\S\n]*+)\n)++)
     |(?P<redirection>(?:(?<![^\s])\d|&)?(?:>>?|<<?)(?:&[\d-]|[^\S\n]*+[^\s;|&]*+))
     |(?P<end>[\n;|&()])
     |'(?P<single>[^']*+)'
@@ -38,6 +38,7 @@ class Script:
     _words: list[str] = field(default_factory=list)
     _word: str | None = None
     _array: str | None = None
+    _has_branches: bool = False
 
     def read(self, text: str) -> "Script":
         position = 0
@@ -110,6 +111,11 @@ class Script:
             self._words.append(self._word)
         self._word = None
 
+    def _assign(self, values: dict[str, list[str]]) -> None:
+        for name in values.keys() & self.variables.keys() if self._has_branches else ():
+            self.notes.append(f"${name} is set more than once and no condition is tested, so its last value is taken.")
+        self.variables |= values
+
     def _end_command(self) -> None:
         words, self._words = self._words, []
         if self._array:
@@ -118,7 +124,8 @@ class Script:
             return
         assignments = [ASSIGNMENT.fullmatch(word) for word in words[bool(words) and words[0] in DECLARING :]]
         if all(assignments):
-            self.variables |= {each[1]: [each[2]] for each in assignments if each}
+            self._assign({each[1]: [each[2]] for each in assignments if each})
+        self._has_branches |= bool(words) and words[0] in ("if", "case")
         if words and words[0].startswith("-") and self.commands:
             self.commands[-1] += words  # its lines lost their backslashes, or never had any
         elif words:
