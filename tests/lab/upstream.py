@@ -25,6 +25,7 @@ class Faults:
     crash_after: float | None = None  # aborts this many seconds after loading
     crash_on_port: int | None = None  # aborts while loading, on this port only
     garble: bool = False
+    no_tools: bool = False
     slow_prompt: float = 1  # multiplies the time taken
     slow_generation: float = 1
     drop_flag: str | None = None  # refused in all its spellings

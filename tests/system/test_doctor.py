@@ -67,7 +67,6 @@ def clinic(stranger):
         ({}, ON_THE_PATH.format("/opt/idle"), "idle-gpu", "no memory", "-ngl 999"),
         ({}, f"{ON_THE_PATH.format('/opt/mismatch')}; {driver(580)}", "gpu-driver", "nvidia 580 is loaded", "Reboot"),
         ({"before": "env LD_PRELOAD=libopenblas.so.0"}, "", "blas", "libopenblas", "-DGGML_BLAS=OFF"),
-        ({}, "cd /opt/good; cp llama-server new; mv new llama-server", "replaced", "changed after", "Restart"),
         ({"build": "old"}, "", "stale-build", "days old", "Compile it on this machine"),
         ({"flags": "--host 0.0.0.0"}, "", "open-port", "answered a request that had no key", "--api-key-file"),
     ],
@@ -77,6 +76,13 @@ def test_each_fault_is_named_with_its_evidence_and_fix(clinic, server, plant, fa
     clinic.guest.run(plant.replace("PID", start(clinic, **server)))
     (finding,) = doctor(clinic)
     assert finding["id"] == fault and evidence in finding["evidence"] and fix in finding["fix"]
+
+
+def test_a_binary_that_was_rebuilt_under_its_server(clinic):
+    clinic.guest.run("cp /usr/bin/sleep /opt/llama-server; systemd-run --unit=theirs -p Type=exec /opt/llama-server 99")
+    clinic.guest.run("cp --remove-destination /opt/good/llama-server /opt")
+    assert [each["id"] for each in doctor(clinic)] == ["replaced"]
+    clinic.guest.run("rm /opt/llama-server")
 
 
 def test_the_worst_comes_first_and_nothing_is_left_behind_or_given_away(clinic):

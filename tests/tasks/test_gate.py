@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from tests.lab import gguf
 from tests.lab.controller import is_healthy
 
 pytestmark = pytest.mark.slow
@@ -78,3 +79,14 @@ def test_a_candidate_is_held_only_to_what_the_incumbent_passes_and_a_rejection_i
         "rebuild unchanged",
     ]
     assert len(local.history()) == 3
+
+
+@pytest.mark.parametrize(
+    ("template", "status", "said"), [("{{ tools }}", 3, "gate.skip: [tool-call]"), ("{{ messages }}", 0, "improvised")]
+)
+def test_losing_tool_calls_counts_only_for_a_model_that_was_made_for_them(local, upstream, template, status, said):
+    gguf.write(local.model, {"general.architecture": "llama", "tokenizer.chat_template": template}, {"a": (8,)})
+    local.write(gate={"tolerance": 50})
+    local.run("provision")
+    upstream.commit(no_tools=True)
+    assert said in local.run("rebuild", expect=status).err

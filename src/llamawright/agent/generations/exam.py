@@ -4,10 +4,11 @@ import time
 from collections.abc import Callable
 
 from ..errors import Wrong
-from ..measure.checks import KNOWN_ANSWERS, USERS, VISION, Check
+from ..measure.checks import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check
 from ..measure.client import Client
 from ..progress import Reporter
 from ..state import Generation
+from .room import shapes_of
 
 
 class Exam:
@@ -37,13 +38,24 @@ class Exam:
             binding = (USERS, KNOWN_ANSWERS) if knows_nothing else (USERS,)
             for check in [check for check in lost if check.kind not in binding]:
                 warn(f"The new model fails a check that the old one passed ({check.name}): {lost.pop(check)}.")
+        for check in [check for check in lost if check.kind == TOOL_CALL and self._is_not_made_for_tools()]:
+            del lost[check]
+            warn("This build makes no tool calls. The old one improvised them: the model's template has none.")
         if lost:
             lines = [f"{check.name}: {fault}" for check, fault in lost.items()]
-            raise Wrong("\n".join(["The candidate is wrong where the incumbent is right.", *lines]))
+            spared = sorted({check.kind for check in lost} - {USERS, KNOWN_ANSWERS})
+            can_do_without = all(check.kind in spared for check in lost)
+            fix = f"If you can do without that, set `gate.skip: [{', '.join(spared)}]`." * can_do_without
+            raise Wrong("\n".join(["The candidate is wrong where the incumbent is right.", *lines]), fix)
         for check in (check for check in faults if check.kind in (USERS, VISION)):
             warn(f"No build has passed {check.name}: {faults[check]}.")
         if knows_nothing and any(check.kind == KNOWN_ANSWERS for check in faults):
             warn("The model gets no known answer right, so later builds cannot be checked for nonsense.")
+
+    def _is_not_made_for_tools(self) -> bool:
+        shapes = shapes_of({"model": self._candidate.model})
+        has_own_template = {"--chat-template", "--chat-template-file"} & set(self._candidate.arguments)
+        return shapes is not None and shapes["model"].lacks_tools and not has_own_template
 
 
 def _passes(incumbent: Generation, in_service: Client | None, check: Check) -> bool:

@@ -15,7 +15,7 @@ from . import texts
 from .client import BadAnswer, Client, NoAnswer
 
 KNOWN_ANSWERS = "known-answers"
-USERS, VISION = "your check", "vision"
+USERS, VISION, TOOL_CALL = "your check", "vision", "tool-call"
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 BEST_MATCHES = {
     "What is the capital of France?": "Paris is the capital and largest city of France.",
@@ -73,7 +73,7 @@ def checks_for(gate: GateSpec, server: str, settings: ServerSpec) -> list[Check]
         Check("long-prompt", "recall a word", _recalls),
         Check("end-of-turn", "stop after a short answer", _stops),
         Check("json-schema", "follow a schema", _follows_schema),
-        Check("tool-call", "stream a call", _calls_tool),
+        Check(TOOL_CALL, "stream a call", _calls_tool),
     ]
     own = [_chat(USERS, c.prompt, c.expect, c.max_tokens) for c in gate.checks if c.server in (None, server)]
     return [check for check in built_in if check.kind not in gate.skip] + own

@@ -46,6 +46,14 @@ class Shape:
         return str(self.header.metadata.get("general.architecture", ""))
 
     @property
+    def lacks_tools(self) -> bool:
+        """Whether it has a chat template, and none with a place for tools."""
+        templates = [
+            str(text) for key, text in self.header.metadata.items() if key.startswith("tokenizer.chat_template")
+        ]
+        return bool(templates) and not any("tool" in text for text in templates)
+
+    @property
     def layers(self) -> int:
         return max(0, self.number("block_count") - self.mtp_layers)
 

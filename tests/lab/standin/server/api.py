@@ -118,7 +118,9 @@ class Api:
         jinja = "--jinja" in self.options if IK else "--no-jinja" not in self.options
         if request.get("tools") and not jinja:
             raise RequestError(500, "tools param requires --jinja flag")
-        tool = request["tools"][0]["function"] if request.get("tools") and not FAULTS.garble else None
+        tool = (
+            request["tools"][0]["function"] if request.get("tools") and not (FAULTS.garble or FAULTS.no_tools) else None
+        )
         prompt = "".join(f"{each['role']}: {_text(each.get('content'))}\n" for each in request["messages"])
         limit = request.get("max_tokens", request.get("n_predict", -1))
         live = bool(request.get("stream"))
