@@ -15,6 +15,7 @@ RANK = {
     "remote": 2,
     "config": 1,
     "agent": 0,
+    "lazy": 0,
 }
 NOT_IN_PYTHON_3_10 = {"tomllib"}
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
@@ -89,3 +90,17 @@ def test_a_host_with_nothing_to_do_proves_nothing():
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert order == [("a", None), ("b", None), ("c", "b")]
+
+
+def test_a_host_that_never_greets_keeps_no_other_from_connecting(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for name in "abc":
+            address = f"127.0.0.1:{silent.getsockname()[1]}"
+            (host := Controller(tmp_path, name)).write(ssh=address, servers={"chat": {"model": "/a.gguf"}})
+        status = host.start("status", "--host", "a,b,c", "--json", host=False)
+        callers = [silent.accept()[0] for _ in "abc"]
+        for caller in callers:
+            with caller, pytest.raises(BlockingIOError):  # each is still waiting
+                while caller.recv(999, socket.MSG_DONTWAIT):
+                    pass
+    assert {each["state"] for each in host.finish(status, expect=1).json["hosts"].values()} == {"unreachable"}

@@ -17,7 +17,7 @@ from .jobs import lock
 from .jobs.events import Events
 from .jobs.job import Job
 from .layout import Layout, root_for
-from .operations import CHANGES, QUERIES
+from .operations import change, query
 from .request import Request, carried_environment, enter_environment, load_setup
 
 
@@ -38,11 +38,11 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
     enter_environment(request.setup)
     host = Host(layout, request.setup, request.arguments, events)
     if request.verb == "ask":
-        return QUERIES[request.subject](host)
+        return query(request.subject)(host)
     if request.verb == "look":
-        return CHANGES[request.subject].pending(host)
+        return change(request.subject).pending(host)
     if request.subject == "destroy":
-        return CHANGES[request.subject].apply(host)
+        return change(request.subject).apply(host)
     holder = lock.holder_of(layout)
     if holder and request.subject == "rollback" and holder.subject in ("rebuild", "tune", "bisect"):
         events.note(f"cancelling the {holder.subject} that is running")  # its promotion would change what "back" means

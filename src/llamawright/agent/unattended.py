@@ -15,7 +15,7 @@ from .jobs.events import Events
 from .jobs.job import Job
 from .launcher import slot_of
 from .layout import Layout
-from .operations import CHANGES, rebuild, rollback
+from .operations import change, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
 from .services.systemd import Systemd
 from .upkeep.probation import crash_loops
@@ -91,7 +91,7 @@ def _apply(job: Job, request: Request, events: Events) -> Any:
     with lock.locked(job.layout, job.id, request.subject, identity_of(request)):
         host = Host(job.layout, request.setup, request.arguments, events)
         _recover(host)
-        return CHANGES[request.subject].apply(host)
+        return change(request.subject).apply(host)
 
 
 def _recover(host: Host) -> None:

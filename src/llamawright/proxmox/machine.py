@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from threading import Lock
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.progress import ProgressUnit, Reporter
 from llamawright.config.proxmox import ProxmoxSpec
+from llamawright.lazy import lazy
 from llamawright.proxmox import creation, guest_agent, inventory, node, options, placement, privileges, tasks
 from llamawright.proxmox.actions import Cluster, run_all
 from llamawright.proxmox.client import Client, Refused
@@ -106,11 +106,11 @@ class VirtualMachine:
         delete = cluster.task(f"delete VM {vm.vmid} and its disks", "delete", vm.path, {"purge": 1})
         return run_all([stop, delete] if vm.running else [delete])
 
-    @cached_property
+    @lazy
     def _client(self) -> Client:
         return Client(self._spec)
 
-    @cached_property
+    @lazy
     def _cluster(self) -> Cluster:
         return Cluster(self._name, self._spec, self._client, self._reporter)
 

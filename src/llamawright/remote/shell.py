@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from llamawright.agent.errors import Failure
+from llamawright.lazy import lazy
 from llamawright.remote.runner import Process, Runner
 
 PROBE = '[ "$(id -u)" = 0 ] && exit 0; command -v sudo >/dev/null || exit 12; sudo -n -k true && exit 10; exit 11'
@@ -38,7 +38,7 @@ class Shell:
     def run(self, script: str, as_root: bool, on_line: Callable[[str], None]) -> int:
         return _to_the_end(self.start(["sh", "-c", f"exec 2>&1\n{script}"], as_root), on_line)
 
-    @cached_property
+    @lazy
     def _elevation(self) -> Elevation | None:
         status = _to_the_end(self.runner.start(["sh", "-c", PROBE]))
         if status in (IS_ROOT, SUDO_IS_FREE):

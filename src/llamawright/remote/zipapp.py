@@ -32,7 +32,7 @@ else:
     print("{ALREADY_THERE}", flush=True)
 sys.path.insert(0, "/proc/self/fd/%d" % f.fileno())
 from {PACKAGE}.calls import answer
-sys.exit(answer())
+os._exit(answer())  # nothing is buffered, and taking the interpreter apart costs a tenth of a look
 """
 
 

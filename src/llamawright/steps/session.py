@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from llamawright.agent import codec
@@ -14,6 +13,7 @@ from llamawright.agent.spec import Scope
 from llamawright.agent.state import Phase
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
+from llamawright.lazy import lazy
 from llamawright.remote import uploads
 from llamawright.remote.agent import NONE, Agent
 from llamawright.remote.record import Record
@@ -66,24 +66,24 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    @cached_property
+    @lazy
     def record(self) -> Record:
         return Record(self.host.name)
 
-    @cached_property
+    @lazy
     def vm(self) -> "VirtualMachine":
         from llamawright.proxmox.machine import VirtualMachine
 
         assert self.host.proxmox
         return VirtualMachine(self.host.name, self.host.proxmox, self.watcher, self.record.notes.vmid)
 
-    @cached_property
+    @lazy
     def shell(self) -> Shell:
         runner = self._connect()
         self._open.callback(runner.close)
         return Shell(runner, self._sudo_password)
 
-    @cached_property
+    @lazy
     def agent(self) -> Agent:
         spec = uploads.with_checksums(self.host.spec, self.record.notes, self.watcher)
         agent = Agent(self.shell, Setup(spec, self._scope()), self.watcher, self.provisioning, self.record.notes.agent)

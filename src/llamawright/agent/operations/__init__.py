@@ -1,35 +1,33 @@
-"""Everything that the agent can be asked.
+"""Everything that the agent can be asked. Each is imported only then, since start-up is most of what a look costs.
 
-A change has `pending`, which only looks and says in words what would be done, and `apply`, which runs as a job.
+A change is a module of that name. Its `pending` only looks, and says in words what would be done; its `apply` runs as
+a job.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from importlib import import_module
+from typing import Any, Protocol, cast
 
 from ..host import Host
-from . import (
-    advise,
-    bench,
-    bisect,
-    build,
-    destroy,
-    doctor,
-    fit,
-    gc,
-    guest,
-    models,
-    notifications,
-    predecessors,
-    queries,
-    rebuild,
-    rollback,
-    serve,
-    smoke,
-    toolchain,
-    tune,
-    units,
-    upload,
-)
+
+QUERIES = {
+    "cpu": "queries.cpu",
+    "detect": "queries.detect",
+    "doctor": "doctor.diagnose",
+    "fit": "fit.check",
+    "advise": "advise.advise",
+    "install": "toolchain.script_for_sudo",
+    "site": "queries.site",
+    "theirs": "predecessors.running",
+    "status": "queries.status",
+    "keys": "queries.keys",
+    "history": "queries.history",
+    "logs": "queries.logs",
+    "time": "bench.time",
+    "limits": "bench.limits",
+    "received": "upload.received",
+    "receive": "upload.receive",
+}
 
 
 class Change(Protocol):
@@ -38,38 +36,10 @@ class Change(Protocol):
     def apply(self, host: Host) -> Any: ...
 
 
-CHANGES: dict[str, Change] = {
-    "guest": guest,
-    "predecessors": predecessors,
-    "toolchain": toolchain,
-    "build": build,
-    "models": models,
-    "units": units,
-    "notifications": notifications,
-    "serve": serve,
-    "smoke": smoke,
-    "rebuild": rebuild,
-    "rollback": rollback,
-    "tune": tune,
-    "bisect": bisect,
-    "gc": gc,
-    "destroy": destroy,
-}
-QUERIES: dict[str, Callable[[Host], Any]] = {
-    "cpu": lambda host: host.facts.cpu,
-    "detect": queries.detect,
-    "doctor": doctor.diagnose,
-    "fit": fit.check,
-    "advise": advise.advise,
-    "install": toolchain.script_for_sudo,
-    "site": queries.site,
-    "theirs": predecessors.running,
-    "status": queries.status,
-    "keys": queries.keys,
-    "history": queries.history,
-    "logs": queries.logs,
-    "time": bench.time,
-    "limits": bench.limits,
-    "received": upload.received,
-    "receive": upload.receive,
-}
+def change(name: str) -> Change:
+    return cast(Change, import_module(f".{name}", __name__))
+
+
+def query(name: str) -> Callable[[Host], Any]:
+    module, _, function = QUERIES[name].partition(".")
+    return cast(Callable[[Host], Any], getattr(import_module(f".{module}", __name__), function))

@@ -15,6 +15,7 @@ from ..answers import Detection, HostStatus, ServerStatus, Site
 from ..errors import BadInput, Failure
 from ..generations import serving
 from ..generations.candidate import from_host_file
+from ..hardware.cpu import Cpu, read_cpu
 from ..hardware.gpu import is_used_by
 from ..hardware.isa import features_of, names
 from ..history import entries
@@ -29,6 +30,10 @@ from ..system.processes import is_working
 from ..tuning.overlay import stale_facts
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
+
+
+def cpu(host: Host) -> Cpu:
+    return read_cpu()
 
 
 def detect(host: Host) -> Detection:
