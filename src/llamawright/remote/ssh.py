@@ -88,7 +88,7 @@ def _host_keys(path: Path) -> paramiko.HostKeys:
 class SshProcess(Process):
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
-        self._output = channel.makefile("rb")
+        self._output = channel.makefile("rb", 1 << 20)  # it copies a long line once for each buffer
 
     def send(self, data: bytes) -> None:
         self._channel.sendall(data)
