@@ -44,12 +44,16 @@ def install_test_tools(context: Context) -> None:
 
 
 @command(
-    all="Add the longer scenarios, guests with real systemd, which need root, the real engines, and emulated VMs.",
+    all="Add the longer scenarios, guests with real systemd, which need root, and the real engines.",
     extended="With --all: add repeated trials, more real engines, and other Pythons. Needs micromamba.",
+    vm="Run only the tests that boot QEMU VMs through the Proxmox simulator. Needs root.",
 )
-def test(context: Context, all: bool = False, extended: bool = False) -> None:
+def test(context: Context, all: bool = False, extended: bool = False, vm: bool = False) -> None:
     """Run the quick tests, which need no root."""
     install_test_tools(context)
+    if vm:
+        run_module(context, "pytest", "-n", "2", "-m", "vm")
+        return
     # These mostly wait, so more of them run at once than there are cores.
     usual = "" if all and extended else " and not extended"
     rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
@@ -57,7 +61,6 @@ def test(context: Context, all: bool = False, extended: bool = False) -> None:
     if all:
         run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")
         run_module(context, "pytest", "-m", f"engine{usual}")
-        run_module(context, "pytest", "-n", "2", "-m", "vm")
 
 
 @command()
