@@ -128,8 +128,7 @@ def bring_back(host: Host, name: str) -> None:
         # By way of the agent, so that its arguments and environment, which may hold a key, reach no journal.
         start = archive.command(archive.on_disk(host.layout.agent), "predecessor", str(host.layout.root), name)
         host.supervisor.detach(f"predecessor-{time.time_ns()}", start, yielding=False)
-    wait_until(lambda: holder_of(theirs.port) is not None, 30)
-    wait_until(lambda: theirs.client.health() or not holder_of(theirs.port), host.spec.gate.load_timeout)
+    _wait_while_it_loads(theirs, host.spec.gate.load_timeout)
     _store(host, name, replace(theirs, stopped=False, boot=boot_id()))
     if theirs.client.health():
         host.reporter.note(f"{title} is serving again")
@@ -146,6 +145,18 @@ def become(layout: Layout, name: str) -> int:
     with suppress(OSError):
         os.chdir(process.folder)
     return os.execve(process.program, list(process.argv), process.environment)
+
+
+def _wait_while_it_loads(theirs: Predecessor, timeout: float) -> None:
+    pid = 0
+
+    def is_running() -> bool:
+        nonlocal pid  # remembered, since one that starts through a loader goes by another name for a moment
+        pid = process.pid if (process := holder_of(theirs.port)) else pid
+        return is_alive(pid)
+
+    wait_until(is_running, 30)
+    wait_until(lambda: theirs.client.health() or not is_running(), timeout)
 
 
 def _store(host: Host, name: str, predecessor: Predecessor) -> Predecessor:
