@@ -50,6 +50,21 @@ def test_a_unit_is_taken_over_and_given_back(box, theirs):
     assert who_serves(box) == "theirs"
 
 
+def test_its_key_file_is_read_with_its_own_rights_and_not_roots(box, theirs):
+    theirs("unit")
+    box.guest.run(
+        "echo their-key > /srv/keys; chown root:audio /srv/keys; chmod 640 /srv/keys; "
+        "sed -i 's|--api-key .*|--api-key-file /srv/keys\\nGroup=audio|' /etc/systemd/system/mine.service; "
+        "systemctl daemon-reload; systemctl restart mine"
+    )
+    assert who_serves(box) == "theirs"
+    box.guest.run("chgrp root /srv/keys")
+    assert "Your server has no API key" in box.run("plan").err
+    box.guest.run("chgrp audio /srv/keys")
+    box.run("provision", "--yes")
+    assert who_serves(box) == "ours"
+
+
 @pytest.mark.parametrize(("how", "room"), [("unit", True), ("by hand", False)])
 def test_it_comes_back_when_ours_fails_in_service(box, theirs, how, room):
     theirs(how)

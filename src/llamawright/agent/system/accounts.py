@@ -32,14 +32,15 @@ def find(name: str) -> Account:
         return None
 
 
-def with_id(uid: int) -> Account:
+def with_id(uid: int, group: int | None = None) -> Account:
     """One that has no name, as in a container, is nobody's in particular."""
     if uid == os.geteuid():
         return None
     try:
-        return pwd.getpwuid(uid)
+        name, usual_group = (known := pwd.getpwuid(uid)).pw_name, known.pw_gid
     except KeyError:
-        return pwd.struct_passwd((str(uid), "", uid, uid, "", "/", ""))
+        name, usual_group = str(uid), uid
+    return pwd.struct_passwd((name, "", uid, usual_group if group is None else group, "", "/", ""))
 
 
 def for_scope(name: str, scope: Scope) -> Account:

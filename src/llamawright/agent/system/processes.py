@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..addresses import listening_ports
-from . import commands
+from . import accounts, commands
 from .files import read_text
 from .waiting import wait_until
 
@@ -69,7 +69,7 @@ class Process:
     @property
     def keys(self) -> list[str]:
         file = self.value_of("--api-key-file")
-        lines = read_text(Path(f"/proc/{self.pid}/root{Path('/', self.folder, file)}")).splitlines() if file else []
+        lines = self._read_as_itself(Path("/", self.folder, file)).splitlines() if file else []
         given = (self.value_of("--api-key", variable="LLAMA_API_KEY") or "").split(",")
         return [key.strip() for key in (*given, *lines) if key.strip() and not key.startswith("#")]
 
@@ -103,6 +103,19 @@ class Process:
         by_script = [main] == parent and Path(_link(int(main), "exe")).name in SHELLS
         lasting = unit.systemctl("show", "--value", "--property=Transient").output.strip() == "no"
         return unit if lasting and (main == str(self.pid) or by_script) else None
+
+    def _read_as_itself(self, path: Path) -> str:
+        """Anybody can start a process that names a file, and root must not read it for them."""
+        group = re.search(r"^Gid:\s+(\d+)", read_text(f"/proc/{self.pid}/status"), re.M)
+        account = accounts.with_id(self.uid, int(group[1]) if group else None) if os.geteuid() == 0 else None
+        try:
+            root = os.open(f"/proc/{self.pid}/root", os.O_PATH)
+        except OSError:
+            return ""
+        try:
+            return accounts.run_as(account, str, lambda: read_text(f"/proc/self/fd/{root}{path}"))
+        finally:
+            os.close(root)
 
 
 def llama_servers() -> list[Process]:
