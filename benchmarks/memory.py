@@ -1,5 +1,6 @@
-"""The memory estimate over a real server's peak, on both engines, for each model that is given."""
+"""The memory estimate over a real server's memory, on both engines, for each model that is given."""
 
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +10,18 @@ from tests.lab.contract import EngineUnderTest
 from tests.lab.engines import ARCHIVES, COMPILE_PATIENCE, repository
 from tests.lab.image import with_the_guests_libraries
 from tests.lab.ssh_host import ROOT, ssh_host
+
+
+def measure(engine: EngineUnderTest) -> None:
+    usual = [memory.usage(engine, *case, log=subprocess.DEVNULL) for case in memory.CASES]
+    locked = memory.usage(engine, 4096, "f16", log=subprocess.DEVNULL, load_mode="mmap+mlock")
+    ratios = {
+        "over what is in use": [each.estimate / (each.peak - each.unread) for each in usual],
+        "over the resident peak": [each.estimate / each.peak for each in usual],
+        "locked, over the resident peak": [locked.estimate / locked.peak],
+    }
+    for title, values in ratios.items():
+        print(f"{engine.dialect}, {engine.model.name}, {title}:", *(f"{each:.3f}" for each in values), flush=True)
 
 
 def main() -> None:
@@ -22,9 +35,7 @@ def main() -> None:
             box.run("provision")
             (binary,) = box.guest.root.glob(f"{ROOT[1:]}/builds/{name}-*/bin/llama-server")
             for model in map(Path, sys.argv[1:]):
-                engine = EngineUnderTest(name, with_the_guests_libraries(binary), model.resolve())
-                ratios = (f"{memory.estimate_over_peak(engine, *case):.3f}" for case in memory.CASES)
-                print(name, model.name, *ratios, flush=True)
+                measure(EngineUnderTest(name, with_the_guests_libraries(binary), model.resolve()))
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@
 
 import re
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 import pytest
 
@@ -20,13 +21,26 @@ CASES = [(context, kind) for context in (1024, 4096, 8192) for kind in ("f16", "
 LAYOUTS = {"experts": gguf.experts, "sliding-window": gguf.sliding_window, "hybrid": gguf.hybrid}
 
 
-def estimate_over_peak(engine: EngineUnderTest, context: int, kind: str) -> float:
-    """The peak is the resident memory after a prompt that fills a batch."""
-    server = ServerSpec(model=(), context=context, parallel=1, cache_type_k=kind, cache_type_v=kind, threads=2)
-    with engine.serve(*_words(engine, server)) as running:
+@dataclass(frozen=True)
+class Usage:
+    estimate: int
+    peak: int  # resident
+    unread: int  # of that, pages of the model's file that no request reads, and that are not locked
+
+
+def usage(engine: EngineUnderTest, context: int, kind: str, log: IO | None = None, **settings: object) -> Usage:
+    """After a prompt that fills a batch."""
+    caches = {"cache_type_k": kind, "cache_type_v": kind}
+    server = ServerSpec(model=(), context=context, parallel=1, threads=2, **caches, **settings)
+    with engine.serve(*_words(engine, server), log=log) as running:
+        process = Path(f"/proc/{running.process.pid}")
+        (process / "clear_refs").write_text("1")
         running.complete(texts.filler(460), 2)
-        peak = parse_sizes(Path(f"/proc/{running.process.pid}/status").read_text())["VmHWM"]
-    return footprint.footprint({"model": Shape.of_files([engine.model])}, server, engine.dialect).total / peak
+        peak = parse_sizes((process / "status").read_text())["VmHWM"]
+        mappings = map(parse_sizes, re.findall(r"\.gguf\n.*?VmFlags", (process / "smaps").read_text(), re.DOTALL))
+    unread = sum(each["Rss"] - max(each["Referenced"], each["Locked"]) for each in mappings)
+    estimate = footprint.footprint({"model": Shape.of_files([engine.model])}, server, engine.dialect).total
+    return Usage(estimate, peak, unread)
 
 
 def cache_estimated_and_reported(engine: EngineUnderTest, **settings: object) -> tuple[float, float]:
@@ -47,7 +61,8 @@ class MemoryContract:
 
     @pytest.mark.parametrize(("context", "kind"), CASES)
     def test_the_memory_estimate_is_within_a_tenth(self, engine, context, kind):
-        assert estimate_over_peak(engine, context, kind) == pytest.approx(1, abs=0.1)
+        found = usage(engine, context, kind)
+        assert found.estimate == pytest.approx(found.peak, rel=0.1)
 
     @pytest.mark.parametrize("layout", LAYOUTS)
     @pytest.mark.parametrize("settings", [{"parallel": 1}, {"parallel": 2, "cache_type_k": "q8_0"}])

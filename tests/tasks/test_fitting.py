@@ -67,6 +67,15 @@ def test_what_cannot_run_is_refused_before_its_download(local, hub, share, keys,
     assert any(local.root.glob("builds/*")) == compiled
 
 
+def test_weights_that_llama_cpp_repacks_count_twice_when_the_file_is_locked(local, tmp_path):
+    model = gguf.write(tmp_path / "a.gguf", *gguf.dense(millions=MEMORY * 0.6 * 8 / 4.5e6), kind=12, bits=4.5)
+    local.write(servers={"chat": {"model": model, "context": 4096}})
+    assert "twice" not in local.run("plan").err
+    local.write(servers={"chat": {"args": ["--mlock"]}})
+    refusal = local.run("plan", expect=2).err
+    assert "twice, which `load_mode: none` would not" in refusal and "`chat` needs about" in refusal
+
+
 def test_force_overrides_and_the_prompt_cache_is_bounded_by_what_is_left(local, tmp_path):
     model = gguf.write(tmp_path / "big.gguf", *gguf.dense(millions=MEMORY * 1.1 / 4e6))
     local.write(servers={"chat": {"model": model, "ubatch": 4096, "threads": 999}})

@@ -82,7 +82,7 @@ def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float 
         prompt_cache=min(max(0, left) // 2, USUAL_PROMPT_CACHE * MIB),
         cache_type=kind,
         fits="no" if left < 0 else "ram" if not on_gpu else "split" if on_cpu else "gpu",
-        longest_context=footprint.longest_context(tenant.shapes, tenant.settings, tenant.engine_name, space),
+        longest_context=footprint.longest_context(tenant.shapes, tenant.in_effect, tenant.engine_name, space),
         speed=SHARE_OF_BANDWIDTH / seconds if seconds and left >= 0 and (bandwidth or not on_cpu) else None,
         engines=tuple(e for e, engine in ENGINES.items() if all(map(engine.knows_tensor_type, shape.header.types))),
     )

@@ -33,7 +33,13 @@ class Tenant:
 
     @property
     def needs(self) -> footprint.Footprint:
-        return footprint.footprint(self.shapes, flags.lifted(self.settings), self.engine_name)
+        return footprint.footprint(self.shapes, self.in_effect, self.engine_name)
+
+    @property
+    def in_effect(self) -> ServerSpec:
+        """With its `args` read as settings. What lies on a GPU is not repacked."""
+        settings = flags.lifted(self.settings)
+        return settings if self.engine.backend == "cpu" else replace(settings, repack=bool(settings.repack))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ IK = "ik_llama.cpp"
 USUAL_UBATCH, USUAL_SLOTS, SHORTEST_FITTED_CONTEXT, CELL_STEP = 512, 4, 4096, 256
 PROGRAM = {"llama.cpp": 42 * MIB, IK: 52 * MIB}  # code, vocabulary and the like
 VRAM_FOR_THE_DRIVER = 1024 * MIB
+REPACKED_TYPES = (2, 12, 20, 39)  # by llama.cpp with AVX2: Q4_0, Q4_K, IQ4_NL and MXFP4
 Shapes = Mapping[Role, Shape]
 
 
@@ -62,9 +63,16 @@ def footprint(shapes: Shapes, server: ServerSpec, engine: str) -> Footprint:
         companions += cache_bytes(draft, replace(server, cache_type_k=None, cache_type_v=None), engine, context)
     mapped = server.load_mode in (None, "mmap") and not (engine == IK and server.repack)
     weights = shape.size - (shape.lookup_bytes if mapped else 0)  # rows that no token needs stay on the disk
+    weights += locked_twice(shape, server, engine)
     return Footprint(
         weights, cache_bytes(shape, server, engine, context), _compute(shape, server, engine, context), companions
     )
+
+
+def locked_twice(shape: Shape, server: ServerSpec, engine: str) -> int:
+    """llama.cpp keeps the originals of what it repacks mapped. The kernel can take them back, unless locked."""
+    locks_both = engine != IK and server.load_mode == "mmap+mlock" and server.repack is not False
+    return sum(shape.header.types[kind] for kind in REPACKED_TYPES) if locks_both else 0
 
 
 def longest_context(shapes: Shapes, server: ServerSpec, engine: str, room: int) -> int:

@@ -2,7 +2,8 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -22,7 +23,7 @@ class Header:
     metadata: dict[str, Any]
     tensors: dict[str, int]  # bytes
     parameters: int = 0
-    types: frozenset[int] = frozenset()
+    types: Counter[int] = field(default_factory=Counter)  # bytes of each
 
 
 class Readable(Protocol):
@@ -42,7 +43,6 @@ class _Reader:
         self._size = size
         self._position = 0
         self._parameters = self._items = 0
-        self._types: set[int] = set()
 
     def header(self) -> Header:
         if (magic := self._take(4)) != b"GGUF":
@@ -61,16 +61,19 @@ class _Reader:
         if offsets and offsets[-1][0] >= data_size:
             raise ValueError("it is cut short")
         # From the gaps, which holds for the types that only one engine knows as well.
-        sizes = {name: end - start for (start, name), (end, _) in pairwise([*offsets, (data_size, "")])}
-        return Header(metadata, sizes, self._parameters, frozenset(self._types))
+        sizes, types = {}, Counter[int]()
+        for (start, name, kind), (end, _, _) in pairwise([*offsets, (data_size, "", 0)]):
+            sizes[name] = end - start
+            types[kind] += end - start
+        return Header(metadata, sizes, self._parameters, types)
 
-    def _tensor(self) -> tuple[int, str]:
+    def _tensor(self) -> tuple[int, str, int]:
         name = self._string()
         if (dimensions := self._number("I")) > MOST_DIMENSIONS:
             raise ValueError(f"a tensor claims {dimensions} dimensions")
         self._parameters += math.prod(self._number("Q") for _ in range(dimensions))
-        self._types.add(self._number("I"))
-        return self._number("Q"), name
+        kind = self._number("I")
+        return self._number("Q"), name, kind
 
     def _value(self, kind: int) -> Any:
         if kind != ARRAY:

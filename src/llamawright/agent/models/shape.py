@@ -1,6 +1,7 @@
 """What a model's header says about its cost."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -35,7 +36,7 @@ class Shape:
     @staticmethod
     def of_parts(parts: Sequence[Header]) -> "Shape":
         tensors = {name: size for each in parts for name, size in each.tensors.items()}
-        types = frozenset(kind for each in parts for kind in each.types)
+        types = sum((each.types for each in parts), Counter[int]())
         shape = Shape(Header(parts[0].metadata, tensors, sum(each.parameters for each in parts), types))
         if shape.number("block_count") > MOST_LAYERS:
             raise Failure(f"The model's header claims {shape.number('block_count')} layers, which no model has.")

@@ -1,7 +1,7 @@
 """Whether each server's model can run here, found from its header before any long download or compile."""
 
 from ..builds.store import architectures_of
-from ..engines import conflicts, defaults, flags
+from ..engines import conflicts, defaults
 from ..errors import BadInput
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.room import Tenant, room_for
@@ -25,6 +25,8 @@ def check(host: Host) -> None:
             *conflicts.among_settings(wanted.settings, wanted.engine),
             *conflicts.with_the_host(wanted.settings, host.facts, tenant.shapes["model"] if tenant else None),
         ]
+        if tenant and (twice := footprint.locked_twice(tenant.shapes["model"], tenant.in_effect, tenant.engine_name)):
+            remarks.append(f"locking a mapped model holds {size_text(twice)} twice, which `load_mode: none` would not")
         for remark in remarks:
             host.reporter.warn(f"`{wanted.name}`: {remark}.")
         if tenant and not host.arguments.force:
@@ -71,7 +73,7 @@ def _require_room(host: Host, name: str, tenant: Tenant, others: list[Tenant]) -
     if tenant.engine.backend != "cpu" and not any(card.memory for card in host.facts.gpus):
         return  # the card's size is unknown
     awake = [each for each in others if not each.settings.idle_unload] if not tenant.settings.idle_unload else []
-    room, needs, settings = room_for(host, tenant.engine, awake), tenant.needs, flags.lifted(tenant.settings)
+    room, needs, settings = room_for(host, tenant.engine, awake), tenant.needs, tenant.in_effect
     if (left := room.ram_left_by(tenant)) < 0:
         space = needs.total + left
         longest = footprint.longest_context(tenant.shapes, settings, tenant.engine_name, space)
