@@ -26,6 +26,7 @@ class Faults:
     crash_on_port: int | None = None  # aborts while loading, on this port only
     garble: bool = False
     no_tools: bool = False
+    no_prompt_count: bool = False  # its timings say that it read no token
     slow_prompt: float = 1  # multiplies the time taken
     slow_generation: float = 1
     drop_flag: str | None = None  # refused in all its spellings

@@ -36,6 +36,13 @@ class Api:
         while Path(f"{self.engine.model}.deaf").exists():
             pass
 
+    def _refuse_if_asked(self) -> None:
+        """A test says beside the model how many completions the server on a port is to refuse."""
+        left = Path(f"{self.engine.model}.refusals-{self.options.get('--port')}")
+        if left.exists() and (count := int(left.read_text())):
+            left.write_text(str(count - 1))
+            raise RequestError(503, "the server is unavailable")
+
     def health(self, _: dict) -> dict:
         self._work_in_silence()
         if not IK:
@@ -87,6 +94,7 @@ class Api:
         return {"prompt_tokens": self.engine.generate(prompt, "", 1, {"cache_prompt": False}).prompt_tokens}
 
     def completion(self, request: dict) -> dict | Iterator[str]:
+        self._refuse_if_asked()
         given = request["prompt"]
         prompt = language.split(given) if isinstance(given, str) else language.decode(given)
         limit = request.get("n_predict", -1)

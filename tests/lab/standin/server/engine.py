@@ -118,7 +118,7 @@ class Engine:
         with self._slot_freed:
             self.counters.update(prompt_tokens_total=prompt_n, tokens_predicted_total=predicted_n)
         timings = {
-            "prompt_n": prompt_n,
+            "prompt_n": 0 if FAULTS.no_prompt_count else prompt_n,
             "prompt_ms": prompt_ms,
             "prompt_per_second": 1000 * prompt_n / prompt_ms,
             "predicted_n": predicted_n,

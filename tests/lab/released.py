@@ -1,0 +1,32 @@
+"""The product as it was released, taken from this repository's history."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.lab.cache import cached
+from tests.lab.controller import CHECKOUT
+
+FORMAT_1 = "1de977d"
+
+
+def checkout_of(commit: str) -> Path:
+    def make(folder: Path) -> None:
+        archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, capture_output=True)
+        assert archive.returncode == 0, f"this needs a clone whose history has {commit}: {archive.stderr.decode()}"
+        folder.mkdir()
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+    return cached(f"release-{commit}", make)
+
+
+@contextmanager
+def as_released(controller, commit: str = FORMAT_1):
+    """Within this, the controller's commands are those of that release."""
+    todays = controller.command
+    controller.command = [sys.executable, "-m", "invoke", "--search-root", str(checkout_of(commit))]
+    try:
+        yield
+    finally:
+        controller.command = todays
