@@ -1,0 +1,63 @@
+"""A host that a released llamawright provisioned, under today's."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.lab.controller import is_healthy
+from tests.lab.released import as_released
+
+
+def builds_of(host):
+    return {path.name: (path / "manifest.json").stat().st_mtime_ns for path in (host.root / "builds").iterdir()}
+
+
+@pytest.mark.slow
+def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upstream):
+    local.write(gate={"tolerance": 50}, servers={"chat": {"api_key": True, "temperature": 0}})
+    with as_released(local):
+        local.run("provision")
+        then, history = local.server(), local.history()
+    old_agent, builds = (local.root / "agent.pyz").read_bytes(), builds_of(local)
+    key = (local.root / "keys/chat").read_text()
+
+    assert then.items() <= local.server().items() and then["healthy"]
+    assert local.history() == history
+
+    steps = local.run("provision", "--json").json["steps"]
+    assert [step["step"] for step in steps if step["changes"]] == ["toolchain"]  # which installs today's agent
+    assert (local.root / "agent.pyz").read_bytes() != old_agent
+    assert then.items() <= local.server().items()  # the same process and generation
+    assert builds_of(local) == builds and local.history() == history
+
+    commit = upstream.commit()
+    local.run("rebuild")
+    rebuilt = local.server()
+    assert (rebuilt["commit"], rebuilt["generation"], rebuilt["previous"]) == (commit, "2", ["1"])
+
+    local.run("rollback")
+    back = local.server()
+    assert (back["argv"], back["generation"]) == (then["argv"], "1") and is_healthy(back["url"])
+    assert (local.root / "keys/chat").read_text() == key
+    assert [run["outcomes"][0]["verdict"] for run in local.history()] == ["promoted", "promoted", "rolled back"]
+
+
+@pytest.mark.slow
+def test_the_released_agent_still_runs_a_host_whose_state_today_has_written(local, upstream):
+    """`rollback` and `gc` leave the installed agent as it is, so its launcher and timer meet today's state."""
+    local.write(gate={"tolerance": 50})
+    with as_released(local):
+        local.run("provision")
+        local.write(servers={"chat": {"top_k": 7}})
+        advice = local.run("provision").err
+    old_agent = (local.root / "agent.pyz").read_bytes()
+    local.run("rollback")
+    assert (local.root / "agent.pyz").read_bytes() == old_agent and local.server()["healthy"]
+
+    commit = upstream.commit()
+    local.age(days=40)
+    (check,) = [line.split("@reboot ")[1] for line in advice.splitlines() if "@reboot " in line]
+    subprocess.run(check, shell=True, check=True, capture_output=True)
+    assert local.server()["commit"] == commit
+    assert json.loads((local.root / "state.json").read_text())["format"] == 1
