@@ -50,9 +50,14 @@ def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterato
 def end_leftovers(layout: Layout) -> None:
     """A killed job leaves its worker and compilers running, and holding the lock."""
     holder = _last_holder(layout)
-    if holder and holder.boot == boot_id() and not is_alive(holder.pid):
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(holder.pid, signal.SIGKILL)
+    if holder is None or is_alive(holder.pid):
+        return
+    with layout.lock.open("ab", buffering=0) as file:
+        if locks.try_to_take(file, fcntl.LOCK_SH):
+            file.truncate(0)  # nothing of the job is left, so its number may be anybody's by now
+        elif holder.boot == boot_id():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(holder.pid, signal.SIGKILL)
 
 
 def cancel(layout: Layout) -> None:
