@@ -7,7 +7,7 @@ import pytest
 from llamawright.agent import codec, history
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import load_setup
-from llamawright.agent.state import load_state
+from llamawright.agent.state import load_state, save_state
 from llamawright.agent.upkeep.notify import stored_notifiers
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
@@ -41,3 +41,18 @@ def test_the_controllers_notes_and_the_notifiers_open(notes, monkeypatch):
     assert holds(codec.plain(record.Record("box").notes), json.loads(notes.read_text()))
     layout = Layout(notes.parents[2])
     assert holds(codec.plain(stored_notifiers(layout)), json.loads(layout.notifiers.read_text())["notifiers"])
+
+
+def test_keys_that_a_later_release_wrote_survive_a_save(make_host):
+    layout = make_host().layout
+    written = json.loads((SAMPLES[0] / "state.json").read_text())
+    generation = written["generations"]["1"]
+    for part in (written, written["servers"]["chat"], generation, generation["settings"], generation["build"]):
+        part["from_the_future"] = {"kept": [1]}
+    layout.state.write_text(json.dumps(written))
+    state = load_state(layout)
+    state.generations_made += 1
+    save_state(layout, state, None)
+    assert holds(json.loads(layout.state.read_text()), written | {"generations_made": state.generations_made})
+    known = load_state(Layout(SAMPLES[0])).generations["1"].settings
+    assert codec.fingerprint(state.generations["1"].settings) == codec.fingerprint(known)

@@ -3,31 +3,44 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import MISSING, asdict, fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
+Decoder = Callable[[Any], Any]
+
+UNKNOWN_KEYS = "_unknown_keys"  # the attribute in which a decoded value keeps them
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, default=asdict, indent=indent)
+    return json.dumps(value, default=_stored_keys, indent=indent)
 
 
 def plain(value: Any) -> Any:
+    """Turn a value into the lists, dictionaries and scalars that its JSON holds."""
     return json.loads(dumps(value))
 
 
 def decode(kind: type[T], data: Any) -> T:
-    """Keys that are absent take their defaults, so adding a field needs no migration."""
+    """Make a value of that type from what JSON held.
+
+    Absent keys take their defaults, so adding a field needs no migration. Unknown keys are written
+    back by `dumps`, so an older agent does not lose what a newer one stored.
+    """
     return cast(T, _decoder(cast(Any, kind))(data))
 
 
 def fingerprint(*values: Any) -> str:
-    """Fields at their defaults do not count, so a release that adds a setting changes no fingerprint."""
+    """Hash the values. Fields at their defaults do not count, so a new setting changes no hash."""
     text = json.dumps(values, default=_chosen_fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields by name, without copying what they hold."""
+    return {field.name: getattr(value, field.name) for field in fields(value)}
 
 
 @cache
@@ -36,33 +49,54 @@ def hints_of(kind: type) -> dict[str, Any]:
 
 
 def without_none(kind: Any) -> Any:
+    """Turn `X | None` into `X`."""
     if get_origin(kind) in (Union, UnionType):
         return next(member for member in get_args(kind) if member is not type(None))
     return kind
 
 
+def _stored_keys(value: Any) -> dict[str, Any]:
+    return fields_of(value) | getattr(value, UNKNOWN_KEYS, {})
+
+
 def _chosen_fields(value: Any) -> dict[str, Any]:
-    return {
-        each.name: getattr(value, each.name)
-        for each in fields(value)
-        if getattr(value, each.name) != (each.default if each.default_factory is MISSING else each.default_factory())
-    }
+    defaults = {field.name: _default_of(field) for field in fields(value)}
+    return {name: given for name, given in fields_of(value).items() if given != defaults[name]}
+
+
+def _default_of(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
 
 
 @cache
-def _decoder(kind: Any) -> Callable[[Any], Any]:
-    """Worked out once for each type, since a history has thousands of the same."""
-    kind = without_none(kind)
+def _decoder(kind: Any) -> Decoder:
+    """Work out how to decode a type. It is cached, since a history has thousands of the same."""
+    convert = _converter(without_none(kind))
+    return lambda data: None if data is None else convert(data)
+
+
+def _converter(kind: Any) -> Decoder:
     origin = get_origin(kind)
     if origin in (tuple, list):
-        item = _decoder(get_args(kind)[0])
-        return lambda data: None if data is None else origin(map(item, data))
+        decode_item = _decoder(get_args(kind)[0])
+        return lambda items: origin(map(decode_item, items))
     if origin is dict:
-        value = _decoder(get_args(kind)[1])
-        return lambda data: None if data is None else {key: value(each) for key, each in data.items()}
+        decode_value = _decoder(get_args(kind)[1])
+        return lambda data: {key: decode_value(value) for key, value in data.items()}
     if isinstance(kind, type) and is_dataclass(kind):
-        parts = {each.name: _decoder(hints_of(kind)[each.name]) for each in fields(kind)}
-        return lambda data: (
-            None if data is None else kind(**{k: part(data[k]) for k, part in parts.items() if k in data})
-        )
+        return _dataclass_converter(kind)
     return lambda data: data
+
+
+def _dataclass_converter(kind: type[Any]) -> Decoder:
+    decoders = {field.name: _decoder(hints_of(kind)[field.name]) for field in fields(kind)}
+
+    def convert(data: dict[str, Any]) -> Any:
+        known = {key: decoders[key](item) for key, item in data.items() if key in decoders}
+        value = kind(**known)
+        if len(known) < len(data):
+            unknown = {key: item for key, item in data.items() if key not in known}
+            object.__setattr__(value, UNKNOWN_KEYS, unknown)  # the dataclass may be frozen
+        return value
+
+    return convert

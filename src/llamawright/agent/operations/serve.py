@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from ..codec import fields_of
 from ..errors import Failure
 from ..generations import serving
 from ..generations.candidate import Wanted, from_host_file
@@ -68,7 +69,7 @@ def _changed_settings(wanted: Wanted) -> Iterator[str]:
     if not (incumbent := wanted.host.state.incumbent(wanted.name)):
         return
     for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
-        for name, before in vars(old).items():
+        for name, before in fields_of(old).items():
             if before != (after := getattr(new, name)):
                 # Anything longer than a word is only named, since it may hold a secret.
                 plain = all(re.fullmatch(r"[\w.+-]{1,40}", str(value)) for value in (before, after))
