@@ -8,6 +8,7 @@ from llamawright.agent.builds.source import Source
 from llamawright.agent.builds.store import make_build
 from llamawright.agent.errors import Failure
 from llamawright.agent.models import hub as hub_api
+from llamawright.agent.models import store
 from llamawright.agent.models.reference import parse_hub
 from llamawright.agent.models.store import ensure_model, find_model
 from llamawright.agent.request import Arguments
@@ -126,3 +127,13 @@ def test_safetensors_are_converted_with_the_engines_own_tools(make_host, hub, tm
     assert Path(model.path).read_bytes().strip().endswith(ending)
     assert not any("onnx" in request.path for request in hub.requests)
     assert not list(host.layout.downloads.iterdir())
+
+
+def test_a_converted_model_is_held_to_its_sha256(make_host, hub, monkeypatch):
+    hub.add("a/b", {"config.json": b"{}", "model.safetensors": b"weights"})
+    monkeypatch.setattr(store, "convert", lambda *given: given[5].write_bytes(GGUF))
+    host = make_host(hf_endpoint=hub.url)
+    with pytest.raises(Failure, match=f"has the checksum {SHA256}, not 0{{64}}"):
+        get(host, "hf:a/b:Q8_0", lambda: (None, None), sha256=("0" * 64,))
+    assert host.state.models == {}
+    assert get(host, "hf:a/b:Q8_0", lambda: (None, None), sha256=(SHA256.upper(),)).sha256 == (SHA256,)

@@ -168,6 +168,7 @@ def _collect(
 def _convert(
     host: Host, source: ModelSource, remotes: list[Remote], name: str, quantisation: str, converter: Converter
 ) -> Model:
+    (stated,) = stated_checksums(source, [name])
     folder = host.layout.model(fingerprint(_identity(remotes), name))
     if not folder.exists():
         weights = host.layout.downloads / _identity(remotes) / name.removesuffix(f"-{quantisation}.gguf")
@@ -180,7 +181,13 @@ def _convert(
             convert(host, *converter(), weights, quantisation, staging / name, source.projector)
         remove(weights.parent)
         host.reporter.note(f"converted the safetensors weights to {quantisation}")
-    return _stored(folder / name, source, (digest_of(folder / name, host.reporter),))
+    actual = digest_of(folder / name, host.reporter)
+    if stated and actual != stated:
+        raise Failure(
+            f"The converted {name} has the checksum {actual}, not {stated}.",
+            "Correct `sha256`, or remove it: another commit of the engine may convert differently.",
+        )
+    return _stored(folder / name, source, (actual,))
 
 
 def _identity(remotes: list[Remote]) -> str:
