@@ -176,5 +176,5 @@ def choices_of(generation: Generation) -> object:
 
 
 def from_host_file(host: Host) -> list[Wanted]:
-    tunings = {name: each.tuning for name, each in host.state.incumbents().items()}
+    tunings = {name: overlay.tuning_of(each) for name, each in host.state.incumbents().items()}
     return [Wanted.tuned(host, name, settings, tunings.get(name)) for name, settings in host.spec.servers.items()]

@@ -22,6 +22,8 @@ from .takeover import can_hand_back, taking_over
 def attempt_key(wanted: Wanted, commit: str | None) -> str:
     """A rejection holds for this commit, on these facts, with these settings. No commit means any."""
     models = [key_of(wanted.host, sources) for sources in (wanted.settings.model, wanted.settings.draft)]
+    if projector := wanted.settings.sources("mmproj"):  # only then, so that other servers' keys still hold
+        models.append(key_of(wanted.host, projector))
     build = wanted.recipe.build_id(commit or source_key(wanted.engine))
     return fingerprint(wanted.name, build, wanted.settings, models)
 

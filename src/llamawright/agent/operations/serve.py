@@ -13,6 +13,7 @@ from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
 from ..request import Served
+from ..tuning.overlay import tuning_of
 
 
 def pending(host: Host) -> list[str]:
@@ -24,7 +25,7 @@ def pending(host: Host) -> list[str]:
             changes.append(f"try a new generation of `{wanted.name}`, and serve it if it passes{cost}")
         elif not serving.is_available(host, wanted.name):
             changes.append(f"start `{wanted.name}`")
-        elif (incumbent.engine, incumbent.settings, incumbent.tuning) != (
+        elif (incumbent.engine, incumbent.settings, tuning_of(incumbent)) != (
             wanted.engine,
             wanted.settings,
             wanted.tuning,

@@ -28,6 +28,8 @@ LAPSES_WITH = {
 }
 NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup", "verbosity"}
 NO_BEARING_ON_SPEED |= {"idle_unload", "inner_port"}
+# The part of "settings" that is zero or false. It is a fact of its own, since format 1 left it out of that fingerprint.
+TURNED_OFF = "turned off"
 
 
 def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
@@ -44,6 +46,7 @@ def laid_over(values: Values, settings: ServerSpec, engine: EngineSpec) -> tuple
     building = {key.removeprefix(ENGINE): value for key, value in values.items() if key.startswith(ENGINE)}
     if "name" in building and engine_named(building["name"]) is not engine_named(engine.name):
         building |= asdict(engine.other)
+        building["cmake"] = {}  # the host file's options were written for its own engine
     return replace(settings, **own), replace(engine, **building)
 
 
@@ -66,14 +69,30 @@ def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, 
         "settings": fingerprint(
             chosen, bool(settings.draft), engine_named(engine.name).name, engine.backend, engine.cmake
         ),
+        TURNED_OFF: _turned_off(settings),
     }
+
+
+def tuning_of(generation: Generation) -> Tuning | None:
+    """Return the generation's tuning, with the fact that format 1 did not record."""
+    tuning = generation.tuning
+    if tuning is None or TURNED_OFF in tuning.facts:
+        return tuning
+    return replace(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
+
+
+def _turned_off(settings: ServerSpec) -> str:
+    usual = asdict(ServerSpec(model=()))
+    bearing = {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED}
+    return ", ".join(sorted(key for key, value in bearing.items() if not value and value != usual[key]))
 
 
 def stale_facts(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> list[str]:
     """A tuned value that the user has since copied into the host file changes nothing."""
     unset = {key: value for key, value in tuning.values.items() if is_unset(key, settings, engine)}
     facts = facts_of(host, *laid_over(unset, settings, engine))
-    return [name for name, now in facts.items() if tuning.facts.get(name, now) != now]
+    changed = [name for name, now in facts.items() if tuning.facts.get(name, now) != now]
+    return list(dict.fromkeys("settings" if name == TURNED_OFF else name for name in changed))
 
 
 def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Tuning:
@@ -86,5 +105,6 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
         del values[NAME]
     facts = dict(tuning.facts)
     if "settings" not in stale:  # what has lapsed is no change of the user's
-        facts["settings"] = facts_of(host, *laid_over(values, settings, engine))["settings"]
+        now = facts_of(host, *laid_over(values, settings, engine))
+        facts |= {name: now[name] for name in ("settings", TURNED_OFF)}
     return replace(tuning, values=values, facts=facts)

@@ -12,7 +12,7 @@ from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
 from ..state import Generation, Server
-from ..tuning.overlay import untuned
+from ..tuning.overlay import tuning_of, untuned
 from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
@@ -33,7 +33,7 @@ def due_rebuilds(host: Host) -> list[Due]:
     for name, incumbent in host.state.incumbents().items():
         server = host.state.servers[name]
         # The server's own settings change only when a person asks, so that no timer undoes a rollback.
-        wanted = Wanted.tuned(host, name, untuned(incumbent), incumbent.tuning)
+        wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
         if "settings" in host.spec.rebuild.ignore or settings_key(wanted.engine) in server.declined:
             wanted = replace(wanted, engine=incumbent.engine)
         reasons = _reasons(wanted, server, incumbent)
