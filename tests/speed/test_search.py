@@ -152,3 +152,15 @@ def test_a_short_budget_goes_to_the_largest_gains_and_one_too_short_says_what_it
     assert {"engine.lto": True} in machine.rows("not tried") and machine.report.seconds < 220
     with pytest.raises(Inconclusive, match=r"--budget leaves no room.*\nFix: Raise it to \d+m"):
         machine.tune(budget=60)
+
+
+def test_a_winner_must_win_every_round_of_the_proof():
+    class Fickle(Machine):
+        def run(self, label, values, indexes, rival=None):
+            gain = 0.95 if label.startswith("proof 3") else 1.4
+            self.cost = lambda now: 1 / gain if now.is_ik else 1
+            return super().run(label, values, indexes, rival)
+
+    machine = Fickle()
+    assert machine.tune(budget=3600) is None and "lost round 3" in machine.report.conclusion
+    assert [len(timings) for label, _, timings in machine.laps if label.startswith("proof")] == [8] * 6

@@ -80,6 +80,7 @@ class Search:
             self.report.conclusion = "No real difference: nothing that is free to change beat the server as it is."
             return False
         gains: list[float] = []
+        lost_round = None
         lost: dict[str, int] = {}  # by request, since a short workload's come round again
         for number in range(PROVING_ROUNDS):
             block = self._block(self._fresh, number)
@@ -94,9 +95,12 @@ class Search:
                 index: bool(before[index].right) - bool(after[index].right) for index in before.keys() & after.keys()
             }
             if sum(old - new for old, new in pairs) <= 0:
+                lost_round = number + 1
                 break
         gain = self.report.speedup = ratios.estimate(gains)
-        if gain.low <= 1 or gain.value < WORTH_A_RESTART:
+        if lost_round:
+            self.report.conclusion = f"No real difference: on fresh requests the best find lost round {lost_round}."
+        elif gain.low <= 1 or gain.value < WORTH_A_RESTART:
             self.report.conclusion = f"No real difference: on fresh requests the best find was {gain} times as fast."
         elif (wrong := sum(lost.values())) > max(1, len(lost) // 8):  # other rounding can tip one answer
             self.report.conclusion = f"The winner was faster, but got {wrong} more of {len(lost)} answers wrong."
