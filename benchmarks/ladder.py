@@ -47,7 +47,7 @@ def our_host(folder: Path, model: Path) -> Controller:
 
 
 def tune(host: Controller) -> dict:
-    process = host.start("tune", "--workload", "parsing", "--budget", "15m", "--json")
+    process = host.start("tune", "--workload", "parsing", "--budget", "15m", "--yes", "--json")
     sys.stderr.writelines(process.stderr)
     return host.finish(process).json
 

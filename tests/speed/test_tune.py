@@ -97,7 +97,9 @@ def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
 def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_back(tunable):
     tunable.write(gate={"side_by_side": False})
     tunable.worth({"--flash-attn off": 30})
-    assert "No real difference" in tunable.run(*tunable.tune, *only("flash-attention")).out
+    pid, unasked = tunable.server()["pid"], tunable.run(*tunable.tune, *only("flash-attention"), expect=2).err
+    assert "stop `chat`" in unasked and "--yes" in unasked and tunable.server()["pid"] == pid
+    assert "No real difference" in tunable.run(*tunable.tune, *only("flash-attention"), "--yes").out
     (outcome,) = tunable.history()[-1]["outcomes"]
     assert outcome["verdict"] == "unchanged" and outcome["downtime"] > 0 and tunable.server()["healthy"]
     assert "Did you mean `threads`?" in tunable.run("tune", "--skip", "thread", expect=2).err

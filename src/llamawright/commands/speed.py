@@ -67,6 +67,7 @@ def tune(
     lossy: bool,
     model: str,
     forget: bool,
+    yes: bool,
 ) -> None:
     with frame.session(load_host(host)) as session:
         arguments = Arguments(
@@ -83,6 +84,8 @@ def tune(
         if frame.dry or not changes:
             frame.terminal.end("tune", changes, frame.dry)
             return
+        if any(change.startswith("stop ") for change in changes):
+            frame.require_consent(session.host.name, changes, yes)
         run_playbook(session, "tune")
         frame.terminal.begin("tune")
         report = codec.decode(Report, session.agent.apply("tune", arguments))

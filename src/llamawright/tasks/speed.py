@@ -60,4 +60,4 @@ def tune(
     from llamawright.commands import speed
 
     with framed(context, json) as frame:
-        speed.tune(frame, host, server, workload, budget, skip, lossy, model, forget)
+        speed.tune(frame, host, server, workload, budget, skip, lossy, model, forget, yes)
