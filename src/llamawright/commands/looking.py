@@ -20,7 +20,7 @@ from llamawright.config.document import LARGEST_MIB, nearest
 from llamawright.config.loading import load_host
 from llamawright.config.text import read_text
 from llamawright.display import health, views
-from llamawright.remote.runner import Unreachable
+from llamawright.remote.runner import ConnectionLost, Unreachable
 from llamawright.steps import access
 from llamawright.steps.machine import detection_of
 from llamawright.steps.session import Session
@@ -75,12 +75,24 @@ def _from_cpuinfo(path: Path, spec: EngineSpec) -> dict[str, Any]:
 
 
 def _status(session: Session) -> dict[str, Any]:
+    session.record  # noqa: B018  # damaged notes are no failure to connect
     try:
-        found = access.status_of(session)
+        session.shell  # noqa: B018
     except Exception as error:
         off = isinstance(error, Unreachable) and session.host.rebuild.often_off
-        return {"state": "off" if off else "unreachable", "error": as_failure(error).cause, "servers": {}}
+        return _without_an_answer("off" if off else "unreachable", error)
+    try:
+        found = access.status_of(session)
+    except (Unreachable, ConnectionLost) as error:
+        return _without_an_answer("unreachable", error)
+    except Exception as error:
+        return _without_an_answer("error", error)
     servers = found["servers"].values()
     if not servers or found["missing"] or not all(server["healthy"] for server in servers):
         return {"state": "down" if servers else "not serving", **found}
     return {"state": "degraded" if any(server["uses_gpu"] is False for server in servers) else "healthy", **found}
+
+
+def _without_an_answer(state: str, error: Exception) -> dict[str, Any]:
+    failure = as_failure(error)
+    return {"state": state, "error": failure.cause, "fix": failure.fix, "servers": {}}

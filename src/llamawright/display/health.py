@@ -79,7 +79,9 @@ def _age(seconds: float) -> str:
 
 
 def _remarks(host: dict[str, Any]) -> list[str]:
-    remarks = [host["error"]] if host["state"] == "unreachable" else []
+    remarks = []
+    if host["state"] in ("unreachable", "error"):
+        remarks.append(f"{host['error']} {host['fix']}".strip())
     for name, server in host["servers"].items():
         if server["uses_gpu"] is False:
             remarks.append(f"`{name}` is not using the GPU; run doctor")

@@ -10,6 +10,7 @@ from llamawright.agent.errors import Failure, restore_failure
 from llamawright.agent.progress import Reporter
 from llamawright.agent.request import Arguments, Request, Setup
 from llamawright.agent.system.files import last_lines
+from llamawright.remote.runner import ConnectionLost
 from llamawright.remote.shell import Shell
 from llamawright.remote.zipapp import ALREADY_THERE, BOOTSTRAP, SEND_IT, agent_digest, agent_zipapp
 
@@ -83,7 +84,7 @@ class Agent:
             return Failure("The host has no python3.", "Install Python 3.10 or newer there.")
         if errors.strip():
             return Failure(f"The agent cannot run on the host: {last_lines(errors, 3)}")
-        return Failure("The connection to the host was lost.", "Run this again; a job that had started goes on.")
+        return ConnectionLost("The connection to the host was lost.", "Run this again; a job that had started goes on.")
 
 
 def _event(line: bytes) -> Any:

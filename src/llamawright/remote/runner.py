@@ -15,6 +15,10 @@ class Unreachable(Failure):
     """The host does not answer, which for some hosts only means that they are off."""
 
 
+class ConnectionLost(Failure):
+    """The host answered, and then the link broke."""
+
+
 class Process(ABC):
     @abstractmethod
     def send(self, data: bytes) -> None:
