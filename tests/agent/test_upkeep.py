@@ -10,10 +10,11 @@ from llamawright.agent import history
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
-from llamawright.agent.operations import notifications
+from llamawright.agent.operations import notifications, rebuild
 from llamawright.agent.request import Arguments, Notifier
 from llamawright.agent.spec import RebuildSpec
 from llamawright.agent.state import LastRun, load_state
+from llamawright.agent.system import packages
 from llamawright.agent.upkeep import timing
 from llamawright.agent.upkeep.calendar import is_within, next_after
 from llamawright.agent.upkeep.notify import notify
@@ -118,3 +119,13 @@ def test_state_that_cannot_be_understood_is_refused(make_host, text, cause):
     layout.state.write_text(text)
     with pytest.raises(Failure, match=cause):
         load_state(layout)
+
+
+@pytest.mark.parametrize(("dry", "naps"), [(True, 0), (False, 2)])
+def test_only_a_real_check_waits_for_a_package_upgrade(make_host, monkeypatch, dry, naps):
+    busy, slept = iter([True, True, False]), []
+    monkeypatch.setattr(packages, "manager_is_busy", lambda: next(busy))
+    monkeypatch.setattr("time.sleep", slept.append)
+    host = make_host(Arguments(if_due=True, dry=dry))
+    assert rebuild.pending(host) == []
+    assert len(slept) == naps and any("package upgrade" in note for note in host.reporter.notes) == dry

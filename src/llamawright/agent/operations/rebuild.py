@@ -26,7 +26,10 @@ def pending(host: Host) -> list[str]:
         if not host.state.incumbents():
             raise Failure(f"{host.spec.name} is not serving yet.", "Provision it first.")
         return ["look for a newer commit, and serve its build if it passes"]
-    wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
+    if not host.arguments.dry:
+        wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
+    elif packages.manager_is_busy():
+        host.reporter.note("a package upgrade is under way, which a real run would wait for")
     due = _due(host)
     if due and (reason := timing.reason_to_wait(host)):
         host.reporter.note(f"a rebuild is due ({'; '.join(reasons_for(due))}), but {reason}")
