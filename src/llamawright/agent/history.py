@@ -17,7 +17,7 @@ WORST_FIRST: tuple[Verdict, ...] = ("failed", "rejected", "inconclusive", "rolle
 
 @dataclass
 class Outcome:
-    """What became of one server."""
+    """What became of one attempt on one server."""
 
     server: str
     verdict: Verdict = "unchanged"
@@ -45,8 +45,13 @@ class Run:
     format: int = FORMAT
 
     @property
+    def final_outcomes(self) -> list[Outcome]:
+        """Each server's last attempt, which is the one that decides how the run went."""
+        return list({outcome.server: outcome for outcome in self.outcomes}.values())
+
+    @property
     def worst(self) -> Outcome:
-        return min(self.outcomes, key=lambda outcome: WORST_FIRST.index(outcome.verdict))
+        return min(self.final_outcomes, key=lambda outcome: WORST_FIRST.index(outcome.verdict))
 
 
 def append(path: Path, run: Run) -> None:

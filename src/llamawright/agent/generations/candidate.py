@@ -54,12 +54,16 @@ class Wanted:
 
     def settled_commit(self) -> str | None:
         """The commit to stay at: the incumbent's, or one that was built for this source and not yet served."""
+        return self.proved_commit() or self.host.state.commits.get(source_key(self.engine))
+
+    def proved_commit(self) -> str | None:
+        """The commit that the host file pins, that is being restored, or that serves from this source."""
         state, key = self.host.state, source_key(self.engine)
         if (served := self.host.arguments.restore.get(self.name)) and not state.incumbent(self.name):
             return self.source.only_revision() or served.commit
         serving_now = [state.incumbent(self.name), *state.incumbents().values()]
         known = [each.build.commit for each in serving_now if each and source_key(each.engine) == key]
-        return self.source.only_revision() or next(iter(known), state.commits.get(key))
+        return self.source.only_revision() or next(iter(known), None)
 
     def finished_build(self) -> Build | None:
         commit = self.settled_commit()

@@ -1,5 +1,6 @@
 """The trial that a candidate must pass: it loads, is right, and is not slower."""
 
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +11,7 @@ from ..host import Host
 from ..measure import speed
 from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
+from ..services.supervisor import is_alive
 from ..state import Generation, Phase, Record
 from . import serving
 from .candidate import choices_of
@@ -17,6 +19,8 @@ from .exam import Exam
 from .race import SAMPLE_SECONDS, Tally, Track, race
 from .trial import on_trial
 from .turns import Turns, two_copies_fit
+
+PATIENCE_SECONDS = 3
 
 
 class Gate:
@@ -50,13 +54,21 @@ class Gate:
     def _working(self, incumbent: Generation) -> Client | None:
         client = serving.client_of(incumbent)
         try:
-            serving.revive(self.host, self.rival)
-            if not client.activity().busy:
-                client.prove()
-        except KeyRefused:
-            raise Inconclusive("The server refuses the key in its key file.", "Restart it to load the key.") from None
+            pid = serving.revive(self.host, self.rival)
         except Failure:
             self.host.reporter.note("the incumbent no longer runs, so being right is enough")
+            return None
+        try:
+            _prove_patiently(client)
+        except KeyRefused:
+            raise Inconclusive("The server refuses the key in its key file.", "Restart it to load the key.") from None
+        except Failure as failure:
+            if is_alive(pid) and choices_of(self.candidate) == choices_of(incumbent):
+                raise Inconclusive(
+                    f"The incumbent is running, but does not answer, so no speed can be compared: {failure.cause}",
+                    "It will be tried again. If the server goes on failing, restart it or roll back.",
+                ) from None
+            self.host.reporter.note("the incumbent no longer works, so being right is enough")
             return None
         return client
 
@@ -151,3 +163,16 @@ class Gate:
     def _warn(self, text: str) -> None:
         self.outcome.warnings.append(text)
         self.host.reporter.warn(text)
+
+
+def _prove_patiently(client: Client) -> None:
+    """Have the server answer one request. An error may be a passing one, so it gets a few seconds."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not client.activity().busy:
+        try:
+            client.prove()
+            return
+        except (NoAnswer, BadAnswer):
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(0.5)

@@ -1,6 +1,7 @@
 """From a commit to a verdict, for one server."""
 
 import time
+from itertools import dropwhile
 
 from .. import archive
 from ..builds.recipe import settings_key, source_key
@@ -13,7 +14,7 @@ from ..state import Generation, Phase, Record
 from ..system.files import require_space
 from ..upkeep.probation import CRASHES_IN_A_LOOP
 from . import serving
-from .candidate import Wanted
+from .candidate import Wanted, from_host_file
 from .gate import Gate
 from .switch import holders_of_port, require_port, switch
 from .takeover import can_hand_back, taking_over
@@ -39,15 +40,24 @@ def advance(wanted: Wanted, commit: str, outcome: Outcome) -> None:
     outcome.commit = commit
     try:
         if candidate := _candidate(wanted, commit, outcome):
-            host.state.commits.pop(source_key(wanted.engine), None)
+            if not _has_a_later_taker(wanted):
+                host.state.commits.pop(source_key(wanted.engine), None)
             _try_and_promote(host, wanted.name, candidate, outcome)
     except Unfit as unfit:
         require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
         host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
-        if wanted.settled_commit() is None:  # a new source, which would otherwise be tried every day
+        if wanted.proved_commit() is None:  # a new source, which would otherwise be tried every day
             host.state.rejected[attempt_key(wanted, None)] = unfit.cause
         raise
     host.state.rejected.pop(attempt_key(wanted, commit), None)
+
+
+def _has_a_later_taker(wanted: Wanted) -> bool:
+    """Whether a server further down the host file has yet to try the commit that was built for this source."""
+    everyone = from_host_file(wanted.host)
+    later = list(dropwhile(lambda other: other.name != wanted.name, everyone))[1:]
+    same_source = [other for other in later if source_key(other.engine) == source_key(wanted.engine)]
+    return any(other.proved_commit() is None for other in same_source)
 
 
 def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | None:

@@ -61,7 +61,9 @@ class Track:
     def sample(self, phase: Phase, challenger: Client | None = None) -> float | None:
         """Of the challenger, or else of the incumbent."""
         value = self._undisturbed(phase, challenger)
-        self.discarded += value is None
+        if not value:
+            self.discarded += 1
+            return None
         return value
 
     def _undisturbed(self, phase: Phase, challenger: Client | None) -> float | None:

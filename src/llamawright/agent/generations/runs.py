@@ -33,10 +33,21 @@ class Ledger:
         try:
             yield outcome
         except Exception as error:
-            failure = self._failures[server] = as_failure(error)
+            self._failures[server] = as_failure(error)
+        self._end_attempt(self._failures.get(server))
+
+    def next_attempt(self, failure: Failure | None) -> Outcome:
+        """Within an entry: end the attempt that is under way, and begin another on the same server."""
+        self._end_attempt(failure)
+        self.run.outcomes.append(Outcome(self.run.outcomes[-1].server))
+        return self.run.outcomes[-1]
+
+    def _end_attempt(self, failure: Failure | None) -> None:
+        outcome = self.run.outcomes[-1]
+        if failure:
             outcome.verdict = next((word for kind, word in VERDICTS.items() if isinstance(failure, kind)), "failed")
             outcome.cause, outcome.fix = failure.cause, failure.fix
-        incumbent = host.state.incumbent(server)
+        incumbent = self.host.state.incumbent(outcome.server)
         if incumbent:
             outcome.generation, outcome.build, outcome.model = incumbent.id, incumbent.build.title, incumbent.model.name
 

@@ -94,12 +94,12 @@ def wait_out_lingering(host: Host, listen: str, port: int, options: list[int]) -
         wait_until(is_clear, LONGEST_LINGERING)
 
 
-def revive(host: Host, name: str) -> None:
+def revive(host: Host, name: str) -> int:
     incumbent = host.state.incumbent(name)
     assert incumbent
     try:
         clear_the_port(host, incumbent)
-        start(host, slot_of(name), client_of(incumbent))
+        return start(host, slot_of(name), client_of(incumbent))
     except NotReady as error:
         raise NotReady(f"The server `{name}` does not run {incumbent.title}: {error.cause}") from None
 

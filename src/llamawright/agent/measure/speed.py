@@ -39,6 +39,8 @@ def take(client: Client, phase: Phase, workload: Workload) -> Sample:
         raise BadAnswer("its answer has no timings") from None
     waited = seconds - (reading + writing) / 1000
     if phase == "prompt":
+        if not read > 0:
+            raise BadAnswer("its timings say that it read no token of the prompt")
         return Sample(read / seconds, seconds, waited)
     # Prose is the fairer test of speculation, but a model may end it early; none tires of counting.
     if workload.prose and written <= workload.generated_tokens // 2:

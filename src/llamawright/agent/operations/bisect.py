@@ -64,7 +64,7 @@ def _bad(host: Host, name: str) -> str:
     if host.arguments.bad:
         return host.arguments.bad
     serving_now = host.state.incumbents()[name].build.commit
-    for outcome in (each for run in reversed(history.read(host.layout.history)) for each in run.outcomes):
+    for outcome in (each for run in reversed(history.read(host.layout.history)) for each in run.final_outcomes):
         if outcome.server == name and outcome.verdict == "rejected" and outcome.commit not in (None, serving_now):
             return str(outcome.commit)
     raise BadInput(f"No commit has been rejected for `{name}`.", "Name the one that is at fault with --bad.")

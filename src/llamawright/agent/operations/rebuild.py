@@ -1,7 +1,6 @@
 """Building beside the running server and promoting what passes. By hand or by timer, this is the code."""
 
 import time
-from contextlib import suppress
 
 from ..errors import Failure, Unfit
 from ..generations import serving
@@ -41,10 +40,10 @@ def apply(host: Host) -> Run | None:
     ledger = _if_due(host) if host.arguments.if_due else _by_hand(host)
     if ledger is None:
         return None
-    for outcome in ledger.run.outcomes:
+    for outcome in ledger.run.final_outcomes:
         if outcome.verdict == "unchanged":
             host.reporter.note(f"`{outcome.server}` stays as it is: {outcome.cause or 'there is nothing newer'}")
-        smoke.measure_if_promoted(host, outcome)
+    smoke.measure_promoted(host, ledger.run)
     return ledger.close()
 
 
@@ -62,7 +61,7 @@ def _by_hand(host: Host) -> Ledger:
     ledger = Ledger(host, "rebuild", ["asked for by hand"])
     for wanted in from_host_file(host):
         with ledger.entry(wanted.name) as outcome:
-            _move(wanted, wanted.source.newest(), outcome)
+            _move(ledger, wanted, wanted.source.newest(), outcome)
     if ledger.went_well:
         retire_departed(host)
     return ledger
@@ -75,11 +74,12 @@ def _if_due(host: Host) -> Ledger | None:
     host.reporter.note(f"rebuilding because of: {'; '.join(ledger.run.reasons)}")
     for each in due:
         with ledger.entry(each.wanted.name) as outcome:
-            _unattended(host, each, outcome)
+            _unattended(ledger, each, outcome)
     return ledger
 
 
-def _unattended(host: Host, due: Due, outcome: Outcome) -> None:
+def _unattended(ledger: Ledger, due: Due, outcome: Outcome) -> None:
+    host = ledger.host
     wanted, settled = due.wanted, due.wanted.settled_commit()
     if settled and not due.moves_commit:
         advance(wanted, settled, outcome)
@@ -94,19 +94,23 @@ def _unattended(host: Host, due: Due, outcome: Outcome) -> None:
         return
     for commit in filter(None, (newest, settled)):
         if not was_turned_down(wanted, commit):
-            _move(wanted, commit, outcome)
+            _move(ledger, wanted, commit, outcome)
             return
         outcome.cause = f"commit {newest[:9]} was rejected or rolled back before"
     _mark_refreshed(wanted)
 
 
-def _move(wanted: Wanted, commit: str, outcome: Outcome) -> None:
+def _move(ledger: Ledger, wanted: Wanted, commit: str, outcome: Outcome) -> None:
     """A verdict either way settles the schedule; only a run that reached none is repeated."""
     settled = wanted.settled_commit()
     if settled and settled != commit and wanted.has_new_choices():
         # Those first, so that the new commit races on equal terms. A new model may need it, and then cannot.
-        with suppress(Unfit):
+        try:
             advance(wanted, settled, outcome)
+        except Unfit as unfit:
+            outcome = ledger.next_attempt(unfit)
+        else:
+            outcome = ledger.next_attempt(None)
     try:
         advance(wanted, commit, outcome)
     except Unfit:

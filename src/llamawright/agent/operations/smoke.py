@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ..errors import Failure
 from ..generations import serving
-from ..history import Outcome
+from ..history import Run
 from ..host import Host
 from ..measure import speed
 from ..upkeep import metrics
@@ -29,10 +29,10 @@ def measure(host: Host, name: str) -> None:
     metrics.publish(host)
 
 
-def measure_if_promoted(host: Host, outcome: Outcome) -> None:
-    if outcome.verdict == "promoted":
+def measure_promoted(host: Host, run: Run) -> None:
+    for name in dict.fromkeys(outcome.server for outcome in run.outcomes if outcome.verdict == "promoted"):
         with suppress(Failure, OSError):  # probation deals with a server that fails now
-            measure(host, outcome.server)
+            measure(host, name)
 
 
 def _unmeasured(host: Host) -> list[str]:

@@ -44,7 +44,7 @@ def apply(host: Host) -> Report:
         else:
             base = _untuned(served)
             advance(base, base.settled_commit() or _last_commit(base) or base.source.newest(), outcome)
-    smoke.measure_if_promoted(host, outcome)
+    smoke.measure_promoted(host, ledger.run)
     tuning = host.state.incumbents()[served.name].tuning
     report.adopted, report.values = outcome.verdict == "promoted", tuning.values if tuning else {}
     try:
