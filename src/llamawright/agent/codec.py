@@ -89,7 +89,8 @@ def _converter(kind: Any) -> Decoder:
 
 
 def _dataclass_converter(kind: type[Any]) -> Decoder:
-    decoders = {field.name: _decoder(hints_of(kind)[field.name]) for field in fields(kind)}
+    hints = get_type_hints(kind)
+    decoders = {field.name: _decoder(hints[field.name]) for field in fields(kind)}
 
     def convert(data: dict[str, Any]) -> Any:
         known = {key: decoders[key](item) for key, item in data.items() if key in decoders}

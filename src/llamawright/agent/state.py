@@ -133,6 +133,7 @@ class Server:
     previous: list[str] = field(default_factory=list)  # newest first
     switch: Switch | None = None
     paused: bool = False  # stopped by us, and owed a start
+    start_failed: bool = False  # that start was tried, and its failure reported
     probation_until: float = 0.0
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings that a rollback undid

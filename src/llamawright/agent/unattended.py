@@ -7,7 +7,7 @@ from typing import Any
 from .calls import identity_of
 from .generations import idle, serving
 from .generations.promote import start_probation
-from .generations.runs import record_interruption
+from .generations.runs import record_failed_starts, record_interruption
 from .generations.switch import needs_recovery, recover
 from .host import Host
 from .jobs import lock
@@ -73,6 +73,7 @@ def watch_probation(layout: Layout, name: str) -> int:
             return
         with lock.locked(layout, "", "rollback"):
             watched, host = host.state.servers[name].current, _stored_host(layout, events)
+            _recover(host)
             if host.state.servers[name].current == watched:
                 rollback.go_back(host, name, f"`{name}` kept crashing soon after its promotion")
 
@@ -95,8 +96,9 @@ def _apply(job: Job, request: Request, events: Events) -> Any:
 
 
 def _recover(host: Host) -> None:
-    recover(host)
+    failures = recover(host)
     record_interruption(host)
+    record_failed_starts(host, failures)
 
 
 def _keep_running(layout: Layout, events: Events) -> None:
@@ -105,7 +107,10 @@ def _keep_running(layout: Layout, events: Events) -> None:
     if lock.holder_of(layout):
         return
     for name in host.state.incumbents():
-        if host.supervisor_name == "background" and not serving.is_running(host, name):
+        if host.state.servers[name].start_failed and not host.supervisor.stopped_by_owner(slot_of(name)):
+            with lock.locked(layout, "", "start"), suppress(serving.NotReady):
+                serving.revive(_stored_host(layout, events), name)
+        elif host.supervisor_name == "background" and not serving.is_running(host, name):
             with lock.locked(layout, "", "start"):
                 host.supervisor.start(slot_of(name))
         start_probation(host, name)

@@ -38,7 +38,8 @@ def _faults(layout: Layout) -> Iterator[Finding]:
     supervisor = supervisor_named(state.supervisor, layout, load_setup(layout))
     for name, generation in state.incumbents().items():
         slot, title = slot_of(name), f"{state.name}, `{name}`"
-        if supervisor.pid(slot) or supervisor.has_proxy(slot) or state.servers[name].paused:
+        stopped_by_a_job = state.servers[name].paused and not state.servers[name].start_failed
+        if supervisor.pid(slot) or supervisor.has_proxy(slot) or stopped_by_a_job:
             continue
         if lost := features_lost(generation.build):
             cause = f"The build uses {', '.join(lost)}, which the CPU no longer has."

@@ -49,7 +49,7 @@ def wake(host: Host, systemd: Systemd, name: str) -> None:
         server = state.servers[name]
         if server.generation_to_run and serving.client_of(state.generations[server.generation_to_run]).health():
             return
-        if not server.paused:
+        if not server.paused or server.start_failed:
             serving.revive(host, name)
             return
         time.sleep(0.1)  # a job has stopped it, and will start it

@@ -77,7 +77,7 @@ class Ledger:
         host, worst, last = self.host, self.run.worst, self.host.state.last_run
         undecided = tuple(each.commit for each in self.run.outcomes if each.commit and each.verdict in UNDECIDED)
         setbacks = (last.setbacks if last else 0) + 1 if worst.verdict in UNDECIDED else 0
-        if self.run.action == "tune":  # it says nothing about whether rebuilds are going well
+        if self.run.action in ("tune", "recover"):  # it says nothing about whether rebuilds are going well
             setbacks, undecided = (last.setbacks, last.undecided) if last else (0, ())
         host.state.last_run = LastRun(self.run.at, worst.verdict, worst.cause, setbacks, undecided)
         try:
@@ -95,5 +95,15 @@ def record_interruption(host: Host) -> None:
         ledger = Ledger(host, cut_short.action, list(cut_short.reasons))
         with ledger.entry(cut_short.server):
             raise Failure("The run was cut short: it was killed or cancelled, or the host went down.")
+        with suppress(Failure):
+            ledger.close()
+
+
+def record_failed_starts(host: Host, failures: dict[str, Failure]) -> None:
+    ledger = Ledger(host, "recover", ["a server that was stopped for a job did not come back"])
+    for name, failure in failures.items():
+        with ledger.entry(name):
+            raise failure
+    if failures:
         with suppress(Failure):
             ledger.close()

@@ -11,6 +11,7 @@ from ..engines import engine_named
 from ..errors import Failure
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
+from ..jobs import lock
 from ..launcher import slot_of
 from ..measure.client import Activity, Client
 from ..services.supervisor import is_alive
@@ -99,9 +100,15 @@ def revive(host: Host, name: str) -> int:
     assert incumbent
     try:
         clear_the_port(host, incumbent)
-        return start(host, slot_of(name), client_of(incumbent))
+        pid = start(host, slot_of(name), client_of(incumbent))
     except NotReady as error:
         raise NotReady(f"The server `{name}` does not run {incumbent.title}: {error.cause}") from None
+    server = host.state.servers[name]
+    if server.start_failed and lock.is_ours(host.layout):
+        server.paused = False
+        server.start_failed = False
+        host.save()
+    return pid
 
 
 def fate(host: Host, slot: str) -> str:

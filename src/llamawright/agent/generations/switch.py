@@ -1,7 +1,6 @@
 """Changing what a server runs, and undoing whatever a dead run left half done."""
 
 import time
-from contextlib import suppress
 
 from ..addresses import why_unavailable
 from ..errors import Failure, Unfit
@@ -53,6 +52,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
         server.switch = Switch(generation.id, boot_id())
         for other in making_way:
             state.servers[other].paused = True
+            state.servers[other].start_failed = False
         host.save()
         for other in making_way:
             host.supervisor.stop(slot_of(other))
@@ -65,7 +65,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
         back = time.monotonic()
         serving.public_client_of(generation).prove()
     except (Failure, OSError) as error:
-        recover(host)
+        outcome.warnings += [failure.cause for failure in recover(host).values()]
         outcome.downtime += (time.monotonic() - stopped) * was_running
         if isinstance(error, OSError):
             raise
@@ -86,8 +86,9 @@ def retire_departed(host: Host) -> None:
         del host.state.servers[name]
 
 
-def recover(host: Host) -> None:
-    """Safe at any time under the host's lock, and does nothing after a run that ended properly."""
+def recover(host: Host) -> dict[str, Failure]:
+    """Safe at any time under the host's lock. Returns why each server that did not come back did not."""
+    failures: dict[str, Failure] = {}
     if host.layout.trial.exists():
         host.supervisor.stop(TRIAL)
         host.layout.trial.unlink()
@@ -100,19 +101,24 @@ def recover(host: Host) -> None:
             server.switch = None
             host.save()
     for name, server in host.state.servers.items():
-        if server.paused:
+        if server.paused and not server.start_failed:
             host.reporter.progress("bringing the incumbent back")
-            if server.current:
-                with suppress(serving.NotReady):  # it may be the very reason for the rebuild
+            try:
+                if server.current:
                     serving.revive(host, name)
-            server.paused = False
+                server.paused = False
+            except serving.NotReady as failure:  # it may be the very reason for the rebuild
+                host.reporter.warn(failure.cause)
+                failures[name] = failure
+                server.start_failed = True
             host.save()
     for name in predecessors.owed(host):
         host.supervisor.stop(slot_of(name))
         host.supervisor.remove_proxy(slot_of(name))
         predecessors.bring_back(host, name)
+    return failures
 
 
 def needs_recovery(host: Host) -> bool:
-    unfinished = any(each.switch or each.paused for each in host.state.servers.values())
+    unfinished = any(each.switch or (each.paused and not each.start_failed) for each in host.state.servers.values())
     return unfinished or bool(host.state.open_run or host.layout.trial.exists() or predecessors.owed(host))

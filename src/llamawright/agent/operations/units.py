@@ -72,7 +72,8 @@ def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: dict[st
         systemd.stop(slot_of(name))
         _write(systemd, {unit: text for unit, text in before.items() if text})
         serving.revive(host, name)
-        raise NotPromoted(f"{failure.cause}\nThe old units are back, and serving.", "Correct the template.") from None
-    finally:
         server.paused = False
         host.save()
+        raise NotPromoted(f"{failure.cause}\nThe old units are back, and serving.", "Correct the template.") from None
+    server.paused = False
+    host.save()

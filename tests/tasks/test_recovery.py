@@ -1,0 +1,65 @@
+"""What a killed job leaves behind is put right by whoever takes the lock next."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from llamawright.agent.upkeep.probation import CRASHES_IN_A_LOOP
+from tests.lab.controller import eventually, is_healthy
+
+pytestmark = pytest.mark.slow
+
+
+def run_the_agent(host, *words):
+    """As the host's own units and cron lines do."""
+    command = [sys.executable, "-I", host.root / "agent.pyz", *words]
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_an_incumbent_that_does_not_come_back_is_reported_once_and_tried_again(local, tmp_path):
+    local.write(notify={"type": "command", "command": ["tee", "-a", tmp_path / "told"]})
+    local.run("provision")
+    server = local.server()
+    program = local.root / server["argv"][0]
+    hidden = program.rename(program.with_name("hidden"))
+    os.kill(server["pid"], signal.SIGKILL)
+    local.edit_state(lambda state: state["servers"]["chat"].update(paused=True))
+
+    assert "The server `chat` does not run generation 1" in run_the_agent(local, "recover")
+    run_the_agent(local, "recover")
+    run_the_agent(local, "rebuild", "--if-due")
+    (run,) = local.history()[1:]
+    assert (run["action"], run["outcomes"][0]["verdict"]) == ("recover", "failed")
+    assert (tmp_path / "told").read_text().count("box: recover failed") == 1
+
+    hidden.rename(program)
+    run_the_agent(local, "rebuild", "--if-due")
+    eventually(lambda: is_healthy(server["url"]))
+
+
+def test_probation_recovers_from_a_killed_job_before_it_rolls_back(serving, upstream):
+    serving.write(gate={"tolerance": 50})
+    upstream.commit()
+    serving.run("rebuild")
+    eventually(lambda: not any(serving.root.glob("private/jobs/*.pyz")))  # the rebuild's own recovery has run
+    trial = serving.root / "run/trial.json"
+    trial.write_text("{}")
+    serving.edit_state(lambda state: state.update(open_run={"action": "tune", "reasons": [], "server": "chat"}))
+    killed = []
+
+    def running_again():
+        server = serving.server()
+        return server["healthy"] and server["pid"] not in killed and server["pid"]
+
+    for _ in range(CRASHES_IN_A_LOOP):
+        killed.append(eventually(running_again))
+        os.kill(killed[-1], signal.SIGKILL)
+    eventually(lambda: serving.history()[-1]["action"] == "rollback")
+    assert [(run["action"], run["outcomes"][0]["verdict"]) for run in serving.history()[2:]] == [
+        ("tune", "failed"),
+        ("rollback", "rolled back"),
+    ]
+    assert not trial.exists()
