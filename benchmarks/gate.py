@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks.common import real_host
+from llamawright.agent.candidates.candidate import from_host_file
 from llamawright.agent.errors import Inconclusive, Unfit
-from llamawright.agent.generations import serving
-from llamawright.agent.generations.candidate import from_host_file
-from llamawright.agent.generations.gate import Gate
+from llamawright.agent.gate.gate import Gate
 from llamawright.agent.history import Outcome
 from llamawright.agent.host import Host
 from llamawright.agent.launcher import slot_of
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import Arguments, enter_environment, load_setup
+from llamawright.agent.servers import serving
 from llamawright.agent.spec import CheckName
 from tests.lab.controller import Poller
 from tests.lab.reporter import Notes

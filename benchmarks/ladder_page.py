@@ -4,7 +4,7 @@ import re
 from datetime import date
 
 from llamawright.agent.hardware.facts import read_facts
-from llamawright.agent.tuning.records import describe
+from llamawright.agent.tuning_records import describe
 from tests.lab.controller import CHECKOUT
 
 BY_HAND, OLLAMA, TUNED = "llama.cpp, built natively by hand", "Ollama", "llamawright, tuned"

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.generations.candidate import from_host_file
+from llamawright.agent.candidates import overlay
+from llamawright.agent.candidates.candidate import from_host_file
 from llamawright.agent.generations.promote import attempt_key
 from llamawright.agent.layout import Layout
 from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.agent.state import Server, load_state
-from llamawright.agent.tuning import overlay
-from llamawright.agent.tuning.records import Tuning
+from llamawright.agent.tuning_records import Tuning
 from tests.lab.controller import CHECKOUT
 
 CHAT = ServerSpec(model=(ModelSource(source="/nowhere/a.gguf"),))

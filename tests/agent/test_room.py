@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.generations.turns import has_room
+from llamawright.agent.gate.turns import has_room
 from llamawright.agent.hardware.gpu import Gpu
 from llamawright.agent.layout import Layout
 from llamawright.agent.state import load_state

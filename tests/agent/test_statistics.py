@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from llamawright.agent.generations.race import Tally
+from llamawright.agent.gate.race import Tally
 
 
 def verdict(true_ratio, chance, most_pairs=120):

@@ -7,7 +7,8 @@ import json
 from pathlib import Path
 
 from llamawright.agent.builds.recipe import settings_key, source_key
-from llamawright.agent.generations.candidate import from_host_file
+from llamawright.agent.candidates import overlay
+from llamawright.agent.candidates.candidate import from_host_file
 from llamawright.agent.generations.promote import attempt_key
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.facts import Facts
@@ -18,7 +19,6 @@ from llamawright.agent.layout import Layout
 from llamawright.agent.models.store import key_of
 from llamawright.agent.request import Arguments, Setup
 from llamawright.agent.state import Build, Model
-from llamawright.agent.tuning import overlay
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host

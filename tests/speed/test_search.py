@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from llamawright.agent.candidates import overlay
 from llamawright.agent.engines.defaults import with_defaults
 from llamawright.agent.errors import Inconclusive
 from llamawright.agent.hardware.facts import read_facts
@@ -15,10 +16,10 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
-from llamawright.agent.tuning import comparing, overlay
+from llamawright.agent.tuning import comparing
 from llamawright.agent.tuning.levers import Situation
-from llamawright.agent.tuning.records import Lap, Report
 from llamawright.agent.tuning.search import Search
+from llamawright.agent.tuning_records import Lap, Report
 from llamawright.config.profiles import profile
 from tests.lab.reporter import Notes
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from llamawright.agent.builds.git import Commit
-from llamawright.agent.generations.bisection import narrow
+from llamawright.agent.gate.bisection import narrow
 from tests.lab.controller import Poller
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from llamawright.agent.upkeep.probation import CRASHES_IN_A_LOOP
+from llamawright.agent.servers.probation import CRASHES_IN_A_LOOP
 from tests.lab.controller import eventually, is_healthy
 from tests.lab.upstream import tiny_gguf
 

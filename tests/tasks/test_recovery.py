@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from llamawright.agent.upkeep.probation import CRASHES_IN_A_LOOP
+from llamawright.agent.servers.probation import CRASHES_IN_A_LOOP
 from tests.lab.controller import eventually, is_healthy
 
 pytestmark = pytest.mark.slow

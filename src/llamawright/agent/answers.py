@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .hardware.facts import Facts
 from .spec import Kind, SupervisorName
 from .state import LastRun, Phase
-from .tuning.records import Tuning
+from .tuning_records import Tuning
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ def main() -> int:
     if sys.argv[1:2] == ["launch"]:
         return launch(Layout(archive.parent), sys.argv[2])
     from . import unattended  # not before, since the launcher's start-up is downtime
-    from .generations import predecessors
+    from .servers import predecessors
 
     match sys.argv[1:]:
         case ["job", job]:

@@ -12,7 +12,7 @@ from .hardware.software import Software
 from .layout import Layout
 from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from .system.files import read_text, replace_private_file
-from .tuning.records import Journal, Tuning
+from .tuning_records import Journal, Tuning
 
 FORMAT = 1
 KEY_FLAG = "--api-key-file"

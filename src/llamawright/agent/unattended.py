@@ -5,10 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 from .calls import identity_of
-from .generations import idle, serving
 from .generations.promote import start_probation
 from .generations.runs import record_failed_starts, record_interruption
-from .generations.switch import needs_recovery, recover
 from .host import Host
 from .jobs import lock
 from .jobs.events import Events
@@ -17,8 +15,10 @@ from .launcher import slot_of
 from .layout import Layout
 from .operations import change, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
+from .servers import idle, serving
+from .servers.probation import crash_loops
+from .servers.switch import needs_recovery, recover
 from .services.systemd import Systemd
-from .upkeep.probation import crash_loops
 
 
 def run_job(layout: Layout, job_id: str) -> int:

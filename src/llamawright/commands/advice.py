@@ -2,8 +2,8 @@
 
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
-from llamawright.agent.generations.advice import Advice
 from llamawright.agent.request import Arguments
+from llamawright.agent.sizing.advice import Advice
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import to_look_at
 from llamawright.commands.values import model_source, quantity

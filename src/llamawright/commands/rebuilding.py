@@ -2,7 +2,7 @@
 
 from llamawright.agent import codec
 from llamawright.agent.errors import Failure, NotPromoted
-from llamawright.agent.generations.bisection import Bisection
+from llamawright.agent.gate.bisection import Bisection
 from llamawright.agent.request import Arguments
 from llamawright.commands.canary import Canary
 from llamawright.commands.fleet import on_each

@@ -7,7 +7,7 @@ from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, restore_failure
 from llamawright.agent.request import Arguments
 from llamawright.agent.tuning.levers import LEVER_NAMES
-from llamawright.agent.tuning.records import Report
+from llamawright.agent.tuning_records import Report
 from llamawright.bench import contenders
 from llamawright.bench.rounds import cases_for
 from llamawright.bench.run import run_bench

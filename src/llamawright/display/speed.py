@@ -5,10 +5,10 @@ from dataclasses import fields
 import yaml
 from rich.table import Table
 
+from llamawright.agent.candidates import overlay
 from llamawright.agent.measure.ratios import Ratio
 from llamawright.agent.spec import EngineSource, Spec
-from llamawright.agent.tuning import overlay
-from llamawright.agent.tuning.records import Report, Row, Values, describe
+from llamawright.agent.tuning_records import Report, Row, Values, describe
 from llamawright.bench.diagnosis import Diagnosis
 from llamawright.bench.run import CaseResult, Result
 from llamawright.display.terminal import plain

@@ -1,1 +1,1 @@
-"""Trying, promoting and rolling back what a server runs."""
+"""Promoting, rolling back, recording and collecting generations."""

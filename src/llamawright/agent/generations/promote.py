@@ -5,19 +5,19 @@ from itertools import dropwhile
 
 from .. import archive
 from ..builds.recipe import settings_key, source_key
+from ..candidates.candidate import Wanted, from_host_file
 from ..codec import fingerprint
 from ..errors import Inconclusive, Unfit
+from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
 from ..models.store import key_of
+from ..servers import serving
+from ..servers.probation import CRASHES_IN_A_LOOP
+from ..servers.switch import holders_of_port, require_port, switch
+from ..servers.takeover import can_hand_back, taking_over
 from ..state import Generation, Phase, Record
 from ..system.files import require_space
-from ..upkeep.probation import CRASHES_IN_A_LOOP
-from . import serving
-from .candidate import Wanted, from_host_file
-from .gate import Gate
-from .switch import holders_of_port, require_port, switch
-from .takeover import can_hand_back, taking_over
 
 
 def attempt_key(wanted: Wanted, commit: str | None) -> str:

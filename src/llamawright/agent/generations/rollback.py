@@ -3,15 +3,15 @@
 import time
 
 from ..builds.recipe import settings_key
+from ..candidates.candidate import Wanted
 from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
 from ..launcher import features_lost
+from ..servers import serving
+from ..servers.switch import switch
 from ..state import Generation
-from . import serving
-from .candidate import Wanted
 from .promote import attempt_key
-from .switch import switch
 
 
 def target_of(host: Host, name: str, wanted: str | None = None) -> Generation:

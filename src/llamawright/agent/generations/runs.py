@@ -7,10 +7,11 @@ from .. import history
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
 from ..history import Outcome, Run
 from ..host import Host
+from ..servers import serving
 from ..state import LastRun, OpenRun, Verdict
 from ..upkeep import metrics
 from ..upkeep.notify import notify
-from . import garbage, serving
+from . import garbage
 
 VERDICTS: dict[type, Verdict] = {Unfit: "rejected", NotPromoted: "rejected", Inconclusive: "inconclusive"}
 UNDECIDED = ("inconclusive", "failed")

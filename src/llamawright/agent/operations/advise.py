@@ -10,8 +10,6 @@ from pathlib import PurePosixPath
 
 from ..engines import ENGINES, flags
 from ..errors import BadInput, Failure, as_failure
-from ..generations import advice, room, serving
-from ..generations.advice import Advice, Statement
 from ..hardware.bandwidth import read_bandwidth
 from ..hardware.gpu import backend_for, cards_for
 from ..host import Host
@@ -19,6 +17,9 @@ from ..models import hub, peek
 from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
 from ..models.store import title_of
+from ..servers import serving
+from ..sizing import advice, room
+from ..sizing.advice import Advice, Statement
 from ..spec import ROLES, ModelSource
 from ..system.download import Refused
 from ..system.files import size_text

@@ -1,12 +1,12 @@
 """The host's part in a benchmark. The controller decides whose turn it is."""
 
 from ..answers import Limits
-from ..generations import serving
 from ..hardware.bandwidth import read_bandwidth
 from ..host import Host
 from ..measure.stopwatch import Endpoint
 from ..measure.work import Timing
 from ..models.shape import Shape
+from ..servers import serving
 from .queries import chosen_chat_server
 
 

@@ -4,15 +4,16 @@ import math
 
 from .. import history
 from ..builds.git import Commit
+from ..candidates.candidate import Wanted
 from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit, Wrong
-from ..generations import garbage, serving
-from ..generations.bisection import Bisection, Probe, Symptom, narrow
-from ..generations.bug_report import bug_report
-from ..generations.candidate import Wanted
-from ..generations.gate import Gate
-from ..generations.turns import two_copies_fit
+from ..gate.bisection import Bisection, Probe, Symptom, narrow
+from ..gate.bug_report import bug_report
+from ..gate.gate import Gate
+from ..gate.turns import two_copies_fit
+from ..generations import garbage
 from ..history import Outcome
 from ..host import Host
+from ..servers import serving
 from .queries import chosen_server
 
 SYMPTOMS: dict[type, Symptom] = {

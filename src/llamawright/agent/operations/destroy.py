@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from ..generations import predecessors
 from ..host import Host
 from ..jobs import lock
 from ..launcher import TRIAL, slot_of
 from ..layout import SYSTEM_FOLDER
 from ..models.store import is_ours
+from ..servers import predecessors
 from ..system import accounts
 from ..system.files import remove
 from ..system.waiting import wait_until

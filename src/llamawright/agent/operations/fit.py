@@ -1,13 +1,13 @@
 """Whether each server's model can run here, found from its header before any long download or compile."""
 
 from ..builds.store import architectures_of
+from ..candidates.candidate import Wanted, from_host_file
 from ..engines import conflicts, defaults
 from ..errors import BadInput
-from ..generations.candidate import Wanted, from_host_file
-from ..generations.room import Tenant, room_for
 from ..host import Host
 from ..models import footprint, peek
 from ..models.footprint import Shapes
+from ..sizing.room import Tenant, room_for
 from ..system.files import MIB, size_text
 
 OVERRIDE = "To try it all the same, add --force."

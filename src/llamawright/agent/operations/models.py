@@ -1,6 +1,6 @@
 """Getting each server's model and draft."""
 
-from ..generations.candidate import from_host_file
+from ..candidates.candidate import from_host_file
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..spec import ModelSource

@@ -1,8 +1,8 @@
 """Keeping the user's own servers in mind, so that neither a VM's restart nor our failure loses one."""
 
 from ..answers import TheirServer
-from ..generations import predecessors
 from ..host import Host
+from ..servers import predecessors
 from ..system.processes import Process
 
 

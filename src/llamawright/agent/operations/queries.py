@@ -12,9 +12,9 @@ from typing import Any
 
 from .. import archive
 from ..answers import Detection, HostStatus, ServerStatus, Site
+from ..candidates.candidate import from_host_file
+from ..candidates.overlay import stale_facts
 from ..errors import BadInput, Failure
-from ..generations import serving
-from ..generations.candidate import from_host_file
 from ..hardware.cpu import Cpu, read_cpu
 from ..hardware.gpu import is_used_by
 from ..hardware.isa import features_of, names
@@ -23,11 +23,11 @@ from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import argv_of, features_lost, slot_of
 from ..request import load_setup
+from ..servers import serving
 from ..services.supervisor import tail_command
 from ..spec import ServerSpec
 from ..state import Generation, Server
 from ..system.processes import is_working
-from ..tuning.overlay import stale_facts
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
 

@@ -2,15 +2,15 @@
 
 import time
 
+from ..candidates.candidate import Wanted, from_host_file
 from ..errors import Failure, Unfit
-from ..generations import serving
-from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance, was_turned_down
 from ..generations.runs import Ledger
-from ..generations.switch import retire_departed
 from ..history import Outcome, Run
 from ..host import Host
 from ..launcher import slot_of
+from ..servers import serving
+from ..servers.switch import retire_departed
 from ..system import packages
 from ..system.waiting import wait_until
 from ..upkeep import timing

@@ -2,9 +2,9 @@
 
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Ledger
-from ..generations.takeover import can_hand_back, hand_back
 from ..history import Run
 from ..host import Host
+from ..servers.takeover import can_hand_back, hand_back
 from .queries import chosen_server
 
 

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator
 
+from ..candidates.candidate import Wanted, from_host_file
+from ..candidates.overlay import tuning_of
 from ..codec import fields_of
 from ..errors import Failure
-from ..generations import serving
-from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
 from ..generations.runs import Ledger
-from ..generations.switch import departed, retire_departed
 from ..history import Run
 from ..host import Host
 from ..request import Served
-from ..tuning.overlay import tuning_of
+from ..servers import serving
+from ..servers.switch import departed, retire_departed
 
 
 def pending(host: Host) -> list[str]:

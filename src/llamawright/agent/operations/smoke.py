@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from ..errors import Failure
-from ..generations import serving
 from ..history import Run
 from ..host import Host
 from ..measure import speed
+from ..servers import serving
 from ..upkeep import metrics
 
 

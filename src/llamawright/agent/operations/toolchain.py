@@ -4,11 +4,11 @@ import os
 
 from .. import archive, codec
 from ..builds.tools import missing_for
+from ..candidates.candidate import from_host_file
 from ..errors import BadInput, Failure
-from ..generations.candidate import from_host_file
-from ..generations.switch import require_port
 from ..hardware import drivers
 from ..host import Host
+from ..servers.switch import require_port
 from ..system import accounts, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool

@@ -4,18 +4,18 @@ import time
 from dataclasses import replace
 
 from ..builds.recipe import source_key
+from ..candidates import overlay
+from ..candidates.candidate import Wanted, from_host_file
 from ..codec import fingerprint
 from ..errors import Failure
-from ..generations.candidate import Wanted, from_host_file
+from ..gate.turns import two_copies_fit
 from ..generations.promote import advance
 from ..generations.runs import Ledger
-from ..generations.turns import two_copies_fit
 from ..history import Outcome
 from ..host import Host
-from ..tuning import overlay
 from ..tuning.laps import Laps
-from ..tuning.records import Journal, Report, Tuning
 from ..tuning.search import Search
+from ..tuning_records import Journal, Report, Tuning
 from . import smoke
 from .queries import chosen_chat_server
 

@@ -1,9 +1,9 @@
 """Installing the systemd units that the controller rendered."""
 
 from ..errors import Failure, NotPromoted
-from ..generations import serving
 from ..host import Host
 from ..launcher import slot_of
+from ..servers import serving
 from ..services.systemd import Systemd
 from ..system.files import read_text, replace_file
 

@@ -11,23 +11,24 @@ from dataclasses import replace
 
 from ..builds.recipe import source_key
 from ..builds.tools import missing_for
+from ..candidates import overlay
+from ..candidates.candidate import Wanted
 from ..codec import fingerprint
 from ..engines import arguments
 from ..errors import Failure
-from ..generations import serving
-from ..generations.candidate import Wanted
-from ..generations.turns import Turns
+from ..gate.turns import Turns
 from ..host import Host
 from ..measure import divergence
 from ..measure.client import BadAnswer, Client
 from ..measure.stopwatch import Endpoint, TooSlow
 from ..measure.work import Question, Timing, Work
 from ..models.shape import Shape
+from ..servers import serving
 from ..state import Generation
 from ..system import packages
-from . import comparing, overlay
+from ..tuning_records import Journal, Lap, Values
+from . import comparing
 from .levers import Situation
-from .records import Journal, Lap, Values
 
 LONGEST_ANSWER = 96  # a longer one tells little more, and costs trials
 LONGEST_WAIT = 60  # for the server in service to be idle

@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..candidates.overlay import NAME
 from ..engines import ENGINES, engine_named
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
 from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
-from .overlay import NAME
-from .records import Values
+from ..tuning_records import Values
 
 LONGEST_DRAFT = 64
 VRAM_FOR_WEIGHTS = 0.8

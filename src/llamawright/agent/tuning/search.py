@@ -9,9 +9,9 @@ from ..errors import Failure, Inconclusive
 from ..measure import ratios
 from ..measure.work import Work
 from ..progress import Reporter
+from ..tuning_records import Lap, Report, Row, Values, describe
 from . import comparing
 from .levers import LEVERS, Lever, Situation
-from .records import Lap, Report, Row, Values, describe
 
 WORTH_KEEPING = 1.04
 BEYOND_DOUBT = 1.25

@@ -3,11 +3,11 @@
 import time
 from datetime import datetime
 
-from ..generations import serving
 from ..hardware.gpu import read_gpus
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
 from ..launcher import features_lost
+from ..servers import serving
 from ..system.files import read_text
 from .calendar import is_within
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import date
 
 from ..builds.recipe import settings_key, software_changes
+from ..candidates.candidate import Wanted
+from ..candidates.overlay import tuning_of, untuned
 from ..errors import Failure
-from ..generations.candidate import Wanted
 from ..generations.promote import was_turned_down
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
 from ..state import Generation, Server
-from ..tuning.overlay import tuning_of, untuned
 from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")

@@ -18,11 +18,12 @@ from ..host import Host
 from ..launcher import binary
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
+from ..servers import serving
+from ..sizing import room
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
 from ..state import KEY_FLAG, Build, Generation, Model
-from ..tuning import overlay
-from ..tuning.records import Tuning
-from . import room, serving
+from ..tuning_records import Tuning
+from . import overlay
 
 Models = dict[Role, Model]
 FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
+from ..gate.turns import HEADROOM, cards_hold_two
 from ..hardware.gpu import cards_for, read_gpus
 from ..hardware.resources import parse_sizes, read_memory
 from ..history import Outcome
@@ -13,7 +14,6 @@ from ..state import Generation
 from ..system.files import read_text, replace_private_file
 from . import predecessors
 from .switch import recover
-from .turns import HEADROOM, cards_hold_two
 
 
 @contextmanager

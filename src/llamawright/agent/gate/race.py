@@ -10,9 +10,9 @@ from ..host import Host
 from ..measure import ratios, speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
 from ..measure.ratios import Ratio
+from ..servers import serving
 from ..state import Phase, Workload
 from ..system.waiting import wait_until
-from . import serving
 
 SAMPLE_SECONDS = 0.2
 

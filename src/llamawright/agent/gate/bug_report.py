@@ -7,8 +7,8 @@ from pathlib import Path
 from ..engines import flags
 from ..host import Host
 from ..measure.checks import USERS
+from ..servers import serving
 from ..state import KEY_FLAG, Generation
-from . import serving
 from .bisection import Bisection
 
 TITLES = {

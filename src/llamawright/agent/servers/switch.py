@@ -4,13 +4,13 @@ import time
 
 from ..addresses import why_unavailable
 from ..errors import Failure, Unfit
+from ..gate.trial import mounts_of
 from ..history import Outcome
 from ..host import Host
 from ..launcher import TRIAL, slot_of
 from ..spec import ServerSpec
 from ..state import Generation, Server, Switch, boot_id
 from . import predecessors, serving
-from .trial import mounts_of
 
 
 def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:

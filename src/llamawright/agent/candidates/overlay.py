@@ -12,7 +12,7 @@ from ..host import Host
 from ..models.store import find_model
 from ..spec import EngineSpec, ModelSource, ServerSpec
 from ..state import Generation
-from .records import Tuning, Values
+from ..tuning_records import Tuning, Values
 
 ENGINE = "engine."
 NAME = f"{ENGINE}name"

@@ -12,9 +12,9 @@ from ..hardware import gpu
 from ..host import Host
 from ..launcher import TRIAL, TrialOrder
 from ..measure.client import BadAnswer, Client, NoAnswer
+from ..servers import serving
 from ..state import Generation
 from ..system.files import read_text, replace_private_file
-from . import serving
 
 
 @contextmanager

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from ..candidates.candidate import choices_of
 from ..errors import Failure, Inconclusive, Slow, Unfit
 from ..history import Outcome
 from ..host import Host
 from ..measure import speed
 from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
+from ..servers import serving
 from ..services.supervisor import is_alive
 from ..state import Generation, Phase, Record
-from . import serving
-from .candidate import choices_of
 from .exam import Exam
 from .race import SAMPLE_SECONDS, Tally, Track, race
 from .trial import on_trial

@@ -7,8 +7,8 @@ from ..errors import Wrong
 from ..measure.checks import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check
 from ..measure.client import Client
 from ..progress import Reporter
+from ..sizing.room import shapes_of
 from ..state import Generation
-from .room import shapes_of
 
 
 class Exam:

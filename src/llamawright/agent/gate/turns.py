@@ -11,9 +11,9 @@ from ..host import Host
 from ..launcher import slot_of
 from ..measure.client import Client
 from ..measure.ratios import FEWEST_PAIRS
+from ..servers import serving
 from ..state import Generation, Phase
 from ..system.alarm import Expired, alarm
-from . import serving
 from .race import Tally, Track
 from .trial import on_trial
 

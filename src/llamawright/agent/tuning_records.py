@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..measure.ratios import Ratio
-from ..measure.work import Timing
+from .measure.ratios import Ratio
+from .measure.work import Timing
 
 Values = dict[str, Any]  # by a server's setting, or by `engine.` and one of the engine's
 Finding = Literal["kept", "suggested", "no gain", "failed", "not tried"]

@@ -1,0 +1,1 @@
+"""Assembling a candidate from the host file, a tuning, a build and its models."""

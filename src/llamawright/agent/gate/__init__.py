@@ -1,0 +1,1 @@
+"""Judging a candidate: it loads, is right, and is not slower."""
