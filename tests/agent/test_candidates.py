@@ -6,7 +6,7 @@ import pytest
 
 from llamawright.agent.candidates import overlay
 from llamawright.agent.candidates.candidate import from_host_file
-from llamawright.agent.generations.promote import attempt_key
+from llamawright.agent.candidates.rejections import attempt_key
 from llamawright.agent.layout import Layout
 from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.agent.state import Server, load_state

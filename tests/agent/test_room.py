@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.gate.turns import has_room
 from llamawright.agent.hardware.gpu import Gpu
 from llamawright.agent.layout import Layout
+from llamawright.agent.sizing.copies import has_room
 from llamawright.agent.state import load_state
 from tests.lab.controller import CHECKOUT
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from llamawright.agent.builds.recipe import settings_key, source_key
 from llamawright.agent.candidates import overlay
 from llamawright.agent.candidates.candidate import from_host_file
-from llamawright.agent.generations.promote import attempt_key
+from llamawright.agent.candidates.rejections import attempt_key
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.facts import Facts
 from llamawright.agent.hardware.resources import Cores, Memory

@@ -18,11 +18,11 @@ from typing import IO
 import pytest
 import requests
 
-from llamawright.agent.addresses import listening_ports
 from llamawright.agent.measure import divergence
 from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question
+from llamawright.agent.system.ports import listening_ports
 from llamawright.config.profiles import chat_request
 
 KEY = "contract-key"

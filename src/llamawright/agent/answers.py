@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from .hardware.facts import Facts
+from .measure.phases import Phase
 from .spec import Kind, SupervisorName
-from .state import LastRun, Phase
+from .state import LastRun
 from .tuning_records import Tuning
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from . import codec
+from .measure.phases import Phase
 from .measure.ratios import Ratio
-from .state import FORMAT, Phase, Verdict
+from .state import FORMAT, Verdict
 
 WORST_FIRST: tuple[Verdict, ...] = ("failed", "rejected", "inconclusive", "rolled back", "promoted", "unchanged")
 

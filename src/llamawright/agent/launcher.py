@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import codec
-from .addresses import LOOPBACK
 from .hardware.cpu import read_cpu
 from .hardware.isa import features_of, names
 from .layout import Layout
 from .state import Build, Generation, load_state
+from .system.ports import LOOPBACK
 
 TRIAL = "trial"
 CANNOT_RUN = 78  # the units do not restart on this status

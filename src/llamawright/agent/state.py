@@ -10,6 +10,7 @@ from . import codec
 from .errors import Failure
 from .hardware.software import Software
 from .layout import Layout
+from .measure.phases import Phase, Workload
 from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from .system.files import read_text, replace_private_file
 from .tuning_records import Journal, Tuning
@@ -19,8 +20,6 @@ KEY_FLAG = "--api-key-file"
 NO_GPU = {("-ngl", "0"), ("--gpu-layers", "0"), ("--n-gpu-layers", "0"), ("-dev", "none"), ("--device", "none")}
 RESERVE_BYTES = 1 << 20
 
-Phase = Literal["prompt", "generation"]
-PHASES: tuple[Phase, ...] = ("prompt", "generation")
 Verdict = Literal["promoted", "rejected", "inconclusive", "failed", "rolled back", "unchanged"]
 
 
@@ -58,15 +57,6 @@ class Model:
     @property
     def name(self) -> str:
         return Path(self.path).name
-
-
-@dataclass(frozen=True)
-class Workload:
-    """The size of one speed sample."""
-
-    prompt_words: int
-    generated_tokens: int
-    prose: bool = False
 
 
 @dataclass
@@ -216,3 +206,7 @@ def save_state(layout: Layout, state: State, reader: int | None) -> None:
     if not reserve.exists() or reserve.stat().st_size < RESERVE_BYTES:
         with suppress(OSError):
             reserve.write_bytes(bytes(RESERVE_BYTES))
+
+
+def mounts_of(*generations: Generation) -> dict[str, str]:
+    return {at: file for each in generations for model in each.models for at, file in model.mounts.items()}

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from .calls import identity_of
-from .generations.promote import start_probation
 from .generations.runs import record_failed_starts, record_interruption
 from .host import Host
 from .jobs import lock
@@ -16,7 +15,7 @@ from .layout import Layout
 from .operations import change, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
 from .servers import idle, serving
-from .servers.probation import crash_loops
+from .servers.probation import crash_loops, start_probation
 from .servers.switch import needs_recovery, recover
 from .services.systemd import Systemd
 

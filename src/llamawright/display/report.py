@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from llamawright.agent.history import Run
-from llamawright.agent.state import PHASES, Phase
+from llamawright.agent.measure.phases import PHASES, Phase
 from llamawright.config import templates
 from llamawright.display.timeline import Moment, by_server
 from llamawright.display.views import day, speeds_text

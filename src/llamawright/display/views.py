@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.table import Table
 
-from llamawright.agent.state import Phase
+from llamawright.agent.measure.phases import Phase
 from llamawright.agent.system.files import size_text
 from llamawright.display.terminal import console_for, plain
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 from llamawright.agent import codec
 from llamawright.agent.errors import Failure
 from llamawright.agent.history import Run
+from llamawright.agent.measure.phases import Phase
 from llamawright.agent.progress import Reporter
 from llamawright.agent.request import Arguments, Served, Setup
 from llamawright.agent.spec import Scope
-from llamawright.agent.state import Phase
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
 from llamawright.lazy import lazy

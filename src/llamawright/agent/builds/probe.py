@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..addresses import LOOPBACK, free_port
 from ..engines import Engine, engine_named
 from ..errors import Unfit
 from ..system import commands
 from ..system.files import last_lines
+from ..system.ports import LOOPBACK, free_port
 from ..system.processes import Process
 
 IK_FLAG = b"--run-time-repack"

@@ -20,6 +20,7 @@ from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
 from ..servers import serving
 from ..sizing import room
+from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
 from ..state import KEY_FLAG, Build, Generation, Model
 from ..tuning_records import Tuning
@@ -72,7 +73,7 @@ class Wanted:
 
     def build(self, commit: str) -> Build:
         found = find_build(self.host, self.recipe, commit)
-        return found or make_build(self.host, self.recipe, commit, serving.spare_memory(self.host))
+        return found or make_build(self.host, self.recipe, commit, spare_memory(self.host))
 
     @property
     def sources(self) -> dict[Role, tuple[ModelSource, ...]]:

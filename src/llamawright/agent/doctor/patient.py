@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import codec
-from ..addresses import LOOPBACK, free_port, reachable_address
+from ..addresses import reachable_address
 from ..builds.store import MANIFEST
 from ..hardware import gpu
 from ..hardware.resources import Cores, parse_sizes, read_cores
@@ -18,6 +18,7 @@ from ..measure.client import Client
 from ..state import Build
 from ..system import accounts, commands, processes
 from ..system.files import read_text
+from ..system.ports import LOOPBACK, free_port
 from ..system.processes import PROGRAM, Process
 
 PATIENCE = 2.5

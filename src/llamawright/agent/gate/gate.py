@@ -12,13 +12,15 @@ from ..host import Host
 from ..measure import speed
 from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
+from ..measure.phases import Phase
 from ..servers import serving
 from ..services.supervisor import is_alive
-from ..state import Generation, Phase, Record
+from ..sizing.copies import two_copies_fit
+from ..state import Generation, Record
 from .exam import Exam
 from .race import SAMPLE_SECONDS, Tally, Track, race
 from .trial import on_trial
-from .turns import Turns, two_copies_fit
+from .turns import Turns
 
 PATIENCE_SECONDS = 3
 

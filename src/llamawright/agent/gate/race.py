@@ -9,9 +9,9 @@ from ..errors import Inconclusive
 from ..host import Host
 from ..measure import ratios, speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
+from ..measure.phases import Phase, Workload
 from ..measure.ratios import Ratio
 from ..servers import serving
-from ..state import Phase, Workload
 from ..system.waiting import wait_until
 
 SAMPLE_SECONDS = 0.2

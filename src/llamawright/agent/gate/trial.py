@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .. import codec
-from ..addresses import LOOPBACK, free_port
 from ..engines import engine_named
 from ..errors import Inconclusive, Unfit
 from ..hardware import gpu
@@ -13,8 +12,9 @@ from ..host import Host
 from ..launcher import TRIAL, TrialOrder
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..servers import serving
-from ..state import Generation
+from ..state import Generation, mounts_of
 from ..system.files import read_text, replace_private_file
+from ..system.ports import LOOPBACK, free_port
 
 
 @contextmanager
@@ -50,10 +50,6 @@ def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     finally:
         host.supervisor.stop(TRIAL)
         host.layout.trial.unlink(missing_ok=True)
-
-
-def mounts_of(*generations: Generation) -> dict[str, str]:
-    return {at: file for each in generations for model in each.models for at, file in model.mounts.items()}
 
 
 def _gpu_memory_used() -> int:

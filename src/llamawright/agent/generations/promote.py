@@ -3,36 +3,20 @@
 import time
 from itertools import dropwhile
 
-from .. import archive
 from ..builds.recipe import settings_key, source_key
 from ..candidates.candidate import Wanted, from_host_file
-from ..codec import fingerprint
+from ..candidates.rejections import attempt_key
 from ..errors import Inconclusive, Unfit
 from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
-from ..models.store import key_of
+from ..measure.phases import Phase
 from ..servers import serving
-from ..servers.probation import CRASHES_IN_A_LOOP
+from ..servers.probation import CRASHES_IN_A_LOOP, start_probation
 from ..servers.switch import holders_of_port, require_port, switch
 from ..servers.takeover import can_hand_back, taking_over
-from ..state import Generation, Phase, Record
+from ..state import Generation, Record
 from ..system.files import require_space
-
-
-def attempt_key(wanted: Wanted, commit: str | None) -> str:
-    """A rejection holds for this commit, on these facts, with these settings. No commit means any."""
-    models = [key_of(wanted.host, sources) for sources in (wanted.settings.model, wanted.settings.draft)]
-    if projector := wanted.settings.sources("mmproj"):  # only then, so that other servers' keys still hold
-        models.append(key_of(wanted.host, projector))
-    build = wanted.recipe.build_id(commit or source_key(wanted.engine))
-    return fingerprint(wanted.name, build, wanted.settings, models)
-
-
-def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
-    """Whether it was rejected or rolled back, and so is not for a timer to try."""
-    state = wanted.host.state
-    return commit in state.servers[wanted.name].declined or attempt_key(wanted, commit) in state.rejected
 
 
 def advance(wanted: Wanted, commit: str, outcome: Outcome) -> None:
@@ -112,8 +96,3 @@ def _record_promotion(
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()
     host.save()
-
-
-def start_probation(host: Host, name: str) -> None:
-    if host.state.servers[name].probation_until > time.time():
-        host.supervisor.detach(f"probation-{time.time_ns()}", archive.command(host.layout.agent, "probation", name))

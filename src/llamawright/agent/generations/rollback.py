@@ -4,6 +4,7 @@ import time
 
 from ..builds.recipe import settings_key
 from ..candidates.candidate import Wanted
+from ..candidates.rejections import attempt_key
 from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
@@ -11,7 +12,6 @@ from ..launcher import features_lost
 from ..servers import serving
 from ..servers.switch import switch
 from ..state import Generation
-from .promote import attempt_key
 
 
 def target_of(host: Host, name: str, wanted: str | None = None) -> Generation:

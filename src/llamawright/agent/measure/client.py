@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import Failure
 from ..spec import Kind
-from ..state import PHASES, Phase
+from .phases import PHASES, Phase
 
 ANSWER_TIMEOUT = 900
 USUAL_CONTEXT = 4096

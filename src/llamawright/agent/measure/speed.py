@@ -4,9 +4,9 @@ import statistics
 import time
 from dataclasses import dataclass, replace
 
-from ..state import Phase, Workload
 from . import texts
 from .client import BadAnswer, Client
+from .phases import Phase, Workload
 
 SMALLEST = Workload(prompt_words=48, generated_tokens=12)
 LARGEST = Workload(prompt_words=384, generated_tokens=128)

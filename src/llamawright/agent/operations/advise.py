@@ -17,9 +17,9 @@ from ..models import hub, peek
 from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
 from ..models.store import title_of
-from ..servers import serving
 from ..sizing import advice, room
 from ..sizing.advice import Advice, Statement
+from ..sizing.usage import spare_memory
 from ..spec import ROLES, ModelSource
 from ..system.download import Refused
 from ..system.files import size_text
@@ -46,7 +46,7 @@ def advise(host: Host) -> Advice:
         host.reporter.warn(f"The model was trained on {trained} tokens of context, and gets worse beyond that.")
     space = room.room_for(host, engine, list(room.neighbours(host, name)))
     host.reporter.progress("measuring the memory's speed")
-    bandwidth = read_bandwidth(facts.cores.logical, serving.spare_memory(host))
+    bandwidth = read_bandwidth(facts.cores.logical, spare_memory(host))
     for source, shape in sorted(shapes.items(), key=lambda item: item[1].size):
         tenant = room.Tenant(replace(settings, context=found.context), engine, {"model": shape, **companions})
         found.choices.append(advice.assess(_short_name(source), source, tenant, space, bandwidth))

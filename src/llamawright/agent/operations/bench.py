@@ -7,6 +7,7 @@ from ..measure.stopwatch import Endpoint
 from ..measure.work import Timing
 from ..models.shape import Shape
 from ..servers import serving
+from ..sizing.usage import spare_memory
 from .queries import chosen_chat_server
 
 
@@ -23,7 +24,7 @@ def limits(host: Host) -> Limits:
     caches = (settings.cache_type_k, settings.cache_type_v)
     return Limits(
         context=serving.public_client_of(generation).context(),
-        bandwidth=None if generation.on_gpu else read_bandwidth(facts.cores.logical, serving.spare_memory(host)),
+        bandwidth=None if generation.on_gpu else read_bandwidth(facts.cores.logical, spare_memory(host)),
         bytes_per_token={
             str(depth): shape.weights_read_per_token() + shape.cache_read_per_token(depth, *caches)
             for depth in host.arguments.depths

@@ -9,11 +9,11 @@ from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit,
 from ..gate.bisection import Bisection, Probe, Symptom, narrow
 from ..gate.bug_report import bug_report
 from ..gate.gate import Gate
-from ..gate.turns import two_copies_fit
 from ..generations import garbage
 from ..history import Outcome
 from ..host import Host
 from ..servers import serving
+from ..sizing.copies import two_copies_fit
 from .queries import chosen_server
 
 SYMPTOMS: dict[type, Symptom] = {

@@ -25,6 +25,7 @@ from ..launcher import argv_of, features_lost, slot_of
 from ..request import load_setup
 from ..servers import serving
 from ..services.supervisor import tail_command
+from ..sizing.usage import spare_memory
 from ..spec import ServerSpec
 from ..state import Generation, Server
 from ..system.processes import is_working
@@ -39,7 +40,7 @@ def cpu(host: Host) -> Cpu:
 def detect(host: Host) -> Detection:
     recipe = from_host_file(host)[0].recipe
     features = tuple(names(features_of(host.facts.cpu)))
-    return Detection(host.facts, recipe.engine.name, features, recipe.cmake(), recipe.jobs(serving.spare_memory(host)))
+    return Detection(host.facts, recipe.engine.name, features, recipe.cmake(), recipe.jobs(spare_memory(host)))
 
 
 def site(host: Host) -> Site:

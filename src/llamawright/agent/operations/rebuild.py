@@ -3,8 +3,9 @@
 import time
 
 from ..candidates.candidate import Wanted, from_host_file
+from ..candidates.rejections import was_turned_down
 from ..errors import Failure, Unfit
-from ..generations.promote import advance, was_turned_down
+from ..generations.promote import advance
 from ..generations.runs import Ledger
 from ..history import Outcome, Run
 from ..host import Host

@@ -8,11 +8,11 @@ from ..candidates import overlay
 from ..candidates.candidate import Wanted, from_host_file
 from ..codec import fingerprint
 from ..errors import Failure
-from ..gate.turns import two_copies_fit
 from ..generations.promote import advance
 from ..generations.runs import Ledger
 from ..history import Outcome
 from ..host import Host
+from ..sizing.copies import two_copies_fit
 from ..tuning.laps import Laps
 from ..tuning.search import Search
 from ..tuning_records import Journal, Report, Tuning

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .. import archive, codec
-from ..addresses import reachable_address, why_unavailable
+from ..addresses import reachable_address
 from ..builds.probe import engine_of
 from ..builds.store import MANIFEST
 from ..errors import Failure
@@ -17,10 +17,12 @@ from ..host import Host
 from ..layout import Layout
 from ..measure import speed
 from ..measure.client import Client
+from ..measure.phases import Phase
 from ..services.supervisor import is_alive
-from ..state import FORMAT, Phase, boot_id, read_versioned
+from ..state import FORMAT, boot_id, read_versioned
 from ..system import accounts, processes
 from ..system.files import replace_file
+from ..system.ports import why_unavailable
 from ..system.processes import Process, Unit
 from ..system.waiting import wait_until
 from .serving import wait_out_lingering

@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from .. import archive
 from ..host import Host
 from ..launcher import slot_of
 from ..state import load_state
@@ -28,3 +29,8 @@ def crash_loops(host: Host, name: str) -> bool:
                 crashes += watch()
         Path(claim.name).unlink(missing_ok=True)
     return crashes >= CRASHES_IN_A_LOOP
+
+
+def start_probation(host: Host, name: str) -> None:
+    if host.state.servers[name].probation_until > time.time():
+        host.supervisor.detach(f"probation-{time.time_ns()}", archive.command(host.layout.agent, "probation", name))

@@ -6,10 +6,9 @@ import socket
 import time
 from pathlib import Path
 
-from ..addresses import is_lingering, reachable_address
+from ..addresses import reachable_address
 from ..engines import engine_named
 from ..errors import Failure
-from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
 from ..jobs import lock
 from ..launcher import slot_of
@@ -18,6 +17,7 @@ from ..services.supervisor import is_alive
 from ..state import Generation
 from ..system import commands
 from ..system.files import last_lines, read_text, replace_private_file
+from ..system.ports import is_lingering
 from ..system.waiting import wait_until
 
 LONGEST_LINGERING = 125
@@ -132,14 +132,3 @@ def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool
         return not busy
 
     return wait_until(idle, min(at_most, host.spec.gate.idle_wait))
-
-
-def memory_of(host: Host, name: str) -> dict[str, int]:
-    pid = host.supervisor.pid(slot_of(name))
-    return parse_sizes(read_text(f"/proc/{pid}/status")) if pid else {}
-
-
-def spare_memory(host: Host) -> int:
-    """The kernel counts mapped weights as available, but a server that lost them would crawl."""
-    usage = [memory_of(host, name) for name in host.state.incumbents()]
-    return read_memory().available - sum(max(0, each.get("RssFile", 0) - each.get("VmLck", 0)) for each in usage)

@@ -2,14 +2,13 @@
 
 import time
 
-from ..addresses import why_unavailable
 from ..errors import Failure, Unfit
-from ..gate.trial import mounts_of
 from ..history import Outcome
 from ..host import Host
 from ..launcher import TRIAL, slot_of
 from ..spec import ServerSpec
-from ..state import Generation, Server, Switch, boot_id
+from ..state import Generation, Server, Switch, boot_id, mounts_of
+from ..system.ports import why_unavailable
 from . import predecessors, serving
 
 

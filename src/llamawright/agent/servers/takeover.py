@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
-from ..gate.turns import HEADROOM, cards_hold_two
 from ..hardware.gpu import cards_for, read_gpus
 from ..hardware.resources import parse_sizes, read_memory
 from ..history import Outcome
 from ..host import Host
 from ..launcher import slot_of
+from ..sizing.copies import HEADROOM, cards_hold_two
 from ..state import Generation
 from ..system.files import read_text, replace_private_file
 from . import predecessors

@@ -6,9 +6,9 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..addresses import listening_ports
 from . import accounts, commands
 from .files import read_text
+from .ports import listening_ports
 from .waiting import wait_until
 
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")

@@ -7,8 +7,8 @@ from datetime import date
 from ..builds.recipe import settings_key, software_changes
 from ..candidates.candidate import Wanted
 from ..candidates.overlay import tuning_of, untuned
+from ..candidates.rejections import was_turned_down
 from ..errors import Failure
-from ..generations.promote import was_turned_down
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
