@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-from llamawright.steps import machine, models, takeover, units, upkeep, vm
+from llamawright.steps import detect, models, takeover, units, upkeep, vm
 from llamawright.steps.session import Session
 
 STEPS: dict[str, Callable[[Session], list[str]]] = {
     "vm": vm.vm,
     "guest": vm.guest,
-    "detect": machine.detect,
+    "detect": detect.detect,
     "toolchain": takeover.toolchain,
     "fit": models.fit,
     "build": partial(Session.change, subject="build"),

@@ -8,7 +8,7 @@ from llamawright.agent.errors import Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.proxmox import options
-from llamawright.steps.machine import way_to_show_them
+from llamawright.steps.detect import way_to_show_them
 from llamawright.steps.session import Session
 
 

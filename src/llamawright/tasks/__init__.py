@@ -3,29 +3,29 @@
 from invoke.collection import Collection
 from invoke.program import Program
 
-from llamawright.tasks import advice, changing, files, reading, speed
+from llamawright.tasks import advice, doctor, files, history, provisioning, rebuilding, speed, status
 from llamawright.tasks.frame import usage_errors_exit_2
 
 ns = Collection(
     files.init,
     files.import_command,
     files.check,
-    changing.plan,
-    changing.provision,
-    changing.rebuild,
+    provisioning.plan,
+    provisioning.provision,
+    rebuilding.rebuild,
     speed.tune,
-    changing.rollback,
-    changing.gc,
-    changing.destroy,
-    reading.doctor,
-    reading.detect,
+    provisioning.rollback,
+    provisioning.gc,
+    provisioning.destroy,
+    doctor.doctor,
+    status.detect,
     advice.advise,
-    reading.status,
-    reading.logs,
-    reading.history,
-    reading.report,
+    status.status,
+    status.logs,
+    history.history,
+    history.report,
     speed.bench,
-    changing.bisect,
+    rebuilding.bisect,
 )
 usage_errors_exit_2()
 

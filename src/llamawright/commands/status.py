@@ -22,7 +22,7 @@ from llamawright.config.text import read_text
 from llamawright.display import health, views
 from llamawright.remote.runner import ConnectionLost, Unreachable
 from llamawright.steps import access
-from llamawright.steps.machine import detection_of
+from llamawright.steps.detect import detection_of
 from llamawright.steps.session import Session
 
 

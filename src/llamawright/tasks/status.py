@@ -1,0 +1,48 @@
+"""The tasks that only look."""
+
+from invoke.context import Context
+
+from llamawright.tasks.frame import command, framed
+
+
+@command(cpuinfo="A saved /proc/cpuinfo, in place of a host.", engine="llama.cpp or ik_llama.cpp.")
+def detect(
+    context: Context, host: str | None = None, cpuinfo: str | None = None, engine: str | None = None, json: bool = False
+) -> None:
+    """Show a machine's facts, and the build options that follow from them. This machine's CPU, by default."""
+    from llamawright.commands import status
+
+    with framed(context, json) as frame:
+        status.detect(frame, host, cpuinfo, engine)
+
+
+@command()
+def status(context: Context, host: str | None = None, json: bool = False, group: str | None = None) -> None:
+    """Show what each host is serving. Exits 1 if a server is down or off its GPU, or a host cannot be reached."""
+    from llamawright.commands import status, targets
+
+    with framed(context, json) as frame:
+        status.status(frame, targets.Targets(host, group))
+
+
+@command(
+    build="The last compile's output.",
+    trial="What the last candidate printed while on trial.",
+    lines="How many lines to show.",
+    follow="Go on showing new lines.",
+)
+def logs(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    build: bool = False,
+    trial: bool = False,
+    lines: str = "50",
+    follow: bool = False,
+    json: bool = False,
+) -> None:
+    """Show the log of a server, of the last compile or of the last trial."""
+    from llamawright.commands import status
+
+    with framed(context, json) as frame:
+        status.logs(frame, host, server, "build" if build else "trial" if trial else None, lines, follow)
