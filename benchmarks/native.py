@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks.common import build_by_hand, hand_built_server, real_host, started_by_hand
 from llamawright.agent.measure import ratios, speed
-from llamawright.agent.measure.phases import PHASES, Workload
+from llamawright.agent.measure.phases import PHASES, SampleSize
 
 STARTS, ROUNDS = 6, 9
-WORKLOAD = Workload(prompt_words=200, generated_tokens=48)
+WORKLOAD = SampleSize(prompt_words=200, generated_tokens=48)
 
 
 def compare_compile_times(host) -> None:

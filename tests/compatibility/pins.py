@@ -16,7 +16,7 @@ from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.hardware.software import Software
 from llamawright.agent.host import Host
 from llamawright.agent.layout import Layout
-from llamawright.agent.models.store import key_of
+from llamawright.agent.models.store import sources_key
 from llamawright.agent.request import Arguments, Setup
 from llamawright.agent.state import Build, Model
 from llamawright.agent.tuning.levers import LEVER_NAMES
@@ -97,7 +97,7 @@ def _fingerprints_of(wanted):
         "recipe": wanted.recipe.fingerprint,
         "source": source_key(wanted.engine),
         "engine settings": settings_key(wanted.engine),
-        "model": key_of(wanted.host, wanted.settings.model),
+        "model": sources_key(wanted.host, wanted.settings.model),
         "generation": wanted.key(build, models),
         "tuning": overlay.facts_of(wanted.host, wanted.settings, wanted.engine),
     }

@@ -10,7 +10,7 @@ from . import codec
 from .errors import Failure
 from .hardware.software import Software
 from .layout import Layout
-from .measure.phases import Phase, Workload
+from .measure.phases import Phase, SampleSize
 from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from .system.files import read_text, replace_private_file
 from .tuning_records import Journal, Tuning
@@ -73,7 +73,7 @@ class Generation:
     projector: Model | None = None
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
-    workload: Workload | None = None
+    workload: SampleSize | None = None
     load_seconds: float = 0.0
     exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class Generation:
 
 
 @dataclass(frozen=True)
-class Record:
+class SpeedRecord:
     """The fastest generation so far in one phase, and the incumbent's speed as a share of it."""
 
     generation: str
@@ -127,7 +127,7 @@ class Server:
     probation_until: float = 0.0
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings that a rollback undid
-    records: dict[Phase, Record] = field(default_factory=dict)
+    records: dict[Phase, SpeedRecord] = field(default_factory=dict)
     search: Journal = field(default_factory=Journal)
 
     @property

@@ -2,15 +2,15 @@
 
 from ..builds.recipe import source_key
 from ..codec import fingerprint
-from ..models.store import key_of
+from ..models.store import sources_key
 from .candidate import Wanted
 
 
 def attempt_key(wanted: Wanted, commit: str | None) -> str:
     """A rejection holds for this commit, on these facts, with these settings. No commit means any."""
-    models = [key_of(wanted.host, sources) for sources in (wanted.settings.model, wanted.settings.draft)]
+    models = [sources_key(wanted.host, sources) for sources in (wanted.settings.model, wanted.settings.draft)]
     if projector := wanted.settings.sources("mmproj"):  # only then, so that other servers' keys still hold
-        models.append(key_of(wanted.host, projector))
+        models.append(sources_key(wanted.host, projector))
     build = wanted.recipe.build_id(commit or source_key(wanted.engine))
     return fingerprint(wanted.name, build, wanted.settings, models)
 

@@ -61,7 +61,7 @@ def _scrubbed(text: str, host: Host, incumbent: Generation) -> str:
     hidden = [
         value for flag, *values in flags.by_flag(incumbent.arguments) if PRIVATE_FLAG.search(flag) for value in values
     ]
-    hidden += [serving.key_of(incumbent) or "", *incumbent.settings.environment.values()]
+    hidden += [serving.api_key_of(incumbent) or "", *incumbent.settings.environment.values()]
     hidden += [*(str(Path(model.path).parent) for model in incumbent.models), str(host.layout.root), host.setup.home]
     for secret in sorted((each for each in hidden if len(each) > 5), key=len, reverse=True):
         text = text.replace(secret, "...")

@@ -16,9 +16,9 @@ from ..measure.phases import Phase
 from ..servers import serving
 from ..services.supervisor import is_alive
 from ..sizing.copies import two_copies_fit
-from ..state import Generation, Record
+from ..state import Generation, SpeedRecord
 from .exam import Exam
-from .race import SAMPLE_SECONDS, Tally, Track, race
+from .race import SAMPLE_SECONDS, Sampler, Tally, race
 from .trial import on_trial
 from .turns import Turns
 
@@ -39,7 +39,7 @@ class Gate:
         self.in_service: Client | None = None
         self.phases = serving.client_of(candidate).phases
 
-    def judge(self, against_record: bool = True) -> dict[Phase, Record]:
+    def judge(self, against_record: bool = True) -> dict[Phase, SpeedRecord]:
         """Raises `Unfit` or `Inconclusive`. Otherwise returns the speed records as they stand once it serves."""
         incumbent, candidate = self.incumbent, self.candidate
         self.in_service = self._working(incumbent) if incumbent else None
@@ -49,7 +49,7 @@ class Gate:
                 phases = self.phases if against_record else ()
                 return {phase: self._record_after(incumbent, phase, tally.ratio(phase).value) for phase in phases}
             self._try_alone()
-            return {phase: Record(candidate.id) for phase in self.phases}
+            return {phase: SpeedRecord(candidate.id) for phase in self.phases}
         finally:
             self.outcome.downtime = self.turns.downtime
 
@@ -112,16 +112,16 @@ class Gate:
         self, challenger: Generation, floors: Mapping[Phase, float], examine: Callable[[Client], None]
     ) -> Tally:
         assert self.candidate.workload
-        track = Track(self.host, self.rival, self.candidate.workload)
+        sampler = Sampler(self.host, self.rival, self.candidate.workload)
         if self._fits(challenger):
             with on_trial(self.host, challenger) as client:
                 examine(client)
                 self._mark_exam()  # no time is spent on the speed of nonsense
-                tally = race(track, client, floors)
+                tally = race(sampler, client, floors)
         else:
-            tally = self.turns.race(track, challenger, floors, examine, once_back=self._mark_exam)
-        self.candidate.workload = track.workload
-        self.outcome.discarded += track.discarded
+            tally = self.turns.race(sampler, challenger, floors, examine, once_back=self._mark_exam)
+        self.candidate.workload = sampler.workload
+        self.outcome.discarded += sampler.discarded
         return tally
 
     def _mark_exam(self) -> None:
@@ -139,16 +139,16 @@ class Gate:
                     f"was {then:.1f} tokens/s when it was promoted, and is {now:.1f} now."
                 )
 
-    def _record_after(self, incumbent: Generation, phase: Phase, ratio: float) -> Record:
+    def _record_after(self, incumbent: Generation, phase: Phase, ratio: float) -> SpeedRecord:
         """Losses that each pass must not add up, so the fastest generation so far stays the yardstick."""
-        record = self.host.state.servers[self.rival].records.get(phase, Record(incumbent.id))
+        record = self.host.state.servers[self.rival].records.get(phase, SpeedRecord(incumbent.id))
         if record.standing * ratio < self.floor and self.candidate.build.commit != incumbent.build.commit:
             # A product of old estimates has gathered their errors, so it only calls for a new measurement.
             holder = self.host.state.generations[record.generation]
             try:
                 lead = self._compare(holder, {phase: ratio / self.floor}, lambda client: None)
             except Unfit:
-                return Record(self.candidate.id)  # the holder no longer runs here
+                return SpeedRecord(self.candidate.id)  # the holder no longer runs here
             if phase not in lead.pairs:
                 raise Inconclusive("Real traffic left no quiet time to measure in.")
             record = replace(record, standing=1 / lead.ratio(phase).value)
@@ -160,7 +160,7 @@ class Gate:
                     "To accept that, raise `gate.tolerance`.",
                 )
         standing = record.standing * ratio
-        return Record(self.candidate.id) if standing >= 1 else replace(record, standing=standing)
+        return SpeedRecord(self.candidate.id) if standing >= 1 else replace(record, standing=standing)
 
     def _warn(self, text: str) -> None:
         self.outcome.warnings.append(text)

@@ -9,7 +9,7 @@ from ..errors import Inconclusive
 from ..host import Host
 from ..measure import ratios, speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
-from ..measure.phases import Phase, Workload
+from ..measure.phases import Phase, SampleSize
 from ..measure.ratios import Ratio
 from ..servers import serving
 from ..system.waiting import wait_until
@@ -43,10 +43,10 @@ class Tally:
         return {phase: statistics.median(pair[side] for pair in pairs) for phase, pairs in self.pairs.items()}
 
 
-class Track:
+class Sampler:
     """Takes samples, and throws away those that real traffic overlapped."""
 
-    def __init__(self, host: Host, name: str, workload: Workload) -> None:
+    def __init__(self, host: Host, name: str, workload: SampleSize) -> None:
         self.host = host
         self.name = name
         self.workload = workload
@@ -92,21 +92,21 @@ class Track:
             raise Inconclusive(f"The incumbent stopped answering during the trial: {error.cause}") from None
 
 
-def race(track: Track, challenger: Client, floors: Mapping[Phase, float]) -> Tally:
-    tally, limit, started = Tally(floors), track.host.spec.gate.time_limit, time.monotonic()
+def race(sampler: Sampler, challenger: Client, floors: Mapping[Phase, float]) -> Tally:
+    tally, limit, started = Tally(floors), sampler.host.spec.gate.time_limit, time.monotonic()
     while phases := tally.undecided():
         fewest = min(len(tally.pairs.get(phase, ())) for phase in phases)
         # A machine too slow for the fewest pairs to fit in the limit could never be judged.
-        if time.monotonic() - started > limit and (fewest >= ratios.FEWEST_PAIRS or track.discarded > fewest):
+        if time.monotonic() - started > limit and (fewest >= ratios.FEWEST_PAIRS or sampler.discarded > fewest):
             break
-        track.host.reporter.progress(f"comparing speeds: {fewest} pairs")
+        sampler.host.reporter.progress(f"comparing speeds: {fewest} pairs")
         for phase in phases:
             # Who goes first alternates, so that a drift in the machine favours neither.
             order = [challenger, None][:: -1 if len(tally.pairs.get(phase, ())) % 2 else 1]
-            speeds = {side: track.sample(phase, side) or track.sample(phase, side) for side in order}
+            speeds = {side: sampler.sample(phase, side) or sampler.sample(phase, side) for side in order}
             ours, theirs = speeds[challenger], speeds[None]
             if ours and theirs:
                 tally.add(phase, ours, theirs)
             else:
-                track.shorten()
+                sampler.shorten()
     return tally

@@ -20,7 +20,7 @@ from ..system.ports import LOOPBACK, free_port
 @contextmanager
 def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
     """Whatever goes wrong with the server on trial comes out as `Unfit`."""
-    client = Client(LOOPBACK, free_port(), serving.key_of(generation), generation.settings.kind)
+    client = Client(LOOPBACK, free_port(), serving.api_key_of(generation), generation.settings.kind)
     host.layout.log(TRIAL).unlink(missing_ok=True)  # or one that never starts would be blamed for the last one's words
     replace_private_file(host.layout.trial, codec.dumps(TrialOrder(generation, client.port)), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))

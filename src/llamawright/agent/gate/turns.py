@@ -15,7 +15,7 @@ from ..servers import serving
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
-from .race import Tally, Track
+from .race import Sampler, Tally
 from .trial import on_trial
 
 MOST_ROUNDS = 4
@@ -32,7 +32,7 @@ class Turns:
 
     def race(
         self,
-        track: Track,
+        sampler: Sampler,
         challenger: Generation,
         floors: Mapping[Phase, float],
         examine: Callable[[Client], None],
@@ -42,17 +42,17 @@ class Turns:
         both, sides = Tally(floors), (Tally(floors), Tally(floors))
         # The size of a sample is settled first, since the turns must all use the same.
         for phase in (*floors, *floors):
-            if not (track.sample(phase) or track.sample(phase)):
-                track.shorten()
-        before = self._block(track, floors)
+            if not (sampler.sample(phase) or sampler.sample(phase)):
+                sampler.shorten()
+        before = self._block(sampler, floors)
         for round_number in range(MOST_ROUNDS):
             started = self.downtime
             with self.in_place_of_incumbent(challenger) as client:
                 if round_number == 0:
                     examine(client)
-                ours = self._block(track, floors, client)
+                ours = self._block(sampler, floors, client)
             once_back()
-            after = self._block(track, floors)
+            after = self._block(sampler, floors)
             for phase in floors:
                 for speed, first, second in zip(ours[phase], before[phase], after[phase], strict=True):
                     sides[0].add(phase, speed, first)
@@ -115,7 +115,7 @@ class Turns:
     def _incumbent(self) -> Generation:
         return self.host.state.incumbents()[self.name]
 
-    def _block(self, track: Track, floors: Mapping[Phase, float], challenger: Client | None = None) -> Block:
+    def _block(self, sampler: Sampler, floors: Mapping[Phase, float], challenger: Client | None = None) -> Block:
         deadline = time.monotonic() + self.host.spec.gate.idle_wait + self.host.spec.gate.time_limit
         block: Block = {phase: [] for phase in floors}
         self.host.reporter.progress(f"measuring the {'candidate' if challenger else 'incumbent'} in its turn")
@@ -124,6 +124,6 @@ class Turns:
             if time.monotonic() > deadline:
                 raise Inconclusive("Real traffic left no quiet time to measure in.")
             for phase in wanting:
-                if speed := track.sample(phase, challenger):
+                if speed := sampler.sample(phase, challenger):
                     block[phase].append(speed)
         return {phase: speeds[1:] for phase, speeds in block.items()}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..host import Host
-from ..models.store import is_ours, key_of
+from ..models.store import is_ours, sources_key
 from ..spec import ROLES
 from ..state import Generation, Model
 from ..system.files import remove
@@ -51,5 +51,5 @@ def collect(host: Host, thorough: bool) -> None:
 
 def _wanted_models(host: Host) -> dict[str, Model]:
     servers = [*host.spec.servers.values(), *(each.settings for each in kept_generations(host).values())]
-    keys = {key_of(host, server.sources(role)) for server in servers for role in ROLES}
+    keys = {sources_key(host, server.sources(role)) for server in servers for role in ROLES}
     return {key: model for key, model in host.state.models.items() if key in keys}

@@ -15,7 +15,7 @@ from ..servers import serving
 from ..servers.probation import CRASHES_IN_A_LOOP, start_probation
 from ..servers.switch import holders_of_port, require_port, switch
 from ..servers.takeover import can_hand_back, taking_over
-from ..state import Generation, Record
+from ..state import Generation, SpeedRecord
 from ..system.files import require_space
 
 
@@ -84,7 +84,7 @@ def _try_and_promote(host: Host, name: str, candidate: Generation, outcome: Outc
 
 
 def _record_promotion(
-    host: Host, name: str, candidate: Generation, incumbent: Generation | None, records: dict[Phase, Record]
+    host: Host, name: str, candidate: Generation, incumbent: Generation | None, records: dict[Phase, SpeedRecord]
 ) -> None:
     server, probation = host.state.servers[name], host.spec.gate.probation
     server.records = records

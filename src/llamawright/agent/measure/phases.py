@@ -8,7 +8,7 @@ PHASES: tuple[Phase, ...] = ("prompt", "generation")
 
 
 @dataclass(frozen=True)
-class Workload:
+class SampleSize:
     """The size of one speed sample."""
 
     prompt_words: int

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from . import texts
 from .client import BadAnswer, Client
-from .phases import Phase, Workload
+from .phases import Phase, SampleSize
 
-SMALLEST = Workload(prompt_words=48, generated_tokens=12)
-LARGEST = Workload(prompt_words=384, generated_tokens=128)
+SMALLEST = SampleSize(prompt_words=48, generated_tokens=12)
+LARGEST = SampleSize(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
 ONE_BATCH = 512  # which must hold the whole of a text that is to be encoded
 SECONDS_IN_SERVICE = 1.0
@@ -23,7 +23,7 @@ class Sample:
     waited: float  # the part of that which the server did not spend on the request
 
 
-def take(client: Client, phase: Phase, workload: Workload) -> Sample:
+def take(client: Client, phase: Phase, workload: SampleSize) -> Sample:
     prompt = (
         texts.filler(workload.prompt_words) if phase == "prompt" else texts.STORY if workload.prose else texts.COUNTING
     )
@@ -50,27 +50,27 @@ def take(client: Client, phase: Phase, workload: Workload) -> Sample:
     return Sample((written - 1) / max(seconds - reading / 1000, 1e-6), seconds, waited)  # one is the prompt's work
 
 
-def sample(client: Client, phase: Phase, workload: Workload) -> float:
+def sample(client: Client, phase: Phase, workload: SampleSize) -> float:
     return take(client, phase, workload).speed
 
 
-def workload_for(client: Client, seconds: float) -> Workload:
+def workload_for(client: Client, seconds: float) -> SampleSize:
     """Samples that take about that long on this server. Finding out also warms it up."""
     sample(client, client.phases[-1], SMALLEST)
     words = sample(client, "prompt", SMALLEST) * seconds / TOKENS_PER_WORD
     tokens = sample(client, client.phases[-1], SMALLEST) * seconds
     room = client.context() // 3 if client.kind == "chat" else min(client.context(), ONE_BATCH) // 3
-    return Workload(
+    return SampleSize(
         int(min(max(words, SMALLEST.prompt_words), LARGEST.prompt_words, room)),
         int(min(max(tokens, SMALLEST.generated_tokens), LARGEST.generated_tokens, room)),
     )
 
 
-def halved(workload: Workload) -> Workload:
+def halved(workload: SampleSize) -> SampleSize:
     def half(size: int, least: int) -> int:
         return min(size, max(size // 2, least))
 
-    return Workload(
+    return SampleSize(
         half(workload.prompt_words, SMALLEST.prompt_words), half(workload.generated_tokens, SMALLEST.generated_tokens)
     )
 
@@ -80,7 +80,7 @@ def in_service(client: Client) -> dict[Phase, float]:
     return benchmark(client, replace(workload_for(client, SECONDS_IN_SERVICE), prose=True))
 
 
-def benchmark(client: Client, workload: Workload, samples: int = 3) -> dict[Phase, float]:
+def benchmark(client: Client, workload: SampleSize, samples: int = 3) -> dict[Phase, float]:
     return {
         phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in client.phases
     }

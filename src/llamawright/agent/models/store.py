@@ -32,13 +32,13 @@ class UploadNeeded(Failure):
         self.source = source
 
 
-def key_of(host: Host, sources: Sequence[ModelSource]) -> str:
+def sources_key(host: Host, sources: Sequence[ModelSource]) -> str:
     files = [on_host.identity_of(on_host.paths_of(host, each)) for each in sources if kind_of(each.source) == "path"]
     return fingerprint(sources, files)
 
 
 def find_model(host: Host, sources: Sequence[ModelSource]) -> Model | None:
-    model = host.state.models.get(key_of(host, sources))
+    model = host.state.models.get(sources_key(host, sources))
     return model if model and all(Path(part).exists() for part in parts_of(model.path)) else None
 
 
@@ -60,7 +60,7 @@ def ensure_model(host: Host, sources: Sequence[ModelSource], converter: Converte
         twins = [old.acquired_at for old in host.state.models.values() if old.identity == model.identity]
         model = replace(model, acquired_at=min([model.acquired_at, *twins]))
         host.reporter.note(f"got {Path(model.path).name} ({size_text(model.size)}) from {title_of(source)}")
-        host.state.models[key_of(host, sources)] = model
+        host.state.models[sources_key(host, sources)] = model
         host.save()
         return model
     causes = [f"{title_of(source)}: {failure.cause}" for source, failure in zip(sources, failures, strict=True)]

@@ -117,7 +117,7 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
 
 
 def keys(host: Host) -> dict[str, str | None]:
-    return {name: serving.key_of(each) for name, each in host.state.incumbents().items()}
+    return {name: serving.api_key_of(each) for name, each in host.state.incumbents().items()}
 
 
 def history(host: Host) -> list[Any]:

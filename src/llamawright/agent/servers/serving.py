@@ -34,19 +34,19 @@ def ensure_key(host: Host, name: str, key: str | None = None) -> Path:
     return path
 
 
-def key_of(generation: Generation) -> str | None:
+def api_key_of(generation: Generation) -> str | None:
     return read_text(generation.key_file).strip().partition("\n")[0] if generation.key_file else None
 
 
 def client_of(generation: Generation) -> Client:
     """Of the process itself, so that looking at an idle server neither wakes it nor keeps it awake."""
     listen, port = generation.settings.own_address
-    return Client(reachable_address(listen), port, key_of(generation), generation.settings.kind)
+    return Client(reachable_address(listen), port, api_key_of(generation), generation.settings.kind)
 
 
 def public_client_of(generation: Generation) -> Client:
     settings = generation.settings
-    return Client(reachable_address(settings.listen), settings.port, key_of(generation), settings.kind)
+    return Client(reachable_address(settings.listen), settings.port, api_key_of(generation), settings.kind)
 
 
 def is_running(host: Host, name: str) -> bool:

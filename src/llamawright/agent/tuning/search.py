@@ -23,7 +23,7 @@ REFERENCE_LASTS = 4  # laps, after which the machine may have drifted
 ATTEMPTS = 3
 
 
-class Track(Protocol):
+class LapRunner(Protocol):
     work: Work
 
     def situation(self, values: Values) -> Situation: ...
@@ -42,16 +42,16 @@ class Track(Protocol):
 class Search:
     _reference: Lap  # the latest lap of the best so far
 
-    def __init__(self, track: Track, start: Values, budget: float, report: Report, reporter: Reporter) -> None:
-        self.track = track
+    def __init__(self, runner: LapRunner, start: Values, budget: float, report: Report, reporter: Reporter) -> None:
+        self.runner = runner
         self.start = self.best = start
         self.budget = budget
         self.report = report
         self.reporter = reporter
-        indexes = range(len(track.work.questions))
+        indexes = range(len(runner.work.questions))
         self._searched, self._fresh = indexes[: len(indexes) // 2], indexes[len(indexes) // 2 :]
         self._blocks = count()
-        self._tried = {track.identity(start)}
+        self._tried = {runner.identity(start)}
         self._size = 1
         self._measure_best()  # only to learn how many requests a lap can afford
         each = statistics.mean(timing.total for timing in self._reference.timings.values())
@@ -66,7 +66,7 @@ class Search:
                 f"One trial takes about {self._start_lap:.0f} s here, so {limit} leaves no room for a search.",
                 f"Raise it to {minutes + 1:.0f}m or more.",
             )
-        share = comparing.prompt_share(self.track.work, self._reference.timings)
+        share = comparing.prompt_share(self.runner.work, self._reference.timings)
         levers = [lever for lever in LEVERS if {lever.name, *lever.involves}.isdisjoint(skipping)]
         for lever in sorted(levers, key=lambda each: -each.expected_gain(share)):
             self._pull(lever)
@@ -76,7 +76,7 @@ class Search:
 
     def prove(self) -> bool:
         """Whether the winner beats the incumbent on requests that the search never saw."""
-        if self.track.identity(self.best) == self.track.identity(self.start):
+        if self.runner.identity(self.best) == self.runner.identity(self.start):
             self.report.conclusion = "No real difference: nothing that is free to change beat the server as it is."
             return False
         gains: list[float] = []
@@ -87,7 +87,7 @@ class Search:
             sides = [("incumbent", self.start), ("winner", self.best)][:: -1 if number % 2 else 1]
             laps = {side: self._sound_lap(f"proof {number + 1}: the {side}", values, block) for side, values in sides}
             before, after = laps["incumbent"].timings, laps["winner"].timings
-            pairs = comparing.paired_seconds(self.track.work, before, after)
+            pairs = comparing.paired_seconds(self.runner.work, before, after)
             if not pairs:
                 raise Inconclusive("Real traffic left no quiet time to prove the winner in.")
             gains += [old / new for old, new in pairs]
@@ -111,7 +111,7 @@ class Search:
 
     def _pull(self, lever: Lever) -> None:
         while change := self._next_change(lever):
-            row, args = Row(lever.name, change, "not tried"), self.track.situation(self.best).settings.args
+            row, args = Row(lever.name, change, "not tried"), self.runner.situation(self.best).settings.args
             if flags := [flag for flag in lever.flags.split() if flag in args]:
                 row.note = f"`args` has {flags[0]}"
             elif limit := self._lacking():
@@ -121,10 +121,10 @@ class Search:
             self._add(row)
 
     def _next_change(self, lever: Lever) -> Values | None:
-        now = self.track.situation(self.best)
+        now = self.runner.situation(self.best)
         for change in lever.changes(now):
             try:
-                identity, fault = self.track.identity(self.best | change), ""
+                identity, fault = self.runner.identity(self.best | change), ""
             except Failure as failure:  # such as an engine that this CPU cannot run
                 identity, fault = describe(change), failure.cause
             if identity not in self._tried:
@@ -150,7 +150,7 @@ class Search:
             self._add_cost(row, challenger)
         if row.speedup < WORTH_KEEPING:
             row.finding = "no gain"
-        elif lever.lossy or any(map(self.track.is_users, row.change)):
+        elif lever.lossy or any(map(self.runner.is_users, row.change)):
             row.finding = "suggested"
         else:
             row.finding = "kept"
@@ -158,13 +158,13 @@ class Search:
 
     def _challenge(self, challenger: Values, row: Row) -> Lap:
         lap = self._lap(describe(row.change), challenger, self._reference_block, self._reference)
-        row.speedup = comparing.speedup(self.track.work, self._reference.timings, lap.timings)
+        row.speedup = comparing.speedup(self.runner.work, self._reference.timings, lap.timings)
         self._reference_age += 1
         return lap
 
     def _add_cost(self, row: Row, challenger: Values) -> None:
         try:
-            row.divergence = self.track.divergence(self.best, challenger)
+            row.divergence = self.runner.divergence(self.best, challenger)
         except Failure as failure:
             row.note = f"its cost in quality is unknown: {failure.cause}"
 
@@ -188,7 +188,7 @@ class Search:
         raise Inconclusive("Real traffic left no quiet time to measure in.", "Tune when the server is not in use.")
 
     def _lap(self, label: str, values: Values, block: list[int], rival: Lap | None = None) -> Lap:
-        lap = self.track.run(label, values, block, rival)
+        lap = self.runner.run(label, values, block, rival)
         self.report.seconds += lap.seconds
         return lap
 
@@ -196,7 +196,7 @@ class Search:
         """What is too short for one more change, and then the proof and the gate."""
         proof, gate = PROVING_ROUNDS * (self._start_lap + self._best_lap), 3 * self._start_lap
         needed = 2 * self._best_lap + proof + gate
-        if needed > self.track.downtime_left():
+        if needed > self.runner.downtime_left():
             return "`gate.max_downtime`"
         return "--budget" if self.report.seconds + needed > self.budget else None
 
