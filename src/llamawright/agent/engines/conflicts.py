@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ..hardware.facts import Facts
-from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
 from . import flags
 
@@ -31,10 +30,10 @@ def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield "the `draft` model is not used with that `speculation`"
 
 
-def with_the_host(server: ServerSpec, facts: Facts, shape: Shape | None) -> Iterator[str]:
+def with_the_host(server: ServerSpec, facts: Facts, trained_context: int) -> Iterator[str]:
     server = flags.lifted(server)
     for name, count in (("threads", server.threads), ("batch_threads", server.batch_threads)):
         if count and count > facts.cores.logical:
             yield f"`{name}` is {count}, and the host has {facts.cores.logical}: threads that wait slow all the others"
-    if shape and server.context and server.context // (server.parallel or 1) > shape.trained_context > 0:
-        yield f"`context` is longer than the {shape.trained_context} tokens that the model was trained on"
+    if server.context and server.context // (server.parallel or 1) > trained_context > 0:
+        yield f"`context` is longer than the {trained_context} tokens that the model was trained on"

@@ -23,7 +23,9 @@ def check(host: Host) -> None:
         tenant = tenants.get(wanted.name)
         remarks = [
             *conflicts.among_settings(wanted.settings, wanted.engine),
-            *conflicts.with_the_host(wanted.settings, host.facts, tenant.shapes["model"] if tenant else None),
+            *conflicts.with_the_host(
+                wanted.settings, host.facts, tenant.shapes["model"].trained_context if tenant else 0
+            ),
         ]
         if tenant and (twice := footprint.locked_twice(tenant.shapes["model"], tenant.in_effect, tenant.engine_name)):
             remarks.append(f"locking a mapped model holds {size_text(twice)} twice, which `load_mode: none` would not")
