@@ -11,7 +11,6 @@ from llamawright.agent.models import hub as hub_api
 from llamawright.agent.models import store
 from llamawright.agent.models.reference import parse_hub
 from llamawright.agent.models.store import ensure_model, find_model
-from llamawright.agent.request import Arguments
 from llamawright.agent.spec import EngineSpec, ModelSource
 from llamawright.agent.system.download import Remote
 from tests.lab.upstream import Upstream
@@ -31,8 +30,8 @@ REPOSITORY = [
 ]
 
 
-def get(host, source, converter=None, **more):
-    return ensure_model(host, [ModelSource(source=source, **more)], converter)
+def get(host, source, converter=None, token=None, **more):
+    return ensure_model(host, [ModelSource(source=source, **more)], converter, token)
 
 
 def choose(source):
@@ -91,7 +90,7 @@ def test_a_gated_model_says_what_it_needs(make_host, hub):
     hub.add("a/b", {"m-Q4_K_M.gguf": GGUF}, token="hf_x")
     with pytest.raises(Failure, match="HF_TOKEN"):
         get(make_host(hf_endpoint=hub.url), "hf:a/b")
-    assert get(make_host(Arguments(hf_token="hf_x"), hf_endpoint=hub.url), "hf:a/b").size == len(GGUF)
+    assert get(make_host(hf_endpoint=hub.url), "hf:a/b", token="hf_x").size == len(GGUF)
 
 
 def test_a_url_with_no_checksum_warns_and_its_query_is_never_shown(make_host, hub):

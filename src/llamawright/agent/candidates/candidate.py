@@ -93,7 +93,10 @@ class Wanted:
                 raise Failure("Converting a model needs the engine's tools.", "Put `build` before `models`.")
             return self.source, build
 
-        return {role: ensure_model(self.host, sources, converter) for role, sources in self.sources.items()}
+        return {
+            role: ensure_model(self.host, sources, converter, self.host.arguments.hf_token)
+            for role, sources in self.sources.items()
+        }
 
     def has_only_host_files(self) -> bool:
         return all(kind_of(each.source) == "path" for sources in self.model_sources for each in sources)

@@ -18,24 +18,24 @@ from .store import find_model, remotes_at
 FIRST_RANGE, LARGEST_RANGE = 1 << 18, 1 << 22
 
 
-def shape_of(host: Host, sources: Sequence[ModelSource]) -> Shape | None:
+def shape_of(host: Host, sources: Sequence[ModelSource], hub_token: str | None) -> Shape | None:
     """Of the first source that can be looked at. None is left for getting the model to explain."""
     with suppress(Failure, OSError):
         if model := find_model(host, sources):
             return Shape.of(model)
     for source in sources:
         with suppress(Failure, OSError):
-            return shape_at(host, source)
+            return shape_at(host, source, hub_token)
     return None
 
 
-def shape_at(host: Host, source: ModelSource) -> Shape:
+def shape_at(host: Host, source: ModelSource, hub_token: str | None) -> Shape:
     if kind_of(source.source) == "path":
         return Shape.of_files(on_host.paths_of(host, source))
     if kind_of(source.source) == "url":
         return shape_of_remotes(remotes_at(source.source))
     if reference := parse_hub(source.source):
-        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)
+        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
         if remotes := hub.choose_gguf(files, reference, source.projector):
             return shape_of_remotes(remotes)
     raise Failure(f"{source.source} has no GGUF header to read yet.")

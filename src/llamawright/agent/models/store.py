@@ -42,13 +42,15 @@ def find_model(host: Host, sources: Sequence[ModelSource]) -> Model | None:
     return model if model and all(Path(part).exists() for part in parts_of(model.path)) else None
 
 
-def ensure_model(host: Host, sources: Sequence[ModelSource], converter: Converter) -> Model:
+def ensure_model(
+    host: Host, sources: Sequence[ModelSource], converter: Converter, hub_token: str | None = None
+) -> Model:
     if model := find_model(host, sources):
         return model
     failures = []
     for source in sources:
         try:
-            model = _get(host, source, converter)
+            model = _get(host, source, converter, hub_token)
         except (UploadNeeded, download.BrokenOff):  # this source works, so the next is not wanted
             raise
         except (Failure, OSError) as error:
@@ -88,7 +90,7 @@ def upload_target(host: Host, part: FilePart) -> Path:
     return host.layout.downloads / part.sha256
 
 
-def _get(host: Host, source: ModelSource, converter: Converter) -> Model:
+def _get(host: Host, source: ModelSource, converter: Converter, hub_token: str | None) -> Model:
     match kind_of(source.source):
         case "path":
             return on_host.adopt(host, source)
@@ -97,7 +99,7 @@ def _get(host: Host, source: ModelSource, converter: Converter) -> Model:
         case "url":
             return _from_url(host, source)
         case "hub":
-            return _from_hub(host, source, converter)
+            return _from_hub(host, source, converter, hub_token)
 
 
 def _from_upload(host: Host, source: ModelSource) -> Model:
@@ -122,11 +124,11 @@ def _from_url(host: Host, source: ModelSource) -> Model:
     return model
 
 
-def _from_hub(host: Host, source: ModelSource, converter: Converter) -> Model:
+def _from_hub(host: Host, source: ModelSource, converter: Converter, hub_token: str | None) -> Model:
     reference = parse_hub(source.source)
     assert reference  # the host file's reader saw to that
     try:
-        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)
+        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
         if remotes := hub.choose_gguf(files, reference, source.projector):
             return _collect(host, source, remotes)
         quantisation = hub.quantisation_of(reference, source.projector)

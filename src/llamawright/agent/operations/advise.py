@@ -39,7 +39,11 @@ def advise(host: Host) -> Advice:
     asked = [ModelSource(source=each) for each in host.arguments.other_models]
     found = Advice()
     shapes = _shapes(host, (asked or settings.model)[0], found)
-    companions = {r: s for r in ROLES[1:] if not asked and (s := peek.shape_of(host, settings.sources(r)))}
+    companions = {
+        r: s
+        for r in ROLES[1:]
+        if not asked and (s := peek.shape_of(host, settings.sources(r), host.arguments.hf_token))
+    }
     trained = next(iter(shapes.values())).trained_context or USUAL_CONTEXT
     found.context = host.arguments.context or settings.context or min(trained, USUAL_CONTEXT)
     if found.context > trained:
@@ -56,7 +60,9 @@ def advise(host: Host) -> Advice:
 
 
 def _shapes(host: Host, source: ModelSource, found: Advice) -> dict[str, Shape]:
-    readers: dict[str, Callable[[], Shape]] = {title_of(source): partial(peek.shape_at, host, source)}
+    readers: dict[str, Callable[[], Shape]] = {
+        title_of(source): partial(peek.shape_at, host, source, host.arguments.hf_token)
+    }
     if reference := parse_hub(source.source):
         try:
             files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)

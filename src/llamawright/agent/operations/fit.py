@@ -46,7 +46,10 @@ def require_architecture(wanted: Wanted) -> None:
 
 
 def _tenant(wanted: Wanted) -> Tenant | None:
-    found = {role: peek.shape_of(wanted.host, sources) for role, sources in wanted.sources.items()}
+    found = {
+        role: peek.shape_of(wanted.host, sources, wanted.host.arguments.hf_token)
+        for role, sources in wanted.sources.items()
+    }
     shapes = {role: shape for role, shape in found.items() if shape}
     settings = defaults.with_defaults(
         wanted.settings, wanted.engine, wanted.host.facts, sum(s.size for s in shapes.values())
