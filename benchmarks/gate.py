@@ -15,10 +15,9 @@ from llamawright.agent.errors import Inconclusive, Unfit
 from llamawright.agent.gate.gate import Gate
 from llamawright.agent.history import Outcome
 from llamawright.agent.host import Host
-from llamawright.agent.launcher import slot_of
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import Arguments, enter_environment, load_setup
-from llamawright.agent.servers import serving
+from llamawright.agent.servers import transitions
 from llamawright.agent.spec import CheckName
 from tests.lab.controller import Poller
 from tests.lab.reporter import Notes
@@ -51,10 +50,9 @@ def trials(root: Path, title: str, newest: bool, count: int) -> None:
     build = wanted.build(wanted.source.newest() if newest else wanted.settled_commit())
     found, seconds, outcomes = Counter(), [], []
     for _ in range(count):
-        host.supervisor.stop(slot_of("chat"))  # each process has its own luck with memory
-        serving.revive(host, "chat")
+        transitions.restart(host, "chat")  # each process has its own luck with memory
         outcomes.append(Outcome("chat"))
-        candidate, began = wanted.assemble(build, *wanted.models(build)), time.monotonic()
+        candidate, began = wanted.assemble(build, wanted.models(build)), time.monotonic()
         try:
             Gate(host, "chat", candidate, outcomes[-1]).judge()
             found["passed"] += 1

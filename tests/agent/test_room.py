@@ -6,7 +6,7 @@ import pytest
 
 from llamawright.agent.hardware.gpu import Gpu
 from llamawright.agent.layout import Layout
-from llamawright.agent.sizing.copies import has_room
+from llamawright.agent.sizing.copies import has_room, own_weights
 from llamawright.agent.state import load_state
 from tests.lab.controller import CHECKOUT
 
@@ -27,4 +27,4 @@ NEW_MODEL = replace(INCUMBENT, model=replace(INCUMBENT.model, identity="another"
     ids=["mapped weights are shared", "repacked ones are not", "nor is another model", "half a card", "most of a card"],
 )
 def test_with_8_to_spare(candidate, private, gpus, fits):
-    assert has_room(candidate, INCUMBENT, {"RssAnon": private}, 8, gpus) == fits
+    assert has_room(own_weights(candidate, INCUMBENT), {"RssAnon": private}, 8, gpus) == fits

@@ -4,6 +4,8 @@ import errno
 import traceback
 from pathlib import Path
 
+MAKE_SPACE = "Run the gc task, free some space, or grow the disk."
+
 
 class Failure(Exception):
     """Something went wrong that can be explained without a traceback."""
@@ -14,13 +16,19 @@ class Failure(Exception):
         super().__init__(cause)
         self.cause = cause
         self.fix = fix
+        self.earlier_trace = ""  # of the process that it came from
 
     def __str__(self) -> str:
         return f"{self.cause}\nFix: {self.fix}" if self.fix else self.cause
 
     def record(self) -> dict[str, str]:
-        """The form in which a failure crosses from one process to another."""
-        return {"kind": type(self).__name__, "cause": self.cause, "fix": self.fix}
+        """Return the form in which a failure crosses from one process to another."""
+        return {
+            "kind": type(self).__name__,
+            "cause": self.cause,
+            "fix": self.fix,
+            "trace": trace_of(self),
+        }
 
 
 class BadInput(Failure):
@@ -57,15 +65,47 @@ class Inconclusive(Failure):
 
 def restore_failure(record: dict[str, str]) -> Failure:
     kinds = {kind.__name__: kind for kind in (BadInput, NotPromoted, Unfit, DoesNotBuild)}
-    return kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
+    failure = kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
+    failure.earlier_trace = record.get("trace", "")  # a job of an older release sends none
+    return failure
 
 
 def as_failure(error: Exception) -> Failure:
+    """Put any error in words for the user."""
     if isinstance(error, Failure):
         return error
     if isinstance(error, OSError):
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return Failure(str(error), "Run the gc task, free some space, or grow the disk." if full else "")
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{Path(frame.filename).name}:{frame.lineno}"
-    return Failure(f"Unexpected {type(error).__name__} at {place}: {error}", "This is a bug; please report it.")
+        disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        failure = Failure(str(error), MAKE_SPACE if disk_is_full else "")
+    else:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}:{frame.lineno}"
+        failure = Failure(
+            f"Unexpected {type(error).__name__} at {place}: {error}",
+            "This is a bug; please report it, with what the command prints when given --debug.",
+        )
+    failure.__cause__ = error
+    return failure
+
+
+def trace_of(error: BaseException) -> str:
+    """Return the tracebacks of an error and of those that led to it, oldest first.
+
+    They have each error's type and not its message, which may quote a secret or a request.
+    """
+    traces = []
+    for link in reversed(_chain_of(error)):
+        if isinstance(link, Failure) and link.earlier_trace:
+            traces.append(link.earlier_trace)
+        if frames := "".join(traceback.format_tb(link.__traceback__)):
+            traces.append(f"Traceback (most recent call last):\n{frames}{type(link).__name__}")
+    return "\n".join(traces)
+
+
+def _chain_of(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while True:
+        earlier = chain[-1].__cause__ or chain[-1].__context__
+        if earlier is None or earlier in chain:
+            return chain
+        chain.append(earlier)

@@ -1,4 +1,4 @@
-"""What a server's unit starts: it checks the CPU, then becomes the generation that should be running.
+"""What a server's unit starts: it checks the CPU, then becomes the generation that should run.
 
 Its start-up counts as downtime, so it imports little.
 """
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import codec
+from .addresses import Address, addresses_of
 from .hardware.cpu import read_cpu
 from .hardware.isa import features_of, names
 from .layout import Layout
@@ -22,6 +23,8 @@ CANNOT_RUN = 78  # the units do not restart on this status
 
 @dataclass(frozen=True)
 class TrialOrder:
+    """What the trial's slot is to run."""
+
     generation: Generation
     port: int
 
@@ -35,11 +38,16 @@ def binary(layout: Layout, build: Build, name: str = "llama-server") -> Path:
 
 
 def argv_of(layout: Layout, generation: Generation, trial_port: int | None = None) -> list[str]:
-    listen, port = (LOOPBACK, trial_port) if trial_port else generation.settings.own_address
-    return [str(binary(layout, generation.build)), "--host", listen, "--port", str(port), *generation.arguments]
+    if trial_port:
+        address = Address(LOOPBACK, trial_port)
+    else:
+        address = addresses_of(generation.settings).process
+    program = str(binary(layout, generation.build))
+    return [program, "--host", address.listen, "--port", str(address.port), *generation.arguments]
 
 
 def features_lost(build: Build) -> list[str]:
+    """List the CPU features that the build uses and this CPU lacks."""
     present = names(features_of(read_cpu()))
     return [name for name in build.features if name not in present]
 
@@ -52,14 +60,12 @@ def launch(layout: Layout, slot: str) -> int:
     for name, server in state.servers.items():
         if slot_of(name) == slot and server.generation_to_run:
             return _become(layout, state.generations[server.generation_to_run])
-    print("This server has nothing to run yet: provision the host.", file=sys.stderr)
-    return CANNOT_RUN
+    return _refuse("This server has nothing to run yet: provision the host.")
 
 
 def _become(layout: Layout, generation: Generation, trial_port: int | None = None) -> int:
-    if lost := features_lost(generation.build):
-        print(f"The CPU no longer has {', '.join(lost)}, which this build uses: it needs a rebuild.", file=sys.stderr)
-        return CANNOT_RUN
+    if lost := ", ".join(features_lost(generation.build)):
+        return _refuse(f"The CPU no longer has {lost}, which this build uses: it needs a rebuild.")
     # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
     home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
     environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
@@ -67,3 +73,8 @@ def _become(layout: Layout, generation: Generation, trial_port: int | None = Non
     argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
     os.chdir(home)
     return os.execvpe(argv[0], argv, environment)
+
+
+def _refuse(why: str) -> int:
+    print(why, file=sys.stderr)
+    return CANNOT_RUN

@@ -10,18 +10,23 @@ SYSTEM_FOLDER = Path("/var/lib/llamawright")
 
 
 def user_data_folder() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "llamawright"
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+    return Path(data) / "llamawright"
 
 
 def host_path(text: str, home: str) -> Path:
-    """`~` is the login's home, even when the agent runs as root."""
-    return Path(home + text[1:]) if text == "~" or text.startswith("~/") else Path(text).expanduser()
+    """Expand a path. `~` is the login's home, even when the agent runs as root."""
+    if text == "~" or text.startswith("~/"):
+        return Path(home + text[1:])
+    return Path(text).expanduser()
 
 
 def root_for(spec: Spec, scope: Scope, home: str) -> Path:
     if spec.root:
         return host_path(spec.root, home)
-    return (SYSTEM_FOLDER if scope == "system" else user_data_folder() / "hosts") / spec.name
+    if scope == "system":
+        return SYSTEM_FOLDER / spec.name
+    return user_data_folder() / "hosts" / spec.name
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Layout:
 
     @property
     def checked(self) -> Path:
-        """Touched by each check for a rebuild, so that silence can be told from nothing being due."""
+        """Touched by each check, so that silence can be told from nothing being due."""
         return self.run / "checked"
 
     @property
@@ -107,6 +112,10 @@ class Layout:
     def logs(self) -> Path:
         return self.root / "logs"
 
+    @property
+    def debug_log(self) -> Path:
+        return self.log("agent")
+
     def model(self, identity: str) -> Path:
         return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
 
@@ -116,4 +125,5 @@ class Layout:
     def folders(self) -> dict[Path, int]:
         """Every folder of ours, with its mode."""
         readable = (self.keys, self.builds, self.models, self.downloads, self.work, self.run)
-        return dict.fromkeys((self.private, self.jobs, self.logs), 0o700) | dict.fromkeys(readable, 0o755)
+        closed = (self.private, self.jobs, self.logs)
+        return dict.fromkeys(closed, 0o700) | dict.fromkeys(readable, 0o755)

@@ -9,9 +9,26 @@ from .settings import setting
 EngineName = Literal["llama.cpp", "ik_llama.cpp", "auto"]
 Scope = Literal["system", "user"]
 SupervisorName = Literal["systemd", "background"]
-Trigger = Literal["schedule", "kernel", "driver", "toolkit", "compiler", "libc", "cpu", "model", "settings"]
-CheckName = Literal["known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call", "vision"]
-CacheType = Literal["f32", "f16", "bf16", "f8_e4m3", "q8_0", "q8_KV", "q6_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]
+Trigger = Literal[
+    "schedule", "kernel", "driver", "toolkit", "compiler", "libc", "cpu", "model", "settings"
+]
+CheckName = Literal[
+    "known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call", "vision"
+]
+CacheType = Literal[
+    "f32",
+    "f16",
+    "bf16",
+    "f8_e4m3",
+    "q8_0",
+    "q8_KV",
+    "q6_0",
+    "q5_1",
+    "q5_0",
+    "q4_1",
+    "q4_0",
+    "iq4_nl",
+]
 LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
 Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple"]
 Compiler = Literal["gcc", "clang"]
@@ -39,7 +56,9 @@ class EngineSource:
         pattern=r"[\w*\[][\w./*?\[\]+-]*",
         example="main",
     )
-    sha256: str | None = setting("The archive's checksum.", None, pattern=SHA256, example="64 hex digits")
+    sha256: str | None = setting(
+        "The archive's checksum.", None, pattern=SHA256, example="64 hex digits"
+    )
     subdirectory: str | None = setting(
         "Where the engine is inside the source; found by itself if unset.",
         None,
@@ -52,27 +71,43 @@ class EngineSource:
 class EngineSpec(EngineSource):
     SHORTHAND: ClassVar[str] = "name"
 
-    name: EngineName = setting("The engine. `auto` means llama.cpp, until `tune` finds the other faster.", "llama.cpp")
-    other: EngineSource = setting(
-        "Where `tune` gets the other engine, which for `auto` is ik_llama.cpp; upstream if unset.", EngineSource()
+    name: EngineName = setting(
+        "The engine. `auto` means llama.cpp, until `tune` finds the other faster.", "llama.cpp"
     )
-    backend: Backend = setting("What does the work. `auto` picks by the host's card, and `cpu` if it has none.", "cpu")
-    install_driver: bool = setting("Install the GPU's driver and toolkit from the distribution if need be.", False)
-    openblas: bool | None = setting("Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", None)
+    other: EngineSource = setting(
+        "Where `tune` gets the other engine, which for `auto` is ik_llama.cpp; upstream if unset.",
+        EngineSource(),
+    )
+    backend: Backend = setting(
+        "What does the work. `auto` picks by the host's card, and `cpu` if it has none.", "cpu"
+    )
+    install_driver: bool = setting(
+        "Install the GPU's driver and toolkit from the distribution if need be.", False
+    )
+    openblas: bool | None = setting(
+        "Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", None
+    )
     compiler: Compiler | None = setting("The compiler; the host's `cc` and `c++` if unset.", None)
     lto: bool | None = setting("Link-time optimisation of the engine's kernels.", None)
     web_ui: bool | None = setting(
-        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.", None
+        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.",
+        None,
     )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
     jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
+
+    def with_the_other_source(self) -> "EngineSpec":
+        """Turn to the other engine's source, and drop the CMake options meant for this one."""
+        return replace(self, cmake={}, **asdict(self.other))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerEngine(EngineSource):
     SHORTHAND: ClassVar[str] = "name"
 
-    name: EngineName | None = setting("The engine. The other one comes from `engine.other`, or from `source`.", None)
+    name: EngineName | None = setting(
+        "The engine. The other one comes from `engine.other`, or from `source`.", None
+    )
     backend: Backend | None = setting("What does the work.", None)
 
 
@@ -87,9 +122,14 @@ class FilePart:
 class ModelSource:
     SHORTHAND: ClassVar[str] = "source"
 
-    source: str = setting("A path on the host, `upload:PATH`, a URL, `hf:OWNER/REPO:QUANT` or `hf:OWNER/REPO/FILE`.")
+    source: str = setting(
+        "A path on the host, `upload:PATH`, a URL, `hf:OWNER/REPO:QUANT` or `hf:OWNER/REPO/FILE`."
+    )
     sha256: tuple[str, ...] = setting(
-        "The file's checksum, or one for each part of a split model.", (), pattern=SHA256, example="64 hex digits"
+        "The file's checksum, or one for each part of a split model.",
+        (),
+        pattern=SHA256,
+        example="64 hex digits",
     )
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
@@ -98,11 +138,15 @@ class ModelSource:
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSpec:
-    model: tuple[ModelSource, ...] = setting("The model: one source, or several that are tried in order.")
+    model: tuple[ModelSource, ...] = setting(
+        "The model: one source, or several that are tried in order."
+    )
     draft: tuple[ModelSource, ...] = setting("A draft or MTP model, given like `model`.", ())
     mmproj: tuple[ModelSource, ...] = setting("A vision projector, given like `model`.", ())
     kind: Kind = setting("What the model does.", "chat")
-    engine: ServerEngine | None = setting("Where this server's engine differs from the host's.", None)
+    engine: ServerEngine | None = setting(
+        "Where this server's engine differs from the host's.", None
+    )
     idle_unload: int | None = setting(
         "Stop the server after this long with no client, and start it for the next. Needs systemd.",
         None,
@@ -117,57 +161,90 @@ class ServerSpec:
     )
     listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
     port: int = setting("The port.", 8080, minimum=1, maximum=65535)
-    api_key: bool | None = setting("Require a generated key. If unset, everywhere but on loopback.", None)
+    api_key: bool | None = setting(
+        "Require a generated key. If unset, everywhere but on loopback.", None
+    )
     alias: str | None = setting("The model's name in the API.", None)
     context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
-    threads: int | None = setting("Generation threads; the usable physical cores if unset.", None, minimum=1)
+    threads: int | None = setting(
+        "Generation threads; the usable physical cores if unset.", None, minimum=1
+    )
     batch_threads: int | None = setting("Prompt threads.", None, minimum=1)
     batch: int | None = setting("Most tokens in one decode call.", None, unit="count", minimum=1)
-    ubatch: int | None = setting("Most tokens in one run of the graph.", None, unit="count", minimum=1)
+    ubatch: int | None = setting(
+        "Most tokens in one run of the graph.", None, unit="count", minimum=1
+    )
     parallel: int | None = setting("Requests served at once.", None, minimum=1)
     flash_attention: bool | None = setting("Flash attention.", None)
     jinja: bool = setting("Use the model's own chat template, which tool calls need.", True)
-    chat_template_kwargs: str | None = setting("A JSON object for the chat template, in quotes.", None)
-    preserve_reasoning: bool = setting("Keep earlier turns' reasoning in the prompt (llama.cpp).", False)
+    chat_template_kwargs: str | None = setting(
+        "A JSON object for the chat template, in quotes.", None
+    )
+    preserve_reasoning: bool = setting(
+        "Keep earlier turns' reasoning in the prompt (llama.cpp).", False
+    )
     temperature: float | None = setting("Default sampling temperature.", None, minimum=0)
     top_k: int | None = setting("Default top-k.", None, minimum=0)
     top_p: float | None = setting("Default top-p.", None, minimum=0, maximum=1)
     min_p: float | None = setting("Default min-p.", None, minimum=0, maximum=1)
     presence_penalty: float | None = setting("Default presence penalty.", None)
     repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
-    speculation: Speculation | None = setting("Speculative decoding; `draft` if only `draft` is set.", None)
-    draft_length: int | None = setting("Most tokens that speculation guesses at once.", None, minimum=1)
+    speculation: Speculation | None = setting(
+        "Speculative decoding; `draft` if only `draft` is set.", None
+    )
+    draft_length: int | None = setting(
+        "Most tokens that speculation guesses at once.", None, minimum=1
+    )
     draft_min: int | None = setting("Fewest tokens that are worth guessing.", None, minimum=0)
-    draft_p_min: float | None = setting("Lowest probability at which a draft goes on.", None, minimum=0, maximum=1)
-    ngram_lookup: int | None = setting("Tokens that must match for n-gram speculation to guess.", None, minimum=1)
-    speculation_autotune: bool = setting("Let ik_llama.cpp tune the draft length as it runs.", False)
+    draft_p_min: float | None = setting(
+        "Lowest probability at which a draft goes on.", None, minimum=0, maximum=1
+    )
+    ngram_lookup: int | None = setting(
+        "Tokens that must match for n-gram speculation to guess.", None, minimum=1
+    )
+    speculation_autotune: bool = setting(
+        "Let ik_llama.cpp tune the draft length as it runs.", False
+    )
     gpu_layers: int | None = setting("Layers on the GPU; as many as fit if unset.", None, minimum=0)
     cpu_moe_layers: int | None = setting("Layers whose experts stay on the CPU.", None, minimum=0)
     override_tensors: tuple[str, ...] = setting("`PATTERN=DEVICE` placements.", ())
     cache_type_k: CacheType | None = setting("The K cache's type.", None)
     cache_type_v: CacheType | None = setting("The V cache's type.", None)
     cache_ram: int | None = setting(
-        "Memory for saved prompts. If unset, 8G or half of what the servers leave.", None, unit="size", minimum=0
+        "Memory for saved prompts. If unset, 8G or half of what the servers leave.",
+        None,
+        unit="size",
+        minimum=0,
     )
-    cache_reuse: int | None = setting("Smallest chunk of cache reused by shifting (llama.cpp).", None, minimum=0)
+    cache_reuse: int | None = setting(
+        "Smallest chunk of cache reused by shifting (llama.cpp).", None, minimum=0
+    )
     checkpoints: int | None = setting("Context checkpoints for each slot.", None, minimum=0)
-    checkpoint_min_step: int | None = setting("Tokens between checkpoints.", None, unit="count", minimum=0)
+    checkpoint_min_step: int | None = setting(
+        "Tokens between checkpoints.", None, unit="count", minimum=0
+    )
     unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
     repack: bool | None = setting(
-        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, where memory allows.", None
+        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, where memory allows.",
+        None,
     )
     huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
-    numa: Literal["distribute", "isolate"] | None = setting("How threads are placed on NUMA nodes.", None)
+    numa: Literal["distribute", "isolate"] | None = setting(
+        "How threads are placed on NUMA nodes.", None
+    )
     warmup: bool = setting("Run the model once at start.", True)
     metrics: bool = setting("Serve `/metrics` for Prometheus.", False)
     verbosity: int | None = setting("The engine's log level.", None, minimum=0)
     args: tuple[str, ...] = setting("Arguments that have no setting, one list item each.", ())
     environment: dict[str, str] = setting("Environment variables for the server.", factory=dict)
-    wrapper: tuple[str, ...] = setting("A program and its arguments that start the server, such as numactl.", ())
+    wrapper: tuple[str, ...] = setting(
+        "A program and its arguments that start the server, such as numactl.", ()
+    )
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
-        return tuple(replace(each, projector=role == "mmproj") for each in getattr(self, role))
+        is_projector = role == "mmproj"
+        return tuple(replace(source, projector=is_projector) for source in getattr(self, role))
 
     def with_sources(self, change: Callable[[ModelSource], ModelSource]) -> "ServerSpec":
         changed: dict[str, Any] = {role: tuple(map(change, getattr(self, role))) for role in ROLES}
@@ -175,31 +252,35 @@ class ServerSpec:
 
     @property
     def speculating(self) -> str | None:
-        kind = self.speculation or ("draft" if self.draft else None)
-        return None if kind == "none" else kind
-
-    @property
-    def own_address(self) -> tuple[str, int]:
-        """Where the process itself listens."""
-        if self.idle_unload:
-            return "127.0.0.1", self.inner_port or 20000 + self.port % 10000
-        return self.listen, self.port
+        if self.speculation is None:
+            return "draft" if self.draft else None
+        return None if self.speculation == "none" else self.speculation
 
 
 @dataclass(frozen=True, kw_only=True)
 class RebuildSpec:
-    schedule: str = setting("When to move to a newer commit: a systemd calendar expression.", "monthly")
+    schedule: str = setting(
+        "When to move to a newer commit: a systemd calendar expression.", "monthly"
+    )
     ignore: tuple[Trigger, ...] = setting("Triggers to switch off.", ())
-    commit_age: int = setting("How old a commit must be for an unattended run to take it.", 3 * 86400, unit="duration")
+    commit_age: int = setting(
+        "How old a commit must be for an unattended run to take it.", 3 * 86400, unit="duration"
+    )
     window: str | None = setting(
         "The host's local hours in which an unattended rebuild may start.",
         None,
         pattern=rf"{CLOCK} ?- ?{CLOCK}",
         example="02:00-06:00",
     )
-    often_off: bool = setting("The machine is often switched off: catch up only once it is idle.", False)
-    idle_for: int = setting("How long an `often_off` machine must have been idle.", 900, unit="duration")
-    keep: int = setting("Generations kept for rollback, besides the one that is serving.", 3, minimum=1)
+    often_off: bool = setting(
+        "The machine is often switched off: catch up only once it is idle.", False
+    )
+    idle_for: int = setting(
+        "How long an `often_off` machine must have been idle.", 900, unit="duration"
+    )
+    keep: int = setting(
+        "Generations kept for rollback, besides the one that is serving.", 3, minimum=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,15 +293,28 @@ class UserCheck:
 
 @dataclass(frozen=True, kw_only=True)
 class GateSpec:
-    tolerance: float = setting("The slowdown, in percent, that is accepted.", 10.0, minimum=1, maximum=90)
-    time_limit: int = setting("How long to sample speed before giving up.", 150, unit="duration", minimum=1)
-    load_timeout: int = setting("How long a model may take to load.", 900, unit="duration", minimum=1)
-    side_by_side: bool | None = setting("Whether two copies fit in memory; worked out if unset.", None)
+    tolerance: float = setting(
+        "The slowdown, in percent, that is accepted.", 10.0, minimum=1, maximum=90
+    )
+    time_limit: int = setting(
+        "How long to sample speed before giving up.", 150, unit="duration", minimum=1
+    )
+    load_timeout: int = setting(
+        "How long a model may take to load.", 900, unit="duration", minimum=1
+    )
+    side_by_side: bool | None = setting(
+        "Whether two copies fit in memory; worked out if unset.", None
+    )
     idle_wait: int = setting("How long to wait for open requests to end.", 900, unit="duration")
     max_downtime: int = setting(
-        "How long the incumbent may be stopped when two copies do not fit.", 600, unit="duration", minimum=1
+        "How long the incumbent may be stopped when two copies do not fit.",
+        600,
+        unit="duration",
+        minimum=1,
     )
-    probation: int = setting("How long after a promotion a crash loop undoes it.", 900, unit="duration")
+    probation: int = setting(
+        "How long after a promotion a crash loop undoes it.", 900, unit="duration"
+    )
     skip: tuple[CheckName, ...] = setting("Built-in checks to leave out.", ())
     checks: tuple[UserCheck, ...] = setting("Your own checks.", ())
 
@@ -238,7 +332,9 @@ class Spec:
         "If unset: `user` on this machine, and elsewhere `system` where sudo allows it.",
         None,
     )
-    supervisor: SupervisorName | None = setting("What runs the servers; systemd where it runs, if unset.", None)
+    supervisor: SupervisorName | None = setting(
+        "What runs the servers; systemd where it runs, if unset.", None
+    )
     install_packages: bool = setting("Install missing tools, where root or sudo allows it.", True)
     hf_endpoint: str | None = setting(
         "A Hugging Face mirror; `$HF_ENDPOINT` or the Hub itself if unset.",
@@ -258,12 +354,15 @@ class Spec:
     gate: GateSpec = setting("What a candidate must prove.", GateSpec())
 
     def engine_of(self, server: str) -> EngineSpec:
-        own, engine = self.servers[server].engine if server in self.servers else None, self.engine
+        """Return the host's engine, with whatever that server says of its own."""
+        engine = self.engine
+        own = self.servers[server].engine if server in self.servers else None
         if own is None:
             return engine
         if own.name and (own.name == "ik_llama.cpp") != (engine.name == "ik_llama.cpp"):
-            ours = EngineSource(**{key: getattr(engine, key) for key in asdict(engine.other)})
-            engine = replace(engine, other=ours, cmake={}, **asdict(engine.other))
+            hosts_source = {key: getattr(engine, key) for key in asdict(engine.other)}
+            engine = replace(engine.with_the_other_source(), other=EngineSource(**hosts_source))
         if own.source:
             engine = replace(engine, **asdict(EngineSource()))
-        return replace(engine, **{key: value for key, value in asdict(own).items() if value is not None})
+        given = {key: value for key, value in asdict(own).items() if value is not None}
+        return replace(engine, **given)

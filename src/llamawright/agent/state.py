@@ -1,8 +1,12 @@
-"""What the host remembers. One file, replaced whole, so that one rename switches binary, flags and model."""
+"""What the host remembers.
+
+It is one file, replaced whole, so that one rename switches binary, flags and model.
+"""
 
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +21,13 @@ from .tuning_records import Journal, Tuning
 
 FORMAT = 1
 KEY_FLAG = "--api-key-file"
-NO_GPU = {("-ngl", "0"), ("--gpu-layers", "0"), ("--n-gpu-layers", "0"), ("-dev", "none"), ("--device", "none")}
+NO_GPU = {
+    ("-ngl", "0"),
+    ("--gpu-layers", "0"),
+    ("--n-gpu-layers", "0"),
+    ("-dev", "none"),
+    ("--device", "none"),
+}
 RESERVE_BYTES = 1 << 20
 
 Verdict = Literal["promoted", "rejected", "inconclusive", "failed", "rolled back", "unchanged"]
@@ -69,7 +79,7 @@ class Generation:
     model: Model
     draft: Model | None
     arguments: tuple[str, ...]  # all but the address
-    environment: dict[str, str] = field(default_factory=dict)  # ours; the user's is in the settings
+    environment: dict[str, str] = field(default_factory=dict)  # ours, beside the settings' own
     projector: Model | None = None
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
@@ -77,11 +87,12 @@ class Generation:
     load_seconds: float = 0.0
     exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
-    speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark, in service
+    speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark
 
     @property
     def models_by_role(self) -> dict[Role, Model]:
-        return {role: each for role, each in zip(ROLES, (self.model, self.draft, self.projector), strict=True) if each}
+        models = zip(ROLES, (self.model, self.draft, self.projector), strict=True)
+        return {role: model for role, model in models if model}
 
     @property
     def models(self) -> list[Model]:
@@ -89,12 +100,14 @@ class Generation:
 
     @property
     def on_gpu(self) -> bool:
-        turned_off = zip(self.arguments, self.arguments[1:], strict=False)
-        return self.engine.backend != "cpu" and not any(pair in NO_GPU for pair in turned_off)
+        turned_off = any(pair in NO_GPU for pair in pairwise(self.arguments))
+        return self.engine.backend != "cpu" and not turned_off
 
     @property
     def key_file(self) -> Path | None:
-        return Path(self.arguments[self.arguments.index(KEY_FLAG) + 1]) if KEY_FLAG in self.arguments else None
+        if KEY_FLAG not in self.arguments:
+            return None
+        return Path(self.arguments[self.arguments.index(KEY_FLAG) + 1])
 
     @property
     def title(self) -> str:
@@ -126,13 +139,20 @@ class Server:
     start_failed: bool = False  # that start was tried, and its failure reported
     probation_until: float = 0.0
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
-    declined: list[str] = field(default_factory=list)  # commits and engine settings that a rollback undid
+    declined: list[str] = field(default_factory=list)  # commits and engine settings rolled back
     records: dict[Phase, SpeedRecord] = field(default_factory=dict)
     search: Journal = field(default_factory=Journal)
 
     @property
     def generation_to_run(self) -> str | None:
-        return self.switch.generation if self.switch and self.switch.boot == boot_id() else self.current
+        if self.switch and self.switch.boot == boot_id():
+            return self.switch.generation
+        return self.current
+
+    @property
+    def awaits_recovery(self) -> bool:
+        """Whether it is owed a start that nobody has tried yet."""
+        return self.paused and not self.start_failed
 
 
 @dataclass(frozen=True)
@@ -172,7 +192,17 @@ class State:
         return self.generations[server.current] if server and server.current else None
 
     def incumbents(self) -> dict[str, Generation]:
-        return {name: self.generations[each.current] for name, each in self.servers.items() if each.current}
+        return {
+            name: self.generations[server.current]
+            for name, server in self.servers.items()
+            if server.current
+        }
+
+    def generation_to_run(self, name: str) -> Generation | None:
+        """Return the incumbent or, during a switch, what is replacing it."""
+        server = self.servers.get(name)
+        number = server.generation_to_run if server else None
+        return self.generations[number] if number else None
 
 
 def boot_id() -> str:
@@ -184,14 +214,18 @@ def read_versioned(path: Path) -> Any:
         data = json.loads(path.read_bytes())
         version = int(data["format"])
     except (ValueError, KeyError, TypeError) as error:
-        raise Failure(f"{path} is damaged ({error}), and was left as it is.", "Restore it from a backup.") from None
+        cause = f"{path} is damaged ({error}), and was left as it is."
+        raise Failure(cause, "Restore it from a backup.") from None
     if version > FORMAT:
-        raise Failure(f"{path} has format {version}; this release knows {FORMAT}.", "Upgrade llamawright.")
+        cause = f"{path} has format {version}; this release knows {FORMAT}."
+        raise Failure(cause, "Upgrade llamawright.")
     return data
 
 
 def load_state(layout: Layout) -> State:
-    return codec.decode(State, read_versioned(layout.state)) if layout.state.exists() else State()
+    if not layout.state.exists():
+        return State()
+    return codec.decode(State, read_versioned(layout.state))
 
 
 def save_state(layout: Layout, state: State, reader: int | None) -> None:
@@ -209,4 +243,9 @@ def save_state(layout: Layout, state: State, reader: int | None) -> None:
 
 
 def mounts_of(*generations: Generation) -> dict[str, str]:
-    return {at: file for each in generations for model in each.models for at, file in model.mounts.items()}
+    """Return the user's files that these generations need, by their path in the sandbox."""
+    mounts: dict[str, str] = {}
+    for generation in generations:
+        for model in generation.models:
+            mounts |= model.mounts
+    return mounts

@@ -14,10 +14,9 @@ from .launcher import slot_of
 from .layout import Layout
 from .operations import change, rebuild, rollback
 from .request import Arguments, Request, enter_environment, load_setup
-from .servers import idle, serving
+from .servers import idle, serving, transitions
 from .servers.probation import crash_loops, start_probation
-from .servers.switch import needs_recovery, recover
-from .services.systemd import Systemd
+from .servers.recovery import needs_recovery, recover
 
 
 def run_job(layout: Layout, job_id: str) -> int:
@@ -39,7 +38,11 @@ def recover_host(layout: Layout) -> int:
     """Runs after every job, however it ended. If another has the lock by now, that one has recovered."""
     lock.end_leftovers(layout)
     events = _to_the_journal()
-    if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)) or lock.holder_of(layout):
+    if (
+        not layout.setup.exists()
+        or not needs_recovery(_stored_host(layout, events))
+        or lock.holder_of(layout)
+    ):
         return 0
     with lock.locked(layout, "", "recover"):
         return events.conclude(lambda: _recover(_stored_host(layout, events)))
@@ -80,11 +83,17 @@ def watch_probation(layout: Layout, name: str) -> int:
 
 
 def tend_idle_server(layout: Layout, verb: str, name: str) -> int:
-    if verb == "rest" and (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS")) != ("exited", "0"):
+    if verb == "rest" and (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS")) != (
+        "exited",
+        "0",
+    ):
         return 0  # the proxy was stopped, and did not end for being idle
-    events, act = _to_the_journal(), {"before-start": idle.before_start, "wake": idle.wake, "rest": idle.rest}[verb]
+    events, act = (
+        _to_the_journal(),
+        {"before-start": idle.before_start, "wake": idle.wake, "rest": idle.rest}[verb],
+    )
     host = _stored_host(layout, events)
-    return events.conclude(lambda: act(host, Systemd(layout, host.setup), name))
+    return events.conclude(lambda: act(host, name))
 
 
 def _apply(job: Job, request: Request, events: Events) -> Any:
@@ -106,12 +115,14 @@ def _keep_running(layout: Layout, events: Events) -> None:
     if lock.holder_of(layout):
         return
     for name in host.state.incumbents():
-        if host.state.servers[name].start_failed and not host.supervisor.stopped_by_owner(slot_of(name)):
-            with lock.locked(layout, "", "start"), suppress(serving.NotReady):
-                serving.revive(_stored_host(layout, events), name)
+        if host.state.servers[name].start_failed and not host.supervisor.stopped_by_owner(
+            slot_of(name)
+        ):
+            with lock.locked(layout, "", "start"), suppress(transitions.NotReady):
+                transitions.revive(_stored_host(layout, events), name)
         elif host.supervisor_name == "background" and not serving.is_running(host, name):
             with lock.locked(layout, "", "start"):
-                host.supervisor.start(slot_of(name))
+                transitions.start_without_waiting(host, name)
         start_probation(host, name)
 
 

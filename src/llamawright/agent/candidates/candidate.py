@@ -1,10 +1,11 @@
 """Putting a candidate together: a build, its models, and the arguments that the binary accepts."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ..addresses import needs_key
+from ..addresses import addresses_of, needs_key
 from ..builds import probe
 from ..builds.recipe import Recipe, source_key
 from ..builds.source import Source
@@ -18,7 +19,8 @@ from ..host import Host
 from ..launcher import binary
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
-from ..servers import serving
+from ..request import Served
+from ..servers.keys import ensure_key
 from ..sizing import room
 from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
@@ -39,46 +41,64 @@ class Wanted:
     settings: ServerSpec
     engine: EngineSpec
     tuning: Tuning | None = None
+    restoring: Served | None = None  # what a lost host served
+    hub_token: str | None = field(default=None, repr=False)
 
     @staticmethod
     def tuned(host: Host, name: str, settings: ServerSpec, tuning: Tuning | None) -> "Wanted":
-        settings, engine = replace(settings, engine=None), host.engine_of(name)
-        tuning = tuning and overlay.what_applies(host, tuning, settings, engine)
-        return Wanted(host, name, *overlay.laid_over(tuning.values if tuning else {}, settings, engine), tuning)
+        """Lay as much of the tuning as still applies over the settings."""
+        settings = replace(settings, engine=None)
+        engine = host.engine_of(name)
+        if tuning:
+            tuning = overlay.what_applies(host, tuning, settings, engine)
+            settings, engine = overlay.laid_over(tuning.values, settings, engine)
+        return Wanted(host, name, settings, engine, tuning)
+
+    @property
+    def incumbent(self) -> Generation | None:
+        return self.host.state.incumbent(self.name)
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.engine, self.host.facts, [*self.host.spec.servers.values(), self.settings])
+        servers = [*self.host.spec.servers.values(), self.settings]
+        return Recipe(self.engine, self.host.facts, servers)
 
     @property
     def source(self) -> Source:
         return Source(self.host, self.engine)
 
     def settled_commit(self) -> str | None:
-        """The commit to stay at: the incumbent's, or one that was built for this source and not yet served."""
-        return self.proved_commit() or self.host.state.commits.get(source_key(self.engine))
+        """Return the commit to stay at: a fixed one, or one that was built and not yet served."""
+        return self.fixed_commit() or self.host.state.commits.get(source_key(self.engine))
 
-    def proved_commit(self) -> str | None:
-        """The commit that the host file pins, that is being restored, or that serves from this source."""
-        state, key = self.host.state, source_key(self.engine)
-        if (served := self.host.arguments.restore.get(self.name)) and not state.incumbent(self.name):
-            return self.source.only_revision() or served.commit
-        serving_now = [state.incumbent(self.name), *state.incumbents().values()]
-        known = [each.build.commit for each in serving_now if each and source_key(each.engine) == key]
-        return self.source.only_revision() or next(iter(known), None)
+    def fixed_commit(self) -> str | None:
+        """Return the commit that the host file pins, is being restored, or serves from this source."""
+        if pinned := self.source.only_revision():
+            return pinned
+        if self.restoring and not self.incumbent:
+            return self.restoring.commit
+        for generation in (self.incumbent, *self.host.state.incumbents().values()):
+            if generation and source_key(generation.engine) == source_key(self.engine):
+                return generation.build.commit
+        return None
 
     def finished_build(self) -> Build | None:
         commit = self.settled_commit()
         return find_build(self.host, self.recipe, commit) if commit else None
 
     def build(self, commit: str) -> Build:
-        found = find_build(self.host, self.recipe, commit)
-        return found or make_build(self.host, self.recipe, commit, spare_memory(self.host))
+        """Return the build of that commit, compiling it if need be."""
+        if build := find_build(self.host, self.recipe, commit):
+            return build
+        return make_build(self.host, self.recipe, commit, spare_memory(self.host))
 
     @property
     def sources(self) -> dict[Role, tuple[ModelSource, ...]]:
-        in_use = [role for role in ROLES if role != "draft" or defaults.uses_draft(self.settings)]
-        return {role: sources for role in in_use if (sources := self.settings.sources(role))}
+        """The sources of each file that the server loads."""
+        sources = {role: self.settings.sources(role) for role in ROLES}
+        if not defaults.uses_draft(self.settings):
+            del sources["draft"]
+        return {role: given for role, given in sources.items() if given}
 
     @property
     def model_sources(self) -> list[tuple[ModelSource, ...]]:
@@ -88,102 +108,159 @@ class Wanted:
         return [sources[0] for sources in self.model_sources if not find_model(self.host, sources)]
 
     def models(self, build: Build | None) -> Models:
+        """Return the models, getting them if need be. Only a conversion needs the build."""
+
         def converter() -> tuple[Source, Build]:
             if build is None:
-                raise Failure("Converting a model needs the engine's tools.", "Put `build` before `models`.")
+                cause = "Converting a model needs the engine's tools."
+                raise Failure(cause, "Put `build` before `models`.")
             return self.source, build
 
         return {
-            role: ensure_model(self.host, sources, converter, self.host.arguments.hf_token)
+            role: ensure_model(self.host, sources, converter, self.hub_token)
             for role, sources in self.sources.items()
         }
 
     def has_only_host_files(self) -> bool:
-        return all(kind_of(each.source) == "path" for sources in self.model_sources for each in sources)
+        kinds = {kind_of(source.source) for sources in self.model_sources for source in sources}
+        return kinds <= {"path"}
 
     def has_new_choices(self) -> bool:
-        incumbent = self.host.state.incumbent(self.name)
-        if not incumbent or self.models_to_get():
-            return incumbent is not None
-        wanted = replace(incumbent, settings=self.settings, engine=self.engine, **_as_fields(self.models(None)))
-        return choices_of(wanted) != choices_of(incumbent)
+        """Whether the user has chosen anything that the incumbent does not have."""
+        if self.incumbent is None:
+            return False
+        if self.models_to_get():
+            return True
+        models = _as_fields(self.models(None))
+        chosen = replace(self.incumbent, settings=self.settings, engine=self.engine, **models)
+        return choices_of(chosen) != choices_of(self.incumbent)
 
     def is_serving(self) -> bool:
         """Whether the incumbent is all that is wanted, at its own commit."""
-        incumbent, build = self.host.state.incumbent(self.name), self.finished_build()
-        if not incumbent or not build or self.models_to_get():
+        build = self.finished_build()
+        if not self.incumbent or not build or self.models_to_get():
             return False
-        return incumbent.key == self.key(build, self.models(build))
+        return self.incumbent.key == self.key(build, self.models(build))
 
     def in_effect(self, models: Models) -> ServerSpec:
+        """Return the settings, with the defaults that depend on this machine."""
         weights = sum(model.size for model in models.values())
         settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
-        tenant = self._tenant(settings, models)
-        return room.with_bounded_prompt_cache(self.host, self._room(), tenant) if tenant else settings
+        if tenant := self._tenant(settings, models):
+            return room.with_bounded_prompt_cache(self.host, self._room(), tenant)
+        return settings
+
+    def options(self, settings: ServerSpec) -> list[Option]:
+        return arguments.wanted_options(
+            self.recipe.engine, settings, self.host.facts.cores.physical
+        )
 
     def key(self, build: Build, models: Models) -> str:
+        """Return the fingerprint of all that decides how the server runs."""
         settings = self.in_effect(models)
-        files = [(each.path, each.identity) for each in models.values()]
-        address = (settings.listen, settings.port, needs_key(settings))
-        environment = defaults.environment_for(settings) | settings.environment
+        addresses = addresses_of(settings)
+        parts: list[object] = [
+            build.id,
+            self.options(settings),
+            [(model.path, model.identity) for model in models.values()],
+            (*addresses.public, needs_key(settings)),
+            defaults.environment_for(settings) | settings.environment,
+        ]
         # Only where they are set, so that the keys which earlier releases stored still hold.
-        launch = filter(None, (settings.wrapper, settings.idle_unload and (settings.idle_unload, settings.own_address)))
-        return fingerprint(build.id, self.options(settings), files, address, environment, *launch)
+        if settings.wrapper:
+            parts.append(settings.wrapper)
+        if settings.idle_unload:
+            parts.append((settings.idle_unload, addresses.process))
+        return fingerprint(*parts)
 
     def assemble(self, build: Build, models: Models) -> Generation:
-        host, settings = self.host, self.in_effect(models)
-        complaint = partial(probe.complaint, binary(host.layout, build))
-        # With the settings unchanged, no update may quietly drop a flag that is in use.
-        incumbent = host.state.incumbent(self.name)
-        same = incumbent and (incumbent.settings, incumbent.build.engine) == (self.settings, build.engine)
-        in_use = incumbent.arguments if incumbent and same else ()
-        tenant = self._tenant(settings, models) if self.engine.backend != "cpu" else None
-        placed = room.with_placement(self._room(), tenant) if tenant else settings
-
-        def negotiate() -> Spelling:
-            # A build that can measure the card itself places layers better than any estimate.
-            chosen = settings if placed == settings or complaint(("--fit", "on")) is None else placed
-            cores = host.facts.cores.physical
-            return arguments.for_binary(self.recipe.engine, chosen, cores, complaint, in_use, host.reporter)
-
-        words = in_workshop(host, tuple[str, ...], negotiate)
-        files = [word for role, model in models.items() for word in (FILE_FLAGS[role], model.path)]
+        settings = self.in_effect(models)
+        accepted = self._accepted_arguments(build, settings, models)
+        files = []
+        for role, model in models.items():
+            files += [FILE_FLAGS[role], model.path]
         if needs_key(self.settings):
-            files += [KEY_FLAG, str(serving.ensure_key(host, self.name))]
+            key_file = ensure_key(self.host, self.name)
+            files += [KEY_FLAG, str(key_file)]
         return Generation(
-            id=str(host.state.generations_made + 1),
+            id=str(self.host.state.generations_made + 1),
             key=self.key(build, models),
             build=build,
             engine=self.engine,
             settings=self.settings,
-            arguments=(*files, *words),
+            arguments=(*files, *accepted),
             environment=defaults.environment_for(settings),
             tuning=self.tuning,
             **_as_fields(models),
         )
+
+    def _accepted_arguments(self, build: Build, settings: ServerSpec, models: Models) -> Spelling:
+        """Ask the binary how it spells the settings."""
+        host = self.host
+        complaint = partial(probe.complaint, binary(host.layout, build))
+        in_use = self._arguments_to_keep(build)
+        placed = self._with_layers_placed(settings, models)
+
+        def negotiate() -> Spelling:
+            # A build that can measure the card itself places layers better than any estimate.
+            places_its_own = placed != settings and complaint(("--fit", "on")) is None
+            chosen = settings if places_its_own else placed
+            cores = host.facts.cores.physical
+            engine = self.recipe.engine
+            return arguments.for_binary(engine, chosen, cores, complaint, in_use, host.reporter)
+
+        return in_workshop(host, tuple[str, ...], negotiate)
+
+    def _arguments_to_keep(self, build: Build) -> tuple[str, ...]:
+        """Return the incumbent's if the settings are unchanged, since no update may drop a flag."""
+        incumbent = self.incumbent
+        if incumbent is None or incumbent.build.engine != build.engine:
+            return ()
+        return incumbent.arguments if incumbent.settings == self.settings else ()
+
+    def _with_layers_placed(self, settings: ServerSpec, models: Models) -> ServerSpec:
+        if self.engine.backend == "cpu":
+            return settings
+        tenant = self._tenant(settings, models)
+        return room.with_placement(self._room(), tenant) if tenant else settings
 
     def _tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
         shapes = room.shapes_of(models)
         return room.Tenant(settings, self.engine, shapes) if shapes else None
 
     def _room(self) -> room.Room:
-        return room.room_for(self.host, self.engine, list(room.neighbours(self.host, self.name)))
-
-    def options(self, settings: ServerSpec) -> list[Option]:
-        return arguments.wanted_options(self.recipe.engine, settings, self.host.facts.cores.physical)
-
-
-def _as_fields(models: Models) -> dict[str, Any]:
-    return {"model": models["model"], "draft": models.get("draft"), "projector": models.get("mmproj")}
+        others = list(room.neighbours(self.host, self.name))
+        return room.room_for(self.host, self.engine, others)
 
 
 def choices_of(generation: Generation) -> object:
-    """What the user chose, as against what an update brings. A slowdown from these is theirs to accept."""
+    """Return what the user chose, as against what an update brings.
+
+    A slowdown that comes from these is theirs to accept.
+    """
     engine = generation.engine
-    build = (generation.build.engine, engine.backend, engine.openblas, engine.compiler, engine.lto, engine.cmake)
-    return generation.settings, [model.identity for model in generation.models], build
+    build = (engine.backend, engine.openblas, engine.compiler, engine.lto, engine.cmake)
+    models = [model.identity for model in generation.models]
+    return generation.settings, models, generation.build.engine, build
 
 
-def from_host_file(host: Host) -> list[Wanted]:
-    tunings = {name: overlay.tuning_of(each) for name, each in host.state.incumbents().items()}
-    return [Wanted.tuned(host, name, settings, tunings.get(name)) for name, settings in host.spec.servers.items()]
+def from_host_file(
+    host: Host, restore: Mapping[str, Served] | None = None, hub_token: str | None = None
+) -> list[Wanted]:
+    """Return what each server of the host file should be running."""
+    everyone = []
+    for name, settings in host.spec.servers.items():
+        incumbent = host.state.incumbent(name)
+        tuning = overlay.tuning_of(incumbent) if incumbent else None
+        wanted = Wanted.tuned(host, name, settings, tuning)
+        restoring = restore.get(name) if restore else None
+        everyone.append(replace(wanted, restoring=restoring, hub_token=hub_token))
+    return everyone
+
+
+def _as_fields(models: Models) -> dict[str, Any]:
+    return {
+        "model": models["model"],
+        "draft": models.get("draft"),
+        "projector": models.get("mmproj"),
+    }

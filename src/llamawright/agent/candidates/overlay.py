@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from ..codec import fingerprint
 from ..engines import engine_named
@@ -16,6 +17,9 @@ from ..tuning_records import Tuning, Values
 
 ENGINE = "engine."
 NAME = f"{ENGINE}name"
+SETTINGS = "settings"
+# The settings that are zero or false. Format 1 left them out of the fingerprint in SETTINGS.
+TURNED_OFF = "turned off"
 BUFFERS = ("gpu_layers", "cpu_moe_layers", "batch", "ubatch")
 PLACEMENT = (*BUFFERS, "repack", "load_mode")
 # A stale value goes on serving, unless it could now do harm.
@@ -24,53 +28,50 @@ LAPSES_WITH = {
     "memory": PLACEMENT,
     "GPUs": PLACEMENT,
     "model": (*PLACEMENT, "speculation", "draft_length", "ngram_lookup"),
-    "settings": (*BUFFERS, "flash_attention"),  # a longer context needs room, and a quantised cache flash attention
+    # A longer context needs room, and a quantised cache needs flash attention.
+    SETTINGS: (*BUFFERS, "flash_attention"),
 }
-NO_BEARING_ON_SPEED = {"model", "draft", "listen", "port", "api_key", "alias", "metrics", "warmup", "verbosity"}
-NO_BEARING_ON_SPEED |= {"idle_unload", "inner_port"}
-# The part of "settings" that is zero or false. It is a fact of its own, since format 1 left it out of that fingerprint.
-TURNED_OFF = "turned off"
+NO_BEARING_ON_SPEED = {
+    *("model", "draft", "alias", "metrics", "warmup", "verbosity"),
+    *("listen", "port", "api_key", "idle_unload", "inner_port"),
+}
 
 
 def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
-    if (key == "speculation" and settings.draft) or (key == "repack" and "mmap" in (settings.load_mode or "")):
-        return False  # the user's other setting has decided it
-    value = getattr(engine, key.removeprefix(ENGINE)) if key.startswith(ENGINE) else getattr(settings, key)
-    return bool(value == ("auto" if key == NAME else None))
+    """Whether the host file leaves this value to tuning."""
+    if key == "speculation" and settings.draft:
+        return False
+    if key == "repack" and "mmap" in (settings.load_mode or ""):
+        return False
+    if key == NAME:
+        return engine.name == "auto"
+    if key.startswith(ENGINE):
+        return getattr(engine, key.removeprefix(ENGINE)) is None
+    return getattr(settings, key) is None
 
 
-def laid_over(values: Values, settings: ServerSpec, engine: EngineSpec) -> tuple[ServerSpec, EngineSpec]:
-    own = {key: value for key, value in values.items() if not key.startswith(ENGINE)}
-    if "model" in own:
-        own["model"] = (ModelSource(source=own["model"]),)
-    building = {key.removeprefix(ENGINE): value for key, value in values.items() if key.startswith(ENGINE)}
-    if "name" in building and engine_named(building["name"]) is not engine_named(engine.name):
-        building |= asdict(engine.other)
-        building["cmake"] = {}  # the host file's options were written for its own engine
-    return replace(settings, **own), replace(engine, **building)
+def laid_over(
+    values: Values, settings: ServerSpec, engine: EngineSpec
+) -> tuple[ServerSpec, EngineSpec]:
+    of_server: Values = {}
+    of_engine: Values = {}
+    for key, value in values.items():
+        if key.startswith(ENGINE):
+            of_engine[key.removeprefix(ENGINE)] = value
+        elif key == "model":
+            of_server[key] = (ModelSource(source=value),)
+        else:
+            of_server[key] = value
+    if engine_named(values.get(NAME, engine.name)) is not engine_named(engine.name):
+        engine = engine.with_the_other_source()
+    return replace(settings, **of_server), replace(engine, **of_engine)
 
 
 def untuned(generation: Generation) -> ServerSpec:
-    """The settings as the host file gave them."""
+    """Return the settings as the host file gave them."""
     tuned = generation.tuning.values if generation.tuning else {}
     unset: Values = {key: None for key in tuned if not key.startswith(ENGINE)}
     return replace(generation.settings, **unset)
-
-
-def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
-    facts, model = host.facts, find_model(host, settings.model)
-    chosen = {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED and value}
-    return {
-        "CPU": f"{facts.cpu.model} ({' '.join(names(features_of(facts.cpu)))})",
-        "cores": f"{facts.cores.physical} cores, {facts.cores.logical} threads, {facts.cores.numa_nodes} node(s)",
-        "memory": f"{facts.memory.total / (1 << 30):.0f} GiB",
-        "GPUs": ", ".join(card.name for card in cards_for("cuda", facts.gpus) or cards_for(engine.backend, facts.gpus)),
-        **({"model": f"{Path(model.path).name} ({model.size} bytes)"} if model else {}),
-        "settings": fingerprint(
-            chosen, bool(settings.draft), engine_named(engine.name).name, engine.backend, engine.cmake
-        ),
-        TURNED_OFF: _turned_off(settings),
-    }
 
 
 def tuning_of(generation: Generation) -> Tuning | None:
@@ -81,30 +82,75 @@ def tuning_of(generation: Generation) -> Tuning | None:
     return replace(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
 
 
-def _turned_off(settings: ServerSpec) -> str:
-    usual = asdict(ServerSpec(model=()))
-    bearing = {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED}
-    return ", ".join(sorted(key for key, value in bearing.items() if not value and value != usual[key]))
+def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
+    """Describe all that a tuning depends on."""
+    cpu = host.facts.cpu
+    cores = host.facts.cores
+    cards = cards_for("cuda", host.facts.gpus) or cards_for(engine.backend, host.facts.gpus)
+    facts = {
+        "CPU": f"{cpu.model} ({' '.join(names(features_of(cpu)))})",
+        "cores": f"{cores.physical} cores, {cores.logical} threads, {cores.numa_nodes} node(s)",
+        "memory": f"{host.facts.memory.total / (1 << 30):.0f} GiB",
+        "GPUs": ", ".join(card.name for card in cards),
+    }
+    if model := find_model(host, settings.model):
+        facts["model"] = f"{Path(model.path).name} ({model.size} bytes)"
+    chosen = {key: value for key, value in _bearing_on_speed(settings).items() if value}
+    engine_name = engine_named(engine.name).name
+    has_draft = bool(settings.draft)
+    facts[SETTINGS] = fingerprint(chosen, has_draft, engine_name, engine.backend, engine.cmake)
+    facts[TURNED_OFF] = _turned_off(settings)
+    return facts
 
 
 def stale_facts(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> list[str]:
-    """A tuned value that the user has since copied into the host file changes nothing."""
-    unset = {key: value for key, value in tuning.values.items() if is_unset(key, settings, engine)}
-    facts = facts_of(host, *laid_over(unset, settings, engine))
-    changed = [name for name, now in facts.items() if tuning.facts.get(name, now) != now]
-    return list(dict.fromkeys("settings" if name == TURNED_OFF else name for name in changed))
+    """List the facts that have changed since the tuning.
+
+    A tuned value that the user has since copied into the host file changes nothing.
+    """
+    values = _left_to_tuning(tuning, settings, engine)
+    stale = []
+    for fact, now in facts_of(host, *laid_over(values, settings, engine)).items():
+        if tuning.facts.get(fact, now) != now:
+            stale.append(SETTINGS if fact == TURNED_OFF else fact)
+    return list(dict.fromkeys(stale))
 
 
 def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Tuning:
+    """Return the tuning without the values that the user has set, or that have lapsed."""
     stale = stale_facts(host, tuning, settings, engine)
-    lapsed = {key for fact in stale for key in LAPSES_WITH.get(fact, ())}
-    values = {k: value for k, value in tuning.values.items() if k not in lapsed and is_unset(k, settings, engine)}
-    try:
-        engine_named(values.get(NAME, "auto")).usable_features(host.facts.cpu)
-    except BadInput:
+    values = _left_to_tuning(tuning, settings, engine)
+    for fact in stale:
+        for key in LAPSES_WITH.get(fact, ()):
+            values.pop(key, None)
+    if NAME in values and not _can_run(host, values[NAME]):
         del values[NAME]
     facts = dict(tuning.facts)
-    if "settings" not in stale:  # what has lapsed is no change of the user's
+    if SETTINGS not in stale:  # what has lapsed is no change of the user's
         now = facts_of(host, *laid_over(values, settings, engine))
-        facts |= {name: now[name] for name in ("settings", TURNED_OFF)}
+        facts[SETTINGS] = now[SETTINGS]
+        facts[TURNED_OFF] = now[TURNED_OFF]
     return replace(tuning, values=values, facts=facts)
+
+
+def _left_to_tuning(tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Values:
+    return {key: value for key, value in tuning.values.items() if is_unset(key, settings, engine)}
+
+
+def _can_run(host: Host, engine_name: str) -> bool:
+    try:
+        engine_named(engine_name).usable_features(host.facts.cpu)
+    except BadInput:
+        return False
+    return True
+
+
+def _bearing_on_speed(settings: ServerSpec) -> dict[str, Any]:
+    return {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED}
+
+
+def _turned_off(settings: ServerSpec) -> str:
+    usual = asdict(ServerSpec(model=()))
+    given = _bearing_on_speed(settings)
+    turned_off = [key for key, value in given.items() if not value and value != usual[key]]
+    return ", ".join(sorted(turned_off))

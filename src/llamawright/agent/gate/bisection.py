@@ -23,23 +23,41 @@ class Bisection:
     server: str
     good: str
     symptom: Symptom = "none"
-    culprits: list[Commit] = field(default_factory=list)  # several, where those around the first could not be judged
+    # There are several where the commits around the first bad one could not be judged.
+    culprits: list[Commit] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
     report: str = ""
 
 
-def narrow(commits: list[Commit], symptom: Symptom, judge: Callable[[Commit], Symptom]) -> list[Commit]:
-    """The last of `commits` has the symptom, and the one before the first does not."""
-    low, high, skipped = -1, len(commits) - 1, set[int]()
-    while untried := [index for index in range(low + 1, high) if index not in skipped]:
-        # Commits that do not build come in runs, so a skipped one ends a stretch like any other bound.
-        bounds = sorted({low, high, *(index for index in skipped if low < index < high)})
-        index = max(untried, key=lambda each: min(abs(each - bound) for bound in bounds))
+def narrow(
+    commits: list[Commit], symptom: Symptom, judge: Callable[[Commit], Symptom]
+) -> list[Commit]:
+    """Return the commits that may be the first with the symptom.
+
+    The last of `commits` has it, and the one before the first does not.
+    """
+    later_stages = STAGES[STAGES.index(symptom) + 1 :]
+    good = -1
+    bad = len(commits) - 1
+    skipped: set[int] = set()
+    while (index := _next_to_try(good, bad, skipped)) is not None:
         found = judge(commits[index])
         if found == symptom:
-            high = index
-        elif found in STAGES[STAGES.index(symptom) :]:
-            low = index
+            bad = index
+        elif found in later_stages:
+            good = index
         else:
             skipped.add(index)
-    return commits[low + 1 : high + 1]
+    return commits[good + 1 : bad + 1]
+
+
+def _next_to_try(good: int, bad: int, skipped: set[int]) -> int | None:
+    """Choose the commit furthest from any that was tried, since broken ones come in runs."""
+    between = range(good + 1, bad)
+    tried = {good, bad} | skipped.intersection(between)
+
+    def distance_from_the_tried(index: int) -> int:
+        return min(abs(index - other) for other in tried)
+
+    untried = [index for index in between if index not in tried]
+    return max(untried, key=distance_from_the_tried, default=None)

@@ -4,10 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
+from ..codec import fields_of
 from ..engines import flags
 from ..host import Host
 from ..measure.checks import USERS
-from ..servers import serving
+from ..servers.keys import api_key_of
 from ..state import KEY_FLAG, Generation
 from .bisection import Bisection
 
@@ -17,52 +18,76 @@ TITLES = {
     "does not run": "fails",
     "does not build": "does not compile",
 }
-PRIVATE_FLAG = re.compile(r"key|token$|secret|passw|alias|prompt|url|config|rpc|origin|mcp|connect|^-[ap]$")
+PRIVATE_FLAG = re.compile(
+    r"key|token$|secret|passw|alias|prompt|url|config|rpc|origin|mcp|connect|^-[ap]$"
+)
+FROM_THE_USERS_CHECKS_ON = re.compile(rf"^{USERS}: .*", re.MULTILINE | re.DOTALL)
+SHORTEST_SECRET = 6  # replacing a shorter text would garble the report
 
 
-def bug_report(host: Host, incumbent: Generation, found: Bisection) -> str:
-    first, build, facts = found.culprits[-1], incumbent.build, host.facts
-    cause = next(probe.cause for probe in found.probes if probe.commit == first)
-    cause = re.sub(rf"(?s)^{USERS}: .*", "(and a private check)", cause, flags=re.MULTILINE)
-    heading = "First bad commit" if len(found.culprits) == 1 else "The first bad commit is one of these"
-    machine = {
-        "CPU": f"{facts.cpu.model}, {facts.cores.physical} cores; {' '.join(build.features)}",
-        "GPU": ", ".join(card.name for card in facts.gpus) if incumbent.on_gpu else "",
-        **{name.capitalize(): version for name, version in vars(facts.software).items()},
-        "Model": f"{incumbent.model.name} {' '.join(incumbent.model.sha256[:1])}".strip(),
-        "Environment": ", ".join(incumbent.settings.environment)
-        and f"{', '.join(incumbent.settings.environment)} (set)",
-    }
-    options = shlex.join(f"-D{name}={value}" for name, value in build.cmake.items())
+def bug_report(host: Host, incumbent: Generation, bisection: Bisection) -> str:
+    first_bad = bisection.culprits[-1]
+    cause = next(probe.cause for probe in bisection.probes if probe.commit == first_bad)
+    cause = FROM_THE_USERS_CHECKS_ON.sub("(and a private check)", cause)
+    if len(bisection.culprits) == 1:
+        heading = "First bad commit"
+    else:
+        heading = "The first bad commit is one of these"
+    options = shlex.join(f"-D{name}={value}" for name, value in incumbent.build.cmake.items())
+    arguments = shlex.join(_public(incumbent.arguments))
     lines = [
-        f"### llama-server {TITLES[found.symptom]} since {first.id[:9]}\n",
+        f"### llama-server {TITLES[bisection.symptom]} since {first_bad.id[:9]}\n",
         f"{heading}:\n",
-        *(f"- {each.id} {each.subject}" for each in found.culprits),
-        f"\nIt was compared with {found.good}, on the same machine and with the same arguments:\n",
+        *(f"- {commit.id} {commit.subject}" for commit in bisection.culprits),
+        f"\nIt was compared with {bisection.good}, "
+        "on the same machine and with the same arguments:\n",
         f"```\n{cause}\n```\n",
-        *(f"- {name}: {value}" for name, value in machine.items() if value),
-        f"\n```sh\ncmake -B build {options}\nllama-server {shlex.join(_public(incumbent.arguments))}\n```\n",
+        *(f"- {name}: {value}" for name, value in _machine(host, incumbent).items() if value),
+        f"\n```sh\ncmake -B build {options}\nllama-server {arguments}\n```\n",
         "| Commit | Fault |\n| --- | --- |",
-        *(f"| {probe.commit.id[:9]} | {probe.symptom} |" for probe in found.probes),
+        *(f"| {probe.commit.id[:9]} | {probe.symptom} |" for probe in bisection.probes),
     ]
     return _scrubbed("\n".join(lines) + "\n", host, incumbent)
 
 
+def _machine(host: Host, incumbent: Generation) -> dict[str, str]:
+    facts = host.facts
+    features = " ".join(incumbent.build.features)
+    machine = {"CPU": f"{facts.cpu.model}, {facts.cores.physical} cores; {features}"}
+    if incumbent.on_gpu:
+        machine["GPU"] = ", ".join(card.name for card in facts.gpus)
+    for name, version in fields_of(facts.software).items():
+        machine[name.capitalize()] = version
+    machine["Model"] = " ".join([incumbent.model.name, *incumbent.model.sha256[:1]])
+    if variables := incumbent.settings.environment:
+        machine["Environment"] = f"{', '.join(variables)} (set)"
+    return machine
+
+
 def _public(arguments: tuple[str, ...]) -> list[str]:
     words = []
-    for flag, *values in (group for group in flags.by_flag(arguments) if group[0] != KEY_FLAG):
-        private = PRIVATE_FLAG.search(flag)
-        words += [flag, *("..." if private else Path(each).name if each.startswith("/") else each for each in values)]
+    for flag, *values in flags.by_flag(arguments):
+        if flag != KEY_FLAG:
+            words.append(flag)
+            words += [_public_value(flag, value) for value in values]
     return words
 
 
+def _public_value(flag: str, value: str) -> str:
+    if PRIVATE_FLAG.search(flag):
+        return "..."
+    return Path(value).name if value.startswith("/") else value
+
+
 def _scrubbed(text: str, host: Host, incumbent: Generation) -> str:
-    """The cause may quote a log or a refused flag, and so anything that the server was given."""
-    hidden = [
-        value for flag, *values in flags.by_flag(incumbent.arguments) if PRIVATE_FLAG.search(flag) for value in values
-    ]
-    hidden += [serving.api_key_of(incumbent) or "", *incumbent.settings.environment.values()]
-    hidden += [*(str(Path(model.path).parent) for model in incumbent.models), str(host.layout.root), host.setup.home]
-    for secret in sorted((each for each in hidden if len(each) > 5), key=len, reverse=True):
-        text = text.replace(secret, "...")
+    """Hide all that the server was given, since the cause may quote a log or a refused flag."""
+    hidden = [api_key_of(incumbent) or "", str(host.layout.root), host.setup.home]
+    hidden += incumbent.settings.environment.values()
+    hidden += [str(Path(model.path).parent) for model in incumbent.models]
+    for flag, *values in flags.by_flag(incumbent.arguments):
+        if PRIVATE_FLAG.search(flag):
+            hidden += values
+    for secret in sorted(hidden, key=len, reverse=True):
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, "...")
     return text

@@ -1,110 +1,106 @@
-"""Measuring in turn, when the machine has no room for two copies."""
+"""Taking turns: trying a challenger in the incumbent's place, where two copies do not fit."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ..errors import Inconclusive
 from ..host import Host
-from ..launcher import slot_of
 from ..measure.client import Client
 from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
-from ..servers import serving
+from ..servers import serving, transitions
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
-from .race import Sampler, Tally
+from .sampler import Sampler
+from .tally import Floors, Tally
 from .trial import on_trial
 
 MOST_ROUNDS = 4
-Block = dict[Phase, list[float]]
+Block = dict[Phase, list[float]]  # the samples of one turn
 
 
 class Turns:
-    """Keeps account of the incumbent's downtime, and brings it back whatever happens."""
+    """Keeps account of the incumbent's downtime, and holds it within `gate.max_downtime`."""
 
     def __init__(self, host: Host, name: str, downtime: float = 0.0) -> None:
         self.host = host
         self.name = name
         self.downtime = downtime
 
+    def trial(self, challenger: Generation) -> AbstractContextManager[Client]:
+        """Run the challenger beside the incumbent, or else in its place."""
+        has_rival = serving.is_running(self.host, self.name)
+        if has_rival and not two_copies_fit(self.host, self.name, challenger):
+            return self._in_place_of_incumbent(challenger)
+        return on_trial(self.host, challenger)
+
     def race(
         self,
         sampler: Sampler,
         challenger: Generation,
-        floors: Mapping[Phase, float],
+        floors: Floors,
         examine: Callable[[Client], None],
         once_back: Callable[[], None],
     ) -> Tally:
-        """The incumbent is measured before and after. The two must agree, or the machine has drifted."""
-        both, sides = Tally(floors), (Tally(floors), Tally(floors))
-        # The size of a sample is settled first, since the turns must all use the same.
-        for phase in (*floors, *floors):
-            if not (sampler.sample(phase) or sampler.sample(phase)):
-                sampler.shorten()
+        """Compare speeds in turns. `examine` gets the challenger once, during its first."""
+        _settle_sample_size(sampler, floors)
+        rounds = _Rounds(floors)
         before = self._block(sampler, floors)
         for round_number in range(MOST_ROUNDS):
-            started = self.downtime
-            with self.in_place_of_incumbent(challenger) as client:
+            downtime_before = self.downtime
+            with self._in_place_of_incumbent(challenger) as client:
                 if round_number == 0:
                     examine(client)
-                ours = self._block(sampler, floors, client)
+                of_challenger = self._block(sampler, floors, client)
             once_back()
             after = self._block(sampler, floors)
-            for phase in floors:
-                for speed, first, second in zip(ours[phase], before[phase], after[phase], strict=True):
-                    sides[0].add(phase, speed, first)
-                    sides[1].add(phase, speed, second)
-                    both.add(phase, speed, math.sqrt(first * second))
-            agreed = [phase for phase in floors if sides[0].meets(phase) == sides[1].meets(phase) == both.meets(phase)]
-            if set(agreed) & set(both.lost()) or all(phase in agreed and both.meets(phase) for phase in floors):
-                return both
-            if self.downtime + (self.downtime - started) > self._allowance:
+            rounds.add(of_challenger, before, after)
+            if rounds.are_decisive():
+                return rounds.against_both
+            cost_of_a_round = self.downtime - downtime_before
+            if self.downtime + cost_of_a_round > self._allowance:
                 break
             before = after
-        if both.undecided():
-            return both
-        raise Inconclusive("The machine's own speed changed between the turns, so they cannot be compared.")
-
-    def trial(self, challenger: Generation) -> AbstractContextManager[Client]:
-        """Beside the incumbent, or else in its place."""
-        if serving.is_running(self.host, self.name) and not two_copies_fit(
-            self.host, self.name, challenger, self._incumbent
-        ):
-            return self.in_place_of_incumbent(challenger)
-        return on_trial(self.host, challenger)
+        if rounds.against_both.undecided():
+            return rounds.against_both
+        raise Inconclusive(
+            "The machine's own speed changed between the turns, so they cannot be compared."
+        )
 
     @contextmanager
-    def in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
-        host, server = self.host, self.host.state.servers[self.name]
-        incumbent = self._incumbent
-        needed = self.downtime + 2 * incumbent.load_seconds + incumbent.exam_seconds
-        if needed > host.spec.gate.max_downtime:  # no outage for a trial that cannot end in time
-            raise Inconclusive(
-                f"Two copies do not fit in memory, and taking turns needs over {needed:.0f} s of downtime.",
-                f"Raise `gate.max_downtime`, to about {2 * needed + 60:.0f}s.",
-            )
-        if not serving.wait_for_idle(host, serving.client_of(incumbent)):
+    def _in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
+        host = self.host
+        self._require_time_for_a_turn()
+        if not serving.wait_for_idle(host, serving.client_of(self._incumbent)):
             raise Inconclusive("Two copies do not fit in memory, and the server was never idle.")
-        server.paused = True
-        host.save()
-        stopped = time.monotonic()
+        stopped_at = time.monotonic()
         try:
-            host.supervisor.stop(slot_of(self.name))
-            with alarm(self._allowance - self.downtime), on_trial(host, challenger) as client:
+            with (
+                transitions.paused(host, self.name),
+                alarm(self._allowance - self.downtime),
+                on_trial(host, challenger) as client,
+            ):
                 yield client
         except Expired:
             raise Inconclusive(
-                f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.", "Raise `gate.max_downtime`."
+                f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.",
+                "Raise `gate.max_downtime`.",
             ) from None
         finally:
-            host.reporter.progress("bringing the incumbent back")
-            serving.revive(host, self.name)
-            self.downtime += time.monotonic() - stopped
-            server.paused = False
-            host.save()
+            self.downtime += time.monotonic() - stopped_at
+
+    def _require_time_for_a_turn(self) -> None:
+        """Begin no outage for a trial that cannot end in time."""
+        needed = self.downtime + 2 * self._incumbent.load_seconds + self._incumbent.exam_seconds
+        if needed > self.host.spec.gate.max_downtime:
+            raise Inconclusive(
+                "Two copies do not fit in memory, "
+                f"and taking turns needs over {needed:.0f} s of downtime.",
+                f"Raise `gate.max_downtime`, to about {2 * needed + 60:.0f}s.",
+            )
 
     @property
     def _allowance(self) -> float:
@@ -115,10 +111,12 @@ class Turns:
     def _incumbent(self) -> Generation:
         return self.host.state.incumbents()[self.name]
 
-    def _block(self, sampler: Sampler, floors: Mapping[Phase, float], challenger: Client | None = None) -> Block:
-        deadline = time.monotonic() + self.host.spec.gate.idle_wait + self.host.spec.gate.time_limit
+    def _block(self, sampler: Sampler, floors: Floors, challenger: Client | None = None) -> Block:
+        limits = self.host.spec.gate
+        deadline = time.monotonic() + limits.idle_wait + limits.time_limit
         block: Block = {phase: [] for phase in floors}
-        self.host.reporter.progress(f"measuring the {'candidate' if challenger else 'incumbent'} in its turn")
+        whose_turn = "candidate" if challenger else "incumbent"
+        self.host.reporter.progress(f"measuring the {whose_turn} in its turn")
         # The first sample of each phase only warms the server up.
         while wanting := [phase for phase in floors if len(block[phase]) <= FEWEST_PAIRS]:
             if time.monotonic() > deadline:
@@ -127,3 +125,39 @@ class Turns:
                 if speed := sampler.sample(phase, challenger):
                     block[phase].append(speed)
         return {phase: speeds[1:] for phase, speeds in block.items()}
+
+
+class _Rounds:
+    """The challenger against the incumbent's turns before it, those after it, and their mean."""
+
+    def __init__(self, floors: Floors) -> None:
+        self._floors = floors
+        self._against_before = Tally(floors)
+        self._against_after = Tally(floors)
+        self.against_both = Tally(floors)
+
+    def add(self, challenger: Block, before: Block, after: Block) -> None:
+        for phase in self._floors:
+            samples = zip(challenger[phase], before[phase], after[phase], strict=True)
+            for speed, earlier, later in samples:
+                self._against_before.add(phase, speed, earlier)
+                self._against_after.add(phase, speed, later)
+                self.against_both.add(phase, speed, math.sqrt(earlier * later))
+
+    def are_decisive(self) -> bool:
+        """Whether one phase is lost or all are won."""
+        verdicts = [self._agreed_verdict(phase) for phase in self._floors]
+        return False in verdicts or all(verdicts)
+
+    def _agreed_verdict(self, phase: Phase) -> bool | None:
+        """Return None unless all three agree, since otherwise the machine has drifted."""
+        tallies = (self._against_before, self._against_after, self.against_both)
+        verdicts = {tally.meets(phase) for tally in tallies}
+        return verdicts.pop() if len(verdicts) == 1 else None
+
+
+def _settle_sample_size(sampler: Sampler, floors: Floors) -> None:
+    """Shorten the samples now if traffic calls for it, since all turns must use the same size."""
+    for phase in (*floors, *floors):
+        if sampler.sample_with_a_retry(phase) is None:
+            sampler.shorten()

@@ -12,35 +12,30 @@ REJECTIONS_KEPT = 100
 REMADE_WHEN_NEEDED = ("build", "venv", "archives", "cache", "tmp", "converted", "parked")
 
 
-def kept_generations(host: Host) -> dict[str, Generation]:
-    kept = set()
-    for server in host.state.servers.values():
-        kept |= {server.current, *server.previous[: host.spec.rebuild.keep]}
-        kept |= {record.generation for record in server.records.values()}
-    return {number: generation for number, generation in host.state.generations.items() if number in kept}
-
-
 def garbage(host: Host, thorough: bool) -> list[Path]:
-    """`thorough` adds what only saves time: unfinished downloads, tuning's builds, and most of the workshop."""
-    layout, generations = host.layout, kept_generations(host).values()
-    models = [*_wanted_models(host).values(), *(model for each in generations for model in each.models)]
-    # Whole parents, because a user's own file may lie in a folder of ours.
-    used = {folder for model in models for folder in (Path(model.path), *Path(model.path).parents)}
-    used |= {layout.builds / generation.build.id for generation in generations}
-    awaiting = (*host.state.commits.values(), *(host.state.last_run.undecided if host.state.last_run else ()))
-    used |= {path for commit in awaiting for path in layout.builds.glob(f"*-{commit[:9]}-*")}
+    """List what can go.
+
+    `thorough` adds what only saves time: unfinished downloads, tuning's builds, and most of the
+    workshop.
+    """
+    layout = host.layout
+    used = _model_folders_in_use(host) | _builds_in_use(host)
     if not thorough:
-        used |= {layout.builds / build for server in host.state.servers.values() for build in server.search.builds}
+        for server in host.state.servers.values():
+            used |= {layout.builds / build for build in server.search.builds}
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
-    found = [path for path in ours if path not in used]
+    unneeded = [path for path in ours if path not in used]
     if thorough:
-        found += [*layout.downloads.glob("*"), *(layout.work / name for name in REMADE_WHEN_NEEDED)]
-    return sorted(path for path in found if path.exists())
+        unneeded += layout.downloads.glob("*")
+        unneeded += [layout.work / name for name in REMADE_WHEN_NEEDED]
+    return sorted(path for path in unneeded if path.exists())
 
 
 def collect(host: Host, thorough: bool) -> None:
-    state, unneeded = host.state, garbage(host, thorough)
-    state.generations, state.models = kept_generations(host), _wanted_models(host)
+    state = host.state
+    unneeded = garbage(host, thorough)
+    state.models = _wanted_models(host)
+    state.generations = _kept_generations(host)
     for server in state.servers.values():
         server.previous = server.previous[: host.spec.rebuild.keep]
     state.rejected = dict(list(state.rejected.items())[-REJECTIONS_KEPT:])
@@ -49,7 +44,41 @@ def collect(host: Host, thorough: bool) -> None:
         remove(path)
 
 
+def _kept_generations(host: Host) -> dict[str, Generation]:
+    """Return those in service, those kept for a rollback, and those that hold a speed record."""
+    kept = set()
+    for server in host.state.servers.values():
+        kept |= {server.current, *server.previous[: host.spec.rebuild.keep]}
+        kept |= {record.generation for record in server.records.values()}
+    generations = host.state.generations
+    return {number: generation for number, generation in generations.items() if number in kept}
+
+
 def _wanted_models(host: Host) -> dict[str, Model]:
-    servers = [*host.spec.servers.values(), *(each.settings for each in kept_generations(host).values())]
+    servers = list(host.spec.servers.values())
+    servers += [generation.settings for generation in _kept_generations(host).values()]
     keys = {sources_key(host, server.sources(role)) for server in servers for role in ROLES}
     return {key: model for key, model in host.state.models.items() if key in keys}
+
+
+def _model_folders_in_use(host: Host) -> set[Path]:
+    """Return each model with all its parents, because a user's own may lie in a folder of ours."""
+    models = list(_wanted_models(host).values())
+    for generation in _kept_generations(host).values():
+        models += generation.models
+    used = set()
+    for model in models:
+        used |= {Path(model.path), *Path(model.path).parents}
+    return used
+
+
+def _builds_in_use(host: Host) -> set[Path]:
+    """Return the kept generations' builds, and those that still await a verdict."""
+    builds = host.layout.builds
+    used = {builds / generation.build.id for generation in _kept_generations(host).values()}
+    awaiting = list(host.state.commits.values())
+    if host.state.last_run:
+        awaiting += host.state.last_run.undecided
+    for commit in awaiting:
+        used.update(builds.glob(f"*-{commit[:9]}-*"))
+    return used

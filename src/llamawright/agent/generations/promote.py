@@ -11,69 +11,92 @@ from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
 from ..measure.phases import Phase
-from ..servers import serving
+from ..servers import ports, serving, transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, start_probation
-from ..servers.switch import holders_of_port, require_port, switch
+from ..servers.switch import switch
 from ..servers.takeover import can_hand_back, taking_over
 from ..state import Generation, SpeedRecord
 from ..system.files import require_space
 
 
-def advance(wanted: Wanted, commit: str, outcome: Outcome) -> None:
+def advance(wanted: Wanted, commit: str, outcome: Outcome, take_over: bool = False) -> None:
+    """Make the server run what is wanted at that commit, if it passes the gate.
+
+    With `take_over`, it may replace a server of the user's own that has its port.
+    """
     host = wanted.host
     outcome.commit = commit
     try:
+        ports.require_port(host, wanted.name, wanted.settings, take_over)
         if candidate := _candidate(wanted, commit, outcome):
             if not _has_a_later_taker(wanted):
                 host.state.commits.pop(source_key(wanted.engine), None)
-            _try_and_promote(host, wanted.name, candidate, outcome)
+            _try_and_promote(host, wanted.name, candidate, outcome, take_over)
+        else:
+            _keep_incumbent(wanted)
     except Unfit as unfit:
-        require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
-        host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
-        if wanted.proved_commit() is None:  # a new source, which would otherwise be tried every day
-            host.state.rejected[attempt_key(wanted, None)] = unfit.cause
+        _remember_rejection(wanted, commit, unfit)
         raise
     host.state.rejected.pop(attempt_key(wanted, commit), None)
 
 
-def _has_a_later_taker(wanted: Wanted) -> bool:
-    """Whether a server further down the host file has yet to try the commit that was built for this source."""
-    everyone = from_host_file(wanted.host)
-    later = list(dropwhile(lambda other: other.name != wanted.name, everyone))[1:]
-    same_source = [other for other in later if source_key(other.engine) == source_key(wanted.engine)]
-    return any(other.proved_commit() is None for other in same_source)
-
-
 def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | None:
-    """None if the incumbent is already all that is wanted."""
-    host, began = wanted.host, time.time()
-    require_port(host, wanted.name, wanted.settings)
+    """Build and assemble the candidate. Returns None if the incumbent is all that is wanted."""
+    began = time.time()
     if wanted.has_only_host_files():
         wanted.models(None)  # a missing one should not cost a compile
     build = wanted.build(commit)
-    outcome.compile_seconds += build.compile_seconds if build.built_at >= began else 0
+    if build.built_at >= began:
+        outcome.compile_seconds += build.compile_seconds
     models = wanted.models(build)
-    incumbent = host.state.incumbent(wanted.name)
-    if not incumbent or incumbent.key != wanted.key(build, models):
-        return wanted.assemble(build, models)
-    # Other words for the same server.
-    incumbent.engine, incumbent.settings, incumbent.tuning = wanted.engine, wanted.settings, wanted.tuning
-    if not serving.is_available(host, wanted.name) or serving.is_running(host, wanted.name):
-        serving.revive(host, wanted.name)
-    return None
+    if wanted.incumbent and wanted.incumbent.key == wanted.key(build, models):
+        return None
+    return wanted.assemble(build, models)
 
 
-def _try_and_promote(host: Host, name: str, candidate: Generation, outcome: Outcome) -> None:
-    incumbent, started = host.state.incumbent(name), time.monotonic()
-    rival = name if incumbent else next(iter(holders_of_port(host, name, candidate.settings)), name)
-    with taking_over(host, name, candidate) as free_the_port:
+def _keep_incumbent(wanted: Wanted) -> None:
+    """Record the new words for the same server, and see that it runs unless it is unloaded."""
+    host = wanted.host
+    incumbent = host.state.incumbents()[wanted.name]
+    incumbent.engine = wanted.engine
+    incumbent.settings = wanted.settings
+    incumbent.tuning = wanted.tuning
+    if serving.is_running(host, wanted.name) or not serving.is_available(host, wanted.name):
+        transitions.revive(host, wanted.name)
+
+
+def _has_a_later_taker(wanted: Wanted) -> bool:
+    """Whether a server further down the host file has yet to try the commit that was built."""
+    from_this_one_on = dropwhile(
+        lambda other: other.name != wanted.name, from_host_file(wanted.host)
+    )
+    for other in list(from_this_one_on)[1:]:
+        same_source = source_key(other.engine) == source_key(wanted.engine)
+        if same_source and other.fixed_commit() is None:
+            return True
+    return False
+
+
+def _remember_rejection(wanted: Wanted, commit: str, unfit: Unfit) -> None:
+    host = wanted.host
+    require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
+    host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
+    if wanted.fixed_commit() is None:  # a new source, which would otherwise be tried every day
+        host.state.rejected[attempt_key(wanted, None)] = unfit.cause
+
+
+def _try_and_promote(
+    host: Host, name: str, candidate: Generation, outcome: Outcome, take_over: bool
+) -> None:
+    incumbent = host.state.incumbent(name)
+    rival = _rival_of(host, name, candidate)
+    began = time.monotonic()
+    with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:
             records = Gate(host, rival, candidate, outcome).judge()
         finally:
-            outcome.gate_seconds += time.monotonic() - started
-        if (client := serving.running_clients(host).get(rival)) and not serving.wait_for_idle(host, client):
-            fix = "Raise `gate.idle_wait`."
-            raise Inconclusive("The candidate passed, but the server always had a request open.", fix)
+            outcome.gate_seconds += time.monotonic() - began
+        _require_idle(host, rival)
         host.state.generations_made += 1
         free_the_port()
         switch(host, name, candidate, outcome)
@@ -83,16 +106,43 @@ def _try_and_promote(host: Host, name: str, candidate: Generation, outcome: Outc
     start_probation(host, name)
 
 
+def _rival_of(host: Host, name: str, candidate: Generation) -> str:
+    """Name the server that the candidate would replace: its own, or its own under an old name."""
+    if host.state.incumbent(name):
+        return name
+    holders = ports.holders_of_port(host, name, candidate.settings)
+    return holders[0] if holders else name
+
+
+def _require_idle(host: Host, name: str) -> None:
+    client = serving.running_clients(host).get(name)
+    if client and not serving.wait_for_idle(host, client):
+        cause = "The candidate passed, but the server always had a request open."
+        raise Inconclusive(cause, "Raise `gate.idle_wait`.")
+
+
 def _record_promotion(
-    host: Host, name: str, candidate: Generation, incumbent: Generation | None, records: dict[Phase, SpeedRecord]
+    host: Host,
+    name: str,
+    candidate: Generation,
+    incumbent: Generation | None,
+    records: dict[Phase, SpeedRecord],
 ) -> None:
-    server, probation = host.state.servers[name], host.spec.gate.probation
+    server = host.state.servers[name]
     server.records = records
-    server.declined = sorted(set(server.declined) - {candidate.build.commit, settings_key(candidate.engine)})
+    now_accepted = {candidate.build.commit, settings_key(candidate.engine)}
+    server.declined = sorted(set(server.declined) - now_accepted)
     if incumbent:
         server.previous.insert(0, incumbent.id)
     if incumbent or can_hand_back(host, name):
-        server.probation_until = probation and time.time() + probation + CRASHES_IN_A_LOOP * candidate.load_seconds
+        server.probation_until = _end_of_probation(host, candidate)
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()
     host.save()
+
+
+def _end_of_probation(host: Host, generation: Generation) -> float:
+    if not host.spec.gate.probation:
+        return 0
+    reload_seconds = CRASHES_IN_A_LOOP * generation.load_seconds
+    return time.time() + host.spec.gate.probation + reload_seconds

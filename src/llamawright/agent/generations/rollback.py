@@ -13,35 +13,45 @@ from ..servers import serving
 from ..servers.switch import switch
 from ..state import Generation
 
+LONGEST_WAIT = 30  # seconds, since a bad build may never finish its request
 
-def target_of(host: Host, name: str, wanted: str | None = None) -> Generation:
+
+def target_of(host: Host, name: str, number: str | None = None) -> Generation:
+    """Return the generation to go back to: that one, or else the one before."""
     previous = host.state.servers[name].previous
     if not previous:
         raise Failure(f"The server `{name}` has no earlier generation to go back to.")
-    if wanted and wanted not in previous:
-        raise BadInput(
-            f"The server `{name}` has no earlier generation {wanted}.", f"Choose from {', '.join(previous)}."
-        )
-    target = host.state.generations[wanted or previous[0]]
-    if lost := features_lost(target.build):
-        raise Failure(f"{target.title.capitalize()} needs {', '.join(lost)}, which the CPU no longer has.")
+    if number and number not in previous:
+        cause = f"The server `{name}` has no earlier generation {number}."
+        raise BadInput(cause, f"Choose from {', '.join(previous)}.")
+    target = host.state.generations[number or previous[0]]
+    if lost := ", ".join(features_lost(target.build)):
+        raise Failure(f"{target.title.capitalize()} needs {lost}, which the CPU no longer has.")
     return target
 
 
 def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> None:
-    server, undone = host.state.servers[name], host.state.incumbent(name)
-    assert undone
+    server = host.state.servers[name]
+    undone = host.state.incumbents()[name]
     if client := serving.running_clients(host).get(name):
-        serving.wait_for_idle(host, client, at_most=30)  # a bad build may never finish its request
+        serving.wait_for_idle(host, client, at_most=LONGEST_WAIT)
     switch(host, name, target, outcome)
     server.previous = server.previous[server.previous.index(target.id) + 1 :]
-    server.records, server.probation_until, server.refreshed_at = {}, 0, time.time()
-    # So that the timer brings back neither the commit, nor the engine settings, nor that very build.
+    server.records = {}
+    server.probation_until = 0
+    server.refreshed_at = time.time()
+    _decline(host, name, undone, target)
+    host.save()
+    outcome.verdict = "rolled back"
+    outcome.commit = target.build.commit
+    host.reporter.note(f"`{name}` is back on {target.title}")
+
+
+def _decline(host: Host, name: str, undone: Generation, target: Generation) -> None:
+    """Keep the timer from bringing back the commit, the engine settings, or that very build."""
+    server = host.state.servers[name]
     left = {undone.build.commit, settings_key(undone.engine)}
     restored = {target.build.commit, settings_key(target.engine)}
     server.declined = sorted({*server.declined, *left} - restored)
-    attempt = attempt_key(Wanted(host, name, undone.settings, undone.engine), undone.build.commit)
-    host.state.rejected[attempt] = "It was rolled back."
-    host.save()
-    outcome.verdict, outcome.commit = "rolled back", target.build.commit
-    host.reporter.note(f"`{name}` is back on {target.title}")
+    as_it_was = Wanted(host, name, undone.settings, undone.engine)
+    host.state.rejected[attempt_key(as_it_was, undone.build.commit)] = "It was rolled back."

@@ -31,11 +31,6 @@ def holder_of(layout: Layout) -> Holder | None:
     return holder if holder and locks.is_held(layout.lock) and is_alive(holder.pid) else None
 
 
-def is_ours(layout: Layout) -> bool:
-    holder = holder_of(layout)
-    return holder is not None and holder.pid == os.getpid()
-
-
 @contextmanager
 def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
     end_leftovers(layout)

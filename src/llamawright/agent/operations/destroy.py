@@ -4,10 +4,9 @@ from contextlib import suppress
 
 from ..host import Host
 from ..jobs import lock
-from ..launcher import TRIAL, slot_of
 from ..layout import SYSTEM_FOLDER
 from ..models.store import is_ours
-from ..servers import predecessors
+from ..servers import predecessors, transitions
 from ..system import accounts
 from ..system.files import remove
 from ..system.waiting import wait_until
@@ -19,7 +18,10 @@ def pending(host: Host) -> list[str]:
         return []
     servers = [f"stop and remove the server `{name}`" for name in host.state.incumbents()]
     servers += ["bring back the server of your own that was taken over" for _ in _taken_over(host)]
-    return [*servers, f"remove the units, builds, downloaded models, keys and history in {host.layout.root}"]
+    return [
+        *servers,
+        f"remove the units, builds, downloaded models, keys and history in {host.layout.root}",
+    ]
 
 
 def apply(host: Host) -> None:
@@ -27,22 +29,27 @@ def apply(host: Host) -> None:
     lock.cancel(layout)
     wait_until(lambda: not any(layout.jobs.glob("*.pyz")), 10)  # a job tidies up after itself
     with lock.locked(layout, "", "destroy"):
-        for slot in (TRIAL, *map(slot_of, {*host.state.servers, *host.spec.servers})):
-            host.supervisor.remove_proxy(slot)
-            host.supervisor.stop(slot)
-        host.supervisor.uninstall()
+        transitions.remove_all(host)
         for name in _taken_over(host):
-            predecessors.bring_back(host, name)
+            transitions.bring_back_predecessor(host, name)
         # People keep models of their own in a folder of that name.
         for path in filter(is_ours, layout.models.glob("*")):
             remove(path)
         ours = [folder for folder in layout.folders() if folder != layout.models]
         for path in (layout.agent, layout.history, *metrics.files(host), *ours, layout.state):
             remove(path)
-    for folder in (layout.models, layout.root, *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else [])):
+    for folder in (
+        layout.models,
+        layout.root,
+        *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else []),
+    ):
         with suppress(OSError):
             folder.rmdir()
-    if host.setup.scope == "system" and not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours():
+    if (
+        host.setup.scope == "system"
+        and not SYSTEM_FOLDER.exists()
+        and not host.supervisor.has_neighbours()
+    ):
         for name in accounts.ACCOUNTS:
             accounts.delete_if_ours(name)
 

@@ -15,7 +15,7 @@ def pending(host: Host) -> list[str]:
 def apply(host: Host) -> ModelSource | None:
     """Returns a source that the controller must upload before it asks again."""
     try:
-        for wanted in from_host_file(host):
+        for wanted in from_host_file(host, hub_token=host.arguments.hf_token):
             if not host.arguments.force:
                 fit.require_architecture(wanted)
             wanted.models(wanted.finished_build())

@@ -2,7 +2,7 @@
 
 from ..answers import TheirServer
 from ..host import Host
-from ..servers import predecessors
+from ..servers import predecessors, transitions
 from ..system.processes import Process
 
 
@@ -20,7 +20,10 @@ def running(host: Host) -> dict[str, TheirServer]:
 
 
 def pending(host: Host) -> list[str]:
-    noting = [f"note how your server on port {each.port} runs, and its speed" for each in _unnoted(host).values()]
+    noting = [
+        f"note how your server on port {each.port} runs, and its speed"
+        for each in _unnoted(host).values()
+    ]
     return noting + ["start your own server again" for _ in predecessors.lost_in_a_restart(host)]
 
 
@@ -28,14 +31,18 @@ def apply(host: Host) -> None:
     for name, process in _unnoted(host).items():
         predecessors.remember(host, name, process)
     for name in predecessors.lost_in_a_restart(host):
-        predecessors.bring_back(host, name)
+        transitions.bring_back_predecessor(host, name)
 
 
 def _holders(host: Host) -> dict[str, Process]:
-    found = {name: predecessors.holder_of(server.port) for name, server in host.spec.servers.items()}
+    found = {
+        name: predecessors.holder_of(server.port) for name, server in host.spec.servers.items()
+    }
     return {name: process for name, process in found.items() if process}
 
 
 def _unnoted(host: Host) -> dict[str, Process]:
     known = {name: each.process.argv for name, each in predecessors.remembered(host.layout).items()}
-    return {name: process for name, process in _holders(host).items() if known.get(name) != process.argv}
+    return {
+        name: process for name, process in _holders(host).items() if known.get(name) != process.argv
+    }

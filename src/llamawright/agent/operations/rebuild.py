@@ -6,7 +6,7 @@ from ..candidates.candidate import Wanted, from_host_file
 from ..candidates.rejections import was_turned_down
 from ..errors import Failure, Unfit
 from ..generations.promote import advance
-from ..generations.runs import Ledger
+from ..generations.runs import Recorder
 from ..history import Outcome, Run
 from ..host import Host
 from ..launcher import slot_of
@@ -38,49 +38,53 @@ def pending(host: Host) -> list[str]:
 
 
 def apply(host: Host) -> Run | None:
-    ledger = _if_due(host) if host.arguments.if_due else _by_hand(host)
-    if ledger is None:
+    recorder = _if_due(host) if host.arguments.if_due else _by_hand(host)
+    if recorder is None:
         return None
-    for outcome in ledger.run.final_outcomes:
+    for outcome in recorder.run.final_outcomes:
         if outcome.verdict == "unchanged":
-            host.reporter.note(f"`{outcome.server}` stays as it is: {outcome.cause or 'there is nothing newer'}")
-    smoke.measure_promoted(host, ledger.run)
-    return ledger.close()
+            host.reporter.note(
+                f"`{outcome.server}` stays as it is: {outcome.cause or 'there is nothing newer'}"
+            )
+    smoke.measure_promoted(host, recorder.run)
+    return recorder.close()
 
 
 def _due(host: Host) -> list[Due]:
     due = []
     for each in due_rebuilds(host):
         if host.supervisor.stopped_by_owner(slot_of(each.wanted.name)):
-            host.reporter.note(f"a rebuild of `{each.wanted.name}` is due, but it was stopped by hand")
+            host.reporter.note(
+                f"a rebuild of `{each.wanted.name}` is due, but it was stopped by hand"
+            )
         else:
             due.append(each)
     return due
 
 
-def _by_hand(host: Host) -> Ledger:
-    ledger = Ledger(host, "rebuild", ["asked for by hand"])
+def _by_hand(host: Host) -> Recorder:
+    recorder = Recorder(host, "rebuild", ["asked for by hand"])
     for wanted in from_host_file(host):
-        with ledger.entry(wanted.name) as outcome:
-            _move(ledger, wanted, wanted.source.newest(), outcome)
-    if ledger.went_well:
+        with recorder.attempt(wanted.name) as outcome:
+            _move(recorder, wanted, wanted.source.newest(), outcome)
+    if recorder.went_well:
         retire_departed(host)
-    return ledger
+    return recorder
 
 
-def _if_due(host: Host) -> Ledger | None:
+def _if_due(host: Host) -> Recorder | None:
     if not (due := _due(host)):  # asked again under the lock, since another run may have seen to it
         return None
-    ledger = Ledger(host, "rebuild", reasons_for(due))
-    host.reporter.note(f"rebuilding because of: {'; '.join(ledger.run.reasons)}")
+    recorder = Recorder(host, "rebuild", reasons_for(due))
+    host.reporter.note(f"rebuilding because of: {'; '.join(recorder.run.reasons)}")
     for each in due:
-        with ledger.entry(each.wanted.name) as outcome:
-            _unattended(ledger, each, outcome)
-    return ledger
+        with recorder.attempt(each.wanted.name) as outcome:
+            _unattended(recorder, each, outcome)
+    return recorder
 
 
-def _unattended(ledger: Ledger, due: Due, outcome: Outcome) -> None:
-    host = ledger.host
+def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
+    host = recorder.host
     wanted, settled = due.wanted, due.wanted.settled_commit()
     if settled and not due.moves_commit:
         advance(wanted, settled, outcome)
@@ -95,13 +99,13 @@ def _unattended(ledger: Ledger, due: Due, outcome: Outcome) -> None:
         return
     for commit in filter(None, (newest, settled)):
         if not was_turned_down(wanted, commit):
-            _move(ledger, wanted, commit, outcome)
+            _move(recorder, wanted, commit, outcome)
             return
         outcome.cause = f"commit {newest[:9]} was rejected or rolled back before"
     _mark_refreshed(wanted)
 
 
-def _move(ledger: Ledger, wanted: Wanted, commit: str, outcome: Outcome) -> None:
+def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> None:
     """A verdict either way settles the schedule; only a run that reached none is repeated."""
     settled = wanted.settled_commit()
     if settled and settled != commit and wanted.has_new_choices():
@@ -109,9 +113,9 @@ def _move(ledger: Ledger, wanted: Wanted, commit: str, outcome: Outcome) -> None
         try:
             advance(wanted, settled, outcome)
         except Unfit as unfit:
-            outcome = ledger.next_attempt(unfit)
+            outcome = recorder.next_attempt(unfit)
         else:
-            outcome = ledger.next_attempt(None)
+            outcome = recorder.next_attempt(None)
     try:
         advance(wanted, commit, outcome)
     except Unfit:

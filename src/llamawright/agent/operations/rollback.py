@@ -1,7 +1,7 @@
 """Going back, by hand or after a crash loop."""
 
 from ..generations.rollback import roll_back, target_of
-from ..generations.runs import Ledger
+from ..generations.runs import Recorder
 from ..history import Run
 from ..host import Host
 from ..servers.takeover import can_hand_back, hand_back
@@ -21,10 +21,10 @@ def apply(host: Host) -> Run:
 
 def go_back(host: Host, name: str, reason: str) -> Run:
     target = None if _hands_back(host, name) else target_of(host, name, host.arguments.generation)
-    ledger = Ledger(host, "rollback", [reason])
-    with ledger.entry(name) as outcome:
+    recorder = Recorder(host, "rollback", [reason])
+    with recorder.attempt(name) as outcome:
         roll_back(host, name, target, outcome) if target else hand_back(host, name, outcome)
-    return ledger.close()
+    return recorder.close()
 
 
 def _hands_back(host: Host, name: str) -> bool:

@@ -8,7 +8,7 @@ from ..candidates.candidate import from_host_file
 from ..errors import BadInput, Failure
 from ..hardware import drivers
 from ..host import Host
-from ..servers.switch import require_port
+from ..servers.ports import require_port
 from ..system import accounts, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool
@@ -21,7 +21,7 @@ def pending(host: Host) -> list[str]:
     # Found now, these cost seconds and not a compile.
     next_after(host.spec.rebuild.schedule, 0)
     for name, settings in host.spec.servers.items():
-        require_port(host, name, settings)
+        require_port(host, name, settings, host.arguments.take_over)
         if settings.idle_unload:
             host.supervisor.require_socket_activation()
     needed, welcome = _missing_tools(host)
@@ -52,7 +52,9 @@ def apply(host: Host) -> None:
     if builder := host.build_account:
         os.chown(host.layout.work, builder.pw_uid, builder.pw_gid)
         if not accounts.can_read(builder, host.layout.root):
-            raise BadInput(f"The service accounts cannot reach {host.layout.root}.", "Choose another `root`.")
+            raise BadInput(
+                f"The service accounts cannot reach {host.layout.root}.", "Choose another `root`."
+            )
     replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
     replace_file(host.layout.setup, codec.dumps(host.setup, indent=1), 0o600)
     host.save()
@@ -61,14 +63,22 @@ def apply(host: Host) -> None:
 def script_for_sudo(host: Host) -> str:
     """What installs the missing tools, where the agent cannot because sudo wants a password."""
     needed, welcome = _missing_tools(host)
-    if not (needed and host.spec.install_packages) or os.geteuid() == 0 or commands.run(["sudo", "-nk", "true"]).ok:
+    if (
+        not (needed and host.spec.install_packages)
+        or os.geteuid() == 0
+        or commands.run(["sudo", "-nk", "true"]).ok
+    ):
         return ""
     return "; ".join(packages.install_script(tools) for tools in (needed, welcome) if tools)
 
 
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
     """Those that a build needs, and those that only make it better."""
-    needed = list(dict.fromkeys(tool for wanted in from_host_file(host) for tool in missing_for(wanted.engine)))
+    needed = list(
+        dict.fromkeys(
+            tool for wanted in from_host_file(host) for tool in missing_for(wanted.engine)
+        )
+    )
     needed += packages.missing(
         [packages.NUMACTL] * any(s.wrapper[:1] == ("numactl",) for s in host.spec.servers.values())
     )
@@ -79,9 +89,19 @@ def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
 
 def _missing_drivers(host: Host) -> dict[str, list[str]]:
     """By backend."""
-    backends = {engine.backend for engine in map(host.engine_of, host.spec.servers) if engine.install_driver}
-    return {backend: names for backend in sorted(backends) if (names := drivers.missing(backend, host.facts.gpus))}
+    backends = {
+        engine.backend for engine in map(host.engine_of, host.spec.servers) if engine.install_driver
+    }
+    return {
+        backend: names
+        for backend in sorted(backends)
+        if (names := drivers.missing(backend, host.facts.gpus))
+    }
 
 
 def _missing_accounts(host: Host) -> list[str]:
-    return [name for name in accounts.ACCOUNTS if host.setup.scope == "system" and not accounts.find(name)]
+    return [
+        name
+        for name in accounts.ACCOUNTS
+        if host.setup.scope == "system" and not accounts.find(name)
+    ]

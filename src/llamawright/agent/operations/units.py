@@ -3,7 +3,7 @@
 from ..errors import Failure, NotPromoted
 from ..host import Host
 from ..launcher import slot_of
-from ..servers import serving
+from ..servers import serving, transitions
 from ..services.systemd import Systemd
 from ..system.files import read_text, replace_file
 
@@ -15,7 +15,11 @@ def pending(host: Host) -> list[str]:
     if not isinstance(systemd, Systemd):
         return []
     changed = _changed(host, systemd)
-    idle = [unit for unit in _watchers(host) if unit not in changed and not systemd.systemctl("is-active", unit).ok]
+    idle = [
+        unit
+        for unit in _watchers(host)
+        if unit not in changed and not systemd.systemctl("is-active", unit).ok
+    ]
     return [*(f"install {unit}" for unit in changed), *(f"start {unit}" for unit in idle)]
 
 
@@ -33,7 +37,9 @@ def apply(host: Host) -> None:
             serving.wait_for_idle(host, client)
             _restart_or_restore(host, systemd, name, before)
     for unit in _watchers(host):
-        systemd.systemctl("restart" if unit in changed else "start", unit).check(f"Cannot start {unit}")
+        systemd.systemctl("restart" if unit in changed else "start", unit).check(
+            f"Cannot start {unit}"
+        )
 
 
 def _changed(host: Host, systemd: Systemd) -> dict[str, str]:
@@ -41,7 +47,8 @@ def _changed(host: Host, systemd: Systemd) -> dict[str, str]:
     return {
         unit: text
         for unit, text in marked.items()
-        if read_text(systemd.folder / unit) != text or not all(link.exists() for link in systemd.links(unit, text))
+        if read_text(systemd.folder / unit) != text
+        or not all(link.exists() for link in systemd.links(unit, text))
     }
 
 
@@ -62,18 +69,11 @@ def _write(systemd: Systemd, units: dict[str, str]) -> None:
 
 def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: dict[str, str]) -> None:
     host.reporter.progress(f"restarting `{name}` under its new unit")
-    server = host.state.servers[name]
-    server.paused = True
-    host.save()
     try:
-        systemd.stop(slot_of(name))
-        serving.revive(host, name)
+        transitions.restart(host, name)
     except Failure as failure:
-        systemd.stop(slot_of(name))
-        _write(systemd, {unit: text for unit, text in before.items() if text})
-        serving.revive(host, name)
-        server.paused = False
-        host.save()
-        raise NotPromoted(f"{failure.cause}\nThe old units are back, and serving.", "Correct the template.") from None
-    server.paused = False
-    host.save()
+        with transitions.paused(host, name):
+            _write(systemd, {unit: text for unit, text in before.items() if text})
+        raise NotPromoted(
+            f"{failure.cause}\nThe old units are back, and serving.", "Correct the template."
+        ) from None

@@ -1,67 +1,95 @@
-"""Unloading a server that is idle. A socket holds its port, and a proxy wakes it for each spell of use.
+"""Unloading a server that is idle. A socket holds its port, and a proxy wakes it when needed.
 
-The socket and the proxy are transient units that every start of the server puts in order. So they follow the
-generation through a switch, a rollback or a power cut, and are never left over from another.
+The socket and the proxy are transient units that every start of the server puts in order. So they
+follow the generation through a switch, a rollback or a power cut, and none is ever left over.
 """
 
 import socket
 import time
 
 from .. import archive
-from ..addresses import reachable_address
+from ..addresses import addresses_of, reachable_address
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..launcher import slot_of
 from ..services.systemd import Systemd, proxy_program, transient_line
 from ..spec import ServerSpec
 from ..state import load_state
-from . import serving
+from . import serving, transitions
 
 SANDBOX = ("DynamicUser=yes", "PrivateDevices=yes", "ProtectHome=yes", "CapabilityBoundingSet=")
 
 
-def before_start(host: Host, systemd: Systemd, name: str) -> None:
-    slot, number = slot_of(name), host.state.servers[name].generation_to_run if name in host.state.servers else None
-    settings = host.state.generations[number].settings if number else None
-    if not settings or not settings.idle_unload:
-        systemd.remove_proxy(slot)
+def before_start(host: Host, name: str) -> None:
+    """Give the generation that is about to start the proxy that it needs, or none."""
+    systemd = Systemd(host.layout, host.setup)
+    generation = host.state.generation_to_run(name)
+    if generation is None or not generation.settings.idle_unload:
+        systemd.remove_proxy(slot_of(name))
         return
-    public = f"[{settings.listen}]:{settings.port}" if ":" in settings.listen else f"{settings.listen}:{settings.port}"
-    inner = "{}:{}".format(*settings.own_address)
-    description = f"llamawright: {public} to {inner}, until idle for {settings.idle_unload} s"
-    if not systemd.has_proxy(slot) or systemd.show(systemd.proxy_unit(slot), "Description") != description:
-        systemd.remove_proxy(slot)
-        wake, rest = (transient_line(archive.command(host.layout.agent, verb, name)) for verb in ("wake", "rest"))
-        service = [f"ExecStartPre=+{wake}", f"ExecStopPost=-+{rest}", "TimeoutStartSec=infinity", "StartLimitBurst=0"]
-        service += SANDBOX if host.setup.scope == "system" else ()
-        options = [f"--socket-property={each}" for each in (f"ListenStream={public}", "FreeBind=yes", "NoDelay=yes")]
-        proxy = [proxy_program(), f"--exit-idle-time={settings.idle_unload}", inner]
-        systemd.run_transient(
-            systemd.proxy_unit(slot), description, [*options, *(f"--property={p}" for p in service)], proxy
-        )
-    _count_idle_time(settings)
+    if not _has_proxy_for(systemd, name, generation.settings):
+        systemd.remove_proxy(slot_of(name))
+        _make_proxy(host, systemd, name, generation.settings)
+    _count_idle_time(generation.settings)
 
 
-def wake(host: Host, systemd: Systemd, name: str) -> None:
-    """Clients wait in the socket's queue until this returns: a model that is loading would turn them away."""
+def wake(host: Host, name: str) -> None:
+    """Return once the server answers. Until then, clients wait in the socket's queue."""
     while True:
-        state = host.state = load_state(host.layout)
-        server = state.servers[name]
-        if server.generation_to_run and serving.client_of(state.generations[server.generation_to_run]).health():
+        host.state = load_state(host.layout)
+        generation = host.state.generation_to_run(name)
+        if generation and serving.client_of(generation).health():
             return
-        if not server.paused or server.start_failed:
-            serving.revive(host, name)
+        if not host.state.servers[name].awaits_recovery:
+            transitions.wake(host, name)
             return
         time.sleep(0.1)  # a job has stopped it, and will start it
 
 
-def rest(host: Host, systemd: Systemd, name: str) -> None:
+def rest(host: Host, name: str) -> None:
+    """Unload the server, unless a job may be measuring it."""
     if holder_of(host.layout):
-        _count_idle_time(host.state.incumbents()[name].settings)  # a job may be measuring the server
+        _count_idle_time(host.state.incumbents()[name].settings)
     else:
-        systemd.stop(slot_of(name))
+        transitions.stop(host, name)
+
+
+def _describe_proxy(settings: ServerSpec) -> str:
+    addresses = addresses_of(settings)
+    route = f"{addresses.public} to {addresses.process}"
+    return f"llamawright: {route}, until idle for {settings.idle_unload} s"
+
+
+def _has_proxy_for(systemd: Systemd, name: str, settings: ServerSpec) -> bool:
+    """Whether the proxy was made for these settings. Its description is its only record of them."""
+    slot = slot_of(name)
+    if not systemd.has_proxy(slot):
+        return False
+    return systemd.show(systemd.proxy_unit(slot), "Description") == _describe_proxy(settings)
+
+
+def _make_proxy(host: Host, systemd: Systemd, name: str, settings: ServerSpec) -> None:
+    def agent_line(verb: str) -> str:
+        return transient_line(archive.command(host.layout.agent, verb, name))
+
+    addresses = addresses_of(settings)
+    of_socket = [f"ListenStream={addresses.public}", "FreeBind=yes", "NoDelay=yes"]
+    of_service = [
+        f"ExecStartPre=+{agent_line('wake')}",
+        f"ExecStopPost=-+{agent_line('rest')}",
+        "TimeoutStartSec=infinity",
+        "StartLimitBurst=0",
+    ]
+    if host.setup.scope == "system":
+        of_service += SANDBOX
+    options = [f"--socket-property={line}" for line in of_socket]
+    options += [f"--property={line}" for line in of_service]
+    proxy = [proxy_program(), f"--exit-idle-time={settings.idle_unload}", str(addresses.process)]
+    unit = systemd.proxy_unit(slot_of(name))
+    systemd.run_transient(unit, _describe_proxy(settings), options, proxy)
 
 
 def _count_idle_time(settings: ServerSpec) -> None:
-    """The proxy counts from the end of a connection, so without one a server that nobody calls would stay loaded."""
-    socket.create_connection((reachable_address(settings.listen), settings.port), timeout=5).close()
+    """Connect once, since the proxy counts idle time only from the end of a connection."""
+    listen, port = addresses_of(settings).public
+    socket.create_connection((reachable_address(listen), port), timeout=5).close()

@@ -1,63 +1,54 @@
-"""Putting our first generation in the place of the user's own server, and giving that place back."""
+"""Putting our first generation in the place of the user's own server, and giving it back."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ..addresses import addresses_of
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
-from ..hardware.gpu import cards_for, read_gpus
-from ..hardware.resources import parse_sizes, read_memory
 from ..history import Outcome
 from ..host import Host
-from ..launcher import slot_of
-from ..sizing.copies import HEADROOM, cards_hold_two
+from ..sizing.copies import fits_beside_process
 from ..state import Generation
-from ..system.files import read_text, replace_private_file
-from . import predecessors
-from .switch import recover
+from . import predecessors, transitions
+from .keys import write_keys
+from .recovery import recover_after
 
 
 @contextmanager
-def taking_over(host: Host, name: str, candidate: Generation) -> Iterator[Callable[[], None]]:
-    """Around the gate and the switch. What it yields frees the port, and is called between the two."""
-    process = predecessors.holder_of(candidate.settings.port) if host.arguments.take_over else None
+def taking_over(
+    host: Host, name: str, candidate: Generation, outcome: Outcome, agreed: bool
+) -> Iterator[Callable[[], None]]:
+    """Surround the gate and the switch. Call what this yields between the two, to free the port."""
+    port = addresses_of(candidate.settings).public.port
+    process = predecessors.holder_of(port) if agreed else None
     if process is None:
         yield lambda: None
         return
     theirs = predecessors.remember(host, name, process)
     if theirs.keys and candidate.key_file:  # so that their clients keep working
-        replace_private_file(candidate.key_file, "".join(f"{key}\n" for key in theirs.keys), host.server_group)
+        write_keys(host, candidate.key_file, theirs.keys)
     try:
-        if not _fits_beside(host, candidate, process.pid):
-            predecessors.stop(host, name)
-        yield lambda: predecessors.stop(host, name)
+        if not fits_beside_process(host, candidate, process.pid):
+            transitions.stop_predecessor(host, name)
+        yield lambda: transitions.stop_predecessor(host, name)
     except (Unfit, Inconclusive) as failure:
-        recover(host)
+        recover_after(host, outcome)
         kind = NotPromoted if theirs.client.health() else Failure
         raise kind(f"{failure.cause}\nYour own server was not replaced.", failure.fix) from None
     except BaseException:
-        recover(host)
+        recover_after(host, outcome)
         raise
     predecessors.retire(host, name)
 
 
 def can_hand_back(host: Host, name: str) -> bool:
-    theirs = predecessors.remembered(host.layout).get(name)
-    return theirs is not None and theirs.stopped and not host.state.servers[name].previous
+    return name in predecessors.taken_over(host) and not host.state.servers[name].previous
 
 
 def hand_back(host: Host, name: str, outcome: Outcome) -> None:
     del host.state.servers[name]
     host.save()  # from here on, any recovery finishes the work
-    host.supervisor.stop(slot_of(name))
-    host.supervisor.remove_proxy(slot_of(name))
-    predecessors.bring_back(host, name)
+    transitions.close(host, name)
+    if failure := transitions.bring_back_predecessor(host, name):
+        outcome.warnings.append(failure.cause)
     outcome.verdict = "rolled back"
-
-
-def _fits_beside(host: Host, candidate: Generation, pid: int) -> bool:
-    if host.spec.gate.side_by_side is not None:
-        return host.spec.gate.side_by_side
-    usage = parse_sizes(read_text(f"/proc/{pid}/status"))
-    needed = sum(model.size for model in candidate.models) + usage.get("RssAnon", 0)
-    spare = read_memory().available - usage.get("RssFile", 0)
-    return needed * HEADROOM < spare and cards_hold_two(cards_for(candidate.engine.backend, read_gpus()))

@@ -14,8 +14,11 @@ __all__ = ["Supervisor", "supervisor_named", "usual_supervisor"]
 
 
 def usual_supervisor(scope: Scope) -> SupervisorName:
-    manager = "/run/systemd/system" if scope == "system" else f"/run/user/{os.geteuid()}/systemd/private"
-    return "systemd" if Path(manager).exists() else "background"
+    if scope == "system":
+        manager = Path("/run/systemd/system")
+    else:
+        manager = Path(f"/run/user/{os.geteuid()}/systemd/private")
+    return "systemd" if manager.exists() else "background"
 
 
 def supervisor_named(name: SupervisorName, layout: Layout, setup: Setup) -> Supervisor:

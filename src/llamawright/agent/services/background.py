@@ -19,10 +19,12 @@ from ..system.waiting import wait_until
 from .supervisor import GRACE_SECONDS, Supervisor
 
 LOG_LIMIT = 16 * MIB
+# Each signal, and the seconds to wait after it.
+STOP_SIGNALS = ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGTERM, 10), (signal.SIGKILL, 120))
 
 
 class Background(Supervisor):
-    """A server inherits a lock on its pid file, so a pid that has been reused is never mistaken for it."""
+    """A server inherits a lock on its pid file, so a reused pid is never mistaken for it."""
 
     def __init__(self, layout: Layout, setup: Setup) -> None:
         super().__init__(layout, setup)
@@ -58,7 +60,7 @@ class Background(Supervisor):
             )
 
     def stop(self, slot: str) -> None:
-        for stop_signal, patience in ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGTERM, 10), (signal.SIGKILL, 120)):
+        for stop_signal, patience in STOP_SIGNALS:
             if pid := self.pid(slot):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, stop_signal)
@@ -68,7 +70,10 @@ class Background(Supervisor):
         self._remove_pid_files(slot)
 
     def pid(self, slot: str) -> int | None:
-        return next((int(path.name.split(".")[1]) for path in self._pid_files(slot) if locks.is_held(path)), None)
+        for path in self._pid_files(slot):
+            if locks.is_held(path):
+                return int(path.name.split(".")[1])
+        return None
 
     def exit_status(self, slot: str) -> int | None:
         return self._children[slot].poll() if slot in self._children else None
@@ -76,13 +81,14 @@ class Background(Supervisor):
     def watch_for_crashes(self, slot: str) -> Callable[[], int]:
         def watch() -> int:
             # `stop` removes the pid file, so one that is left behind unlocked means a crash.
-            if crashed := bool(self._pid_files(slot)) and not self.pid(slot):
-                self.start(slot)
-            return int(crashed)
+            crashed = self._pid_files(slot) and not self.pid(slot)
+            return 1 if crashed else 0
 
         return watch
 
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
+    def detach(
+        self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True
+    ) -> None:
         script = f"({shlex.join(argv)}; {shlex.join(afterwards) or ':'}) &"
         subprocess.run(
             ["/bin/sh", "-c", script],

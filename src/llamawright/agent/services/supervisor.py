@@ -9,26 +9,30 @@ from ..layout import Layout
 from ..request import Setup
 from ..system.files import read_text
 
-# With a request open, the engines close their port on SIGTERM and then hang; a second one ends them.
+# With a request open, the engines close their port on SIGTERM and hang; a second one ends them.
 GRACE_SECONDS = 0.3
 
 
 def is_alive(pid: int) -> bool:
-    return read_text(f"/proc/{pid}/stat").rpartition(") ")[2][:1] not in ("", "Z", "X")
+    after_the_name = read_text(f"/proc/{pid}/stat").rpartition(") ")[2]
+    state = after_the_name[:1]
+    return state not in ("", "Z", "X")  # gone, a zombie, or dead
 
 
 class Supervisor(ABC):
+    restarts_what_crashes = False
+
     def __init__(self, layout: Layout, setup: Setup) -> None:
         self.layout = layout
         self.setup = setup
 
     @abstractmethod
     def start(self, slot: str) -> None:
-        """Does nothing if the slot is running."""
+        """Start the slot, unless it is running."""
 
     @abstractmethod
     def stop(self, slot: str) -> None:
-        """Returns once the process has gone."""
+        """Stop the slot, and return once its process has gone."""
 
     @abstractmethod
     def pid(self, slot: str) -> int | None: ...
@@ -38,12 +42,17 @@ class Supervisor(ABC):
         """How the slot's process ended, where that is known; a signal is negative."""
 
     @abstractmethod
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
-        """Run free of the caller, and at low priority if `yielding`. `afterwards` runs however `argv` ends."""
+    def detach(
+        self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True
+    ) -> None:
+        """Run `argv` free of the caller, and at low priority if `yielding`.
+
+        `afterwards` runs however `argv` ends.
+        """
 
     @abstractmethod
     def watch_for_crashes(self, slot: str) -> Callable[[], int]:
-        """Each call of the result gives the crashes since the last, and sees that the slot is restarted."""
+        """Return a function that counts the slot's crashes since it was last called."""
 
     @abstractmethod
     def forget(self, slot: str) -> None:
@@ -63,7 +72,8 @@ class Supervisor(ABC):
         return False
 
     def require_socket_activation(self) -> None:
-        raise BadInput("`idle_unload` needs systemd, which does not run the servers here.", "Remove that setting.")
+        cause = "`idle_unload` needs systemd, which does not run the servers here."
+        raise BadInput(cause, "Remove that setting.")
 
     def has_proxy(self, slot: str) -> bool:
         """Whether a socket holds the slot's port, and starts it for a client."""
@@ -84,4 +94,5 @@ class Supervisor(ABC):
 
 
 def tail_command(log: Path, lines: int, follow: bool) -> list[str]:
-    return ["tail", "-n", str(lines), *(["-F"] if follow else []), str(log)]
+    following = ["-F"] if follow else []
+    return ["tail", "-n", str(lines), *following, str(log)]

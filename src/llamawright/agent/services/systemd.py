@@ -21,35 +21,39 @@ def unit_prefix(host_name: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """One word in a unit file."""
+    """Quote one word for a unit file."""
     escaped = str(value).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
     escaped = re.sub(r"[\x00-\x1f]", lambda control: f"\\x{ord(control[0]):02x}", escaped)
     return f'"{escaped}"'
 
 
 def command_line(argv: Sequence[object]) -> str:
-    """For the Exec settings, which also expand `$`."""
+    """Quote a command for the Exec settings, which also expand `$`."""
     return " ".join(quoted(word).replace("$", "$$") for word in argv)
 
 
 def transient_line(argv: Sequence[object]) -> str:
-    """systemd-run expands `$` but not `%`."""
+    """Quote a command for systemd-run, which expands `$` but not `%`."""
     return command_line(argv).replace("%%", "%")
 
 
 def proxy_program() -> str:
     if program := shutil.which("systemd-socket-proxyd", path="/usr/lib/systemd:/lib/systemd"):
         return program
-    raise BadInput("`idle_unload` needs systemd-socket-proxyd, which the host lacks.", "Remove that setting.")
+    cause = "`idle_unload` needs systemd-socket-proxyd, which the host lacks."
+    raise BadInput(cause, "Remove that setting.")
 
 
 class Systemd(Supervisor):
+    restarts_what_crashes = True
+
     @cached_property
     def folder(self) -> Path:
         if self.setup.scope == "system":
             return Path("/etc/systemd/system")
         # The manager's own idea of the data folder, which a login's variables do not change.
-        chosen = re.search(r"^XDG_DATA_HOME=(/.*)", self.systemctl("show-environment").output, re.MULTILINE)
+        environment = self.systemctl("show-environment").output
+        chosen = re.search(r"^XDG_DATA_HOME=(/.*)", environment, re.MULTILINE)
         data = Path(chosen[1]) if chosen else Path(self.setup.home) / ".local/share"
         return data / "systemd/user"
 
@@ -67,7 +71,8 @@ class Systemd(Supervisor):
         return self.systemctl("show", "--value", "--property", name, unit).output.strip()
 
     def start(self, slot: str) -> None:
-        self.systemctl("start", self.unit(slot))  # a failure shows as a missing pid, with the log to explain it
+        # A failure shows as a missing pid, with the log to explain it.
+        self.systemctl("start", self.unit(slot))
 
     def stop(self, slot: str) -> None:
         if pid := self.pid(slot):
@@ -75,15 +80,16 @@ class Systemd(Supervisor):
             if not wait_until(lambda: not is_alive(pid), GRACE_SECONDS, 0.01):
                 self.systemctl("kill", self.unit(slot))
         self.systemctl("stop", self.unit(slot))
-        # Neither a rejected candidate nor an earlier generation's restarts should count against the next.
+        # No failure or restart of this generation should count against the next.
         self.systemctl("reset-failed", self.unit(slot))
 
     def pid(self, slot: str) -> int | None:
         pid = self.show(self.unit(slot), "MainPID")
-        return int(pid) or None if pid.isdigit() else None
+        return int(pid) if pid.isdigit() and pid != "0" else None
 
     def exit_status(self, slot: str) -> int | None:
-        code, status = (self.show(self.unit(slot), name) for name in ("ExecMainCode", "ExecMainStatus"))
+        code = self.show(self.unit(slot), "ExecMainCode")
+        status = self.show(self.unit(slot), "ExecMainStatus")
         if code == "0" or not status.isdigit():
             return None
         return -int(status) if code in KILLED_CODES else int(status)
@@ -116,26 +122,39 @@ class Systemd(Supervisor):
 
         def watch() -> int:
             nonlocal seen
-            restarts = self.show(self.unit(slot), "NRestarts")  # not the owner's own restarts, which reset it
-            earlier, seen = seen, int(restarts) if restarts.isdigit() else seen
-            return max(0, seen - earlier)
+            restarts = self.show(self.unit(slot), "NRestarts")  # the owner's own restart resets it
+            if not restarts.isdigit():
+                return 0
+            new = max(0, int(restarts) - seen)
+            seen = int(restarts)
+            return new
 
         return watch
 
-    def detach(self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True) -> None:
-        properties = ["OOMPolicy=continue", *("CPUWeight=10", "IOWeight=10", "TimeoutStopSec=20min") * yielding]
-        properties += [f"ExecStopPost=-{transient_line(afterwards)}"] if afterwards else []
-        self.run_transient(self.unit(name), f"llamawright {name}", [f"--property={each}" for each in properties], argv)
+    def detach(
+        self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True
+    ) -> None:
+        properties = ["OOMPolicy=continue"]
+        if yielding:
+            properties += ["CPUWeight=10", "IOWeight=10", "TimeoutStopSec=20min"]
+        if afterwards:
+            properties.append(f"ExecStopPost=-{transient_line(afterwards)}")
+        options = [f"--property={line}" for line in properties]
+        self.run_transient(self.unit(name), f"llamawright {name}", options, argv)
 
-    def run_transient(self, unit: str, description: str, options: Sequence[str], argv: Sequence[str]) -> None:
+    def run_transient(
+        self, unit: str, description: str, options: Sequence[str], argv: Sequence[str]
+    ) -> None:
         run = ["systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={unit}"]
         words = [word.replace("$", "$$") for word in argv]
-        commands.run([*run, f"--description={description}", *options, "--", *words]).check(f"Cannot start {unit}")
+        finished = commands.run([*run, f"--description={description}", *options, "--", *words])
+        finished.check(f"Cannot start {unit}")
 
     def mount(self, slot: str, mounts: Mapping[str, str]) -> None:
         drop_in = self.folder / f"{self.unit(slot)}.d" / "models.conf"
-        lines = [f"BindReadOnlyPaths={quoted('-' + file)}:{quoted(at)}\n" for at, file in sorted(mounts.items())]
-        text = "".join(["[Service]\n", *lines])
+        text = "[Service]\n"
+        for at, file in sorted(mounts.items()):
+            text += f"BindReadOnlyPaths={quoted('-' + file)}:{quoted(at)}\n"
         if (mounts or drop_in.exists()) and read_text(drop_in) != text:
             drop_in.parent.mkdir(exist_ok=True)
             replace_file(drop_in, text)
@@ -144,34 +163,46 @@ class Systemd(Supervisor):
     def log_command(self, slot: str, lines: int, follow: bool = False) -> list[str]:
         if slot == TRIAL:
             return super().log_command(slot, lines, follow)
-        unit = f"--{'user-' if self.setup.scope == 'user' else ''}unit={self.unit(slot)}"
-        return ["journalctl", "--no-pager", "--quiet", "--output=cat", unit, f"--lines={lines}"] + ["-f"] * follow
+        unit_flag = "--user-unit" if self.setup.scope == "user" else "--unit"
+        command = ["journalctl", "--no-pager", "--quiet", "--output=cat"]
+        command += [f"{unit_flag}={self.unit(slot)}", f"--lines={lines}"]
+        if follow:
+            command.append("-f")
+        return command
+
+    def activate_watcher(self, unit: str, changed: bool) -> None:
+        """Set a timer or a path unit going."""
+        self.systemctl("restart" if changed else "start", unit).check(f"Cannot start {unit}")
 
     def reload(self) -> None:
         self.systemctl("daemon-reload").check("systemd cannot read the units")
 
     def links(self, unit: str, text: str) -> list[Path]:
-        """What enables a unit. `systemctl enable` would put a user's links outside their data folder."""
+        """List the links that enable a unit.
+
+        `systemctl enable` would put a user's links outside their data folder.
+        """
         targets = " ".join(re.findall(r"^WantedBy=(.*)", text, re.MULTILINE)).split()
         return [self.folder / f"{target}.wants" / unit for target in targets]
 
     def installed_units(self) -> list[str]:
-        """Ours name our folder, which tells them from those of a host whose name begins with ours."""
+        """List our units. The mark tells them from those of a host whose name begins with ours."""
         units = sorted(path for path in self.folder.glob(self.unit("*", "*")) if path.is_file())
         return [path.name for path in units if self.mark in read_text(path).splitlines()]
 
     @property
     def mark(self) -> str:
-        return f"# Written by llamawright for {self.layout.root}. Change the template, not this file."
+        return (
+            f"# Written by llamawright for {self.layout.root}. Change the template, not this file."
+        )
 
     def remove_unit(self, unit: str) -> None:
         self.systemctl("stop", unit)
-        if unit.endswith(".timer"):
-            self.systemctl("clean", "--what=state", unit)
-        else:
-            self.systemctl("clean", "--what=cache", unit)
+        kept = "state" if unit.endswith(".timer") else "cache"
+        self.systemctl("clean", f"--what={kept}", unit)
         self.systemctl("reset-failed", unit)
-        for path in (*self.folder.glob(f"*.wants/{unit}"), self.folder / f"{unit}.d", self.folder / unit):
+        links = self.folder.glob(f"*.wants/{unit}")
+        for path in (*links, self.folder / f"{unit}.d", self.folder / unit):
             remove(path)
 
     def forget(self, slot: str) -> None:

@@ -3,31 +3,62 @@
 from collections.abc import Mapping
 
 from ..hardware.gpu import Gpu, cards_for, read_gpus
+from ..hardware.resources import read_memory
 from ..host import Host
 from ..state import Generation
-from .usage import memory_of, spare_memory
+from .usage import memory_of, memory_of_process, spare_memory
 
 HEADROOM = 1.1
 
 
-def two_copies_fit(host: Host, name: str, candidate: Generation, incumbent: Generation) -> bool:
+def two_copies_fit(host: Host, name: str, candidate: Generation) -> bool:
+    """Whether the candidate fits beside the server's incumbent."""
+    return _fits(host, name, candidate, own_weights(candidate, host.state.incumbents()[name]))
+
+
+def other_settings_fit(host: Host, name: str) -> bool:
+    """Whether the incumbent fits beside itself with other settings, which may share no weights."""
+    incumbent = host.state.incumbents()[name]
+    return _fits(host, name, incumbent, _weights_of(incumbent))
+
+
+def fits_beside_process(host: Host, candidate: Generation, pid: int) -> bool:
+    """Whether the candidate fits beside a server that is none of ours."""
     if host.spec.gate.side_by_side is not None:
         return host.spec.gate.side_by_side
-    gpus = cards_for(candidate.engine.backend, read_gpus()) if candidate.on_gpu else ()
-    return has_room(candidate, incumbent, memory_of(host, name), spare_memory(host), gpus)
+    usage = memory_of_process(pid)
+    needed = _weights_of(candidate) + usage.get("RssAnon", 0)
+    spare = read_memory().available - usage.get("RssFile", 0)
+    cards = cards_for(candidate.engine.backend, read_gpus())
+    return needed * HEADROOM < spare and cards_hold_two(cards)
 
 
-def has_room(
-    candidate: Generation, incumbent: Generation, usage: Mapping[str, int], spare: int, gpus: tuple[Gpu, ...]
-) -> bool:
-    """The incumbent is the best guide to what the candidate will take. Only mapped weights are shared."""
+def own_weights(candidate: Generation, incumbent: Generation) -> int:
+    """Count the bytes of weights that the candidate cannot share with the incumbent."""
+    same_engine = candidate.build.engine == incumbent.build.engine
+    if not same_engine or candidate.settings != incumbent.settings:
+        return _weights_of(candidate)
     shared = {model.identity for model in incumbent.models}
-    unshared = sum(model.size for model in candidate.models if model.identity not in shared)
-    private = usage.get("RssAnon", 0) + usage.get("RssShmem", 0) + usage.get("VmSwap", 0)
-    same_use = (candidate.build.engine, candidate.settings) == (incumbent.build.engine, incumbent.settings)
-    needed = private + (unshared if same_use else sum(model.size for model in candidate.models))
-    return needed * HEADROOM < spare and cards_hold_two(gpus)
+    return sum(model.size for model in candidate.models if model.identity not in shared)
 
 
-def cards_hold_two(gpus: tuple[Gpu, ...]) -> bool:
-    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in gpus)  # no, where the size is unknown
+def has_room(weights: int, usage: Mapping[str, int], spare: int, cards: tuple[Gpu, ...]) -> bool:
+    """Decide by the incumbent's private memory, the best guide to what a copy will take."""
+    private = sum(usage.get(kind, 0) for kind in ("RssAnon", "RssShmem", "VmSwap"))
+    return (private + weights) * HEADROOM < spare and cards_hold_two(cards)
+
+
+def cards_hold_two(cards: tuple[Gpu, ...]) -> bool:
+    """Whether each card has room for as much again. One of unknown size has not."""
+    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in cards)
+
+
+def _fits(host: Host, name: str, candidate: Generation, weights: int) -> bool:
+    if host.spec.gate.side_by_side is not None:
+        return host.spec.gate.side_by_side
+    cards = cards_for(candidate.engine.backend, read_gpus()) if candidate.on_gpu else ()
+    return has_room(weights, memory_of(host, name), spare_memory(host), cards)
+
+
+def _weights_of(generation: Generation) -> int:
+    return sum(model.size for model in generation.models)

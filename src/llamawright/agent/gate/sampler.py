@@ -1,0 +1,82 @@
+"""Speed samples that no real request disturbed."""
+
+from collections import defaultdict, deque
+
+from ..errors import Inconclusive
+from ..host import Host
+from ..measure import speed
+from ..measure.client import Activity, BadAnswer, Client, NoAnswer
+from ..measure.phases import Phase, SampleSize
+from ..servers import serving
+from ..system.waiting import wait_until
+
+SAMPLE_SECONDS = 0.2
+WAITS_REMEMBERED = 3
+LEAST_SIGN_OF_A_QUEUE = 0.02  # seconds
+
+
+class Sampler:
+    """Takes samples, and throws away those that real traffic overlapped."""
+
+    def __init__(self, host: Host, name: str, size: SampleSize) -> None:
+        self.host = host
+        self.name = name
+        self.size = size
+        self.discarded = 0
+        self._in_service = serving.running_clients(host)
+        self._waits: dict[Phase, deque[float]] = defaultdict(lambda: deque(maxlen=WAITS_REMEMBERED))
+
+    def shorten(self) -> None:
+        """Halve the samples, so that they fit between the requests of a client that calls often."""
+        self.size = speed.halved(self.size)
+
+    def sample(self, phase: Phase, challenger: Client | None = None) -> float | None:
+        """Measure the challenger, or else the incumbent. Returns None for a sample thrown away."""
+        measured = self._undisturbed(phase, challenger)
+        if not measured:
+            self.discarded += 1
+            return None
+        return measured
+
+    def sample_with_a_retry(self, phase: Phase, challenger: Client | None = None) -> float | None:
+        measured = self.sample(phase, challenger)
+        if measured is None:
+            measured = self.sample(phase, challenger)
+        return measured
+
+    def _undisturbed(self, phase: Phase, challenger: Client | None) -> float | None:
+        before = serving.activity(self._in_service)
+        if serving.any_is_busy(before):
+            wait_until(lambda: not serving.any_is_busy(serving.activity(self._in_service)), 1)
+            return None
+        if challenger:
+            taken = speed.take(challenger, phase, self.size)
+        else:
+            taken = self._of_incumbent(phase)
+        after = serving.activity(self._in_service)
+        for name in after:
+            our_requests = 1 if name == self.name and not challenger else 0
+            if after[name].busy or _slots_used(before[name], after[name]) > our_requests:
+                return None
+        if not challenger and self._was_queued(phase, taken, after[self.name]):
+            return None
+        return taken.speed
+
+    def _was_queued(self, phase: Phase, taken: speed.Sample, activity: Activity) -> bool:
+        """Whether a request was just ahead of ours. With one slot, only our wait shows that."""
+        recent = self._waits[phase]
+        recent.append(taken.waited)
+        extra_wait = taken.waited - min(recent)
+        noticeable = max(LEAST_SIGN_OF_A_QUEUE, taken.seconds / 10)
+        return len(activity.tasks) == 1 and extra_wait > noticeable
+
+    def _of_incumbent(self, phase: Phase) -> speed.Sample:
+        try:
+            return speed.take(self._in_service[self.name], phase, self.size)
+        except (NoAnswer, BadAnswer) as error:
+            cause = f"The incumbent stopped answering during the trial: {error.cause}"
+            raise Inconclusive(cause) from None
+
+
+def _slots_used(before: Activity, after: Activity) -> int:
+    return sum(1 for old, new in zip(before.tasks, after.tasks, strict=False) if old != new)

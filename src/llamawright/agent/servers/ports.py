@@ -1,0 +1,67 @@
+"""Whether a server can have the port that it wants."""
+
+import socket
+
+from ..addresses import Address, addresses_of
+from ..engines import engine_named
+from ..errors import Failure
+from ..host import Host
+from ..spec import ServerSpec
+from ..state import Generation
+from ..system import commands
+from ..system.ports import is_lingering, why_unavailable
+from ..system.waiting import wait_until
+from . import predecessors, serving
+
+LONGEST_LINGERING = 125  # seconds
+
+
+def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
+    """List who has the public port now, of the server itself and those that left the host file."""
+    wanted_port = addresses_of(settings).public.port
+    holders = []
+    for other, generation in host.state.incumbents().items():
+        makes_way = other == name or other not in host.spec.servers
+        if makes_way and addresses_of(generation.settings).public.port == wanted_port:
+            holders.append(other)
+    return holders
+
+
+def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = False) -> None:
+    """Fail unless the public port is free, or is held by a server that will make way."""
+    listen, port = addresses_of(settings).public
+    if take_over and predecessors.holder_of(port):
+        return
+    if any(serving.is_available(host, holder) for holder in holders_of_port(host, name, settings)):
+        return
+    reason = why_unavailable(listen, port)
+    if reason is None:
+        return
+    if predecessors.holder_of(port):
+        fix = "To take over from the llama-server there, run provision with --yes."
+    else:
+        fix = "Stop what is using the port, or change `port` or `listen`."
+    raise Failure(f"The server `{name}` cannot listen on {listen}, port {port}: {reason}.", fix)
+
+
+def wait_until_bindable(host: Host, generation: Generation) -> None:
+    """Wait until no closed connection keeps the generation from its addresses.
+
+    The engines bind with different options, so neither can while the other's connections linger.
+    """
+    addresses = addresses_of(generation.settings)
+    if addresses.public != addresses.process:
+        wait_out_lingering(host, addresses.public, socket.SO_REUSEADDR)  # as systemd binds it
+    wait_out_lingering(host, addresses.process, engine_named(generation.build.engine).binds_with)
+
+
+def wait_out_lingering(host: Host, address: Address, bind_option: int) -> None:
+    def is_clear() -> bool:
+        return not is_lingering(address.listen, address.port, bind_option)
+
+    if is_clear():
+        return
+    # Only root may end them.
+    commands.run(["ss", "--kill", "--tcp", "state", "connected", f"sport = :{address.port}"])
+    host.reporter.progress(f"waiting for the old connections on port {address.port} to lapse")
+    wait_until(is_clear, LONGEST_LINGERING)

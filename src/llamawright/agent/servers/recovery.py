@@ -1,0 +1,58 @@
+"""Undoing whatever a run that failed, or was killed, left half done."""
+
+from ..errors import Failure
+from ..history import Outcome
+from ..host import Host
+from ..state import boot_id
+from . import predecessors, transitions
+
+
+def needs_recovery(host: Host) -> bool:
+    if host.state.open_run or host.layout.trial.exists() or predecessors.owed(host):
+        return True
+    return any(server.switch or server.awaits_recovery for server in host.state.servers.values())
+
+
+def recover(host: Host) -> dict[str, Failure]:
+    """Put every server back as it was. Returns why each that did not come back did not.
+
+    It is safe at any time under the host's lock, and does nothing after a run that ended properly.
+    """
+    if host.layout.trial.exists():
+        transitions.stop_trial(host)
+    for name in host.state.servers:
+        _undo_switch(host, name)
+    failures = {}
+    for name, server in host.state.servers.items():
+        if not server.awaits_recovery:
+            continue
+        host.reporter.progress("bringing the incumbent back")
+        # The work goes on without it, since its fault may be the very reason for a rebuild.
+        if failure := transitions.repay(host, name):
+            host.reporter.warn(failure.cause)
+            failures[name] = failure
+    for name in predecessors.owed(host):
+        transitions.close(host, name)
+        if failure := transitions.bring_back_predecessor(host, name):
+            failures[name] = failure
+    return failures
+
+
+def recover_after(host: Host, outcome: Outcome) -> None:
+    """Recover from an attempt that has just failed, whose outcome tells of any server left down."""
+    for failure in recover(host).values():
+        outcome.warnings.append(failure.cause)
+
+
+def _undo_switch(host: Host, name: str) -> None:
+    server = host.state.servers[name]
+    if server.switch is None:
+        return
+    # After a reboot the switch has lapsed, and what runs is the incumbent.
+    if server.switch.boot == boot_id():
+        if server.current:
+            transitions.stop(host, name)
+        else:
+            transitions.close(host, name)
+    server.switch = None
+    host.save()

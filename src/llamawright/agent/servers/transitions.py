@@ -1,0 +1,215 @@
+"""The one module that stops and starts servers: ours, the one on trial, and the user's own.
+
+A server that a job stops is owed a start. That debt is saved before the stop and cleared only
+once the server answers, so it outlives a job that is killed.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from .. import archive, codec
+from ..debug_log import log
+from ..errors import Failure
+from ..host import Host
+from ..launcher import TRIAL, TrialOrder, slot_of
+from ..measure.client import Client
+from ..services.supervisor import is_alive
+from ..state import Generation, boot_id, mounts_of
+from ..system.files import replace_private_file
+from ..system.ports import why_unavailable
+from ..system.waiting import wait_until
+from . import ports, predecessors, serving
+
+# Each signal for the user's own server, and the seconds to wait after it.
+STOP_SIGNALS = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
+
+
+class NotReady(Failure):
+    """A server was started, and did not come to answer."""
+
+
+def start(host: Host, name: str, generation: Generation) -> int:
+    """Start the server unless it runs, and return its pid once `generation` answers."""
+    return _start_slot(host, slot_of(name), serving.client_of(generation))
+
+
+def start_without_waiting(host: Host, name: str) -> None:
+    log.info("starting %s", slot_of(name))
+    host.supervisor.start(slot_of(name))
+
+
+def wake(host: Host, name: str) -> int:
+    """Start the incumbent unless it runs, and return its pid. This needs no lock."""
+    incumbent = host.state.incumbents()[name]
+    ports.wait_until_bindable(host, incumbent)
+    try:
+        return start(host, name, incumbent)
+    except NotReady as error:
+        cause = f"The server `{name}` does not run {incumbent.title}: {error.cause}"
+        raise NotReady(cause) from None
+
+
+def revive(host: Host, name: str) -> int:
+    """Wake the incumbent, and clear any start that it was owed."""
+    pid = wake(host, name)
+    if host.state.servers[name].paused:
+        clear_debt(host, name)
+        host.save()
+    return pid
+
+
+def repay(host: Host, name: str) -> Failure | None:
+    """Give a server the start that it is owed. One that fails stays owed, and is marked so."""
+    if host.state.incumbent(name) is None:
+        clear_debt(host, name)
+        host.save()
+        return None
+    try:
+        revive(host, name)
+    except NotReady as failure:
+        host.state.servers[name].start_failed = True
+        host.save()
+        return failure
+    return None
+
+
+def pause(host: Host, names: Collection[str]) -> None:
+    """Stop the servers, and owe each a start."""
+    for name in names:
+        host.state.servers[name].paused = True
+        host.state.servers[name].start_failed = False
+    host.save()
+    for name in names:
+        stop(host, name)
+
+
+def clear_debt(host: Host, name: str) -> None:
+    """Owe the server no start. The caller saves the state."""
+    host.state.servers[name].paused = False
+    host.state.servers[name].start_failed = False
+
+
+@contextmanager
+def paused(host: Host, name: str) -> Iterator[None]:
+    """Stop the server for the block. If it does not come back, raise `NotReady` and stay owing."""
+    try:
+        pause(host, [name])
+        yield
+    finally:
+        host.reporter.progress("bringing the incumbent back")
+        revive(host, name)
+
+
+def restart(host: Host, name: str) -> None:
+    pause(host, [name])
+    revive(host, name)
+
+
+def stop(host: Host, name: str) -> None:
+    """Stop the process, owing nothing. Where a proxy holds the port, a client still wakes it."""
+    _stop_slot(host, slot_of(name))
+
+
+def close(host: Host, name: str) -> None:
+    """Stop the server and free its port."""
+    host.supervisor.remove_proxy(slot_of(name))
+    stop(host, name)
+
+
+def remove(host: Host, name: str) -> None:
+    """Stop the server, and remove what was installed for it."""
+    log.info("removing %s", slot_of(name))
+    host.supervisor.forget(slot_of(name))
+
+
+def remove_all(host: Host) -> None:
+    _stop_slot(host, TRIAL)
+    for name in {*host.state.servers, *host.spec.servers}:
+        close(host, name)
+    host.supervisor.uninstall()
+
+
+def start_trial(host: Host, generation: Generation, client: Client) -> int:
+    """Start the generation on the client's private port, and return its pid once it answers."""
+    # Otherwise one that never starts would be blamed for the last one's words.
+    host.layout.log(TRIAL).unlink(missing_ok=True)
+    order = TrialOrder(generation, client.port)
+    replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
+    host.supervisor.mount(TRIAL, mounts_of(generation))
+    return _start_slot(host, TRIAL, client)
+
+
+def stop_trial(host: Host) -> None:
+    _stop_slot(host, TRIAL)
+    host.layout.trial.unlink(missing_ok=True)
+
+
+def stop_predecessor(host: Host, name: str) -> None:
+    """Stop the user's own server. Its unit stays enabled, so a power cut now brings it back."""
+    theirs = predecessors.remembered(host.layout)[name]
+    if theirs.stopped:
+        return
+    wait_until(lambda: not theirs.client.activity().busy, host.spec.gate.idle_wait)
+    predecessors.store(host, name, replace(theirs, stopped=True))
+    log.info("stopping the predecessor of %s", name)
+    if theirs.unit:
+        theirs.unit.systemctl("stop").check(f"Cannot stop {theirs.unit.name}")
+    pid = theirs.process.pid
+    for stop_signal, seconds in STOP_SIGNALS:
+        if is_alive(pid):
+            os.kill(pid, stop_signal)
+            wait_until(lambda: not is_alive(pid), seconds)
+
+
+def bring_back_predecessor(host: Host, name: str) -> Failure | None:
+    """Start the user's own server again. If it does not answer, warn of that and return it."""
+    theirs = predecessors.remembered(host.layout)[name]
+    title = theirs.unit.name if theirs.unit else "your own server"
+    host.reporter.progress(f"bringing back {title}")
+    ports.wait_out_lingering(host, theirs.address, theirs.binds_with)
+    log.info("starting the predecessor of %s", name)
+    if theirs.unit and theirs.enabled:
+        theirs.unit.systemctl("enable", "--now")
+    elif theirs.unit:
+        theirs.unit.systemctl("start")
+    elif why_unavailable(*theirs.address) is None:
+        # By way of the agent, so that no key in its arguments or environment reaches a journal.
+        agent = archive.on_disk(host.layout.agent)
+        command = archive.command(agent, "predecessor", str(host.layout.root), name)
+        host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
+    predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
+    predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
+    if theirs.client.health():
+        host.reporter.note(f"{title} is serving again")
+        return None
+    failure = Failure(f"{title} did not come back. {host.layout.predecessors} holds its command.")
+    host.reporter.warn(failure.cause)
+    return failure
+
+
+def _start_slot(host: Host, slot: str, client: Client) -> int:
+    timeout = host.spec.gate.load_timeout
+    log.info("starting %s, unless it runs", slot)
+    host.supervisor.start(slot)
+    pid = host.supervisor.pid(slot)
+
+    def has_ended() -> bool:
+        return pid is None or not is_alive(pid)
+
+    in_time = wait_until(lambda: has_ended() or client.health(), timeout, 0.02)
+    if pid is None or has_ended():
+        fate = serving.fate(host, slot)
+        raise NotReady(f"it {fate} while loading.\n{serving.log_tail(host, slot)}")
+    if not in_time:
+        raise NotReady(f"it was not ready after {timeout} s.\n{serving.log_tail(host, slot)}")
+    log.info("%s answers, as pid %d", slot, pid)
+    return pid
+
+
+def _stop_slot(host: Host, slot: str) -> None:
+    log.info("stopping %s", slot)
+    host.supervisor.stop(slot)
