@@ -16,7 +16,7 @@ from llamawright.agent.gate.gate import Gate
 from llamawright.agent.history import Outcome
 from llamawright.agent.host import Host
 from llamawright.agent.layout import Layout
-from llamawright.agent.request import Arguments, enter_environment, load_setup
+from llamawright.agent.request import enter_environment, load_setup
 from llamawright.agent.servers import transitions
 from llamawright.agent.spec import CheckName
 from tests.lab.controller import Poller
@@ -45,7 +45,7 @@ def trials(root: Path, title: str, newest: bool, count: int) -> None:
     enter_environment(setup := load_setup(layout))
     if newest:  # a slow build has only its speed to be rejected for
         setup = replace(setup, spec=replace(setup.spec, gate=replace(setup.spec.gate, skip=get_args(CheckName))))
-    host = Host(layout, setup, Arguments(), Notes())
+    host = Host(layout, setup, Notes())
     (wanted,) = from_host_file(host)
     build = wanted.build(wanted.source.newest() if newest else wanted.settled_commit())
     found, seconds, outcomes = Counter(), [], []

@@ -4,7 +4,7 @@ import pytest
 
 from llamawright.agent.host import Host
 from llamawright.agent.layout import Layout
-from llamawright.agent.request import Arguments, Setup
+from llamawright.agent.request import Setup
 from llamawright.agent.spec import Spec
 from tests.lab.hub import Hub
 from tests.lab.reporter import Notes
@@ -23,8 +23,8 @@ def make_host(tmp_path):
     for folder in layout.folders():
         folder.mkdir(parents=True)
 
-    def make(arguments=None, **settings):
+    def make(**settings):
         spec = Spec(**{"name": "box", "servers": {}, "supervisor": "background"} | settings)
-        return Host(layout, Setup(spec, "user", str(tmp_path), dict(os.environ)), arguments or Arguments(), Notes())
+        return Host(layout, Setup(spec, "user", str(tmp_path), dict(os.environ)), Notes())
 
     return make

@@ -11,7 +11,8 @@ from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
 from llamawright.agent.operations import notifications, rebuild
-from llamawright.agent.request import Arguments, Notifier
+from llamawright.agent.operations.changes import Rebuild, StoreNotifiers
+from llamawright.agent.request import Notifier
 from llamawright.agent.spec import RebuildSpec
 from llamawright.agent.state import LastRun, load_state
 from llamawright.agent.system import packages
@@ -91,9 +92,12 @@ def test_every_notifier_gets_one_message_and_a_broken_one_only_warns(make_host, 
         Notifier("ping", f"{inbox.url}/uuid"),
         Notifier("command", command=("tee", str(tmp_path / "told"))),
     )
-    host = make_host(Arguments(notifiers=notifiers))
-    notifications.apply(host)
-    assert notifications.pending(host) == [] and host.layout.notifiers.stat().st_mode & 0o077 == 0
+    host = make_host()
+    notifications.apply(host, StoreNotifiers(notifiers))
+    assert (
+        notifications.pending(host, StoreNotifiers(notifiers)) == []
+        and host.layout.notifiers.stat().st_mode & 0o077 == 0
+    )
     notify(host, RUN)
     headers, text = inbox.received["/topic"]
     assert (headers["Title"], headers["Authorization"]) == ("box: rebuild rejected", "Bearer tk")
@@ -126,6 +130,6 @@ def test_only_a_real_check_waits_for_a_package_upgrade(make_host, monkeypatch, d
     busy, slept = iter([True, True, False]), []
     monkeypatch.setattr(packages, "manager_is_busy", lambda: next(busy))
     monkeypatch.setattr("time.sleep", slept.append)
-    host = make_host(Arguments(if_due=True, dry=dry))
-    assert rebuild.pending(host) == []
+    host = make_host()
+    assert rebuild.pending(host, Rebuild(if_due=True, dry=dry)) == []
     assert len(slept) == naps and any("package upgrade" in note for note in host.reporter.notes) == dry

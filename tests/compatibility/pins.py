@@ -17,7 +17,7 @@ from llamawright.agent.hardware.software import Software
 from llamawright.agent.host import Host
 from llamawright.agent.layout import Layout
 from llamawright.agent.models.store import sources_key
-from llamawright.agent.request import Arguments, Setup
+from llamawright.agent.request import Setup
 from llamawright.agent.state import Build, Model
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document
@@ -73,7 +73,7 @@ def released(name):
 
 def host_with(text, cpu):
     spec = parse_host(Document(Path("box.yaml"), f"local: true\n{text}".encode())).spec
-    host = Host(Layout(Path("/nowhere/root")), Setup(spec, "user", "/nowhere"), Arguments(), Notes())
+    host = Host(Layout(Path("/nowhere/root")), Setup(spec, "user", "/nowhere"), Notes())
     host.facts = Facts(cpu, Cores(16, 8, 1), Memory(64 * GIB, 60 * GIB), (), SOFTWARE)
     return host
 

@@ -1,4 +1,4 @@
-"""A call from the controller. The agent runs from memory for it, so a look leaves nothing on the host."""
+"""A call from the controller. The agent runs from memory for it, so a look leaves no trace."""
 
 import json
 import os
@@ -17,43 +17,54 @@ from .jobs import lock
 from .jobs.events import Events
 from .jobs.job import Job
 from .layout import Layout, root_for
-from .operations import change, query
-from .request import Request, carried_environment, enter_environment, load_setup
+from .operations import dispatch
+from .operations.operation import Change
+from .request import Request, Setup, carried_environment, enter_environment, load_setup
 
 
 def answer() -> int:
-    """One request a line, until the controller hangs up."""
-    events, login = Events(sys.stdout.fileno()), dict(os.environ)
+    """Answer one request a line, until the controller hangs up."""
+    events = Events(sys.stdout.fileno())
+    login = dict(os.environ)
     while line := sys.stdin.buffer.readline():
         events.conclude(partial(_answer, line, login, events))
     return 0
 
 
-def identity_of(request: Request) -> str:
-    return codec.fingerprint(request.subject, request.setup.spec, replace(request.arguments, hf_token=None))
+def identity_of(change: Change[Any], setup: Setup) -> str:
+    """Return the fingerprint by which a second caller knows that a job is its own."""
+    return codec.fingerprint(change.fingerprint(), setup.spec)
 
 
 def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
     layout, request = _locate(codec.decode(Request, json.loads(line)), login)
     enter_environment(request.setup)
-    host = Host(layout, request.setup, request.arguments, events)
-    if request.verb == "ask":
-        return query(request.subject)(host)
-    if request.verb == "look":
-        return change(request.subject).pending(host)
-    if request.subject == "destroy":
-        return change(request.subject).apply(host)
+    with events.relaying_the_log(request.debug):
+        host = Host(layout, request.setup, events)
+        if request.verb == "ask":
+            return dispatch.ask(host, dispatch.query_in(request))
+        change = dispatch.change_in(request)
+        if request.verb == "look":
+            return dispatch.pending(host, change)
+        if not change.is_a_job:
+            return dispatch.apply(host, change)
+        return _run_as_a_job(host, change, request, events)
+
+
+def _run_as_a_job(host: Host, change: Change[Any], request: Request, events: Events) -> Any:
+    layout = host.layout
     holder = lock.holder_of(layout)
-    if holder and request.subject == "rollback" and holder.subject in ("rebuild", "tune", "bisect"):
-        events.note(f"cancelling the {holder.subject} that is running")  # its promotion would change what "back" means
+    if holder and holder.subject in change.cancels:
+        events.note(f"cancelling the {holder.subject} that is running")
         lock.cancel(layout)
     elif holder and holder.job:
         events.note(f"attached to the {holder.subject} job that is already running")
-        if holder.request == identity_of(request):
-            return Job(layout, holder.job).follow(events)
+        running = Job(layout, holder.job)
+        if holder.request == identity_of(change, request.setup):
+            return running.follow(events)
         with suppress(Failure):  # somebody else's job, with its own verdict
-            Job(layout, holder.job).follow(events)
-    _move_in(host)
+            running.follow(events)
+    _make_folders(host)
     job = Job.new(layout)
     job.start(request, host.supervisor)
     return job.follow(events)
@@ -62,25 +73,37 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
 def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:
     """Add what only the host knows: the login's home and environment, and so the root folder."""
     os.environ.update(login)
-    setup, user = request.setup, login.get("SUDO_USER")
-    home = pwd.getpwnam(user).pw_dir if user and setup.scope == "system" else str(Path.home())
+    setup = request.setup
+    if setup.scope == "system" and login.get("SUDO_USER"):
+        home = pwd.getpwnam(login["SUDO_USER"]).pw_dir
+    else:
+        home = str(Path.home())
     layout = Layout(root_for(setup.spec, setup.scope, home))
-    stored = layout.setup.exists() and not request.provisioning
-    environment = load_setup(layout).environment if stored else carried_environment(login)
-    return layout, replace(request, setup=replace(setup, home=home, environment=environment))
+    if layout.setup.exists() and not request.provisioning:
+        environment = load_setup(layout).environment
+    else:
+        environment = carried_environment(login)
+    setup = replace(setup, home=home, environment=environment)
+    return layout, replace(request, setup=setup)
 
 
-def _move_in(host: Host) -> None:
+def _make_folders(host: Host) -> None:
+    """Make any folder that is missing and, the first time, claim the root with a state file."""
     layout = host.layout
     if not layout.state.exists():
-        # `destroy` and `gc` empty these, so they must not hold anybody's own files.
-        for folder in layout.folders():
-            if folder != layout.models and any(path != layout.jobs for path in folder.glob("*")):
-                raise BadInput(f"{folder} is not empty, and is not ours.", "Choose another `root`.")
+        _require_empty_folders(layout)
     layout.root.mkdir(parents=True, exist_ok=True)
     for folder, mode in layout.folders().items():
         folder.mkdir(mode, exist_ok=True)
     if not layout.state.exists():
-        host.state.name, host.state.scope = host.spec.name, host.setup.scope
+        host.state.name = host.spec.name
+        host.state.scope = host.setup.scope
         host.state.supervisor = host.supervisor_name
         host.save()
+
+
+def _require_empty_folders(layout: Layout) -> None:
+    """Refuse folders that hold anybody's own files, since `destroy` and `gc` empty them."""
+    for folder in layout.folders():
+        if folder != layout.models and any(path != layout.jobs for path in folder.glob("*")):
+            raise BadInput(f"{folder} is not empty, and is not ours.", "Choose another `root`.")

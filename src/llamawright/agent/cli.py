@@ -1,4 +1,4 @@
-"""The agent's command line."""
+"""The agent's command line. Installed units call these verbs, so they keep their names."""
 
 import sys
 from pathlib import Path
@@ -11,25 +11,37 @@ USAGE = "usage: agent.pyz rebuild [--if-due]"
 
 def main() -> int:
     archive = Path(__file__).absolute().parent.parent
+    installed = Layout(archive.parent)
     if sys.argv[1:2] == ["launch"]:
-        return launch(Layout(archive.parent), sys.argv[2])
+        return launch(installed, sys.argv[2])
     from . import unattended  # not before, since the launcher's start-up is downtime
     from .servers import predecessors
 
     match sys.argv[1:]:
         case ["job", job]:
-            return unattended.run_job(Layout(archive.parents[2]), job)
+            return unattended.run_job(_layout_of_a_job(archive), job)
         case ["after-job", job]:
-            return unattended.after_job(Layout(archive.parents[2]), job)
-        case ["rebuild"] | ["rebuild", "--if-due"]:
-            return unattended.rebuild_host(Layout(archive.parent), if_due="--if-due" in sys.argv)
+            return unattended.after_job(_layout_of_a_job(archive), job)
+        case ["rebuild"]:
+            return unattended.rebuild_host(installed, if_due=False)
+        case ["rebuild", "--if-due"]:
+            return unattended.rebuild_host(installed, if_due=True)
         case ["recover"]:
-            return unattended.recover_host(Layout(archive.parent))
+            return unattended.recover_host(installed)
         case ["predecessor", root, server]:
             return predecessors.become(Layout(Path(root)), server)
-        case [("before-start" | "wake" | "rest") as verb, server]:
-            return unattended.tend_idle_server(Layout(archive.parent), verb, server)
+        case ["before-start", server]:
+            return unattended.before_start(installed, server)
+        case ["wake", server]:
+            return unattended.wake(installed, server)
+        case ["rest", server]:
+            return unattended.rest(installed, server)
         case ["probation", server]:
-            return unattended.watch_probation(Layout(archive.parent), server)
+            return unattended.watch_probation(installed, server)
     print(USAGE, file=sys.stderr)
     return 2
+
+
+def _layout_of_a_job(archive: Path) -> Layout:
+    """A job runs from its own copy of the agent, in ROOT/private/jobs."""
+    return Layout(archive.parents[2])

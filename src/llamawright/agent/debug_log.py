@@ -46,6 +46,10 @@ def relayed_to(listener: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
+def is_relayed() -> bool:
+    return any(isinstance(handler, _Relay) for handler in log.handlers)
+
+
 class _Relay(logging.Handler):
     def __init__(self, listener: Callable[[str], None]) -> None:
         super().__init__()

@@ -2,18 +2,25 @@
 
 import json
 import os
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from . import codec
 from .measure.phases import Phase
 from .measure.ratios import Ratio
 from .state import FORMAT, Verdict
 
-WORST_FIRST: tuple[Verdict, ...] = ("failed", "rejected", "inconclusive", "rolled back", "promoted", "unchanged")
+WORST_FIRST: tuple[Verdict, ...] = (
+    "failed",
+    "rejected",
+    "inconclusive",
+    "rolled back",
+    "promoted",
+    "unchanged",
+)
 
 
 @dataclass
@@ -56,21 +63,21 @@ class Run:
 
 
 def append(path: Path, run: Run) -> None:
+    line = codec.dumps(run).encode() + b"\n"
     with path.open("a+b") as file:
-        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * torn + codec.dumps(run).encode() + b"\n")
+        size = file.tell()
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            line = b"\n" + line  # the last one was torn
+        file.write(line)
         file.flush()
         os.fsync(file.fileno())
 
 
-def entries(path: Path) -> list[Any]:
-    """Each run as it was written."""
-    found = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+def read(path: Path, last: int = sys.maxsize) -> list[Run]:
+    if not path.exists():
+        return []
+    runs = []
+    for line in path.read_bytes().splitlines():
         with suppress(ValueError):  # torn by a power cut or a full disk
-            found.append(json.loads(line))
-    return found
-
-
-def read(path: Path) -> list[Run]:
-    return codec.decode(list[Run], entries(path))
+            runs.append(json.loads(line))
+    return codec.decode(list[Run], runs[-last:])

@@ -9,7 +9,7 @@ from .hardware.gpu import backend_for
 from .hardware.software import find_hipconfig
 from .layout import Layout
 from .progress import Reporter
-from .request import Arguments, Setup
+from .request import Setup
 from .services import Supervisor, supervisor_named, usual_supervisor
 from .spec import EngineSpec, SupervisorName
 from .state import load_state, save_state
@@ -17,18 +17,20 @@ from .system import accounts
 
 
 class Host:
-    def __init__(self, layout: Layout, setup: Setup, arguments: Arguments, reporter: Reporter) -> None:
+    def __init__(self, layout: Layout, setup: Setup, reporter: Reporter) -> None:
         self.layout = layout
         self.setup = setup
         self.spec = setup.spec
-        self.arguments = arguments
         self.reporter = reporter
         self.state = load_state(layout)
+        self._require_the_same_setup()
+
+    def _require_the_same_setup(self) -> None:
         state = self.state
-        asked = (self.spec.name, setup.scope, self.spec.supervisor or state.supervisor)
+        asked = (self.spec.name, self.setup.scope, self.spec.supervisor or state.supervisor)
         if state.name and (state.name, state.scope, state.supervisor) != asked:
             raise BadInput(
-                f"{layout.root} was set up by the host file `{state.name}`, "
+                f"{self.layout.root} was set up by the host file `{state.name}`, "
                 f"with `scope: {state.scope}` and `supervisor: {state.supervisor}`.",
                 "Keep those, or destroy that set-up with them first, or choose another `root`.",
             )
@@ -44,7 +46,8 @@ class Host:
         engine = self.spec.engine_of(server)
         if engine.backend != "auto":
             return engine
-        return replace(engine, backend=backend_for(self.facts.gpus, has_rocm=find_hipconfig() is not None))
+        has_rocm = find_hipconfig() is not None
+        return replace(engine, backend=backend_for(self.facts.gpus, has_rocm))
 
     @property
     def supervisor_name(self) -> SupervisorName:
@@ -61,7 +64,9 @@ class Host:
     @property
     def server_group(self) -> int | None:
         """Who else may read the state and the keys, once the account has been made."""
-        account = accounts.find(accounts.SERVER_ACCOUNT) if self.setup.scope == "system" else None
+        if self.setup.scope != "system":
+            return None
+        account = accounts.find(accounts.SERVER_ACCOUNT)
         return account.pw_gid if account else None
 
     @property

@@ -4,19 +4,20 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from . import codec
 from .layout import Layout
-from .measure.work import Work
-from .spec import FilePart, Scope, Spec
+from .spec import Scope, Spec
 from .state import FORMAT, read_versioned
 
 CARRIED_VARIABLES = re.compile(
-    r"PATH|HOME|XDG_CONFIG_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE"
-    r"|GIT_SSL_CAINFO|PIP_\w+|CCACHE_\w+|HF_ENDPOINT|VULKAN_SDK"
+    r"PATH|HOME|XDG_CONFIG_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO"
+    r"|(REQUESTS|CURL)_CA_BUNDLE|PIP_\w+|CCACHE_\w+|HF_ENDPOINT|VULKAN_SDK"
 )
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
+
+Verb = Literal["ask", "look", "apply"]
 
 
 @dataclass(frozen=True)
@@ -29,37 +30,12 @@ class Notifier:
 
 @dataclass(frozen=True)
 class Served:
+    """What a server ran, as the controller remembers it in case the host is lost."""
+
     engine: str
     commit: str
     model_sha256: tuple[str, ...]
-    key: str | None = field(default=None, repr=False)  # added for a restore; the controller keeps it apart
-
-
-@dataclass(frozen=True)
-class Arguments:
-    server: str | None = None
-    units: dict[str, str] = field(default_factory=dict)
-    notifiers: tuple[Notifier, ...] = ()
-    hf_token: str | None = field(default=None, repr=False)
-    if_due: bool = False
-    take_over: bool = False
-    force: bool = False
-    restore: dict[str, Served] = field(default_factory=dict)
-    bad: str | None = None
-    context: int | None = None
-    concurrency: int | None = None
-    dry: bool = False
-    generation: str | None = None
-    part: FilePart | None = None
-    log: str | None = None
-    lines: int = 50
-    follow: bool = False
-    work: Work | None = field(default=None, repr=False)
-    budget: int = 0
-    skip: tuple[str, ...] = ()
-    lossy: bool = False
-    other_models: tuple[str, ...] = ()
-    depths: tuple[int, ...] = ()
+    key: str | None = field(default=None, repr=False)  # only in a restore; it is stored apart
 
 
 @dataclass(frozen=True)
@@ -75,26 +51,32 @@ class Setup:
 
 @dataclass(frozen=True)
 class Request:
-    verb: Literal["ask", "look", "apply"]
-    subject: str
+    verb: Verb
+    operation: str  # the name of its class, in `operations.queries` or `operations.changes`
+    arguments: dict[str, Any] = field(repr=False)
     setup: Setup
-    arguments: Arguments = Arguments()
     provisioning: bool = False  # only then is the login's environment taken anew
+    debug: bool = False  # the caller wants the debug log's lines as they come
 
 
 def load_setup(layout: Layout) -> Setup:
     return codec.decode(Setup, read_versioned(layout.setup))
 
 
-def carried_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that reach a build, so that one from a timer is the same as one from a login."""
-    carried = {name: value for name, value in environment.items() if CARRIED_VARIABLES.fullmatch(name)}
-    folders = [folder for folder in carried.get("PATH", os.defpath).split(":") if folder.startswith("/")]
-    return carried | {"PATH": ":".join(dict.fromkeys([*folders, *ADMIN_PATH]))}
+def carried_environment(login: Mapping[str, str]) -> dict[str, str]:
+    """Pick the variables that reach a build, so that a timer's is the same as a login's."""
+    carried = {name: value for name, value in login.items() if CARRIED_VARIABLES.fullmatch(name)}
+    folders = carried.get("PATH", os.defpath).split(":")
+    absolute = [folder for folder in folders if folder.startswith("/")]
+    carried["PATH"] = ":".join(dict.fromkeys([*absolute, *ADMIN_PATH]))
+    return carried
 
 
 def enter_environment(setup: Setup) -> None:
+    """Give this process the setup's environment, and no other."""
     os.environ.clear()
-    os.environ.update(setup.environment, LC_ALL="C.UTF-8", XDG_RUNTIME_DIR=f"/run/user/{os.geteuid()}")
+    os.environ.update(setup.environment)
+    os.environ["LC_ALL"] = "C.UTF-8"
+    os.environ["XDG_RUNTIME_DIR"] = f"/run/user/{os.geteuid()}"
     os.umask(0o022)
     os.chdir("/")

@@ -1,30 +1,35 @@
-"""What the agent does with no controller attached: jobs, the timer's check, recovery and probation."""
+"""What the agent does with no controller: jobs, the timer's check, recovery and probation."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from . import debug_log
 from .calls import identity_of
-from .generations.runs import record_failed_starts, record_interruption
 from .host import Host
 from .jobs import lock
 from .jobs.events import Events
 from .jobs.job import Job
 from .launcher import slot_of
 from .layout import Layout
-from .operations import change, rebuild, rollback
-from .request import Arguments, Request, enter_environment, load_setup
+from .locking import locked_host
+from .operations import dispatch, rollback
+from .operations.changes import Rebuild
+from .operations.operation import Change
+from .request import Setup, enter_environment, load_setup
 from .servers import idle, serving, transitions
 from .servers.probation import crash_loops, start_probation
-from .servers.recovery import needs_recovery, recover
+from .servers.recovery import needs_recovery
 
 
 def run_job(layout: Layout, job_id: str) -> int:
     job = Job(layout, job_id)
     with job.speaking() as events:
         request = job.take_request()
-        enter_environment(request.setup)
-        return events.conclude(lambda: _apply(job, request, events))
+        change = dispatch.change_in(request)
+        with events.relaying_the_log(request.debug):
+            return events.conclude(lambda: _apply(job, change, request.setup, events))
 
 
 def after_job(layout: Layout, job_id: str) -> int:
@@ -35,101 +40,121 @@ def after_job(layout: Layout, job_id: str) -> int:
 
 
 def recover_host(layout: Layout) -> int:
-    """Runs after every job, however it ended. If another has the lock by now, that one has recovered."""
-    lock.end_leftovers(layout)
+    """Put right what a job left half done. This runs after every job, however it ended."""
     events = _to_the_journal()
-    if (
-        not layout.setup.exists()
-        or not needs_recovery(_stored_host(layout, events))
-        or lock.holder_of(layout)
-    ):
-        return 0
-    with lock.locked(layout, "", "recover"):
-        return events.conclude(lambda: _recover(_stored_host(layout, events)))
+    return events.conclude(lambda: _recover_if_needed(layout, events))
 
 
 def rebuild_host(layout: Layout, if_due: bool) -> int:
-    events, arguments = _to_the_journal(), Arguments(if_due=if_due)
-    due: list[str] = []
+    """Make the check that the timer, a package upgrade or cron asks for."""
+    journal = _to_the_journal()
+    rebuild = Rebuild(if_due=if_due)
+    is_due = False
 
     def look() -> None:
+        nonlocal is_due
         with suppress(OSError):
             layout.checked.touch()
-        recover_host(layout)
-        _keep_running(layout, events)
-        due.extend(rebuild.pending(_stored_host(layout, events, arguments)))
+        with debug_log.written_to(layout.debug_log):
+            recover_host(layout)
+            _keep_running(layout, journal)
+            is_due = bool(dispatch.pending(_stored_host(layout, journal), rebuild))
 
-    if (status := events.conclude(look)) or not due:
+    status = journal.conclude(look)
+    if not is_due:
         return status
-    job, request = Job.new(layout), Request("apply", "rebuild", load_setup(layout), arguments)
+    job = Job.new(layout)
     with job.speaking(echo=True) as events:
-        return events.conclude(lambda: _apply(job, request, events))
+        return events.conclude(lambda: _apply(job, rebuild, load_setup(layout), events))
 
 
 def watch_probation(layout: Layout, name: str) -> int:
     events = _to_the_journal()
 
     def watch() -> None:
-        host = _stored_host(layout, events)
-        if not crash_loops(host, name):
+        unlocked = _stored_host(layout, events)
+        watched = unlocked.state.servers[name].current
+        if not crash_loops(unlocked, name):
             return
-        with lock.locked(layout, "", "rollback"):
-            watched, host = host.state.servers[name].current, _stored_host(layout, events)
-            _recover(host)
+        with locked_host(layout, "rollback", events) as host:
             if host.state.servers[name].current == watched:
                 rollback.go_back(host, name, f"`{name}` kept crashing soon after its promotion")
 
     return events.conclude(watch)
 
 
-def tend_idle_server(layout: Layout, verb: str, name: str) -> int:
-    if verb == "rest" and (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS")) != (
-        "exited",
-        "0",
-    ):
-        return 0  # the proxy was stopped, and did not end for being idle
-    events, act = (
-        _to_the_journal(),
-        {"before-start": idle.before_start, "wake": idle.wake, "rest": idle.rest}[verb],
-    )
-    host = _stored_host(layout, events)
-    return events.conclude(lambda: act(host, name))
+def before_start(layout: Layout, name: str) -> int:
+    return _tend(layout, idle.before_start, name)
 
 
-def _apply(job: Job, request: Request, events: Events) -> Any:
-    with lock.locked(job.layout, job.id, request.subject, identity_of(request)):
-        host = Host(job.layout, request.setup, request.arguments, events)
-        _recover(host)
-        return change(request.subject).apply(host)
+def wake(layout: Layout, name: str) -> int:
+    return _tend(layout, idle.wake, name)
 
 
-def _recover(host: Host) -> None:
-    failures = recover(host)
-    record_interruption(host)
-    record_failed_starts(host, failures)
+def rest(layout: Layout, name: str) -> int:
+    """Unload the server if its proxy has ended for being idle, and was not stopped."""
+    ending = (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS"))  # set by systemd
+    if ending != ("exited", "0"):
+        return 0
+    return _tend(layout, idle.rest, name)
+
+
+def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
+    """Act for a server that unloads when idle. This takes no lock, since a job may be waiting."""
+    events = _to_the_journal()
+
+    def work() -> None:
+        with debug_log.written_to(layout.debug_log):
+            act(_stored_host(layout, events), name)
+
+    return events.conclude(work)
+
+
+def _apply(job: Job, change: Change[Any], setup: Setup, events: Events) -> Any:
+    identity = identity_of(change, setup)
+    with locked_host(job.layout, change.subject, events, setup, job.id, identity) as host:
+        return dispatch.apply(host, change)
+
+
+def _recover_if_needed(layout: Layout, events: Events) -> None:
+    lock.end_leftovers(layout)
+    if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)):
+        return
+    if lock.holder_of(layout):
+        return  # whoever has the lock by now has recovered
+    with locked_host(layout, "recover", events):
+        pass  # taking it is what recovers
 
 
 def _keep_running(layout: Layout, events: Events) -> None:
-    """After a reboot: probation goes on, and with no systemd nothing else would start the servers."""
-    host = _stored_host(layout, events)
+    """Start what nothing else would, and let a probation go on after a reboot."""
+    unlocked = _stored_host(layout, events)
     if lock.holder_of(layout):
         return
-    for name in host.state.incumbents():
-        if host.state.servers[name].start_failed and not host.supervisor.stopped_by_owner(
-            slot_of(name)
-        ):
-            with lock.locked(layout, "", "start"), suppress(transitions.NotReady):
-                transitions.revive(_stored_host(layout, events), name)
-        elif host.supervisor_name == "background" and not serving.is_running(host, name):
-            with lock.locked(layout, "", "start"):
-                transitions.start_without_waiting(host, name)
-        start_probation(host, name)
+    for name in unlocked.state.incumbents():
+        if _is_ours_to_start(unlocked, name):
+            with locked_host(layout, "start", events) as host:
+                _start(host, name)
+        start_probation(unlocked, name)
 
 
-def _stored_host(layout: Layout, events: Events, arguments: Arguments | None = None) -> Host:
+def _is_ours_to_start(host: Host, name: str) -> bool:
+    if host.state.servers[name].start_failed:
+        return not host.supervisor.stopped_by_owner(slot_of(name))
+    return not host.supervisor.restarts_what_crashes and not serving.is_running(host, name)
+
+
+def _start(host: Host, name: str) -> None:
+    if host.state.servers[name].start_failed:
+        transitions.repay(host, name)  # its failure has been reported already
+    else:
+        transitions.start_without_waiting(host, name)
+
+
+def _stored_host(layout: Layout, events: Events) -> Host:
     setup = load_setup(layout)
     enter_environment(setup)
-    return Host(layout, setup, arguments or Arguments(), events)
+    return Host(layout, setup, events)
 
 
 def _to_the_journal() -> Events:

@@ -2,8 +2,7 @@
 
 from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
-from llamawright.agent.request import Arguments
-from llamawright.agent.sizing.advice import Advice
+from llamawright.agent.operations.queries import Advise
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import to_look_at
 from llamawright.commands.values import model_source, quantity
@@ -21,16 +20,18 @@ def advise(
     concurrency: str | None,
 ) -> None:
     if not (host or model):
-        raise BadInput("Which model?", "Add --model hf:OWNER/REPO, or --host NAME for the one in its file.")
+        raise BadInput(
+            "Which model?", "Add --model hf:OWNER/REPO, or --host NAME for the one in its file."
+        )
     with to_look_at(frame, host, ssh, scope="user") as session:
-        arguments = Arguments(
+        question = Advise(
             server=server,
-            other_models=(model_source(model),) if model else (),
+            model=model_source(model) if model else None,
             context=quantity(context, "--context") if context else None,
             concurrency=quantity(concurrency, "--concurrency") if concurrency else None,
-            hf_token=hub_token(session),
+            hub_token=hub_token(session),
         )
         frame.terminal.begin("advise")
-        found = session.agent.ask("advise", Advice, arguments)
-    frame.document.update(codec.plain(found))
-    frame.show(advice.show, found)
+        answer = session.agent.ask(question)
+    frame.document.update(codec.plain(answer))
+    frame.show(advice.show, answer)

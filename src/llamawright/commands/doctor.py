@@ -10,16 +10,19 @@ from llamawright.steps.doctor import diagnosis_of
 
 
 def doctor(frame: Frame, targets: Targets, ssh: str | None, local: bool) -> None:
-    def examine(own: Frame, host: str | None) -> None:
-        own.terminal.begin("doctor")
-        with to_look_at(own, host, ssh, scope=None) as session:  # as root, where that takes no password
-            found = diagnosis_of(session)
-        own.document.update(codec.plain(found))
-        own.show(health.diagnosis, found)
-
-    if targets.are_named + (ssh is not None) + local > 1 or ssh == "":
+    ways_given = [targets.are_named, ssh is not None, local]
+    if ways_given.count(True) > 1 or ssh == "":
         raise BadInput("Which machine?", "Give one of --host NAME, --ssh USER@ADDRESS and --local.")
     if targets.are_named:
-        on_named(frame, targets, lambda own, host: examine(own, host.name))
+        on_named(frame, targets, lambda frame, host: _examine(frame, host.name, ssh=None))
     else:
-        examine(frame, None)
+        _examine(frame, host=None, ssh=ssh)
+
+
+def _examine(frame: Frame, host: str | None, ssh: str | None) -> None:
+    frame.terminal.begin("doctor")
+    # With no scope, it looks as root where that takes no password.
+    with to_look_at(frame, host, ssh, scope=None) as session:
+        diagnosis = diagnosis_of(session)
+    frame.document.update(codec.plain(diagnosis))
+    frame.show(health.diagnosis, diagnosis)

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from llamawright.agent import codec
+from llamawright.agent import codec, debug_log
 from llamawright.agent.errors import BadInput, Failure, as_failure
+from llamawright.agent.operations.operation import Planned, texts_of
 from llamawright.config.host_file import HostFile
 from llamawright.display.terminal import Terminal
 from llamawright.steps.session import Session
@@ -17,6 +18,8 @@ INTERRUPTED = 130
 
 @dataclass
 class Frame:
+    """Where a command's output goes, and how it is to end. Among several hosts, each has one."""
+
     terminal: Terminal
     dry: bool
     json: bool
@@ -31,22 +34,32 @@ class Frame:
             self.terminal.show(lambda: view(*values))
 
     def require_consent(self, host: str, changes: list[str], yes: bool) -> None:
-        agreed = yes or self.terminal.confirm(f"On {host}: {'; '.join(changes)}?")
+        if yes:
+            return
+        listed = "; ".join(changes)
+        agreed = self.terminal.confirm(f"On {host}: {listed}?")
         if agreed is None:
-            raise BadInput(f"This would {'; '.join(changes)}.", "Add --yes, since there is no terminal to ask on.")
+            fix = "Add --yes, since there is no terminal to ask on."
+            raise BadInput(f"This would {listed}.", fix)
         if not agreed:
             raise Failure("Nothing was changed.")
 
+    def require_consent_to_downtime(self, host: str, planned: list[Planned], yes: bool) -> None:
+        if any(change.stops_server for change in planned):
+            self.require_consent(host, texts_of(planned), yes)
+
     def end_with(self, exit_status: int) -> None:
-        """Of several, the lowest that is not 0 stands."""
-        self.exit_status = min(filter(None, (self.exit_status, exit_status)), default=0)
+        """Set the exit status. Of several, the lowest that is not 0 stands."""
+        failures = [status for status in (self.exit_status, exit_status) if status]
+        self.exit_status = min(failures, default=0)
 
     @contextmanager
     def catching(self, document: dict[str, Any]) -> Iterator[None]:
-        """A failure is reported and noted in `document`, and the command goes on to its next host."""
+        """Report a failure and note it in `document`, so that the command can go on."""
         try:
             yield
         except Exception as error:
+            debug_log.log_failure("the command", error)
             failure = as_failure(error)
             self.terminal.fail(failure)
             document.update(error=failure.cause, fix=failure.fix, exit_status=failure.exit_status)
@@ -54,15 +67,20 @@ class Frame:
 
 
 @contextmanager
-def running(json: bool, quiet: bool, dry: bool) -> Iterator[Frame]:
+def running(json: bool, quiet: bool, dry: bool, debug: bool) -> Iterator[Frame]:
     frame = Frame(Terminal(quiet), dry, json)
+    showing_the_log = debug_log.relayed_to(frame.terminal.debug) if debug else nullcontext()
     try:
-        with frame.catching(frame.document):
+        with showing_the_log, frame.catching(frame.document):
             yield frame
     except KeyboardInterrupt:
-        again = "A job that had started on the host goes on. The same command attaches to it, or resumes."
-        frame.terminal.fail(Failure(f"Interrupted. {again}"))
-        frame.document["error"], frame.exit_status = "interrupted", INTERRUPTED
+        cause = (
+            "Interrupted. A job that had started on the host goes on. "
+            "The same command attaches to it, or resumes."
+        )
+        frame.terminal.fail(Failure(cause))
+        frame.document["error"] = "interrupted"
+        frame.exit_status = INTERRUPTED
     frame.terminal.stop()
     if json:
         sys.stdout.write(codec.dumps(frame.document, indent=2) + "\n")

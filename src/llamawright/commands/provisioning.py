@@ -1,10 +1,12 @@
 """Bringing hosts to what their files say, and taking that away again."""
 
 from functools import partial
+from typing import Any
 
-from llamawright.agent.answers import Site
 from llamawright.agent.errors import Failure
-from llamawright.agent.request import Arguments
+from llamawright.agent.operations.changes import CollectGarbage, Rollback
+from llamawright.agent.operations.operation import Change
+from llamawright.agent.operations.queries import DescribeSite
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets
@@ -17,38 +19,50 @@ from llamawright.steps.session import Session
 from llamawright.steps.units import advice_on_staying_up
 
 
-def provision(frame: Frame, targets: Targets, playbook: str | None, yes: bool, force: bool, restore: bool) -> None:
-    def one(own: Frame, host: HostFile) -> None:
-        with own.session(host, provisioning=True, yes=yes, force=force) as session:
-            session.restore = access.last_served(session) if restore else {}
+def provision(
+    frame: Frame, targets: Targets, playbook: str | None, yes: bool, force: bool, restore: bool
+) -> None:
+    def provision_host(frame: Frame, host: HostFile) -> None:
+        with frame.session(host, provisioning=True, yes=yes, force=force) as session:
+            if restore:
+                session.restore = access.last_served(session)
             steps = run_playbook(session, playbook or host.playbook)
-            own.document.update(host=host.name, dry=own.dry, changed=any(each.changes for each in steps), steps=steps)
-            if not own.dry:
+            changed = any(step.changes for step in steps)
+            frame.document.update(host=host.name, dry=frame.dry, changed=changed, steps=steps)
+            if not frame.dry:
                 session.remember()
-                _show_servers(own, session)
+                _show_servers(frame, session)
 
-    on_named(frame, targets, one)
+    on_named(frame, targets, provision_host)
 
 
 def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
-    def one(own: Frame, host: HostFile) -> None:
-        with own.session(host, provisioning=True) as session:
-            steps, vm = run_playbook(session, playbook or host.playbook), session.vm_plan
-        changes = vm.changes if vm else []
-        differences = [{"setting": each.setting, "now": each.now, "wanted": each.wanted} for each in changes]
-        own.document.update(host=host.name, changed=any(each.changes for each in steps), steps=steps)
-        own.document.update(vm=differences, restarts_vm=bool(vm and vm.needs_restart))
-        own.show(views.plan, own.document)
+    def plan_host(frame: Frame, host: HostFile) -> None:
+        with frame.session(host, provisioning=True) as session:
+            steps = run_playbook(session, playbook or host.playbook)
+        vm_plan = session.vm_plan
+        differences = [
+            {"setting": change.setting, "now": change.now, "wanted": change.wanted}
+            for change in (vm_plan.changes if vm_plan else [])
+        ]
+        frame.document.update(
+            host=host.name,
+            changed=any(step.changes for step in steps),
+            steps=steps,
+            vm=differences,
+            restarts_vm=vm_plan is not None and vm_plan.needs_restart,
+        )
+        frame.show(views.plan, frame.document)
 
-    on_named(frame, targets, one)
+    on_named(frame, targets, plan_host)
 
 
 def rollback(frame: Frame, targets: Targets, server: str | None, to: str | None) -> None:
-    on_named(frame, targets, partial(_one_change, "rollback", Arguments(server=server, generation=to)))
+    on_named(frame, targets, partial(_make_change, Rollback(server, generation=to)))
 
 
 def gc(frame: Frame, targets: Targets) -> None:
-    on_named(frame, targets, partial(_one_change, "gc", Arguments()))
+    on_named(frame, targets, partial(_make_change, CollectGarbage()))
 
 
 def destroy(frame: Frame, host: str | None, yes: bool) -> None:
@@ -61,23 +75,25 @@ def destroy(frame: Frame, host: str | None, yes: bool) -> None:
     frame.document.update(host=host, dry=frame.dry, changes=changes)
 
 
-def _one_change(subject: str, arguments: Arguments, frame: Frame, host: HostFile) -> None:
-    frame.terminal.begin(subject)
+def _make_change(change: Change[Any], frame: Frame, host: HostFile) -> None:
+    frame.terminal.begin(change.subject)
     with frame.session(host) as session:
-        changes = session.change(subject, arguments)
+        changes = session.change(change)
         if session.runs:
             access.status_of(session)  # so that --restore knows what serves now
-    frame.terminal.end(subject, changes, frame.dry)
+    frame.terminal.end(change.subject, changes, frame.dry)
     frame.document.update(host=host.name, dry=frame.dry, changes=changes, runs=session.runs)
 
 
 def _show_servers(frame: Frame, session: Session) -> None:
-    servers = frame.document["servers"] = access.status_of(session)["servers"]
+    servers = access.status_of(session)["servers"]
+    frame.document["servers"] = servers
     for name, server in servers.items():
         if not server["healthy"]:
             raise Failure(f"The server `{name}` does not answer.", "The logs task shows why.")
         server["curl"] = access.curl_line(session, name, server)
-    for line in advice_on_staying_up(session.agent.ask("site", Site)):
+    site = session.agent.ask(DescribeSite())
+    for line in advice_on_staying_up(site):
         frame.terminal.note(line)
     for name, server in servers.items():
         server["speeds_before"] = session.speeds_before.get(name) or None

@@ -2,8 +2,8 @@
 
 from llamawright.agent import codec
 from llamawright.agent.errors import Failure, NotPromoted
-from llamawright.agent.gate.bisection import Bisection
-from llamawright.agent.request import Arguments
+from llamawright.agent.operations.changes import Bisect, Toolchain
+from llamawright.agent.operations.operation import texts_of
 from llamawright.commands.canary import Canary
 from llamawright.commands.fleet import on_each
 from llamawright.commands.frame import Frame
@@ -17,24 +17,27 @@ from llamawright.steps.session import Session
 
 
 def rebuild(frame: Frame, targets: Targets, if_due: bool) -> None:
-    canary = Canary(names := targets.names())
+    names = targets.names()
+    canary = Canary(names)
 
-    def one(own: Frame, name: str) -> None:
-        promoted = rejected = False
+    def rebuild_host(frame: Frame, name: str) -> None:
+        promoted = False
+        rejected = False
         try:
-            with own.session(load_host(name), if_due=if_due) as session:
-                promoted = _in_its_turn(own, session, canary)
+            with frame.session(load_host(name), if_due=if_due) as session:
+                promoted = _rebuild_in_its_turn(frame, session, canary)
         except NotPromoted:
             rejected = True
             raise
         finally:
             canary.leave(name, promoted, rejected)
 
-    if not on_each(frame, names, one) and not if_due:
+    on_each(frame, names, rebuild_host)
+    if not names and not if_due:
         frame.terminal.note("No host has been provisioned yet.")
 
 
-def _in_its_turn(frame: Frame, session: Session, canary: Canary) -> bool:
+def _rebuild_in_its_turn(frame: Frame, session: Session, canary: Canary) -> bool:
     """Returns whether anything was promoted."""
     name = session.host.name
     if session.if_due and session.host.rebuild.often_off and not access.is_on(session):
@@ -43,34 +46,38 @@ def _in_its_turn(frame: Frame, session: Session, canary: Canary) -> bool:
     if not access.status_of(session)["servers"]:
         raise Failure(f"{name} is not serving yet.", "Provision it first.")
     frame.terminal.progress("waiting for its turn")
-    if first := canary.wait_for_turn(name):
-        frame.document.update(state="held", held_by=first)
-        frame.terminal.warn(f"not tried, since the candidate was not promoted on {first}")
+    if rejected_on := canary.wait_for_turn(name):
+        frame.document.update(state="held", held_by=rejected_on)
+        frame.terminal.warn(f"not tried, since the candidate was not promoted on {rejected_on}")
         return False
     steps = run_playbook(session, "rebuild-if-due" if session.if_due else "rebuild")
     frame.document.update(steps=steps, runs=session.runs)
     if session.runs:
         access.status_of(session)  # so that --restore knows what serves now
-    return any(outcome.verdict == "promoted" for run in session.runs for outcome in run.outcomes)
+    verdicts = {outcome.verdict for run in session.runs for outcome in run.final_outcomes}
+    return "promoted" in verdicts
 
 
-def bisect(frame: Frame, host: str | None, server: str | None, bad: str | None, file: str | None, yes: bool) -> None:
-    path, arguments = output_file(file) if file else None, Arguments(server=server, bad=bad)
+def bisect(
+    frame: Frame, host: str | None, server: str | None, bad: str | None, file: str | None, yes: bool
+) -> None:
+    path = output_file(file) if file else None
+    search = Bisect(server, bad)
     with frame.session(load_host(host)) as session:
-        changes = session.agent.pending("bisect", arguments)
-        frame.document.update(host=host, dry=frame.dry, changes=changes)
+        planned = session.agent.pending(search)
+        frame.document.update(host=host, dry=frame.dry, changes=texts_of(planned))
         if frame.dry:
-            frame.terminal.end("bisect", changes, frame.dry)
+            frame.terminal.end("bisect", texts_of(planned), frame.dry)
             return
-        if any(change.startswith("stop ") for change in changes):
-            frame.require_consent(session.host.name, changes, yes)
+        frame.require_consent_to_downtime(session.host.name, planned, yes)
         frame.terminal.begin("toolchain")
-        frame.terminal.end("toolchain", session.change("toolchain"), frame.dry)
+        installed = session.change(Toolchain())
+        frame.terminal.end("toolchain", installed, frame.dry)
         frame.terminal.begin("bisect")
-        found = codec.decode(Bisection, session.agent.apply("bisect", arguments))
-    frame.terminal.end("bisect", [f"{len(found.probes)} trials"], frame.dry)
-    frame.document.update(codec.plain(found))
-    frame.show(views.say, found.report)
+        bisection = session.agent.apply(search)
+    frame.terminal.end("bisect", [f"{len(bisection.probes)} trials"], frame.dry)
+    frame.document.update(codec.plain(bisection))
+    frame.show(views.say, bisection.report)
     if path:
-        path.write_text(found.report, encoding="utf-8")
+        path.write_text(bisection.report, encoding="utf-8")
         frame.terminal.note(f"Wrote {path}.")

@@ -3,15 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from llamawright.agent import codec
+from llamawright.agent import codec, debug_log
 from llamawright.agent.engines import ENGINES, engine_named
 from llamawright.agent.errors import BadInput, as_failure
 from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.isa import names
-from llamawright.agent.request import Arguments
-from llamawright.agent.spec import EngineSpec
+from llamawright.agent.operations.queries import Logs
+from llamawright.agent.spec import EngineName, EngineSpec
 from llamawright.commands.fleet import on_each
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets
@@ -27,72 +27,99 @@ from llamawright.steps.session import Session
 
 
 def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | None) -> None:
-    if engine is not None and engine.lower() not in (*ENGINES, "auto"):
-        raise BadInput(f"There is no engine `{engine}`.", nearest(engine, ENGINES))
-    chosen: Any = engine and engine.lower()
+    chosen = None if engine is None else _engine_name(engine)
     if host is None:
-        frame.document = _from_cpuinfo(Path(cpuinfo or "/proc/cpuinfo"), EngineSpec(name=chosen or "llama.cpp"))
+        spec = EngineSpec(name=chosen or "llama.cpp")
+        frame.document = _from_cpuinfo(Path(cpuinfo or "/proc/cpuinfo"), spec)
     elif cpuinfo:
         raise BadInput("Give --host or --cpuinfo, not both.")
     else:
-        file = load_host(host)
-        with frame.session(replace(file, engine=replace(file.engine, name=chosen or file.engine.name))) as session:
-            found = detection_of(session)
-        frame.document = {"cpu": found.facts.cpu.model, **codec.plain(found)}
+        frame.document = _from_host(frame, host, chosen)
     frame.show(views.detection, frame.document)
 
 
 def status(frame: Frame, targets: Targets) -> None:
     if targets.is_one:
-        targets.files()  # its mistakes are the command's; among several, they must not hide the others
-
-    def one(own: Frame, name: str) -> None:
-        own.terminal.begin("status")
-        own.document.update(state="invalid", servers={})
-        with own.session(load_host(name)) as session:
-            own.document.update(_status(session))
-        own.terminal.settle(own.document["state"])
-        own.end_with(0 if own.document["state"] in ("healthy", "off") else 1)
-
-    frame.show(health.status, on_each(frame, targets.names(), one))
+        targets.files()  # its mistakes are the command's; among several, they must hide no other
+    hosts = on_each(frame, targets.names(), _report_status)
+    frame.show(health.status, hosts)
 
 
-def logs(frame: Frame, host: str | None, server: str | None, log: str | None, lines: str, follow: bool) -> None:
+def logs(
+    frame: Frame, host: str | None, server: str | None, log: str | None, lines: str, follow: bool
+) -> None:
     if frame.json and follow:
         raise BadInput("--json prints one document, so it cannot --follow.")
-    arguments = Arguments(server=server, log=log, lines=quantity(lines, "--lines"), follow=follow)
+    query = Logs(quantity(lines, "--lines"), follow, server, log)
     with frame.session(load_host(host)) as session, suppress(KeyboardInterrupt):
-        collected = frame.document["lines"] = []
-        session.agent.read_log(arguments, collected.append if frame.json else views.say)
+        frame.document["lines"] = []
+        on_line = frame.document["lines"].append if frame.json else views.say
+        session.agent.read_log(query, on_line)
+
+
+def _engine_name(given: str) -> EngineName:
+    if given.lower() not in (*ENGINES, "auto"):
+        raise BadInput(f"There is no engine `{given}`.", nearest(given, ENGINES))
+    return cast(EngineName, given.lower())
 
 
 def _from_cpuinfo(path: Path, spec: EngineSpec) -> dict[str, Any]:
-    cpu = parse_cpuinfo(read_text(path, 16 * LARGEST_MIB, "Save one with: cat /proc/cpuinfo > FILE"), str(path))
+    text = read_text(path, 16 * LARGEST_MIB, "Save one with: cat /proc/cpuinfo > FILE")
+    cpu = parse_cpuinfo(text, str(path))
     engine = engine_named(spec.name)
     features = engine.usable_features(cpu)
     cmake = engine.cmake_options(spec, cpu, features)
     return {"cpu": cpu.model, "engine": engine.name, "features": names(features), "cmake": cmake}
 
 
+def _from_host(frame: Frame, host: str, engine: EngineName | None) -> dict[str, Any]:
+    file = load_host(host)
+    if engine:
+        file = replace(file, engine=replace(file.engine, name=engine))
+    with frame.session(file) as session:
+        detection = detection_of(session)
+    return {"cpu": detection.facts.cpu.model, **codec.plain(detection)}
+
+
+def _report_status(frame: Frame, name: str) -> None:
+    frame.terminal.begin("status")
+    frame.document.update(state="invalid", servers={})  # which stands if its files cannot be read
+    with frame.session(load_host(name)) as session:
+        frame.document.update(_status(session))
+    state = frame.document["state"]
+    frame.terminal.settle(state)
+    if state not in ("healthy", "off"):
+        frame.end_with(1)
+
+
 def _status(session: Session) -> dict[str, Any]:
-    session.record  # noqa: B018  # damaged notes are no failure to connect
+    session.read_notes()  # damaged ones are no failure to connect
     try:
-        session.shell  # noqa: B018
+        session.connect()
     except Exception as error:
-        off = isinstance(error, Unreachable) and session.host.rebuild.often_off
-        return _without_an_answer("off" if off else "unreachable", error)
+        is_off = isinstance(error, Unreachable) and session.host.rebuild.often_off
+        return _without_an_answer("off" if is_off else "unreachable", error)
     try:
-        found = access.status_of(session)
+        status = access.status_of(session)
     except (Unreachable, ConnectionLost) as error:
         return _without_an_answer("unreachable", error)
     except Exception as error:
         return _without_an_answer("error", error)
-    servers = found["servers"].values()
-    if not servers or found["missing"] or not all(server["healthy"] for server in servers):
-        return {"state": "down" if servers else "not serving", **found}
-    return {"state": "degraded" if any(server["uses_gpu"] is False for server in servers) else "healthy", **found}
+    return {"state": _state_of(status), **status}
+
+
+def _state_of(status: dict[str, Any]) -> str:
+    servers = status["servers"].values()
+    if not servers:
+        return "not serving"
+    if status["missing"] or not all(server["healthy"] for server in servers):
+        return "down"
+    if any(server["uses_gpu"] is False for server in servers):
+        return "degraded"
+    return "healthy"
 
 
 def _without_an_answer(state: str, error: Exception) -> dict[str, Any]:
+    debug_log.log_failure("status", error)
     failure = as_failure(error)
     return {"state": state, "error": failure.cause, "fix": failure.fix, "servers": {}}

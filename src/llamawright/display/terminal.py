@@ -33,7 +33,11 @@ def console_for(stderr: bool) -> Console:
         stream.reconfigure(errors="replace")  # a locale may lack a name's letters, or a sparkline's
     attended = stream.isatty()
     return Console(
-        stderr=stderr, soft_wrap=True, highlight=False, force_terminal=attended, width=None if attended else 200
+        stderr=stderr,
+        soft_wrap=True,
+        highlight=False,
+        force_terminal=attended,
+        width=None if attended else 200,
     )
 
 
@@ -73,7 +77,12 @@ class Terminal:
     def warn(self, text: str) -> None:
         self._line("!", "yellow", self._step, text)
 
-    def progress(self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items") -> None:
+    def debug(self, text: str) -> None:
+        self.console.print(plain(text, "dim"))
+
+    def progress(
+        self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items"
+    ) -> None:
         now, fresh = time.monotonic(), label != self._label
         if fresh:
             self._label, self._label_began = label, now
@@ -128,7 +137,12 @@ class Terminal:
         if not self.can_ask:
             return None
         try:
-            return self.console.input(plain(f"{question}{f' [{default}]' if default else ''}: ")).strip() or default
+            return (
+                self.console.input(
+                    plain(f"{question}{f' [{default}]' if default else ''}: ")
+                ).strip()
+                or default
+            )
         except EOFError:
             raise Failure("Nothing was changed.") from None
 
@@ -152,14 +166,26 @@ class Terminal:
     def _activity(self, label: str, done: int, total: int, amount: str) -> list[RenderableType]:
         cells: list[RenderableType] = [plain(f"{self._step:<{STEP_WIDTH}}", "cyan"), plain(label)]
         elapsed = plain(duration(time.monotonic() - self._label_began), "dim")
-        return [*cells, ProgressBar(total, done, width=28), plain(amount), elapsed] if total else cells
+        return (
+            [*cells, ProgressBar(total, done, width=28), plain(amount), elapsed] if total else cells
+        )
 
 
 def live(console: Console, content: Callable[[], RenderableType] | None = None) -> Live:
-    area = Live(console=console, transient=True, refresh_per_second=8, redirect_stdout=False, get_renderable=content)
+    area = Live(
+        console=console,
+        transient=True,
+        refresh_per_second=8,
+        redirect_stdout=False,
+        get_renderable=content,
+    )
     area.start()
     return area
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s" if seconds >= 60 else f"{seconds:.0f} s"
+    return (
+        f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s"
+        if seconds >= 60
+        else f"{seconds:.0f} s"
+    )

@@ -3,60 +3,90 @@
 import json
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
-from llamawright.agent import codec
+from llamawright.agent import codec, debug_log
+from llamawright.agent.debug_log import log
 from llamawright.agent.errors import Failure, restore_failure
+from llamawright.agent.operations.operation import Change, Operation, Planned, Query, Result
+from llamawright.agent.operations.queries import Logs
 from llamawright.agent.progress import Reporter
-from llamawright.agent.request import Arguments, Request, Setup
+from llamawright.agent.request import Request, Setup, Verb
 from llamawright.agent.system.files import last_lines
 from llamawright.remote.runner import ConnectionLost
 from llamawright.remote.shell import Shell
 from llamawright.remote.zipapp import ALREADY_THERE, BOOTSTRAP, SEND_IT, agent_digest, agent_zipapp
 
-T = TypeVar("T")
-
 NOT_FOUND = 127
-NONE = Arguments()
 
 
 class Agent:
-    def __init__(self, shell: Shell, setup: Setup, reporter: Reporter, provisioning: bool, installed: str = "") -> None:
+    def __init__(
+        self,
+        shell: Shell,
+        setup: Setup,
+        reporter: Reporter,
+        provisioning: bool,
+        installed: str = "",
+    ) -> None:
         self.setup = setup
         self._reporter = reporter
         self._provisioning = provisioning
         as_root = setup.scope == "system"
         self._process = shell.start(
-            [shell.runner.python(as_root), "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()], as_root
+            [shell.runner.python(as_root), "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()],
+            as_root,
         )
         if not installed or not self._is_already_there():
             self._send([b"%d\n" % len(agent_zipapp()), agent_zipapp()])
 
-    def ask(self, subject: str, returns: type[T], arguments: Arguments = NONE, data: Iterable[bytes] = ()) -> T:
-        return codec.decode(returns, self._call(Request("ask", subject, self.setup, arguments), data))
+    def ask(self, query: Query[Result], data: Iterable[bytes] = ()) -> Result:
+        """Ask a question. `data` is sent after it, for a query that reads more."""
+        return codec.decode(query.result_type(), self._call("ask", query, data))
 
-    def pending(self, subject: str, arguments: Arguments = NONE) -> list[str]:
-        return list(self._call(Request("look", subject, self.setup, arguments, self._provisioning)))
+    def pending(self, change: Change[Any]) -> list[Planned]:
+        """List what the change would do."""
+        return codec.decode(list[Planned], self._call("look", change))
 
-    def apply(self, subject: str, arguments: Arguments = NONE) -> Any:
-        return self._call(Request("apply", subject, self.setup, arguments, self._provisioning))
+    def apply(self, change: Change[Result]) -> Result:
+        return codec.decode(change.result_type(), self._call("apply", change))
 
-    def read_log(self, arguments: Arguments, on_line: Callable[[str], None]) -> None:
-        self._call(Request("ask", "logs", self.setup, arguments), on_note=on_line)
+    def read_log(self, query: Logs, on_line: Callable[[str], None]) -> None:
+        self._call("ask", query, on_note=on_line)
 
     def close(self) -> None:
         self._process.abandon()
 
     def _is_already_there(self) -> bool:
-        lines = iter(self._process.read_line, b"")  # a login script may chatter first
-        answers = (
-            line.rstrip() for line in lines if line.rstrip().endswith((SEND_IT.encode(), ALREADY_THERE.encode()))
-        )
-        return next(answers, b"").endswith(ALREADY_THERE.encode())
+        while line := self._process.read_line():  # a login script may chatter first
+            if line.rstrip().endswith(ALREADY_THERE.encode()):
+                return True
+            if line.rstrip().endswith(SEND_IT.encode()):
+                return False
+        return False
 
-    def _call(self, request: Request, data: Iterable[bytes] = (), on_note: Callable[[str], None] | None = None) -> Any:
+    def _call(
+        self,
+        verb: Verb,
+        operation: Operation[Any],
+        data: Iterable[bytes] = (),
+        on_note: Callable[[str], None] | None = None,
+    ) -> Any:
+        request = Request(
+            verb=verb,
+            operation=type(operation).__name__,
+            arguments=codec.plain(operation),
+            setup=self.setup,
+            provisioning=self._provisioning and verb != "ask",
+            debug=debug_log.is_relayed(),
+        )
+        log.debug("%s: %s %s", self.setup.spec.name, verb, request.operation)
         self._send([codec.dumps(request).encode() + b"\n"])
         self._send(data)
+        return self._result(on_note or self._reporter.note)
+
+    def _result(self, on_note: Callable[[str], None]) -> Any:
+        """Pass on the agent's events until its result comes."""
         while line := self._process.read_line():
             match _event(line):
                 case {"event": "result", "value": value}:
@@ -64,11 +94,15 @@ class Agent:
                 case {"event": "failure", "failure": record}:
                     raise restore_failure(record)
                 case {"event": "note", "text": text}:
-                    (on_note or self._reporter.note)(text)
+                    on_note(text)
                 case {"event": "warning", "text": text}:
                     self._reporter.warn(text)
-                case {"event": "progress", "label": label, "done": done, "total": total, "unit": unit}:
-                    self._reporter.progress(label, done, total, unit)
+                case {"event": "progress"} as step:
+                    self._reporter.progress(
+                        step["label"], step["done"], step["total"], step["unit"]
+                    )
+                case {"event": "debug", "text": text}:
+                    log.debug("%s: %s", self.setup.spec.name, text)
         raise self._why_it_ended()
 
     def _send(self, chunks: Iterable[bytes]) -> None:
@@ -84,7 +118,8 @@ class Agent:
             return Failure("The host has no python3.", "Install Python 3.10 or newer there.")
         if errors.strip():
             return Failure(f"The agent cannot run on the host: {last_lines(errors, 3)}")
-        return ConnectionLost("The connection to the host was lost.", "Run this again; a job that had started goes on.")
+        fix = "Run this again; a job that had started goes on."
+        return ConnectionLost("The connection to the host was lost.", fix)
 
 
 def _event(line: bytes) -> Any:

@@ -1,22 +1,22 @@
 """The playbook steps. A new step is a function and a line here."""
 
 from collections.abc import Callable
-from functools import partial
 
-from llamawright.steps import detect, models, takeover, units, upkeep, vm
+from llamawright.steps import detect, models, serving, units, upkeep, vm
 from llamawright.steps.session import Session
 
+# Each returns what it changed or, in a dry run, would change.
 STEPS: dict[str, Callable[[Session], list[str]]] = {
     "vm": vm.vm,
     "guest": vm.guest,
     "detect": detect.detect,
-    "toolchain": takeover.toolchain,
+    "toolchain": serving.toolchain,
     "fit": models.fit,
-    "build": partial(Session.change, subject="build"),
+    "build": serving.build,
     "models": models.models,
     "units": units.units,
     "notifications": upkeep.notifications,
-    "serve": takeover.serve,
-    "smoke": partial(Session.change, subject="smoke"),
+    "serve": serving.serve,
+    "smoke": serving.smoke,
     "rebuild": upkeep.rebuild,
 }

@@ -2,30 +2,33 @@
 
 import os
 
-from llamawright.agent import codec
-from llamawright.agent.request import Arguments
-from llamawright.agent.spec import ModelSource
+from llamawright.agent.operations.changes import GetModels
+from llamawright.agent.operations.operation import texts_of
+from llamawright.agent.operations.queries import CheckFit
 from llamawright.remote import uploads
 from llamawright.steps.session import Session
 
 
 def hub_token(session: Session) -> str | None:
-    secret = session.host.hf_token
-    return secret.reveal("Hugging Face token") if secret else os.environ.get("HF_TOKEN", "").strip() or None
+    if session.host.hf_token:
+        return session.host.hf_token.reveal("Hugging Face token")
+    return os.environ.get("HF_TOKEN", "").strip() or None
 
 
 def fit(session: Session) -> list[str]:
-    token = hub_token(session) if session.agent.pending("models") else None
-    session.agent.ask("fit", type(None), Arguments(hf_token=token, force=session.force))
+    has_models_to_get = bool(session.agent.pending(GetModels()))
+    token = hub_token(session) if has_models_to_get else None
+    session.agent.ask(CheckFit(session.force, token))
     return []
 
 
 def models(session: Session) -> list[str]:
-    changes = session.agent.pending("models")
-    if changes and not session.dry:
+    planned = session.agent.pending(GetModels())
+    if planned and not session.dry:
         # A rebuild goes on to a newer commit, which may have the architecture that this one lacks.
-        arguments = Arguments(hf_token=hub_token(session), force=session.force or not session.provisioning)
+        force = session.force or not session.provisioning
+        get_models = GetModels(force, hub_token(session))
         session.remember()
-        while wanted := session.agent.apply("models", arguments):
-            uploads.send(codec.decode(ModelSource, wanted), session.agent, session.watcher)
-    return changes
+        while to_upload := session.agent.apply(get_models):
+            uploads.send(to_upload, session.agent, session.watcher)
+    return texts_of(planned)

@@ -20,27 +20,37 @@ class StepResult:
 def run_playbook(session: Session, name: str) -> list[StepResult]:
     results = []
     for entry in load_playbook(name, STEPS).steps:
-        title = entry.step or entry.name
         if entry.step in PROXMOX_ONLY and not session.host.proxmox:
             continue
+        title = entry.step or entry.name
         session.watcher.begin(title)
-        if session.awaits_vm:
-            changes = ["run once the VM is up"]
-        elif session.awaits_cpu and entry.step in FOLLOW_THE_CPU:
-            changes = ["run once the VM has its new CPU type"]
-        else:
-            changes = STEPS[entry.step](session) if entry.step else _command(session, entry)
+        changes = _run_entry(session, entry)
         session.watcher.end(title, changes, session.dry)
         results.append(StepResult(title, changes))
     return results
 
 
-def _command(session: Session, entry: Entry) -> list[str]:
+def _run_entry(session: Session, entry: Entry) -> list[str]:
+    if session.awaits_vm:
+        return ["run once the VM is up"]
+    if session.awaits_cpu and entry.step in FOLLOW_THE_CPU:
+        return ["run once the VM has its new CPU type"]
+    if entry.step:
+        return STEPS[entry.step](session)
+    return _run_command(session, entry)
+
+
+def _run_command(session: Session, entry: Entry) -> list[str]:
     assert entry.run is not None
-    # Not even `unless` is run in a dry run: only its author knows that it changes nothing.
-    if not session.dry:
-        if entry.unless and session.shell.run(entry.unless, entry.sudo, lambda line: None) == 0:
+    changes = [f"run `{entry.run.strip()}`"]
+    if session.dry:  # not even `unless` is run: only its author knows that it changes nothing
+        return changes
+    if entry.unless:
+        status = session.shell.run(entry.unless, as_root=entry.sudo, on_line=lambda line: None)
+        if status == 0:
             return []
-        if status := session.shell.run(entry.run, entry.sudo, session.watcher.note):
-            raise Failure(f"The step `{entry.name}` ended with status {status}.", "Correct it in the playbook.")
-    return [f"run `{entry.run.strip()}`"]
+    status = session.shell.run(entry.run, as_root=entry.sudo, on_line=session.watcher.note)
+    if status != 0:
+        cause = f"The step `{entry.name}` ended with status {status}."
+        raise Failure(cause, "Correct it in the playbook.")
+    return changes

@@ -1,22 +1,22 @@
 """One command's dealings with one host. Nothing is connected until a step needs it."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
-from llamawright.agent import codec
 from llamawright.agent.errors import Failure
 from llamawright.agent.history import Run
 from llamawright.agent.measure.phases import Phase
+from llamawright.agent.operations.operation import Change, texts_of
 from llamawright.agent.progress import Reporter
-from llamawright.agent.request import Arguments, Served, Setup
+from llamawright.agent.request import Served, Setup
 from llamawright.agent.spec import Scope
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
 from llamawright.lazy import lazy
 from llamawright.remote import uploads
-from llamawright.remote.agent import NONE, Agent
-from llamawright.remote.record import Record
+from llamawright.remote.agent import Agent
+from llamawright.remote.record import Notes, Record
 from llamawright.remote.runner import LocalRunner, Runner, Unreachable
 from llamawright.remote.shell import Shell
 
@@ -25,7 +25,6 @@ if TYPE_CHECKING:  # these libraries are slow to import, and most commands need 
     from llamawright.remote.ssh import Login
 
 PASSING = "(passing)"  # for a machine with no host file; none can have this name
-ENDS_IN_A_VERDICT = ("serve", "rebuild", "rollback")
 
 
 class Watcher(Reporter, Protocol):
@@ -75,7 +74,9 @@ class Session:
         from llamawright.proxmox.machine import VirtualMachine
 
         assert self.host.proxmox
-        return VirtualMachine(self.host.name, self.host.proxmox, self.watcher, self.record.notes.vmid)
+        return VirtualMachine(
+            self.host.name, self.host.proxmox, self.watcher, self.record.notes.vmid
+        )
 
     @lazy
     def shell(self) -> Shell:
@@ -86,23 +87,36 @@ class Session:
     @lazy
     def agent(self) -> Agent:
         spec = uploads.with_checksums(self.host.spec, self.record.notes, self.watcher)
-        agent = Agent(self.shell, Setup(spec, self._scope()), self.watcher, self.provisioning, self.record.notes.agent)
+        agent = Agent(
+            self.shell,
+            Setup(spec, self._scope()),
+            self.watcher,
+            self.provisioning,
+            self.record.notes.agent,
+        )
         self._open.callback(agent.close)
         return agent
 
-    def change(self, subject: str, arguments: Arguments = NONE) -> list[str]:
+    def change(self, change: Change[Any]) -> list[str]:
         """Look, and act only if there is something to do. Returns what that was."""
-        arguments = replace(arguments, restore=self.restore)
-        changes = self.agent.pending(subject, replace(arguments, dry=self.dry))
-        if changes and not self.dry:
+        planned = self.agent.pending(change)
+        if planned and not self.dry:
             self.remember()
-            result = self.agent.apply(subject, arguments)
-            if result and subject in ENDS_IN_A_VERDICT:
-                self.runs.append(codec.decode(Run, result))
-        return changes
+            result = self.agent.apply(change)
+            if isinstance(result, Run):
+                self.runs.append(result)
+        return texts_of(planned)
 
     def agrees(self, question: str) -> bool:
         return self.yes or bool(self.watcher.confirm(question))
+
+    def read_notes(self) -> Notes:
+        """Read the controller's notes now, rather than when a step first needs them."""
+        return self.record.notes
+
+    def connect(self) -> Shell:
+        """Connect now, rather than when a step first needs it."""
+        return self.shell
 
     def disconnect(self) -> None:
         self._open.close()
@@ -134,9 +148,17 @@ class Session:
                 f"This controller has no SSH key for {self.host.name}.",
                 f"Provision it, or copy {self.record.folder} from the controller that did.",
             )
-        user, key = (vm.user, vm.ssh_key) if vm.adopt else (vm.user or USUAL_USER, self.record.ssh_key)
+        user, key = (
+            (vm.user, vm.ssh_key) if vm.adopt else (vm.user or USUAL_USER, self.record.ssh_key)
+        )
         address = f"{user}@{self._vm_address(vm)}" if user else self._vm_address(vm)
-        return Login(address, key, self.record.pins, ours=not vm.adopt, vouch=lambda kind: self.vm.host_key(kind))
+        return Login(
+            address,
+            key,
+            self.record.pins,
+            ours=not vm.adopt,
+            vouch=lambda kind: self.vm.host_key(kind),
+        )
 
     def _vm_address(self, vm: ProxmoxSpec) -> str:
         last = self.record.notes.address
@@ -159,12 +181,16 @@ class Session:
         if self.host.scope or self.host.local:
             return self.host.scope or "user"
         notes = self.record.notes
-        if notes.scope and notes.ssh == (self.host.ssh and self.host.ssh.address):  # whatever sudo allows today
+        if notes.scope and notes.ssh == (
+            self.host.ssh and self.host.ssh.address
+        ):  # whatever sudo allows today
             return notes.scope
         if (self.host.proxmox and not self.host.proxmox.adopt) or self.shell.can_be_root:
             return "system"
         if self.host.name != PASSING:
-            self.watcher.warn("The login cannot use sudo, so everything runs as that user, with no sandbox.")
+            self.watcher.warn(
+                "The login cannot use sudo, so everything runs as that user, with no sandbox."
+            )
         return "user"
 
     def _sudo_password(self) -> str | None:

@@ -1,53 +1,34 @@
-"""The steps that may meet a server of the user's own on the port that they want."""
+"""Asking whether our server may replace one of the user's own, on the port that both want."""
 
 from llamawright.agent.addresses import needs_key
 from llamawright.agent.answers import TheirServer
-from llamawright.agent.request import Arguments
+from llamawright.agent.operations.queries import TheirServers
 from llamawright.steps.session import Session
 
 
-def toolchain(session: Session) -> list[str]:
-    """The question comes here, so that nobody has to wait for a compile before they can answer it."""
-    if not session.provisioning:
-        return session.change("toolchain")
-    noted = session.change("predecessors") if session.host.proxmox else []
-    arguments = Arguments(take_over=_agreed(session))
-    return noted + _install_with_a_password(session) + session.change("toolchain", arguments)
-
-
-def serve(session: Session) -> list[str]:
-    if not _agreed(session):
-        return session.change("serve")
-    if not session.dry:
-        session.change("predecessors")
-    theirs = _theirs(session)
-    session.speeds_before |= {name: each.speeds for name, each in theirs.items()}
-    changes = session.change("serve", Arguments(take_over=True))
-    return [*changes, *(f"take over from {each.title}" for each in theirs.values())]
-
-
-def _install_with_a_password(session: Session) -> list[str]:
-    """What is still missing afterwards, the agent names."""
-    if session.dry or session.agent.setup.scope == "system" or not (script := session.agent.ask("install", str)):
-        return []
-    if not session.shell.can_be_root:
-        return []
-    session.watcher.progress("installing the build tools")
-    return ["install the build tools"] * (session.shell.run(script, True, lambda line: None) == 0)
-
-
-def _theirs(session: Session) -> dict[str, TheirServer]:
-    return session.agent.ask("theirs", dict[str, TheirServer])
-
-
-def _agreed(session: Session) -> bool:
+def may_take_over(session: Session) -> bool:
+    """Ask, once in a session, if there is such a server."""
     if session.take_over is None:
-        theirs = _theirs(session)
-        for name, each in theirs.items():
-            if each.has_key != needs_key(session.host.servers[name]):
-                has, fix = ("an", "true") if each.has_key else ("no", "false")
-                session.watcher.warn(f"Your server has {has} API key, unlike `{name}`. To keep that: `api_key: {fix}`")
-        titles = " and ".join(each.title for each in theirs.values())
-        question = f"Take over from {titles}, once the new server has passed the gate? Yours comes back if it fails."
-        session.take_over = bool(theirs) and (session.dry or session.agrees(question))
+        session.take_over = _ask(session)
     return session.take_over
+
+
+def _ask(session: Session) -> bool:
+    theirs = session.agent.ask(TheirServers())
+    if not theirs:
+        return False
+    for name, server in theirs.items():
+        _warn_of_another_key(session, name, server)
+    titles = " and ".join(server.title for server in theirs.values())
+    return session.dry or session.agrees(
+        f"Take over from {titles}, once the new server has passed the gate? "
+        "Yours comes back if it fails."
+    )
+
+
+def _warn_of_another_key(session: Session, name: str, theirs: TheirServer) -> None:
+    if theirs.has_key == needs_key(session.host.servers[name]):
+        return
+    has = "an API key" if theirs.has_key else "no API key"
+    setting = "api_key: true" if theirs.has_key else "api_key: false"
+    session.watcher.warn(f"Your server has {has}, unlike `{name}`. To keep that: `{setting}`")

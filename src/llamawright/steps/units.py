@@ -4,7 +4,8 @@ import shlex
 
 from llamawright.agent.answers import Site
 from llamawright.agent.launcher import CANNOT_RUN, TRIAL, slot_of
-from llamawright.agent.request import Arguments
+from llamawright.agent.operations.changes import InstallUnits
+from llamawright.agent.operations.queries import DescribeSite
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
 from llamawright.agent.system.accounts import SERVER_ACCOUNT
@@ -16,18 +17,19 @@ UPKEEP_UNITS = ("rebuild.service", "rebuild.timer", "check.timer", "check.path")
 
 
 def units(session: Session) -> list[str]:
-    site = session.agent.ask("site", Site)
+    site = session.agent.ask(DescribeSite())
     if site.supervisor != "systemd":
         return []
-    return session.change("units", Arguments(units=render(session.host, session.agent.setup.scope, site)))
+    rendered = render(session.host, session.agent.setup.scope, site)
+    return session.change(InstallUnits(rendered))
 
 
 def advice_on_staying_up(site: Site) -> list[str]:
     if site.supervisor == "background":
         check = shlex.join([*site.agent_command, "rebuild", "--if-due"]).replace("%", r"\%")
         return [
-            "No systemd is in use here, so the server is a background process. To start it at boot and keep it "
-            "rebuilt, add these lines with `crontab -e` on the host:",
+            "No systemd is in use here, so the server is a background process. To start it at "
+            "boot and keep it rebuilt, add these lines with `crontab -e` on the host:",
             f"@reboot {check}",
             f"17 * * * * {check}",
         ]
@@ -37,9 +39,8 @@ def advice_on_staying_up(site: Site) -> list[str]:
 
 
 def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
-    environment = templates.environment(
-        quoted=quoted, command_line=command_line, literal=lambda text: text.replace("%", "%%")
-    )
+    """Return each unit's text, by its name."""
+    environment = templates.environment(quoted=quoted, command_line=command_line, literal=_literal)
     prefix = unit_prefix(spec.name)
     shared = {
         "host": spec,
@@ -49,11 +50,26 @@ def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
         "system": scope == "system",
         "account": SERVER_ACCOUNT,
         "cannot_run": CANNOT_RUN,
-        "window_opens": f"{parse_window(spec.rebuild.window)[0]:%H:%M}" if spec.rebuild.window else None,
+        "window_opens": _window_opens(spec),
     }
     slots = {slot_of(name): server for name, server in spec.servers.items()} | {TRIAL: None}
-    wanted = [(f"{slot}.service", "server.service", {"slot": slot, "server": each}) for slot, each in slots.items()]
-    return {
-        f"{prefix}-{unit}": templates.render(environment, f"{template}.j2", **shared, **own)
-        for unit, template, own in [*wanted, *((name, name, {}) for name in UPKEEP_UNITS)]
-    }
+    rendered = {}
+    for slot, server in slots.items():
+        text = templates.render(
+            environment, "server.service.j2", **shared, slot=slot, server=server
+        )
+        rendered[f"{prefix}-{slot}.service"] = text
+    for unit in UPKEEP_UNITS:
+        rendered[f"{prefix}-{unit}"] = templates.render(environment, f"{unit}.j2", **shared)
+    return rendered
+
+
+def _literal(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _window_opens(spec: Spec) -> str | None:
+    if not spec.rebuild.window:
+        return None
+    opens, _ = parse_window(spec.rebuild.window)
+    return f"{opens:%H:%M}"

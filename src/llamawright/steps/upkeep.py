@@ -1,12 +1,13 @@
 """The steps that keep a host current, and say so."""
 
-from llamawright.agent.request import Arguments
+from llamawright.agent.operations.changes import Rebuild, StoreNotifiers
 from llamawright.steps.session import Session
 
 
 def rebuild(session: Session) -> list[str]:
-    return session.change("rebuild", Arguments(if_due=session.if_due))
+    return session.change(Rebuild(if_due=session.if_due, dry=session.dry))
 
 
 def notifications(session: Session) -> list[str]:
-    return session.change("notifications", Arguments(notifiers=tuple(each.revealed() for each in session.host.notify)))
+    notifiers = tuple(notifier.revealed() for notifier in session.host.notify)
+    return session.change(StoreNotifiers(notifiers))

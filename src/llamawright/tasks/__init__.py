@@ -1,10 +1,22 @@
-"""The command line: each task's flags and help. What it does is in `commands`, which is imported only then."""
+"""The command line: each task's flags and help.
+
+What a task does is in `commands`, which is imported only when it runs.
+"""
 
 from invoke.collection import Collection
 from invoke.program import Program
 
-from llamawright.tasks import advice, doctor, files, history, provisioning, rebuilding, speed, status
-from llamawright.tasks.frame import usage_errors_exit_2
+from llamawright.tasks import (
+    advice,
+    doctor,
+    files,
+    history,
+    provisioning,
+    rebuilding,
+    speed,
+    status,
+)
+from llamawright.tasks.frame import adapt_invoke
 
 ns = Collection(
     files.init,
@@ -27,10 +39,11 @@ ns = Collection(
     speed.bench,
     rebuilding.bisect,
 )
-usage_errors_exit_2()
+adapt_invoke()
 
 
 def main() -> None:
     from importlib.metadata import version
 
-    Program(name="llamawright", binary="llamawright", namespace=ns, version=version("llamawright")).run()
+    name = "llamawright"
+    Program(name=name, binary=name, namespace=ns, version=version(name)).run()

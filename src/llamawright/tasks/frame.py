@@ -1,6 +1,7 @@
 """What every task shares. Only Invoke is imported here, so that --help answers at once."""
 
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -24,36 +25,49 @@ SEVERAL_HOSTS = {"host": "Host files' names, without .yaml, with commas."}
 
 
 def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
-    """A task with no short flags, or `-h` would mean `--host`."""
+    """Declare a task, with the help for its flags. It has no short ones, or -h would be --host."""
 
     def declare(body: Callable[..., None]) -> Task[Any]:
         parameters = inspect.signature(body).parameters
-        common = COMMON_HELP | (SEVERAL_HOSTS if "group" in parameters else {})
-        its_own = {name: text for name, text in common.items() if name in parameters}
-        return Task(body, help=its_own | flags, auto_shortflags=False)
+        usual = {name: text for name, text in COMMON_HELP.items() if name in parameters}
+        if "group" in parameters and "host" in parameters:
+            usual |= SEVERAL_HOSTS
+        return Task(body, help=usual | flags, auto_shortflags=False)
 
     return declare
 
 
-def usage_errors_exit_2() -> None:
-    """Invoke exits 1 for an unknown flag or task. Patched, because `invoke` itself makes the Program."""
+def adapt_invoke() -> None:
+    """Exit with 2 for an unknown flag or task, and pass Invoke's own --debug on to our tasks.
+
+    Its parser is patched, because `invoke` itself makes the Program.
+    """
     parse = Program.parse_tasks
 
     def parse_or_exit(program: Program) -> None:
         try:
             parse(program)
         except ParseError as error:
-            raise Exit(f"{error}\nFix: add --help to see the flags, or --list to see the tasks.", 2) from None
+            fix = "add --help to see the flags, or --list to see the tasks."
+            raise Exit(f"{error}\nFix: {fix}", 2) from None
+        program.config.update(debug=bool(program.args.debug.value))
 
     Program.parse_tasks = parse_or_exit  # type: ignore[method-assign, assignment]
 
 
 @contextmanager
-def framed(context: Context, json: bool = False, quiet: bool = False, dry: bool = False) -> Iterator["Frame"]:
+def framed(
+    context: Context, json: bool = False, quiet: bool = False, dry: bool = False
+) -> Iterator["Frame"]:
     from llamawright.commands.frame import running
 
     # --dry is Invoke's own flag, and would otherwise stop only its shell commands.
-    with running(json, quiet, dry or bool(context.config.run.dry)) as frame:
+    dry = dry or bool(context.config.run.dry)
+    debug = bool(context.config.get("debug"))
+    if debug:
+        # Invoke has turned on every library's log, and those do not keep secrets out of it.
+        logging.getLogger().setLevel(logging.WARNING)
+    with running(json, quiet, dry, debug) as frame:
         yield frame
     if frame.exit_status:
         raise Exit(code=frame.exit_status)

@@ -1,4 +1,4 @@
-"""The tasks that change a host. All of them honour --dry."""
+"""The tasks that bring a host to what its file says, and take that away again."""
 
 from invoke.context import Context
 
@@ -29,7 +29,11 @@ def provision(
 
 @command(playbook="A playbook to follow in place of the host file's.")
 def plan(
-    context: Context, host: str | None = None, playbook: str | None = None, json: bool = False, group: str | None = None
+    context: Context,
+    host: str | None = None,
+    playbook: str | None = None,
+    json: bool = False,
+    group: str | None = None,
 ) -> None:
     """Show how the VM and the guest differ from the host file, and what takes a restart. Changes nothing."""
     from llamawright.commands import provisioning, targets
@@ -57,7 +61,11 @@ def rollback(
 
 @command()
 def gc(
-    context: Context, host: str | None = None, yes: bool = False, json: bool = False, group: str | None = None
+    context: Context,
+    host: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
 ) -> None:
     """Free disk space, keeping the generations in use and the last few before them."""
     from llamawright.commands import provisioning, targets
@@ -67,7 +75,9 @@ def gc(
 
 
 @command()
-def destroy(context: Context, host: str | None = None, yes: bool = False, json: bool = False) -> None:
+def destroy(
+    context: Context, host: str | None = None, yes: bool = False, json: bool = False
+) -> None:
     """Delete the VM that llamawright made; on any other host, remove only what it installed."""
     from llamawright.commands import provisioning
 

@@ -1,4 +1,4 @@
-"""The tasks that only look."""
+"""The tasks that look at machines as they are now."""
 
 from invoke.context import Context
 
@@ -7,7 +7,11 @@ from llamawright.tasks.frame import command, framed
 
 @command(cpuinfo="A saved /proc/cpuinfo, in place of a host.", engine="llama.cpp or ik_llama.cpp.")
 def detect(
-    context: Context, host: str | None = None, cpuinfo: str | None = None, engine: str | None = None, json: bool = False
+    context: Context,
+    host: str | None = None,
+    cpuinfo: str | None = None,
+    engine: str | None = None,
+    json: bool = False,
 ) -> None:
     """Show a machine's facts, and the build options that follow from them. This machine's CPU, by default."""
     from llamawright.commands import status
@@ -17,7 +21,9 @@ def detect(
 
 
 @command()
-def status(context: Context, host: str | None = None, json: bool = False, group: str | None = None) -> None:
+def status(
+    context: Context, host: str | None = None, json: bool = False, group: str | None = None
+) -> None:
     """Show what each host is serving. Exits 1 if a server is down or off its GPU, or a host cannot be reached."""
     from llamawright.commands import status, targets
 
@@ -28,6 +34,7 @@ def status(context: Context, host: str | None = None, json: bool = False, group:
 @command(
     build="The last compile's output.",
     trial="What the last candidate printed while on trial.",
+    agent="The agent's debug log: its commands, starts and stops, and tracebacks.",
     lines="How many lines to show.",
     follow="Go on showing new lines.",
 )
@@ -40,9 +47,12 @@ def logs(
     lines: str = "50",
     follow: bool = False,
     json: bool = False,
+    agent: bool = False,
 ) -> None:
-    """Show the log of a server, of the last compile or of the last trial."""
+    """Show the log of a server, of the last compile, of the last trial or of the agent."""
     from llamawright.commands import status
 
+    flags = {"build": build, "trial": trial, "agent": agent}
+    log = next((name for name, given in flags.items() if given), None)
     with framed(context, json) as frame:
-        status.logs(frame, host, server, "build" if build else "trial" if trial else None, lines, follow)
+        status.logs(frame, host, server, log, lines, follow)

@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from .. import codec
+from .. import codec, debug_log
 from ..errors import as_failure
 from ..progress import ProgressUnit
 
@@ -17,7 +17,8 @@ class Events:
     def __init__(self, descriptor: int, echo: bool = False) -> None:
         self._descriptor = descriptor
         self._echo = echo  # in plain words too, for the journal or cron's mail
-        self._last_progress = ("", 0.0)
+        self._last_label = ""
+        self._last_progress_at = 0.0
 
     def note(self, text: str) -> None:
         self._say("note", text)
@@ -25,16 +26,27 @@ class Events:
     def warn(self, text: str) -> None:
         self._say("warning", text)
 
-    def progress(self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items") -> None:
-        last_label, last_time = self._last_progress
-        if label != last_label or (total and time.monotonic() - last_time > PROGRESS_INTERVAL):
-            self._last_progress = (label, time.monotonic())
+    def progress(
+        self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items"
+    ) -> None:
+        now = time.monotonic()
+        has_moved_on = total > 0 and now - self._last_progress_at > PROGRESS_INTERVAL
+        if label != self._last_label or has_moved_on:
+            self._last_label = label
+            self._last_progress_at = now
             self.emit("progress", label=label, done=done, total=total, unit=unit)
+
+    def relaying_the_log(self, wanted: bool) -> AbstractContextManager[None]:
+        """Send each line of the debug log as an event during the block, if that is wanted."""
+        if not wanted:
+            return nullcontext()
+        return debug_log.relayed_to(lambda line: self.emit("debug", text=line))
 
     def conclude(self, work: Callable[[], Any]) -> int:
         """Report how `work` ends, and return the exit status for it."""
         try:
-            self.emit("result", value=work())
+            value = work()
+            self.emit("result", value=value)
         except Exception as error:
             failure = as_failure(error)
             self.emit("failure", failure=failure.record())
@@ -47,7 +59,8 @@ class Events:
         line = codec.dumps({"event": event, **fields}).encode() + b"\n"
         with suppress(OSError):  # a full disk or a closed laptop must not stop the work
             while line:
-                line = line[os.write(self._descriptor, line) :]
+                written = os.write(self._descriptor, line)
+                line = line[written:]
 
     def _say(self, event: str, text: str) -> None:
         self.emit(event, text=text)

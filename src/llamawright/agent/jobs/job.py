@@ -21,6 +21,7 @@ from .events import Events
 
 START_TIMEOUT = 60
 JOBS_KEPT = 20
+SECONDS_BETWEEN_READS = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Job:
         replace_file(self._file("pyz"), archive.with_bytecode(self.layout.agent))
         replace_file(self._file("request"), codec.dumps(request), 0o600)
         self._file("events").touch()
-        run, recover = (archive.command(self._file("pyz"), verb, self.id) for verb in ("job", "after-job"))
+        run = archive.command(self._file("pyz"), "job", self.id)
+        recover = archive.command(self._file("pyz"), "after-job", self.id)
         supervisor.detach(f"job-{self.id}", run, afterwards=recover)
         if not wait_until(lambda: not self._file("request").exists(), START_TIMEOUT, 0.02):
             self.tidy()
@@ -57,13 +59,13 @@ class Job:
 
     @contextmanager
     def speaking(self, echo: bool = False) -> Iterator[Events]:
-        """The lock on the events file tells followers that the job is alive."""
+        """Open the job's events. The lock on that file tells followers that the job is alive."""
         with self._file("events").open("ab", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield Events(file.fileno(), echo)
 
     def follow(self, listener: Events) -> Any:
-        """Relay the job's events from its beginning, and return its result or raise its failure."""
+        """Relay the job's events from the first, and return its result or raise its failure."""
         for event in self._events():
             kind = event.pop("event")
             if kind == "failure":
@@ -77,7 +79,8 @@ class Job:
         )
 
     def _events(self) -> Iterator[dict[str, Any]]:
-        unfinished, alive = b"", True
+        unfinished = b""
+        alive = True
         with self._file("events").open("rb") as file:
             while alive:
                 alive = locks.is_held(self._file("events"))
@@ -85,7 +88,7 @@ class Job:
                 for line in lines:
                     with suppress(ValueError):  # cut short by a full disk
                         yield json.loads(line)
-                time.sleep(0.05)
+                time.sleep(SECONDS_BETWEEN_READS)
 
     def _file(self, suffix: str) -> Path:
         return self.layout.jobs / f"{self.id}.{suffix}"

@@ -26,21 +26,25 @@ class Holder:
 
 
 def holder_of(layout: Layout) -> Holder | None:
-    """The job that is at work now."""
+    """Return the job that is at work now."""
     holder = _last_holder(layout)
-    return holder if holder and locks.is_held(layout.lock) and is_alive(holder.pid) else None
+    if holder and locks.is_held(layout.lock) and is_alive(holder.pid):
+        return holder
+    return None
 
 
 @contextmanager
 def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
+    """Hold the lock, as the leader of a process group. `locking.locked_host` is built on this."""
     end_leftovers(layout)
     with layout.lock.open("ab", buffering=0) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         with suppress(PermissionError):  # already a session's leader
             os.setpgid(0, 0)
         file.truncate(0)
+        holder = Holder(job, subject, request, os.getpid(), boot_id())
         with suppress(OSError):
-            file.write(codec.dumps(Holder(job, subject, request, os.getpid(), boot_id())).encode())
+            file.write(codec.dumps(holder).encode())
         try:
             yield
         finally:
@@ -48,7 +52,7 @@ def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterato
 
 
 def end_leftovers(layout: Layout) -> None:
-    """A killed job leaves its worker and compilers running, and holding the lock."""
+    """Kill the worker and compilers that a killed job left running, and holding the lock."""
     holder = _last_holder(layout)
     if holder is None or is_alive(holder.pid):
         return

@@ -14,77 +14,112 @@ from ..hardware.bandwidth import read_bandwidth
 from ..hardware.gpu import backend_for, cards_for
 from ..host import Host
 from ..models import hub, peek
+from ..models.footprint import Shapes
 from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
 from ..models.store import title_of
 from ..sizing import advice, room
 from ..sizing.advice import Advice, Statement
 from ..sizing.usage import spare_memory
-from ..spec import ROLES, ModelSource
+from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
 from ..system.download import Refused
 from ..system.files import size_text
+from .choosing import no_such_server
+from .queries import Advise
 
 USUAL_CONTEXT = 8192
 HEADERS_AT_ONCE = 4
 QUANTISATION = re.compile(r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F\d\d|MXFP4\w*))$", re.IGNORECASE)
 
+Readers = dict[str, Callable[[], Shape]]  # by source
 
-def advise(host: Host) -> Advice:
-    name = host.arguments.server or next(iter(host.spec.servers))
+
+def advise(host: Host, asked: Advise) -> Advice:
+    name = asked.server or next(iter(host.spec.servers))
     if name not in host.spec.servers:
-        raise BadInput(f"{host.spec.name} has the servers {', '.join(host.spec.servers)}.", "Name one with --server.")
-    settings, engine, facts = flags.lifted(host.spec.servers[name]), host.engine_of(name), host.facts
-    if engine.backend == "cpu":  # a card that is not in use yet is part of the advice
-        engine = replace(engine, backend=backend_for(facts.gpus, has_rocm=False))
-    asked = [ModelSource(source=each) for each in host.arguments.other_models]
-    found = Advice()
-    shapes = _shapes(host, (asked or settings.model)[0], found)
-    companions = {
-        r: s
-        for r in ROLES[1:]
-        if not asked and (s := peek.shape_of(host, settings.sources(r), host.arguments.hf_token))
-    }
-    trained = next(iter(shapes.values())).trained_context or USUAL_CONTEXT
-    found.context = host.arguments.context or settings.context or min(trained, USUAL_CONTEXT)
-    if found.context > trained:
-        host.reporter.warn(f"The model was trained on {trained} tokens of context, and gets worse beyond that.")
+        raise no_such_server(host, host.spec.servers)
+    settings = flags.lifted(host.spec.servers[name])
+    engine = _with_any_card(host, host.engine_of(name))
+    source = ModelSource(source=asked.model) if asked.model else settings.model[0]
+    shapes, unreadable = _read_headers(host, _readers_for(host, source, asked.hub_token))
+    companions = {} if asked.model else _companions(host, settings, asked.hub_token)
+    context = _context(host, asked.context or settings.context, next(iter(shapes.values())))
+
     space = room.room_for(host, engine, list(room.neighbours(host, name)))
     host.reporter.progress("measuring the memory's speed")
-    bandwidth = read_bandwidth(facts.cores.logical, spare_memory(host))
-    for source, shape in sorted(shapes.items(), key=lambda item: item[1].size):
-        tenant = room.Tenant(replace(settings, context=found.context), engine, {"model": shape, **companions})
-        found.choices.append(advice.assess(_short_name(source), source, tenant, space, bandwidth))
-    found.statements += _grounds(space, bandwidth)
-    _recommend(host, found, engine.backend, (host.arguments.concurrency or settings.parallel or 1) > 1)
-    return found
+    bandwidth = read_bandwidth(host.facts.cores.logical, spare_memory(host))
+    result = Advice(context=context, unreadable=unreadable, statements=_grounds(space, bandwidth))
+    settings = replace(settings, context=context)
+    for title in sorted(shapes, key=lambda title: shapes[title].size):
+        tenant = room.Tenant(settings, engine, {"model": shapes[title], **companions})
+        result.choices.append(advice.assess(_short_name(title), title, tenant, space, bandwidth))
+    requests_at_once = asked.concurrency or settings.parallel or 1
+    _recommend(host, result, engine.backend, concurrent=requests_at_once > 1)
+    return result
 
 
-def _shapes(host: Host, source: ModelSource, found: Advice) -> dict[str, Shape]:
-    readers: dict[str, Callable[[], Shape]] = {
-        title_of(source): partial(peek.shape_at, host, source, host.arguments.hf_token)
-    }
-    if reference := parse_hub(source.source):
-        try:
-            files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, host.arguments.hf_token)
-        except Refused as refusal:
-            raise hub.explain(refusal, reference) from None
-        if not (models := hub.main_models(hub.gguf_models(files))):
-            raise BadInput(f"{reference.repository} has no GGUF file.", "Name a repository of its quantisations.")
-        readers = {
-            f"hf:{reference.repository}/{path}": partial(lambda p: peek.shape_of_remotes(hub.parts_in(files, p)), path)
-            for path in models
-        }
+def _with_any_card(host: Host, engine: EngineSpec) -> EngineSpec:
+    """Make a card that is not in use yet part of the advice."""
+    if engine.backend != "cpu":
+        return engine
+    return replace(engine, backend=backend_for(host.facts.gpus, has_rocm=False))
+
+
+def _readers_for(host: Host, source: ModelSource, hub_token: str | None) -> Readers:
+    """Return a reader for each quantisation of a repository, or for the one file of any other."""
+    reference = parse_hub(source.source)
+    if reference is None:
+        return {title_of(source): partial(peek.shape_at, host, source, hub_token)}
+    try:
+        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
+    except Refused as refusal:
+        raise hub.explain(refusal, reference) from None
+    paths = hub.main_models(hub.gguf_models(files))
+    if not paths:
+        cause = f"{reference.repository} has no GGUF file."
+        raise BadInput(cause, "Name a repository of its quantisations.")
+
+    def read(path: str) -> Shape:
+        return peek.shape_of_remotes(hub.parts_in(files, path))
+
+    return {f"hf:{reference.repository}/{path}": partial(read, path) for path in paths}
+
+
+def _read_headers(host: Host, readers: Readers) -> tuple[dict[str, Shape], list[str]]:
+    """Return the shapes that could be read, and why the others could not."""
     shapes = {}
+    unreadable = []
     with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
-        for done, (title, reading) in enumerate({title: pool.submit(read) for title, read in readers.items()}.items()):
-            host.reporter.progress("reading headers", done, len(readers))
+        readings = {title: pool.submit(read) for title, read in readers.items()}
+        for done, title in enumerate(readings):
+            host.reporter.progress("reading headers", done, len(readings))
             try:
-                shapes[title] = reading.result()
+                shapes[title] = readings[title].result()
             except (Failure, OSError) as error:
-                found.unreadable.append(as_failure(error).cause)
+                unreadable.append(as_failure(error).cause)
     if not shapes:
-        raise BadInput("\n".join(found.unreadable[:3]), "Name a GGUF file on the host, a URL or hf:OWNER/REPO.")
+        fix = "Name a GGUF file on the host, a URL or hf:OWNER/REPO."
+        raise BadInput("\n".join(unreadable[:3]), fix)
+    return shapes, unreadable
+
+
+def _companions(host: Host, settings: ServerSpec, hub_token: str | None) -> Shapes:
+    """Return the shapes of the draft and the projector, where the server has them."""
+    shapes = {}
+    for role in ROLES[1:]:
+        if shape := peek.shape_of(host, settings.sources(role), hub_token):
+            shapes[role] = shape
     return shapes
+
+
+def _context(host: Host, chosen: int | None, shape: Shape) -> int:
+    trained = shape.trained_context or USUAL_CONTEXT
+    context = chosen or min(trained, USUAL_CONTEXT)
+    if context > trained:
+        host.reporter.warn(
+            f"The model was trained on {trained} tokens of context, and gets worse beyond that."
+        )
+    return context
 
 
 def _short_name(source: str) -> str:
@@ -94,32 +129,51 @@ def _short_name(source: str) -> str:
 
 
 def _grounds(space: room.Room, bandwidth: float | None) -> list[Statement]:
-    memory = f"{size_text(max(0, space.ram))} of RAM" + (f" and {size_text(space.vram)} of VRAM" if space.vram else "")
+    """Say what the figures rest on."""
+    memory = f"{size_text(max(0, space.ram))} of RAM"
     speed = f"Speeds are {advice.SHARE_OF_BANDWIDTH:.0%} of what the memory allows"
-    speed += f", with a GPU's taken as {advice.GPU_BANDWIDTH / 1e9:.0f} GB/s" if space.vram else ""
-    return [
-        Statement(f"The system and any other servers leave {memory}.", "computed"),
-        *([Statement(f"The host reads its RAM at {bandwidth / 1e9:.1f} GB/s.", "measured")] if bandwidth else []),
-        Statement("Weights and KV cache follow from each file's header; compute buffers are an estimate.", "computed"),
-        Statement(f"{speed}. The bench task measures the real ones.", "rule of thumb"),
+    if space.vram:
+        memory += f" and {size_text(space.vram)} of VRAM"
+        speed += f", with a GPU's taken as {advice.GPU_BANDWIDTH / 1e9:.0f} GB/s"
+    sizes = "Weights and KV cache follow from each file's header; compute buffers are an estimate."
+    grounds = [Statement(f"The system and any other servers leave {memory}.", "computed")]
+    if bandwidth:
+        measured = f"The host reads its RAM at {bandwidth / 1e9:.1f} GB/s."
+        grounds.append(Statement(measured, "measured"))
+    grounds.append(Statement(sizes, "computed"))
+    grounds.append(Statement(f"{speed}. The bench task measures the real ones.", "rule of thumb"))
+    return grounds
+
+
+def _recommend(host: Host, result: Advice, backend: str, concurrent: bool) -> None:
+    best = advice.best(result.choices)
+    if best is None:
+        verdict = f"Nothing here fits with a context of {result.context}."
+        result.statements.append(Statement(verdict, "computed"))
+        return
+    choice, why_this_file = best
+    runtime, why_this_runtime = advice.runtime_for(
+        choice, concurrent, _usable_engines(host, backend)
+    )
+    if choice.cache_type == "f16":
+        why_this_cache = "it is exact, and there is room"
+    else:
+        why_this_cache = "it saves memory, and q8_0 costs little"
+    result.model = choice.source
+    result.cache_type = choice.cache_type
+    result.runtime = runtime
+    result.statements += [
+        Statement(f"Take {choice.name}: {why_this_file}.", "rule of thumb"),
+        Statement(f"Keep the KV cache in {choice.cache_type}: {why_this_cache}.", "rule of thumb"),
+        Statement(f"Serve it with {runtime}: {why_this_runtime}.", "rule of thumb"),
     ]
 
 
-def _recommend(host: Host, found: Advice, backend: str, concurrent: bool) -> None:
-    if not (chosen := advice.best(found.choices)):
-        found.statements.append(Statement(f"Nothing here fits with a context of {found.context}.", "computed"))
-        return
-    (choice, why), usable = chosen, []
+def _usable_engines(host: Host, backend: str) -> list[str]:
+    usable = []
     for name, engine in ENGINES.items():
         with suppress(BadInput):
             engine.usable_features(host.facts.cpu)
             engine.require_backend(backend, cards_for(backend, host.facts.gpus))
             usable.append(name)
-    found.model, found.cache_type = choice.source, choice.cache_type
-    found.runtime, because = advice.runtime_for(choice, concurrent, usable)
-    cost = "it is exact, and there is room" if choice.cache_type == "f16" else "it saves memory, and q8_0 costs little"
-    found.statements += [
-        Statement(f"Take {choice.name}: {why}.", "rule of thumb"),
-        Statement(f"Keep the KV cache in {choice.cache_type}: {cost}.", "rule of thumb"),
-        Statement(f"Serve it with {found.runtime}: {because}.", "rule of thumb"),
-    ]
+    return usable

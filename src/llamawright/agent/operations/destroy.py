@@ -1,4 +1,4 @@
-"""Removing what we installed. It is not a job, because it removes what jobs run from."""
+"""Removing what we installed."""
 
 from contextlib import suppress
 
@@ -11,48 +11,53 @@ from ..system import accounts
 from ..system.files import remove
 from ..system.waiting import wait_until
 from ..upkeep import metrics
+from .changes import Destroy
+from .operation import Planned
+
+SECONDS_FOR_A_JOB_TO_TIDY_UP = 10
 
 
-def pending(host: Host) -> list[str]:
+def pending(host: Host, asked: Destroy) -> list[Planned]:
     if not host.layout.state.exists():
         return []
-    servers = [f"stop and remove the server `{name}`" for name in host.state.incumbents()]
-    servers += ["bring back the server of your own that was taken over" for _ in _taken_over(host)]
-    return [
-        *servers,
-        f"remove the units, builds, downloaded models, keys and history in {host.layout.root}",
-    ]
+    planned = [Planned(f"stop and remove the server `{name}`") for name in host.state.incumbents()]
+    for _ in predecessors.taken_over(host):
+        planned.append(Planned("bring back the server of your own that was taken over"))
+    ours = "the units, builds, downloaded models, keys and history"
+    planned.append(Planned(f"remove {ours} in {host.layout.root}"))
+    return planned
 
 
-def apply(host: Host) -> None:
+def apply(host: Host, asked: Destroy) -> None:
     layout = host.layout
     lock.cancel(layout)
-    wait_until(lambda: not any(layout.jobs.glob("*.pyz")), 10)  # a job tidies up after itself
-    with lock.locked(layout, "", "destroy"):
+    wait_until(lambda: not any(layout.jobs.glob("*.pyz")), SECONDS_FOR_A_JOB_TO_TIDY_UP)
+    with lock.locked(layout, job="", subject=asked.subject):  # there is nothing to recover for
         transitions.remove_all(host)
-        for name in _taken_over(host):
+        for name in predecessors.taken_over(host):
             transitions.bring_back_predecessor(host, name)
-        # People keep models of their own in a folder of that name.
-        for path in filter(is_ours, layout.models.glob("*")):
-            remove(path)
-        ours = [folder for folder in layout.folders() if folder != layout.models]
-        for path in (layout.agent, layout.history, *metrics.files(host), *ours, layout.state):
-            remove(path)
-    for folder in (
-        layout.models,
-        layout.root,
-        *([SYSTEM_FOLDER] if layout.root.parent == SYSTEM_FOLDER else []),
-    ):
-        with suppress(OSError):
-            folder.rmdir()
-    if (
-        host.setup.scope == "system"
-        and not SYSTEM_FOLDER.exists()
-        and not host.supervisor.has_neighbours()
-    ):
+        _remove_files(host)
+    _remove_empty_folders(host)
+    is_the_last = not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours()
+    if host.setup.scope == "system" and is_the_last:
         for name in accounts.ACCOUNTS:
             accounts.delete_if_ours(name)
 
 
-def _taken_over(host: Host) -> list[str]:
-    return [name for name, each in predecessors.remembered(host.layout).items() if each.stopped]
+def _remove_files(host: Host) -> None:
+    layout = host.layout
+    # People keep models of their own in a folder of that name.
+    models = [path for path in layout.models.glob("*") if is_ours(path)]
+    folders = [folder for folder in layout.folders() if folder != layout.models]
+    for path in (*models, layout.agent, layout.history, *metrics.files(host), *folders):
+        remove(path)
+    remove(layout.state)  # last, so that a destroy which is cut short can be run again
+
+
+def _remove_empty_folders(host: Host) -> None:
+    folders = [host.layout.models, host.layout.root]
+    if host.layout.root.parent == SYSTEM_FOLDER:
+        folders.append(SYSTEM_FOLDER)
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

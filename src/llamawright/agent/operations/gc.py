@@ -3,11 +3,14 @@
 from ..generations import garbage
 from ..host import Host
 from ..system.files import size_of, size_text
+from .changes import CollectGarbage
+from .operation import Planned
 
 
-def pending(host: Host) -> list[str]:
-    return [f"remove {path} ({size_text(size_of(path))})" for path in garbage.garbage(host, thorough=True)]
+def pending(host: Host, asked: CollectGarbage) -> list[Planned]:
+    unneeded = garbage.garbage(host, thorough=True)
+    return [Planned(f"remove {path} ({size_text(size_of(path))})") for path in unneeded]
 
 
-def apply(host: Host) -> None:
+def apply(host: Host, asked: CollectGarbage) -> None:
     garbage.collect(host, thorough=True)

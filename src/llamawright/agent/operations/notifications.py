@@ -5,11 +5,16 @@ from ..host import Host
 from ..state import FORMAT
 from ..system.files import replace_file
 from ..upkeep.notify import stored_notifiers
+from .changes import StoreNotifiers
+from .operation import Planned
 
 
-def pending(host: Host) -> list[str]:
-    return [] if stored_notifiers(host.layout) == host.arguments.notifiers else ["store whom to notify"]
+def pending(host: Host, asked: StoreNotifiers) -> list[Planned]:
+    if stored_notifiers(host.layout) == asked.notifiers:
+        return []
+    return [Planned("store whom to notify")]
 
 
-def apply(host: Host) -> None:
-    replace_file(host.layout.notifiers, codec.dumps({"format": FORMAT, "notifiers": host.arguments.notifiers}), 0o600)
+def apply(host: Host, asked: StoreNotifiers) -> None:
+    text = codec.dumps({"format": FORMAT, "notifiers": asked.notifiers})
+    replace_file(host.layout.notifiers, text, 0o600)

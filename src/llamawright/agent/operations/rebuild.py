@@ -1,4 +1,4 @@
-"""Building beside the running server and promoting what passes. By hand or by timer, this is the code."""
+"""Building beside the running server and promoting what passes, by hand or by timer."""
 
 import time
 
@@ -17,49 +17,51 @@ from ..system.waiting import wait_until
 from ..upkeep import timing
 from ..upkeep.triggers import Due, due_rebuilds, reasons_for
 from . import smoke
+from .changes import Rebuild
+from .choosing import require_a_server
+from .operation import Planned
 
 LONGEST_UPGRADE = 3600
 
 
-def pending(host: Host) -> list[str]:
-    if not host.arguments.if_due:
-        if not host.state.incumbents():
-            raise Failure(f"{host.spec.name} is not serving yet.", "Provision it first.")
-        return ["look for a newer commit, and serve its build if it passes"]
-    if not host.arguments.dry:
+def pending(host: Host, asked: Rebuild) -> list[Planned]:
+    if not asked.if_due:
+        require_a_server(host)
+        return [Planned("look for a newer commit, and serve its build if it passes")]
+    if not asked.dry:
         wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
     elif packages.manager_is_busy():
         host.reporter.note("a package upgrade is under way, which a real run would wait for")
-    due = _due(host)
-    if due and (reason := timing.reason_to_wait(host)):
-        host.reporter.note(f"a rebuild is due ({'; '.join(reasons_for(due))}), but {reason}")
+    reasons = reasons_for(_due(host))
+    if not reasons:
         return []
-    return [f"rebuild: {reason}" for reason in reasons_for(due)]
+    if why_not_now := timing.reason_to_wait(host, may_watch=not asked.dry):
+        host.reporter.note(f"a rebuild is due ({'; '.join(reasons)}), but {why_not_now}")
+        return []
+    return [Planned(f"rebuild: {reason}") for reason in reasons]
 
 
-def apply(host: Host) -> Run | None:
-    recorder = _if_due(host) if host.arguments.if_due else _by_hand(host)
+def apply(host: Host, asked: Rebuild) -> Run | None:
+    recorder = _if_due(host) if asked.if_due else _by_hand(host)
     if recorder is None:
         return None
     for outcome in recorder.run.final_outcomes:
         if outcome.verdict == "unchanged":
-            host.reporter.note(
-                f"`{outcome.server}` stays as it is: {outcome.cause or 'there is nothing newer'}"
-            )
+            why = outcome.cause or "there is nothing newer"
+            host.reporter.note(f"`{outcome.server}` stays as it is: {why}")
     smoke.measure_promoted(host, recorder.run)
     return recorder.close()
 
 
 def _due(host: Host) -> list[Due]:
-    due = []
-    for each in due_rebuilds(host):
-        if host.supervisor.stopped_by_owner(slot_of(each.wanted.name)):
-            host.reporter.note(
-                f"a rebuild of `{each.wanted.name}` is due, but it was stopped by hand"
-            )
+    wanted_now = []
+    for due in due_rebuilds(host):
+        name = due.wanted.name
+        if host.supervisor.stopped_by_owner(slot_of(name)):
+            host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
         else:
-            due.append(each)
-    return due
+            wanted_now.append(due)
+    return wanted_now
 
 
 def _by_hand(host: Host) -> Recorder:
@@ -73,19 +75,21 @@ def _by_hand(host: Host) -> Recorder:
 
 
 def _if_due(host: Host) -> Recorder | None:
-    if not (due := _due(host)):  # asked again under the lock, since another run may have seen to it
+    still_due = _due(host)  # asked again under the lock, since another run may have seen to it
+    if not still_due:
         return None
-    recorder = Recorder(host, "rebuild", reasons_for(due))
+    recorder = Recorder(host, "rebuild", reasons_for(still_due))
     host.reporter.note(f"rebuilding because of: {'; '.join(recorder.run.reasons)}")
-    for each in due:
-        with recorder.attempt(each.wanted.name) as outcome:
-            _unattended(recorder, each, outcome)
+    for due in still_due:
+        with recorder.attempt(due.wanted.name) as outcome:
+            _unattended(recorder, due, outcome)
     return recorder
 
 
 def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     host = recorder.host
-    wanted, settled = due.wanted, due.wanted.settled_commit()
+    wanted = due.wanted
+    settled = wanted.settled_commit()
     if settled and not due.moves_commit:
         advance(wanted, settled, outcome)
         return
@@ -97,25 +101,27 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
         host.reporter.warn(f"The server is down, so its own commit is rebuilt. {failure.cause}")
         advance(wanted, settled, outcome)
         return
-    for commit in filter(None, (newest, settled)):
-        if not was_turned_down(wanted, commit):
-            _move(recorder, wanted, commit, outcome)
-            return
-        outcome.cause = f"commit {newest[:9]} was rejected or rolled back before"
-    _mark_refreshed(wanted)
+    if not was_turned_down(wanted, newest):
+        _move(recorder, wanted, newest, outcome)
+        return
+    outcome.cause = f"commit {newest[:9]} was rejected or rolled back before"
+    if settled and not was_turned_down(wanted, settled):
+        _move(recorder, wanted, settled, outcome)
+    else:
+        _mark_refreshed(wanted)
 
 
 def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> None:
-    """A verdict either way settles the schedule; only a run that reached none is repeated."""
+    """Try the commit. A verdict either way settles the schedule; a run with none is repeated."""
     settled = wanted.settled_commit()
     if settled and settled != commit and wanted.has_new_choices():
-        # Those first, so that the new commit races on equal terms. A new model may need it, and then cannot.
+        # Those first, so that the new commit races on equal terms.
+        rejection = None
         try:
             advance(wanted, settled, outcome)
-        except Unfit as unfit:
-            outcome = recorder.next_attempt(unfit)
-        else:
-            outcome = recorder.next_attempt(None)
+        except Unfit as unfit:  # a new model may need the new commit
+            rejection = unfit
+        outcome = recorder.next_attempt(rejection)
     try:
         advance(wanted, commit, outcome)
     except Unfit:

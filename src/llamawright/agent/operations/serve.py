@@ -1,7 +1,6 @@
 """Making each server run what the host file says, by way of the gate."""
 
 import re
-from collections.abc import Iterator
 
 from ..candidates.candidate import Wanted, from_host_file
 from ..candidates.overlay import tuning_of
@@ -15,80 +14,88 @@ from ..request import Served
 from ..servers import serving
 from ..servers.keys import ensure_key
 from ..servers.switch import departed, retire_departed
+from .changes import Serve
+from .operation import Planned
+
+ONE_WORD = re.compile(r"[\w.+-]{1,40}")
 
 
-def pending(host: Host) -> list[str]:
-    changes = []
-    for wanted in from_host_file(host, host.arguments.restore):
-        incumbent = host.state.incumbent(wanted.name)
-        if not incumbent or not wanted.is_serving():
-            cost = _cost(wanted) if incumbent else ""
-            changes.append(
-                f"try a new generation of `{wanted.name}`, and serve it if it passes{cost}"
-            )
-        elif not serving.is_available(host, wanted.name):
-            changes.append(f"start `{wanted.name}`")
-        elif (incumbent.engine, incumbent.settings, tuning_of(incumbent)) != (
-            wanted.engine,
-            wanted.settings,
-            wanted.tuning,
-        ):
-            changes.append(f"record the settings of `{wanted.name}`")
-    return changes + [f"remove the server `{name}`" for name in departed(host)]
+def pending(host: Host, asked: Serve) -> list[Planned]:
+    planned = []
+    for wanted in from_host_file(host, asked.restore):
+        if needed := _what_it_needs(wanted):
+            planned.append(Planned(needed))
+    planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
+    return planned
 
 
-def apply(host: Host) -> Run:
-    changed = [
-        each
-        for wanted in from_host_file(host, host.arguments.restore)
-        for each in _changed_settings(wanted)
-    ]
-    recorder = Recorder(host, "provision", ["the host file was applied", *dict.fromkeys(changed)])
-    for wanted in from_host_file(host, host.arguments.restore):
+def apply(host: Host, asked: Serve) -> Run:
+    everyone = from_host_file(host, asked.restore)
+    reasons = ["the host file was applied"]
+    for wanted in everyone:
+        reasons += _changed_settings(wanted)
+    recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
+    for wanted in everyone:
         with recorder.attempt(wanted.name) as outcome:
             commit = wanted.settled_commit()
             if commit is None:
-                raise Failure(
-                    "Nothing has been built yet.", "Put `build` before `serve` in the playbook."
-                )
-            if served := host.arguments.restore.get(wanted.name):
-                _hold_to(served, wanted, commit)
-            advance(wanted, commit, outcome, host.arguments.take_over)
+                fix = "Put `build` before `serve` in the playbook."
+                raise Failure("Nothing has been built yet.", fix)
+            if wanted.restoring:
+                _hold_to(wanted.restoring, wanted, commit)
+            advance(wanted, commit, outcome, asked.take_over)
     if recorder.went_well:
         retire_departed(host)
     return recorder.close()
 
 
+def _what_it_needs(wanted: Wanted) -> str | None:
+    incumbent = wanted.incumbent
+    trial = f"try a new generation of `{wanted.name}`, and serve it if it passes"
+    if incumbent is None:
+        return trial
+    if not wanted.is_serving():
+        changed = ", ".join(_changed_settings(wanted))
+        cost = f"restarts the server: {changed}" if changed else "restarts the server"
+        return f"{trial} ({cost})"
+    if not serving.is_available(wanted.host, wanted.name):
+        return f"start `{wanted.name}`"
+    recorded = (incumbent.engine, incumbent.settings, tuning_of(incumbent))
+    if recorded != (wanted.engine, wanted.settings, wanted.tuning):
+        return f"record the settings of `{wanted.name}`"
+    return None
+
+
 def _hold_to(served: Served, wanted: Wanted, commit: str) -> None:
+    """Fail unless the server would be what it was before it was lost, and give it its key."""
     fix = "To serve it all the same, leave out --restore."
     if (wanted.recipe.engine.name, commit) != (served.engine, served.commit):
-        raise Failure(
-            f"`{wanted.name}` had {served.engine} {served.commit[:9]}, and would have {commit[:9]}.",
-            fix,
-        )
+        had = f"{served.engine} {served.commit[:9]}"
+        raise Failure(f"`{wanted.name}` had {had}, and would have {commit[:9]}.", fix)
     model = wanted.models(wanted.finished_build())["model"]
     if served.model_sha256 and model.sha256 != served.model_sha256:
-        raise Failure(
-            f"{model.name} no longer has the checksum that it had, {served.model_sha256[0]}.", fix
-        )
+        had = served.model_sha256[0]
+        raise Failure(f"{model.name} no longer has the checksum that it had, {had}.", fix)
     if served.key:
         ensure_key(wanted.host, wanted.name, served.key)
 
 
-def _cost(wanted: Wanted) -> str:
-    changed = ", ".join(_changed_settings(wanted))
-    return f" (restarts the server{': ' if changed else ''}{changed})"
-
-
-def _changed_settings(wanted: Wanted) -> Iterator[str]:
-    if not (incumbent := wanted.host.state.incumbent(wanted.name)):
-        return
+def _changed_settings(wanted: Wanted) -> list[str]:
+    incumbent = wanted.incumbent
+    if incumbent is None:
+        return []
+    changed = []
     for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
         for name, before in fields_of(old).items():
-            if before != (after := getattr(new, name)):
-                # Anything longer than a word is only named, since it may hold a secret.
-                plain = all(re.fullmatch(r"[\w.+-]{1,40}", str(value)) for value in (before, after))
-                values = " -> ".join(
-                    "unset" if value is None else str(value) for value in (before, after)
-                )
-                yield f"{name} {values}" if plain else name
+            after = getattr(new, name)
+            if before != after:
+                changed.append(_describe_change(name, before, after))
+    return changed
+
+
+def _describe_change(name: str, before: object, after: object) -> str:
+    """Name the setting, with its values unless they are long enough to hold a secret."""
+    values = ["unset" if value is None else str(value) for value in (before, after)]
+    if all(ONE_WORD.fullmatch(value) for value in values):
+        return f"{name} {' -> '.join(values)}"
+    return name

@@ -1,4 +1,4 @@
-"""Making the host ready: tools, accounts, folders, the agent, and the settings that it works from."""
+"""Making the host ready: tools, accounts, the agent, and the settings that it works from."""
 
 import os
 
@@ -13,95 +13,110 @@ from ..system import accounts, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool
 from ..upkeep.calendar import next_after
+from .changes import Toolchain
+from .operation import Planned
+from .queries import InstallScript
 
-WELCOME_TOOLS = (packages.CCACHE, packages.NINJA, packages.OPENSSL)
+OPTIONAL_TOOLS = (packages.CCACHE, packages.NINJA, packages.OPENSSL)
 
 
-def pending(host: Host) -> list[str]:
-    # Found now, these cost seconds and not a compile.
-    next_after(host.spec.rebuild.schedule, 0)
-    for name, settings in host.spec.servers.items():
-        require_port(host, name, settings, host.arguments.take_over)
-        if settings.idle_unload:
-            host.supervisor.require_socket_activation()
-    needed, welcome = _missing_tools(host)
-    changes = [f"install {tool.name}" for tool in (*needed, *welcome)]
-    changes += [f"install {name}" for names in _missing_drivers(host).values() for name in names]
-    changes += [f"make the account {name}" for name in _missing_accounts(host)]
+def pending(host: Host, asked: Toolchain) -> list[Planned]:
+    _require_what_serving_needs(host, asked.take_over)
+    needed, optional = _missing_tools(host)
+    to_install = [tool.name for tool in (*needed, *optional)]
+    for names in _missing_drivers(host).values():
+        to_install += names
+    planned = [Planned(f"install {name}") for name in to_install]
+    planned += [Planned(f"make the account {name}") for name in _missing_accounts(host)]
     if not archive.is_current(host.layout.agent):
-        changes.append(f"install the agent in {host.layout.root}")
-    if read_text(host.layout.setup) != codec.dumps(host.setup, indent=1):
-        changes.append("store the settings on the host")
-    return changes
+        planned.append(Planned(f"install the agent in {host.layout.root}"))
+    if read_text(host.layout.setup) != _setup_text(host):
+        planned.append(Planned("store the settings on the host"))
+    return planned
 
 
-def apply(host: Host) -> None:
-    needed, welcome = _missing_tools(host)
+def apply(host: Host, asked: Toolchain) -> None:
+    needed, optional = _missing_tools(host)
     if needed:
         packages.install(needed, host.spec.install_packages, host.reporter)
     for backend, names in _missing_drivers(host).items():
         drivers.install(names, backend, host.reporter)
-    for tool in welcome:
-        try:
-            packages.install([tool], host.spec.install_packages, host.reporter)
-        except Failure as failure:
-            host.reporter.note(f"going on without {tool.name}, which is optional. {failure.fix}")
-            host.state.unavailable_tools.append(tool.name)
-    for name in _missing_accounts(host):
-        accounts.create(name)
-    if builder := host.build_account:
-        os.chown(host.layout.work, builder.pw_uid, builder.pw_gid)
-        if not accounts.can_read(builder, host.layout.root):
-            raise BadInput(
-                f"The service accounts cannot reach {host.layout.root}.", "Choose another `root`."
-            )
+    for tool in optional:
+        _try_to_install(host, tool)
+    _make_accounts(host)
     replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
-    replace_file(host.layout.setup, codec.dumps(host.setup, indent=1), 0o600)
+    replace_file(host.layout.setup, _setup_text(host), 0o600)
     host.save()
 
 
-def script_for_sudo(host: Host) -> str:
-    """What installs the missing tools, where the agent cannot because sudo wants a password."""
-    needed, welcome = _missing_tools(host)
-    if (
-        not (needed and host.spec.install_packages)
-        or os.geteuid() == 0
-        or commands.run(["sudo", "-nk", "true"]).ok
-    ):
+def script_for_sudo(host: Host, asked: InstallScript) -> str:
+    """Return what installs the missing tools, where the agent cannot for want of a password."""
+    needed, optional = _missing_tools(host)
+    if not needed or not host.spec.install_packages:
         return ""
-    return "; ".join(packages.install_script(tools) for tools in (needed, welcome) if tools)
+    if os.geteuid() == 0 or commands.run(["sudo", "-nk", "true"]).ok:
+        return ""
+    return "; ".join(packages.install_script(tools) for tools in (needed, optional) if tools)
+
+
+def _require_what_serving_needs(host: Host, take_over: bool) -> None:
+    """Fail now, when that costs seconds and not a compile."""
+    next_after(host.spec.rebuild.schedule, 0)  # which refuses a schedule that it cannot read
+    for name, settings in host.spec.servers.items():
+        require_port(host, name, settings, take_over)
+        if settings.idle_unload:
+            host.supervisor.require_socket_activation()
+
+
+def _try_to_install(host: Host, tool: Tool) -> None:
+    try:
+        packages.install([tool], host.spec.install_packages, host.reporter)
+    except Failure as failure:
+        host.reporter.note(f"going on without {tool.name}, which is optional. {failure.fix}")
+        host.state.unavailable_tools.append(tool.name)
+
+
+def _make_accounts(host: Host) -> None:
+    for name in _missing_accounts(host):
+        accounts.create(name)
+    builder = host.build_account
+    if builder is None:
+        return
+    os.chown(host.layout.work, builder.pw_uid, builder.pw_gid)
+    if not accounts.can_read(builder, host.layout.root):
+        cause = f"The service accounts cannot reach {host.layout.root}."
+        raise BadInput(cause, "Choose another `root`.")
+
+
+def _setup_text(host: Host) -> str:
+    return codec.dumps(host.setup, indent=1)
 
 
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
-    """Those that a build needs, and those that only make it better."""
-    needed = list(
-        dict.fromkeys(
-            tool for wanted in from_host_file(host) for tool in missing_for(wanted.engine)
-        )
-    )
-    needed += packages.missing(
-        [packages.NUMACTL] * any(s.wrapper[:1] == ("numactl",) for s in host.spec.servers.values())
-    )
-    # In user scope the system is left alone unless there is no way round it.
-    welcome = packages.missing(WELCOME_TOOLS) if needed or host.setup.scope == "system" else []
-    return needed, [tool for tool in welcome if tool.name not in host.state.unavailable_tools]
+    """Return those that a build needs, and those that only make it better."""
+    needed = []
+    for wanted in from_host_file(host):
+        needed += missing_for(wanted.engine)
+    if any(server.wrapper[:1] == ("numactl",) for server in host.spec.servers.values()):
+        needed += packages.missing([packages.NUMACTL])
+    if not needed and host.setup.scope == "user":
+        return [], []  # the system is left alone unless there is no way round it
+    tried_before = host.state.unavailable_tools
+    optional = [tool for tool in packages.missing(OPTIONAL_TOOLS) if tool.name not in tried_before]
+    return list(dict.fromkeys(needed)), optional
 
 
 def _missing_drivers(host: Host) -> dict[str, list[str]]:
-    """By backend."""
-    backends = {
-        engine.backend for engine in map(host.engine_of, host.spec.servers) if engine.install_driver
-    }
-    return {
-        backend: names
-        for backend in sorted(backends)
-        if (names := drivers.missing(backend, host.facts.gpus))
-    }
+    """Return the packages that each backend lacks."""
+    engines = [host.engine_of(name) for name in host.spec.servers]
+    missing = {}
+    for backend in sorted({engine.backend for engine in engines if engine.install_driver}):
+        if names := drivers.missing(backend, host.facts.gpus):
+            missing[str(backend)] = names
+    return missing
 
 
 def _missing_accounts(host: Host) -> list[str]:
-    return [
-        name
-        for name in accounts.ACCOUNTS
-        if host.setup.scope == "system" and not accounts.find(name)
-    ]
+    if host.setup.scope != "system":
+        return []
+    return [name for name in accounts.ACCOUNTS if not accounts.find(name)]

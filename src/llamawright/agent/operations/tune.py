@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 
-from ..builds.recipe import source_key
 from ..candidates import overlay
 from ..candidates.candidate import Wanted, from_host_file
 from ..codec import fingerprint
@@ -12,47 +11,60 @@ from ..generations.promote import advance
 from ..generations.runs import Recorder
 from ..history import Outcome
 from ..host import Host
+from ..measure.work import Work
 from ..sizing.copies import other_settings_fit
 from ..tuning.laps import Laps
 from ..tuning.search import Search
 from ..tuning_records import Journal, Report, Tuning
 from . import smoke
-from .queries import chosen_chat_server
+from .changes import Tune
+from .choosing import chosen_chat_server
+from .operation import Planned
 
 RESUMES_WITHIN = 86400
 
 
-def pending(host: Host) -> list[str]:
-    wanted, asked = _as_served(host), host.arguments
-    if not asked.work:
-        return [f"forget the tuning of `{wanted.name}`"] if wanted.tuning else []
-    changes = [
-        f"search for up to {asked.budget / 60:.3g} min, builds aside, for what does `{asked.work.name}` soonest"
-    ]
-    if not other_settings_fit(host, wanted.name):
-        changes.append(
-            f"stop `{wanted.name}` for up to {host.spec.gate.max_downtime} s, since two copies do not fit"
-        )
-    return changes
+def pending(host: Host, asked: Tune) -> list[Planned]:
+    name = _as_served(host, asked.server).name
+    limit = f"up to {asked.budget / 60:.3g} min, builds aside"
+    planned = [Planned(f"search for {limit}, for what does `{asked.work.name}` soonest")]
+    if not other_settings_fit(host, name):
+        seconds = host.spec.gate.max_downtime
+        stop = f"stop `{name}` for up to {seconds} s, since two copies do not fit"
+        planned.append(Planned(stop, stops_server=True))
+    return planned
 
 
-def apply(host: Host) -> Report:
-    served, work = _as_served(host), host.arguments.work
-    report = Report(served.name, work.name if work else "")
-    recorder = Recorder(
-        host, "tune", [f"tuning for `{work.name}`" if work else "the tuning was forgotten"]
-    )
+def apply(host: Host, asked: Tune) -> Report:
+    served = _as_served(host, asked.server)
+    report = Report(served.name, asked.work.name)
+    recorder = Recorder(host, "tune", [f"tuning for `{asked.work.name}`"])
     with recorder.attempt(served.name) as outcome:
-        if work:
-            _search(served, report, outcome)
-        else:
-            base = _untuned(served)
-            advance(
-                base, base.settled_commit() or _last_commit(base) or base.source.newest(), outcome
-            )
+        _search(served, asked, report, outcome)
+    return finish(recorder, report)
+
+
+def chosen(host: Host, server: str | None) -> Wanted:
+    """Return the chat server that is meant, as the host file and its tuning would have it."""
+    name = chosen_chat_server(host, server)
+    for wanted in from_host_file(host):
+        if wanted.name == name:
+            return wanted
+    raise _out_of_date(name)
+
+
+def untuned(wanted: Wanted) -> Wanted:
+    settings = wanted.host.spec.servers[wanted.name]
+    return Wanted.tuned(wanted.host, wanted.name, settings, tuning=None)
+
+
+def finish(recorder: Recorder, report: Report) -> Report:
+    """Record the run, and complete its report. A failure goes in the report, beside its rows."""
+    host = recorder.host
     smoke.measure_promoted(host, recorder.run)
-    tuning = host.state.incumbents()[served.name].tuning
-    report.adopted, report.values = outcome.verdict == "promoted", tuning.values if tuning else {}
+    tuning = host.state.incumbents()[report.server].tuning
+    report.adopted = recorder.run.worst.verdict == "promoted"
+    report.values = tuning.values if tuning else {}
     try:
         recorder.close()
     except Failure as failure:
@@ -60,71 +72,50 @@ def apply(host: Host) -> Report:
     return report
 
 
-def _as_served(host: Host) -> Wanted:
-    name = chosen_chat_server(host)
-    wanted = next(
-        (
-            each
-            for each in from_host_file(host, hub_token=host.arguments.hf_token)
-            if each.name == name
-        ),
-        None,
-    )
-    if not wanted or (host.arguments.work and not wanted.is_serving()):
-        raise Failure(
-            f"`{name}` is not serving what the host file and the machine now call for.",
-            "Run provision.",
-        )
+def _as_served(host: Host, server: str | None) -> Wanted:
+    wanted = chosen(host, server)
+    if not wanted.is_serving():
+        raise _out_of_date(wanted.name)
     return wanted
 
 
-def _untuned(served: Wanted) -> Wanted:
-    plain = Wanted.tuned(served.host, served.name, served.host.spec.servers[served.name], None)
-    return replace(plain, hub_token=served.hub_token)
+def _out_of_date(name: str) -> Failure:
+    cause = f"`{name}` is not serving what the host file and the machine now call for."
+    return Failure(cause, "Run provision.")
 
 
-def _last_commit(wanted: Wanted) -> str | None:
-    """The one that served before tuning changed the engine, and so is proved."""
-    generations = reversed(wanted.host.state.generations.values())
-    return next(
-        (
-            each.build.commit
-            for each in generations
-            if source_key(each.engine) == source_key(wanted.engine)
-        ),
-        None,
-    )
-
-
-def _search(served: Wanted, report: Report, outcome: Outcome) -> None:
-    host, asked = served.host, served.host.arguments
-    assert asked.work
-    laps = Laps(_untuned(served), asked.work, _journal(served))
+def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> None:
+    host = served.host
+    base = replace(untuned(served), hub_token=asked.hub_token)
+    journal = _journal(served, asked.work)
+    laps = Laps(base, asked.work, journal, asked.lossy, asked.other_models)
+    start = served.tuning.values if served.tuning else {}
     try:
-        search = Search(
-            laps, served.tuning.values if served.tuning else {}, asked.budget, report, host.reporter
-        )
+        search = Search(laps, start, asked.budget, report, host.reporter)
         search.explore(asked.skip)
-        values = search.best if search.prove() else search.start
+        is_proved = search.prove()
     finally:
-        laps.journal.laps = {
-            key: lap for key, lap in laps.journal.laps.items() if lap.timings
-        }  # the rest get a retry
+        # A lap with no timings gets another try if the search is resumed.
+        journal.laps = {key: lap for key, lap in journal.laps.items() if lap.timings}
         outcome.downtime += laps.turns.downtime
-        outcome.compile_seconds = report.build_seconds = laps.build_seconds
+        outcome.compile_seconds = laps.build_seconds
+        report.build_seconds = laps.build_seconds
     outcome.cause = report.conclusion
+    values = search.best if is_proved else start
     winner = laps.wanted(values)
-    tuning = Tuning(
-        values, overlay.facts_of(host, winner.settings, winner.engine), asked.work.name, time.time()
-    )
+    facts = overlay.facts_of(host, winner.settings, winner.engine)
+    tuning = Tuning(values, facts, asked.work.name, time.time())
     advance(replace(winner, tuning=tuning), laps.commit_for(winner), outcome)
-    laps.journal.key, laps.journal.laps = "", {}
+    journal.key = ""
+    journal.laps = {}
 
 
-def _journal(served: Wanted) -> Journal:
-    host, server = served.host, served.host.state.servers[served.name]
+def _journal(served: Wanted, work: Work) -> Journal:
+    """Return the journal of this very search if one was left unfinished, or else a new one."""
+    host = served.host
+    server = host.state.servers[served.name]
     facts = overlay.facts_of(host, served.settings, served.engine)
-    key = fingerprint(server.current, host.engine_of(served.name), host.arguments.work, facts)
+    key = fingerprint(server.current, host.engine_of(served.name), work, facts)
     if server.search.key == key and time.time() - server.search.began < RESUMES_WITHIN:
         host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
     else:

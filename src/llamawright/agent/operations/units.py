@@ -6,28 +6,29 @@ from ..launcher import slot_of
 from ..servers import serving, transitions
 from ..services.systemd import Systemd
 from ..system.files import read_text, replace_file
+from .changes import InstallUnits
+from .operation import Planned
 
-STARTED_AT_ONCE = (".timer", ".path")
+Units = dict[str, str]  # each unit's text, by its name
 
 
-def pending(host: Host) -> list[str]:
+def pending(host: Host, asked: InstallUnits) -> list[Planned]:
     systemd = host.supervisor
     if not isinstance(systemd, Systemd):
         return []
-    changed = _changed(host, systemd)
-    idle = [
-        unit
-        for unit in _watchers(host)
-        if unit not in changed and not systemd.systemctl("is-active", unit).ok
-    ]
-    return [*(f"install {unit}" for unit in changed), *(f"start {unit}" for unit in idle)]
+    changed = _changed(systemd, asked.units)
+    planned = [Planned(f"install {unit}") for unit in changed]
+    for unit in _watchers(asked.units):
+        if unit not in changed and not systemd.systemctl("is-active", unit).ok:
+            planned.append(Planned(f"start {unit}"))
+    return planned
 
 
-def apply(host: Host) -> None:
+def apply(host: Host, asked: InstallUnits) -> None:
     systemd = host.supervisor
     if not isinstance(systemd, Systemd):
         return
-    changed = _changed(host, systemd)
+    changed = _changed(systemd, asked.units)
     before = {unit: read_text(systemd.folder / unit) for unit in changed}
     running = serving.running_clients(host)
     _write(systemd, changed)
@@ -36,27 +37,26 @@ def apply(host: Host) -> None:
         if unit in changed and before[unit] != changed[unit]:
             serving.wait_for_idle(host, client)
             _restart_or_restore(host, systemd, name, before)
-    for unit in _watchers(host):
-        systemd.systemctl("restart" if unit in changed else "start", unit).check(
-            f"Cannot start {unit}"
-        )
+    for unit in _watchers(asked.units):
+        systemd.activate_watcher(unit, changed=unit in changed)
 
 
-def _changed(host: Host, systemd: Systemd) -> dict[str, str]:
-    marked = {unit: f"{systemd.mark}\n{text}" for unit, text in host.arguments.units.items()}
-    return {
-        unit: text
-        for unit, text in marked.items()
-        if read_text(systemd.folder / unit) != text
-        or not all(link.exists() for link in systemd.links(unit, text))
-    }
+def _changed(systemd: Systemd, units: Units) -> Units:
+    """Return those that are not installed and enabled as they should be, with our mark added."""
+    changed = {}
+    for unit, rendered in units.items():
+        text = f"{systemd.mark}\n{rendered}"
+        is_enabled = all(link.exists() for link in systemd.links(unit, text))
+        if read_text(systemd.folder / unit) != text or not is_enabled:
+            changed[unit] = text
+    return changed
 
 
-def _watchers(host: Host) -> list[str]:
-    return [unit for unit in host.arguments.units if unit.endswith(STARTED_AT_ONCE)]
+def _watchers(units: Units) -> list[str]:
+    return [unit for unit in units if unit.endswith((".timer", ".path"))]
 
 
-def _write(systemd: Systemd, units: dict[str, str]) -> None:
+def _write(systemd: Systemd, units: Units) -> None:
     systemd.folder.mkdir(parents=True, exist_ok=True)
     for unit, text in units.items():
         replace_file(systemd.folder / unit, text)
@@ -67,13 +67,13 @@ def _write(systemd: Systemd, units: dict[str, str]) -> None:
     systemd.reload()
 
 
-def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: dict[str, str]) -> None:
+def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: Units) -> None:
     host.reporter.progress(f"restarting `{name}` under its new unit")
     try:
         transitions.restart(host, name)
     except Failure as failure:
+        old_units = {unit: text for unit, text in before.items() if text}
         with transitions.paused(host, name):
-            _write(systemd, {unit: text for unit, text in before.items() if text})
-        raise NotPromoted(
-            f"{failure.cause}\nThe old units are back, and serving.", "Correct the template."
-        ) from None
+            _write(systemd, old_units)
+        cause = f"{failure.cause}\nThe old units are back, and serving."
+        raise NotPromoted(cause, "Correct the template.") from None

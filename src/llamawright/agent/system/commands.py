@@ -1,20 +1,27 @@
 """The one door to other programs. Commands are argument lists, never shell text."""
 
+import re
 import shlex
 import signal
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from ..debug_log import log
 from ..errors import Failure
 from .alarm import Expired, alarm
 from .files import last_lines
 
 Argv = Sequence[str | Path]
-NOT_FOUND, TIMED_OUT = 127, 124
+NOT_FOUND = 127
+TIMED_OUT = 124
 LONGEST_SILENCE = 3 * 3600  # a hung command would hold the host's lock for ever
+# Programs whose arguments are ours alone. Any other may be given a secret from the host file.
+LOGGED_IN_FULL = {"systemctl", "systemd-run", "journalctl", "apt-get", "ss", "useradd", "userdel"}
+FLAG_NAME = re.compile(r"--[a-z][a-z-]*(?==|$)|-[a-z]{1,4}$|-D[A-Z_0-9]+(?==)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,8 @@ class Finished:
     def check(self, what: str, fix: str = "") -> str:
         if not self.ok:
             command = shlex.join(str(word) for word in self.argv)
-            raise Failure(f"{what}: `{command}` {ending(self.status)}.\n{last_lines(self.output, 12)}", fix)
+            last_words = last_lines(self.output, 12)
+            raise Failure(f"{what}: `{command}` {ending(self.status)}.\n{last_words}", fix)
         return self.output
 
 
@@ -40,7 +48,20 @@ def ending(status: int) -> str:
     return "took too long" if status == TIMED_OUT else f"ended with status {status}"
 
 
-def run(argv: Argv, *, timeout: float = 60, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> Finished:
+def run(
+    argv: Argv,
+    *,
+    timeout: float = 60,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+) -> Finished:
+    began = time.monotonic()
+    finished = _run(argv, timeout, env, cwd)
+    _log_end(finished, began)
+    return finished
+
+
+def _run(argv: Argv, timeout: float, env: Mapping[str, str] | None, cwd: Path | None) -> Finished:
     try:
         result = subprocess.run(
             argv,
@@ -59,16 +80,25 @@ def run(argv: Argv, *, timeout: float = 60, env: Mapping[str, str] | None = None
 
 
 def output_of(argv: Argv) -> str:
-    """What a probe prints, or nothing if it is missing or fails."""
+    """Return what a probe prints, or nothing if it is missing or fails."""
     finished = run(argv)
     return finished.output.strip() if finished.ok else ""
 
 
-def stream(argv: Argv, on_line: Callable[[str], None], env: Mapping[str, str] | None = None) -> Finished:
-    """For long commands: each line is handed over as it comes."""
+def stream(
+    argv: Argv, on_line: Callable[[str], None], env: Mapping[str, str] | None = None
+) -> Finished:
+    """Run a long command, and hand over each line as it comes."""
+    log.debug("running %s", without_values(argv))
+    began = time.monotonic()
     lines = []
     with subprocess.Popen(
-        argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env, errors="replace"
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=env,
+        errors="replace",
     ) as process:
         assert process.stdout
         try:
@@ -77,8 +107,29 @@ def stream(argv: Argv, on_line: Callable[[str], None], env: Mapping[str, str] | 
                 on_line(line.rstrip())
         except Expired:
             process.kill()
-            raise Failure(f"{argv[0]} printed nothing for {LONGEST_SILENCE // 3600} hours, and was stopped.") from None
-    return Finished(argv, process.returncode, "".join(lines))
+            hours = LONGEST_SILENCE // 3600
+            cause = f"{argv[0]} printed nothing for {hours} hours, and was stopped."
+            raise Failure(cause) from None
+    finished = Finished(argv, process.returncode, "".join(lines))
+    _log_end(finished, began)
+    return finished
+
+
+def without_values(argv: Argv) -> str:
+    """Spell a command for the debug log, with only the names of flags where a value may be secret."""
+    program, *words = map(str, argv)
+    if program in LOGGED_IN_FULL:
+        return shlex.join([program, *words])
+    shown = [program]
+    for word in words:
+        flag = FLAG_NAME.match(word)
+        shown.append(flag[0] if flag else "_")
+    return " ".join(shown)
+
+
+def _log_end(finished: Finished, began: float) -> None:
+    seconds = time.monotonic() - began
+    log.debug("%s: status %d in %.2f s", without_values(finished.argv), finished.status, seconds)
 
 
 def _next_line(output: IO[str]) -> str:

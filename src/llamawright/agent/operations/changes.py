@@ -1,0 +1,129 @@
+"""The changes that the agent makes."""
+
+from dataclasses import dataclass, field
+
+from ..gate.bisection import Bisection
+from ..history import Run
+from ..measure.work import Work
+from ..request import Notifier, Served
+from ..spec import ModelSource
+from ..tuning_records import Report
+from .operation import Change, secret
+
+
+@dataclass(frozen=True)
+class PrepareGuest(Change[None]):
+    module = "guest"
+
+
+@dataclass(frozen=True)
+class NotePredecessors(Change[None]):
+    module = "predecessors"
+
+
+@dataclass(frozen=True)
+class Toolchain(Change[None]):
+    module = "toolchain"
+
+    take_over: bool = False
+
+
+@dataclass(frozen=True)
+class Compile(Change[None]):
+    module = "build"
+
+    restore: dict[str, Served] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GetModels(Change[ModelSource | None]):
+    """Its result is a source that the controller must upload before it asks again."""
+
+    module = "models"
+
+    force: bool = False
+    hub_token: str | None = secret()
+
+
+@dataclass(frozen=True)
+class InstallUnits(Change[None]):
+    module = "units"
+
+    units: dict[str, str]  # each unit's text, by its name
+
+
+@dataclass(frozen=True)
+class StoreNotifiers(Change[None]):
+    module = "notifications"
+
+    notifiers: tuple[Notifier, ...]
+
+
+@dataclass(frozen=True)
+class Serve(Change[Run]):
+    module = "serve"
+
+    take_over: bool = False
+    restore: dict[str, Served] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Smoke(Change[None]):
+    module = "smoke"
+
+
+@dataclass(frozen=True)
+class Rebuild(Change[Run | None]):
+    module = "rebuild"
+
+    if_due: bool = False
+    dry: bool = False  # the look then waits for nothing
+
+
+@dataclass(frozen=True)
+class Rollback(Change[Run]):
+    module = "rollback"
+    cancels = ("rebuild", "tune", "bisect")  # a promotion would change what "back" means
+
+    server: str | None = None
+    generation: str | None = None
+
+
+@dataclass(frozen=True)
+class Tune(Change[Report]):
+    module = "tune"
+
+    server: str | None
+    work: Work = field(repr=False)
+    budget: int  # seconds
+    skip: tuple[str, ...] = ()
+    lossy: bool = False
+    other_models: tuple[str, ...] = ()
+    hub_token: str | None = secret()
+
+
+@dataclass(frozen=True)
+class ForgetTuning(Change[Report]):
+    module = "forget_tuning"
+    subject = "tune"
+
+    server: str | None
+
+
+@dataclass(frozen=True)
+class Bisect(Change[Bisection]):
+    module = "bisect"
+
+    server: str | None = None
+    bad: str | None = None
+
+
+@dataclass(frozen=True)
+class CollectGarbage(Change[None]):
+    module = "gc"
+
+
+@dataclass(frozen=True)
+class Destroy(Change[None]):
+    module = "destroy"
+    is_a_job = False  # it removes what jobs run from

@@ -1,0 +1,57 @@
+"""How the host runs things, which the unit templates need."""
+
+import grp
+import os
+import pwd
+from pathlib import Path
+
+from .. import archive
+from ..addresses import addresses_of
+from ..answers import Site
+from ..host import Host
+from ..launcher import slot_of
+from ..spec import ServerSpec
+from ..state import Server
+from .queries import DescribeSite
+
+FIRST_UNPRIVILEGED_PORT = 1024
+DEVICE_GROUPS = ("video", "render")
+
+
+def site(host: Host, asked: DescribeSite) -> Site:
+    privileged = []
+    unloading = []
+    for name in host.spec.servers:
+        possible = _possible_settings(host, name)
+        lowest_port = min(addresses_of(settings).public.port for settings in possible)
+        if lowest_port < FIRST_UNPRIVILEGED_PORT:
+            privileged.append(slot_of(name))
+        if any(settings.idle_unload for settings in possible):
+            unloading.append(slot_of(name))
+    engines = [host.engine_of(name) for name in host.spec.servers]
+    engines += [generation.engine for generation in host.state.generations.values()]
+    groups = [group.gr_name for group in grp.getgrall()]
+    return Site(
+        root=str(host.layout.root),
+        agent_command=tuple(archive.command(host.layout.agent)),
+        supervisor=host.supervisor_name,
+        survives_logout=_survives_logout(host),
+        privileged_ports=tuple(privileged),
+        unloading=tuple(unloading),
+        has_gpu=any(engine.backend != "cpu" for engine in engines),
+        device_groups=tuple(group for group in groups if group in DEVICE_GROUPS),
+    )
+
+
+def _possible_settings(host: Host, name: str) -> list[ServerSpec]:
+    """Return the host file's settings, and those that a rollback could bring back."""
+    server = host.state.servers.get(name, Server())
+    kept = [number for number in (server.current, *server.previous) if number]
+    return [host.spec.servers[name], *(host.state.generations[number].settings for number in kept)]
+
+
+def _survives_logout(host: Host) -> bool:
+    if host.setup.scope == "system" or host.supervisor_name != "systemd":
+        return True
+    user = pwd.getpwuid(os.geteuid()).pw_name
+    return Path("/var/lib/systemd/linger", user).exists()

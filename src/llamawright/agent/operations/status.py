@@ -1,0 +1,101 @@
+"""What the host is serving now."""
+
+from ..addresses import addresses_of
+from ..answers import HostStatus, ServerStatus
+from ..candidates.overlay import stale_facts
+from ..hardware.gpu import is_used_by
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..launcher import argv_of, features_lost, slot_of
+from ..request import load_setup
+from ..servers import serving
+from ..servers.keys import api_key_of
+from ..state import Generation
+from ..system.processes import is_working
+from ..upkeep.calendar import next_after
+from ..upkeep.triggers import due_rebuilds, reasons_for
+from .queries import Keys, Status
+
+
+def status(host: Host, asked: Status) -> HostStatus:
+    holder = holder_of(host.layout)
+    incumbents = host.state.incumbents()
+    return HostStatus(
+        servers={name: _server_status(host, name, incumbents[name]) for name in incumbents},
+        supervisor=host.supervisor_name,
+        due=tuple(reasons_for(due_rebuilds(host))),
+        running=holder.subject if holder else None,
+        last_run=host.state.last_run,
+        agent=str(host.layout.agent),
+        missing=_never_came_up(host),
+    )
+
+
+def keys(host: Host, asked: Keys) -> dict[str, str | None]:
+    return {name: api_key_of(generation) for name, generation in host.state.incumbents().items()}
+
+
+def _never_came_up(host: Host) -> tuple[str, ...]:
+    """List the servers that `provision` was asked for, and that have no generation."""
+    missing = [name for name in host.spec.servers if not host.state.incumbent(name)]
+    if not missing or not host.layout.setup.exists():
+        return ()
+    provisioned = load_setup(host.layout).spec.servers
+    return tuple(name for name in missing if name in provisioned)
+
+
+def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
+    build = generation.build
+    address = addresses_of(generation.settings).public
+    pid = host.supervisor.pid(slot_of(name))
+    if pid is None:
+        busy = False
+        unloaded = serving.is_available(host, name)
+        healthy = unloaded and _would_load(host, name, generation)
+    else:
+        client = serving.client_of(generation)
+        answers = client.health()
+        busy = not answers and is_working(pid) and client.activity(timeout=1).busy
+        unloaded = False
+        healthy = answers or busy
+    return ServerStatus(
+        listen=address.listen,
+        port=address.port,
+        healthy=healthy,
+        pid=pid,
+        generation=generation.id,
+        previous=tuple(host.state.servers[name].previous),
+        argv=tuple(argv_of(host.layout, generation)),
+        engine=build.engine,
+        commit=build.commit,
+        label=build.label,
+        built_at=build.built_at,
+        features=build.features,
+        model=generation.model.path,
+        model_origin=generation.model.origin,
+        model_sha256=generation.model.sha256,
+        speeds=generation.speeds or generation.gate_speeds,
+        next_rebuild=_next_rebuild(host, name),
+        tuning=generation.tuning,
+        stale=_stale_facts(host, generation),
+        kind=generation.settings.kind,
+        unloaded=unloaded,
+        busy=busy,
+        uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
+    )
+
+
+def _would_load(host: Host, name: str, generation: Generation) -> bool:
+    return not features_lost(generation.build) and not host.supervisor.has_failed(slot_of(name))
+
+
+def _next_rebuild(host: Host, name: str) -> float | None:
+    if "schedule" in host.spec.rebuild.ignore:
+        return None
+    return next_after(host.spec.rebuild.schedule, host.state.servers[name].refreshed_at)
+
+
+def _stale_facts(host: Host, generation: Generation) -> tuple[str, ...]:
+    if generation.tuning is None:
+        return ()
+    return tuple(stale_facts(host, generation.tuning, generation.settings, generation.engine))

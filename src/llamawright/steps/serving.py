@@ -1,0 +1,49 @@
+"""The steps from a bare host to a measured server."""
+
+from llamawright.agent.operations.changes import Compile, NotePredecessors, Serve, Smoke, Toolchain
+from llamawright.agent.operations.queries import InstallScript, TheirServers
+from llamawright.steps.session import Session
+from llamawright.steps.takeover import may_take_over
+
+
+def toolchain(session: Session) -> list[str]:
+    if not session.provisioning:
+        return session.change(Toolchain())
+    changes = []
+    if session.host.proxmox:
+        changes += session.change(NotePredecessors())
+    take_over = may_take_over(session)  # asked now, so that nobody must wait for a compile first
+    changes += _install_with_a_password(session)
+    changes += session.change(Toolchain(take_over))
+    return changes
+
+
+def build(session: Session) -> list[str]:
+    return session.change(Compile(session.restore))
+
+
+def serve(session: Session) -> list[str]:
+    if not may_take_over(session):
+        return session.change(Serve(restore=session.restore))
+    if not session.dry:
+        session.change(NotePredecessors())
+    theirs = session.agent.ask(TheirServers())
+    session.speeds_before |= {name: server.speeds for name, server in theirs.items()}
+    changes = session.change(Serve(take_over=True, restore=session.restore))
+    return changes + [f"take over from {server.title}" for server in theirs.values()]
+
+
+def smoke(session: Session) -> list[str]:
+    return session.change(Smoke())
+
+
+def _install_with_a_password(session: Session) -> list[str]:
+    """Install the tools that the agent cannot. It names whatever is still missing afterwards."""
+    if session.dry or session.agent.setup.scope == "system":
+        return []
+    script = session.agent.ask(InstallScript())
+    if not script or not session.shell.can_be_root:
+        return []
+    session.watcher.progress("installing the build tools")
+    status = session.shell.run(script, as_root=True, on_line=lambda line: None)
+    return ["install the build tools"] if status == 0 else []
