@@ -33,36 +33,49 @@ def find(name: str) -> Account:
 
 
 def with_id(uid: int, group: int | None = None) -> Account:
-    """One that has no name, as in a container, is nobody's in particular."""
+    """Return the account with that uid, or None for our own.
+
+    A uid that has no name, as in a container, stands for its own name and group.
+    """
     if uid == os.geteuid():
         return None
     try:
-        name, usual_group = (known := pwd.getpwuid(uid)).pw_name, known.pw_gid
+        known = pwd.getpwuid(uid)
     except KeyError:
-        name, usual_group = str(uid), uid
-    return pwd.struct_passwd((name, "", uid, usual_group if group is None else group, "", "/", ""))
+        name = str(uid)
+        usual_group = uid
+    else:
+        name = known.pw_name
+        usual_group = known.pw_gid
+    gid = usual_group if group is None else group
+    return pwd.struct_passwd((name, "", uid, gid, "", "/", ""))
 
 
 def for_scope(name: str, scope: Scope) -> Account:
-    account = find(name) if scope == "system" else None
-    if scope == "system" and account is None:
-        raise Failure(f"The account {name} does not exist.", "Run provision, with its `toolchain` step.")
+    """Return that account for a system installation, and None for a user's, which has none."""
+    if scope != "system":
+        return None
+    account = find(name)
+    if account is None:
+        raise Failure(
+            f"The account {name} does not exist.", "Run provision, with its `toolchain` step."
+        )
     return account
 
 
 def create(name: str) -> None:
-    commands.run(
-        [
-            *("useradd", "--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent"),
-            *("--shell", "/usr/sbin/nologin", "--comment", COMMENT, name),
-        ]
-    ).check(f"Cannot make the account {name}")
+    useradd = ["useradd", "--system", "--user-group"]
+    no_home = ["--no-create-home", "--home-dir", "/nonexistent"]
+    no_login = ["--shell", "/usr/sbin/nologin"]
+    made = commands.run([*useradd, *no_home, *no_login, "--comment", COMMENT, name])
+    made.check(f"Cannot make the account {name}")
 
 
 def delete_if_ours(name: str) -> None:
     account = find(name)
     if account and account.pw_gecos == COMMENT:
-        commands.run(["userdel", name])  # which refuses while another installation's server is running
+        # userdel refuses while another installation's server is running.
+        commands.run(["userdel", name])
 
 
 def become(account: Account) -> None:
@@ -73,22 +86,26 @@ def become(account: Account) -> None:
 
 
 def be_first_to_go() -> None:
-    """When memory runs out, the kernel should kill this process and not a server."""
+    """Ask the kernel to kill this process, and not a server, when memory runs out."""
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def run_as(account: Account, returns: type[T], work: Callable[[], T]) -> T:
-    """Run `work` in a child process. Its answer comes back as JSON, since the child is not trusted."""
+    """Run `work` as that account, in a child process, and return its answer.
+
+    The answer comes back as JSON, since the child is not trusted.
+    """
     reading, writing = os.pipe()
     child = os.fork()
     if child == 0:
         os.close(reading)
-        _answer(account, work, writing)
+        _answer_and_exit(account, work, writing)
     os.close(writing)
     with os.fdopen(reading) as pipe:
         text = pipe.read()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    _, wait_status = os.waitpid(child, 0)
+    status = os.waitstatus_to_exitcode(wait_status)
     if status:
         raise Failure(f"A worker process {commands.ending(status)}.", "Run the same command again.")
     answer = json.loads(text)
@@ -97,15 +114,11 @@ def run_as(account: Account, returns: type[T], work: Callable[[], T]) -> T:
     return codec.decode(returns, answer["value"])
 
 
-def _answer(account: Account, work: Callable[[], Any], descriptor: int) -> NoReturn:
+def _answer_and_exit(account: Account, work: Callable[[], Any], descriptor: int) -> NoReturn:
+    """Write the child's answer. Whatever happens, it never returns into its parent's code."""
     status = 1
     try:
-        try:
-            be_first_to_go()
-            become(account)
-            answer = {"value": work()}
-        except Exception as error:
-            answer = {"failure": as_failure(error).record()}
+        answer = _answer_of(account, work)
         with os.fdopen(descriptor, "w") as pipe:
             pipe.write(codec.dumps(answer))
         status = 0
@@ -113,15 +126,26 @@ def _answer(account: Account, work: Callable[[], Any], descriptor: int) -> NoRet
         os._exit(status)
 
 
+def _answer_of(account: Account, work: Callable[[], Any]) -> dict[str, Any]:
+    try:
+        be_first_to_go()
+        become(account)
+        return {"value": work()}
+    except Exception as error:
+        return {"failure": as_failure(error).record()}
+
+
 def can_read(account: Account, path: Path) -> bool:
     return run_as(account, bool, lambda: os.access(path, os.R_OK))
 
 
 def take_file(account: Account, source: Path, target: Path, mode: int) -> None:
-    """Copy a file that `account` made. A link to somebody else's file is not followed into the open."""
-    with os.fdopen(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+    """Copy a file that `account` made, refusing a link to somebody else's file."""
+    descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang it
+    with os.fdopen(descriptor, "rb") as reader:
         status = os.fstat(reader.fileno())
-        if not stat.S_ISREG(status.st_mode) or (account and status.st_uid != account.pw_uid):
+        is_theirs = account is None or status.st_uid == account.pw_uid
+        if not stat.S_ISREG(status.st_mode) or not is_theirs:
             raise Failure(f"{source} is not a file that the build made.")
         with target.open("wb") as writer:
             shutil.copyfileobj(reader, writer, CHUNK)

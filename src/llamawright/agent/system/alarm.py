@@ -7,16 +7,18 @@ from typing import NoReturn
 
 
 class Expired(BaseException):
-    """Not an `Exception`, so that nothing on the way out mistakes it for a failure of its own."""
+    """The time is up. It is no `Exception`, so that no handler on the way out takes it for one."""
 
 
 @contextmanager
 def alarm(seconds: float) -> Iterator[None]:
+    """Raise `Expired` inside the block once it has run for that long."""
+
     def ring(*_: object) -> NoReturn:
         raise Expired
 
     earlier = signal.signal(signal.SIGALRM, ring)
-    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))
+    signal.setitimer(signal.ITIMER_REAL, max(seconds, 0.001))  # 0 would switch it off
     try:
         yield
     finally:

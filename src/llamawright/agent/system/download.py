@@ -6,6 +6,7 @@ import time
 import urllib.error
 import urllib.request
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,13 +16,14 @@ from ..progress import Reporter
 from .files import CHUNK, digest_of, read_text, require_space
 
 TIMEOUT = 120
-STALLS_AT_FIRST, STALLS_ONCE_FLOWING = 2, 8  # with doubling pauses: a few seconds, and eight minutes
+# How many tries in a row may bring nothing. The pause between them doubles.
+STALLS_AT_FIRST = 2  # a few seconds in all
+STALLS_ONCE_FLOWING = 8  # eight minutes
 LONGEST_RETRY_AFTER = 300
-RANGE_NOT_SATISFIABLE, TOO_MANY_REQUESTS = 416, 429
 
 
 class Unreachable(Failure):
-    pass
+    """The server could not be reached, or the connection broke."""
 
 
 class BrokenOff(Failure):
@@ -29,11 +31,19 @@ class BrokenOff(Failure):
 
 
 class Refused(Failure):
+    """The server answered with an error."""
+
     def __init__(self, url: str, error: urllib.error.HTTPError) -> None:
         super().__init__(f"{shown(url)} answered {error.code} {error.reason}.")
         self.status = error.code
         asked = error.headers.get("Retry-After", "")
-        self.retry_after = min(int(asked), LONGEST_RETRY_AFTER) if re.fullmatch(r"[0-9]{1,9}", asked) else 0
+        seconds = int(asked) if re.fullmatch(r"[0-9]{1,9}", asked) else 0
+        self.retry_after = min(seconds, LONGEST_RETRY_AFTER)
+
+    @property
+    def is_temporary(self) -> bool:
+        is_servers_fault = self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+        return is_servers_fault or self.status == HTTPStatus.TOO_MANY_REQUESTS
 
 
 @dataclass(frozen=True)
@@ -46,25 +56,34 @@ class Remote:
     authorization: str | None = field(default=None, repr=False)
 
 
-class _KeepCredentialsHome(urllib.request.HTTPRedirectHandler):
+class _DropCredentialsOnRedirect(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, request: urllib.request.Request, *rest: Any) -> Any:
         onward = super().redirect_request(request, *rest)
-        if onward and urlsplit(onward.full_url)[:2] != urlsplit(request.full_url)[:2]:
+        if onward and _origin(onward.full_url) != _origin(request.full_url):
             onward.remove_header("Authorization")
         return onward
 
 
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc
+
+
 def opener() -> urllib.request.OpenerDirector:
-    return urllib.request.build_opener(_KeepCredentialsHome)
+    """Make an opener that does not carry credentials through a redirect to another host."""
+    return urllib.request.build_opener(_DropCredentialsOnRedirect)
 
 
 def shown(url: str) -> str:
-    """A URL without the parts that may hold a secret."""
+    """Return the URL without the parts that may hold a secret."""
     parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    address = parts.netloc.rpartition("@")[2]
+    return f"{parts.scheme}://{address}{parts.path}"
 
 
-def open_url(url: str, authorization: str | None = None, headers: dict[str, str] | None = None) -> Any:
+def open_url(
+    url: str, authorization: str | None = None, headers: dict[str, str] | None = None
+) -> Any:
     request = urllib.request.Request(url, headers={"User-Agent": "llamawright", **(headers or {})})
     if authorization:
         request.add_header("Authorization", authorization)
@@ -74,45 +93,32 @@ def open_url(url: str, authorization: str | None = None, headers: dict[str, str]
         raise Refused(url, error) from None
     except (OSError, http.client.HTTPException, ValueError) as error:
         reason = getattr(error, "reason", type(error).__name__)
-        raise Unreachable(f"Cannot reach {shown(url)}: {reason}.", "Check the host's network.") from None
+        raise Unreachable(
+            f"Cannot reach {shown(url)}: {reason}.", "Check the host's network."
+        ) from None
 
 
 def download(remote: Remote, target: Path, reporter: Reporter) -> None:
-    """`target` appears only once it is complete and matches its checksum."""
+    """Download to `target`, which appears only once it is complete and matches its checksum."""
     if target.exists():
         return
     partial = partial_of(target)
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.touch()
-    stalls, size_at_first = 0, partial.stat().st_size
-    while True:
-        before = partial.stat().st_size
-        try:
-            _continue(remote, partial, reporter)
-            break
-        except (Unreachable, Refused) as failure:
-            if isinstance(failure, Refused) and failure.status < 500 and failure.status != TOO_MANY_REQUESTS:
-                raise
-            stalls = 0 if partial.stat().st_size > before else stalls + 1
-            flowed = partial.stat().st_size > size_at_first
-            if stalls > (STALLS_ONCE_FLOWING if flowed else STALLS_AT_FIRST):
-                raise (BrokenOff(failure.cause, "Run this again to resume it.") if flowed else failure) from None
-            reporter.progress(f"waiting to resume {remote.name}")
-            time.sleep(max(2**stalls - 1, failure.retry_after if isinstance(failure, Refused) else 0))
+    _fetch_with_retries(remote, partial, reporter)
     finish(remote, target, reporter)
 
 
 def partial_of(target: Path) -> Path:
+    """Name the file that holds what has arrived of `target` so far."""
     return target.with_name(f"{target.name}.part")
 
 
 def finish(remote: Remote, target: Path, reporter: Reporter) -> None:
+    """Give the partial file its final name, or discard it if its checksum is wrong."""
     partial = partial_of(target)
-    expected = actual = remote.sha256 or remote.git_sha1
-    if remote.sha256:
-        actual = digest_of(partial, reporter)
-    elif remote.git_sha1:
-        actual = digest_of(partial, reporter, "sha1", b"blob %d\0" % partial.stat().st_size)
+    expected = remote.sha256 or remote.git_sha1
+    actual = _checksum_of(partial, remote, reporter)
     partial.with_suffix(".etag").unlink(missing_ok=True)
     if expected and actual != expected.lower():
         partial.unlink()
@@ -123,22 +129,70 @@ def finish(remote: Remote, target: Path, reporter: Reporter) -> None:
     partial.replace(target)
 
 
-def _continue(remote: Remote, partial: Path, reporter: Reporter) -> None:
-    have = partial.stat().st_size
-    validator = partial.with_suffix(".etag")
-    headers = {"Range": f"bytes={have}-"} if have else {}
-    if have and not remote.sha256 and (etag := read_text(validator)):
-        headers["If-Range"] = etag  # with no checksum, nothing else would notice halves of two files
+def _checksum_of(path: Path, remote: Remote, reporter: Reporter) -> str | None:
+    """Compute the kind of checksum that the remote states, if it states one."""
+    if remote.sha256:
+        return digest_of(path, reporter)
+    if remote.git_sha1:
+        git_header = b"blob %d\0" % path.stat().st_size
+        return digest_of(path, reporter, algorithm="sha1", prefix=git_header)
+    return None
+
+
+def _fetch_with_retries(remote: Remote, partial: Path, reporter: Reporter) -> None:
+    """Fill the partial file, trying for longer once some of it has arrived."""
+    size_at_first = partial.stat().st_size
+    stalls = 0
+    while True:
+        size_before = partial.stat().st_size
+        failure = _try_to_fetch(remote, partial, reporter)
+        if failure is None:
+            return
+        size = partial.stat().st_size
+        stalls = 0 if size > size_before else stalls + 1
+        has_flowed = size > size_at_first
+        if has_flowed and stalls > STALLS_ONCE_FLOWING:
+            raise BrokenOff(failure.cause, "Run this again to resume it.")
+        if not has_flowed and stalls > STALLS_AT_FIRST:
+            raise failure
+        reporter.progress(f"waiting to resume {remote.name}")
+        pause_asked = failure.retry_after if isinstance(failure, Refused) else 0
+        time.sleep(max(2**stalls - 1, pause_asked))
+
+
+def _try_to_fetch(remote: Remote, partial: Path, reporter: Reporter) -> Failure | None:
+    """Try once. A failure that is worth another try is returned, and any other is raised."""
+    try:
+        _fetch_the_rest(remote, partial, reporter)
+    except Unreachable as failure:
+        return failure
+    except Refused as refusal:
+        if not refusal.is_temporary:
+            raise
+        return refusal
+    return None
+
+
+def _fetch_the_rest(remote: Remote, partial: Path, reporter: Reporter) -> None:
+    offset = partial.stat().st_size
+    etag_file = partial.with_suffix(".etag")
+    headers = {}
+    if offset:
+        headers["Range"] = f"bytes={offset}-"
+        # With no checksum, nothing else would notice halves of two files.
+        if not remote.sha256 and (etag := read_text(etag_file)):
+            headers["If-Range"] = etag
     try:
         response = open_url(remote.url, remote.authorization, headers)
     except Refused as refusal:
-        if refusal.status == RANGE_NOT_SATISFIABLE and have:
-            return
+        if offset and refusal.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # nothing is left to fetch
         raise
-    with response, partial.open("ab" if response.status == 206 else "wb") as file:
-        validator.write_text(response.headers.get("ETag", ""))
+    resumed = response.status == HTTPStatus.PARTIAL_CONTENT
+    with response, partial.open("ab" if resumed else "wb") as file:
+        etag_file.write_text(response.headers.get("ETag", ""))
         length = response.headers.get("Content-Length")
-        total = file.tell() + int(length) if length else remote.size or 0
+        total = (file.tell() + int(length)) if length else (remote.size or 0)
         require_space(partial.parent, total - file.tell(), remote.name)
         while chunk := _read(response, remote):
             file.write(chunk)
@@ -155,4 +209,6 @@ def _read(response: Any, remote: Remote) -> bytes:
 
 
 def _broken_off(remote: Remote) -> Failure:
-    return Unreachable(f"The download of {shown(remote.url)} broke off.", "Run this again to resume it.")
+    return Unreachable(
+        f"The download of {shown(remote.url)} broke off.", "Run this again to resume it."
+    )

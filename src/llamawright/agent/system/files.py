@@ -10,13 +10,14 @@ from pathlib import Path
 from ..errors import Failure
 from ..progress import Reporter
 
-CHUNK = 1 << 20
 MIB = 1 << 20
+GIB = 1 << 30
+CHUNK = MIB
 ROOM_TO_LEAVE = 64 * MIB
 
 
 def read_text(path: Path | str) -> str:
-    """The file's text, or nothing if it cannot be read."""
+    """Return the file's text, or nothing if it cannot be read."""
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
@@ -24,10 +25,12 @@ def read_text(path: Path | str) -> str:
 
 
 def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int = -1) -> None:
+    """Put the whole file in place in one step. A `group` of -1 is the usual one."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.new")
     try:
         temporary.unlink(missing_ok=True)  # in a folder that is not ours, it could be a link
-        with os.fdopen(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with os.fdopen(descriptor, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fchown(file.fileno(), -1, group)
@@ -40,11 +43,15 @@ def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int
 
 
 def replace_private_file(path: Path, content: str, reader: int | None) -> None:
-    """Closed to everyone but its owner and, if given, one group."""
-    replace_file(path, content, *((0o600, -1) if reader is None else (0o640, reader)))
+    """Replace a file that only its owner may read and, if given, the group `reader`."""
+    if reader is None:
+        replace_file(path, content, mode=0o600)
+    else:
+        replace_file(path, content, mode=0o640, group=reader)
 
 
 def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -61,7 +68,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A folder to fill, which takes its name only once it is complete and on disk."""
+    """Yield a folder to fill, which takes its name only once it is complete and on disk."""
     staging = path.with_name(f".{path.name}.new")
     remove(staging)
     staging.mkdir()
@@ -76,7 +83,9 @@ def new_folder(path: Path) -> Iterator[Path]:
         remove(staging)
 
 
-def digest_of(path: Path, reporter: Reporter, algorithm: str = "sha256", prefix: bytes = b"") -> str:
+def digest_of(
+    path: Path, reporter: Reporter, algorithm: str = "sha256", prefix: bytes = b""
+) -> str:
     digest = hashlib.new(algorithm, prefix)
     size = path.stat().st_size
     with path.open("rb") as file:
@@ -97,16 +106,20 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
 
 
 def size_of(path: Path) -> int:
+    """Add up the bytes of a file, or of all that a folder holds."""
+    entries = path.rglob("*") if path.is_dir() else [path]
     total = 0
-    for entry in path.rglob("*") if path.is_dir() else [path]:
+    for entry in entries:
         with suppress(OSError):
             total += entry.lstat().st_size
     return total
 
 
 def size_text(size: float) -> str:
-    return f"{size / (1 << 30):.1f} GiB" if size >= 1 << 30 else f"{size / MIB:.0f} MiB"
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"
 
 
 def last_lines(text: str, count: int) -> str:
-    return "\n".join([line for line in text.splitlines() if line.strip()][-count:])
+    """Return the last `count` lines that are not blank."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    return "\n".join(lines[-count:])

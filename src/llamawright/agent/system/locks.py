@@ -1,4 +1,4 @@
-"""File locks as signs of life: the kernel drops one when its holder dies, however that happens."""
+"""File locks as signs of life: the kernel drops one when its holder dies, of whatever cause."""
 
 import fcntl
 from pathlib import Path

@@ -21,96 +21,156 @@ INSTALL = {
 }
 UNATTENDED = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1")
 UPDATE_ATTEMPTS = 30
+LISTS_ARE_LOCKED = "Could not get lock"  # apt has one status for every error, so its words must do
+PACMAN_LOCK = Path("/var/lib/pacman/db.lck")  # it exists only while it is held
+KERNEL_LOCKS = (Path("/var/lib/dpkg/lock-frontend"), Path("/var/lib/rpm/.rpm.lock"))
 
 
 @dataclass(frozen=True)
 class Tool:
+    """Something that a host may lack, and the packages that provide it."""
+
     name: str
     present: Callable[[], bool]
-    packages: tuple[str, str, str]  # in the order of INSTALL
+    packages: tuple[str, str, str]  # for apt, dnf and pacman, as in INSTALL; separated by spaces
+
+    def packages_for(self, manager: str) -> list[str]:
+        by_manager = dict(zip(INSTALL, self.packages, strict=True))
+        return by_manager[manager].split()
 
 
 def programs(*names: str) -> Callable[[], bool]:
+    """Make a check that all these programs are on the PATH."""
     return lambda: all(shutil.which(name) for name in names)
 
 
-COMPILER = Tool("a C++ compiler", programs("cc", "c++", "make"), ("build-essential", "gcc-c++ make", "base-devel"))
-CLANG = Tool("clang", programs("clang", "clang++"), ("clang libomp-dev", "clang libomp-devel", "clang openmp"))
-CMAKE = Tool("CMake", programs("cmake"), ("cmake",) * 3)
+def _has_openblas() -> bool:
+    return commands.run(["pkg-config", "--exists", "openblas"]).ok
+
+
+def _has_vulkan() -> bool:
+    headers = Path(os.environ.get("VULKAN_SDK", "/usr"), "include/spirv")
+    return shutil.which("glslc") is not None and headers.is_dir()
+
+
+def _has_venv() -> bool:
+    return find_spec("ensurepip") is not None
+
+
+COMPILER = Tool(
+    "a C++ compiler",
+    programs("cc", "c++", "make"),
+    ("build-essential", "gcc-c++ make", "base-devel"),
+)
+CLANG = Tool(
+    "clang",
+    programs("clang", "clang++"),
+    ("clang libomp-dev", "clang libomp-devel", "clang openmp"),
+)
+CMAKE = Tool("CMake", programs("cmake"), ("cmake", "cmake", "cmake"))
 GIT = Tool("git", programs("git"), ("git ca-certificates", "git", "git"))
-CCACHE = Tool("ccache", programs("ccache"), ("ccache",) * 3)
+CCACHE = Tool("ccache", programs("ccache"), ("ccache", "ccache", "ccache"))
 NINJA = Tool("Ninja", programs("ninja"), ("ninja-build", "ninja-build", "ninja"))
 OPENSSL = Tool(
-    "OpenSSL's headers", Path("/usr/include/openssl/ssl.h").exists, ("libssl-dev", "openssl-devel", "openssl")
+    "OpenSSL's headers",
+    Path("/usr/include/openssl/ssl.h").exists,
+    ("libssl-dev", "openssl-devel", "openssl"),
 )
 OPENBLAS = Tool(
     "OpenBLAS",
-    lambda: commands.run(["pkg-config", "--exists", "openblas"]).ok,
+    _has_openblas,
     ("libopenblas-dev pkg-config", "openblas-devel pkgconf", "openblas pkgconf"),
 )
 VULKAN = Tool(
     "Vulkan's compiler and headers",
-    lambda: programs("glslc")() and Path(os.environ.get("VULKAN_SDK", "/usr"), "include/spirv").is_dir(),
+    _has_vulkan,
     (
         "libvulkan-dev glslc spirv-headers",
         "vulkan-loader-devel glslc spirv-headers-devel",
         "vulkan-headers vulkan-icd-loader shaderc spirv-headers",
     ),
 )
-NUMACTL = Tool("numactl", programs("numactl"), ("numactl",) * 3)
-GUEST_AGENT = Tool("the QEMU guest agent", programs("qemu-ga"), ("qemu-guest-agent",) * 3)
-VENV = Tool("Python's venv", lambda: find_spec("ensurepip") is not None, ("python3-venv", "python3", "python"))
+NUMACTL = Tool("numactl", programs("numactl"), ("numactl", "numactl", "numactl"))
+GUEST_AGENT = Tool(
+    "the QEMU guest agent",
+    programs("qemu-ga"),
+    ("qemu-guest-agent", "qemu-guest-agent", "qemu-guest-agent"),
+)
+VENV = Tool("Python's venv", _has_venv, ("python3-venv", "python3", "python"))
 
 
 def missing(tools: Iterable[Tool]) -> list[Tool]:
     return [tool for tool in tools if not tool.present()]
 
 
-def _packages_for(tools: list[Tool]) -> tuple[str, list[str]]:
-    """With the host's package manager."""
-    manager = next((name for name in INSTALL if shutil.which(name)), None)
-    if manager is None:
-        names = ", ".join(tool.name for tool in tools)
-        raise Failure(f"The host lacks {names}.", "Install that with its package manager, then run this again.")
-    column = list(INSTALL).index(manager)
-    return manager, [package for tool in tools for package in tool.packages[column].split()]
-
-
 def install_script(tools: list[Tool]) -> str:
-    """For whoever has a terminal, and so can give sudo a password."""
-    manager, packages = _packages_for(tools)
-    return f"{shlex.join(APT)} update; " * (manager == "apt-get") + shlex.join(
-        [*UNATTENDED, *INSTALL[manager], *packages]
-    )
+    """Write a shell command that installs the tools, for whoever can give sudo a password."""
+    manager, packages = _manager_and_packages(tools)
+    script = shlex.join([*UNATTENDED, *INSTALL[manager], *packages])
+    if manager == "apt-get":
+        return f"{shlex.join(APT)} update; {script}"
+    return script
 
 
 def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
-    names, (manager, packages) = ", ".join(tool.name for tool in tools), _packages_for(tools)
-    root = [] if os.geteuid() == 0 else ["sudo", "-n", "--"]
-    by_hand = f"Run on the host: sudo {manager} {'-S' if manager == 'pacman' else 'install'} {shlex.join(packages)}"
-    if not allowed or not commands.run([*root, "true"]).ok:
-        raise Failure(f"The host lacks {names}, and llamawright may not install packages there.", by_hand)
+    """Install the tools as root. Where that is not allowed or not possible, say how to by hand."""
+    names = _names_of(tools)
+    manager, packages = _manager_and_packages(tools)
+    as_root = [] if os.geteuid() == 0 else ["sudo", "-n", "--"]
+    verb = "-S" if manager == "pacman" else "install"
+    by_hand = f"Run on the host: sudo {manager} {verb} {shlex.join(packages)}"
+    if not allowed or not commands.run([*as_root, "true"]).ok:
+        raise Failure(
+            f"The host lacks {names}, and llamawright may not install packages there.", by_hand
+        )
     reporter.progress(f"installing {' '.join(packages)}")
     if manager == "apt-get":
-        _update_apt(root)
-    commands.run(
-        [*root, *UNATTENDED, *INSTALL[manager], *packages],
-        timeout=3600,
-    ).check(f"Cannot install {names}", by_hand)
+        _update_apt(as_root)
+    installed = commands.run([*as_root, *UNATTENDED, *INSTALL[manager], *packages], timeout=3600)
+    installed.check(f"Cannot install {names}", by_hand)
 
 
-def _update_apt(root: list[str]) -> None:
-    # The lock timeout does not cover the lists' lock. Other failures are left for the install to explain.
+def _names_of(tools: list[Tool]) -> str:
+    return ", ".join(tool.name for tool in tools)
+
+
+def _manager_and_packages(tools: list[Tool]) -> tuple[str, list[str]]:
+    """Find the host's package manager, and the tools' packages by the names that it uses."""
+    manager = next((name for name in INSTALL if shutil.which(name)), None)
+    if manager is None:
+        raise Failure(
+            f"The host lacks {_names_of(tools)}.",
+            "Install that with its package manager, then run this again.",
+        )
+    packages = []
+    for tool in tools:
+        packages += tool.packages_for(manager)
+    return manager, packages
+
+
+def _update_apt(as_root: list[str]) -> None:
+    """Update apt's lists, waiting for their lock, which apt's own timeout does not cover.
+
+    Any other failure is left for the install to explain.
+    """
     for _ in range(UPDATE_ATTEMPTS):
-        if "Could not get lock" not in commands.run([*root, *APT, "update"], timeout=600).output:
+        update = commands.run([*as_root, *APT, "update"], timeout=600)
+        if LISTS_ARE_LOCKED not in update.output:
             return
         time.sleep(10)
 
 
 def manager_is_busy() -> bool:
-    """Whether a package upgrade is under way, in which case the toolchain is half old and half new."""
-    locked = {line.split()[-3].rpartition(":")[2] for line in Path("/proc/locks").read_text().splitlines()}
-    locks = (Path("/var/lib/dpkg/lock-frontend"), Path("/var/lib/rpm/.rpm.lock"))
-    return Path("/var/lib/pacman/db.lck").exists() or any(
-        lock.exists() and str(lock.stat().st_ino) in locked for lock in locks
-    )
+    """Whether a package upgrade is under way, which leaves the toolchain half old and half new."""
+    if PACMAN_LOCK.exists():
+        return True
+    locked = _locked_inodes()
+    return any(lock.exists() and str(lock.stat().st_ino) in locked for lock in KERNEL_LOCKS)
+
+
+def _locked_inodes() -> set[str]:
+    inodes = set()
+    for line in Path("/proc/locks").read_text().splitlines():
+        file = line.split()[-3]  # MAJOR:MINOR:INODE
+        inodes.add(file.rpartition(":")[2])
+    return inodes

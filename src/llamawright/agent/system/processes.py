@@ -1,9 +1,10 @@
-"""The llama-servers that are running on this machine, whoever started them, as /proc shows them."""
+"""The llama-servers running on this machine, whoever started them, as /proc shows them."""
 
 import os
 import re
 import shutil
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from . import accounts, commands
@@ -14,6 +15,11 @@ from .waiting import wait_until
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
 USUAL_PORTS = (8080, 9931)
+# The uid of the user whose manager runs the service, if it is a user's, and the service's name.
+SERVICE_CGROUP = re.compile(r"^0::(?:.*/user@(\d+)\.service)?.*/([^/]+\.service)$", re.MULTILINE)
+# Places among the fields of /proc/PID/stat that follow the program's name.
+PARENT_PID = 1
+CPU_TICKS = slice(11, 13)
 
 
 @dataclass(frozen=True)
@@ -23,13 +29,18 @@ class Unit:
 
     def systemctl(self, *words: str) -> commands.Finished:
         manager = ["--system"] if self.user is None else ["--user"]
-        manager += [f"--machine={self.user}@.host"] if self.user not in (None, os.geteuid()) else []
+        if self.user not in (None, os.geteuid()):
+            manager.append(f"--machine={self.user}@.host")
         return commands.run(["systemctl", *manager, *words, "--", self.name], timeout=180)
+
+    def show(self, name: str) -> str:
+        """Return the value of one of the unit's properties."""
+        return self.systemctl("show", "--value", f"--property={name}").output.strip()
 
 
 @dataclass(frozen=True)
 class Process:
-    """Without root, another user's folder and environment are empty."""
+    """A server's process. Without root, another user's folder and environment are empty."""
 
     pid: int
     uid: int
@@ -38,12 +49,12 @@ class Process:
     environment: dict[str, str] = field(default_factory=dict, repr=False)
 
     def value_of(self, *flags: str, variable: str = "") -> str | None:
-        """The last one given counts."""
-        given = [value for flag, value in zip(self.argv, self.argv[1:], strict=False) if _spelt(flag) in flags]
+        """Return the last value given for any of these flags, or else the variable's value."""
+        given = [value for flag, value in pairwise(self.argv) if _with_dashes(flag) in flags]
         return given[-1] if given else self.environment.get(variable)
 
     def has(self, *flags: str) -> bool:
-        return any(_spelt(word) in flags for word in self.argv[1:])
+        return any(_with_dashes(word) in flags for word in self.argv[1:])
 
     @property
     def program(self) -> str:
@@ -60,22 +71,23 @@ class Process:
     @property
     def port(self) -> int:
         given = self.value_of("--port", variable="LLAMA_ARG_PORT") or ""
-        return (
-            int(given)
-            if given.isdigit()
-            else next((p for p in USUAL_PORTS if p in listening_ports(self.pid)), USUAL_PORTS[0])
-        )
+        if given.isdigit():
+            return int(given)
+        listening = listening_ports(self.pid)
+        return next((port for port in USUAL_PORTS if port in listening), USUAL_PORTS[0])
 
     @property
     def keys(self) -> list[str]:
-        file = self.value_of("--api-key-file")
-        lines = self._read_as_itself(Path("/", self.folder, file)).splitlines() if file else []
-        given = (self.value_of("--api-key", variable="LLAMA_API_KEY") or "").split(",")
-        return [key.strip() for key in (*given, *lines) if key.strip() and not key.startswith("#")]
+        """The API keys that it was given, directly and in a file."""
+        given = self.value_of("--api-key", variable="LLAMA_API_KEY") or ""
+        keys = given.split(",")
+        if file := self.value_of("--api-key-file"):
+            keys += self._read_as_itself(Path("/", self.folder, file)).splitlines()
+        return [key.strip() for key in keys if key.strip() and not key.startswith("#")]
 
     @property
     def shares_our_network(self) -> bool:
-        """False in a container, whose runtime would be the one to stop it."""
+        """Whether it is in our network namespace, which one in a container usually is not."""
         return _link(self.pid, "ns/net") == _link(os.getpid(), "ns/net")
 
     @property
@@ -91,23 +103,35 @@ class Process:
             return False
 
     def unit(self) -> Unit | None:
-        """The service that exists to run it. One started by hand may sit in the cgroup of sshd or cron."""
-        group = re.search(
-            r"^0::(?:.*/user@(\d+)\.service)?.*/([^/]+\.service)$", read_text(f"/proc/{self.pid}/cgroup"), re.M
-        )
-        if not group:
+        """Find the service that exists to run it.
+
+        One that was started by hand has none, though it may sit in the cgroup of sshd or cron.
+        """
+        cgroup = SERVICE_CGROUP.search(read_text(f"/proc/{self.pid}/cgroup"))
+        if not cgroup:
             return None
-        unit = Unit(group[2], int(group[1]) if group[1] else None)
-        main = unit.systemctl("show", "--value", "--property=MainPID").output.strip()
-        parent = read_text(f"/proc/{self.pid}/stat").rpartition(") ")[2].split()[1:2]
-        by_script = [main] == parent and Path(_link(int(main), "exe")).name in SHELLS
-        lasting = unit.systemctl("show", "--value", "--property=Transient").output.strip() == "no"
-        return unit if lasting and (main == str(self.pid) or by_script) else None
+        user, name = cgroup.groups()
+        unit = Unit(name, int(user) if user else None)
+        main_pid = unit.show("MainPID")
+        if main_pid != str(self.pid) and not self._is_run_by_shell(main_pid):
+            return None
+        return unit if unit.show("Transient") == "no" else None
+
+    def _is_run_by_shell(self, pid: str) -> bool:
+        """Whether that process is a shell, and this one's parent."""
+        fields = _stat_fields(self.pid)
+        if not fields or fields[PARENT_PID] != pid:
+            return False
+        return Path(_link(int(pid), "exe")).name in SHELLS
 
     def _read_as_itself(self, path: Path) -> str:
-        """Anybody can start a process that names a file, and root must not read it for them."""
-        group = re.search(r"^Gid:\s+(\d+)", read_text(f"/proc/{self.pid}/status"), re.M)
-        account = accounts.with_id(self.uid, int(group[1]) if group else None) if os.geteuid() == 0 else None
+        """Read a file with the process's own rights and root folder.
+
+        Anybody can start a process that names a file, and root must not read it for them.
+        """
+        account = None
+        if os.geteuid() == 0:
+            account = accounts.with_id(self.uid, group=_status_number(self.pid, "Gid"))
         try:
             root = os.open(f"/proc/{self.pid}/root", os.O_PATH)
         except OSError:
@@ -119,39 +143,58 @@ class Process:
 
 
 def llama_servers() -> list[Process]:
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        argv = _words(folder / "cmdline")
-        if argv and PROGRAM.fullmatch(Path(argv[0]).name):
-            pid, uid = int(folder.name), re.search(r"^Uid:\s+(\d+)", read_text(folder / "status"), re.M)
-            environment = dict(word.split("=", 1) for word in _words(folder / "environ") if "=" in word)
-            found += [Process(pid, int(uid[1]), argv, _link(pid, "cwd"), environment)] if uid else []
-    return sorted(found, key=lambda each: each.pid)
+    """List the running llama-servers, in order of pid."""
+    pids = sorted(int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+    servers = []
+    for pid in pids:
+        argv = _words(pid, "cmdline")
+        if not argv or not PROGRAM.fullmatch(Path(argv[0]).name):
+            continue
+        uid = _status_number(pid, "Uid")
+        if uid is None:  # it has just ended
+            continue
+        environment = dict(word.split("=", 1) for word in _words(pid, "environ") if "=" in word)
+        servers.append(Process(pid, uid, argv, folder=_link(pid, "cwd"), environment=environment))
+    return servers
 
 
 def is_working(pid: int) -> bool:
-    """Whether it is using the CPU. ik_llama.cpp answers nothing during a long prompt, and nor does a hung server."""
+    """Whether the process uses the CPU within the next second.
 
-    def ticks() -> list[str]:
-        return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()[11:13]
+    That tells a hung server from ik_llama.cpp, which also answers nothing during a long prompt.
+    """
+    before = _stat_fields(pid)[CPU_TICKS]
+    return wait_until(lambda: _stat_fields(pid)[CPU_TICKS] != before, timeout=1)
 
-    before = ticks()
-    return wait_until(lambda: ticks() != before, 1)
 
-
-def _spelt(word: str) -> str:
+def _with_dashes(word: str) -> str:
+    """Spell a long flag with dashes, which the servers take to be the same as underscores."""
     return word.replace("_", "-") if word.startswith("--") else word
 
 
-def _words(path: Path) -> tuple[str, ...]:
+def _stat_fields(pid: int) -> list[str]:
+    """Return what follows the program's name in /proc/PID/stat, or nothing if it has ended."""
+    return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+
+
+def _status_number(pid: int, name: str) -> int | None:
+    line = re.search(rf"^{name}:\s+(\d+)", read_text(f"/proc/{pid}/status"), re.MULTILINE)
+    return int(line[1]) if line else None
+
+
+def _words(pid: int, name: str) -> tuple[str, ...]:
+    """Split one of the process's files at its null bytes, or return nothing if it is unreadable."""
     try:
-        content = path.read_bytes().rstrip(b"\0")
+        content = Path(f"/proc/{pid}/{name}").read_bytes().rstrip(b"\0")
     except OSError:
         return ()
-    return tuple(map(os.fsdecode, content.split(b"\0"))) if content else ()
+    if not content:
+        return ()
+    return tuple(os.fsdecode(word) for word in content.split(b"\0"))
 
 
 def _link(pid: int, name: str) -> str:
+    """Return where one of the process's links leads, or nothing if it is unreadable."""
     try:
         return str(Path(f"/proc/{pid}/{name}").readlink()).removesuffix(" (deleted)")
     except OSError:
