@@ -12,58 +12,94 @@ from . import software
 from .gpu import Gpu, cards_for, read_gpus
 
 NVIDIA_DRIVER = "NVIDIA's driver"
-# By distribution. A cloud image's kernel comes without headers, and often without graphics drivers and their firmware.
+AMD_DRIVER = "AMD's driver"
+CUDA_TOOLKIT = "the CUDA toolkit"
+ROCM = "ROCm"
+MESA = "Mesa's Vulkan drivers"
+
+KERNEL_MODULES = {NVIDIA_DRIVER: "nvidia", AMD_DRIVER: "amdgpu"}
+# By distribution. A cloud image's kernel comes without headers, and often without graphics drivers
+# and their firmware.
 PACKAGES = {
     NVIDIA_DRIVER: {
         "debian": "linux-headers-amd64 nvidia-driver nvidia-smi libcuda1 firmware-misc-nonfree",
         "ubuntu": "ubuntu-drivers-common linux-headers-generic",
     },
-    "the CUDA toolkit": dict.fromkeys(("debian", "ubuntu"), "nvidia-cuda-toolkit"),
-    "AMD's driver": {"debian": "linux-image-amd64 firmware-amd-graphics", "ubuntu": "linux-generic"},
-    "ROCm": dict.fromkeys(("debian", "ubuntu"), "hipcc libhipblas-dev librocblas-dev"),
-    "Mesa's Vulkan drivers": dict.fromkeys(("debian", "ubuntu"), "mesa-vulkan-drivers"),
+    CUDA_TOOLKIT: dict.fromkeys(("debian", "ubuntu"), "nvidia-cuda-toolkit"),
+    AMD_DRIVER: {"debian": "linux-image-amd64 firmware-amd-graphics", "ubuntu": "linux-generic"},
+    ROCM: dict.fromkeys(("debian", "ubuntu"), "hipcc libhipblas-dev librocblas-dev"),
+    MESA: dict.fromkeys(("debian", "ubuntu"), "mesa-vulkan-drivers"),
 }
+VULKAN_DRIVERS = Path("/usr/share/vulkan/icd.d")
+ENABLE_NON_FREE = (
+    "Add the components contrib, non-free and non-free-firmware to the host's apt sources."
+)
 
 
 def missing(backend: str, cards: tuple[Gpu, ...]) -> list[str]:
+    """Name the drivers and toolkits that the backend needs for these cards and the host lacks."""
     if backend != "cpu" and not cards:
-        raise Failure(f"`engine.backend` is {backend}, but the host has no GPU.", "On Proxmox, name one in `gpus`.")
+        raise Failure(
+            f"`engine.backend` is {backend}, but the host has no GPU.",
+            "On Proxmox, name one in `gpus`.",
+        )
     return list(_missing(backend, cards))
 
 
 def install(names: list[str], backend: str, reporter: Reporter) -> None:
+    """Install what `missing` named and load the drivers, failing if that takes a reboot."""
     distribution = platform.freedesktop_os_release().get("ID", "")
+    _install_packages(names, distribution, reporter)
+    if NVIDIA_DRIVER in names and distribution == "ubuntu":
+        reporter.progress("installing the driver that Ubuntu recommends")
+        installed = commands.run(["ubuntu-drivers", "install"], timeout=3600)
+        installed.check(f"Cannot install {NVIDIA_DRIVER}")
+    for driver, module in KERNEL_MODULES.items():
+        if driver in names:
+            commands.run(["modprobe", module])
+    still_missing = _missing(backend, read_gpus())
+    if any(name in KERNEL_MODULES for name in still_missing):
+        raise Failure(
+            "The GPU's driver is installed, but not loaded yet.",
+            "Reboot the host, and run this again.",
+        )
+
+
+def _install_packages(names: list[str], distribution: str, reporter: Reporter) -> None:
     if any(distribution not in PACKAGES[name] for name in names):
         raise Failure(
-            f"Only on Debian and Ubuntu can llamawright install {' and '.join(names)}.", "Install that by hand."
+            f"Only on Debian and Ubuntu can llamawright install {' and '.join(names)}.",
+            "Install that by hand.",
         )
-    tools = [Tool(name, lambda: False, (PACKAGES[name][distribution], "", "")) for name in names]
+    tools = []
+    for name in names:
+        for_apt_only = (PACKAGES[name][distribution], "", "")
+        tools.append(Tool(name, present=lambda: False, packages=for_apt_only))
     try:
         packages.install(tools, allowed=True, reporter=reporter)
     except Failure as failure:
-        if distribution == "debian" and (
-            "no installation candidate" in failure.cause or "Unable to locate" in failure.cause
-        ):
-            failure.fix = "Add the components contrib, non-free and non-free-firmware to the host's apt sources."
+        if distribution == "debian" and _apt_lacks_a_package(failure):
+            failure.fix = ENABLE_NON_FREE
         raise
-    if NVIDIA_DRIVER in names and distribution == "ubuntu":
-        reporter.progress("installing the driver that Ubuntu recommends")
-        commands.run(["ubuntu-drivers", "install"], timeout=3600).check(f"Cannot install {NVIDIA_DRIVER}")
-    for module in ("nvidia",) * (NVIDIA_DRIVER in names) + ("amdgpu",) * ("AMD's driver" in names):
-        commands.run(["modprobe", module])
-    if any(name.endswith("'s driver") for name in _missing(backend, read_gpus())):
-        raise Failure("The GPU's driver is installed, but not loaded yet.", "Reboot the host, and run this again.")
+
+
+def _apt_lacks_a_package(failure: Failure) -> bool:
+    # apt has one status for every error, so its words, which the failure quotes, are the only sign.
+    return "no installation candidate" in failure.cause or "Unable to locate" in failure.cause
 
 
 def _missing(backend: str, cards: tuple[Gpu, ...]) -> Iterator[str]:
-    vendors = {card.vendor for card in (cards_for(backend, cards) if backend == "vulkan" else cards)}
-    if backend in ("cuda", "vulkan") and "NVIDIA" in vendors and not cards_for("cuda", cards):
+    wanted_cards = cards_for(backend, cards) if backend == "vulkan" else cards
+    vendors = {card.vendor for card in wanted_cards}
+    nvidia_is_driverless = "NVIDIA" in vendors and not cards_for("cuda", cards)
+    amd_is_driverless = any(card.vendor == "AMD" and not card.memory for card in cards)
+    if backend in ("cuda", "vulkan") and nvidia_is_driverless:
         yield NVIDIA_DRIVER
-    if backend in ("hip", "vulkan") and any(card.vendor == "AMD" and not card.memory for card in cards):
-        yield "AMD's driver"
+    if backend in ("hip", "vulkan") and amd_is_driverless:
+        yield AMD_DRIVER
     if backend == "cuda" and not software.nvcc_programs():
-        yield "the CUDA toolkit"
+        yield CUDA_TOOLKIT
     if backend == "hip" and not software.find_hipconfig():
-        yield "ROCm"
-    if backend == "vulkan" and vendors - {"NVIDIA"} and not any(Path("/usr/share/vulkan/icd.d").glob("radeon*")):
-        yield "Mesa's Vulkan drivers"
+        yield ROCM
+    if backend == "vulkan" and vendors - {"NVIDIA"} and not any(VULKAN_DRIVERS.glob("radeon*")):
+        yield MESA

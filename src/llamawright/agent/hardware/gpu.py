@@ -12,8 +12,10 @@ from ..system.files import MIB, read_text
 QUERY = "name,compute_cap,memory.total,memory.used,utilization.gpu"
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 DISPLAY_CLASS = "0x03"
-SIGN_OF_USE = 64 * MIB
+INTEL_INTEGRATED_ADDRESS = ":00:02.0"
+SIGN_OF_USE = 64 * MIB  # a process that holds less of a card's memory has no model there
 BYTES_IN = {"": 1, "KiB": 1 << 10, "MiB": MIB}
+DRM_MEMORY = re.compile(r"^drm-(?:memory|total|resident)-(?!cycles)\w+:\s+(\d+) ?(\w*)", re.M)
 
 
 @dataclass(frozen=True)
@@ -28,84 +30,129 @@ class Gpu:
 
 
 def parse_gpus(text: str) -> tuple[Gpu, ...]:
-    rows = [[cell.strip() for cell in line.rsplit(",", 4)] for line in text.splitlines()]
-    return tuple(
-        Gpu(row[0], row[1], _number(row[2]) * MIB, _number(row[3]) * MIB, _number(row[4]))
-        for row in rows
-        if len(row) == 5
-    )
+    """Read nvidia-smi's answer to QUERY."""
+    cards = []
+    for line in text.splitlines():
+        cells = [cell.strip() for cell in line.rsplit(",", 4)]  # a name may have commas
+        if len(cells) != 5:
+            continue
+        name, capability, total, used, busy = cells
+        card = Gpu(
+            name=name,
+            compute_capability=capability,
+            memory=_number(total) * MIB,
+            memory_used=_number(used) * MIB,
+            busy_percent=_number(busy),
+        )
+        cards.append(card)
+    return tuple(cards)
 
 
 def read_gpus(system: Path = Path("/")) -> tuple[Gpu, ...]:
-    nvidia = parse_gpus(commands.output_of(["nvidia-smi", f"--query-gpu={QUERY}", "--format=csv,noheader,nounits"]))
-    return (*nvidia, *(card for card in _on_the_bus(system) if not (nvidia and card.vendor == "NVIDIA")))
+    """List every card, taking NVIDIA's from nvidia-smi where that answers."""
+    query = ["nvidia-smi", f"--query-gpu={QUERY}", "--format=csv,noheader,nounits"]
+    nvidia = parse_gpus(commands.output_of(query))
+    others = _cards_on_the_bus(system)
+    if nvidia:
+        others = [card for card in others if card.vendor != "NVIDIA"]
+    return (*nvidia, *others)
 
 
 def cards_for(backend: str, cards: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """Those that the backend can use as things stand."""
+    """Select the cards that the backend can use as things stand."""
     if backend == "vulkan":
-        return tuple(card for card in cards if not card.integrated) or cards
+        discrete = tuple(card for card in cards if not card.integrated)
+        return discrete or cards
     vendor = {"cuda": "NVIDIA", "hip": "AMD"}.get(backend)
     return tuple(card for card in cards if card.vendor == vendor and card.compute_capability)
 
 
 def backend_for(cards: tuple[Gpu, ...], has_rocm: bool) -> Backend:
-    """A card whose driver is broken still counts, so that losing it is a failure and not a slow server."""
+    """Choose the backend that suits these cards.
+
+    A card whose driver is broken still counts, so that losing it is a failure, not a slow server.
+    """
     vendors = {card.vendor for card in cards if not card.integrated}
     if "NVIDIA" in vendors:
         return "cuda"
-    return "hip" if has_rocm and cards_for("hip", cards) else "vulkan" if vendors else "cpu"
+    if has_rocm and cards_for("hip", cards):
+        return "hip"
+    return "vulkan" if vendors else "cpu"
 
 
 def driver_complaint() -> str:
-    said = commands.run(["nvidia-smi", "-L"])
-    return "there is no nvidia-smi" if said.status == commands.NOT_FOUND else said.output.strip().partition("\n")[0]
+    """Return the first line that nvidia-smi prints, which gives the reason if it does not work."""
+    listing = commands.run(["nvidia-smi", "-L"])
+    if listing.status == commands.NOT_FOUND:
+        return "there is no nvidia-smi"
+    return listing.output.strip().partition("\n")[0]
 
 
 def is_used_by(pid: int, system: Path = Path("/")) -> bool:
-    """An engine that cannot start its GPU logs one line, and serves from the CPU."""
-    if str(pid) in commands.output_of(["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]).split():
+    """Whether the process uses a GPU. An engine that cannot start its GPU serves from the CPU."""
+    query = ["nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"]
+    if str(pid) in commands.output_of(query).split():
         return True
     # nvidia-smi knows neither a container's pids nor every Vulkan client.
     if re.search(r"/dev/nvidia(\d|-uvm)", read_text(system / f"proc/{pid}/maps")):
         return True
-    held = [_number(read_text(file)) for file in system.glob(f"sys/class/kfd/kfd/proc/{pid}/vram_*")]
+    return any(size >= SIGN_OF_USE for size in _memory_held_by(pid, system))
+
+
+def _memory_held_by(pid: int, system: Path) -> list[int]:
+    """List each amount of GPU memory that the kernel counts against the process."""
+    rocm_files = system.glob(f"sys/class/kfd/kfd/proc/{pid}/vram_*")
+    sizes = [_number(read_text(file)) for file in rocm_files]
     with suppress(OSError):
         for file in system.glob(f"proc/{pid}/fdinfo/*"):
-            sizes = re.findall(r"^drm-(?:memory|total|resident)-(?!cycles)\w+:\s+(\d+) ?(\w*)", read_text(file), re.M)
-            held += [int(size) * BYTES_IN.get(unit, 0) for size, unit in sizes]
-    return max(held, default=0) >= SIGN_OF_USE
+            for amount, unit in DRM_MEMORY.findall(read_text(file)):
+                sizes.append(int(amount) * BYTES_IN.get(unit, 0))
+    return sizes
 
 
-def _on_the_bus(system: Path) -> list[Gpu]:
+def _cards_on_the_bus(system: Path) -> list[Gpu]:
     cards = []
     for device in sorted(system.glob("sys/bus/pci/devices/*")):
-        if read_text(device / "class").startswith(DISPLAY_CLASS) and (vendor := VENDORS.get(_word(device / "vendor"))):
-            total, used, busy = (
-                _number(_word(device / name))
-                for name in ("mem_info_vram_total", "mem_info_vram_used", "gpu_busy_percent")
-            )
-            name = _word(device / "product_name") or f"{vendor} GPU {_word(device / 'device').removeprefix('0x')}"
-            # Intel's built-in graphics always have this address. AMD's take memory that has no maker of its own.
-            built_in = device.name.endswith(":00:02.0") if vendor == "Intel" else bool(total) and not _has_vram(device)
-            cards.append(Gpu(name, _amd_target(system, device), total, used, busy, vendor, built_in))
+        if not read_text(device / "class").startswith(DISPLAY_CLASS):
+            continue
+        if vendor := VENDORS.get(_read_value(device / "vendor")):
+            cards.append(_read_card(system, device, vendor))
     return cards
 
 
-def _has_vram(device: Path) -> bool:
-    return (device / "mem_info_vram_vendor").exists()
+def _read_card(system: Path, device: Path, vendor: str) -> Gpu:
+    device_id = _read_value(device / "device")
+    memory = _number(_read_value(device / "mem_info_vram_total"))
+    if vendor == "Intel":
+        integrated = device.name.endswith(INTEL_INTEGRATED_ADDRESS)
+    else:
+        # AMD's built-in graphics take memory that has no maker of its own.
+        integrated = memory > 0 and not (device / "mem_info_vram_vendor").exists()
+    return Gpu(
+        name=_read_value(device / "product_name") or f"{vendor} GPU {device_id.removeprefix('0x')}",
+        compute_capability=_amd_target(system, device_id),
+        memory=memory,
+        memory_used=_number(_read_value(device / "mem_info_vram_used")),
+        busy_percent=_number(_read_value(device / "gpu_busy_percent")),
+        vendor=vendor,
+        integrated=integrated,
+    )
 
 
-def _amd_target(system: Path, device: Path) -> str:
+def _amd_target(system: Path, device_id: str) -> str:
+    """Return a name such as gfx1100, or nothing if AMD's compute driver does not list the card."""
     for node in system.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
-        values = dict(re.findall(r"^(\w+) (\d+)$", read_text(node), re.M))
-        version = int(values.get("gfx_target_version", 0))
-        if version and f"0x{int(values.get('device_id', 0)):04x}" == _word(device / "device"):
-            return f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+        properties = dict(re.findall(r"^(\w+) (\d+)$", read_text(node), re.M))
+        version = int(properties.get("gfx_target_version", 0))
+        node_device = int(properties.get("device_id", 0))
+        if version and f"0x{node_device:04x}" == device_id:
+            major, rest = divmod(version, 10000)
+            minor, stepping = divmod(rest, 100)
+            return f"gfx{major}{minor:x}{stepping:x}"
     return ""
 
 
-def _word(path: Path) -> str:
+def _read_value(path: Path) -> str:
     return read_text(path).strip()
 
 

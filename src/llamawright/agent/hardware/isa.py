@@ -1,4 +1,7 @@
-"""The instruction-set features that matter to the engines. A new feature is a row here and in each engine."""
+"""The instruction-set features that matter to the engines.
+
+A new feature is a row here and in each engine.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -31,8 +34,12 @@ FEATURES: dict[Architecture, tuple[Feature, ...]] = {
             "AVX2",
         ),
         Feature("AVX512-VBMI", "avx512vbmi", "-mavx512vbmi", "AVX-512"),
-        Feature("AVX512-VNNI", "avx512_vnni", "-mavx512vnni", "AVX-512", "vpdpbusd %zmm0, %zmm1, %zmm2"),
-        Feature("AVX512-BF16", "avx512_bf16", "-mavx512bf16", "AVX-512", "vdpbf16ps %zmm0, %zmm1, %zmm2"),
+        Feature(
+            "AVX512-VNNI", "avx512_vnni", "-mavx512vnni", "AVX-512", "vpdpbusd %zmm0, %zmm1, %zmm2"
+        ),
+        Feature(
+            "AVX512-BF16", "avx512_bf16", "-mavx512bf16", "AVX-512", "vdpbf16ps %zmm0, %zmm1, %zmm2"
+        ),
         Feature("AMX-TILE", "amx_tile", "-mamx-tile", "AVX512-VNNI", "tilerelease"),
         Feature("AMX-INT8", "amx_int8", "-mamx-int8", "AMX-TILE", "tdpbssd %tmm0, %tmm1, %tmm2"),
         Feature("AMX-BF16", "amx_bf16", "-mamx-bf16", "AMX-TILE", "tdpbf16ps %tmm0, %tmm1, %tmm2"),
@@ -49,12 +56,15 @@ FEATURES: dict[Architecture, tuple[Feature, ...]] = {
 
 
 def features_of(cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:
-    found: dict[str | None, Feature] = {}
+    """List the CPU's features, leaving out those in `without` and any that build on them."""
+    flags = set(cpu.flags)
+    usable: list[Feature] = []
     for feature in FEATURES[cpu.architecture]:
-        founded = feature.builds_on is None or feature.builds_on in found
-        if founded and feature.name not in without and set(feature.cpu_flags.split()) <= set(cpu.flags):
-            found[feature.name] = feature
-    return list(found.values())
+        has_flags = flags.issuperset(feature.cpu_flags.split())
+        has_base = feature.builds_on is None or feature.builds_on in names(usable)
+        if has_flags and has_base and feature.name not in without:
+            usable.append(feature)
+    return usable
 
 
 def names(features: Iterable[Feature]) -> list[str]:
@@ -62,11 +72,13 @@ def names(features: Iterable[Feature]) -> list[str]:
 
 
 def hidden_features(guest: Cpu, node_flags: Iterable[str]) -> list[str]:
-    """What the hypervisor's CPU has and the guest cannot see."""
+    """Name the features that the hypervisor's CPU has and the guest cannot see."""
     node = Cpu(guest.architecture, "", tuple(node_flags))
-    return [name for name in names(features_of(node)) if name not in names(features_of(guest))]
+    visible = names(features_of(guest))
+    return [name for name in names(features_of(node)) if name not in visible]
 
 
 def arm_architecture(features: Iterable[Feature]) -> str:
+    """Spell these features as a value for -march."""
     extensions = "".join(feature.compiler for feature in features)
     return f"armv8.2-a{extensions}" if extensions else "armv8-a"

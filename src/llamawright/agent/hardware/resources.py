@@ -23,52 +23,85 @@ class Memory:
 
 
 def parse_cpu_list(text: str) -> set[int]:
-    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
-    return {cpu for first, last in ranges for cpu in range(int(first), int(last or first) + 1)}
+    """Read one of the kernel's lists of numbers, such as 0-3,8."""
+    numbers: set[int] = set()
+    for first, last in re.findall(r"(\d+)(?:-(\d+))?", text):
+        numbers.update(range(int(first), int(last or first) + 1))
+    return numbers
 
 
 def parse_sizes(text: str) -> dict[str, int]:
-    """Bytes by name, from /proc/meminfo or /proc/PID/status."""
-    return {name: int(kib) * 1024 for name, kib in re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)}
+    """Read bytes by name from /proc/meminfo or /proc/PID/status."""
+    rows = re.findall(r"^(\w+):\s+(\d+) kB", text, re.MULTILINE)
+    return {name: int(kib) * 1024 for name, kib in rows}
 
 
-def read_cores(system: Path = Path("/"), affinity: Collection[int] | None = None, pid: int = 0) -> Cores:
+def read_cores(
+    system: Path = Path("/"), affinity: Collection[int] | None = None, pid: int = 0
+) -> Cores:
+    """Count the cores that a process may use. A `pid` of 0 is this process."""
     allowed = set(affinity or os.sched_getaffinity(pid))
-    fast = allowed & parse_cpu_list(read_text(system / "sys/devices/cpu_core/cpus")) or allowed
-    siblings = {
-        read_text(system / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in fast
-    }
+    physical = _count_physical(system, allowed)
     # Threads that outnumber a quota are all throttled together, so it is rounded down.
-    logical = max(1, int(min([len(allowed), *_cpu_quotas(system, pid)])))
+    limit = min([len(allowed), *_cpu_quotas(system, pid)])
+    logical = max(1, int(limit))
     nodes = parse_cpu_list(read_text(system / "sys/devices/system/node/online"))
-    return Cores(logical, min(logical, len(siblings)), len(nodes) or 1)
+    return Cores(logical=logical, physical=min(logical, physical), numa_nodes=len(nodes) or 1)
 
 
 def read_memory(system: Path = Path("/")) -> Memory:
+    """Read the machine's memory, capped by the limits of this process's cgroups."""
     sizes = parse_sizes(read_text(system / "proc/meminfo"))
-    total, available = sizes["MemTotal"], sizes["MemAvailable"]
+    total = sizes["MemTotal"]
+    available = sizes["MemAvailable"]
     for group in _cgroups(system, "memory"):
-        limit = (read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")).strip()
-        if limit.isdigit():
-            used = re.findall(r"^(?:anon|shmem|total_rss) (\d+)", read_text(group / "memory.stat"), re.MULTILINE)
-            total = min(total, int(limit))
-            available = min(available, int(limit) - sum(map(int, used)))
+        limit = _memory_limit(group)
+        if limit is not None:
+            total = min(total, limit)
+            available = min(available, limit - _memory_used(group))
     return Memory(total, available)
 
 
+def _count_physical(system: Path, allowed: set[int]) -> int:
+    """Count the physical cores behind these CPUs, and of a hybrid CPU only the fast ones."""
+    fast = allowed & parse_cpu_list(read_text(system / "sys/devices/cpu_core/cpus"))
+    cores: set[str | int] = set()
+    for cpu in fast or allowed:
+        topology = system / f"sys/devices/system/cpu/cpu{cpu}/topology"
+        siblings = read_text(topology / "thread_siblings_list")  # the same for a core's threads
+        cores.add(siblings or cpu)
+    return len(cores)
+
+
+def _memory_limit(group: Path) -> int | None:
+    text = read_text(group / "memory.max") or read_text(group / "memory.limit_in_bytes")
+    return int(text) if text.strip().isdigit() else None
+
+
+def _memory_used(group: Path) -> int:
+    """Add up the cgroup's memory that cannot be dropped, as cached files can."""
+    statistics = read_text(group / "memory.stat")
+    sizes = re.findall(r"^(?:anon|shmem|total_rss) (\d+)", statistics, re.MULTILINE)
+    return sum(int(size) for size in sizes)
+
+
 def _cpu_quotas(system: Path, pid: int) -> Iterator[float]:
+    """Yield, in cores, the quota of each of the process's cgroups that has one."""
     for group in _cgroups(system, "cpu", pid):
-        words = read_text(group / "cpu.max").split() or [
-            read_text(group / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
-        ]
-        if all(word.isdigit() for word in words):
-            yield int(words[0]) / int(words[1])
+        quota, _, period = read_text(group / "cpu.max").strip().partition(" ")
+        if not quota:  # version 1
+            quota = read_text(group / "cpu.cfs_quota_us").strip()
+            period = read_text(group / "cpu.cfs_period_us").strip()
+        if quota.isdigit() and period.isdigit():
+            yield int(quota) / int(period)
 
 
 def _cgroups(system: Path, controller: str, pid: int = 0) -> Iterator[Path]:
-    """A process's cgroup and its ancestors, in version 1 and version 2: a limit on any of them binds."""
+    """Yield a process's cgroup and its ancestors, of version 1 or 2: a limit on any one binds."""
     for line in read_text(system / f"proc/{pid or 'self'}/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
+            hierarchy = system / "sys/fs/cgroup" / controllers
             group = Path(path.lstrip("/"))
-            yield from (system / "sys/fs/cgroup" / controllers / each for each in (group, *group.parents))
+            for folder in (group, *group.parents):
+                yield hierarchy / folder

@@ -9,12 +9,18 @@ from pathlib import Path
 from ..system import commands
 from ..system.files import read_text
 
-COMPILERS: dict[str | None, tuple[str, str]] = {"gcc": ("gcc", "g++"), "clang": ("clang", "clang++")}
+COMPILERS: dict[str | None, tuple[str, str]] = {
+    "gcc": ("gcc", "g++"),
+    "clang": ("clang", "clang++"),
+}
+# Each GPU driver's name once it is loaded, and the names that it may have on disk.
+DRIVER_FILES = {"nvidia": ("nvidia", "nvidia-current"), "amdgpu": ("amdgpu",)}
+UNVERSIONED = (99,)  # /usr/local/cuda is the chosen toolkit, so it counts as the newest
 
 
 @dataclass(frozen=True)
 class Software:
-    """Each field is also a trigger of the same name. An empty one is not installed."""
+    """The version of each piece, empty if it is not installed. Each field also names a trigger."""
 
     kernel: str
     driver: str
@@ -24,14 +30,18 @@ class Software:
 
 
 def nvcc_programs() -> list[str]:
-    """The one on the PATH first, then the newest."""
-    installed = sorted(map(str, Path("/usr/local").glob("cuda*/bin/nvcc")), key=lambda path: version_in(path) or (99,))
-    return list(dict.fromkeys(filter(None, (shutil.which("nvcc"), *reversed(installed)))))
+    """List every nvcc: the one on the PATH first, and then from newest to oldest."""
+    programs = [str(path) for path in Path("/usr/local").glob("cuda*/bin/nvcc")]
+    programs.sort(key=lambda path: version_in(path) or UNVERSIONED)
+    programs.reverse()
+    if on_path := shutil.which("nvcc"):
+        programs.insert(0, on_path)
+    return list(dict.fromkeys(programs))
 
 
 def cuda_version(nvcc: str) -> str:
-    found = re.search(r"\bV(\d[\d.]+)", commands.output_of([nvcc, "--version"]))
-    return found[1] if found else ""
+    version = re.search(r"\bV(\d[\d.]+)", commands.output_of([nvcc, "--version"]))
+    return version[1] if version else ""
 
 
 def find_hipconfig() -> str | None:
@@ -39,8 +49,11 @@ def find_hipconfig() -> str | None:
 
 
 def version_in(text: str) -> tuple[int, ...]:
-    found = re.search(r"\d+(\.\d+)*", text)
-    return tuple(map(int, found[0].split("."))) if found else ()
+    """Read the first dotted number in the text, or () if there is none."""
+    version = re.search(r"\d+(\.\d+)*", text)
+    if not version:
+        return ()
+    return tuple(int(part) for part in version[0].split("."))
 
 
 def version_of(compiler: str) -> str:
@@ -58,14 +71,20 @@ def read_software() -> Software:
 
 
 def driver_awaiting_reboot() -> str | None:
-    """The driver on disk, where it is not the one that the kernel has loaded."""
-    for module, files in (("nvidia", ("nvidia", "nvidia-current")), ("amdgpu", ("amdgpu",))):
+    """Name the GPU driver on disk, where it is not the one that the kernel has loaded."""
+    for module in DRIVER_FILES:
         if loaded := _loaded_driver(module):
-            versions = (commands.output_of(["modinfo", "-F", "version", name]) for name in files)
-            installed = next(filter(None, versions), None)
-            if installed and f"{module} {installed}" != loaded:
-                return f"{module} {installed}"
+            installed = _installed_driver(module)
+            if installed and installed != loaded:
+                return installed
     return None
+
+
+def _installed_driver(module: str) -> str:
+    for name in DRIVER_FILES[module]:
+        if version := commands.output_of(["modinfo", "-F", "version", name]):
+            return f"{module} {version}"
+    return ""
 
 
 def _loaded_driver(module: str) -> str:
@@ -74,6 +93,10 @@ def _loaded_driver(module: str) -> str:
 
 
 def _toolkits() -> str:
-    cuda = filter(None, map(cuda_version, nvcc_programs()[:1]))
-    rocm = read_text("/opt/rocm/.info/version").split()
-    return ", ".join([*(f"CUDA {version}" for version in cuda), *(f"ROCm {version}" for version in rocm)])
+    toolkits = []
+    programs = nvcc_programs()
+    if programs and (cuda := cuda_version(programs[0])):
+        toolkits.append(f"CUDA {cuda}")
+    for rocm in read_text("/opt/rocm/.info/version").split():
+        toolkits.append(f"ROCm {rocm}")
+    return ", ".join(toolkits)
