@@ -13,10 +13,19 @@ from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture, features_of
 from ..progress import Reporter
 from ..system import commands
-from ..system.files import last_lines, read_text, remove
+from ..system.files import MIB, last_lines, read_text, remove
 
 TARGETS = ("llama-server", "llama-quantize")
 LOG_HINT = "The logs task with --build shows the whole output."
+# These are the only signs that CMake and the compiler give of what went wrong.
+CUDA_NOT_FOUND = "CUDA not found"
+DISK_FULL = "No space left on device"
+COMPILER_KILLED = "Killed signal"
+ERROR_LINE = re.compile(r"^.*(?:error:|undefined reference|CMake Error.*\n.*\n).*", re.MULTILINE)
+UNUSED_OPTIONS = re.compile(
+    r"Manually-specified variables were not used by the project:\s+((?:\w+\s*\n\s*)+)"
+)
+# Runs SCRIPT once the engine's own CMakeLists.txt has defined every target.
 AT_THE_END = """
 if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.19 AND CMAKE_CURRENT_SOURCE_DIR STREQUAL CMAKE_SOURCE_DIR)
 function(llamawright_adjust)
@@ -28,58 +37,69 @@ endif()
 
 
 def beyond_the_toolchain(compiler: str, cpu: Cpu, scratch: Path) -> list[str]:
-    """Features that the compiler or, since it can be older, the assembler does not know."""
-    probed = [each for each in features_of(cpu) if each.instruction]
-    return [each.name for each in probed if not _assembles(compiler, each, cpu, scratch)]
+    """Name the CPU's features that the compiler, or its possibly older assembler, does not know."""
+    probed = [feature for feature in features_of(cpu) if feature.instruction]
+    return [feature.name for feature in probed if not _assembles(compiler, feature, cpu, scratch)]
 
 
 def _assembles(compiler: str, feature: Feature, cpu: Cpu, scratch: Path) -> bool:
-    flags = feature.compiler.split() if cpu.architecture == "x86_64" else [f"-march={arm_architecture([feature])}"]
+    if cpu.architecture == "x86_64":
+        flags = feature.compiler.split()
+    else:
+        flags = [f"-march={arm_architecture([feature])}"]
     probe = scratch / "probe.c"
     probe.write_text(f'__asm__("{feature.instruction}");\n')
     return commands.run([compiler, *flags, "-c", probe, "-o", probe.with_suffix(".o")]).ok
 
 
 def parse_progress(line: str) -> tuple[int, int] | None:
+    """Read the steps done and their total from a line of Ninja's or Make's output."""
     if ninja := re.match(r"\[(\d+)/(\d+)\]", line):
         return int(ninja[1]), int(ninja[2])
-    make = re.match(r"\[ *(\d+)%\]", line)
-    return (int(make[1]), 100) if make else None
+    if make := re.match(r"\[ *(\d+)%\]", line):
+        return int(make[1]), 100
+    return None
 
 
 def parse_unused(output: str) -> list[str]:
-    block = re.search(r"Manually-specified variables were not used by the project:\s+((?:\w+\s*\n\s*)+)", output)
+    """List the options that CMake was given and the project does not have."""
+    block = UNUSED_OPTIONS.search(output)
     return block[1].split() if block else []
 
 
 class Project:
+    """An engine's source, and the folder in which it is built."""
+
     def __init__(self, source: Path, folder: Path, log: TextIO, reporter: Reporter) -> None:
         self.source = source
         self.folder = folder
         self.log = log
         self.reporter = reporter
 
-    def configure(self, options: dict[str, str], may_lack: Collection[str], identity: str, script: str = "") -> None:
-        # CMake's cache keeps old answers, so a folder is reused only to resume the very same build.
-        marker, wanted = self.folder / "configured", fingerprint(identity, options)
+    def configure(
+        self, options: dict[str, str], may_lack: Collection[str], identity: str, script: str = ""
+    ) -> None:
+        """Configure the folder afresh, unless it already holds this very build.
+
+        An option that the source does not have is a failure, unless it is in `may_lack`.
+        """
+        # CMake's cache keeps old answers, so a folder is reused only to resume the same build.
+        marker = self.folder / "configured"
+        wanted = fingerprint(identity, options)
         if read_text(marker) == wanted:
             return
         remove(self.folder)
         self.reporter.progress("configuring")
-        generator = ["-G", "Ninja"] if shutil.which("ninja") else []
         if script:
             self.folder.mkdir()
-            (self.folder / "ours.cmake").write_text(AT_THE_END.replace("SCRIPT", script))
-            options = {"CMAKE_PROJECT_INCLUDE": str(self.folder / "ours.cmake")} | options
+            include = self.folder / "ours.cmake"
+            include.write_text(AT_THE_END.replace("SCRIPT", script))
+            options = {"CMAKE_PROJECT_INCLUDE": str(include)} | options
+        generator = ["-G", "Ninja"] if shutil.which("ninja") else []
         definitions = [f"-D{name}={value}" for name, value in options.items()]
-        output = self._run(["cmake", "-S", self.source, "-B", self.folder, *generator, *definitions], "configure")
-        if unknown := [name for name in parse_unused(output) if name not in may_lack]:
-            raise Unfit(
-                f"This source has no CMake option {', '.join(unknown)}, so the build would not be as asked.",
-                "Correct `engine.cmake` or `engine.name`, or choose an `engine.ref` that has the option.",
-            )
-        if options.get("GGML_CUDA") == "ON" and "CUDA not found" in output:  # ik_llama.cpp would go on without it
-            raise Failure("CMake did not find the CUDA toolkit.", LOG_HINT)
+        argv: commands.Argv = ["cmake", "-S", self.source, "-B", self.folder, *generator]
+        output = self._run([*argv, *definitions], "configure")
+        _require_options_taken(output, options, may_lack)
         marker.write_text(wanted)
 
     def compile(self, jobs: int) -> None:
@@ -87,21 +107,48 @@ class Project:
             if counts := parse_progress(line):
                 self.reporter.progress(f"compiling, {jobs} at a time", *counts)
 
-        self._run(["cmake", "--build", self.folder, "--parallel", str(jobs), "--target", *TARGETS], "compile", show)
+        build: commands.Argv = ["cmake", "--build", self.folder, "--parallel", str(jobs)]
+        self._run([*build, "--target", *TARGETS], "compile", show)
 
-    def _run(self, argv: commands.Argv, verb: str, show: Callable[[str], None] = lambda line: None) -> str:
+    def _run(
+        self, argv: commands.Argv, verb: str, show: Callable[[str], None] = lambda line: None
+    ) -> str:
+        """Run CMake, copying its output to the log, and return that output."""
+
         def record(line: str) -> None:
             with suppress(OSError):
                 print(line, file=self.log, flush=True)
             show(line)
 
         finished = commands.stream(argv, record)
-        if finished.ok:
-            return finished.output
-        if "No space left on device" in finished.output or shutil.disk_usage(self.source).free < 1 << 20:
-            raise Failure(f"No space is left in {self.folder.parent}.", "Run the gc task, or grow the disk.")
-        if finished.status < 0 or "Killed signal" in finished.output:
-            raise Failure("The compiler was killed, most likely for want of memory.", "Lower `engine.jobs`.")
-        errors = re.findall(r"^.*(?:error:|undefined reference|CMake Error.*\n.*\n).*", finished.output, re.M)
+        if not finished.ok:
+            raise self._failure_of(finished, verb)
+        return finished.output
+
+    def _failure_of(self, finished: commands.Finished, verb: str) -> Failure:
+        """Explain a failed run, blaming the source only if the host had space and memory."""
+        if DISK_FULL in finished.output or shutil.disk_usage(self.source).free < MIB:
+            return Failure(
+                f"No space is left in {self.folder.parent}.", "Run the gc task, or grow the disk."
+            )
+        if finished.status < 0 or COMPILER_KILLED in finished.output:
+            return Failure(
+                "The compiler was killed, most likely for want of memory.", "Lower `engine.jobs`."
+            )
+        errors = ERROR_LINE.findall(finished.output)
         excerpt = "\n".join(errors[:5]) or last_lines(finished.output, 12)
-        raise DoesNotBuild(f"The source does not {verb}:\n{excerpt}", LOG_HINT)
+        return DoesNotBuild(f"The source does not {verb}:\n{excerpt}", LOG_HINT)
+
+
+def _require_options_taken(output: str, options: dict[str, str], may_lack: Collection[str]) -> None:
+    """Fail if CMake's output shows that the build would go ahead without one of the options."""
+    if unknown := [name for name in parse_unused(output) if name not in may_lack]:
+        raise Unfit(
+            f"This source has no CMake option {', '.join(unknown)}, "
+            "so the build would not be as asked.",
+            "Correct `engine.cmake` or `engine.name`, "
+            "or choose an `engine.ref` that has the option.",
+        )
+    # ik_llama.cpp would go on without the toolkit.
+    if options.get("GGML_CUDA") == "ON" and CUDA_NOT_FOUND in output:
+        raise Failure("CMake did not find the CUDA toolkit.", LOG_HINT)

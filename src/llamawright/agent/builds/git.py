@@ -10,8 +10,13 @@ from ..progress import Reporter
 from ..system import commands
 
 DEFAULT_BRANCH = "refs/upstream/HEAD"
-REFSPECS = ("+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*", f"+HEAD:{DEFAULT_BRANCH}")
+REFSPECS = (
+    "+refs/heads/*:refs/remotes/origin/*",
+    "+refs/tags/*:refs/tags/*",
+    f"+HEAD:{DEFAULT_BRANCH}",
+)
 GIVE_UP_ON_STALLS = ("-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=120")
+WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
@@ -21,62 +26,87 @@ class Commit:
 
 
 def is_repository(folder: Path) -> bool:
-    link = folder / ".git"
-    if link.is_file():  # a submodule's or worktree's link, which in an unpacked archive leads nowhere
-        return (folder / link.read_text().removeprefix("gitdir:").strip()).is_dir()
-    return link.is_dir() or ((folder / "HEAD").is_file() and (folder / "objects").is_dir())
+    """Whether git can fetch from the folder, be it a checkout or a bare repository."""
+    dot_git = folder / ".git"
+    if dot_git.is_file():
+        # A submodule's or worktree's link, which in an unpacked archive leads nowhere.
+        linked = dot_git.read_text().removeprefix("gitdir:").strip()
+        return (folder / linked).is_dir()
+    if dot_git.is_dir():
+        return True
+    return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
 
 
 class Clone:
+    """The workshop's copy of a repository. Its folder is made if it is missing."""
+
     def __init__(self, url: str, folder: Path, reporter: Reporter) -> None:
         self.url = url
         self.folder = folder
         self.reporter = reporter
         folder.mkdir(exist_ok=True)
-        for stale in (folder / ".git").glob("**/*.lock"):  # the host's lock is ours, so git was killed
+        # The host's lock is ours, so any lock here was left by a git that was killed.
+        for stale in (folder / ".git").glob("**/*.lock"):
             stale.unlink()
         self._git("init", "--quiet").check("Cannot make the source folder")
         self._git("config", "remote.origin.url", url).check("Cannot make the source folder")
 
-    def newest(self, ref: str | None, release_tags: str | None, age: float, current: str | None) -> str:
-        """The newest commit that `ref` allows and that is `age` seconds old."""
+    def newest(
+        self, ref: str | None, release_tags: str | None, age: float, current: str | None
+    ) -> str:
+        """Fetch, and return the newest commit that `ref` allows and that is `age` seconds old.
+
+        With no `ref`, that is a release tag's commit, or failing that the default branch's.
+        """
         self._fetch()
-        before = time.time() - age if age else float("inf")
-        pattern = ref if ref and re.search(r"[*?\[]", ref) else None
-        if tags := self._tags(pattern or (None if ref else release_tags)):
-            commit = next((commit for commit, date in tags if date <= before), None)
-        elif branch := self._commit(f"refs/remotes/origin/{ref}" if ref else DEFAULT_BRANCH):
-            cutoff = [f"--before={int(before)} +0000"] if age else []
-            commit = self._git("rev-list", "-1", "--first-parent", *cutoff, branch).output.strip()
+        cutoff = time.time() - age if age else None
+        branch = f"refs/remotes/origin/{ref}" if ref else DEFAULT_BRANCH
+        if tags := self._tags_allowed(ref, release_tags):
+            old_enough = (tagged for tagged, date in tags if cutoff is None or date <= cutoff)
+            commit = next(old_enough, None)
+        elif tip := self._commit(branch):
+            commit = self._newest_on_main_line(tip, cutoff)
         elif ref and (pinned := self._commit(ref)):
             return pinned
         else:
-            raise BadInput(f"{self.url} has no branch, tag or commit `{ref}`.", "Correct `engine.ref`.")
+            raise BadInput(
+                f"{self.url} has no branch, tag or commit `{ref}`.", "Correct `engine.ref`."
+            )
         # Waiting for commits to age must not undo a newer one that was taken by hand.
-        if age and current and (not commit or self._git("merge-base", "--is-ancestor", commit, current).ok):
+        if age and current and (not commit or self._is_ancestor(commit, current)):
             return current
         if not commit:
-            raise Failure(f"No commit of {self.url} is old enough yet.", "Run rebuild by hand to take the newest.")
+            raise Failure(
+                f"No commit of {self.url} is old enough yet.",
+                "Run rebuild by hand to take the newest.",
+            )
         return commit
 
     def check_out(self, commit: str) -> str:
-        """Returns a short name for the commit. One that was fetched before needs no network."""
+        """Check the commit out, fetching only if it is new, and return a short name for it."""
         if not self._commit(commit):
             self._fetch()
         self.reporter.progress("checking out the source")
-        self._git("checkout", "--quiet", "--force", "--detach", commit).check(f"Cannot check out {commit[:9]}")
+        checkout = self._git("checkout", "--quiet", "--force", "--detach", commit)
+        checkout.check(f"Cannot check out {commit[:9]}")
         self._git("clean", "--quiet", "-ffdx").check("Cannot clean the source folder")
         tag = self._git("describe", "--tags", "--exact-match")
         return tag.output.strip() if tag.ok else commit[:9]
 
     def between(self, good: str, bad: str) -> list[Commit]:
-        """Along the main line, oldest first, ending with `bad`."""
+        """List the main line's commits after `good`, oldest first and ending with `bad`."""
         if not self._commit(bad):
             self._fetch()
-        if not (last := self._commit(bad) or self._commit(f"refs/remotes/origin/{bad}")):
-            raise BadInput(f"The engine's repository has no branch, tag or commit `{bad}`.", "Correct --bad.")
-        listing = self._git("log", "--first-parent", "--reverse", "--format=%H %s", f"{good}..{last}", "--")
-        return [Commit(*each) for each in re.findall(r"^(\w{40,}) (.*)", listing.check("Cannot list commits"), re.M)]
+        last = self._commit(bad) or self._commit(f"refs/remotes/origin/{bad}")
+        if not last:
+            raise BadInput(
+                f"The engine's repository has no branch, tag or commit `{bad}`.", "Correct --bad."
+            )
+        span = f"{good}..{last}"
+        log = self._git("log", "--first-parent", "--reverse", "--format=%H %s", span, "--")
+        listing = log.check("Cannot list commits")
+        rows = re.findall(r"^(\w{40,}) (.*)", listing, re.MULTILINE)
+        return [Commit(commit, subject) for commit, subject in rows]
 
     def _fetch(self) -> None:
         def show(line: str) -> None:
@@ -84,28 +114,50 @@ class Clone:
                 self.reporter.progress("fetching the source", int(counts[1]), int(counts[2]))
 
         self.reporter.progress("fetching the source")
-        # The whole history, which build numbers and commit ages need, but files only as they are checked out.
+        # Build numbers and commit ages need the whole history, but files can wait for a checkout.
         sparse = [] if self.url.startswith("/") else ["--filter=blob:none"]
-        fetch = ["git", "-C", str(self.folder), *GIVE_UP_ON_STALLS, "-c", "gc.autoDetach=false", "fetch"]
-        fetched = commands.stream([*fetch, "--progress", "--prune", *sparse, "origin", *REFSPECS], show)
+        git = ["git", "-C", str(self.folder), *GIVE_UP_ON_STALLS, "-c", "gc.autoDetach=false"]
+        fetch = ["fetch", "--progress", "--prune", *sparse, "origin", *REFSPECS]
+        fetched = commands.stream([*git, *fetch], show)
         if not fetched.ok:
-            reasons = "\n".join(re.findall(r"^(?:fatal|error|ssh):.*", fetched.output, re.MULTILINE)[:4])
+            errors = re.findall(r"^(?:fatal|error|ssh):.*", fetched.output, re.MULTILINE)
+            reasons = "\n".join(errors[:4])
             raise Failure(
                 f"Cannot fetch {self.url}.\n{reasons}",
-                "Check `engine.source`, the host's network, and that the build account may read it.",
+                "Check `engine.source`, the host's network, "
+                "and that the build account may read it.",
             )
 
-    def _tags(self, pattern: str | None) -> list[tuple[str, int]]:
-        if not pattern:
-            return []
+    def _tags_allowed(self, ref: str | None, release_tags: str | None) -> list[tuple[str, int]]:
+        """List the tags that `ref` matches if it is a pattern, or the releases if there is none."""
+        if ref:
+            return self._tags(ref) if WILDCARD.search(ref) else []
+        return self._tags(release_tags) if release_tags else []
+
+    def _tags(self, pattern: str) -> list[tuple[str, int]]:
+        """List each matching tag's commit and its date, highest version first."""
         # An annotated tag's commit comes first; for a plain tag those two fields are empty.
-        layout = "--format=%(*objectname) %(*committerdate:unix) %(objectname) %(committerdate:unix)"
-        listing = self._git("for-each-ref", "--sort=-version:refname", layout, f"refs/tags/{pattern}")
-        return [(commit, int(date)) for commit, date in re.findall(r"^ *(\w{40,}) (\d+)", listing.output, re.M)]
+        annotated = "%(*objectname) %(*committerdate:unix)"
+        plain = "%(objectname) %(committerdate:unix)"
+        layout = f"--format={annotated} {plain}"
+        listing = self._git(
+            "for-each-ref", "--sort=-version:refname", layout, f"refs/tags/{pattern}"
+        )
+        rows = re.findall(r"^ *(\w{40,}) (\d+)", listing.output, re.MULTILINE)
+        return [(commit, int(date)) for commit, date in rows]
+
+    def _newest_on_main_line(self, tip: str, cutoff: float | None) -> str:
+        """Return the last commit up to `tip` made by the cutoff, or nothing if there is none."""
+        before = [] if cutoff is None else [f"--before={int(cutoff)} +0000"]
+        return self._git("rev-list", "-1", "--first-parent", *before, tip).output.strip()
+
+    def _is_ancestor(self, older: str, newer: str) -> bool:
+        return self._git("merge-base", "--is-ancestor", older, newer).ok
 
     def _commit(self, ref: str) -> str | None:
-        found = self._git("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
-        return found.output.split()[-1] if found.ok else None
+        """Resolve `ref` to a commit's id, if the clone has it."""
+        parsed = self._git("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}")
+        return parsed.output.split()[-1] if parsed.ok else None
 
     def _git(self, *words: str) -> commands.Finished:
         return commands.run(["git", "-C", self.folder, *GIVE_UP_ON_STALLS, *words], timeout=3600)

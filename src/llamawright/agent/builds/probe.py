@@ -1,4 +1,4 @@
-"""Asking a built server about itself. What it accepts and uses is never taken from a version number."""
+"""Asking a built server what it accepts and uses, which a version number does not tell."""
 
 import mmap
 import os
@@ -14,21 +14,22 @@ from ..system.files import last_lines
 from ..system.ports import LOOPBACK, free_port
 from ..system.processes import Process
 
-IK_FLAG = b"--run-time-repack"
+IK_FLAG = b"--run-time-repack"  # only ik_llama.cpp has it
+ERROR_LINE = re.compile(r".*(error|fail|unable|invalid|unknown).*", re.IGNORECASE)
 
 
 def complaint(server: Path, words: Sequence[str]) -> str | None:
-    """What the server has against these arguments, if anything."""
+    """Return what the server has against these arguments, if anything."""
     # Parsing runs left to right and stops at --version; ik's --help is neither complete nor true.
     finished = _run(server, [*words, "--version"])
     if finished.ok:
         return None
-    error = re.search(r".*(error|fail|unable|invalid|unknown).*", finished.output[:2000], re.IGNORECASE)
+    error = ERROR_LINE.search(finished.output[:2000])
     return error[0].strip() if error else f"it {commands.ending(finished.status)}"
 
 
 def engine_of(process: Process) -> Engine:
-    """Of a server that we did not build. It is read, and not run."""
+    """Tell the engine of a server that we did not build, by reading its program, not running it."""
     with (
         suppress(OSError),
         Path(process.program).open("rb") as file,
@@ -40,24 +41,34 @@ def engine_of(process: Process) -> Engine:
 
 
 def parse_report(output: str) -> set[str] | None:
-    lines = re.findall(r"system.info.*", output)  # older builds print one with only the threads first
-    return set(re.findall(r"\b([A-Z][A-Z0-9_]*) = 1\b", " ".join(lines))) if lines else None
+    """Read the CPU features that a server's output marks as used, or None if it has no report."""
+    # Older builds first print such a line with only the threads.
+    lines = re.findall(r"system.info.*", output)
+    if not lines:
+        return None
+    return set(re.findall(r"\b([A-Z][A-Z0-9_]*) = 1\b", " ".join(lines)))
 
 
 def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
-    # The line is printed before the model is opened, so a missing model ends the run just after it.
-    arguments = ["--host", LOOPBACK, "--port", str(free_port()), "--model", str(server.with_name("no-model.gguf"))]
+    """Fail unless the server starts, and reports that it uses these features."""
+    # The report comes before the model is opened, so a missing model ends the run just after it.
+    missing_model = server.with_name("no-model.gguf")
+    arguments = ["--host", LOOPBACK, "--port", str(free_port()), "--model", str(missing_model)]
     finished = _run(server, [*engine.report_args, *arguments])
     reported = parse_report(finished.output)
     if reported is None:
         raise Unfit(
-            f"The new llama-server does not start: it {commands.ending(finished.status)} before reporting "
-            f"its CPU features.\n{last_lines(finished.output, 8)}"
+            f"The new llama-server does not start: it {commands.ending(finished.status)} "
+            f"before reporting its CPU features.\n{last_lines(finished.output, 8)}"
         )
-    expected = {name: engine.report_names[name] for name in features if name in engine.report_names}
-    if unused := [name for name, word in expected.items() if word not in reported]:
-        raise Unfit(f"The new llama-server reports that it does not use {', '.join(unused)}, which the CPU has.")
+    words = engine.report_names
+    if unused := [name for name in features if name in words and words[name] not in reported]:
+        raise Unfit(
+            f"The new llama-server reports that it does not use {', '.join(unused)}, "
+            "which the CPU has."
+        )
 
 
 def _run(server: Path, words: Sequence[str]) -> commands.Finished:
-    return commands.run([server, *words], env={"PATH": os.environ["PATH"], "HOME": str(Path.cwd())})
+    environment = {"PATH": os.environ["PATH"], "HOME": str(Path.cwd())}
+    return commands.run([server, *words], env=environment)

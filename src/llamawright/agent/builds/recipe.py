@@ -13,10 +13,11 @@ from ..hardware.isa import features_of, names
 from ..hardware.software import COMPILERS, Software, version_of
 from ..spec import EngineSource, EngineSpec, ServerSpec
 from ..state import Build
+from ..system.files import MIB
 from . import toolkits
 
-GPU_MEMORY_PER_JOB = 5 << 29
-MEMORY_TO_LEAVE = 1 << 29
+GPU_MEMORY_PER_JOB = 2560 * MIB
+MEMORY_TO_LEAVE = 512 * MIB
 
 
 @dataclass(frozen=True)
@@ -31,48 +32,72 @@ class Recipe:
 
     @cached_property
     def software(self) -> Software:
-        chosen = COMPILERS.get(self.spec.compiler)
-        return replace(self.facts.software, compiler=version_of(chosen[1])) if chosen else self.facts.software
+        """The host's software, with the compiler that the host file chooses."""
+        if self.spec.compiler not in COMPILERS:
+            return self.facts.software
+        _, cxx_compiler = COMPILERS[self.spec.compiler]
+        return replace(self.facts.software, compiler=version_of(cxx_compiler))
 
     def cmake(self, without: Collection[str] = ()) -> dict[str, str]:
+        """Work out CMake's options, leaving out the CPU features in `without`."""
         cpu = self.facts.cpu
-        options = self.engine.cmake_options(self.spec, cpu, self.engine.usable_features(cpu, without))
-        return options | self.engine.leaner_build_options(self.servers) | self._gpu_options() | self.spec.cmake
+        features = self.engine.usable_features(cpu, without)
+        return {
+            **self.engine.cmake_options(self.spec, cpu, features),
+            **self.engine.leaner_build_options(self.servers),
+            **self._gpu_options(),
+            **self.spec.cmake,
+        }
 
     @property
     def fingerprint(self) -> str:
+        """A hash of all that shapes a build, apart from the commit and the host's software."""
         engine = self.engine.name + self.engine.build_script
-        return fingerprint(engine, self.spec.subdirectory, self.cmake(), names(features_of(self.facts.cpu)))
+        features = names(features_of(self.facts.cpu))
+        return fingerprint(engine, self.spec.subdirectory, self.cmake(), features)
 
     def build_id(self, commit: str) -> str:
-        return f"{self.engine.name}-{commit[:9]}-{fingerprint(commit, self.fingerprint, self.software)[:8]}"
+        digest = fingerprint(commit, self.fingerprint, self.software)
+        return f"{self.engine.name}-{commit[:9]}-{digest[:8]}"
 
     def is_met_by(self, build: Build, commit: str, ignoring: Collection[str]) -> bool:
+        """Whether `build` is this recipe at that commit, but for the software in `ignoring`."""
         changed = set(software_changes(build.software, self.software)) - set(ignoring)
-        return (build.commit, build.recipe) == (commit, self.fingerprint) and not changed
+        return build.recipe == self.fingerprint and build.commit == commit and not changed
 
     def jobs(self, spare_memory: int) -> int:
-        each = GPU_MEMORY_PER_JOB if self.spec.backend != "cpu" else self.engine.memory_per_job
-        return self.spec.jobs or max(1, min(self.facts.cores.logical, (spare_memory - MEMORY_TO_LEAVE) // each))
+        """Choose how many compilers run at once: as asked, or as many as cores and memory allow."""
+        if self.spec.jobs:
+            return self.spec.jobs
+        per_job = self.engine.memory_per_job if self.spec.backend == "cpu" else GPU_MEMORY_PER_JOB
+        fit_in_memory = (spare_memory - MEMORY_TO_LEAVE) // per_job
+        return max(1, min(self.facts.cores.logical, fit_in_memory))
 
     def _gpu_options(self) -> dict[str, str]:
         backend = self.spec.backend
         self.engine.require_backend(backend, cards_for(backend, self.facts.gpus))
         options = toolkits.options_for(backend, self.facts)
-        return options | (
-            self.engine.cuda_cache_options(cache_pairs(self.servers)) if backend in ("cuda", "hip") else {}
-        )
+        if backend in ("cuda", "hip"):
+            return options | self.engine.cuda_cache_options(cache_pairs(self.servers))
+        return options
 
 
 def source_key(spec: EngineSpec) -> str:
-    """While this stays the same, only a rebuild moves the commit."""
+    """Hash where the source comes from. While it is the same, only a rebuild moves the commit."""
     return fingerprint(engine_named(spec.name).name, spec.source, spec.ref, spec.sha256)
 
 
 def settings_key(spec: EngineSpec) -> str:
+    """Hash the engine's settings, without those that have no effect on its binaries."""
     return fingerprint(replace(spec, jobs=None, install_driver=False, other=EngineSource()))
 
 
 def software_changes(old: Software, new: Software) -> dict[str, tuple[str, str]]:
-    versions = {each.name: (getattr(old, each.name), getattr(new, each.name)) for each in fields(Software)}
-    return {name: pair for name, pair in versions.items() if pair[0] != pair[1]}
+    """Give the old and the new version of each piece of software that differs."""
+    changes = {}
+    for field in fields(Software):
+        before = getattr(old, field.name)
+        after = getattr(new, field.name)
+        if before != after:
+            changes[field.name] = (before, after)
+    return changes

@@ -18,12 +18,14 @@ from .git import Clone, Commit, is_repository
 from .unpack import unpack
 from .workshop import in_workshop
 
-# An archive wraps its content in one folder, and a Python package keeps the engine under vendor/.
+# An archive wraps its content in one folder, and a Python package has the engine under vendor/.
 USUAL_PLACES = ["ggml/..", "*/ggml/..", "vendor/*/ggml/..", "*/vendor/*/ggml/..", "", "*"]
 
 
 @dataclass(frozen=True)
 class Tree:
+    """One revision on disk: the folder that CMake is given, and the revision's short name."""
+
     folder: Path
     label: str
 
@@ -47,25 +49,36 @@ class Source:
         return bool(pip.REQUIREMENT.fullmatch(self.location))
 
     def only_revision(self) -> str | None:
-        """An archive or a plain folder has no history to choose from."""
+        """Return the one revision of an archive or a plain folder, or None for a repository."""
         if self.spec.sha256:
             return self.spec.sha256.lower()
         path = Path(self.location)
         if not path.is_absolute() or is_repository(path):
             return None
         if not path.is_dir():
-            raise BadInput(f"The engine's source {path} is not a folder on the host.", "Correct `engine.source`.")
-        files = [(str(file), file.stat()) for file in sorted(path.rglob("*")) if file.is_file()]
-        return fingerprint([(name, status.st_size, status.st_mtime_ns) for name, status in files])
+            raise BadInput(
+                f"The engine's source {path} is not a folder on the host.",
+                "Correct `engine.source`.",
+            )
+        return _fingerprint_of_folder(path)
 
     def newest(self, age: float = 0, current: str | None = None) -> str:
-        return self.only_revision() or in_workshop(
-            self.host, str, lambda: self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
-        )
+        """Return the newest revision allowed. In a repository, it must be `age` seconds old."""
+        if revision := self.only_revision():
+            return revision
+
+        def ask_git() -> str:
+            return self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
+
+        return in_workshop(self.host, str, ask_git)
 
     def between(self, good: str, bad: str) -> list[Commit]:
+        """List the commits after `good`, oldest first and ending with `bad`."""
         if self.only_revision():
-            raise BadInput(f"{self.title} has no history to search.", "Use a git repository as `engine.source`.")
+            raise BadInput(
+                f"{self.title} has no history to search.",
+                "Use a git repository as `engine.source`.",
+            )
         return in_workshop(self.host, list[Commit], lambda: self._clone().between(good, bad))
 
     def lay_out(self, commit: str) -> Tree:
@@ -74,50 +87,66 @@ class Source:
             label = self._clone().check_out(commit)
         else:
             label = self.location.rpartition("==")[2] if self.needs_pip else commit[:9]
-            if read_text(self._marker) != commit:
-                self._clear()
-                self._copy_in()
-                self._marker.write_text(commit)
+            self._copy_in(commit)
         return Tree(self._engine_folder(), label)
 
     @property
     def _marker(self) -> Path:
+        """The file that says what the folder holds: a clone's location, or a copy's revision."""
         return self.folder.with_suffix(".origin")
-
-    def _clear(self) -> None:
-        remove(self._marker)
-        remove(self.folder)
-
-    def _swap_with_parked(self) -> None:
-        """The clone before this one is kept, so that trying the other engine costs the first no download."""
-        parked, leaving = self.folder.with_name("parked"), read_text(self._marker)
-        remove(self._marker)
-        parked.mkdir(exist_ok=True)
-        kept = parked / fingerprint(leaving)
-        if leaving and self.folder.exists():
-            remove(kept)
-            self.folder.rename(kept)
-        remove(self.folder)
-        for old in (each for each in list(parked.iterdir()) if each != kept or not leaving):
-            old.rename(self.folder) if old.name == fingerprint(self.location) else remove(old)
-        self._marker.write_text(self.location)
 
     def _clone(self) -> Clone:
         if read_text(self._marker) != self.location:
             self._swap_with_parked()
         return Clone(self.location, self.folder, self.host.reporter)
 
-    def _copy_in(self) -> None:
-        reporter, work = self.host.reporter, self.host.layout.work
-        if not self.spec.sha256:
-            reporter.progress("copying the source")
-            shutil.copytree(self.location, self.folder, symlinks=True, ignore=shutil.ignore_patterns(".git"))
-            for folder, _, _ in os.walk(self.folder):
-                Path(folder).chmod(0o755)  # a read-only original must not make a copy that cannot be removed
+    def _swap_with_parked(self) -> None:
+        """Set the folder aside, and bring back this location's clone if that was set aside before.
+
+        One source is kept, so that trying the other engine costs the first no download.
+        """
+        parked = self.folder.with_name("parked")
+        leaving = read_text(self._marker)
+        kept = parked / fingerprint(leaving) if leaving else None
+        remove(self._marker)
+        parked.mkdir(exist_ok=True)
+        if kept and self.folder.exists():
+            remove(kept)
+            self.folder.rename(kept)
+        remove(self.folder)
+        others = [folder for folder in parked.iterdir() if folder != kept]
+        for folder in others:
+            if folder.name == fingerprint(self.location):
+                folder.rename(self.folder)
+            else:
+                remove(folder)
+        self._marker.write_text(self.location)
+
+    def _copy_in(self, revision: str) -> None:
+        """Fill the folder from an archive or a plain folder, unless it holds that revision."""
+        if read_text(self._marker) == revision:
             return
-        archive = work / "archives" / self.spec.sha256.lower()
+        remove(self._marker)
+        remove(self.folder)
+        if self.spec.sha256:
+            self._unpack_archive(self.spec.sha256)
+        else:
+            self._copy_folder()
+        self._marker.write_text(revision)
+
+    def _copy_folder(self) -> None:
+        self.host.reporter.progress("copying the source")
+        without_git = shutil.ignore_patterns(".git")
+        shutil.copytree(self.location, self.folder, symlinks=True, ignore=without_git)
+        # A read-only original must not make a copy that cannot be removed.
+        for folder, _, _ in os.walk(self.folder):
+            Path(folder).chmod(0o755)
+
+    def _unpack_archive(self, sha256: str) -> None:
+        reporter = self.host.reporter
+        archive = self.host.layout.work / "archives" / sha256.lower()
         if not archive.exists():
-            download(self._remote(self.spec.sha256), archive, reporter)
+            download(self._remote(sha256), archive, reporter)
         reporter.progress("unpacking the source")
         unpack(archive, self.folder)
 
@@ -128,9 +157,26 @@ class Source:
         return Remote(url, "the engine's source", sha256=sha256)
 
     def _engine_folder(self) -> Path:
-        wanted = self.spec.subdirectory
-        patterns = [wanted, f"*/{wanted}"] if wanted else [f"*/vendor/{self.engine.name}", *USUAL_PLACES]
+        """Find the folder that has the engine's CMakeLists.txt."""
+        if wanted := self.spec.subdirectory:
+            patterns = [wanted, f"*/{wanted}"]
+        else:
+            patterns = [f"*/vendor/{self.engine.name}", *USUAL_PLACES]
         for pattern in patterns:
-            for project in sorted(self.folder.glob(str(Path(pattern, "CMakeLists.txt")))):
-                return Path(os.path.normpath(project.parent))
-        raise BadInput(f"{self.title} has no CMakeLists.txt.", "Correct `engine.source` or `engine.subdirectory`.")
+            projects = sorted(self.folder.glob(str(Path(pattern, "CMakeLists.txt"))))
+            if projects:
+                return Path(os.path.normpath(projects[0].parent))
+        raise BadInput(
+            f"{self.title} has no CMakeLists.txt.",
+            "Correct `engine.source` or `engine.subdirectory`.",
+        )
+
+
+def _fingerprint_of_folder(folder: Path) -> str:
+    """Hash the name, size and time of each file in the folder."""
+    files = []
+    for path in sorted(folder.rglob("*")):
+        if path.is_file():
+            status = path.stat()
+            files.append((str(path), status.st_size, status.st_mtime_ns))
+    return fingerprint(files)

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -18,58 +19,77 @@ from .recipe import Recipe
 from .source import Source
 from .workshop import in_workshop
 
-MANIFEST, ARCHITECTURES = "manifest.json", "architectures"
+MANIFEST = "manifest.json"
+ARCHITECTURES = "architectures"
 ARCHITECTURE = re.compile(r'\{\s*LLM_ARCH_\w+,\s*"([^"]+)"')
 
 
 def find_build(host: Host, recipe: Recipe, commit: str) -> Build | None:
+    """Find a finished build of that recipe and commit, preferring one that is in service."""
     for generation in host.state.incumbents().values():
         if recipe.is_met_by(generation.build, commit, host.spec.rebuild.ignore):
             return generation.build
     manifest = host.layout.builds / recipe.build_id(commit) / MANIFEST
-    return codec.decode(Build, json.loads(manifest.read_bytes())) if manifest.exists() else None
+    if not manifest.exists():
+        return None
+    return codec.decode(Build, json.loads(manifest.read_bytes()))
 
 
 def architectures_of(host: Host, build: Build) -> list[str]:
-    """Empty where that is not known."""
+    """List the model architectures that the build can load, or none if that is not known."""
     return read_text(host.layout.builds / build.id / ARCHITECTURES).split()
 
 
 def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Build:
+    """Compile that commit in the workshop, and add the result to the host's builds."""
     require_space(host.layout.work, 0, "a build")
     folder = host.layout.work / "build"
     with host.layout.log("build").open("w") as log:
-        build = in_workshop(host, Build, lambda: _compile(host, recipe, commit, folder, spare_memory, log))
-    build = replace(build, id=recipe.build_id(commit))  # a path, so not on the build account's word
-    with new_folder(host.layout.builds / build.id) as staging:
-        (staging / "bin").mkdir()
-        for name in cmake.TARGETS:
-            accounts.take_file(host.build_account, folder / "bin" / name, staging / "bin" / name, 0o755)
-        accounts.take_file(host.build_account, folder / ARCHITECTURES, staging / ARCHITECTURES, 0o644)
-        (staging / MANIFEST).write_text(codec.dumps(build, indent=1))
+        work = partial(_compile, host, recipe, commit, folder, spare_memory, log)
+        build = in_workshop(host, Build, work)
+    # The id becomes a path, so it is not taken on the build account's word.
+    build = replace(build, id=recipe.build_id(commit))
+    _store(host, build, folder)
     uses = " ".join(build.features) or "no vector extension"
-    host.reporter.note(f"built {build.engine} {build.label} in {build.compile_seconds:.0f} s; it uses {uses}")
+    host.reporter.note(
+        f"built {build.engine} {build.label} in {build.compile_seconds:.0f} s; it uses {uses}"
+    )
     return build
 
 
-def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory: int, log: TextIO) -> Build:
-    engine, cpu = recipe.engine, recipe.facts.cpu
+def _store(host: Host, build: Build, folder: Path) -> None:
+    """Copy what was compiled in `folder` to where the build account cannot change it."""
+    account = host.build_account
+    with new_folder(host.layout.builds / build.id) as staging:
+        (staging / "bin").mkdir()
+        for name in cmake.TARGETS:
+            accounts.take_file(account, folder / "bin" / name, staging / "bin" / name, 0o755)
+        accounts.take_file(account, folder / ARCHITECTURES, staging / ARCHITECTURES, 0o644)
+        (staging / MANIFEST).write_text(codec.dumps(build, indent=1))
+
+
+def _compile(
+    host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory: int, log: TextIO
+) -> Build:
+    """Compile that commit in `folder`, and check the server. This runs as the build account."""
+    engine = recipe.engine
+    cpu = recipe.facts.cpu
     tree = Source(host, recipe.spec).lay_out(commit)
-    too_new = cmake.beyond_the_toolchain(recipe.spec.compiler or "cc", cpu, host.layout.work / "tmp")
-    if too_new:
-        host.reporter.warn(f"The compiler or assembler is too old for {', '.join(too_new)}; a newer one would use it.")
-    if recipe.spec.openblas and "GGML_BLAS" not in recipe.cmake():
-        host.reporter.note(f"`openblas` is left out: it has no effect on {engine.name}")
-    options = recipe.cmake(too_new)
-    switched_off = [name for name, option in engine.isa_options.items() if options.get(option, "ON") != "ON"]
-    features = names(features_of(cpu, without=[*too_new, *switched_off]))
+    options, features = _options_and_features(host, recipe)
+
     started = time.monotonic()
     project = cmake.Project(tree.folder, folder, log, host.reporter)
-    may_lack = [*engine.newer_options, *engine.older_options]
-    project.configure({**engine.older_options, **options}, may_lack, recipe.build_id(commit), engine.build_script)
-    (folder / ARCHITECTURES).write_text("\n".join(ARCHITECTURE.findall(read_text(tree.folder / "src/llama-arch.cpp"))))
+    project.configure(
+        {**engine.older_options, **options},
+        may_lack=[*engine.newer_options, *engine.older_options],
+        identity=recipe.build_id(commit),
+        script=engine.build_script,
+    )
+    architectures = ARCHITECTURE.findall(read_text(tree.folder / "src/llama-arch.cpp"))
+    (folder / ARCHITECTURES).write_text("\n".join(architectures))
     project.compile(recipe.jobs(spare_memory))
     seconds = time.monotonic() - started
+
     probe.check_report(engine, folder / "bin/llama-server", features)
     return Build(
         id=recipe.build_id(commit),
@@ -84,3 +104,24 @@ def _compile(host: Host, recipe: Recipe, commit: str, folder: Path, spare_memory
         built_at=time.time(),
         compile_seconds=seconds,
     )
+
+
+def _options_and_features(host: Host, recipe: Recipe) -> tuple[dict[str, str], list[str]]:
+    """Return the CMake options that this toolchain can meet, and the CPU features they turn on."""
+    engine = recipe.engine
+    cpu = recipe.facts.cpu
+    compiler = recipe.spec.compiler or "cc"
+    too_new = cmake.beyond_the_toolchain(compiler, cpu, host.layout.work / "tmp")
+    if too_new:
+        host.reporter.warn(
+            f"The compiler or assembler is too old for {', '.join(too_new)}; "
+            "a newer one would use it."
+        )
+    if recipe.spec.openblas and "GGML_BLAS" not in recipe.cmake():
+        host.reporter.note(f"`openblas` is left out: it has no effect on {engine.name}")
+    options = recipe.cmake(without=too_new)
+    switched_off = [
+        name for name, option in engine.isa_options.items() if options.get(option, "ON") != "ON"
+    ]
+    features = features_of(cpu, without=[*too_new, *switched_off])
+    return options, names(features)

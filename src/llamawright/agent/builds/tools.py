@@ -7,8 +7,12 @@ from .pip import REQUIREMENT
 
 def missing_for(engine: EngineSpec) -> list[packages.Tool]:
     tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
-    tools += [packages.VENV] if REQUIREMENT.fullmatch(engine.source or "") else []
-    tools += [packages.OPENBLAS] if engine.openblas and engine.name != "ik_llama.cpp" else []
-    tools += [packages.CLANG] if engine.compiler == "clang" else []
-    tools += [packages.VULKAN] if engine.backend == "vulkan" else []
+    if REQUIREMENT.fullmatch(engine.source or ""):
+        tools.append(packages.VENV)
+    if engine.openblas and engine.name != "ik_llama.cpp":
+        tools.append(packages.OPENBLAS)
+    if engine.compiler == "clang":
+        tools.append(packages.CLANG)
+    if engine.backend == "vulkan":
+        tools.append(packages.VULKAN)
     return packages.missing(tools)
