@@ -1,1 +1,1 @@
-"""What is costing a machine speed or safety. `patient` looks, and `faults` decides."""
+"""What is costing a machine speed or safety. `inspection` looks, and `faults` decides."""

@@ -1,4 +1,7 @@
-"""From what was seen of a machine and its servers to findings. A new fault is a function and a line in a list here."""
+"""From what was seen of a machine and its servers to findings.
+
+A new fault is a function here, and a line in FAULTS.
+"""
 
 import re
 import signal
@@ -17,8 +20,9 @@ from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
 from ..state import NO_GPU
 from ..system.files import MIB, size_text
-from .findings import Finding
-from .patient import Patient
+from ..system.processes import Process
+from .findings import Finding, Severity
+from .inspection import InspectedServer
 
 DAY = 86400
 STALE_AFTER = 120 * DAY
@@ -26,156 +30,252 @@ ESSENTIAL = {"AVX", "AVX2", "FMA", "F16C", "NEON", "DOTPROD"}
 NOT_ALWAYS_REPORTED = ("BMI2",)
 INVENTED_CPU = re.compile(r"QEMU Virtual|Common (32-bit )?KVM")
 BLAS_LIBRARY = re.compile(r"lib(ggml-blas|openblas|blas|mkl_rt|blis|flexiblas)")
-PASS_THROUGH = "On Proxmox: qm set ID --cpu host && qm shutdown ID && qm start ID. With libvirt: host-passthrough."
-COMPILE = "Compile it on this machine: import-command turns its command into a host file, and provision does the rest."
+# What other programs print is the only sign of these.
+IK_REPORT = re.compile(r"AVX2 = \d.*NEON = \d")  # only ik_llama.cpp lists what it does not use
+BLAS_DEVICE = re.compile(r"- BLAS +:")
+DRIVER_MISMATCH = "mismatch"  # from nvidia-smi
+
+PASS_THROUGH = (
+    "On Proxmox: qm set ID --cpu host && qm shutdown ID && qm start ID. "
+    "With libvirt: host-passthrough."
+)
+COMPILE = (
+    "Compile it on this machine: import-command turns its command into a host file, "
+    "and provision does the rest."
+)
 REBUILD = "Run rebuild for this host."
 
 
 def hidden_by_the_hypervisor(cpu: Cpu, hidden: list[str] | None = None) -> Iterator[Finding]:
-    """`hidden` is what the node has and the guest lacks, where the node can be asked."""
+    """Find CPU features that a VM hides, or seems to.
+
+    `hidden` is what the node has and the guest lacks, or None where the node cannot be asked.
+    """
     lacks_avx2 = cpu.virtual and cpu.architecture == "x86_64" and "avx2" not in cpu.flags
-    shown = f"The guest sees `{cpu.model}`, with {' '.join(names(features_of(cpu))) or 'no vector extension'}."
-    if hidden or (hidden is None and lacks_avx2):
-        cause = (
-            f"The VM hides the CPU's {', '.join(hidden)}" if hidden else "The VM shows no AVX2, which most CPUs have"
-        )
-        yield Finding("hidden-cpu", "high" if lacks_avx2 else "medium", f"{cause}.", shown, PASS_THROUGH)
+    severity: Severity
+    if hidden:
+        severity = "high" if lacks_avx2 else "medium"
+        cause = f"The VM hides the CPU's {', '.join(hidden)}."
+    elif hidden is None and lacks_avx2:
+        severity = "high"
+        cause = "The VM shows no AVX2, which most CPUs have."
     elif hidden is None and INVENTED_CPU.search(cpu.model):
-        yield Finding("hidden-cpu", "low", "The VM's CPU type may hide newer instructions.", shown, PASS_THROUGH)
+        severity = "low"
+        cause = "The VM's CPU type may hide newer instructions."
+    else:
+        return
+    visible = " ".join(names(features_of(cpu))) or "no vector extension"
+    evidence = f"The guest sees `{cpu.model}`, with {visible}."
+    yield Finding("hidden-cpu", severity, cause, evidence, PASS_THROUGH)
 
 
 def broken_driver(facts: Facts, complaint: str, awaiting_reboot: str | None) -> Iterator[Finding]:
-    if "mismatch" in complaint or awaiting_reboot:
-        evidence = f"nvidia-smi: {complaint}" if "mismatch" in complaint else f"{awaiting_reboot} is installed."
-        loaded = f" {facts.software.driver} is loaded." if facts.software.driver else ""
-        yield Finding(
-            "gpu-driver", "high", "The GPU's driver is not the one that is installed.", evidence + loaded, "Reboot."
+    """Find a GPU driver that was updated but not loaded, or that does not work at all."""
+    mismatched = DRIVER_MISMATCH in complaint
+    has_nvidia_card = any(card.vendor == "NVIDIA" for card in facts.gpus)
+    if mismatched or awaiting_reboot:
+        cause = "The GPU's driver is not the one that is installed."
+        evidence = f"nvidia-smi: {complaint}" if mismatched else f"{awaiting_reboot} is installed."
+        if facts.software.driver:
+            evidence += f" {facts.software.driver} is loaded."
+        yield Finding("gpu-driver", "high", cause, evidence, fix="Reboot.")
+    elif has_nvidia_card and not cards_for("cuda", facts.gpus):
+        cause = "The NVIDIA card has no working driver."
+        fix = (
+            "Install the driver, as `engine.install_driver: true` does, with Secure Boot off; "
+            "then reboot."
         )
-    elif any(card.vendor == "NVIDIA" for card in facts.gpus) and not cards_for("cuda", facts.gpus):
-        fix = "Install the driver, as `engine.install_driver: true` does, with Secure Boot off; then reboot."
-        yield Finding("gpu-driver", "high", "The NVIDIA card has no working driver.", f"nvidia-smi: {complaint}", fix)
+        yield Finding("gpu-driver", "high", cause, f"nvidia-smi: {complaint}", fix)
 
 
-def features_used(patient: Patient, cpu: Cpu) -> tuple[list[str], list[str]] | None:
-    """Those that the binary uses, and those that it is known not to."""
-    if patient.build:
-        used = list(patient.build.features)
-        return used, [name for name in names(features_of(cpu)) if name not in used]
-    if not patient.report or (reported := parse_report(patient.report.output)) is None:
+def features_used(server: InspectedServer, cpu: Cpu) -> tuple[list[str], list[str]] | None:
+    """Name the features that the binary uses, and those of the CPU's that it is known not to.
+
+    Return None for a binary that we did not build and that gave no report.
+    """
+    available = names(features_of(cpu))
+    if server.build:
+        used = list(server.build.features)
+        return used, [name for name in available if name not in used]
+    output = server.report.output if server.report else ""
+    reported = parse_report(output)
+    if reported is None:
         return None
-    engine = engine_named("ik_llama.cpp" if re.search(r"AVX2 = \d.*NEON = \d", patient.report.output) else "llama.cpp")
-    words = {name: word for name, word in engine.report_names.items() if name not in NOT_ALWAYS_REPORTED}
-    unused = [name for name in names(features_of(cpu)) if name in words and words[name] not in reported]
-    return [name for name, word in words.items() if word in reported], unused
+    engine = engine_named("ik_llama.cpp" if IK_REPORT.search(output) else "llama.cpp")
+    reportable = [name for name in engine.report_names if name not in NOT_ALWAYS_REPORTED]
+    used = [name for name in reportable if engine.report_names[name] in reported]
+    unused = [name for name in available if name in reportable and name not in used]
+    return used, unused
 
 
-def _features(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    has, fix = names(features_of(facts.cpu)), REBUILD if patient.build else COMPILE
-    used, unused = features_used(patient, facts.cpu) or ([], [])
-    evidence = f"The binary uses {' '.join(used) or 'no vector extension'}; the CPU has {' '.join(has) or 'none'}."
-    if patient.report and patient.report.status == -signal.SIGILL:
-        evidence = f"It dies of an illegal instruction as it starts. The CPU has {' '.join(has) or 'none'}."
-        yield Finding("foreign-build", "high", "The binary was built for another CPU.", evidence, fix)
-    elif lacking := [name for name in used if name not in has]:
-        cause = f"The binary was built with {', '.join(lacking)}, which the CPU lacks, so it can crash at any time."
+def _wrong_features(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    available = names(features_of(facts.cpu))
+    cpu_has = " ".join(available) or "none"
+    fix = REBUILD if server.build else COMPILE
+    if server.report and server.report.status == -signal.SIGILL:
+        cause = "The binary was built for another CPU."
+        evidence = f"It dies of an illegal instruction as it starts. The CPU has {cpu_has}."
+        yield Finding("foreign-build", "high", cause, evidence, fix)
+        return
+    used, unused = features_used(server, facts.cpu) or ([], [])
+    binary_uses = " ".join(used) or "no vector extension"
+    evidence = f"The binary uses {binary_uses}; the CPU has {cpu_has}."
+    if lacking := [name for name in used if name not in available]:
+        cause = (
+            f"The binary was built with {', '.join(lacking)}, which the CPU lacks, "
+            "so it can crash at any time."
+        )
         yield Finding("foreign-build", "high", cause, evidence, fix)
     elif unused:
+        severity: Severity = "high" if ESSENTIAL.intersection(unused) else "medium"
         cause = f"The binary was built without {', '.join(unused)}, which the CPU has."
-        yield Finding("slow-build", "high" if ESSENTIAL & set(unused) else "medium", cause, evidence, fix)
+        yield Finding("slow-build", severity, cause, evidence, fix)
 
 
-def _threads(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    if not (cores := patient.cores):
+def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    cores = server.cores
+    if not cores:
         return
-    process = patient.process
-    given = {
-        "--threads": process.value_of("-t", "--threads", variable="LLAMA_ARG_THREADS") or str(facts.cores.physical),
-        "--threads-batch": process.value_of("-tb", "--threads-batch") or "",
+    threads = server.process.value_of("-t", "--threads", variable="LLAMA_ARG_THREADS")
+    batch_threads = server.process.value_of("-tb", "--threads-batch")
+    counts = {
+        "--threads": threads or str(facts.cores.physical),
+        "--threads-batch": batch_threads or "",
     }
-    for flag, count in given.items():
+    for flag, count in counts.items():
         if count.isdigit() and int(count) > cores.logical:
-            fix = f"Start it with {flag} {cores.physical}; in a host file, remove that setting."
+            cause = "It has more threads than usable cores, and they wait for each other."
             evidence = f"{flag} is {count}; its affinity and cgroup allow {cores.logical}."
-            yield Finding(
-                "threads", "high", "It has more threads than usable cores, and they wait for each other.", evidence, fix
-            )
+            fix = f"Start it with {flag} {cores.physical}; in a host file, remove that setting."
+            yield Finding("threads", "high", cause, evidence, fix)
 
 
-def _swapping(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    swapped, resident = patient.memory.get("VmSwap", 0), patient.memory.get("VmRSS", 0)
-    if swapped > max(32 * MIB, resident // 20):
+def _swapping(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    swapped = server.memory.get("VmSwap", 0)
+    resident = server.memory.get("VmRSS", 0)
+    harmless = max(32 * MIB, resident // 20)
+    if swapped > harmless:
+        cause = "Part of the server has been swapped out."
         evidence = f"{size_text(swapped)} is in swap, and {size_text(resident)} in RAM."
         fix = (
-            "Lower the context or --cache-ram, or take a smaller quantisation; advise lists what fits. Then restart it."
+            "Lower the context or --cache-ram, or take a smaller quantisation; "
+            "advise lists what fits. Then restart it."
         )
-        yield Finding("swapping", "high", "Part of the server has been swapped out.", evidence, fix)
+        yield Finding("swapping", "high", cause, evidence, fix)
 
 
-def _mlock(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    process, locked = patient.process, patient.memory.get("VmLck", 0)
-    asked = process.has("--mlock") or "mlock" in (process.value_of("-lm", "--load-mode") or "")
-    if asked and patient.memory and locked <= patient.memory.get("VmRSS", 0) // 8:
-        evidence = f"{size_text(locked)} of {size_text(patient.memory.get('VmRSS', 0))} is locked."
-        fix = "Add LimitMEMLOCK=infinity to its unit, or run `ulimit -l unlimited` as root before it starts."
-        yield Finding("mlock", "medium", "It was told to lock the model in memory, and could not.", evidence, fix)
-
-
-def _idle_gpu(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    cards, argv = [card for card in facts.gpus if not card.integrated], patient.process.argv
-    if cards and patient.uses_gpu is False and not NO_GPU & set(pairwise(argv)):
-        fix = "In a host file, set `engine.backend: auto`. By hand, build with CUDA or Vulkan and give it -ngl 999."
-        yield Finding(
-            "idle-gpu", "high", f"The {cards[0].name} is idle.", "The server holds no memory on any GPU.", fix
+def _failed_mlock(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    load_mode = server.process.value_of("-lm", "--load-mode") or ""
+    asked = server.process.has("--mlock") or "mlock" in load_mode
+    locked = server.memory.get("VmLck", 0)
+    resident = server.memory.get("VmRSS", 0)
+    little_is_locked = locked <= resident // 8
+    if asked and server.memory and little_is_locked:
+        cause = "It was told to lock the model in memory, and could not."
+        evidence = f"{size_text(locked)} of {size_text(resident)} is locked."
+        fix = (
+            "Add LimitMEMLOCK=infinity to its unit, "
+            "or run `ulimit -l unlimited` as root before it starts."
         )
+        yield Finding("mlock", "medium", cause, evidence, fix)
 
 
-def _blas(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    signs = [f"{name} is loaded." for name in patient.libraries if BLAS_LIBRARY.match(name)]
-    signs += ["It lists a BLAS device."] * bool(patient.report and re.search(r"- BLAS +:", patient.report.output))
-    if signs and not patient.build:  # ours has it only where the host file or a measurement says so
-        cause = "It is linked with BLAS, which does nothing for generation and can halve the speed of prompts."
-        yield Finding("blas", "medium", cause, signs[0], "Build it with -DGGML_BLAS=OFF, as provision does.")
+def _idle_gpu(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    cards = [card for card in facts.gpus if not card.integrated]
+    told_not_to = any(pair in NO_GPU for pair in pairwise(server.process.argv))
+    if cards and server.uses_gpu is False and not told_not_to:
+        cause = f"The {cards[0].name} is idle."
+        evidence = "The server holds no memory on any GPU."
+        fix = (
+            "In a host file, set `engine.backend: auto`. "
+            "By hand, build with CUDA or Vulkan and give it -ngl 999."
+        )
+        yield Finding("idle-gpu", "high", cause, evidence, fix)
 
 
-def _stale(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    if patient.built_at and (age := time.time() - patient.built_at) > STALE_AFTER:
-        fix = f"{REBUILD} If `engine.ref` or an archive pins it, move that on." if patient.build else COMPILE
-        evidence = f"{Path(patient.process.program).name} is {age // DAY:.0f} days old."
-        yield Finding("stale-build", "low", "The build lacks months of fixes, speed and new models.", evidence, fix)
+def _linked_with_blas(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    if server.build:
+        return  # ours has it only where the host file or a measurement says so
+    if libraries := [name for name in server.libraries if BLAS_LIBRARY.match(name)]:
+        evidence = f"{libraries[0]} is loaded."
+    elif server.report and BLAS_DEVICE.search(server.report.output):
+        evidence = "It lists a BLAS device."
+    else:
+        return
+    cause = (
+        "It is linked with BLAS, which does nothing for generation "
+        "and can halve the speed of prompts."
+    )
+    fix = "Build it with -DGGML_BLAS=OFF, as provision does."
+    yield Finding("blas", "medium", cause, evidence, fix)
 
 
-def _replaced(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    if patient.replaced:
+def _stale_build(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    if not server.built_at:
+        return
+    age = time.time() - server.built_at
+    if age > STALE_AFTER:
+        cause = "The build lacks months of fixes, speed and new models."
+        evidence = f"{Path(server.process.program).name} is {age // DAY:.0f} days old."
+        rebuild = f"{REBUILD} If `engine.ref` or an archive pins it, move that on."
+        fix = rebuild if server.build else COMPILE
+        yield Finding("stale-build", "low", cause, evidence, fix)
+
+
+def _replaced_binary(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    if server.replaced:
+        cause = "An older binary is still running."
         evidence = "Its file changed after it started. The other findings are about the new file."
-        yield Finding("replaced", "medium", "An older binary is still running.", evidence, "Restart the server.")
+        yield Finding("replaced", "medium", cause, evidence, fix="Restart the server.")
 
 
-def _open_port(patient: Patient, facts: Facts) -> Iterator[Finding]:
-    process = patient.process
+def _open_port(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    process = server.process
+    if not server.address_is_known or not _is_exposed(process) or not _lacks_a_key(server):
+        return
+    cause = "Whoever can reach its port can use it."
+    sign = "answered a request that had no key" if server.is_open else "was given no key"
+    evidence = f"It listens on {process.listen}, port {process.port}, and {sign}."
+    if server.build:
+        fix = "Set `api_key: true`."
+    else:
+        fix = "Add --api-key-file FILE, or use --host 127.0.0.1."
+    yield Finding("open-port", "high", cause, evidence, fix)
+
+
+def _is_exposed(process: Process) -> bool:
+    """Whether it is running, on an address that other machines may reach."""
+    if not process.pid:
+        return False
     try:
-        exposed = bool(process.pid) and not ip_address(process.listen).is_loopback
+        return not ip_address(process.listen).is_loopback
     except ValueError:  # a name, or a Unix socket
-        exposed = not process.listen.endswith(".sock")
-    keyless = not (process.keys or process.has("--api-key-file")) if patient.is_open is None else patient.is_open
-    if exposed and keyless and patient.address_is_known:
-        evidence = f"It listens on {process.listen}, port {process.port}, and "
-        evidence += "answered a request that had no key." if patient.is_open else "was given no key."
-        fix = "Set `api_key: true`." if patient.build else "Add --api-key-file FILE, or use --host 127.0.0.1."
-        yield Finding("open-port", "high", "Whoever can reach its port can use it.", evidence, fix)
+        return not process.listen.endswith(".sock")
 
 
-FAULTS: tuple[Callable[[Patient, Facts], Iterator[Finding]], ...] = (
-    _features,
+def _lacks_a_key(server: InspectedServer) -> bool:
+    """Whether it answered without a key or, where it could not be asked, was given none."""
+    if server.is_open is not None:
+        return server.is_open
+    return not server.process.keys and not server.process.has("--api-key-file")
+
+
+FAULTS: tuple[Callable[[InspectedServer, Facts], Iterator[Finding]], ...] = (
+    _wrong_features,
     _idle_gpu,
     _swapping,
-    _threads,
+    _too_many_threads,
     _open_port,
-    _replaced,
-    _mlock,
-    _blas,
-    _stale,
+    _replaced_binary,
+    _failed_mlock,
+    _linked_with_blas,
+    _stale_build,
 )
 
 
-def of_server(patient: Patient, facts: Facts) -> list[Finding]:
-    return [replace(finding, server=patient.title) for fault in FAULTS for finding in fault(patient, facts)]
+def of_server(server: InspectedServer, facts: Facts) -> list[Finding]:
+    """Find every fault of one server, each marked with the server's title."""
+    findings: list[Finding] = []
+    for find in FAULTS:
+        findings += find(server, facts)
+    return [replace(finding, server=server.title) for finding in findings]

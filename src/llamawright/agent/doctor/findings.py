@@ -24,4 +24,4 @@ class Diagnosis:
     unchecked: list[str] = field(default_factory=list)
 
     def sort(self) -> None:
-        self.findings.sort(key=lambda each: WORST_FIRST.index(each.severity))
+        self.findings.sort(key=lambda finding: WORST_FIRST.index(finding.severity))

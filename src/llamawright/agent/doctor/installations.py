@@ -1,4 +1,4 @@
-"""Faults of a host that llamawright looks after: servers that are down, and checks that no longer run."""
+"""Faults of a host that llamawright looks after: servers that are down, and checks that stopped."""
 
 import os
 import time
@@ -9,7 +9,7 @@ from ..layout import Layout
 from ..request import load_setup
 from ..services import supervisor_named
 from ..services.systemd import Systemd
-from ..state import State, load_state
+from ..state import Build, State, load_state
 from ..system import accounts
 from ..system.files import read_text
 from .faults import DAY, REBUILD
@@ -19,7 +19,10 @@ LONGEST_SILENCE = 3 * DAY  # the check runs daily
 
 
 def of_installation(layout: Layout) -> list[Finding]:
-    """Looked at as its owner: only they see their systemd, and root should not act on what their files say."""
+    """Find the faults of the installation in that layout, if there is one.
+
+    This runs as its owner: only they see their systemd, and root should not act on their files.
+    """
     if not layout.state.exists():
         return []
 
@@ -37,33 +40,75 @@ def _faults(layout: Layout) -> Iterator[Finding]:
         return
     supervisor = supervisor_named(state.supervisor, layout, load_setup(layout))
     for name, generation in state.incumbents().items():
-        slot, title = slot_of(name), f"{state.name}, `{name}`"
-        stopped_by_a_job = state.servers[name].paused and not state.servers[name].start_failed
-        if supervisor.pid(slot) or supervisor.has_proxy(slot) or stopped_by_a_job:
-            continue
-        if lost := features_lost(generation.build):
-            cause = f"The build uses {', '.join(lost)}, which the CPU no longer has."
-            yield Finding("foreign-build", "high", cause, "The server cannot start.", REBUILD, title)
-        else:
-            fix = f"See why with logs --host {state.name}; provision starts it."
-            yield Finding("down", "high", "The server is not running.", "It has no process.", fix, title)
-    yield from _silent_timer(layout, state, supervisor if isinstance(supervisor, Systemd) else None)
+        slot = slot_of(name)
+        is_up = supervisor.pid(slot) or supervisor.has_proxy(slot)
+        server = state.servers[name]
+        stopped_by_a_job = server.paused and not server.start_failed
+        if not is_up and not stopped_by_a_job:
+            yield _why_down(state, name, generation.build)
+    systemd = supervisor if isinstance(supervisor, Systemd) else None
+    if finding := _stopped_timers(state, systemd) or _overdue_check(layout, state, systemd):
+        yield finding
 
 
-def _silent_timer(layout: Layout, state: State, systemd: Systemd | None) -> Iterator[Finding]:
-    cause = f"{state.name} no longer checks whether it needs a rebuild."
-    if systemd:
-        timers = [systemd.unit(name, "timer") for name in ("rebuild", "check")]
-        if stopped := [timer for timer in timers if not systemd.systemctl("is-active", timer).ok]:
-            fix = f"Run provision --host {state.name}, or: systemctl --{state.scope} start {' '.join(stopped)}"
-            yield Finding("timer", "medium", cause, f"{' and '.join(stopped)}: not active.", fix)
-            return
-    last = max(path.stat().st_mtime for path in (layout.checked, layout.agent, layout.state) if path.exists())
-    silence = min(time.time() - last, float(read_text("/proc/uptime").split()[0]))  # it may have been switched off
-    if silence > LONGEST_SILENCE and (layout.checked.exists() or not systemd):
-        fix = (
-            f"See why: journalctl -u {systemd.unit('rebuild')}"
-            if systemd
-            else "Add the cron lines that provision prints."
+def _why_down(state: State, name: str, build: Build) -> Finding:
+    title = f"{state.name}, `{name}`"
+    if lost := features_lost(build):
+        return Finding(
+            "foreign-build",
+            "high",
+            cause=f"The build uses {', '.join(lost)}, which the CPU no longer has.",
+            evidence="The server cannot start.",
+            fix=REBUILD,
+            server=title,
         )
-        yield Finding("timer", "medium", cause, f"No check has run for {silence // DAY:.0f} days.", fix)
+    return Finding(
+        "down",
+        "high",
+        cause="The server is not running.",
+        evidence="It has no process.",
+        fix=f"See why with logs --host {state.name}; provision starts it.",
+        server=title,
+    )
+
+
+def _stopped_timers(state: State, systemd: Systemd | None) -> Finding | None:
+    if not systemd:
+        return None
+    timers = [systemd.unit(name, "timer") for name in ("rebuild", "check")]
+    stopped = [timer for timer in timers if not systemd.systemctl("is-active", timer).ok]
+    if not stopped:
+        return None
+    start = f"systemctl --{state.scope} start {' '.join(stopped)}"
+    return _no_longer_checks(
+        state,
+        evidence=f"{' and '.join(stopped)}: not active.",
+        fix=f"Run provision --host {state.name}, or: {start}",
+    )
+
+
+def _overdue_check(layout: Layout, state: State, systemd: Systemd | None) -> Finding | None:
+    silence = _seconds_of_silence(layout)
+    if silence <= LONGEST_SILENCE:
+        return None
+    if not systemd:
+        fix = "Add the cron lines that provision prints."
+    elif layout.checked.exists():
+        fix = f"See why: journalctl -u {systemd.unit('rebuild')}"
+    else:
+        return None  # the timers are active, and no check has been recorded yet
+    evidence = f"No check has run for {silence // DAY:.0f} days."
+    return _no_longer_checks(state, evidence, fix)
+
+
+def _seconds_of_silence(layout: Layout) -> float:
+    """Measure the time since the last check or change, or since boot if that came later."""
+    files = (layout.checked, layout.agent, layout.state)
+    last_activity = max(path.stat().st_mtime for path in files if path.exists())
+    uptime = float(read_text("/proc/uptime").split()[0])
+    return min(time.time() - last_activity, uptime)
+
+
+def _no_longer_checks(state: State, evidence: str, fix: str) -> Finding:
+    cause = f"{state.name} no longer checks whether it needs a rebuild."
+    return Finding("timer", "medium", cause, evidence, fix)

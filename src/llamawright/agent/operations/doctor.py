@@ -3,11 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ..doctor import faults
-from ..doctor import patient as inspection
+from ..doctor import faults, inspection
 from ..doctor.findings import Diagnosis
+from ..doctor.inspection import InspectedServer
 from ..doctor.installations import of_installation
-from ..doctor.patient import Patient as InspectedServer
 from ..errors import Failure, as_failure
 from ..hardware.facts import Facts
 from ..hardware.gpu import driver_complaint
