@@ -12,6 +12,7 @@ from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.host_file import HostFile
+from llamawright.config.layers import PLACES
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.config.secret import Secret
 
@@ -25,39 +26,250 @@ OWNED_FLAGS = {
 }
 UNSUPPORTED_FLAGS = ("--ssl-key-file", "--ssl-cert-file", "--api-prefix")
 ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip)$")
-WORD = r"[A-Za-z_]\w*"
+IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+SERVER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+BREAKS_CMAKE = re.compile(r"""[$;#:"'\\|]""")
+FLAG_JOINED_TO_VALUE = re.compile(r"--?[a-z][\w-]*[ =]")
 
 
 def check(host: HostFile, document: Document) -> None:
-    ways = [way for way in ("local", "ssh", "proxmox") if getattr(host, way)]
-    if len(ways) != 1:
-        cause = f"{' and '.join(ways)} are both set." if ways else "nothing says where the host is."
-        document.complain(
-            tuple(ways[-1:]), cause, "Give one of `local: true`, `ssh: user@address` or `proxmox:`."
-        )
-    if host.root and (not host.root.startswith(("/", "~/")) or not host.root.isprintable()):
-        document.complain(
-            ("root",), f"{host.root!r} is not an absolute path.", "Start it with / or ~/."
-        )
-    elif host.root and (awkward := re.search(r"""[$;#:"'\\|]""", host.root)):
-        document.complain(
-            ("root",),
-            f"CMake cannot build under a path with {awkward[0]} in it.",
-            "Choose another.",
-        )
-    if not host.rebuild.schedule.isprintable() or re.search(r"[%\\]", host.rebuild.schedule):
-        document.complain(
-            ("rebuild", "schedule"), "this is not a calendar.", "For example: Sun *-*-1..7 04:00"
-        )
+    """Raise BadInput with every rule that the host file breaks."""
+    _check_place(host, document)
+    if host.root:
+        _check_root(host.root, document)
+    _check_schedule(host.rebuild.schedule, document)
     if host.proxmox:
         _check_vm(host.proxmox, document)
+        _check_vm_network(host.proxmox, document)
     _check_source(host.engine, ("engine",), document)
     _check_source(host.engine.other, ("engine", "other"), document)
     _check_cmake(host.engine, document)
     _check_servers(host, document)
+    _check_ports(host, document)
     _check_gate(host, document)
-    _check_secrets_and_notifiers(host, document)
+    _check_notifiers(host, document)
+    _check_secrets(host, document)
     document.raise_problems()
+
+
+def _check_place(host: HostFile, document: Document) -> None:
+    places = [place for place in PLACES if getattr(host, place)]
+    fix = "Give one of `local: true`, `ssh: user@address` or `proxmox:`."
+    if not places:
+        document.complain((), "nothing says where the host is.", fix)
+    elif len(places) > 1:
+        document.complain((places[-1],), f"{' and '.join(places)} are both set.", fix)
+
+
+def _check_root(root: str, document: Document) -> None:
+    if not root.startswith(("/", "~/")) or not root.isprintable():
+        document.complain(("root",), f"{root!r} is not an absolute path.", "Start it with / or ~/.")
+    elif character := BREAKS_CMAKE.search(root):
+        cause = f"CMake cannot build under a path with {character[0]} in it."
+        document.complain(("root",), cause, "Choose another.")
+
+
+def _check_schedule(schedule: str, document: Document) -> None:
+    if not schedule.isprintable() or re.search(r"[%\\]", schedule):
+        fix = "For example: Sun *-*-1..7 04:00"
+        document.complain(("rebuild", "schedule"), "this is not a calendar.", fix)
+
+
+def _check_vm(vm: ProxmoxSpec, document: Document) -> None:
+    if vm.adopt and (not vm.vmid or vm.template):
+        cause = "an adopted VM has a `vmid`, and no `template`."
+        document.complain(("proxmox", "adopt"), cause, "Give the id of the VM that you have.")
+    if vm.cores and vm.sockets and vm.cores % vm.sockets:
+        cause = f"{vm.cores} cores cannot be shared equally among them."
+        document.complain(("proxmox", "sockets"), cause, "Change one of the two.")
+
+
+def _check_vm_network(vm: ProxmoxSpec, document: Document) -> None:
+    def complain(key: str, cause: str, fix: str) -> None:
+        document.complain(("proxmox", key), cause, fix)
+
+    if vm.address is None:
+        if not vm.adopt:
+            fix = "Give the new VM's address, such as 10.0.0.5/24, or `dhcp`."
+            complain("address", "this is required.", fix)
+    elif vm.address == "dhcp":
+        may_have_agent = vm.adopt or vm.template or vm.image_url or vm.vendor_data
+        if vm.gateway or not (vm.hostname or may_have_agent):
+            fix = "Name where the VM will answer: a stock image has no guest agent to tell it."
+            complain("address", "`dhcp` needs `hostname`, and no `gateway`.", fix)
+    elif "/" not in vm.address or not _parses(ipaddress.ip_interface, vm.address):
+        cause = f"`{vm.address}` is not an address with a prefix length."
+        complain("address", cause, "For example: 10.0.0.5/24")
+    elif vm.gateway:
+        same_version = (":" in vm.gateway) == (":" in vm.address)
+        if not same_version or not _parses(ipaddress.ip_address, vm.gateway):
+            cause = f"`{vm.gateway}` is not an address of the same kind."
+            complain("gateway", cause, "For example: 10.0.0.1")
+    for server in vm.nameservers:
+        if not _parses(ipaddress.ip_address, server):
+            complain("nameservers", f"`{server}` is not an IP address.", "For example: 10.0.0.1")
+
+
+def _check_url(url: str, where: Where, document: Document) -> None:
+    if not _parses(lambda text: urlsplit(text).port, url):
+        document.complain(where, "this is not a URL.", "Correct its host and port.")
+    elif "@" in urlsplit(url).netloc:
+        cause = "a login in a URL would show in logs and process lists."
+        document.complain(where, cause, "Remove it.")
+
+
+def _check_source(engine: EngineSource, block: Where, document: Document) -> None:
+    def complain(key: str, cause: str, fix: str) -> None:
+        document.complain((*block, key), cause, fix)
+
+    source = engine.source or ""
+    if source.startswith(("http://", "https://")):
+        _check_url(source, (*block, "source"), document)
+    if source.startswith("-") or not source.isprintable():
+        fix = "Give a git URL, a folder or an archive."
+        complain("source", f"{source!r} is not a source.", fix)
+    is_archive = REQUIREMENT.fullmatch(source) or ARCHIVE.search(source)
+    if is_archive and not engine.sha256:
+        complain("source", "an archive needs its checksum.", "Add `sha256:` beside it.")
+    if engine.sha256 and not source:
+        complain("sha256", "only an archive has a checksum.", "To pin a commit, use `ref`.")
+    if engine.sha256 and engine.ref:
+        complain("ref", "an archive has no branches or tags.", "Remove `ref`.")
+
+
+def _check_cmake(engine: EngineSpec, document: Document) -> None:
+    for name in engine.cmake:
+        if not IDENTIFIER.fullmatch(name):
+            where = ("engine", "cmake", name)
+            document.complain(where, "this is not an option's name.", "Write it without -D.")
+
+
+def _check_servers(host: HostFile, document: Document) -> None:
+    if not host.servers:
+        document.complain(("servers",), "there is no server.", "Add one, with its `model`.")
+    for name, server in host.servers.items():
+        where = ("servers", name)
+        if not SERVER_NAME.fullmatch(name):
+            fix = "Use letters, digits, - and _."
+            document.complain(where, "this name cannot be part of a unit's.", fix)
+        if server.engine:
+            _check_source(server.engine, (*where, "engine"), document)
+        for role in ROLES:
+            for index, source in enumerate(getattr(server, role)):
+                _check_model(source, (*where, role, index), document)
+        _check_settings(server, where, document)
+        _check_args(server.args, (*where, "args"), document)
+        _check_environment(server, (*where, "environment"), document)
+
+
+def _check_ports(host: HostFile, document: Document) -> None:
+    owners: dict[int, str] = {}
+    for name, server in host.servers.items():
+        if server.port in owners:
+            cause = f"`{owners[server.port].strip()}` has port {server.port}."
+            document.complain(("servers", name, "port"), cause, "Choose another.")
+            continue
+        owners[server.port] = name
+        if server.idle_unload:
+            inner_port = addresses_of(server).process.port
+            if inner_port in owners:
+                cause = f"the port {inner_port} behind it is taken."
+                document.complain(("servers", name, "idle_unload"), cause, "Set `inner_port`.")
+            else:
+                owners[inner_port] = name
+
+
+def _check_settings(server: ServerSpec, block: Where, document: Document) -> None:
+    def complain(key: str, cause: str, fix: str) -> None:
+        document.complain((*block, key), cause, fix)
+
+    if not server.model:
+        complain("model", "the list is empty.", "Give at least one source.")
+    if not _parses(ipaddress.ip_address, server.listen):
+        complain("listen", f"`{server.listen}` is not an IP address.", "Try 127.0.0.1 or 0.0.0.0.")
+    kwargs = server.chat_template_kwargs
+    if kwargs is not None and not _is_json_object(kwargs):
+        fix = """Write '{"key": true}'."""
+        complain("chat_template_kwargs", "this is not a JSON object.", fix)
+    if server.speculation == "draft" and not server.draft:
+        complain("speculation", "`draft` needs a draft model.", "Add `draft:`.")
+
+
+def _check_args(args: tuple[str, ...], block: Where, document: Document) -> None:
+    for index, word in enumerate(args):
+        where = (*block, index)
+        flag = word.partition("=")[0].replace("_", "-")
+        may_be_a_value = index > 0 and args[index - 1].startswith("-")
+        if flag in OWNED_FLAGS:
+            fix = f"Use the setting `{OWNED_FLAGS[flag]}`."
+            document.complain(where, f"{flag} cannot be given here.", fix)
+        elif flag in UNSUPPORTED_FLAGS:
+            fix = "Use a reverse proxy for that."
+            document.complain(where, f"with {flag} the server could not be checked.", fix)
+        elif FLAG_JOINED_TO_VALUE.match(word) and not may_be_a_value:
+            fix = 'Write them as ["--top-k", "40"].'
+            document.complain(where, "a flag and its value are separate items.", fix)
+
+
+def _check_environment(server: ServerSpec, block: Where, document: Document) -> None:
+    for name in server.environment:
+        if not IDENTIFIER.fullmatch(name) or name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY")):
+            document.complain((*block, name), "this cannot be set.", "Use a setting or `args`.")
+
+
+def _check_model(model: ModelSource, where: Where, document: Document) -> None:
+    kind = kind_of(model.source)
+    if kind == "url":
+        _check_url(model.source, where, document)
+    elif kind == "hub" and not parse_hub(model.source):
+        fix = "Write hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE."
+        document.complain(where, f"`{model.source}` is incomplete.", fix)
+    elif kind == "path" and not model.source.startswith(("/", "~/")):
+        fix = (
+            "Start a path on the host with / or ~/, a file here with upload:, "
+            "and a repository with hf:."
+        )
+        document.complain(where, f"`{model.source}` is not a source.", fix)
+
+
+def _check_gate(host: HostFile, document: Document) -> None:
+    for index, gate_check in enumerate(host.gate.checks):
+        where = ("gate", "checks", index)
+        if not _parses(re.compile, gate_check.expect):
+            fix = r"Put \ before ( [ * + and ?."
+            document.complain((*where, "expect"), "this is not a regular expression.", fix)
+        if gate_check.server is not None and gate_check.server not in host.servers:
+            fix = nearest(gate_check.server, host.servers)
+            document.complain((*where, "server"), "there is no such server.", fix)
+
+
+def _check_notifiers(host: HostFile, document: Document) -> None:
+    for index, notify in enumerate(host.notify):
+        where = ("notify", index)
+        if notify.type == "command":
+            if not notify.command:
+                document.complain(where, "the type command needs `command`.", "Add it.")
+        elif not (notify.url or notify.url_from):
+            document.complain(where, f"the type {notify.type} needs `url`.", "Add it.")
+
+
+def _check_secrets(host: HostFile, document: Document) -> None:
+    secrets: dict[Where, Secret | None] = {
+        ("hf_token",): host.hf_token,
+        ("sudo_password",): host.sudo_password,
+    }
+    if host.proxmox:
+        secrets["proxmox", "token_secret"] = host.proxmox.token_secret
+    for index, notify in enumerate(host.notify):
+        secrets["notify", index, "url_from"] = notify.url_from
+        secrets["notify", index, "token"] = notify.token
+    for where, secret in secrets.items():
+        if secret is None:
+            continue
+        places = [place for place in (secret.env, secret.file, secret.command) if place is not None]
+        if len(places) != 1:
+            fix = "Give one of `env`, `file` or `command`."
+            document.complain(where, "a secret has exactly one place.", fix)
 
 
 def _parses(parser: Callable[[str], object], text: str) -> bool:
@@ -68,217 +280,5 @@ def _parses(parser: Callable[[str], object], text: str) -> bool:
     return True
 
 
-def _check_vm(vm: ProxmoxSpec, document: Document) -> None:
-    def complain(key: str, cause: str, fix: str) -> None:
-        document.complain(("proxmox", key), cause, fix)
-
-    if vm.adopt and (not vm.vmid or vm.template):
-        complain(
-            "adopt",
-            "an adopted VM has a `vmid`, and no `template`.",
-            "Give the id of the VM that you have.",
-        )
-    if vm.cores and vm.sockets and vm.cores % vm.sockets:
-        complain(
-            "sockets",
-            f"{vm.cores} cores cannot be shared equally among them.",
-            "Change one of the two.",
-        )
-    if vm.address is None:
-        if not vm.adopt:
-            complain(
-                "address",
-                "this is required.",
-                "Give the new VM's address, such as 10.0.0.5/24, or `dhcp`.",
-            )
-    elif vm.address == "dhcp":
-        may_have_agent = vm.adopt or vm.template or vm.image_url or vm.vendor_data
-        if vm.gateway or not (vm.hostname or may_have_agent):
-            fix = "Name where the VM will answer: a stock image has no guest agent to tell it."
-            complain("address", "`dhcp` needs `hostname`, and no `gateway`.", fix)
-    elif "/" not in vm.address or not _parses(ipaddress.ip_interface, vm.address):
-        complain(
-            "address",
-            f"`{vm.address}` is not an address with a prefix length.",
-            "For example: 10.0.0.5/24",
-        )
-    elif vm.gateway and (
-        not _parses(ipaddress.ip_address, vm.gateway) or (":" in vm.gateway) != (":" in vm.address)
-    ):
-        complain(
-            "gateway",
-            f"`{vm.gateway}` is not an address of the same kind.",
-            "For example: 10.0.0.1",
-        )
-    for server in vm.nameservers:
-        if not _parses(ipaddress.ip_address, server):
-            complain("nameservers", f"`{server}` is not an IP address.", "For example: 10.0.0.1")
-
-
-def _check_url(url: str, where: Where, document: Document) -> None:
-    if not _parses(lambda text: urlsplit(text).port, url):
-        document.complain(where, "this is not a URL.", "Correct its host and port.")
-    elif "@" in urlsplit(url).netloc:
-        document.complain(
-            where, "a login in a URL would show in logs and process lists.", "Remove it."
-        )
-
-
-def _check_source(engine: EngineSource, block: Where, document: Document) -> None:
-    source, where = engine.source or "", (*block, "source")
-    if source.startswith(("http://", "https://")):
-        _check_url(source, where, document)
-    if source.startswith("-") or not source.isprintable():
-        document.complain(
-            where, f"{source!r} is not a source.", "Give a git URL, a folder or an archive."
-        )
-    if (REQUIREMENT.fullmatch(source) or ARCHIVE.search(source)) and not engine.sha256:
-        document.complain(where, "an archive needs its checksum.", "Add `sha256:` beside it.")
-    if engine.sha256 and not source:
-        document.complain(
-            (*block, "sha256"), "only an archive has a checksum.", "To pin a commit, use `ref`."
-        )
-    if engine.sha256 and engine.ref:
-        document.complain((*block, "ref"), "an archive has no branches or tags.", "Remove `ref`.")
-
-
-def _check_cmake(engine: EngineSpec, document: Document) -> None:
-    for name in engine.cmake:
-        if not re.fullmatch(WORD, name):
-            document.complain(
-                ("engine", "cmake", name), "this is not an option's name.", "Write it without -D."
-            )
-
-
-def _check_servers(host: HostFile, document: Document) -> None:
-    if not host.servers:
-        document.complain(("servers",), "there is no server.", "Add one, with its `model`.")
-    ports: dict[int, str] = {}
-    for name, server in host.servers.items():
-        where = ("servers", name)
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}", name):
-            document.complain(
-                where, "this name cannot be part of a unit's.", "Use letters, digits, - and _."
-            )
-        if ports.setdefault(server.port, name) != name:
-            document.complain(
-                (*where, "port"),
-                f"`{ports[server.port].strip()}` has port {server.port}.",
-                "Choose another.",
-            )
-        elif (
-            server.idle_unload
-            and ports.setdefault(inner := addresses_of(server).process.port, f"{name} ")
-            != f"{name} "
-        ):
-            document.complain(
-                (*where, "idle_unload"),
-                f"the port {inner} behind it is taken.",
-                "Set `inner_port`.",
-            )
-        if server.engine:
-            _check_source(server.engine, (*where, "engine"), document)
-        if not server.model:
-            document.complain((*where, "model"), "the list is empty.", "Give at least one source.")
-        for key in ROLES:
-            for index, source in enumerate(getattr(server, key)):
-                _check_model(source, (*where, key, index), document)
-        _check_server(server, where, document)
-
-
-def _check_server(server: ServerSpec, where: Where, document: Document) -> None:
-    if not _parses(ipaddress.ip_address, server.listen):
-        document.complain(
-            (*where, "listen"),
-            f"`{server.listen}` is not an IP address.",
-            "Try 127.0.0.1 or 0.0.0.0.",
-        )
-    kwargs = server.chat_template_kwargs
-    if kwargs is not None and not (
-        _parses(json.loads, kwargs) and isinstance(json.loads(kwargs), dict)
-    ):
-        document.complain(
-            (*where, "chat_template_kwargs"),
-            "this is not a JSON object.",
-            """Write '{"key": true}'.""",
-        )
-    if server.speculation == "draft" and not server.draft:
-        document.complain((*where, "speculation"), "`draft` needs a draft model.", "Add `draft:`.")
-    for index, word in enumerate(server.args):
-        at, flag = (*where, "args", index), word.partition("=")[0].replace("_", "-")
-        if flag in OWNED_FLAGS:
-            document.complain(
-                at, f"{flag} cannot be given here.", f"Use the setting `{OWNED_FLAGS[flag]}`."
-            )
-        elif flag in UNSUPPORTED_FLAGS:
-            document.complain(
-                at, f"with {flag} the server could not be checked.", "Use a reverse proxy for that."
-            )
-        elif re.match(r"--?[a-z][\w-]*[ =]", word) and (
-            index == 0 or not server.args[index - 1].startswith("-")
-        ):
-            document.complain(
-                at, "a flag and its value are separate items.", 'Write them as ["--top-k", "40"].'
-            )
-    for name in server.environment:
-        if not re.fullmatch(WORD, name) or name.startswith(("LLAMA_ARG_", "LLAMA_API_KEY")):
-            document.complain(
-                (*where, "environment", name), "this cannot be set.", "Use a setting or `args`."
-            )
-
-
-def _check_model(model: ModelSource, where: Where, document: Document) -> None:
-    kind = kind_of(model.source)
-    if kind == "url":
-        _check_url(model.source, where, document)
-    elif kind == "hub" and not parse_hub(model.source):
-        document.complain(
-            where,
-            f"`{model.source}` is incomplete.",
-            "Write hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE.",
-        )
-    elif kind == "path" and not model.source.startswith(("/", "~/")):
-        fix = "Start a path on the host with / or ~/, a file here with upload:, and a repository with hf:."
-        document.complain(where, f"`{model.source}` is not a source.", fix)
-
-
-def _check_gate(host: HostFile, document: Document) -> None:
-    for index, own in enumerate(host.gate.checks):
-        where = ("gate", "checks", index)
-        if not _parses(re.compile, own.expect):
-            document.complain(
-                (*where, "expect"),
-                "this is not a regular expression.",
-                r"Put \ before ( [ * + and ?.",
-            )
-        if own.server is not None and own.server not in host.servers:
-            document.complain(
-                (*where, "server"), "there is no such server.", nearest(own.server, host.servers)
-            )
-
-
-def _check_secrets_and_notifiers(host: HostFile, document: Document) -> None:
-    secrets: dict[Where, Secret | None] = {
-        ("hf_token",): host.hf_token,
-        ("sudo_password",): host.sudo_password,
-    }
-    secrets["proxmox", "token_secret"] = host.proxmox.token_secret if host.proxmox else None
-    for index, notify in enumerate(host.notify):
-        secrets |= {
-            ("notify", index, "url_from"): notify.url_from,
-            ("notify", index, "token"): notify.token,
-        }
-        needed, given = (
-            ("`command`", notify.command)
-            if notify.type == "command"
-            else ("`url`", notify.url or notify.url_from)
-        )
-        if not given:
-            document.complain(
-                ("notify", index), f"the type {notify.type} needs {needed}.", "Add it."
-            )
-    for where, secret in secrets.items():
-        if secret and [secret.env, secret.file, secret.command].count(None) != 2:
-            document.complain(
-                where, "a secret has exactly one place.", "Give one of `env`, `file` or `command`."
-            )
+def _is_json_object(text: str) -> bool:
+    return _parses(json.loads, text) and isinstance(json.loads(text), dict)

@@ -1,4 +1,4 @@
-"""A YAML file as nodes that keep the user's own text and line numbers, and the problems found in it."""
+"""A YAML file as nodes that keep the user's text and line numbers, and the problems in it."""
 
 import difflib
 import re
@@ -13,22 +13,30 @@ from llamawright.config.text import decoded, read_text
 
 LARGEST_MIB = 1
 DEEPEST = 20
-# Pasted from a web page, indentation and the gaps between keys and values are often no-break spaces.
+NO_BREAK_SPACE = "\xa0"
+# A line's indentation, its list dash, and its key with the gap after it.
 LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?", re.MULTILINE)
+TOO_MANY_TO_LIST = 12
 
-Where = tuple[str | int, ...]
+Where = tuple[str | int, ...]  # the keys and list positions that lead to a value
 
 
 class _Loader(yaml.BaseLoader):
-    """No guessing at types, as `safe_load` does with `no`, `12:30` or `0123456`."""
+    """Keeps every value as text, and refuses aliases and deep nesting.
+
+    `safe_load` would guess a type for `no`, `12:30` or `0123456`.
+    """
 
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        if isinstance(event, yaml.AliasEvent) or self.depth > DEEPEST:
-            problem = "the nesting is too deep" if self.depth > DEEPEST else "a value that starts with * is an alias"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        mark = event.start_mark
+        if self.depth > DEEPEST:
+            raise yaml.MarkedYAMLError(problem="the nesting is too deep", problem_mark=mark)
+        if isinstance(event, yaml.AliasEvent):
+            problem = "a value that starts with * is an alias"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         self.depth += 1
         node = super().compose_node(parent, index)
         self.depth -= 1
@@ -36,54 +44,96 @@ class _Loader(yaml.BaseLoader):
 
 
 class Document:
-    def __init__(self, path: Path, content: bytes | None = None, may_be_empty: bool = False) -> None:
+    def __init__(
+        self, path: Path, content: bytes | None = None, may_be_empty: bool = False
+    ) -> None:
         self.path = path
         self.marks: dict[Where, yaml.Mark] = {}
-        self._problems: list[tuple[str, int, str]] = []
-        top = self._parse(read_text(path, LARGEST_MIB) if content is None else decoded(content, path))
+        self._problems: set[tuple[str, int, str]] = set()  # file, line, message
+        text = read_text(path, LARGEST_MIB) if content is None else decoded(content, path)
+        top = _parse(_with_plain_spaces(text), path)
         if top is None and not may_be_empty:
             raise BadInput(f"{path}:1: the file is empty. The init task writes one to start from.")
         self.top: yaml.Node = top or yaml.MappingNode("", [])
 
     def complain(self, where: Where, cause: str, fix: str, mark: yaml.Mark | None = None) -> None:
-        known = (self.marks[where[:size]] for size in range(len(where), 0, -1) if where[:size] in self.marks)
-        mark = mark or next(known, None)
-        file, line = (mark.name, mark.line + 1) if mark else (str(self.path), 1)
+        """Record a problem, for `raise_problems` to report."""
+        mark = mark or self._mark_near(where)
+        file = mark.name if mark else str(self.path)
+        line = mark.line + 1 if mark else 1
         key = ".".join(part for part in where if isinstance(part, str))
-        self._problems.append((file, line, f"{file}:{line}: {f'{key}: ' if key else ''}{cause} {fix}"))
+        place = f"{file}:{line}: {key}" if key else f"{file}:{line}"
+        self._problems.add((file, line, f"{place}: {cause} {fix}"))
 
     def raise_problems(self) -> None:
         if self._problems:
-            raise BadInput("\n".join(text for *_, text in sorted(set(self._problems))))
+            raise BadInput("\n".join(message for _, _, message in sorted(self._problems)))
 
-    def _parse(self, content: str) -> yaml.Node | None:
-        content = "\n".join(line.rstrip(" \t\xa0") for line in content.split("\n"))  # unseen, so never meant
-        if "\xa0" in content:
-            content = LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), content)
-        try:
-            loader = _Loader(content)
-            loader.name = str(self.path)  # which each mark takes, so that merged files keep their own names
-            top: yaml.Node | None = loader.get_single_node()
-        except yaml.MarkedYAMLError as error:
-            # An unclosed quote or bracket is noticed far below where it was opened.
-            unclosed = error.context_mark if re.search("quoted|flow|simple key", error.context or "") else None
-            mark = unclosed or error.problem_mark
-            tab = "'\\t'" in str(error.problem)
-            fix = (
-                "Indent with spaces, not tabs."
-                if tab
-                else "Check the indentation; quote a value that has : # * { or [."
-            )
-            raise BadInput(f"{self.path}:{mark.line + 1 if mark else 1}: not YAML: {error.problem}. {fix}") from None
-        except yaml.reader.ReaderError as error:
-            line = content[: error.position].count("\n") + 1
-            raise BadInput(f"{self.path}:{line}: not text: {error.reason}. Save the file as UTF-8.") from None
-        return top
+    def _mark_near(self, where: Where) -> yaml.Mark | None:
+        """The position of that key, or of the closest one above it that the file has."""
+        while where and where not in self.marks:
+            where = where[:-1]
+        return self.marks[where] if where else None
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Drop the spaces that end a line, and make plain the no-break spaces that lay one out.
+
+    Nobody can see either kind. Text pasted from a web page often has the second.
+    """
+    text = "\n".join(line.rstrip(f" \t{NO_BREAK_SPACE}") for line in text.split("\n"))
+    if NO_BREAK_SPACE not in text:
+        return text
+    return LAYOUT.sub(lambda layout: layout[0].replace(NO_BREAK_SPACE, " "), text)
+
+
+def _parse(text: str, path: Path) -> yaml.Node | None:
+    try:
+        loader = _Loader(text)
+        loader.name = str(path)  # each mark takes it, so that merged files keep their own names
+        top: yaml.Node | None = loader.get_single_node()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, path) from None
+    except yaml.reader.ReaderError as error:
+        line = text[: error.position].count("\n") + 1
+        raise BadInput(
+            f"{path}:{line}: not text: {error.reason}. Save the file as UTF-8."
+        ) from None
+    return top
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> BadInput:
+    # PyYAML tells these two cases from the others only in its wording.
+    is_unclosed = re.search("quoted|flow|simple key", error.context or "")
+    is_tab = "'\\t'" in str(error.problem)
+
+    mark = error.problem_mark
+    if is_unclosed and error.context_mark:
+        mark = error.context_mark  # where the quote or bracket was opened, often far above
+    line = mark.line + 1 if mark else 1
+    if is_tab:
+        fix = "Indent with spaces, not tabs."
+    else:
+        fix = "Check the indentation; quote a value that has : # * { or [."
+    return BadInput(f"{path}:{line}: not YAML: {error.problem}. {fix}")
+
+
+def closest_choice(word: str, choices: Iterable[str]) -> str | None:
+    """The choice most like the word. Among few choices, it must be at least half alike."""
+    by_lower_case = _by_lower_case(choices)
+    cutoff = 0.5 if len(by_lower_case) < TOO_MANY_TO_LIST else 0
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[matches[0]] if matches else None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """Advice that names the closest valid choice."""
-    by_case = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=0.5 if len(by_case) < 12 else 0)
-    listed = f"Choose from: {', '.join(by_case.values())}."
-    return f"Did you mean `{by_case[close[0]]}`?" if close else listed
+    """Advice that names the closest valid choice, or all of them if none is close."""
+    distinct = _by_lower_case(choices).values()
+    closest = closest_choice(word, distinct)
+    if closest is None:
+        return f"Choose from: {', '.join(distinct)}."
+    return f"Did you mean `{closest}`?"
+
+
+def _by_lower_case(choices: Iterable[str]) -> dict[str, str]:
+    return {choice.lower(): choice for choice in choices}

@@ -28,14 +28,22 @@ class SshSpec:
 @dataclass(frozen=True, kw_only=True)
 class NotifySpec:
     type: Literal["ntfy", "webhook", "ping", "command"] = setting("How the message is sent.")
-    url: str | None = setting("Where to send it.", None, pattern=r"https?://[^\s@]+", example="https://ntfy.lan/llama")
+    url: str | None = setting(
+        "Where to send it.", None, pattern=r"https?://[^\s@]+", example="https://ntfy.lan/llama"
+    )
     url_from: Secret | None = setting("In place of `url`, for one that is itself a secret.", None)
     token: Secret | None = setting("A bearer token to send.", None)
-    command: tuple[str, ...] = setting("A program on the host and its arguments; it reads the message.", ())
+    command: tuple[str, ...] = setting(
+        "A program on the host and its arguments; it reads the message.", ()
+    )
 
     def revealed(self) -> Notifier:
-        url = self.url_from.reveal("notification URL") if self.url_from else self.url or ""
-        return Notifier(self.type, url, self.token.reveal("notification token") if self.token else "", self.command)
+        """The notifier for the agent, with its secrets read."""
+        url = self.url or ""
+        if self.url_from:
+            url = self.url_from.reveal("notification URL")
+        token = self.token.reveal("notification token") if self.token else ""
+        return Notifier(kind=self.type, url=url, token=token, command=self.command)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +51,24 @@ class HostFile(Spec):
     local: bool = setting("The host is this machine.", False)
     ssh: SshSpec | None = setting("The host is reached over SSH.", None)
     proxmox: ProxmoxSpec | None = setting("The host is a VM, to be made on Proxmox VE.", None)
-    sudo_password: Secret | None = setting("The login's sudo password; asked for if needed and unset.", None)
-    hf_token: Secret | None = setting("A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None)
+    sudo_password: Secret | None = setting(
+        "The login's sudo password; asked for if needed and unset.", None
+    )
+    hf_token: Secret | None = setting(
+        "A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None
+    )
     notify: tuple[NotifySpec, ...] = setting("Whom the host tells about each run.", ())
     groups: tuple[str, ...] = setting(
-        "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.", (), pattern=NAME, example="gpu"
+        "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.",
+        (),
+        pattern=NAME,
+        example="gpu",
     )
-    playbook: str = setting("The playbook that `provision` runs.", "provision", pattern=NAME, example="provision")
+    playbook: str = setting(
+        "The playbook that `provision` runs.", "provision", pattern=NAME, example="provision"
+    )
 
     @property
     def spec(self) -> Spec:
-        return Spec(**{each.name: getattr(self, each.name) for each in fields(Spec)})
+        """The settings that the agent is given."""
+        return Spec(**{field.name: getattr(self, field.name) for field in fields(Spec)})

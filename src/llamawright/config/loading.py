@@ -8,33 +8,49 @@ from typing import TypeVar
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import UPLOAD, kind_of
-from llamawright.agent.spec import EngineSource, ModelSource
+from llamawright.agent.spec import EngineSource, ModelSource, ServerSpec
 from llamawright.config import consistency, folders, layers
 from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
 from llamawright.config.reader import read
 from llamawright.config.scalars import controller_path
 
-Located = TypeVar("Located", bound=EngineSource)
+AnySource = TypeVar("AnySource", bound=EngineSource)
+
+OPTION_OR_URL = re.compile(r"-|[^/]*:")
 
 
 def host_files() -> dict[str, Path]:
+    """The user's host files by name, without the shared ones."""
     files = folders.yaml_files(folders.hosts_folder())
-    return {name: path for name, path in files.items() if not name.startswith(layers.SHARED)}
+    return {name: path for name, path in files.items() if not name.startswith(layers.SHARED_PREFIX)}
 
 
 def hosts_in(group: str) -> list[str]:
-    groups = {name: layers.groups_of(Document(path)) for name, path in sorted(host_files().items())}
-    if not (members := [name for name, its in groups.items() if group in its]):
-        known = sorted({each for its in groups.values() for each in its})
-        fix = nearest(group, known) if known else f"Add `groups: [{group}]` to their files."
-        raise BadInput(f"No host is in the group `{group}`.", fix)
-    return members
+    """The names of a group's hosts. A group with none is refused."""
+    members = []
+    known_groups = set()
+    for name, path in sorted(host_files().items()):
+        groups = layers.groups_of(Document(path))
+        known_groups.update(groups)
+        if group in groups:
+            members.append(name)
+    if members:
+        return members
+    if known_groups:
+        fix = nearest(group, sorted(known_groups))
+    else:
+        fix = f"Add `groups: [{group}]` to their files."
+    raise BadInput(f"No host is in the group `{group}`.", fix)
 
 
 def known_hosts() -> dict[str, Path]:
     """The user's host files, and the demo that the package carries."""
-    return {"demo": folders.shipped("hosts") / "demo.yaml"} | host_files()
+    return {"demo": _demo_file()} | host_files()
+
+
+def _demo_file() -> Path:
+    return folders.shipped("hosts") / "demo.yaml"
 
 
 def require_name(name: str) -> None:
@@ -48,41 +64,50 @@ def load_host(name: str | None) -> HostFile:
         raise BadInput("Which host?", f"Add --host with one of: {', '.join(sorted(known))}.")
     require_name(name)
     if name not in known:
-        raise BadInput(f"There is no {name}.yaml in {folders.hosts_folder()}.", nearest(name, known))
+        cause = f"There is no {name}.yaml in {folders.hosts_folder()}."
+        raise BadInput(cause, nearest(name, known))
     return parse_host(Document(known[name]))
 
 
 def parse_host(document: Document) -> HostFile:
-    if document.path.resolve() != (folders.shipped("hosts") / "demo.yaml").resolve():
+    """Read and check a host file, with the shared files under it. The demo inherits nothing."""
+    if document.path.resolve() != _demo_file().resolve():
         layers.lay_over_shared(document)
-    host = _anchored(read(document, HostFile), document.path.parent)
+    host = read(document, HostFile)
+    host = _with_absolute_paths(host, document.path.parent)
     consistency.check(host, document)
     return replace(host, name=document.path.stem)
 
 
-def _anchored(host: HostFile, folder: Path) -> HostFile:
-    """Relative paths on the controller's own disk become absolute, so that the working directory never matters."""
+def _with_absolute_paths(host: HostFile, folder: Path) -> HostFile:
+    """Make paths on the controller's disk absolute, so that the working directory never matters."""
 
-    def anchor(path: str) -> str:
+    def absolute(path: str) -> str:
         return str(controller_path(path, folder))
 
-    def model(source: ModelSource) -> ModelSource:
-        if kind_of(source.source) == "upload":
-            return replace(source, source=UPLOAD + anchor(source.source.removeprefix(UPLOAD)))
-        relative = host.local and kind_of(source.source) == "path" and source.source.endswith(".gguf")
-        return replace(source, source=anchor(source.source)) if relative else source
+    def in_model(model: ModelSource) -> ModelSource:
+        kind = kind_of(model.source)
+        if kind == "upload":
+            path = model.source.removeprefix(UPLOAD)
+            return replace(model, source=UPLOAD + absolute(path))
+        if host.local and kind == "path" and model.source.endswith(".gguf"):
+            return replace(model, source=absolute(model.source))
+        return model
 
-    def engine_source(source: str | None) -> str | None:
-        is_path = source and not re.match(r"-|[^/]*:", source) and not REQUIREMENT.fullmatch(source)
-        return anchor(source) if source and is_path and host.local else source
+    def in_engine(engine: AnySource) -> AnySource:
+        if host.local and engine.source and _is_path(engine.source):
+            return replace(engine, source=absolute(engine.source))
+        return engine
 
-    def located(block: Located) -> Located:
-        return replace(block, source=engine_source(block.source))
+    def in_server(server: ServerSpec) -> ServerSpec:
+        server = server.with_sources(in_model)
+        return replace(server, engine=in_engine(server.engine)) if server.engine else server
 
-    servers = {
-        name: replace(server.with_sources(model), engine=server.engine and located(server.engine))
-        for name, server in host.servers.items()
-    }
-    engine = replace(located(host.engine), other=located(host.engine.other))
-    root = anchor(host.root) if host.local and host.root else host.root
+    servers = {name: in_server(server) for name, server in host.servers.items()}
+    engine = replace(in_engine(host.engine), other=in_engine(host.engine.other))
+    root = absolute(host.root) if host.local and host.root else host.root
     return replace(host, servers=servers, root=root, engine=engine)
+
+
+def _is_path(engine_source: str) -> bool:
+    return not OPTION_OR_URL.match(engine_source) and not REQUIREMENT.fullmatch(engine_source)

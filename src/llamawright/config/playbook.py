@@ -1,7 +1,8 @@
-"""Playbooks: short lists of named steps, and commands of the user's own. They hold no logic."""
+"""Playbooks: short lists of named steps and the user's own commands. They hold no logic."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import ClassVar
 
 from llamawright.agent.errors import BadInput
@@ -18,7 +19,9 @@ class Entry:
     step: str | None = setting("A built-in step.", None)
     run: str | None = setting("A shell command to run on the host.", None)
     name: str = setting("What to call it in the output.", "run")
-    unless: str | None = setting("A command that only looks; if it succeeds, `run` is skipped.", None)
+    unless: str | None = setting(
+        "A command that only looks; if it succeeds, `run` is skipped.", None
+    )
     sudo: bool = setting("Run both as root.", False)
 
 
@@ -28,20 +31,31 @@ class Playbook:
 
 
 def load_playbook(name: str, known_steps: Collection[str]) -> Playbook:
-    files = {
-        stem: path for each in folders.search_path("playbooks")[::-1] for stem, path in folders.yaml_files(each).items()
-    }
-    if name not in files:
-        raise BadInput(
-            f"There is no playbook {name}.yaml in {folders.search_path('playbooks')[0]}.", nearest(name, files)
-        )
-    document = Document(files[name])
-    entries = read(document, Playbook).steps
-    playbook = Playbook(steps=tuple(replace(entry, step=entry.step and entry.step.lower()) for entry in entries))
-    for index, entry in enumerate(playbook.steps):
+    document = Document(_file_of(name))
+    entries = tuple(_in_lower_case(entry) for entry in read(document, Playbook).steps)
+    for index, entry in enumerate(entries):
+        where = ("steps", index)
         if (entry.step is None) == (entry.run is None):
-            document.complain(("steps", index), "an entry is a step or a command.", "Write `- NAME` or `- run: ...`.")
+            fix = "Write `- NAME` or `- run: ...`."
+            document.complain(where, "an entry is a step or a command.", fix)
         elif entry.step is not None and entry.step not in known_steps:
-            document.complain(("steps", index), f"there is no step `{entry.step}`.", nearest(entry.step, known_steps))
+            fix = nearest(entry.step, known_steps)
+            document.complain(where, f"there is no step `{entry.step}`.", fix)
     document.raise_problems()
-    return playbook
+    return Playbook(steps=entries)
+
+
+def _file_of(name: str) -> Path:
+    """The user's playbook of that name, or else the package's."""
+    search_path = folders.search_path("playbooks")
+    files: dict[str, Path] = {}
+    for folder in reversed(search_path):
+        files |= folders.yaml_files(folder)
+    if name not in files:
+        cause = f"There is no playbook {name}.yaml in {search_path[0]}."
+        raise BadInput(cause, nearest(name, files))
+    return files[name]
+
+
+def _in_lower_case(entry: Entry) -> Entry:
+    return replace(entry, step=entry.step.lower()) if entry.step else entry

@@ -9,8 +9,13 @@ from llamawright.config.secret import Secret
 
 ImageName = Literal["ubuntu-26.04", "ubuntu-24.04", "debian-13", "debian-12"]
 IDENTIFIER = r"[A-Za-z0-9][A-Za-z0-9_.-]*"
-ANY_NODE, CLUSTER_CPU = "auto", "cluster"
-USUAL_MEMORY, USUAL_DISK, USUAL_BRIDGE, USUAL_USER = 8192, 65536, "vmbr0", "llama"
+ANY_NODE = "auto"
+CLUSTER_CPU = "cluster"
+# What a new VM gets where the host file does not say. Sizes are in MiB.
+USUAL_MEMORY = 8192
+USUAL_DISK = 65536
+USUAL_BRIDGE = "vmbr0"
+USUAL_USER = "llama"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +26,14 @@ class ProxmoxSpec:
         example="pve.lan:8006",
     )
     token_id: str = setting(
-        "The API token's name.", pattern=r"[^\s@!=]+@[\w.-]+![\w.-]+", example="llamawright@pve!provision"
+        "The API token's name.",
+        pattern=r"[^\s@!=]+@[\w.-]+![\w.-]+",
+        example="llamawright@pve!provision",
     )
     token_secret: Secret = setting("The API token's secret.", Secret(env="PROXMOX_TOKEN_SECRET"))
     fingerprint: str | None = setting(
-        "SHA-256 fingerprint of the API's certificate. Without it, the certificate must be signed by "
-        "`ca_file` or by an authority that the controller trusts.",
+        "SHA-256 fingerprint of the API's certificate. Without it, the certificate must be signed "
+        "by `ca_file` or by an authority that the controller trusts.",
         None,
         pattern=r"([0-9A-Fa-f]{2}:?){32}",
         example="the 32 pairs that `pvenode cert info` shows",
@@ -38,13 +45,24 @@ class ProxmoxSpec:
         pattern=IDENTIFIER,
         example="pve",
     )
-    vmid: int | None = setting("The VM's id; the next free one if unset.", None, minimum=100, maximum=999999999)
-    adopt: bool = setting("`vmid` is a VM that you made. It is changed as this block says, and never deleted.", False)
+    vmid: int | None = setting(
+        "The VM's id; the next free one if unset.", None, minimum=100, maximum=999999999
+    )
+    adopt: bool = setting(
+        "`vmid` is a VM that you made. It is changed as this block says, and never deleted.", False
+    )
     snapshot: bool = setting("Take a snapshot before each change to the VM.", False)
-    pool: str | None = setting("A resource pool to put the VM in.", None, pattern=r"[\w./-]+", example="ai")
-    storage: str = setting("Storage for the VM's disk.", "local-lvm", pattern=IDENTIFIER, example="local-zfs")
+    pool: str | None = setting(
+        "A resource pool to put the VM in.", None, pattern=r"[\w./-]+", example="ai"
+    )
+    storage: str = setting(
+        "Storage for the VM's disk.", "local-lvm", pattern=IDENTIFIER, example="local-zfs"
+    )
     image_storage: str = setting(
-        "File storage, with `import` content, for the cloud image.", "local", pattern=IDENTIFIER, example="nas"
+        "File storage, with `import` content, for the cloud image.",
+        "local",
+        pattern=IDENTIFIER,
+        example="nas",
     )
     image: ImageName = setting("The cloud image.", "ubuntu-26.04")
     image_url: str | None = setting(
@@ -59,7 +77,9 @@ class ProxmoxSpec:
         pattern=r"[0-9A-Fa-f]{64}|[0-9A-Fa-f]{128}",
         example="64 or 128 hexadecimal digits",
     )
-    template: int | None = setting("The id of a cloud-init template to clone, in place of `image`.", None, minimum=100)
+    template: int | None = setting(
+        "The id of a cloud-init template to clone, in place of `image`.", None, minimum=100
+    )
     vendor_data: str | None = setting(
         "A cloud-init snippet on the node, such as one that installs the guest agent.",
         None,
@@ -67,14 +87,21 @@ class ProxmoxSpec:
         example="local:snippets/agent.yaml",
     )
     cpu: str = setting(
-        "The CPU type. Most others hide AVX. `cluster` is the best that every node can run, for a VM that migrates.",
+        "The CPU type. Most others hide AVX. `cluster` is the best that every node can run, "
+        "for a VM that migrates.",
         "host",
         pattern=r"[\w.,=+;-]+",
         example="host",
     )
-    cores: int | None = setting("Virtual cores in all. A new VM gets the node's physical cores.", None, minimum=1)
-    sockets: int | None = setting("Virtual sockets; the node's, if the cores need more than one.", None, minimum=1)
-    numa_bind: bool = setting("Bind each virtual socket's memory to the node's NUMA node of that number.", False)
+    cores: int | None = setting(
+        "Virtual cores in all. A new VM gets the node's physical cores.", None, minimum=1
+    )
+    sockets: int | None = setting(
+        "Virtual sockets; the node's, if the cores need more than one.", None, minimum=1
+    )
+    numa_bind: bool = setting(
+        "Bind each virtual socket's memory to the node's NUMA node of that number.", False
+    )
     affinity: str | None = setting(
         "The node's CPUs that the VM may use. Only root can set it, so the `qm` line is printed.",
         None,
@@ -84,10 +111,18 @@ class ProxmoxSpec:
     hugepages: Literal["2", "1024", "any"] | None = setting(
         "Back the VM's memory with huge pages of this many MiB. Only root can set it.", None
     )
-    memory: int | None = setting("The VM's memory. A new VM gets 8G.", None, unit="size", minimum=1024)
-    balloon: bool = setting("Leave ballooning as it is. Otherwise it is turned off, since it evicts the model.", False)
-    disk: int | None = setting("The VM's disk. A VM that llamawright makes gets 64G.", None, unit="size", minimum=8192)
-    gpus: tuple[str, ...] = setting("PCI resource mappings to pass through.", (), pattern=IDENTIFIER, example="rtx3060")
+    memory: int | None = setting(
+        "The VM's memory. A new VM gets 8G.", None, unit="size", minimum=1024
+    )
+    balloon: bool = setting(
+        "Leave ballooning as it is. Otherwise it is turned off, since it evicts the model.", False
+    )
+    disk: int | None = setting(
+        "The VM's disk. A VM that llamawright makes gets 64G.", None, unit="size", minimum=8192
+    )
+    gpus: tuple[str, ...] = setting(
+        "PCI resource mappings to pass through.", (), pattern=IDENTIFIER, example="rtx3060"
+    )
     bridge: str | None = setting(
         "The network bridge. A new VM gets `vmbr0`.", None, pattern=IDENTIFIER, example="vmbr0"
     )
@@ -98,10 +133,13 @@ class ProxmoxSpec:
         pattern=r"([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}",
         example="BC:24:11:00:00:01",
     )
-    address: str | None = setting("The VM's static address with its prefix length, or `dhcp`. A new VM needs it.", None)
+    address: str | None = setting(
+        "The VM's static address with its prefix length, or `dhcp`. A new VM needs it.", None
+    )
     gateway: str | None = setting("The gateway for a static address.", None)
     hostname: str | None = setting(
-        "The name or address at which the VM answers. With `dhcp`, needed unless the guest agent tells it.",
+        "The name or address at which the VM answers. "
+        "With `dhcp`, needed unless the guest agent tells it.",
         None,
         pattern=r"[A-Za-z0-9][A-Za-z0-9.:-]*",
         example="ironkeep.lan",
@@ -113,7 +151,9 @@ class ProxmoxSpec:
         pattern=r"[a-z_][a-z0-9_-]*",
         example="me",
     )
-    ssh_key: Path | None = setting("The private key for an adopted VM; your SSH agent and usual keys if unset.", None)
+    ssh_key: Path | None = setting(
+        "The private key for an adopted VM; your SSH agent and usual keys if unset.", None
+    )
     ssh_keys: tuple[str, ...] = setting(
         "Your own public keys, to log in with besides the key that llamawright makes.",
         (),
@@ -124,8 +164,15 @@ class ProxmoxSpec:
     @property
     def guest_address(self) -> str | None:
         """Where the host file says that the VM answers."""
-        return self.hostname or (None if self.address in (None, "dhcp") else str(self.address).partition("/")[0])
+        if self.hostname:
+            return self.hostname
+        if self.address is None or self.address == "dhcp":
+            return None
+        return self.address.partition("/")[0]
 
     @property
     def disk_wanted(self) -> int | None:
-        return self.disk or (None if self.adopt else USUAL_DISK)
+        """The disk's size in MiB; None to leave an adopted VM's as it is."""
+        if self.disk:
+            return self.disk
+        return None if self.adopt else USUAL_DISK

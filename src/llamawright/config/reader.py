@@ -1,4 +1,4 @@
-"""Filling dataclasses from a document by their declared settings. Every problem is found in one pass."""
+"""Filling dataclasses from a document by their declared settings. One pass finds every problem."""
 
 import re
 from dataclasses import MISSING, Field, fields, is_dataclass
@@ -11,17 +11,17 @@ from llamawright.agent.codec import hints_of, without_none
 from llamawright.agent.errors import BadInput
 from llamawright.agent.settings import Rules, rules_of
 from llamawright.config import scalars
-from llamawright.config.document import Document, Where, nearest
+from llamawright.config.document import Document, Where, closest_choice, nearest
 
 T = TypeVar("T")
 
 NOTHING = ("", "~", "null", "Null", "NULL")
 PLACEHOLDER = re.compile(r"CHANGE[-_]?ME|(?i:(\.example|\bexample\.(com|net|org))\.?(?![\w.-]))")
-FREE_TEXT = ("args", "prompt", "expect", "chat_template_kwargs", "run")
+FREE_TEXT = {"args", "prompt", "expect", "chat_template_kwargs", "run"}  # may hold a placeholder
 
 
 def read(document: Document, kind: type[T]) -> T:
-    value = _Reader(document).value(document.top, kind, Rules(""), ())
+    value = _Reader(document).value(document.top, kind, Rules(help=""), where=())
     document.raise_problems()
     return cast(T, value)
 
@@ -31,13 +31,24 @@ def value_of(kind: type, key: str, text: str) -> Any:
     rules = rules_of(settings_of(kind)[key])
     try:
         _refuse_placeholder(text, rules)
-        return scalars.convert(text, without_none(hints_of(kind)[key]), rules, Path())
+        return scalars.convert(text, type_of(kind, key), rules, Path())
     except scalars.Invalid as invalid:
         raise BadInput(f"{key}: {invalid.cause}", invalid.fix) from None
 
 
 def settings_of(kind: type) -> dict[str, Field[Any]]:
-    return {each.name: each for each in fields(kind) if "rules" in each.metadata}
+    """The fields of a dataclass that a file may set."""
+    return {field.name: field for field in fields(kind) if "rules" in field.metadata}
+
+
+def type_of(kind: type, key: str) -> Any:
+    """A setting's declared type, without `| None`."""
+    return without_none(hints_of(kind)[key])
+
+
+def is_block(kind: Any) -> bool:
+    """Whether a value of that type is written as a block of settings."""
+    return isinstance(kind, type) and is_dataclass(kind)
 
 
 def is_required(declared: Field[Any]) -> bool:
@@ -45,7 +56,7 @@ def is_required(declared: Field[Any]) -> bool:
 
 
 class _Reader:
-    """A value that is wrong is complained of and comes back as None; `read` then raises."""
+    """Turns nodes into values. A wrong one is complained of and comes back as None."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
@@ -55,78 +66,115 @@ class _Reader:
         if get_origin(kind) is tuple:
             return self._list(node, get_args(kind)[0], rules, where)
         if get_origin(kind) is dict:
-            entries = self._entries(node, where).items()
-            return {key: self.value(item, get_args(kind)[1], rules, (*where, key)) for key, item in entries}
-        if isinstance(kind, type) and is_dataclass(kind):
+            return self._named(node, get_args(kind)[1], rules, where)
+        if is_block(kind):
             return self._block(node, kind, where)
         return self._scalar(node, kind, rules, where)
 
     def _list(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> tuple[Any, ...]:
-        items = node.value if isinstance(node, yaml.SequenceNode) else [node]  # one item needs no brackets
+        # One item needs no brackets.
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        values = []
         for index, item in enumerate(items):
             self.document.marks[(*where, index)] = item.start_mark
-        return tuple(self.value(item, kind, rules, (*where, index)) for index, item in enumerate(items))
+            values.append(self.value(item, kind, rules, (*where, index)))
+        return tuple(values)
+
+    def _named(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> dict[str, Any]:
+        """Read values under names that the user chooses."""
+        values = {}
+        for name, item in self._entries(node, where).items():
+            values[name] = self.value(item, kind, rules, (*where, name))
+        return values
 
     def _block(self, node: yaml.Node, kind: type, where: Where) -> Any:
-        declared, shorthand = settings_of(kind), getattr(kind, "SHORTHAND", None)
+        settings = settings_of(kind)
+        shorthand = getattr(kind, "SHORTHAND", None)
         if shorthand and isinstance(node, yaml.ScalarNode):
             entries = {shorthand: cast(yaml.Node, node)}
         else:
-            entries = self._entries(node, where, example=next(iter(declared)))
-        values, misspelt = {}, ""
+            entries = self._entries(node, where, example=next(iter(settings)))
+
+        values = {}
+        misspelt = set()
         for key, item in entries.items():
-            if key not in declared:
-                advice = self._where_it_belongs(key, kind) or nearest(key, declared)
-                self.document.complain((*where, key), "there is no such setting.", advice)
-                misspelt += advice
+            if key not in settings:
+                misspelt.add(self._complain_of_unknown(key, kind, where))
             elif not _is_nothing(item):
-                values[key] = self.value(item, hints_of(kind)[key], rules_of(declared[key]), (*where, key))
-        for key in (key for key, each in declared.items() if is_required(each) and key not in values):
-            values[key] = None
-            if f"`{key}`" not in misspelt and (entries or isinstance(node, yaml.MappingNode) or _is_nothing(node)):
-                self.document.complain((*where, key), "this is required.", rules_of(declared[key]).help)
+                rules = rules_of(settings[key])
+                values[key] = self.value(item, type_of(kind, key), rules, (*where, key))
+
+        # A misspelt key and a block of the wrong type have had their complaint.
+        is_right_type = bool(entries) or isinstance(node, yaml.MappingNode) or _is_nothing(node)
+        for key, declared in settings.items():
+            if is_required(declared) and key not in values:
+                values[key] = None
+                if is_right_type and key not in misspelt:
+                    fix = rules_of(declared).help
+                    self.document.complain((*where, key), "this is required.", fix)
         return kind(**values)
 
-    def _where_it_belongs(self, key: str, kind: type) -> str | None:
-        for name in settings_of(kind):
-            inner = without_none(hints_of(kind)[name])
-            inner, place = (get_args(inner)[1], f"{name}.NAME") if get_origin(inner) is dict else (inner, name)
-            if isinstance(inner, type) and is_dataclass(inner) and key in settings_of(inner):
-                return f"Did you mean `{place}.{key}`? Indent it there."
-        return None
+    def _complain_of_unknown(self, key: str, kind: type, where: Where) -> str | None:
+        """Complain of a key, and return the block's setting that it seems to be a slip for."""
+        cause = "there is no such setting."
+        if place := _inner_block_with(key, kind):
+            fix = f"Did you mean `{place}.{key}`? Indent it there."
+            self.document.complain((*where, key), cause, fix)
+            return None
+        self.document.complain((*where, key), cause, nearest(key, settings_of(kind)))
+        return closest_choice(key, settings_of(kind))
 
-    def _entries(self, node: yaml.Node, where: Where, example: str = "NAME") -> dict[str, yaml.Node]:
+    def _entries(
+        self, node: yaml.Node, where: Where, example: str = "NAME"
+    ) -> dict[str, yaml.Node]:
+        """The nodes under a mapping's keys. The position of each key is recorded."""
         if not isinstance(node, yaml.MappingNode):
             if not _is_nothing(node):
                 # Not quoted, since a secret put where its place belongs would be shown.
-                self.document.complain(
-                    where, "this is the wrong type.", f"Write keys under it, as in `{example}: ...`."
-                )
+                fix = f"Write keys under it, as in `{example}: ...`."
+                self.document.complain(where, "this is the wrong type.", fix)
             return {}
         entries: dict[str, yaml.Node] = {}
         for key, item in node.value:
             mark = key.start_mark
             if not isinstance(key, yaml.ScalarNode):
-                self.document.complain(where, "a key must be a plain word.", "Put a value with braces in quotes.", mark)
+                fix = "Put a value with braces in quotes."
+                self.document.complain(where, "a key must be a plain word.", fix, mark)
             elif key.value in entries:
-                first = self.document.marks[(*where, key.value)].line + 1
-                self.document.complain((*where, key.value), f"duplicate key, first on line {first}.", "Keep one.", mark)
+                first_line = self.document.marks[(*where, key.value)].line + 1
+                cause = f"duplicate key, first on line {first_line}."
+                self.document.complain((*where, key.value), cause, "Keep one.", mark)
             else:
                 entries[key.value] = item
                 self.document.marks[(*where, key.value)] = mark
         return entries
 
     def _scalar(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> Any:
+        if not isinstance(node, yaml.ScalarNode):
+            shape = "a list" if isinstance(node, yaml.SequenceNode) else "a block of keys"
+            fix = f"Write {scalars.expectation(kind, rules)}."
+            self.document.complain(where, f"{shape} is the wrong type.", fix)
+            return None
         try:
-            if not isinstance(node, yaml.ScalarNode):
-                shape = "a list" if isinstance(node, yaml.SequenceNode) else "a block of keys"
-                raise scalars.Invalid(f"{shape} is the wrong type.", f"Write {scalars.expectation(kind, rules)}.")
-            if not set(where) & set(FREE_TEXT):
+            if FREE_TEXT.isdisjoint(where):
                 _refuse_placeholder(node.value, rules)
             return scalars.convert(node.value, kind, rules, self.document.path.parent)
         except scalars.Invalid as invalid:
             self.document.complain(where, invalid.cause, invalid.fix)
             return None
+
+
+def _inner_block_with(key: str, kind: type) -> str | None:
+    """The name of a block, one level inside `kind`, that has a setting called `key`."""
+    for name in settings_of(kind):
+        inner = type_of(kind, name)
+        place = name
+        if get_origin(inner) is dict:
+            inner = get_args(inner)[1]
+            place = f"{name}.NAME"
+        if is_block(inner) and key in settings_of(inner):
+            return place
+    return None
 
 
 def _refuse_placeholder(text: str, rules: Rules) -> None:
@@ -135,4 +183,5 @@ def _refuse_placeholder(text: str, rules: Rules) -> None:
 
 
 def _is_nothing(node: yaml.Node) -> bool:
+    """Whether the value is left empty, or is YAML's null without quotes."""
     return isinstance(node, yaml.ScalarNode) and not node.style and node.value in NOTHING

@@ -4,10 +4,9 @@ from dataclasses import MISSING, Field, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from llamawright.agent.codec import hints_of, without_none
 from llamawright.agent.settings import rules_of
 from llamawright.config.host_file import HostFile
-from llamawright.config.reader import is_required, settings_of
+from llamawright.config.reader import is_block, is_required, settings_of, type_of
 from llamawright.config.secret import Secret
 
 INTRODUCTION = """\
@@ -16,27 +15,45 @@ INTRODUCTION = """\
 Every key of a host file. `./inv reference` writes this page from the code.
 [Host files](host-files.md) explains how sizes, times, lists and secrets are written.
 """
-TYPE_NAMES = {bool: "true or false", int: "whole number", float: "number", str: "text", Path: "path", Secret: "secret"}
+TABLE_HEAD = ("| Key | Type | Default | Meaning |", "| --- | --- | --- | --- |")
+TYPE_NAMES = {
+    bool: "true or false",
+    int: "whole number",
+    float: "number",
+    str: "text",
+    Path: "path",
+    Secret: "secret",
+}
 UNIT_NAMES = {"size": "size", "count": "whole number", "duration": "time"}
 UNIT_STEPS = {"size": {"G": 1024, "M": 1}, "duration": {"d": 86400, "m": 60, "s": 1}}
+LIKE_MODEL = ("draft", "mmproj")  # the section on `model` describes their keys
 
 
 def settings_page() -> str:
-    return "\n".join([INTRODUCTION, *_sections(HostFile, "")])
+    return "\n".join([INTRODUCTION, *_sections(HostFile, prefix="")])
 
 
 def _sections(kind: type, prefix: str) -> list[str]:
+    """The table of a block's settings, then those of the blocks inside it."""
     title = f"`{prefix.rstrip('.')}`" if prefix else "Top level"
-    rows, below = [f"## {title}\n", "| Key | Type | Default | Meaning |", "| --- | --- | --- | --- |"], []
+    lines = [f"## {title}\n", *TABLE_HEAD]
+    subsections = []
     for name, declared in settings_of(kind).items():
-        hint = without_none(hints_of(kind)[name])
-        container = get_origin(hint)
-        inner = get_args(hint)[container is dict] if container in (tuple, dict) else hint
-        shape = {tuple: "list of ", dict: "names, each with "}.get(container, "") + _type_name(inner, declared)
-        rows.append(f"| `{name}` | {shape} | {_default(declared)} | {rules_of(declared).help} |")
-        if isinstance(inner, type) and is_dataclass(inner) and inner is not Secret and name not in ("draft", "mmproj"):
-            below += _sections(inner, f"{prefix}{name}.{'NAME.' if container is dict else ''}")
-    return ["\n".join(rows) + "\n", *below]
+        value_type = type_of(kind, name)
+        inner_prefix = f"{prefix}{name}."
+        shape = ""
+        if get_origin(value_type) is tuple:
+            value_type = get_args(value_type)[0]
+            shape = "list of "
+        elif get_origin(value_type) is dict:
+            value_type = get_args(value_type)[1]
+            shape = "names, each with "
+            inner_prefix += "NAME."
+        shape += _type_name(value_type, declared)
+        lines.append(f"| `{name}` | {shape} | {_default(declared)} | {rules_of(declared).help} |")
+        if is_block(value_type) and value_type is not Secret and name not in LIKE_MODEL:
+            subsections += _sections(value_type, inner_prefix)
+    return ["\n".join(lines) + "\n", *subsections]
 
 
 def _type_name(kind: Any, declared: Field[Any]) -> str:
@@ -44,10 +61,13 @@ def _type_name(kind: Any, declared: Field[Any]) -> str:
         return ", ".join(f"`{choice}`" for choice in get_args(kind))
     if shorthand := getattr(kind, "SHORTHAND", None):
         return f"block, or only its `{shorthand}`"
-    return UNIT_NAMES.get(rules_of(declared).unit or "") or TYPE_NAMES.get(kind, "block")
+    if unit := rules_of(declared).unit:
+        return UNIT_NAMES[unit]
+    return TYPE_NAMES.get(kind, "block")
 
 
 def _default(declared: Field[Any]) -> str:
+    """A setting's default, as a host file would write it."""
     value = declared.default
     if is_required(declared):
         return "required"
@@ -55,7 +75,10 @@ def _default(declared: Field[Any]) -> str:
         return f"`{{env: {value.env}}}`"
     if value in (MISSING, None, ()) or is_dataclass(value):
         return ""
-    for suffix, step in UNIT_STEPS.get(rules_of(declared).unit or "", {}).items():
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    steps = UNIT_STEPS.get(rules_of(declared).unit or "", {})
+    for suffix, step in steps.items():
         if value % step == 0:
             return f"`{value // step}{suffix}`"
-    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    return f"`{value}`"

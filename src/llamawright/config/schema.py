@@ -1,17 +1,15 @@
 """A JSON Schema of host files, for editors, from the settings' own declarations.
 
-It takes all that the reader takes, and leaves the finer rules to `check`. Nothing is required, since any setting may
-come from a shared file.
+It takes all that the reader takes, and leaves the finer rules to `check`. Nothing is required,
+since any setting may come from a shared file.
 """
 
 import json
-from dataclasses import is_dataclass
 from typing import Any, Literal, get_args, get_origin
 
-from llamawright.agent.codec import hints_of, without_none
 from llamawright.agent.settings import Rules, rules_of
 from llamawright.config.host_file import HostFile
-from llamawright.config.reader import settings_of
+from llamawright.config.reader import is_block, settings_of, type_of
 from llamawright.config.scalars import BOOLEANS
 
 Schema = dict[str, Any]
@@ -19,43 +17,56 @@ SCALAR = ["string", "number", "boolean"]  # to an editor, `2024` is not text
 
 
 def schema_text() -> str:
-    blocks: dict[str, Schema] = {}
-    top = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "llamawright host file"}
-    return json.dumps(top | _block(HostFile, blocks) | {"definitions": blocks}, separators=(",", ":")) + "\n"
+    definitions: dict[str, Schema] = {}
+    top = _block(HostFile, definitions)
+    schema = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "llamawright host file",
+        **top,
+        "definitions": definitions,
+    }
+    return json.dumps(schema, separators=(",", ":")) + "\n"
 
 
-def _block(kind: type, blocks: dict[str, Schema]) -> Schema:
+def _block(kind: type, definitions: dict[str, Schema]) -> Schema:
+    """The schema of a block. Those of the blocks inside it are added to `definitions`."""
     properties = {}
     for name, declared in settings_of(kind).items():
         rules = rules_of(declared)
-        value = _value(without_none(hints_of(kind)[name]), rules, blocks)
-        properties[name] = {"description": rules.help, "anyOf": [*value, {"type": "null"}]}
+        forms = _forms(type_of(kind, name), rules, definitions)
+        properties[name] = {"description": rules.help, "anyOf": [*forms, {"type": "null"}]}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _value(kind: Any, rules: Rules, blocks: dict[str, Schema]) -> list[Schema]:
-    """The forms that it may take."""
+def _forms(kind: Any, rules: Rules, definitions: dict[str, Schema]) -> list[Schema]:
+    """The forms in which a value of that type may be written."""
     if get_origin(kind) is tuple:
-        item = _value(get_args(kind)[0], rules, blocks)
-        return [{"type": "array", "items": {"anyOf": item}}, *item]
+        item_forms = _forms(get_args(kind)[0], rules, definitions)
+        return [{"type": "array", "items": {"anyOf": item_forms}}, *item_forms]
     if get_origin(kind) is dict:
-        return [{"type": "object", "additionalProperties": {"anyOf": _value(get_args(kind)[1], rules, blocks)}}]
-    if isinstance(kind, type) and is_dataclass(kind):
-        blocks[kind.__name__] = _block(kind, blocks)
-        short = getattr(kind, "SHORTHAND", None)
-        alone = _value(without_none(hints_of(kind)[short]), rules, blocks) if short else []
-        return [{"$ref": f"#/definitions/{kind.__name__}"}, *alone]
-    return _scalar(kind, rules)
-
-
-def _scalar(kind: Any, rules: Rules) -> list[Schema]:
+        item_forms = _forms(get_args(kind)[1], rules, definitions)
+        return [{"type": "object", "additionalProperties": {"anyOf": item_forms}}]
+    if is_block(kind):
+        definitions[kind.__name__] = _block(kind, definitions)
+        forms: list[Schema] = [{"$ref": f"#/definitions/{kind.__name__}"}]
+        if shorthand := getattr(kind, "SHORTHAND", None):
+            forms += _forms(type_of(kind, shorthand), rules, definitions)
+        return forms
     if get_origin(kind) is Literal:
-        return [{"enum": [*get_args(kind), *(int(each) for each in get_args(kind) if each.isdigit())]}]
+        numbers = [int(choice) for choice in get_args(kind) if choice.isdigit()]
+        return [{"enum": [*get_args(kind), *numbers]}]
     if kind is bool:
         return [{"type": "boolean"}, {"enum": list(BOOLEANS)}]
-    if kind not in (int, float):
-        return [{"type": SCALAR}]
-    bounds = {name: bound for name in ("minimum", "maximum") if (bound := getattr(rules, name)) is not None}
+    if kind in (int, float):
+        return _number_forms(kind, rules)
+    return [{"type": SCALAR}]
+
+
+def _number_forms(kind: type, rules: Rules) -> list[Schema]:
+    number: Schema = {"type": "integer" if kind is int else "number"}
+    if rules.minimum is not None:
+        number["minimum"] = rules.minimum
+    if rules.maximum is not None:
+        number["maximum"] = rules.maximum
     unit = " *[A-Za-z]*" if rules.unit else "%?"
-    number = {"type": "integer" if kind is int else "number", **bounds}
     return [number, {"type": "string", "pattern": f"^-?[0-9.]+{unit}$"}]

@@ -18,13 +18,20 @@ class Secret:
     command: str | None = setting("A shell command on the controller that prints it.", None)
 
     def reveal(self, purpose: str) -> str:
+        """Read the secret. `purpose` is what errors call it."""
         value = self._read(purpose).strip()
         if not value:
-            place = f"${self.env}" if self.env else self.file or "its command's output"
-            raise BadInput(f"The {purpose} is missing: {place} is empty or not set.", "Put it there.")
+            cause = f"The {purpose} is missing: {self._place()} is empty or not set."
+            raise BadInput(cause, "Put it there.")
         if not value.isprintable():
-            raise BadInput(f"The {purpose} has several lines or control characters.", "Keep only the secret.")
+            cause = f"The {purpose} has several lines or control characters."
+            raise BadInput(cause, "Keep only the secret.")
         return value
+
+    def _place(self) -> str:
+        if self.env:
+            return f"${self.env}"
+        return str(self.file) if self.file else "its command's output"
 
     def _read(self, purpose: str) -> str:
         try:
@@ -32,6 +39,9 @@ class Secret:
                 return os.environ.get(self.env, "")
             if self.file:
                 return self.file.read_text(encoding="utf-8-sig")
-            return subprocess.check_output(self.command or "", shell=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS)
+            return subprocess.check_output(
+                self.command or "", shell=True, text=True, timeout=COMMAND_TIMEOUT_SECONDS
+            )
         except (OSError, UnicodeError, subprocess.SubprocessError) as error:
-            raise BadInput(f"Cannot read the {purpose}: {error}", "Correct it in the host file.") from None
+            cause = f"Cannot read the {purpose}: {error}"
+            raise BadInput(cause, "Correct it in the host file.") from None

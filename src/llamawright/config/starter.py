@@ -15,6 +15,7 @@ from llamawright.config.loading import host_files, parse_host, require_name
 from llamawright.config.reader import NOTHING
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M"
+NEEDS_NO_QUOTES = re.compile(r"(~/|[\w/])([\w./@:+!-]*\w)?")
 PROXMOX_TO_FILL_IN = """\
 proxmox:
   api: {api}
@@ -29,40 +30,50 @@ proxmox:
 
 
 def new_path(name: str) -> Path:
+    """Where a new host's file goes. A name that is taken is refused."""
     require_name(name)
-    if name in host_files():
-        raise BadInput(f"{host_files()[name]} already exists.", "Edit it, or choose another name.")
+    if existing := host_files().get(name):
+        raise BadInput(f"{existing} already exists.", "Edit it, or choose another name.")
     return folders.hosts_folder() / f"{name}.yaml"
 
 
 def serving_text(engine: str, model: str, port: str, remote: bool) -> str:
-    chat = {"model": model, "listen": "0.0.0.0" if remote else "127.0.0.1", "port": port, "context": "8192"}
+    """The `engine` and `servers` blocks of a host with one chat server."""
+    listen = "0.0.0.0" if remote else "127.0.0.1"
+    chat = {"model": model, "listen": listen, "port": port, "context": "8192"}
     return yaml_text({"engine": {"name": engine}, "servers": {"chat": chat}})
 
 
 def place_text(ssh: str | None) -> str:
+    """The line that says where the host is."""
     return yaml_text({"ssh": ssh} if ssh else {"local": "true"})
 
 
 def checked(path: Path, text: str) -> str:
+    """Return the text if it would be a valid host file at `path`, or raise BadInput."""
     parse_host(Document(path, text.encode()))
     return text
 
 
 def yaml_text(block: Mapping[str, Any], indent: str = "") -> str:
-    """As a person would write it. Our reader keeps text as text, so few values need quotes."""
+    """Write a block of texts, lists and blocks as a person would."""
     lines = []
     for key, value in block.items():
+        label = f"{indent}{scalar(key)}:"
         if isinstance(value, Mapping):
-            lines.append(f"{indent}{scalar(key)}:\n{yaml_text(value, indent + '  ')}")
+            lines.append(f"{label}\n")
+            lines.append(yaml_text(value, indent + "  "))
+        elif isinstance(value, str):
+            lines.append(f"{label} {scalar(value)}\n")
         else:
-            text = scalar(value) if isinstance(value, str) else f"[{', '.join(map(_quoted, value))}]"
-            lines.append(f"{indent}{scalar(key)}: {text}\n")
+            items = ", ".join(_quoted(item) for item in value)
+            lines.append(f"{label} [{items}]\n")
     return "".join(lines)
 
 
 def scalar(text: str) -> str:
-    if re.fullmatch(r"(~/|[\w/])([\w./@:+!-]*\w)?", text) and text not in NOTHING:
+    """Write one value. Our reader keeps text as text, so few need quotes."""
+    if NEEDS_NO_QUOTES.fullmatch(text) and text not in NOTHING:
         return text
     return _quoted(text)
 

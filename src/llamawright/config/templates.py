@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # slow to import, and most commands render nothing
 def environment(autoescape: bool = False, **filters: Callable[..., Any]) -> "jinja2.Environment":
     import jinja2
 
-    made = jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(folders.search_path("templates")),
         undefined=jinja2.StrictUndefined,
         autoescape=autoescape,
@@ -22,8 +22,8 @@ def environment(autoescape: bool = False, **filters: Callable[..., Any]) -> "jin
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    made.filters.update(filters)
-    return made
+    templates.filters.update(filters)
+    return templates
 
 
 def render(templates: "jinja2.Environment", name: str, /, **values: Any) -> str:
@@ -32,6 +32,13 @@ def render(templates: "jinja2.Environment", name: str, /, **values: Any) -> str:
     try:
         return templates.get_template(name).render(**values)
     except jinja2.TemplateError as error:
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
-        place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
+        place = _template_line_of(error) or name
         raise BadInput(f"{place}: {error.message}.", "Correct the template.") from None
+
+
+def _template_line_of(error: Exception) -> str | None:
+    """The innermost template in the error's traceback, as `file:line`."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.filename.endswith(".j2"):
+            return f"{frame.filename}:{frame.lineno}"
+    return None

@@ -13,55 +13,82 @@ from llamawright.config.profiles import PROFILES, profile
 from llamawright.config.text import read_text
 
 LARGEST_MIB = 16
-EXAMPLE = """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
-# The first two would stay with ik_llama.cpp's slot for every later client; the rest are ours to set.
-DROPPED = ("ignore_eos", "logit_bias", "model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
+EXAMPLE = (
+    """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
+)
+STICKY_KEYS = ("ignore_eos", "logit_bias")  # ik_llama.cpp's slot keeps them for later clients
+OUR_KEYS = ("model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
 LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
+DROPPED_KEYS = (*STICKY_KEYS, *OUR_KEYS, *LENGTH_KEYS)
 USUAL_LENGTH = 1024
 
 
 def load_work(name: str, fewest: int = 1) -> Work:
+    """The profile or the file of that name. A file needs at least `fewest` requests."""
     if name.lower() in PROFILES:
         return profile(name.lower())
     path = Path(name).expanduser()
-    text = read_text(path, LARGEST_MIB, f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}")
-    questions = tuple(_question(request, path, line) for line, request in _requests(text, path))
+    advice = f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}"
+    text = read_text(path, LARGEST_MIB, if_absent=advice)
+    questions = tuple(_question(entry, path, line) for line, entry in _entries(text, path))
     if len(questions) < fewest:
         raise BadInput(f"{path} has {len(questions)} request(s), and {fewest} are needed.", EXAMPLE)
     return Work(path.name, questions)
 
 
-def _requests(text: str, path: Path) -> Iterator[tuple[int, Any]]:
-    """Each with its line. A JSON array, or objects spread over several lines, do as well as JSON Lines."""
-    in_array, decoder = text.lstrip().startswith("["), json.JSONDecoder()
-    between = re.compile(r"[\s,\[\]]*" if in_array else r"\s*")
-    line, end = 1, 0
-    while (gap := between.match(text, end)) and gap.end() < len(text):
-        line += gap[0].count("\n")
+def _entries(text: str, path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON value with its line. They may span lines, or be the items of an array."""
+    in_array = text.lstrip().startswith("[")
+    not_a_gap = re.compile(r"[^\s,\[\]]" if in_array else r"\S")
+    decoder = json.JSONDecoder()
+    line = 1
+    end = 0
+    while first_character := not_a_gap.search(text, end):
+        start = first_character.start()
+        line += text.count("\n", end, start)
         try:
-            request, end = decoder.raw_decode(text, gap.end())
+            entry, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"{path}:{line}: not JSON: {getattr(error, 'msg', 'it is too large')}.", EXAMPLE) from None
-        yield line, request
-        line += text.count("\n", gap.end(), end)
+            reason = getattr(error, "msg", "it is too large")
+            raise BadInput(f"{path}:{line}: not JSON: {reason}.", EXAMPLE) from None
+        yield line, entry
+        line += text.count("\n", start, end)
 
 
-def _question(request: Any, path: Path, number: int) -> Question:
-    """No message quotes the request, which may be private."""
-    if isinstance(request, dict) and isinstance(request.get("body"), dict):  # OpenAI's batch format
-        request = request["body"]
-    request = {"prompt": request} if isinstance(request, str) else request
-    if isinstance(request, dict) and isinstance(request.get("prompt"), str):
-        request.setdefault("messages", [{"role": "user", "content": request["prompt"]}])
+def _question(entry: Any, path: Path, line: int) -> Question:
+    """Check an entry and make it a question. No error quotes it, since it may be private."""
+    request = _as_chat_request(entry)
     if fault := _fault_in(request):
-        raise BadInput(f"{path}:{number}: {fault}.", EXAMPLE)
-    length = next((request[key] for key in LENGTH_KEYS if (request.get(key) or 0) > 0), USUAL_LENGTH)
-    body = {key: value for key, value in request.items() if key not in (*DROPPED, *LENGTH_KEYS)}
-    return Question(body | {"max_tokens": length}, request.get("expect"), number)
+        raise BadInput(f"{path}:{line}: {fault}.", EXAMPLE)
+    body = {key: value for key, value in request.items() if key not in DROPPED_KEYS}
+    body["max_tokens"] = _answer_length(request)
+    return Question(body, expect=request.get("expect"), line=line)
 
 
-def _fault_in(request: Any) -> str | None:
-    messages = request.get("messages") if isinstance(request, dict) else None
+def _as_chat_request(entry: Any) -> dict[str, Any]:
+    """The request in an entry, which may also be a bare prompt. Empty if it holds none."""
+    if isinstance(entry, str):
+        entry = {"prompt": entry}
+    if not isinstance(entry, dict):
+        return {}
+    request: dict[str, Any] = entry
+    if isinstance(entry.get("body"), dict):  # OpenAI's batch format
+        request = entry["body"]
+    if isinstance(request.get("prompt"), str):
+        request.setdefault("messages", [{"role": "user", "content": request["prompt"]}])
+    return request
+
+
+def _answer_length(request: dict[str, Any]) -> int:
+    for key in LENGTH_KEYS:
+        length: int = request.get(key) or 0
+        if length > 0:
+            return length
+    return USUAL_LENGTH
+
+
+def _fault_in(request: dict[str, Any]) -> str | None:
+    messages = request.get("messages")
     if not isinstance(messages, list) or not messages:
         return "there is no list of `messages`, and no `prompt`"
     if not all(isinstance(message, dict) and "role" in message for message in messages):
@@ -69,8 +96,9 @@ def _fault_in(request: Any) -> str | None:
     for key in LENGTH_KEYS:
         if not isinstance(request.get(key), int | None):
             return f"`{key}` is not a whole number"
-    try:
-        re.compile("" if request.get("expect") is None else request["expect"])
-    except (re.error, TypeError, RecursionError, OverflowError):
-        return "`expect` is not a regular expression"
+    if request.get("expect") is not None:
+        try:
+            re.compile(request["expect"])
+        except (re.error, TypeError, RecursionError, OverflowError):
+            return "`expect` is not a regular expression"
     return None
