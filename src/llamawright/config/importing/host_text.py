@@ -2,10 +2,10 @@
 
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from llamawright.agent.errors import BadInput
 from llamawright.config.importing.formats import invocations_in
+from llamawright.config.importing.invocation import USUAL_PORT
 from llamawright.config.importing.translation import Imported, translate
 from llamawright.config.importing.words import Unreadable
 from llamawright.config.starter import yaml_text
@@ -15,29 +15,50 @@ MOST_SERVERS = 100
 
 
 def servers_in(text: str, path: Path, engine: str | None = None) -> dict[str, Imported]:
+    """A server for each llama-server command in the text, with a name and a port of its own."""
     try:
         invocations = invocations_in(text)
     except Unreadable as fault:
-        raise BadInput(f"{path}:{fault.line}: {fault.cause}.", "Correct it, or copy the command again.") from None
+        fix = "Correct it, or copy the command again."
+        raise BadInput(f"{path}:{fault.line}: {fault.cause}.", fix) from None
     if not 0 < len(invocations) <= MOST_SERVERS:
-        raise BadInput(f"{path}:1: it has {len(invocations) or 'no'} llama-server commands.", f"Give {KINDS}.")
+        how_many = len(invocations) or "no"
+        raise BadInput(f"{path}:1: it has {how_many} llama-server commands.", f"Give {KINDS}.")
     servers: dict[str, Imported] = {}
     for invocation in invocations:
-        imported, ports = translate(invocation, engine), [each.block["port"] for each in servers.values()]
-        if (port := imported.block["port"]) in ports:
-            imported.block["port"] = next(str(free) for free in count(8080) if str(free) not in ports)
-            imported.notes.append(f"Another server has port {port}, so this one gets {imported.block['port']}.")
-        servers[invocation.name + (f"-{len(servers) + 1}" if invocation.name in servers else "")] = imported
+        server = translate(invocation, engine)
+        _move_to_a_free_port(server, taken=[other.block["port"] for other in servers.values()])
+        name = invocation.name
+        if name in servers:
+            name = f"{name}-{len(servers) + 1}"
+        servers[name] = server
     return servers
 
 
+def _move_to_a_free_port(server: Imported, taken: list[str]) -> None:
+    wanted = server.block["port"]
+    if wanted in taken:
+        free = next(str(port) for port in count(USUAL_PORT) if str(port) not in taken)
+        server.block["port"] = free
+        server.notes.append(f"Another server has port {wanted}, so this one gets {free}.")
+
+
 def host_text(servers: dict[str, Imported], place: str) -> str:
-    first = next(iter(servers.values()))
-    text = place + yaml_text({"engine": {"name": first.engine, "backend": first.backend}}) + "servers:\n"
-    for name, each in servers.items():
-        own: dict[str, Any] = {"engine": {"name": each.engine, "backend": each.backend}}
-        text += "".join(f"  # {''.join(c if c.isprintable() else ' ' for c in note)}\n" for note in each.notes)
-        text += yaml_text(
-            {name: each.block | (own if (each.engine, each.backend) != (first.engine, first.backend) else {})}, "  "
-        )
-    return text
+    """Write the host file, with notes as comments. The first server's engine is the host's."""
+    host_engine = _engine_block(next(iter(servers.values())))
+    parts = [place, yaml_text({"engine": host_engine}), "servers:\n"]
+    for name, server in servers.items():
+        block = dict(server.block)
+        if _engine_block(server) != host_engine:
+            block["engine"] = _engine_block(server)
+        parts += [f"  # {_printable(note)}\n" for note in server.notes]
+        parts.append(yaml_text({name: block}, indent="  "))
+    return "".join(parts)
+
+
+def _engine_block(server: Imported) -> dict[str, str]:
+    return {"name": server.engine, "backend": server.backend}
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)

@@ -1,9 +1,10 @@
-"""An invocation's environment: the variables that are flags in disguise, and the rest."""
+"""An invocation's environment: the variables that stand for flags, and the rest."""
 
 import re
 
 from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
+from llamawright.config.consistency import IDENTIFIER
 from llamawright.config.importing.words import UNKNOWN
 
 PREFIX = "LLAMA_ARG_"
@@ -25,39 +26,55 @@ OTHER_NAMES = {
     "spec-draft-cache-type-k": "cache-type-k-draft",
     "spec-draft-cache-type-v": "cache-type-v-draft",
 }
+# Switches that `--no-NAME` turns off.
 WITH_AN_OPPOSITE = """
-    jinja mmap slots ui webui kv-unified kv-offload repack context-shift cont-batching mmproj-auto mmproj-offload perf
-    cache-prompt cache-idle-slots prefill-assistant show-timings
+    jinja mmap slots ui webui kv-unified kv-offload repack context-shift cont-batching
+    mmproj-auto mmproj-offload perf cache-prompt cache-idle-slots prefill-assistant show-timings
 """.split()  # noqa: SIM905
 OTHER_SWITCHES = """
-    props swa-full cpu-moe backend-sampling reuse-port offline skip-chat-parsing log-prefix log-timestamps
+    props swa-full cpu-moe backend-sampling reuse-port offline skip-chat-parsing
+    log-prefix log-timestamps
 """.split()  # noqa: SIM905
-TRUTH = dict.fromkeys(("1", "true", "on", "enabled"), True) | dict.fromkeys(("0", "false", "off", "disabled"), False)
+ON = ("1", "true", "on", "enabled")
+OFF = ("0", "false", "off", "disabled")
 
 
-def sorted_out(environment: dict[str, str], notes: list[str]) -> tuple[dict[str, str], list[Spelling]]:
-    """What stays a variable, and what becomes a flag."""
-    kept, groups = {}, list[Spelling]()
+def split_environment(
+    environment: dict[str, str], notes: list[str]
+) -> tuple[dict[str, str], list[Spelling]]:
+    """Return the variables to keep, and the flags that others stand for. The rest get a note."""
+    kept = {}
+    groups = []
     for name, value in environment.items():
         if SECRET.search(name):
             notes.append(f"${name} is not copied, since a host file holds no secret.")
         elif name.startswith(PREFIX):
-            groups += _as_flag(name, value, notes)
-        elif UNKNOWN in value or name in OURS_TO_SET or not re.fullmatch(r"[A-Za-z_]\w*", name):
-            why = "its value is not known" if UNKNOWN in value else "the new server has no use for it"
-            notes.append(f"${name} is left out: {why}.")
+            if group := _as_flag(name, value, notes):
+                groups.append(group)
+        elif UNKNOWN in value:
+            notes.append(f"${name} is left out: its value is not known.")
+        elif name in OURS_TO_SET or not IDENTIFIER.fullmatch(name):
+            notes.append(f"${name} is left out: the new server has no use for it.")
         else:
             kept[name] = value
     return kept, groups
 
 
-def _as_flag(variable: str, value: str, notes: list[str]) -> list[Spelling]:
-    name = variable.removeprefix(PREFIX).removeprefix("ENDPOINT_").lower().replace("_", "-")
+def _as_flag(variable: str, value: str, notes: list[str]) -> Spelling | None:
+    name = variable.removeprefix(PREFIX).removeprefix("ENDPOINT_")
+    name = name.lower().replace("_", "-")
     flag = f"--{OTHER_NAMES.get(name, name)}"
-    is_switch = flag in flags.SWITCHES or name in (*WITH_AN_OPPOSITE, *OTHER_SWITCHES) or name.startswith("no-")
+    is_switch = (
+        flag in flags.SWITCHES
+        or name in WITH_AN_OPPOSITE
+        or name in OTHER_SWITCHES
+        or name.startswith("no-")
+    )
     if not is_switch or name == "flash-attn":
-        return [(flag, value)]
-    if (truth := TRUTH.get(value.lower())) is None:
-        notes.append(f"${variable} is left out, since `{value}` is neither on nor off to the engine.")
-        return []
-    return [(flag,)] if truth else [(f"--no-{name}",)] * (name in WITH_AN_OPPOSITE)
+        return (flag, value)
+    if value.lower() in ON:
+        return (flag,)
+    if value.lower() in OFF:
+        return (f"--no-{name}",) if name in WITH_AN_OPPOSITE else None
+    notes.append(f"${variable} is left out, since `{value}` is neither on nor off to the engine.")
+    return None
