@@ -174,3 +174,11 @@ def test_the_guest_agent_tells_the_address_and_the_host_key(pve, adopted):
     )
     pve.cluster.access.grants["/vms/105"] = {"VM.Audit"}
     assert adopted().host_key("ssh-ed25519") is None
+
+
+def test_a_plan_says_whether_it_changes_the_cpu_type_or_grows_the_disk(adopted):
+    plan = adopted().plan()
+    assert plan.changes_cpu_type and not plan.grows_disk
+    adopted().ensure("", may_restart=True)
+    plan = adopted(cores=2, disk=65536).plan()
+    assert plan.changes and plan.grows_disk and not plan.changes_cpu_type

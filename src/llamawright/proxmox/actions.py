@@ -7,7 +7,8 @@ from typing import TypeVar
 from llamawright.agent.progress import Reporter
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import privileges, tasks
-from llamawright.proxmox.client import Client, Parameters, Refused
+from llamawright.proxmox.client import Client, Parameters
+from llamawright.proxmox.refusals import Reason, Refused
 
 ATTEMPTS = 5
 Result = TypeVar("Result")
@@ -15,6 +16,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Step:
+    """A change: the words that list it, and the call that makes it."""
+
     action: str
     run: Callable[[], object]
 
@@ -28,27 +31,39 @@ class Cluster:
     client: Client
     reporter: Reporter
 
-    def task(self, action: str, method: str, path: str, parameters: Parameters | None = None) -> Step:
-        def attempt() -> None:
-            tasks.finish(self.client, self.client.begin(method, path, parameters), action, self.reporter)
+    def task(
+        self, action: str, method: str, path: str, parameters: Parameters | None = None
+    ) -> Step:
+        """A step that starts a task on a node and waits for it, trying again if the VM is busy."""
 
-        return Step(action, lambda: retry(attempt, when="can't lock file"))
+        def attempt() -> None:
+            upid = self.client.begin(method, path, parameters)
+            tasks.finish(self.client, upid, action, self.reporter)
+
+        return Step(action, lambda: retry(attempt, when=Reason.VM_BUSY))
 
     def require(self, *needs: privileges.Need) -> None:
+        """Fail unless the token holds all these privileges."""
         privileges.require(self.client, self.spec.token_id, needs)
 
 
+def do_nothing() -> None:
+    pass
+
+
 def run_all(steps: list[Step]) -> list[str]:
+    """Run the steps in order, and return what they did."""
     for step in steps:
         step.run()
     return [step.action for step in steps]
 
 
-def retry(attempt: Callable[[], Result], when: str) -> Result:
+def retry(attempt: Callable[[], Result], when: Reason) -> Result:
+    """Call `attempt`, and again while Proxmox refuses for that reason, up to ATTEMPTS times."""
     for _ in range(ATTEMPTS - 1):
         try:
             return attempt()
         except Refused as refusal:
-            if when not in refusal.reason:
+            if not refusal.because(when):
                 raise
     return attempt()

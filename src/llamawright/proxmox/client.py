@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from proxmoxer import ProxmoxAPI, ResourceException
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import tls
+from llamawright.proxmox.refusals import Reason, Refused
 
 Parameters = Mapping[str, str | int | None]
 
@@ -18,31 +20,10 @@ DEFAULT_PORT = 8006
 # To connect and to answer. A node waits up to 30 s for another node before it says so itself.
 TIMEOUT_SECONDS = (10, 45)
 GATEWAY_STATUSES = {502, 503, 504, 595, 596}
-FIXES = {
-    "Permission check failed": "Grant the API token that privilege; docs/proxmox.md has the pveum lines.",
-    "no quorum": "Bring enough nodes back for the cluster to have a quorum; see `pvecm status`.",
-    "is locked": "Wait for the job that holds the VM. If none is running, clear it with `qm unlock ID`.",
-    "can't lock file": "Another job is using the VM. Wait for it, then run the command again.",
-    **dict.fromkeys(
-        ("No space left", "out of space", "nsufficient free"),
-        "Free some space on that storage, or name another in the host file.",
-    ),
-    "powerdown failed": "The guest did not shut down. Do that from inside it, then run the command again.",
-    "snapshot feature is not available": "Its storage takes no snapshots. Back the VM up, and set `snapshot: false`.",
-}
 
 
 class Unreachable(Failure):
     """No answer came, so a change that was asked for may or may not have been made."""
-
-
-class Refused(Failure):
-    """Proxmox said no, in a reply or as the result of a task."""
-
-    def __init__(self, action: str, reason: str, fix: str = "") -> None:
-        known = (known_fix for phrase, known_fix in FIXES.items() if phrase in reason)
-        super().__init__(f"Proxmox could not {action}: {reason}", next(known, fix))
-        self.reason = reason
 
 
 class Client:
@@ -65,7 +46,8 @@ class Client:
             verify_ssl=tls.verify_argument(spec),
             timeout=TIMEOUT_SECONDS,
         )
-        session: requests.Session = self._api._store["session"]  # proxmoxer has no public way to pin
+        # proxmoxer has no public way to pin a certificate.
+        session: requests.Session = self._api._store["session"]
         session.mount("https://", tls.TrustAdapter(spec))
         # A proxy or a redirect would go round the adapter, and so round the pin.
         session.trust_env = False
@@ -81,45 +63,49 @@ class Client:
 
     def _call(self, method: str, path: str, parameters: Parameters) -> Any:
         try:
-            data = getattr(self._api(path.lstrip("/")), method)(**parameters)
+            resource = self._api(path.lstrip("/"))
+            data = getattr(resource, method)(**parameters)
         except ResourceException as error:
-            raise self._refusal(f"{method.upper()} {path}", error) from None
+            raise self._explain(f"{method.upper()} {path}", error) from None
         except requests.exceptions.SSLError as error:
-            raise tls.handshake_failure(self._spec, self._host, self._port, root_cause(error)) from None
+            reason = root_cause(error)
+            raise tls.handshake_failure(self._spec, self._host, self._port, reason) from None
         except requests.TooManyRedirects:
             raise self._not_proxmox() from None
         except requests.RequestException as error:
             raise self._unreachable(root_cause(error)) from None
         except (AttributeError, KeyError, TypeError):  # proxmoxer, on JSON of another shape
             raise self._not_proxmox() from None
-        if data is None or (isinstance(data, dict) and "errors" in data):  # proxmoxer, on a web page
+        # This is what proxmoxer makes of a web page.
+        if data is None or (isinstance(data, dict) and "errors" in data):
             raise self._not_proxmox()
         return data
 
-    def _refusal(self, request: str, error: ResourceException) -> Failure:
-        reason = str(error.content or error.status_message)
-        if error.status_code == 400 and error.errors:
-            reason += " " + "; ".join(f"{name}: {str(text).strip()}" for name, text in error.errors.items())
-        reason = reason.replace(self._secret, "***")
+    def _explain(self, request: str, error: ResourceException) -> Failure:
+        """Turn an HTTP error into the failure that the user sees."""
+        text = self._without_secret(_error_text(error))
         if error.status_code in GATEWAY_STATUSES:
-            return self._unreachable(f"{error.status_code} {reason}")
-        if error.status_code == 404:  # Proxmox itself answers 500 or 501 for what is missing
+            return self._unreachable(f"{error.status_code} {text}")
+        # Proxmox itself answers 500 or 501 for what is missing.
+        if error.status_code == HTTPStatus.NOT_FOUND:
             return self._not_proxmox()
-        if error.status_code == 401:
+        if error.status_code == HTTPStatus.UNAUTHORIZED:
             return BadInput(
                 f"Proxmox does not accept the API token {self._spec.token_id}.",
                 "Check `token_id` and the secret, and that the token has not expired.",
             )
-        if "hostname lookup" in reason:
+        if Reason.NO_SUCH_NODE.matches(text):
             return BadInput(
                 f"Proxmox has no node named {self._spec.node}.",
                 "Set `node` to a name that `pvesh get /nodes` lists.",
             )
-        return Refused(f"answer {request}", reason, "Check the `proxmox:` block against that message.")
+        return Refused(
+            f"answer {request}", text, "Check the `proxmox:` block against that message."
+        )
 
     def _unreachable(self, reason: str) -> Failure:
         return Unreachable(
-            f"No answer from Proxmox at {self._spec.api}: {reason.replace(self._secret, '***')}",
+            f"No answer from Proxmox at {self._spec.api}: {self._without_secret(reason)}",
             "Check `api` and that the node is up. Running the command again carries on from here.",
         )
 
@@ -129,19 +115,35 @@ class Client:
             "Set `api` to a node's own address and port, usually 8006.",
         )
 
+    def _without_secret(self, text: str) -> str:
+        return text.replace(self._secret, "***")
+
+
+def _error_text(error: ResourceException) -> str:
+    """Proxmox's message, with its complaint about each parameter if it has any."""
+    text = str(error.content or error.status_message)
+    if error.status_code == HTTPStatus.BAD_REQUEST and error.errors:
+        complaints = [f"{name}: {str(fault).strip()}" for name, fault in error.errors.items()]
+        text += " " + "; ".join(complaints)
+    return text
+
 
 def _keep_the_message(reply: requests.Response, **_: Any) -> None:
-    """proxmoxer reads only the reason phrase, which a reverse proxy drops. Newer releases repeat it in the body."""
-    if reply.status_code >= 400:
+    """Copy an error's message from the body, where newer releases repeat it, to the reason phrase.
+
+    proxmoxer reads only the reason phrase, which a reverse proxy drops.
+    """
+    if reply.status_code >= HTTPStatus.BAD_REQUEST:
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             reply.reason = reply.json()["message"].strip()
 
 
 def root_cause(error: BaseException) -> str:
-    """The operating system's words, without the layers that requests and urllib3 put round them."""
+    """The operating system's words, without the layers that requests and urllib3 add."""
     while inner := error.__cause__ or error.__context__:
         error = inner
-    return str(getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error)
+    words = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
+    return str(words or error)
 
 
 def host_and_port(api: str) -> tuple[str, int]:
@@ -149,4 +151,6 @@ def host_and_port(api: str) -> tuple[str, int]:
         address = urlsplit("https://" + api.removeprefix("https://"))
         return address.hostname or "", address.port or DEFAULT_PORT
     except ValueError as error:
-        raise BadInput(f"`api: {api}` is not an address: {error}", "Write it as HOST or HOST:PORT.") from None
+        raise BadInput(
+            f"`api: {api}` is not an address: {error}", "Write it as HOST or HOST:PORT."
+        ) from None

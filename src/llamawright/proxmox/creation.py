@@ -4,64 +4,80 @@ import uuid
 from functools import partial
 
 from llamawright.agent.errors import BadInput
-from llamawright.proxmox import images, inventory, node, placement, privileges, wanted
+from llamawright.proxmox import images, inventory, node, options, placement, privileges, wanted
 from llamawright.proxmox.actions import Cluster, Step, retry
 from llamawright.proxmox.client import Parameters
 from llamawright.proxmox.differences import Target
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.refusals import Reason
 
 TASK_KINDS = ("qmcreate", "qmclone")
 
 
 class Creation:
-    """Making one checks all that can be checked beforehand, and changes nothing."""
+    """The work of making one VM.
+
+    The constructor checks all that can be checked beforehand, and changes nothing.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        client, spec = cluster.client, cluster.spec
+        client = cluster.client
+        spec = cluster.spec
         release = node.release(client)
         if not spec.template:
             node.check_can_import(release)
         # First, because the lists that follow silently leave out what the token may not use.
-        vmid = node.free_id(client, spec)
-        to_find_it = () if spec.guest_address else privileges.for_guest_agent(release)
-        cluster.require(*privileges.to_create(spec, vmid), privileges.on_future_vm(spec, vmid, *to_find_it))
-        self._template = template_of(cluster)
+        _check_privileges(cluster, release)
+        self._template = _checked_template(cluster)
         here = placement.choose(client, spec, self._template, cluster.reporter)
-        self._target = Target(spec, here, placement.cpu_type(client, spec, here, None, cluster.reporter))
+        cpu = placement.cpu_type(client, spec, here, vm=None, reporter=cluster.reporter)
+        self._target = Target(spec, here, cpu)
+        self._node = here.name
         self._image = None if spec.template else images.resolve(spec)
 
     @property
     def action(self) -> str:
+        """The words that list what `make` does."""
         how = f"clone template {self._template.vmid} as" if self._template else "create"
-        return f"{how} VM {wanted.dns_name(self._cluster.name)} on {self._target.node.name}"
+        return f"{how} VM {wanted.dns_name(self._cluster.name)} on {self._node}"
 
     def preparations(self) -> list[Step]:
-        client, image, where = self._cluster.client, self._image, self._target.node.name
-        if not image or images.is_stored(client, where, image):
+        """The steps that must run before `make`: a download, if the node lacks the image."""
+        client = self._cluster.client
+        image = self._image
+        if not image or images.is_stored(client, self._node, image):
             return []
-        download = partial(images.download, client, where, image, self._cluster.reporter)
+        download = partial(images.download, client, self._node, image, self._cluster.reporter)
         return [Step(f"download {image.name} to {image.storage}", download)]
 
     def make(self, public_key: str) -> Vm:
-        def under_a_free_id() -> Vm:
-            vmid = node.free_id(self._cluster.client, self._cluster.spec)
-            (self._cloning(self._template, vmid) if self._template else self._importing(vmid, public_key)).run()
-            return inventory.read(self._cluster.client, self._target.node.name, vmid)
-
+        """Make the VM. If any id will do and somebody else takes ours first, try another."""
+        attempt = partial(self._make_under_a_free_id, public_key)
         if self._cluster.spec.vmid:
-            return under_a_free_id()
-        return retry(under_a_free_id, when="already exists")  # somebody else took the id first
+            return attempt()
+        return retry(attempt, when=Reason.ID_TAKEN)
 
-    def _importing(self, vmid: int, public_key: str) -> Step:
+    def _make_under_a_free_id(self, public_key: str) -> Vm:
+        client = self._cluster.client
+        vmid = node.free_id(client, self._cluster.spec)
+        if self._template:
+            self._clone(self._template, vmid)
+        else:
+            self._import_image(vmid, public_key)
+        return inventory.read(client, self._node, vmid)
+
+    def _import_image(self, vmid: int, public_key: str) -> None:
         cluster = self._cluster
         assert self._image
-        options = wanted.from_image(cluster.name, self._target, str(uuid.uuid4()), self._image.volume, public_key)
-        path = f"/nodes/{self._target.node.name}/qemu"
-        return cluster.task(self.action, "post", path, {**options, "vmid": vmid, "pool": cluster.spec.pool})
+        identity = str(uuid.uuid4())
+        volume = self._image.volume
+        config = wanted.from_image(cluster.name, self._target, identity, volume, public_key)
+        parameters: Parameters = {**config, "vmid": vmid, "pool": cluster.spec.pool}
+        cluster.task(self.action, "post", f"/nodes/{self._node}/qemu", parameters).run()
 
-    def _cloning(self, template: Vm, vmid: int) -> Step:
-        cluster, where = self._cluster, self._target.node.name
+    def _clone(self, template: Vm, vmid: int) -> None:
+        cluster = self._cluster
         parameters: Parameters = {
             "newid": vmid,
             "name": wanted.dns_name(cluster.name),
@@ -69,20 +85,35 @@ class Creation:
             "full": 1,  # a linked clone would tie the VM to the template, and to its storage
             "storage": cluster.spec.storage,
             "pool": cluster.spec.pool,
-            "target": None if where == template.node else where,
+            "target": None if self._node == template.node else self._node,
         }
-        return cluster.task(self.action, "post", f"{template.path}/clone", parameters)
+        cluster.task(self.action, "post", f"{template.path}/clone", parameters).run()
 
 
-def template_of(cluster: Cluster) -> Vm | None:
-    if not (vmid := cluster.spec.template):
+def _check_privileges(cluster: Cluster, release: tuple[int, ...]) -> None:
+    spec = cluster.spec
+    vmid = node.free_id(cluster.client, spec)
+    needs = privileges.to_create(spec, vmid)
+    to_learn_its_address = () if spec.guest_address else privileges.for_guest_agent(release)
+    needs.append(privileges.on_future_vm(spec, vmid, *to_learn_its_address))
+    cluster.require(*needs)
+
+
+def _checked_template(cluster: Cluster) -> Vm | None:
+    """The template that the host file names, if any. One that cannot serve is refused."""
+    vmid = cluster.spec.template
+    if not vmid:
         return None
     template = inventory.by_id(cluster.client, vmid)
-    if not template or template.config.get("template") != "1":
-        raise BadInput(f"There is no template with the id {vmid}.", f"Correct `template`, or run `qm template {vmid}`.")
+    if not template or not options.is_template(template.config):
+        raise BadInput(
+            f"There is no template with the id {vmid}.",
+            f"Correct `template`, or run `qm template {vmid}`.",
+        )
     if "user=" in template.config.get("cicustom", "") and not cluster.spec.vendor_data:
         raise BadInput(
-            f"The template {vmid} has user data of its own, with which the VM would not get our login and key.",
+            f"The template {vmid} has user data of its own, "
+            "with which the VM would not get our login and key.",
             f"Make it vendor data: qm set {vmid} --cicustom vendor=STORAGE:snippets/FILE",
         )
     return template

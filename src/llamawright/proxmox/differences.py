@@ -1,7 +1,10 @@
-"""How a VM differs from its host file. What the file leaves unset stays as it is. Nothing here does I/O."""
+"""How a VM differs from its host file.
+
+What the file leaves unset stays as it is. Nothing here does I/O.
+"""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from llamawright.config.proxmox import ProxmoxSpec
@@ -15,6 +18,8 @@ WHILE_OFF = ("net0", *FIRST_BOOT_AGAIN)  # on a running VM these would not wait 
 
 @dataclass(frozen=True)
 class Target:
+    """What a VM should be like on one node."""
+
     spec: ProxmoxSpec
     node: Hardware
     cpu: str  # with `cluster` worked out
@@ -22,133 +27,245 @@ class Target:
 
 @dataclass(frozen=True)
 class Change:
-    """Each of these takes a restart."""
+    """A difference that we can remove. Each takes a restart."""
 
-    setting: str
+    setting: str  # this and the next two are words for people
     now: str
     wanted: str
-    options: dict[str, str]
+    options: dict[str, str]  # what to set on the VM
 
     def __str__(self) -> str:
         return f"change the {self.setting} from {self.now} to {self.wanted}"
 
 
 def differences(target: Target, config: Config) -> list[Change]:
-    return [change for part in (_cpu, _topology, _memory, _gpus, _card, _addressing) for change in part(target, config)]
+    """The changes that bring a VM with that configuration to the target."""
+    spec = target.spec
+    return [
+        *_cpu(target, config),
+        *_cores(target, config),
+        *_numa(target, config),
+        *_memory(spec, config),
+        *_firmware(spec, config),
+        *_gpus(spec, config),
+        *_network_card(spec, config),
+        *_address(spec, config),
+        *_nameservers(spec, config),
+    ]
+
+
+def options_of(changes: Iterable[Change]) -> dict[str, str]:
+    """All that those changes set."""
+    merged: dict[str, str] = {}
+    for change in changes:
+        merged |= change.options
+    return merged
 
 
 def left_to_the_user(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
+    """A warning for each difference that we cannot or will not remove."""
+    yield from _left_to_root(spec, vmid, config)
+    disk = options.disk_mib(config)
+    if spec.disk_wanted and disk and disk > spec.disk_wanted:
+        yield f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match VM {vmid}."
+    mac = options.mac(config)
+    if spec.mac and spec.mac.upper() != mac:
+        yield f"A MAC address is never changed, so set `mac: {mac}` to match VM {vmid}."
+    if spec.gpus:
+        yield from _obstacles_to_a_gpu(spec, vmid, config)
+
+
+def _left_to_root(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
     root_only = {"affinity": spec.affinity, "hugepages": spec.hugepages}
-    if unmet := {key: value for key, value in root_only.items() if value and config.get(key) != value}:
-        flags = shlex.join(word for key, value in unmet.items() for word in (f"--{key}", value))
+    unmet = {key: value for key, value in root_only.items() if value and config.get(key) != value}
+    if unmet:
+        flags = " ".join(f"--{key} {shlex.quote(value)}" for key, value in unmet.items())
         yield (
             f"Only root can set {' and '.join(unmet)}, and no API token counts as root. "
             f"Run on the node: qm set {vmid} {flags} && qm shutdown {vmid} && qm start {vmid}"
         )
-    if spec.disk_wanted and (disk := options.disk_mib(config)) and disk > spec.disk_wanted:
-        yield f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match VM {vmid}."
-    if spec.mac and spec.mac.upper() != options.mac(config):
-        yield f"A MAC address is never changed, so set `mac: {options.mac(config)}` to match VM {vmid}."
-    if spec.gpus and properties(config.get("efidisk0", "")).get("pre-enrolled-keys") == "1":
-        yield f"VM {vmid} has Secure Boot, so a driver built in it loads only once its key is enrolled at the console."
-    if spec.gpus and spec.adopt and not (_is_q35(config) and config.get("bios") == "ovmf"):
+
+
+def _obstacles_to_a_gpu(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
+    if properties(config.get("efidisk0", "")).get("pre-enrolled-keys") == "1":
         yield (
-            "A GPU is surest to work with q35 and OVMF, but a system that was installed without them may not boot "
-            f"with them. If yours can, run on the node: qm set {vmid} --machine q35 --bios ovmf "
-            f"--efidisk0 {_efi_disk(options.disk_storage(config))}"
+            f"VM {vmid} has Secure Boot, so a driver built in it loads only once its key is "
+            "enrolled at the console."
+        )
+    if spec.adopt and not (_is_q35(config) and _is_ovmf(config)):
+        yield (
+            "A GPU is surest to work with q35 and OVMF, but a system that was installed without "
+            "them may not boot with them. If yours can, run on the node: "
+            f"qm set {vmid} --machine q35 --bios ovmf --efidisk0 {_efi_disk(config)}"
         )
 
 
 def _cpu(target: Target, config: Config) -> Iterator[Change]:
     now = options.cpu(config)
-    if (wanted := now | properties(target.cpu, "cputype")) != now:
+    wanted = now | properties(target.cpu, "cputype")
+    if wanted != now:
         text = joined(wanted, "cputype")
         yield Change("CPU type", joined(now, "cputype"), text, {"cpu": text})
 
 
-def _topology(target: Target, config: Config) -> Iterator[Change]:
-    spec, node = target.spec, target.node
-    had, had_sockets = options.cores(config), int(config.get("sockets", 1))
-    total = spec.cores or had
-    spans = node.sockets > 1 and total > node.cores // node.sockets and total % node.sockets == 0
-    sockets = spec.sockets or (node.sockets if spans else had_sockets if total == had else 1)
-    each = max(1, total // sockets)
-    if (sockets, sockets * each) != (had_sockets, had):
-        shapes = (
-            f"{n} in {count} sockets" if count > 1 else str(n)
-            for n, count in ((had, had_sockets), (sockets * each, sockets))
-        )
-        yield Change("cores", next(shapes), next(shapes), {"sockets": str(sockets), "cores": str(each)})
-    numa = {"numa": "1"} if min(sockets, node.sockets) > 1 or spec.hugepages or spec.numa_bind else {}
-    memory = spec.memory or options.memory(config)
-    for n in range(sockets if spec.numa_bind else 0):
-        share = memory // sockets + (memory % sockets if n == 0 else 0)
-        numa[f"numa{n}"] = f"cpus={n * each}-{(n + 1) * each - 1},hostnodes={n},memory={share},policy=bind"
-    if any(properties(config.get(key, "")) != properties(value) for key, value in numa.items()):
+@dataclass(frozen=True)
+class _Topology:
+    sockets: int
+    cores_per_socket: int
+
+    def __str__(self) -> str:
+        total = self.sockets * self.cores_per_socket
+        return f"{total} in {self.sockets} sockets" if self.sockets > 1 else str(total)
+
+
+def _topology_now(config: Config) -> _Topology:
+    return _Topology(options.sockets(config), options.cores_per_socket(config))
+
+
+def _topology_wanted(target: Target, config: Config) -> _Topology:
+    node = target.node
+    total = target.spec.cores or options.cores(config)
+    outgrows_a_socket = node.sockets > 1 and total > node.cores // node.sockets
+    if target.spec.sockets:
+        sockets = target.spec.sockets
+    elif outgrows_a_socket and total % node.sockets == 0:
+        sockets = node.sockets
+    elif total == options.cores(config):
+        sockets = options.sockets(config)
+    else:
+        sockets = 1
+    return _Topology(sockets, cores_per_socket=max(1, total // sockets))
+
+
+def _cores(target: Target, config: Config) -> Iterator[Change]:
+    now = _topology_now(config)
+    wanted = _topology_wanted(target, config)
+    if wanted != now:
+        to_set = {"sockets": str(wanted.sockets), "cores": str(wanted.cores_per_socket)}
+        yield Change("cores", str(now), str(wanted), to_set)
+
+
+def _numa(target: Target, config: Config) -> Iterator[Change]:
+    spec = target.spec
+    topology = _topology_wanted(target, config)
+    spans_sockets = topology.sockets > 1 and target.node.sockets > 1
+    if not (spans_sockets or spec.hugepages or spec.numa_bind):
+        return
+    to_set = {"numa": "1"}
+    if spec.numa_bind:
+        to_set |= _numa_bindings(topology, spec.memory or options.memory(config))
+    if any(properties(config.get(key, "")) != properties(value) for key, value in to_set.items()):
         now = "another layout" if config.get("numa") == "1" else "none"
-        yield Change("NUMA layout", now, f"{sockets} {'bound ' * spec.numa_bind}node(s)", numa)
+        nodes = "bound node(s)" if spec.numa_bind else "node(s)"
+        yield Change("NUMA layout", now, f"{topology.sockets} {nodes}", to_set)
 
 
-def _memory(target: Target, config: Config) -> Iterator[Change]:
-    spec, now = target.spec, options.memory(config)
+def _numa_bindings(topology: _Topology, memory: int) -> dict[str, str]:
+    """Bind each socket, with its share of the memory, to the node's NUMA node of that number."""
+    share, remainder = divmod(memory, topology.sockets)
+    bindings = {}
+    for socket in range(topology.sockets):
+        first_cpu = socket * topology.cores_per_socket
+        last_cpu = first_cpu + topology.cores_per_socket - 1
+        size = share + remainder if socket == 0 else share
+        binding = f"cpus={first_cpu}-{last_cpu},hostnodes={socket},memory={size},policy=bind"
+        bindings[f"numa{socket}"] = binding
+    return bindings
+
+
+def _memory(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    now = options.memory(config)
     if spec.memory and spec.memory != now:
         yield Change("memory", size_text(now), size_text(spec.memory), {"memory": str(spec.memory)})
     if not spec.balloon and config.get("balloon") != "0":
         yield Change("balloon", "on", "off", {"balloon": "0"})
 
 
-def _gpus(target: Target, config: Config) -> Iterator[Change]:
-    spec, after = target.spec, dict(config)
-    if spec.gpus and not spec.adopt:  # cloud images boot either way, and match their network card by its MAC
-        firmware = {} if _is_q35(config) else {"machine": "q35"}
-        firmware |= {} if config.get("bios") == "ovmf" else {"bios": "ovmf"}
-        firmware |= {} if "efidisk0" in config else {"efidisk0": _efi_disk(options.disk_storage(config))}
-        if firmware:
-            after |= firmware
-            now = f"{config.get('machine', 'i440fx')} with {config.get('bios', 'seabios')}"
-            yield Change("machine", now, "q35 with ovmf", firmware)
-    attached = [properties(value).get("mapping") for key, value in config.items() if key.startswith("hostpci")]
+def _firmware(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    """Move a VM of ours to q35 and OVMF if it has a GPU.
+
+    Cloud images boot either way, and match their network card by its MAC. An adopted VM may not.
+    """
+    if not spec.gpus or spec.adopt:
+        return
+    to_set = {}
+    if not _is_q35(config):
+        to_set["machine"] = "q35"
+    if not _is_ovmf(config):
+        to_set["bios"] = "ovmf"
+    if "efidisk0" not in config:
+        to_set["efidisk0"] = _efi_disk(config)
+    if to_set:
+        now = f"{config.get('machine', 'i440fx')} with {config.get('bios', 'seabios')}"
+        yield Change("machine", now, "q35 with ovmf", to_set)
+
+
+def _gpus(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    after = {**config, **options_of(_firmware(spec, config))}
+    devices = [value for key, value in config.items() if key.startswith("hostpci")]
+    attached = [properties(device).get("mapping") for device in devices]
     for name in spec.gpus:
         if name in attached:
             attached.remove(name)  # a mapping may hold several cards, and be named once for each
             continue
         slot = options.free_slot(after, "hostpci")
-        after[slot] = f"mapping={name}" + ",pcie=1" * _is_q35(after)
+        after[slot] = f"mapping={name},pcie=1" if _is_q35(after) else f"mapping={name}"
         yield Change(f"PCI device {slot}", "none", name, {slot: after[slot]})
 
 
-def _card(target: Target, config: Config) -> Iterator[Change]:
-    spec, now = target.spec, properties(config.get("net0", ""))
-    wanted = now | {"bridge": spec.bridge or now.get("bridge", "")}  # with its MAC, or it would get a new one
+def _network_card(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    now = properties(config.get("net0", ""))
+    if not now:
+        return
+    wanted = dict(now)  # with its MAC, or it would get a new one
+    wanted["bridge"] = spec.bridge or now.get("bridge", "")
     if spec.vlan is not None:
         wanted["tag"] = str(spec.vlan)
-    wanted = {key: value for key, value in wanted.items() if value and (key, value) != ("tag", "0")}
-    if now and wanted != now:
-        names = (f"{each.get('bridge')}" + (f" VLAN {each['tag']}" if "tag" in each else "") for each in (now, wanted))
-        yield Change("network", next(names), next(names), {"net0": joined(wanted)})
+    if wanted.get("tag") == "0":
+        del wanted["tag"]
+    wanted = {key: value for key, value in wanted.items() if value}
+    if wanted != now:
+        yield Change("network", _network_name(now), _network_name(wanted), {"net0": joined(wanted)})
 
 
-def _addressing(target: Target, config: Config) -> Iterator[Change]:
-    spec, now = target.spec, properties(config.get("ipconfig0", ""))
-    if not options.has_cloud_init(config):
+def _network_name(card: dict[str, str]) -> str:
+    bridge = str(card.get("bridge"))
+    return f"{bridge} VLAN {card['tag']}" if "tag" in card else bridge
+
+
+def _address(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    if not spec.address or not options.has_cloud_init(config):
         return
-    if spec.address:
-        family = "6" if ":" in spec.address else ""
-        wanted = now | {f"ip{family}": spec.address}
-        if spec.address == "dhcp":
-            wanted.pop("gw", None)
-        elif spec.gateway:
-            wanted[f"gw{family}"] = spec.gateway
-        if wanted != now:
-            yield Change("address", joined(now) or "none", joined(wanted), {"ipconfig0": joined(wanted)})
-    servers = " ".join(spec.nameservers)
-    if servers and servers.split() != config.get("nameserver", "").replace(",", " ").split():
-        yield Change("DNS servers", config.get("nameserver", "the node's"), servers, {"nameserver": servers})
+    now = properties(config.get("ipconfig0", ""))
+    family = "6" if ":" in spec.address else ""
+    wanted = now | {f"ip{family}": spec.address}
+    if spec.address == "dhcp":
+        wanted.pop("gw", None)
+    elif spec.gateway:
+        wanted[f"gw{family}"] = spec.gateway
+    if wanted != now:
+        text = joined(wanted)
+        yield Change("address", joined(now) or "none", text, {"ipconfig0": text})
+
+
+def _nameservers(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
+    wanted = " ".join(spec.nameservers)
+    if not wanted or not options.has_cloud_init(config):
+        return
+    servers_now = config.get("nameserver", "").replace(",", " ").split()
+    if wanted.split() != servers_now:
+        now = config.get("nameserver", "the node's")
+        yield Change("DNS servers", now, wanted, {"nameserver": wanted})
 
 
 def _is_q35(config: Config) -> bool:
     return "q35" in config.get("machine", "")
 
 
-def _efi_disk(storage: str) -> str:
-    return f"{storage}:1,efitype=4m,pre-enrolled-keys=0"  # with Secure Boot, a driver built by DKMS would not load
+def _is_ovmf(config: Config) -> bool:
+    return config.get("bios") == "ovmf"
+
+
+def _efi_disk(config: Config) -> str:
+    """A new EFI disk beside the system disk, with Secure Boot off so that DKMS drivers load."""
+    return f"{options.disk_storage(config)}:1,efitype=4m,pre-enrolled-keys=0"

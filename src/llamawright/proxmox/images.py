@@ -62,20 +62,28 @@ class Image:
 
 
 def resolve(spec: ProxmoxSpec) -> Image:
+    """The image that the host file names, with its own checksum or else the publisher's."""
     publication = PUBLICATIONS[spec.image]
     url = spec.image_url or publication.url
-    checksum = spec.image_checksum or _published_checksum(url, urljoin(url, publication.checksum_list))
+    checksum = spec.image_checksum or _published_checksum(url, publication.checksum_list)
     return Image(spec.image, url, checksum.lower(), spec.image_storage)
 
 
 def parse_checksums(text: str) -> dict[str, str]:
     """File name to checksum, from the output of sha256sum or sha512sum."""
-    lines = (CHECKSUM_LINE.fullmatch(line.strip()) for line in text.splitlines())
-    return {line[2]: line[1] for line in lines if line}
+    checksums = {}
+    for line in text.splitlines():
+        if match := CHECKSUM_LINE.fullmatch(line.strip()):
+            checksum, filename = match.groups()
+            checksums[filename] = checksum
+    return checksums
 
 
 def is_stored(client: Client, node: str, image: Image) -> bool:
-    """The name is proof enough: the node gives it to a download only once the checksum has matched."""
+    """Whether the node has the image.
+
+    The name is proof enough: the node gives it to a download only once the checksum has matched.
+    """
     volumes = client.get(f"/nodes/{node}/storage/{image.storage}/content", content="import")
     return any(volume["volid"] == image.volume for volume in volumes)
 
@@ -88,21 +96,26 @@ def download(client: Client, node: str, image: Image, reporter: Reporter) -> Non
         "checksum": image.checksum,
         "checksum-algorithm": ALGORITHM_BY_DIGITS[len(image.checksum)],
     }
-    upid = client.begin("post", f"/nodes/{node}/storage/{image.storage}/download-url", parameters)
+    path = f"/nodes/{node}/storage/{image.storage}/download-url"
+    upid = client.begin("post", path, parameters)
     fix = (
-        f"Check that {node} can fetch {image.url}. A checksum mismatch follows a new release of the "
-        "image: update `image_checksum` if it is set, or else try again once the mirrors have caught up."
+        f"Check that {node} can fetch {image.url}. A checksum mismatch follows a new release of "
+        "the image: update `image_checksum` if it is set, or else try again once the mirrors have "
+        "caught up."
     )
     tasks.finish(client, upid, f"download {image.name}", reporter, fix)
 
 
-def _published_checksum(image_url: str, list_url: str) -> str:
+def _published_checksum(image_url: str, list_name: str) -> str:
+    list_url = urljoin(image_url, list_name)
     fix = "Check `image` and `image_url`, or give the checksum yourself as `image_checksum`."
     try:
         reply = requests.get(list_url, timeout=LIST_TIMEOUT_SECONDS)
         reply.raise_for_status()
     except requests.RequestException as error:
-        raise Failure(f"Cannot fetch the checksum list {list_url}: {root_cause(error)}", fix) from None
+        raise Failure(
+            f"Cannot fetch the checksum list {list_url}: {root_cause(error)}", fix
+        ) from None
     filename = unquote(PurePosixPath(urlsplit(image_url).path).name)
     checksum = parse_checksums(reply.text).get(filename)
     if checksum is None:

@@ -8,9 +8,11 @@ from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.config.proxmox import USUAL_BRIDGE, USUAL_MEMORY, ProxmoxSpec
 from llamawright.proxmox import processors
-from llamawright.proxmox.client import Client, Refused
+from llamawright.proxmox.client import Client
 from llamawright.proxmox.options import properties, size_text
+from llamawright.proxmox.refusals import Reason, Refused
 
+BYTES_PER_MIB = 2**20
 FIRST_RELEASE_TO_IMPORT = (8, 4)
 ROOM_FOR_AN_IMAGE = 4096  # MiB; thin storage may promise more than it has, but must hold this much
 
@@ -34,32 +36,56 @@ class Storage:
 
 
 def release(client: Client) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", client.get("/version")["version"])))
+    """The version of Proxmox VE, such as (8, 4, 1)."""
+    version = client.get("/version")["version"]
+    return tuple(int(number) for number in re.findall(r"\d+", version))
 
 
-def names(client: Client) -> dict[str, bool]:
-    """Each node, and whether it is up."""
-    return dict(sorted((entry["node"], entry["status"] == "online") for entry in client.get("/nodes")))
+def release_text(version: tuple[int, ...]) -> str:
+    return "Proxmox VE " + ".".join(map(str, version))
+
+
+def up_and_down(client: Client) -> tuple[list[str], list[str]]:
+    """The names of the nodes that are up, and of those that are not."""
+    statuses = {entry["node"]: entry["status"] for entry in client.get("/nodes")}
+    up = sorted(name for name, status in statuses.items() if status == "online")
+    down = sorted(name for name in statuses if name not in up)
+    return up, down
 
 
 def hardware(client: Client, node: str) -> Hardware:
     status = client.get(f"/nodes/{node}/status")
-    cpu, total, used = status["cpuinfo"], int(status["memory"]["total"]), int(status["memory"]["used"])
-    described = Cpu("x86_64", cpu["model"], tuple(sorted(cpu["flags"].split())))
-    counts = (int(cpu[key]) for key in ("sockets", "cores", "cpus"))
-    return Hardware(node, described, next(counts), next(counts), next(counts), total >> 20, (total - used) >> 20)
+    cpu = status["cpuinfo"]
+    flags = tuple(sorted(cpu["flags"].split()))
+    total_bytes = int(status["memory"]["total"])
+    free_bytes = total_bytes - int(status["memory"]["used"])
+    return Hardware(
+        name=node,
+        cpu=Cpu("x86_64", cpu["model"], flags),
+        sockets=int(cpu["sockets"]),
+        cores=int(cpu["cores"]),
+        threads=int(cpu["cpus"]),
+        memory=total_bytes // BYTES_PER_MIB,
+        free_memory=free_bytes // BYTES_PER_MIB,
+    )
 
 
 def storages(client: Client, node: str) -> dict[str, Storage]:
-    return {
-        entry["storage"]: Storage(tuple(entry["content"].split(",")), int(entry["avail"]) >> 20, entry["shared"] == 1)
-        for entry in ({"avail": 0, "shared": 0} | each for each in client.get(f"/nodes/{node}/storage"))
-        if entry.get("active")
-    }
+    """The node's active storages, by name."""
+    active = {}
+    for entry in client.get(f"/nodes/{node}/storage"):
+        if entry.get("active"):
+            active[entry["storage"]] = Storage(
+                content=tuple(entry["content"].split(",")),
+                free=int(entry.get("avail", 0)) // BYTES_PER_MIB,
+                shared=entry.get("shared") == 1,
+            )
+    return active
 
 
 def bridges(client: Client, node: str) -> list[str]:
-    return sorted(entry["iface"] for entry in client.get(f"/nodes/{node}/network", type="any_bridge"))
+    interfaces = client.get(f"/nodes/{node}/network", type="any_bridge")
+    return sorted(interface["iface"] for interface in interfaces)
 
 
 def free_id(client: Client, spec: ProxmoxSpec) -> int:
@@ -69,46 +95,61 @@ def free_id(client: Client, spec: ProxmoxSpec) -> int:
     try:
         return int(client.get("/cluster/nextid", vmid=spec.vmid))
     except Refused as refusal:
-        if "already exists" not in refusal.reason:
+        if not refusal.because(Reason.ID_TAKEN):
             raise
         raise BadInput(
             f"The id {spec.vmid} belongs to a guest that the API token cannot see.",
-            f"Grant VM.Audit on /vms/{spec.vmid} if it is this host's VM. Otherwise choose another `vmid`.",
+            f"Grant VM.Audit on /vms/{spec.vmid} if it is this host's VM. "
+            "Otherwise choose another `vmid`.",
         ) from None
 
 
 def check_can_import(version: tuple[int, ...]) -> None:
     if version < FIRST_RELEASE_TO_IMPORT:
         raise Failure(
-            f"Proxmox VE {'.'.join(map(str, version))} cannot import a disk image through its API; 8.4 and later can.",
-            "Set `template` to the id of a cloud-init template; docs/proxmox.md shows how to make one.",
+            f"{release_text(version)} cannot import a disk image through its API; "
+            "8.4 and later can.",
+            "Set `template` to the id of a cloud-init template; "
+            "docs/proxmox.md shows how to make one.",
         )
 
 
 def check_new_vm(client: Client, spec: ProxmoxSpec, node: Hardware) -> None:
     """Refuse what would fail half way, or be saved happily and then not start."""
-    found = storages(client, node.name)
-    _check_storage(node.name, found, "storage", spec.storage, "images")
+    active = storages(client, node.name)
+    _check_storage(node.name, active, spec.storage, setting="storage", content="images")
     if not spec.template:
-        _check_storage(node.name, found, "image_storage", spec.image_storage, "import")
-    if (free := found[spec.storage].free) < ROOM_FOR_AN_IMAGE:
-        fix = "Free some space on that storage, or name another as `storage`."
-        raise Failure(f"The storage {spec.storage} on {node.name} has only {size_text(free)} free.", fix)
+        _check_storage(
+            node.name, active, spec.image_storage, setting="image_storage", content="import"
+        )
+    free = active[spec.storage].free
+    if free < ROOM_FOR_AN_IMAGE:
+        raise Failure(
+            f"The storage {spec.storage} on {node.name} has only {size_text(free)} free.",
+            "Free some space on that storage, or name another as `storage`.",
+        )
     check_bridge(client, node.name, spec.bridge or USUAL_BRIDGE)
-    check_size(spec, node, spec.memory or USUAL_MEMORY)
+    check_cpu_and_memory(spec, node, spec.memory or USUAL_MEMORY)
     check_mappings(client, spec, node.name)
 
 
 def check_bridge(client: Client, node: str, bridge: str) -> None:
-    if bridge not in (listed := bridges(client, node)):
-        examples = f", such as {', '.join(listed)}" if listed else ""
-        raise BadInput(f"{node} has no bridge named {bridge}.", f"Set `bridge` to one that it has{examples}.")
+    listed = bridges(client, node)
+    if bridge not in listed:
+        raise BadInput(
+            f"{node} has no bridge named {bridge}.",
+            f"Set `bridge` to one that it has{_such_as(listed)}.",
+        )
 
 
-def check_size(spec: ProxmoxSpec, node: Hardware, memory: int) -> None:
-    if not processors.can_run(node.cpu, cpu_type := properties(spec.cpu, "cputype").get("cputype", "")):
-        best = next(name for name in processors.FLAGS_BY_TYPE if processors.can_run(node.cpu, name))
-        raise BadInput(f"The CPU of {node.name} cannot run the type {cpu_type}.", f"Set `cpu` to host or {best}.")
+def check_cpu_and_memory(spec: ProxmoxSpec, node: Hardware, memory: int) -> None:
+    """Refuse a CPU type, a number of cores or a memory size that the node cannot give."""
+    cpu_type = properties(spec.cpu, "cputype").get("cputype", "")
+    if not processors.can_run(node.cpu, cpu_type):
+        raise BadInput(
+            f"The CPU of {node.name} cannot run the type {cpu_type}.",
+            f"Set `cpu` to host or {processors.best_generic_type([node.cpu])}.",
+        )
     if spec.cores and spec.cores > node.threads:
         raise BadInput(
             f"The VM asks for {spec.cores} cores, and {node.name} has {node.threads} threads.",
@@ -116,39 +157,59 @@ def check_size(spec: ProxmoxSpec, node: Hardware, memory: int) -> None:
         )
     if memory >= node.memory:
         raise BadInput(
-            f"The VM asks for {size_text(memory)} of memory, and {node.name} has {size_text(node.memory)} in all.",
+            f"The VM asks for {size_text(memory)} of memory, "
+            f"and {node.name} has {size_text(node.memory)} in all.",
             "Lower `memory`, leaving some for the node and its other guests.",
         )
 
 
 def check_mappings(client: Client, spec: ProxmoxSpec, node: str) -> None:
-    listed: list[dict[str, Any]] = client.get("/cluster/mapping/pci", **{"check-node": node}) if spec.gpus else []
+    """Refuse a GPU whose PCI mapping is missing, or does not work on the node."""
+    if not spec.gpus:
+        return
+    listed = client.get("/cluster/mapping/pci", **{"check-node": node})
     mappings = {entry["id"]: entry for entry in listed}
+    fix = "Enable IOMMU on the node, and map the card under Datacenter > Resource Mappings."
     for name in spec.gpus:
-        fix = "Enable IOMMU on the node, and map the card under Datacenter > Resource Mappings."
         if name not in mappings:
-            raise BadInput(
-                f"There is no PCI mapping named {name}.", f"{fix} There are: {', '.join(mappings) or 'none'}."
-            )
-        faults = [check["message"] for check in mappings[name].get("checks") or () if check["severity"] == "error"]
-        if faults or node not in (properties(device).get("node") for device in mappings[name]["map"]):
-            raise BadInput(
-                f"The mapping {name} does not work on {node}: {' '.join(faults) or 'it has no card there'}", fix
-            )
+            known = ", ".join(mappings) or "none"
+            raise BadInput(f"There is no PCI mapping named {name}.", f"{fix} There are: {known}.")
+        mapping = mappings[name]
+        checks = mapping.get("checks") or ()
+        faults = [check["message"] for check in checks if check["severity"] == "error"]
+        if faults or not _has_card_on(mapping, node):
+            problem = " ".join(faults) or "it has no card there"
+            raise BadInput(f"The mapping {name} does not work on {node}: {problem}", fix)
 
 
-def _check_storage(node: str, found: dict[str, Storage], setting: str, storage: str, content: str) -> None:
-    suitable = ", ".join(sorted(name for name, each in found.items() if content in each.content))
-    choose = f"Set `{setting}` to a storage with `{content}` content" + (f", such as {suitable}" if suitable else "")
-    if storage not in found:
-        raise BadInput(f"{node} has no active storage named {storage}.", f"{choose}.")
-    if content not in found[storage].content:
+def command_to_add_content(name: str, storage: Storage, content: str) -> str:
+    """The line that lets a storage take one more kind of content.
+
+    pvesm replaces the list, so the line repeats what is there.
+    """
+    kinds = sorted([*storage.content, content])
+    return f"pvesm set {name} --content {','.join(kinds)}"
+
+
+def _has_card_on(mapping: dict[str, Any], node: str) -> bool:
+    return any(properties(device).get("node") == node for device in mapping["map"])
+
+
+def _check_storage(
+    node: str, active: dict[str, Storage], name: str, setting: str, content: str
+) -> None:
+    """Refuse the storage that `setting` names unless it is active and takes that content."""
+    suitable = sorted(other for other, storage in active.items() if content in storage.content)
+    fix = f"Set `{setting}` to a storage with `{content}` content{_such_as(suitable)}."
+    if name not in active:
+        raise BadInput(f"{node} has no active storage named {name}.", fix)
+    if name not in suitable:
+        command = command_to_add_content(name, active[name], content)
         raise BadInput(
-            f"The storage {storage} does not take `{content}` content.",
-            f"{choose}. Or, if {storage} holds files, run on the node:\n  {widening(storage, found[storage], content)}",
+            f"The storage {name} does not take `{content}` content.",
+            f"{fix} Or, if {name} holds files, run on the node:\n  {command}",
         )
 
 
-def widening(name: str, storage: Storage, content: str) -> str:
-    """pvesm replaces the list, so the line repeats what is there."""
-    return f"pvesm set {name} --content {','.join(sorted([*storage.content, content]))}"
+def _such_as(names: list[str]) -> str:
+    return f", such as {', '.join(names)}" if names else ""

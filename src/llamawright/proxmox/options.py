@@ -6,6 +6,7 @@ from itertools import count
 
 Config = Mapping[str, str]
 
+GIB = 1024  # sizes are in MiB
 MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 DRIVE = re.compile(r"(scsi|virtio|sata|ide)\d+")
 MAC = re.compile(r"([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}")
@@ -13,24 +14,46 @@ MAC = re.compile(r"([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}")
 
 def properties(text: str, default_key: str = "") -> dict[str, str]:
     """Parse `a,b=c`, where `a` is the value of the one key whose name may be left out."""
-    parts = (part.partition("=") for part in text.split(",") if part)
-    return dict((key, value) if equals else (default_key, key) for key, equals, value in parts)
+    values = {}
+    for part in text.split(","):
+        key, equals, value = part.partition("=")
+        if equals:
+            values[key] = value
+        elif part:
+            values[default_key] = part
+    return values
 
 
 def joined(values: Config, default_key: str = "") -> str:
-    return ",".join(value if key == default_key else f"{key}={value}" for key, value in values.items())
+    """Write what `properties` parses."""
+    parts = [value if key == default_key else f"{key}={value}" for key, value in values.items()]
+    return ",".join(parts)
 
 
 def identity(config: Config) -> str:
+    """The VM's SMBIOS UUID."""
     return properties(config.get("smbios1", "")).get("uuid", "")
+
+
+def is_template(config: Config) -> bool:
+    return config.get("template") == "1"
 
 
 def cpu(config: Config) -> dict[str, str]:
     return {"cputype": "kvm64"} | properties(config.get("cpu", ""), "cputype")
 
 
+def sockets(config: Config) -> int:
+    return int(config.get("sockets", 1))
+
+
+def cores_per_socket(config: Config) -> int:
+    return int(config.get("cores", 1))
+
+
 def cores(config: Config) -> int:
-    return int(config.get("sockets", 1)) * int(config.get("cores", 1))
+    """The cores over all sockets."""
+    return sockets(config) * cores_per_socket(config)
 
 
 def memory(config: Config) -> int:
@@ -38,12 +61,13 @@ def memory(config: Config) -> int:
 
 
 def mac(config: Config) -> str:
-    found = MAC.search(config.get("net0", ""))
-    return found[0].upper() if found else ""
+    match = MAC.search(config.get("net0", ""))
+    return match[0].upper() if match else ""
 
 
 def has_guest_agent(config: Config) -> bool:
-    return properties(config.get("agent", ""), "enabled").get("enabled") in ("1", "on", "yes", "true")
+    agent = properties(config.get("agent", ""), "enabled")
+    return agent.get("enabled") in ("1", "on", "yes", "true")
 
 
 def has_cloud_init(config: Config) -> bool:
@@ -51,29 +75,55 @@ def has_cloud_init(config: Config) -> bool:
 
 
 def static_address(config: Config) -> str | None:
-    given = properties(config.get("ipconfig0", "")) if has_cloud_init(config) else {}
-    return next((given[key].partition("/")[0] for key in ("ip", "ip6") if "/" in given.get(key, "")), None)
+    """The address that cloud-init gives the VM, IPv4 for choice, without its prefix length."""
+    if not has_cloud_init(config):
+        return None
+    addressing = properties(config.get("ipconfig0", ""))
+    for key in ("ip", "ip6"):
+        address, slash, _ = addressing.get(key, "").partition("/")
+        if slash:  # `dhcp` and `auto` have none
+            return address
+    return None
 
 
 def system_disk(config: Config) -> str | None:
-    order = properties(config.get("boot", "")).get("order", "").split(";")
-    drives = [key for key in (*order, config.get("bootdisk", ""), *sorted(config)) if DRIVE.fullmatch(key)]
-    return next((key for key in drives if key in config and "media=cdrom" not in config[key]), None)
+    """The option that holds the disk that the VM boots from, or else its first disk."""
+    boot_order = properties(config.get("boot", "")).get("order", "").split(";")
+    for key in (*boot_order, config.get("bootdisk", ""), *sorted(config)):
+        if DRIVE.fullmatch(key) and key in config and "media=cdrom" not in config[key]:
+            return key
+    return None
 
 
 def disk_mib(config: Config) -> float | None:
-    drive = properties(config.get(system_disk(config) or "", ""))
-    size = re.fullmatch(r"([\d.]+)([KMGT]?)", drive.get("size", ""))
-    return float(size[1]) * MIB_PER_UNIT[size[2]] if size else None
+    """The size of the system disk, if it is known."""
+    size = re.fullmatch(r"([\d.]+)([KMGT]?)", _system_disk_properties(config).get("size", ""))
+    if not size:
+        return None
+    number, unit = size.groups()
+    return float(number) * MIB_PER_UNIT[unit]
 
 
 def disk_storage(config: Config) -> str:
-    return properties(config.get(system_disk(config) or "", ""), "file").get("file", "").partition(":")[0]
+    """The storage that holds the system disk."""
+    volume = _system_disk_properties(config).get("file", "")
+    return volume.partition(":")[0]
 
 
 def free_slot(config: Config, kind: str) -> str:
-    return next(f"{kind}{number}" for number in count() if f"{kind}{number}" not in config)
+    """The first numbered option of that kind, such as `scsi2`, that the VM does not have."""
+    slots = (f"{kind}{number}" for number in count())
+    return next(slot for slot in slots if slot not in config)
 
 
 def size_text(mib: float) -> str:
-    return f"{mib / 1024:.0f}G" if mib % 1024 == 0 else f"{mib:.0f}M"
+    return f"{mib / GIB:.0f}G" if mib % GIB == 0 else f"{mib:.0f}M"
+
+
+def round_down_to_gib(mib: int) -> int:
+    return mib // GIB * GIB
+
+
+def _system_disk_properties(config: Config) -> dict[str, str]:
+    disk = system_disk(config)
+    return properties(config[disk], "file") if disk else {}

@@ -1,4 +1,4 @@
-"""Choices that take the whole cluster into account: the node for a new VM, and a CPU type that can migrate."""
+"""Choices over the whole cluster: the node for a new VM, and a CPU type that can migrate."""
 
 from collections.abc import Iterable
 
@@ -12,54 +12,85 @@ from llamawright.proxmox.node import Hardware
 
 
 def candidates(client: Client, spec: ProxmoxSpec) -> list[str]:
-    return [spec.node] if spec.node != ANY_NODE else [name for name, up in node.names(client).items() if up]
+    """The nodes that a new VM may go to."""
+    if spec.node != ANY_NODE:
+        return [spec.node]
+    up, _ = node.up_and_down(client)
+    return up
 
 
 def best(nodes: Iterable[Hardware], memory: int) -> Hardware:
-    """Room for the VM comes first, then the instruction set, then the most room."""
-    return max(nodes, key=lambda each: (each.free_memory >= memory, processors.rank(each.cpu), each.free_memory))
+    """Pick a node: room for the VM comes first, then the instruction set, then the most room."""
+
+    def merit(candidate: Hardware) -> tuple[bool, int, int]:
+        has_room = candidate.free_memory >= memory
+        return has_room, processors.rank(candidate.cpu), candidate.free_memory
+
+    return max(nodes, key=merit)
 
 
 def choose(client: Client, spec: ProxmoxSpec, template: Vm | None, reporter: Reporter) -> Hardware:
-    suitable, faults = [], []
-    for name in candidates(client, spec):
-        try:
-            node.check_new_vm(client, spec, found := node.hardware(client, name))
-            _check_reaches(client, name, template)
-            suitable.append(found)
-        except Failure as failure:
-            if spec.node != ANY_NODE:
-                raise
-            faults.append(failure)
-    if not suitable:
-        raise BadInput("\n  ".join(["No node can take the VM:", *(each.cause for each in faults)]), faults[0].fix)
-    chosen = best(suitable, memory := spec.memory or USUAL_MEMORY)
+    """The node for a new VM, with a warning if it is short of free memory."""
+    memory = spec.memory or USUAL_MEMORY
+    chosen = best(_suitable_nodes(client, spec, template), memory)
     if chosen.free_memory < memory:
-        free = options.size_text(chosen.free_memory // 1024 * 1024)
+        free = options.round_down_to_gib(chosen.free_memory)
         reporter.warn(
-            f"{chosen.name} has about {free} of memory free, and the VM asks for {options.size_text(memory)}."
+            f"{chosen.name} has about {options.size_text(free)} of memory free, "
+            f"and the VM asks for {options.size_text(memory)}."
         )
     return chosen
 
 
-def cpu_type(client: Client, spec: ProxmoxSpec, here: Hardware, vm: Vm | None, reporter: Reporter) -> str:
+def cpu_type(
+    client: Client, spec: ProxmoxSpec, here: Hardware, vm: Vm | None, reporter: Reporter
+) -> str:
+    """The host file's CPU type, with `cluster` worked out.
+
+    While a node is down, an existing VM keeps the type that it has.
+    """
     if spec.cpu != CLUSTER_CPU:
         return spec.cpu
-    nodes = node.names(client)
-    if down := [name for name, up in nodes.items() if not up]:
+    up, down = node.up_and_down(client)
+    if down:
         reporter.warn(f"The CPU type cannot take account of {', '.join(down)}, which is down.")
         if vm:
             return options.cpu(vm.config)["cputype"]
-    shared = processors.shared_type([node.hardware(client, name).cpu for name, up in nodes.items() if up])
-    reporter.note(f"every node can run the CPU type {shared}; on {here.name} it {processors.cost_of(shared, here.cpu)}")
+    cpus = [node.hardware(client, name).cpu for name in up]
+    shared = processors.shared_type(cpus)
+    cost = processors.cost_of(shared, here.cpu)
+    reporter.note(f"every node can run the CPU type {shared}; on {here.name} it {cost}")
     return shared
 
 
-def _check_reaches(client: Client, name: str, template: Vm | None) -> None:
-    if template and template.node != name:
-        storage = node.storages(client, template.node).get(options.disk_storage(template.config))
-        if storage and not storage.shared:
-            raise BadInput(
-                f"The template {template.vmid} is on storage that only {template.node} has.",
-                f"Set `node: {template.node}`, or move the template to shared storage.",
-            )
+def _suitable_nodes(client: Client, spec: ProxmoxSpec, template: Vm | None) -> list[Hardware]:
+    """The candidates that can take the VM. If none can, fail with the reason for each."""
+    suitable = []
+    failures = []
+    for name in candidates(client, spec):
+        try:
+            hardware = node.hardware(client, name)
+            node.check_new_vm(client, spec, hardware)
+            _check_can_clone_to(client, name, template)
+            suitable.append(hardware)
+        except Failure as failure:
+            if spec.node != ANY_NODE:
+                raise
+            failures.append(failure)
+    if not suitable:
+        causes = [failure.cause for failure in failures]
+        raise BadInput("\n  ".join(["No node can take the VM:", *causes]), failures[0].fix)
+    return suitable
+
+
+def _check_can_clone_to(client: Client, name: str, template: Vm | None) -> None:
+    """Refuse a node that cannot reach the template's disk."""
+    if not template or template.node == name:
+        return
+    storages = node.storages(client, template.node)
+    storage = storages.get(options.disk_storage(template.config))
+    if storage and not storage.shared:
+        raise BadInput(
+            f"The template {template.vmid} is on storage that only {template.node} has.",
+            f"Set `node: {template.node}`, or move the template to shared storage.",
+        )

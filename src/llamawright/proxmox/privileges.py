@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -10,82 +10,117 @@ from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import ANY_NODE, CLUSTER_CPU, USUAL_BRIDGE, ProxmoxSpec
 from llamawright.proxmox.client import Client
 
-KINDS_OF_OPTION = {  # by the name of an option, without its number
-    "CPU": "cpu cores sockets numa",
-    "Memory": "memory balloon",
-    "Network": "net",
-    "Cloudinit": "ipconfig nameserver ciuser sshkeys cicustom",
-    "HWType": "machine hostpci serial",
-    "Disk": "efidisk",
-    "CDROM": "scsi",  # only ever the cloud-init drive
-    "Options": "bios description onboot agent",
+OPTIONS_BY_PRIVILEGE = {  # each option is named without its number
+    "VM.Config.CPU": ("cpu", "cores", "sockets", "numa"),
+    "VM.Config.Memory": ("memory", "balloon"),
+    "VM.Config.Network": ("net",),
+    "VM.Config.Cloudinit": ("ipconfig", "nameserver", "ciuser", "sshkeys", "cicustom"),
+    "VM.Config.HWType": ("machine", "hostpci", "serial"),
+    "VM.Config.Disk": ("efidisk",),
+    "VM.Config.CDROM": ("scsi",),  # only ever the cloud-init drive
+    "VM.Config.Options": ("bios", "description", "onboot", "agent"),
 }
-TO_CHANGE = ("VM.Audit", "VM.PowerMgmt", *(f"VM.Config.{kind}" for kind in KINDS_OF_OPTION))
-GUEST_AGENT = {8: ("VM.Monitor",), 9: ("VM.GuestAgent.Audit", "VM.GuestAgent.FileRead")}
+TO_CHANGE = ("VM.Audit", "VM.PowerMgmt", *OPTIONS_BY_PRIVILEGE)
+FIRST_RELEASE_WITH_AGENT_PRIVILEGES = (9,)
 
 
 @dataclass(frozen=True)
 class Need:
+    """Privileges that the token must hold in one place."""
+
     role: str  # what the privileges are for, which names the role that holds them
     path: str  # where to grant them
     privileges: tuple[str, ...]
     held_on: tuple[str, ...] = ()  # where to look for them, if that is elsewhere
 
+    @property
+    def role_name(self) -> str:
+        return f"Llamawright{self.role}"
+
+    def covers(self, path: str) -> bool:
+        """Whether `path` is this need's path, or lies below it."""
+        return f"{path}/".startswith(f"{self.path}/")
+
 
 def to_look_around(vmid: int | None) -> list[Need]:
-    """For `init`, before anything has been chosen."""
+    """What `init` needs, before anything has been chosen."""
     places = {"/nodes": "Sys.Audit", "/storage": "Datastore.Audit", "/sdn": "SDN.Audit"}
-    places |= {f"/vms/{vmid}": "VM.Audit"} if vmid else {}
+    if vmid:
+        places[f"/vms/{vmid}"] = "VM.Audit"
     return [Need("Look", path, (privilege,)) for path, privilege in places.items()]
 
 
 def for_everything(spec: ProxmoxSpec, release: tuple[int, ...]) -> list[Need]:
     """All that this host file can come to need."""
-    extras = (*for_guest_agent(release), *["VM.Snapshot"] * spec.snapshot)
+    extras = list(for_guest_agent(release))
+    if spec.snapshot:
+        extras.append("VM.Snapshot")
     if spec.adopt and spec.vmid:
-        needed = [privilege for privilege in TO_CHANGE if privilege != "VM.Config.CDROM"]
-        disks = [on_disks(spec.storage)] if spec.disk else []
-        bridge = [on_bridge(spec.bridge, spec.vlan)] if spec.bridge else []
-        return [on_vm(spec, spec.vmid, *needed, *extras), on_nodes(), *disks, *bridge, *on_mappings(spec)]
-    return [*to_create(spec, spec.vmid or 0), on_vm(spec, 0, *extras), on_nodes()]
+        return _to_adopt(spec, spec.vmid, extras)
+    any_id = 0  # these needs are only granted, and a new VM's grants do not name its id
+    return [*to_create(spec, spec.vmid or any_id), on_vm(spec, any_id, *extras), on_nodes()]
+
+
+def _to_adopt(spec: ProxmoxSpec, vmid: int, extras: list[str]) -> list[Need]:
+    to_change = [privilege for privilege in TO_CHANGE if privilege != "VM.Config.CDROM"]
+    needs = [on_vm(spec, vmid, *to_change, *extras), on_nodes()]
+    if spec.disk:
+        needs.append(on_disks(spec.storage))
+    if spec.bridge:
+        needs.append(on_bridge(spec.bridge, spec.vlan))
+    return needs + on_mappings(spec)
 
 
 def to_create(spec: ProxmoxSpec, vmid: int) -> list[Need]:
-    node = "/nodes" if spec.node == ANY_NODE else f"/nodes/{spec.node}"
-    if spec.template:
-        source = [Need("Template", f"/vms/{spec.template}", ("VM.Audit", "VM.Clone"))]
-    else:
-        images = Need("Images", f"/storage/{spec.image_storage}", ("Datastore.AllocateTemplate", "Datastore.Audit"))
-        source = [Need("Download", node, ("Sys.AccessNetwork",)), images]
+    looks_at_every_node = spec.node == ANY_NODE or spec.cpu == CLUSTER_CPU
     return [
         on_future_vm(spec, vmid, "VM.Allocate", *TO_CHANGE),
-        on_nodes(None if spec.node == ANY_NODE or spec.cpu == CLUSTER_CPU else spec.node),
-        *source,
+        on_nodes(None if looks_at_every_node else spec.node),
+        *_on_template_or_image(spec),
         on_disks(spec.storage),
         on_bridge(spec.bridge or USUAL_BRIDGE, spec.vlan),
         *on_mappings(spec),
     ]
 
 
+def _on_template_or_image(spec: ProxmoxSpec) -> list[Need]:
+    if spec.template:
+        return [Need("Template", f"/vms/{spec.template}", ("VM.Audit", "VM.Clone"))]
+    node = "/nodes" if spec.node == ANY_NODE else f"/nodes/{spec.node}"
+    storage = f"/storage/{spec.image_storage}"
+    return [
+        Need("Download", node, ("Sys.AccessNetwork",)),
+        Need("Images", storage, ("Datastore.AllocateTemplate", "Datastore.Audit")),
+    ]
+
+
 def to_set(option: str) -> str:
+    """The privilege that it takes to set a VM's option."""
     name = re.sub(r"\d+$", "", option)
-    return next(f"VM.Config.{kind}" for kind, names in KINDS_OF_OPTION.items() if name in names.split())
+    return next(privilege for privilege, names in OPTIONS_BY_PRIVILEGE.items() if name in names)
 
 
 def for_guest_agent(release: tuple[int, ...]) -> tuple[str, ...]:
-    return GUEST_AGENT[8 if release < (9,) else 9]
+    if release < FIRST_RELEASE_WITH_AGENT_PRIVILEGES:
+        return ("VM.Monitor",)
+    return ("VM.GuestAgent.Audit", "VM.GuestAgent.FileRead")
 
 
 def on_nodes(node: str | None = None) -> Need:
-    return Need("Node", f"/nodes/{node}" if node else "/nodes", ("Sys.Audit",))
+    """What it takes to look at one node, or with None at all of them."""
+    path = f"/nodes/{node}" if node else "/nodes"
+    return Need("Node", path, ("Sys.Audit",))
 
 
 def on_disks(storage: str) -> Need:
     return Need("Disks", f"/storage/{storage}", ("Datastore.AllocateSpace",))
 
 
-def on_bridge(bridge: str, vlan: object) -> Need:
-    return Need("Bridge", f"/sdn/zones/localnetwork/{bridge}" + (f"/{vlan}" if vlan else ""), ("SDN.Use",))
+def on_bridge(bridge: str, vlan: int | str | None) -> Need:
+    path = f"/sdn/zones/localnetwork/{bridge}"
+    if vlan:
+        path += f"/{vlan}"
+    return Need("Bridge", path, ("SDN.Use",))
 
 
 def on_mappings(spec: ProxmoxSpec) -> list[Need]:
@@ -96,58 +131,89 @@ def on_vm(spec: ProxmoxSpec, vmid: int, *privileges: str) -> Need:
     if spec.adopt:
         return Need("Adopted", f"/vms/{vmid}", privileges)
     # A grant on the VM's own path would be deleted with the VM.
-    return Need("VM", f"/pool/{spec.pool}" if spec.pool else "/vms", privileges, (f"/vms/{vmid}",))
+    path = f"/pool/{spec.pool}" if spec.pool else "/vms"
+    return Need("VM", path, privileges, held_on=(f"/vms/{vmid}",))
 
 
 def on_future_vm(spec: ProxmoxSpec, vmid: int, *privileges: str) -> Need:
-    """Until a VM has joined its pool, the pool's grants do not show on the VM's path."""
+    """Like `on_vm`, for a VM that does not exist yet.
+
+    Until a VM has joined its pool, the pool's grants do not show on the VM's path.
+    """
     need = on_vm(spec, vmid, *privileges)
-    return replace(need, held_on=(*need.held_on, need.path)) if spec.pool else need
+    if spec.pool:
+        return replace(need, held_on=(*need.held_on, need.path))
+    return need
 
 
-def require(client: Client, token_id: str, needs: Iterable[Need]) -> None:
-    """Name everything that is missing at once, so that one visit to the node is enough."""
+def require(client: Client, token_id: str, needs: Sequence[Need]) -> None:
+    """Fail unless the token holds all these privileges.
 
+    The failure names everything that is missing, so that one visit to the node is enough.
+    """
+    missing = _missing_by_path(client, needs)
+    if not missing:
+        return
+    cause = [f"The API token {token_id} lacks these privileges:"]
+    for path, privileges in missing.items():
+        cause.append(f"{path}: {', '.join(sorted(privileges))}")
+    user = token_id.partition("!")[0]
+    unmet = [need for need in needs if need.path in missing]
+    fix = [
+        f"Run these as root on a node. Leave out `--users` if {user} has wider rights.",
+        *commands_to_grant(token_id, unmet, above=needs),
+    ]
+    raise Failure("\n  ".join(cause), "\n  ".join(fix))
+
+
+def _missing_by_path(client: Client, needs: Sequence[Need]) -> dict[str, set[str]]:
     @cache
     def held(path: str) -> set[str]:
-        return set(client.get("/access/permissions", path=path).get(path, ()))
+        permissions = client.get("/access/permissions", path=path)
+        return set(permissions.get(path, ()))
 
     missing: dict[str, set[str]] = {}
-    for need in (needs := list(needs)):
-        lacking = set(need.privileges).difference(*map(held, need.held_on or [need.path]))
+    for need in needs:
+        lacking = set(need.privileges)
+        for path in need.held_on or [need.path]:
+            lacking -= held(path)
         if "Sys.AccessNetwork" in lacking and held("/") >= {"Sys.Audit", "Sys.Modify"}:
             lacking.remove("Sys.AccessNetwork")  # the older way to be allowed a download
         if lacking:
             missing.setdefault(need.path, set()).update(lacking)
-    if missing:
-        lines = "".join(f"\n  {path}: {', '.join(sorted(names))}" for path, names in missing.items())
-        advice = f"Run these as root on a node. Leave out `--users` if {token_id.partition('!')[0]} has wider rights."
-        commands = grants(token_id, [need for need in needs if need.path in missing], needs)
-        raise Failure(f"The API token {token_id} lacks these privileges:{lines}", "\n  ".join([advice, *commands]))
+    return missing
 
 
-def grants(token_id: str, needs: list[Need], above: Iterable[Need] = ()) -> list[str]:
-    """A grant on a path hides those above it, so it repeats their roles."""
-    everything = [*needs, *above]
-    by_path = {
-        path: [each for each in everything if f"{path}/".startswith(f"{each.path}/")]
-        for path in (need.path for need in needs)
-    }
-    roles: dict[str, set[str]] = {}
-    for need in (each for applying in by_path.values() for each in applying):
-        roles.setdefault(f"Llamawright{need.role}", set()).update(need.privileges)
-    lines = []
-    for role, privileges in roles.items():
-        named = f"{role} --privs {','.join(sorted(privileges))}"
-        lines.append(f"pveum role add {named} || pveum role modify {named} --append 1")
+def commands_to_grant(
+    token_id: str, needs: Sequence[Need], above: Sequence[Need] = ()
+) -> list[str]:
+    """The `pveum` lines that make the roles for `needs` and grant them.
+
+    A grant on a path hides those above it, so it repeats their roles, including any in `above`.
+    """
+    user = token_id.partition("!")[0]
     # A token never has more than its user, so both need the grant.
-    holders = f"--users {shlex.quote(token_id.partition('!')[0])} --tokens {shlex.quote(token_id)}"
-    for path, applying in by_path.items():
-        names = ",".join(dict.fromkeys(f"Llamawright{need.role}" for need in applying))
-        lines.append(f"pveum acl modify {path} --roles {names} {holders}")
-    return lines
+    holders = f"--users {shlex.quote(user)} --tokens {shlex.quote(token_id)}"
+    roles: dict[str, set[str]] = {}
+    grants = []
+    for path in dict.fromkeys(need.path for need in needs):
+        applying = [need for need in (*needs, *above) if need.covers(path)]
+        for need in applying:
+            roles.setdefault(need.role_name, set()).update(need.privileges)
+        role_names = dict.fromkeys(need.role_name for need in applying)
+        grants.append(f"pveum acl modify {path} --roles {','.join(role_names)} {holders}")
+    definitions = [_command_to_define(role, privileges) for role, privileges in roles.items()]
+    return definitions + grants
 
 
-def making(token_id: str) -> list[str]:
+def _command_to_define(role: str, privileges: set[str]) -> str:
+    arguments = f"{role} --privs {','.join(sorted(privileges))}"
+    return f"pveum role add {arguments} || pveum role modify {arguments} --append 1"
+
+
+def commands_to_make_token(token_id: str) -> list[str]:
     user, _, name = token_id.partition("!")
-    return [f"pveum user add {shlex.quote(user)}", f"pveum user token add {shlex.quote(user)} {name}"]
+    return [
+        f"pveum user add {shlex.quote(user)}",
+        f"pveum user token add {shlex.quote(user)} {name}",
+    ]

@@ -1,4 +1,7 @@
-"""What each CPU type lets a guest see, and the best one that several nodes can run. Nothing here does I/O."""
+"""What each CPU type lets a guest see, and the best one that several nodes can run.
+
+Nothing here does I/O.
+"""
 
 from collections.abc import Collection
 
@@ -19,9 +22,14 @@ FLAGS_BY_TYPE: dict[str, frozenset[str]] = {  # the best first
 
 
 def shared_type(nodes: Collection[Cpu]) -> str:
-    """`host` migrates only between CPUs that are the same."""
+    """The best CPU type that all can run. `host` migrates only between CPUs that are the same."""
     if len(set(nodes)) == 1:
         return "host"
+    return best_generic_type(nodes)
+
+
+def best_generic_type(nodes: Collection[Cpu]) -> str:
+    """The best CPU type, other than `host`, that all can run."""
     return next(name for name in FLAGS_BY_TYPE if all(can_run(node, name) for node in nodes))
 
 
@@ -30,17 +38,25 @@ def can_run(node: Cpu, cpu_type: str) -> bool:
 
 
 def hidden_by(cpu_type: str, node: Cpu) -> list[str]:
-    """Nothing for a type that we have no table for; the guest's own flags tell then."""
-    return hidden_features(Cpu("x86_64", cpu_type, tuple(FLAGS_BY_TYPE.get(cpu_type, node.flags))), node.flags)
+    """The node's features that a guest of that CPU type does not see.
+
+    Nothing for a type that we have no table for; the guest's own flags tell then.
+    """
+    shown = FLAGS_BY_TYPE.get(cpu_type, node.flags)
+    return hidden_features(Cpu("x86_64", cpu_type, tuple(shown)), node.flags)
 
 
 def cost_of(cpu_type: str, node: Cpu) -> str:
+    """Say what the CPU type costs on that node, in words that follow "it" or "which"."""
     hidden = hidden_by(cpu_type, node)
     if not hidden:
         return "costs no instruction that the engines use"
-    worst = "; expect less than half the speed, and no ik_llama.cpp" if "AVX2" in hidden else ", which speed up prompts"
-    return f"hides {', '.join(hidden)}{worst}"
+    names = ", ".join(hidden)
+    if "AVX2" in hidden:
+        return f"hides {names}; expect less than half the speed, and no ik_llama.cpp"
+    return f"hides {names}, which speed up prompts"
 
 
 def rank(node: Cpu) -> int:
+    """A score that grows with the features that the engines can use."""
     return len(features_of(node))

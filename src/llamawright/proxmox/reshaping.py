@@ -1,110 +1,165 @@
-"""Bringing an existing VM into line with its host file, and back to what it was if it then does not start."""
+"""Bringing an existing VM into line with its host file, and back if it then does not start."""
 
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from llamawright.agent.errors import Failure
-from llamawright.config.proxmox import CLUSTER_CPU
+from llamawright.config.proxmox import CLUSTER_CPU, ProxmoxSpec
 from llamawright.proxmox import inventory, node, options, placement, privileges, wanted
-from llamawright.proxmox.actions import Cluster, Step, retry
-from llamawright.proxmox.client import Refused
-from llamawright.proxmox.differences import FIRST_BOOT_AGAIN, WHILE_OFF, Target, differences, left_to_the_user
+from llamawright.proxmox.actions import Cluster, Step, do_nothing, retry
+from llamawright.proxmox.differences import (
+    FIRST_BOOT_AGAIN,
+    WHILE_OFF,
+    Change,
+    Target,
+    differences,
+    left_to_the_user,
+    options_of,
+)
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.refusals import Reason, Refused
 
 SHUTDOWN_SECONDS = 300
 SNAPSHOT_PREFIX = "llamawright-"
-SNAPSHOT_SERVES_FOR = 3600  # so that a run which is repeated does not take another
+SNAPSHOT_SERVES_SECONDS = 3600  # so that a run which is repeated does not take another
+
+# The words that list an action.
+SET_UP_CLONE = "set up the clone"
+SNAPSHOT = "take a snapshot"
+START = "start the VM"
 RESTART = "shut the VM down and start it"
 
 
 class Reshaping:
-    """Making one looks and checks, and changes nothing."""
+    """The work that brings one VM into line with its host file, and starts it.
+
+    The constructor looks and checks, and changes nothing.
+    """
 
     def __init__(self, cluster: Cluster, vm: Vm) -> None:
         self._cluster = cluster
-        self.vm = vm
-        client, spec = cluster.client, cluster.spec
-        cluster.require(privileges.on_nodes(None if spec.cpu == CLUSTER_CPU else vm.node))
-        here = node.hardware(client, vm.node)
+        self._vm = vm
         self._is_fresh_clone = wanted.is_fresh_clone(cluster.name, vm.vmid, vm.config)
-        known = None if self._is_fresh_clone else vm
-        self._target = Target(spec, here, placement.cpu_type(client, spec, here, known, cluster.reporter))
-        self.changes = [] if self._is_fresh_clone else differences(self._target, vm.config)
-        waiting = inventory.pending_options(client, vm)
-        at_next_start = {key: value for key, value in {**vm.config, **waiting}.items() if value is not None}
-        unsent = [] if self._is_fresh_clone else differences(self._target, at_next_start)
-        self._options = {key: value for change in unsent for key, value in change.options.items()}
-        ours = {key for change in (*self.changes, *unsent) for key in change.options}
-        self.also_pending = {key: value for key, value in waiting.items() if key not in ours}
-        for warning in () if self._is_fresh_clone else left_to_the_user(spec, vm.vmid, vm.config):
-            cluster.reporter.warn(warning)
-        self._check()
+        self._target = self._find_target()
+        pending = inventory.pending_options(cluster.client, vm)
+        self.changes: list[Change] = []  # how the VM differs as it is now
+        self._to_send: dict[str, str] = {}  # what it would still lack at its next start
+        if not self._is_fresh_clone:  # a fresh clone gets all its options in one step
+            self.changes = differences(self._target, vm.config)
+            at_next_start = _with_pending(vm.config, pending)
+            self._to_send = options_of(differences(self._target, at_next_start))
+            for warning in left_to_the_user(cluster.spec, vm.vmid, vm.config):
+                cluster.reporter.warn(warning)
+        ours = options_of(self.changes) | self._to_send
+        self.also_pending = {key: value for key, value in pending.items() if key not in ours}
+        self._check_privileges()
+        self._check_node()
 
     @property
     def needs_restart(self) -> bool:
-        return self.vm.running and bool(self.changes)
-
-    def steps(self, public_key: str, may_restart: bool, before_first_boot: Callable[[], None]) -> list[Step]:
-        vm, steps = self.vm, []
-        if self._is_fresh_clone:
-            settings = wanted.made_ours(self._cluster.name, self._target, vm.config, public_key)
-            steps.append(Step("set up the clone", partial(self._set, settings)))
-        if self._disk_is_short:
-            steps.append(Step(growth(self._cluster), self._grow_disk))
-        if self.changes and (may_restart or not vm.running):
-            described = [*map(str, self.changes), RESTART if vm.running else "start the VM"]
-            steps += [Step(action, lambda: None) for action in described[:-1]]
-            steps.append(Step(described[-1], partial(self._change_and_start, before_first_boot)))
-        elif self._options and not self.changes:
-            discard = f"withdraw the pending change of {', '.join(self._options)}"
-            steps.append(Step(discard, partial(self._set, self._options)))
-        if steps and self._cluster.spec.snapshot and not self._is_fresh_clone and not self._has_recent_snapshot():
-            steps.insert(0, Step("take a snapshot", self._snapshot))
-        if not vm.running and not self.changes:
-            steps.append(Step("start the VM", self._start))
-        return steps
+        return self._vm.running and bool(self.changes)
 
     @property
-    def _disk_is_short(self) -> bool:
-        size, wanted_size = options.disk_mib(self.vm.config), self._cluster.spec.disk_wanted
+    def grows_disk(self) -> bool:
+        size = options.disk_mib(self._vm.config)
+        wanted_size = self._cluster.spec.disk_wanted
         return bool(size and wanted_size and size < wanted_size)
 
-    def _check(self) -> None:
-        cluster, vm, spec = self._cluster, self.vm, self._cluster.spec
-        on_vm, elsewhere = {privileges.to_set(option) for option in self._options}, []
-        if self._disk_is_short or "efidisk0" in self._options:
+    def steps(
+        self, public_key: str, may_restart: bool, before_first_boot: Callable[[], None]
+    ) -> list[Step]:
+        """The steps, in order. Changes that need a restart are left out unless one is allowed."""
+        steps = []
+        if self._is_fresh_clone:
+            steps.append(Step(SET_UP_CLONE, partial(self._set_up_clone, public_key)))
+        if self.grows_disk:
+            steps.append(Step(grow_disk_action(self._cluster.spec), self._grow_disk))
+        if self.changes and (may_restart or not self._vm.running):
+            steps += self._steps_to_change(before_first_boot)
+        elif self._to_send and not self.changes:
+            withdraw = f"withdraw the pending change of {', '.join(self._to_send)}"
+            steps.append(Step(withdraw, partial(self._set, self._to_send)))
+        if steps and self._needs_snapshot():
+            steps.insert(0, Step(SNAPSHOT, self._take_snapshot))
+        if not self._vm.running and not self.changes:
+            steps.append(Step(START, self._start))
+        return steps
+
+    def _steps_to_change(self, before_first_boot: Callable[[], None]) -> list[Step]:
+        """List each change as a step, though the last step, the start, makes them all."""
+        listed = [Step(str(change), do_nothing) for change in self.changes]
+        action = RESTART if self._vm.running else START
+        return [*listed, Step(action, partial(self._change_and_start, before_first_boot))]
+
+    def _find_target(self) -> Target:
+        cluster = self._cluster
+        spec = cluster.spec
+        cluster.require(privileges.on_nodes(None if spec.cpu == CLUSTER_CPU else self._vm.node))
+        here = node.hardware(cluster.client, self._vm.node)
+        # A fresh clone's CPU type is the template's, and so not one to keep.
+        existing = None if self._is_fresh_clone else self._vm
+        cpu = placement.cpu_type(cluster.client, spec, here, existing, cluster.reporter)
+        return Target(spec, here, cpu)
+
+    @property
+    def _new_network_card(self) -> dict[str, str]:
+        """The card's properties, or none if it stays as it is."""
+        return options.properties(self._to_send.get("net0", ""))
+
+    @property
+    def _adds_gpu(self) -> bool:
+        return any(option.startswith("hostpci") for option in self._to_send)
+
+    def _check_privileges(self) -> None:
+        vm = self._vm
+        spec = self._cluster.spec
+        on_vm = {privileges.to_set(option) for option in self._to_send}
+        needs = []
+        if self.grows_disk or "efidisk0" in self._to_send:
             on_vm.add("VM.Config.Disk")
-            elsewhere.append(privileges.on_disks(options.disk_storage(vm.config)))
+            needs.append(privileges.on_disks(options.disk_storage(vm.config)))
         if on_vm and spec.snapshot:
             on_vm.add("VM.Snapshot")
         if self.changes or not vm.running:
             on_vm.add("VM.PowerMgmt")
-        if card := options.properties(self._options.get("net0", "")):
-            for each in (card, options.properties(vm.config["net0"])):  # leaving a bridge takes the same as joining it
-                elsewhere += [privileges.on_bridge(each["bridge"], each.get("tag"))] if "bridge" in each else []
-        passing_through = any(option.startswith("hostpci") for option in self._options)
-        elsewhere += privileges.on_mappings(spec) if passing_through else []
-        cluster.require(*[privileges.on_vm(spec, vm.vmid, *sorted(on_vm))] * bool(on_vm), *elsewhere)
+        if on_vm:
+            needs.insert(0, privileges.on_vm(spec, vm.vmid, *sorted(on_vm)))
+        if new_card := self._new_network_card:
+            old_card = options.properties(vm.config["net0"])
+            for card in (new_card, old_card):  # leaving a bridge takes the same as joining it
+                if "bridge" in card:
+                    needs.append(privileges.on_bridge(card["bridge"], card.get("tag")))
+        if self._adds_gpu:
+            needs += privileges.on_mappings(spec)
+        self._cluster.require(*needs)
+
+    def _check_node(self) -> None:
+        """Refuse a change that the VM's node cannot honour."""
+        client = self._cluster.client
+        spec = self._cluster.spec
         if self.changes:
-            node.check_size(spec, self._target.node, spec.memory or 0)
-        if card:
-            node.check_bridge(cluster.client, vm.node, card["bridge"])
-        if passing_through:
-            node.check_mappings(cluster.client, spec, vm.node)
+            node.check_cpu_and_memory(spec, self._target.node, spec.memory or 0)
+        if card := self._new_network_card:
+            node.check_bridge(client, self._vm.node, card["bridge"])
+        if self._adds_gpu:
+            node.check_mappings(client, spec, self._vm.node)
+
+    def _set_up_clone(self, public_key: str) -> None:
+        name = self._cluster.name
+        self._set(wanted.initial_options(name, self._target, self._vm.config, public_key))
 
     def _change_and_start(self, before_first_boot: Callable[[], None]) -> None:
-        vm = self.vm
-        if lock := vm.config.get("lock"):
-            raise Refused(f"change VM {vm.vmid}", f"VM is locked ({lock})")
-        while_off = {key: value for key, value in self._options.items() if key in WHILE_OFF}
-        # The rest goes first and waits as pending, so that a refusal costs no outage.
-        self._set({key: value for key, value in self._options.items() if key not in while_off})
+        """Make the changes and start the VM. One that ran before, and now will not, is put back."""
+        vm = self._vm
+        inventory.check_unlocked(vm, f"change VM {vm.vmid}")
+        while_off = {key: value for key, value in self._to_send.items() if key in WHILE_OFF}
+        beforehand = {key: value for key, value in self._to_send.items() if key not in WHILE_OFF}
+        self._set(beforehand)  # these wait as pending, so that a refusal costs no outage
         if vm.running:
-            timeout = {"timeout": SHUTDOWN_SECONDS}
-            self._cluster.task("shut the VM down", "post", f"{vm.path}/status/shutdown", timeout).run()
+            self._shut_down()
         try:
-            if while_off.keys() & FIRST_BOOT_AGAIN:
+            if any(key in while_off for key in FIRST_BOOT_AGAIN):
                 before_first_boot()
             self._set(while_off)
             self._start()
@@ -113,46 +168,75 @@ class Reshaping:
                 raise
             self._restore()
             self._start()
-            raise Failure(f"{refusal.cause}\nThe VM has its old settings back, and is running.", refusal.fix) from None
+            cause = f"{refusal.cause}\nThe VM has its old settings back, and is running."
+            raise Failure(cause, refusal.fix) from None
 
     def _restore(self) -> None:
-        now = inventory.read(self._cluster.client, self.vm.node, self.vm.vmid).config
+        """Give the options that we changed their old values, and remove those that we added."""
+        before = self._vm.config
+        now = inventory.read(self._cluster.client, self._vm.node, self._vm.vmid).config
         # The EFI disk stays: it is harmless, and removing it would leave an unused disk.
-        ours = {key for change in self.changes for key in change.options} - {"efidisk0"}
-        changed = [key for key in sorted(ours) if now.get(key) != self.vm.config.get(key)]
-        removed = ",".join(key for key in changed if key not in self.vm.config)
-        old = {key: self.vm.config[key] for key in changed if key in self.vm.config}
-        self._set(old | ({"delete": removed} if removed else {}))
+        ours = options_of(self.changes).keys() - {"efidisk0"}
+        changed = [key for key in sorted(ours) if now.get(key) != before.get(key)]
+        settings = {key: before[key] for key in changed if key in before}
+        added = [key for key in changed if key not in before]
+        if added:
+            settings["delete"] = ",".join(added)
+        self._set(settings)
 
     def _set(self, settings: Mapping[str, str]) -> None:
         if settings:
-            self._cluster.task("change the VM", "post", f"{self.vm.path}/config", settings).run()
+            self._cluster.task("change the VM", "post", f"{self._vm.path}/config", settings).run()
+
+    def _shut_down(self) -> None:
+        path = f"{self._vm.path}/status/shutdown"
+        self._cluster.task("shut the VM down", "post", path, {"timeout": SHUTDOWN_SECONDS}).run()
 
     def _start(self) -> None:
         try:
-            self._cluster.task("start the VM", "post", f"{self.vm.path}/status/start").run()
+            self._cluster.task(START, "post", f"{self._vm.path}/status/start").run()
         except Refused as refusal:
-            if "already running" not in refusal.reason:  # the cluster's HA manager, or a person, was quicker
+            # The cluster's HA manager, or a person, may have been quicker.
+            if not refusal.because(Reason.ALREADY_RUNNING):
                 raise
 
     def _grow_disk(self) -> None:
+        spec = self._cluster.spec
+        parameters = {
+            "disk": options.system_disk(self._vm.config),
+            "size": options.size_text(spec.disk_wanted or 0),
+        }
+        path = f"{self._vm.path}/resize"
+        resize = self._cluster.task(grow_disk_action(spec), "put", path, parameters)
         # The size is absolute, so asking twice does no harm. Busy file storage often needs that.
-        size = options.size_text(self._cluster.spec.disk_wanted or 0)
-        parameters = {"disk": options.system_disk(self.vm.config), "size": size}
-        retry(self._cluster.task(growth(self._cluster), "put", f"{self.vm.path}/resize", parameters).run, "got timeout")
+        retry(resize.run, when=Reason.TIMED_OUT)
 
-    def _has_recent_snapshot(self) -> bool:
-        return any(
-            each["name"].startswith(SNAPSHOT_PREFIX) and time.time() - int(each["snaptime"]) < SNAPSHOT_SERVES_FOR
-            for each in self._cluster.client.get(f"{self.vm.path}/snapshot")
-        )
+    def _needs_snapshot(self) -> bool:
+        """Whether the host file asks for snapshots, and the VM has no recent one of ours."""
+        if not self._cluster.spec.snapshot or self._is_fresh_clone:
+            return False
+        for snapshot in self._cluster.client.get(f"{self._vm.path}/snapshot"):
+            if snapshot["name"].startswith(SNAPSHOT_PREFIX):
+                age = time.time() - int(snapshot["snaptime"])
+                if age < SNAPSHOT_SERVES_SECONDS:
+                    return False
+        return True
 
-    def _snapshot(self) -> None:
-        name, vm = f"{SNAPSHOT_PREFIX}{time.strftime('%Y%m%d-%H%M%S')}", self.vm
-        parameters = {"snapname": name, "description": "; ".join(map(str, self.changes)) or None}
-        self._cluster.task("take a snapshot", "post", f"{vm.path}/snapshot", parameters).run()
-        self._cluster.reporter.note(f"to go back to this moment, run on {vm.node}: qm rollback {vm.vmid} {name}")
+    def _take_snapshot(self) -> None:
+        vm = self._vm
+        name = SNAPSHOT_PREFIX + time.strftime("%Y%m%d-%H%M%S")
+        description = "; ".join(map(str, self.changes))
+        parameters = {"snapname": name, "description": description or None}
+        self._cluster.task(SNAPSHOT, "post", f"{vm.path}/snapshot", parameters).run()
+        rollback = f"qm rollback {vm.vmid} {name}"
+        self._cluster.reporter.note(f"to go back to this moment, run on {vm.node}: {rollback}")
 
 
-def growth(cluster: Cluster) -> str:
-    return f"grow the disk to {options.size_text(cluster.spec.disk_wanted or 0)}"
+def grow_disk_action(spec: ProxmoxSpec) -> str:
+    return f"grow the disk to {options.size_text(spec.disk_wanted or 0)}"
+
+
+def _with_pending(config: options.Config, pending: Mapping[str, str | None]) -> options.Config:
+    """The configuration as it will be at the VM's next start."""
+    merged = {**config, **pending}
+    return {key: value for key, value in merged.items() if value is not None}

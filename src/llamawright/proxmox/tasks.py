@@ -1,4 +1,7 @@
-"""Following the node's background tasks. proxmoxer's own poller takes a failed task for a finished one."""
+"""Following the node's background tasks.
+
+proxmoxer's own poller takes a failed task for a finished one.
+"""
 
 import re
 import time
@@ -6,12 +9,15 @@ from dataclasses import dataclass
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.progress import Reporter
-from llamawright.proxmox.client import Client, Refused, Unreachable
+from llamawright.proxmox.client import Client, Unreachable
+from llamawright.proxmox.refusals import Refused
 
 FIRST_PAUSE_SECONDS = 0.02
 LONGEST_PAUSE_SECONDS = 1.0
+PAUSE_GROWTH = 1.5
 OUTAGE_SECONDS = 60
 PATIENCE_SECONDS = 3600
+MOST_TASKS_LISTED = 1000
 # wget writes " 26% ", and a disk import "(26.04%)". An escape in a URL is neither.
 PERCENTAGE = re.compile(r"[ (](\d{1,3})(?:\.\d+)?%(?:[ )]|$)", re.MULTILINE)
 
@@ -36,7 +42,7 @@ class Task:
 
 def running(client: Client, node: str, token_id: str) -> list[Task]:
     """What this token started on the node and is still going on."""
-    listed = client.get(f"/nodes/{node}/tasks", source="active", limit=1000)
+    listed = client.get(f"/nodes/{node}/tasks", source="active", limit=MOST_TASKS_LISTED)
     unfinished = (Task.parse(entry["upid"]) for entry in listed if "endtime" not in entry)
     return [task for task in unfinished if task.user == token_id]
 
@@ -45,33 +51,37 @@ def finish(client: Client, upid: str, action: str, reporter: Reporter, fix: str 
     """Wait for a task, and fail if it did."""
     task = Task.parse(upid)
     result = wait(client, task, action, reporter)
+    # An exit status is "OK", "WARNINGS: n" or the error's text. Proxmox gives no other signal.
     if result.startswith("WARNINGS"):
         warnings = [line for line in _log(client, task).splitlines() if line.startswith("WARN")]
         reporter.warn(f"Proxmox could {action}, but said: {' '.join(warnings) or result}")
     elif result != "OK":
-        raise Refused(action, result, fix or f"Read the log on {task.node}: pvenode task log '{upid}'")
+        read_the_log = f"Read the log on {task.node}: pvenode task log '{upid}'"
+        raise Refused(action, result, fix or read_the_log)
 
 
 def wait(client: Client, task: Task, label: str, reporter: Reporter) -> str:
     """Show a task's progress until it ends, and return its exit status."""
     reporter.progress(label)
-    began = answered = time.monotonic()
+    began = time.monotonic()
+    last_answer = began
     pause = FIRST_PAUSE_SECONDS
     while time.monotonic() - began < PATIENCE_SECONDS:
         time.sleep(pause)
-        pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
+        pause = min(pause * PAUSE_GROWTH, LONGEST_PAUSE_SECONDS)
         try:
             status = client.get(f"{task.path}/status")
             if status["status"] == "stopped":
                 return str(status["exitstatus"])
             if percentages := PERCENTAGE.findall(_log(client, task)):
                 reporter.progress(label, int(percentages[-1]), 100)
-            answered = time.monotonic()
+            last_answer = time.monotonic()
         except Unreachable:  # the task goes on without us
-            if time.monotonic() - answered > OUTAGE_SECONDS:
+            if time.monotonic() - last_answer > OUTAGE_SECONDS:
                 raise
+    minutes = PATIENCE_SECONDS // 60
     raise Failure(
-        f"The {task.kind} task on {task.node} is still running after {PATIENCE_SECONDS // 60} minutes.",
+        f"The {task.kind} task on {task.node} is still running after {minutes} minutes.",
         f"Run the command again to go on waiting, or read its log: pvenode task log '{task.upid}'",
     )
 

@@ -16,7 +16,10 @@ class TrustAdapter(HTTPAdapter):
     """Accepts the pinned certificate alone or, with no pin, one that a trusted authority signed."""
 
     def __init__(self, spec: ProxmoxSpec) -> None:
-        self._trust: dict[str, Any] = {"ssl_context": _context(spec), "assert_fingerprint": spec.fingerprint}
+        self._trust: dict[str, Any] = {
+            "ssl_context": _context(spec),
+            "assert_fingerprint": spec.fingerprint,
+        }
         super().__init__()
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
@@ -24,18 +27,21 @@ class TrustAdapter(HTTPAdapter):
 
 
 def verify_argument(spec: ProxmoxSpec) -> bool | str:
-    """What requests must be told, so that it neither undoes a pin nor adds authorities to `ca_file`."""
+    """The `verify` with which requests neither undoes a pin nor adds authorities to `ca_file`."""
     if spec.fingerprint:
         return False
     return str(spec.ca_file) if spec.ca_file else True
 
 
 def fingerprint_at(host: str, port: int) -> str:
+    """The SHA-256 fingerprint of the certificate shown there, as `pvenode cert info` writes it."""
     certificate = ssl.get_server_certificate((host, port), timeout=HANDSHAKE_SECONDS)
-    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest().hex(":").upper()
+    digest = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
+    return digest.hex(":").upper()
 
 
 def handshake_failure(spec: ProxmoxSpec, host: str, port: int, reason: str) -> Failure:
+    """Explain a TLS error, after a look at the certificate that the server shows."""
     try:
         fingerprint = fingerprint_at(host, port)
     except OSError:
@@ -43,14 +49,21 @@ def handshake_failure(spec: ProxmoxSpec, host: str, port: int, reason: str) -> F
             f"No TLS connection could be made to {spec.api}: {reason}",
             "Check that `api` names the HTTPS port of a Proxmox node, usually 8006.",
         )
-    if spec.fingerprint and spec.fingerprint.replace(":", "").upper() == fingerprint.replace(":", ""):
-        return Failure(f"The TLS connection to {spec.api} broke: {reason}", "Run the command again.")
+    if spec.fingerprint and _digits(spec.fingerprint) == _digits(fingerprint):
+        return Failure(
+            f"The TLS connection to {spec.api} broke: {reason}", "Run the command again."
+        )
     problem = "is not the pinned one" if spec.fingerprint else f"is not trusted ({reason})"
     return Failure(
         f"The certificate of {spec.api} {problem}. Its SHA-256 fingerprint is {fingerprint}.",
-        "If `pvenode cert info` on the node shows the same, put this line in the `proxmox:` block:\n"
+        "If `pvenode cert info` on the node shows the same, "
+        "put this line in the `proxmox:` block:\n"
         f'  fingerprint: "{fingerprint}"',
     )
+
+
+def _digits(fingerprint: str) -> str:
+    return fingerprint.replace(":", "").upper()
 
 
 def _context(spec: ProxmoxSpec) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""`init` for Proxmox: a few questions, each of which a flag can answer, and a look at the cluster."""
+"""`init` for Proxmox: a look at the cluster, and a few questions that flags can answer."""
 
 import ipaddress
 from collections.abc import Mapping, Sequence
@@ -15,147 +15,223 @@ from llamawright.proxmox import inventory, node, options, privileges, processors
 from llamawright.proxmox.client import Client, host_and_port, root_cause
 from llamawright.steps.session import Watcher
 
-USUAL_TOKEN, USUAL_POOL = "llamawright@pve!provision", "llamawright"
+USUAL_TOKEN = "llamawright@pve!provision"
+USUAL_POOL = "llamawright"
+USUAL_SECRET = "env:PROXMOX_TOKEN_SECRET"
 
 
 @dataclass
 class Interview:
+    """Works out a host's `proxmox:` block, and the commands that prepare the cluster for it."""
+
     name: str
-    given: Mapping[str, str | None]  # by setting
+    given: Mapping[str, str | None]  # the flags' answers, by setting
     watcher: Watcher
     yes: bool
-    block: dict[str, Any] = field(default_factory=dict)  # the `proxmox:` block so far, as it will be written
+    block: dict[str, Any] = field(default_factory=dict)  # so far, and as it will be written
     commands: list[str] = field(default_factory=list)  # for root on a node
+    # A secret that was typed in, after the file that is to hold it.
     typed_secret: tuple[Path, str] | None = field(default=None, repr=False)
 
     def run(self) -> None:
         client = self._connect()
         release = node.release(client)
-        self.watcher.note(f"Proxmox VE {'.'.join(map(str, release))}")
-        self._adopt(client) if self.block.get("adopt") else self._design(client, release)
-        self.commands += privileges.grants(self._spec.token_id, privileges.for_everything(self._spec, release))
+        self.watcher.note(node.release_text(release))
+        if self.block.get("adopt"):
+            self._ask_about_adopted_vm(client)
+        else:
+            self._ask_about_new_vm(client, release)
+        spec = self._spec
+        needs = privileges.for_everything(spec, release)
+        self.commands += privileges.commands_to_grant(spec.token_id, needs)
 
     @property
     def _spec(self) -> ProxmoxSpec:
-        values = {key: value_of(ProxmoxSpec, key, text) for key, text in self.block.items() if key != "token_secret"}
+        """The block so far, parsed. The secret is left out, as it may not be stored yet."""
+        values = {}
+        for key, text in self.block.items():
+            if key != "token_secret":
+                values[key] = value_of(ProxmoxSpec, key, text)
         return ProxmoxSpec(**values)
 
-    def _settle(self, key: str, question: str, default: str = "", choices: Sequence[str] = ()) -> str:
-        """With one choice there is nothing to ask. An empty answer leaves the setting out."""
-        default = default or next(iter(choices), "")
-        question += f" ({', '.join(choices)})" if choices else ""
+    def _settle(
+        self, key: str, question: str, default: str = "", choices: Sequence[str] = ()
+    ) -> str:
+        """Settle a setting by its flag, the user's answer or the default, and return it.
+
+        With one choice there is nothing to ask. After a mistyped answer we ask again.
+        """
+        if choices:
+            default = default or choices[0]
+            question += f" ({', '.join(choices)})"
+        given = self.given.get(key)
+        if given or self.yes or len(choices) == 1:
+            return self._accept(key, given or default, choices)
         while True:
-            asked = not (self.given.get(key) or self.yes or len(choices) == 1)
-            typed = self.watcher.ask(question, default) if asked else None
-            answer = self.given.get(key) or typed or default
+            typed = self.watcher.ask(question, default)
             try:
-                if choices and answer not in choices:
-                    raise BadInput(f"{key}: there is no `{answer}`.", f"Choose from: {', '.join(choices)}.")
-                if answer:
-                    value_of(ProxmoxSpec, key, answer)
-                    self.block[key] = answer
-                return answer
+                return self._accept(key, typed or default, choices)
             except BadInput as mistake:
-                if typed is None:
+                if typed is None:  # nobody is there to ask again
                     raise
                 self.watcher.warn(f"{mistake.cause} {mistake.fix}")
 
+    def _accept(self, key: str, answer: str, choices: Sequence[str]) -> str:
+        """Check an answer, put it in the block and return it. An empty one is left out."""
+        if choices and answer not in choices:
+            raise BadInput(f"{key}: there is no `{answer}`.", f"Choose from: {', '.join(choices)}.")
+        if answer:
+            value_of(ProxmoxSpec, key, answer)  # refuses what the setting cannot take
+            self.block[key] = answer
+        return answer
+
+    def _require(self, key: str, question: str) -> str:
+        """Settle a setting that may not be left out."""
+        answer = self._settle(key, question)
+        if not answer:
+            subject = question[0].lower() + question[1:]
+            raise BadInput(f"This is needed: {subject}.", f"Add --{key}.")
+        return answer
+
     def _connect(self) -> Client:
+        """Settle how to reach the API, and check that the token may look around."""
         self._settle("api", "The API's address")
-        self._pin()
+        self._pin_certificate()
         self._settle("token_id", "The API token", USUAL_TOKEN)
-        if self._settle("vmid", "The id of a VM of yours to adopt, or nothing for a new VM"):
+        vmid = self._settle("vmid", "The id of a VM of yours to adopt, or nothing for a new VM")
+        if vmid:
             self.block["adopt"] = "true"
         spec = self._spec
         needs = privileges.to_look_around(spec.vmid)
-        lines = "\n  ".join([*privileges.making(spec.token_id), *privileges.grants(spec.token_id, needs)])
-        client = Client(
-            spec, self._secret(f"To make a token that can only look, run these as root on a node:\n  {lines}")
-        )
+        how_to_get_a_token = [
+            "To make a token that can only look, run these as root on a node:",
+            *privileges.commands_to_make_token(spec.token_id),
+            *privileges.commands_to_grant(spec.token_id, needs),
+        ]
+        secret = self._settle_secret("\n  ".join(how_to_get_a_token))
+        client = Client(spec, secret)
         privileges.require(client, spec.token_id, needs)
         return client
 
-    def _pin(self) -> None:
+    def _pin_certificate(self) -> None:
         if self.given.get("fingerprint"):
             self._settle("fingerprint", "")
             return
+        api = self.block["api"]
+        host, port = host_and_port(api)
         try:
-            fingerprint = tls.fingerprint_at(*host_and_port(self.block["api"]))
+            fingerprint = tls.fingerprint_at(host, port)
         except OSError as error:
-            raise Failure(f"No answer from {self.block['api']}: {root_cause(error)}", "Check --proxmox.") from None
+            raise Failure(
+                f"No answer from {api}: {root_cause(error)}", "Check --proxmox."
+            ) from None
         self.watcher.note(f"its certificate's SHA-256 fingerprint is {fingerprint}")
-        if not (self.yes or self.watcher.confirm("Does `pvenode cert info` on the node show the same?")):
+        question = "Does `pvenode cert info` on the node show the same?"
+        if not (self.yes or self.watcher.confirm(question)):
             raise BadInput(
-                "The certificate is not trusted yet.", f"If it is the node's, add --fingerprint {fingerprint}"
+                "The certificate is not trusted yet.",
+                f"If it is the node's, add --fingerprint {fingerprint}",
             )
         self.block["fingerprint"] = fingerprint
 
-    def _secret(self, how_to_get_one: str) -> str:
-        kind, _, place = (self.given.get("token_secret") or "env:PROXMOX_TOKEN_SECRET").partition(":")
+    def _settle_secret(self, how_to_get_a_token: str) -> str:
+        """Settle where the token's secret is kept, and return the secret.
+
+        If no flag names a place and the usual one is empty, ask for the secret itself.
+        """
+        given = self.given.get("token_secret")
+        kind, _, place = (given or USUAL_SECRET).partition(":")
         if kind not in ("env", "file", "command") or not place:
             raise BadInput(
-                "--token-secret names a place, never the secret.", "Give env:NAME, file:PATH or command:LINE."
+                "--token-secret names a place, never the secret.",
+                "Give env:NAME, file:PATH or command:LINE.",
             )
         secret = Secret(**{kind: value_of(Secret, kind, place)})
         self.block["token_secret"] = {kind: str(secret.file or place)}
         try:
             return secret.reveal("Proxmox token secret")
         except BadInput as missing:
-            self.watcher.note(how_to_get_one)
-            if self.given.get("token_secret") or not (typed := self.watcher.secret("The token's secret: ")):
-                raise BadInput(missing.cause, "Put the secret that pveum prints there, and run this again.") from None
-        self.typed_secret = (user_data_folder() / "tokens" / self.name, typed.strip())
-        self.block["token_secret"] = {"file": str(self.typed_secret[0])}
-        return typed.strip()
+            self.watcher.note(how_to_get_a_token)
+            typed = None if given else self.watcher.secret("The token's secret: ")
+            if not typed:
+                fix = "Put the secret that pveum prints there, and run this again."
+                raise BadInput(missing.cause, fix) from None
+        typed = typed.strip()
+        file = user_data_folder() / "tokens" / self.name
+        self.typed_secret = (file, typed)
+        self.block["token_secret"] = {"file": str(file)}
+        return typed
 
-    def _adopt(self, client: Client) -> None:
-        vm = inventory.by_id(client, int(self.block["vmid"]))
+    def _ask_about_adopted_vm(self, client: Client) -> None:
+        vmid = self.block["vmid"]
+        vm = inventory.by_id(client, int(vmid))
         if vm is None:
-            raise BadInput(f"There is no VM {self.block['vmid']}.", "`qm list` on its node shows the ids.")
+            raise BadInput(f"There is no VM {vmid}.", "`qm list` on its node shows the ids.")
         cpu_type = options.cpu(vm.config)["cputype"]
         cost = processors.cost_of(cpu_type, node.hardware(client, vm.node).cpu)
-        self.watcher.note(
-            f"VM {vm.vmid} ({vm.config.get('name')}) on {vm.node} has the CPU type {cpu_type}, which {cost}"
-        )
+        title = f"VM {vm.vmid} ({vm.config.get('name')})"
+        self.watcher.note(f"{title} on {vm.node} has the CPU type {cpu_type}, which {cost}")
         self._settle("user", "Your login on it", vm.config.get("ciuser", ""))
-        if not (options.static_address(vm.config) or options.has_guest_agent(vm.config)) or self.given.get("hostname"):
+        can_be_found = options.static_address(vm.config) or options.has_guest_agent(vm.config)
+        if self.given.get("hostname") or not can_be_found:
             self._require("hostname", "Its name or address")
 
-    def _design(self, client: Client, release: tuple[int, ...]) -> None:
-        nodes = {each.name: each for each in proposal.nodes(client)}
-        for each in nodes.values():
-            free = options.size_text(each.free_memory // 1024 * 1024)
-            self.watcher.note(f"{each.name}: {each.cpu.model}, {each.cores} cores, {free} of memory free")
-        here = nodes[self._settle("node", "Node", choices=list(nodes))]
-        if (shared := processors.shared_type([each.cpu for each in nodes.values()])) != "host":
-            cost = processors.cost_of(shared, here.cpu)
-            self.watcher.note(f"to migrate while it runs, the VM needs `cpu: cluster`: {shared}, which {cost}")
+    def _ask_about_new_vm(self, client: Client, release: tuple[int, ...]) -> None:
+        here = self._settle_node(client)
         offer = proposal.offer(client, here)
-        storage = offer.storages[self._settle("storage", "Storage for its disk", choices=offer.for_disks)]
-        if self.given.get("template") or release < node.FIRST_RELEASE_TO_IMPORT or not offer.for_images:
-            self._require("template", "The id of a cloud-init template to clone")
-        else:
-            self.block["image_storage"] = name = offer.for_images[0]
-            if "import" not in offer.storages[name].content:
-                self.commands.append(node.widening(name, offer.storages[name], "import"))
+        storage = self._settle("storage", "Storage for its disk", choices=offer.for_disks)
+        self._settle_image_or_template(offer, release)
         self._settle("bridge", "Bridge", choices=offer.bridges)
         self._settle("cores", "Cores", str(here.cores))
         self._settle("memory", "Memory", options.size_text(offer.memory))
-        self._settle("disk", "Disk", options.size_text(proposal.disk_size(storage, self._spec.memory or 0)))
-        if self._require("address", "Its address with the prefix length, such as 10.0.0.5/24, or dhcp") != "dhcp":
-            self._settle("gateway", "Gateway", _first_host(self.block["address"]))
-        else:
-            self._settle("hostname", "The name or address at which it will answer")
+        disk = proposal.disk_size(offer.storages[storage], self._spec.memory or 0)
+        self._settle("disk", "Disk", options.size_text(disk))
+        self._settle_address()
         self.block["pool"] = USUAL_POOL  # which keeps the token away from every other VM
         self.commands.append(f"pveum pool add {USUAL_POOL}")
 
-    def _require(self, key: str, question: str) -> str:
-        if not (answer := self._settle(key, question)):
-            raise BadInput(f"This is needed: {question[0].lower()}{question[1:]}.", f"Add --{key}.")
-        return answer
+    def _settle_node(self, client: Client) -> node.Hardware:
+        """Describe the nodes, settle on one, and say what it would cost to migrate among them."""
+        nodes = {hardware.name: hardware for hardware in proposal.nodes(client)}
+        for hardware in nodes.values():
+            self.watcher.note(_description_of(hardware))
+        chosen = self._settle("node", "Node", choices=list(nodes))
+        here = nodes[chosen]
+        shared = processors.shared_type([hardware.cpu for hardware in nodes.values()])
+        if shared != "host":
+            cost = processors.cost_of(shared, here.cpu)
+            self.watcher.note(
+                f"to migrate while it runs, the VM needs `cpu: cluster`: {shared}, which {cost}"
+            )
+        return here
+
+    def _settle_image_or_template(self, offer: proposal.Offer, release: tuple[int, ...]) -> None:
+        can_import = release >= node.FIRST_RELEASE_TO_IMPORT and bool(offer.for_images)
+        if self.given.get("template") or not can_import:
+            self._require("template", "The id of a cloud-init template to clone")
+            return
+        name = offer.for_images[0]
+        self.block["image_storage"] = name
+        storage = offer.storages[name]
+        if "import" not in storage.content:
+            self.commands.append(node.command_to_add_content(name, storage, "import"))
+
+    def _settle_address(self) -> None:
+        question = "Its address with the prefix length, such as 10.0.0.5/24, or dhcp"
+        address = self._require("address", question)
+        if address == "dhcp":
+            self._settle("hostname", "The name or address at which it will answer")
+        else:
+            self._settle("gateway", "Gateway", _first_host(address))
+
+
+def _description_of(hardware: node.Hardware) -> str:
+    free = options.size_text(options.round_down_to_gib(hardware.free_memory))
+    return f"{hardware.name}: {hardware.cpu.model}, {hardware.cores} cores, {free} of memory free"
 
 
 def _first_host(address: str) -> str:
+    """The first address of that network, which is usually its gateway. Empty if it has none."""
     try:
         return str(ipaddress.ip_interface(address).network[1])
     except (ValueError, IndexError):

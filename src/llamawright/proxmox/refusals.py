@@ -1,0 +1,65 @@
+"""Why Proxmox says no, and what to do about it."""
+
+from enum import Enum
+
+from llamawright.agent.errors import Failure
+
+
+class Reason(Enum):
+    """The refusals that we tell apart, each with the phrases that mark it.
+
+    Proxmox has no error codes, so its text is the only signal. It is matched here alone.
+    """
+
+    NO_PERMISSION = ("Permission check failed",)
+    NO_QUORUM = ("no quorum",)
+    NO_SPACE = ("No space left", "out of space", "nsufficient free")
+    NO_SNAPSHOTS = ("snapshot feature is not available",)
+    NO_SUCH_NODE = ("hostname lookup",)
+    NO_SUCH_VM = ("does not exist",)
+    NO_SUCH_FILE = ("No such file",)
+    ID_TAKEN = ("already exists",)
+    VM_LOCKED = ("is locked",)
+    VM_BUSY = ("can't lock file",)
+    ALREADY_RUNNING = ("already running",)
+    NO_SHUTDOWN = ("powerdown failed",)
+    TIMED_OUT = ("got timeout",)
+    NO_GUEST_AGENT = ("is not running", "No QEMU guest agent")
+
+    def matches(self, text: str) -> bool:
+        return any(phrase in text for phrase in self.value)
+
+
+FIXES = {  # the first that matches is given
+    Reason.NO_PERMISSION: (
+        "Grant the API token that privilege; docs/proxmox.md has the pveum lines."
+    ),
+    Reason.NO_QUORUM: (
+        "Bring enough nodes back for the cluster to have a quorum; see `pvecm status`."
+    ),
+    Reason.VM_LOCKED: (
+        "Wait for the job that holds the VM. If none is running, clear it with `qm unlock ID`."
+    ),
+    Reason.VM_BUSY: "Another job is using the VM. Wait for it, then run the command again.",
+    Reason.NO_SPACE: "Free some space on that storage, or name another in the host file.",
+    Reason.NO_SHUTDOWN: (
+        "The guest did not shut down. Do that from inside it, then run the command again."
+    ),
+    Reason.NO_SNAPSHOTS: (
+        "Its storage takes no snapshots. Back the VM up, and set `snapshot: false`."
+    ),
+}
+
+
+class Refused(Failure):
+    """Proxmox said no, in a reply or as the result of a task."""
+
+    def __init__(self, action: str, text: str, fix: str = "") -> None:
+        """`fix` is given unless FIXES has one for what Proxmox said."""
+        known_fixes = (advice for reason, advice in FIXES.items() if reason.matches(text))
+        super().__init__(f"Proxmox could not {action}: {text}", next(known_fixes, fix))
+        self._text = text
+
+    def because(self, *reasons: Reason) -> bool:
+        """Whether Proxmox gave any of these reasons."""
+        return any(reason.matches(self._text) for reason in reasons)
