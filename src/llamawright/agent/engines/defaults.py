@@ -4,18 +4,21 @@ from dataclasses import replace
 
 from ..hardware.facts import Facts
 from ..spec import EngineSpec, ServerSpec
+from .ik_llama_cpp import IkLlamaCpp
 
 # Repacked weights are private memory, and the gate needs room for two copies and their caches.
 MEMORY_FOR_REPACKING = 3
 LOAD_FLAGS = {"-rtr", "--run-time-repack", "--mlock", "--no-mmap"}
-HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # malloc then advises the kernel to use them
+# With this, malloc advises the kernel to use huge pages.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def with_defaults(server: ServerSpec, engine: EngineSpec, facts: Facts, weights: int) -> ServerSpec:
-    if server.repack is None and engine.name == "ik_llama.cpp":
-        undirected = server.load_mode in (None, "none") and not LOAD_FLAGS & set(server.args)
-        roomy = weights * MEMORY_FOR_REPACKING < facts.memory.total
-        server = replace(server, repack=engine.backend == "cpu" and undirected and roomy)
+    """Fill in `repack` and `huge_pages` where they are unset. `weights` is in bytes."""
+    if server.repack is None and engine.name == IkLlamaCpp.name:
+        loading_chosen = server.load_mode not in (None, "none") or LOAD_FLAGS & set(server.args)
+        has_room = weights * MEMORY_FOR_REPACKING < facts.memory.total
+        server = replace(server, repack=engine.backend == "cpu" and not loading_chosen and has_room)
     return replace(server, huge_pages=server.huge_pages is not False)
 
 

@@ -13,18 +13,19 @@ from ..hardware.isa import FEATURES, Feature, features_of, names
 from ..hardware.software import COMPILERS
 from ..spec import EngineSpec, ServerSpec
 
-Spelling = tuple[str, ...]
+Spelling = tuple[str, ...]  # the words of a command line that say one thing
 
 
 @dataclass(frozen=True)
 class Option:
-    """A setting as server arguments. The first spelling that the built binary accepts is used."""
+    """A setting as server arguments. The first spelling that the binary accepts is used."""
 
     setting: str
     spellings: tuple[Spelling, ...]
     speed_only: bool = False  # leaving it out changes no answer
 
 
+USUAL_BATCH = 2048  # both engines' default
 SHARED_FLAGS = {
     "alias": "--alias",
     "context": "--ctx-size",
@@ -63,41 +64,45 @@ def on_off(value: object) -> str:
     return "ON" if value else "OFF"
 
 
-def flags(values: Mapping[str, object]) -> Spelling:
-    """Each flag with its value, where it has one."""
-    return tuple(word for flag, value in values.items() if value is not None for word in (flag, str(value)))
-
-
 def cache_pairs(servers: Collection[ServerSpec]) -> set[tuple[str, str]] | None:
-    """The K and V types in use. None if `args` may name any."""
+    """Return the pairs of K and V cache types in use, or None if `args` may name any."""
     if any(CACHE_FLAG.match(word) for server in servers for word in server.args):
         return None
     return {(server.cache_type_k or "f16", server.cache_type_v or "f16") for server in servers}
 
 
 class Engine(ABC):
+    """How to build one engine, and how to spell a server's settings for it."""
+
     name: str
     upstream: str
     release_tags: str | None  # the tags to follow by default
-    memory_per_job: int
+    memory_per_job: int  # bytes, for one compile job
     isa_options: Mapping[str, str]  # feature: CMake option
     report_names: Mapping[str, str]  # feature: its name in the binary's system-info line
     report_args: Spelling  # what makes the server print that line
     newer_options: Collection[str]  # CMake options that an older tree may lack
     needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
     foreign_tensor_types: Collection[int]  # those that only the other engine reads
-    older_options: Mapping[str, str] = {}  # for older trees alone, so no part of a build's identity
+    older_options: Mapping[str, str] = {}  # for older trees alone: not in a build's identity
     binds_with = socket.SO_REUSEADDR
     build_script = ""  # CMake code to run once the engine's targets exist
 
     def usable_features(self, cpu: Cpu, without: Collection[str] = ()) -> list[Feature]:
+        """List the CPU's features to build with. Refuse a CPU that lacks one that is needed."""
         features = features_of(cpu, without)
-        lacking = [name for name in self.needs.get(cpu.architecture, ()) if name not in names(features)]
+        needed = self.needs.get(cpu.architecture, ())
+        lacking = [name for name in needed if name not in names(features)]
         if lacking:
-            expose = "Set the VM's CPU type to `host` if its node has that, or use" if cpu.virtual else "Use"
+            fix = "Use the engine llama.cpp."
+            if cpu.virtual:
+                fix = (
+                    "Set the VM's CPU type to `host` if its node has that, "
+                    "or use the engine llama.cpp."
+                )
             raise BadInput(
                 f"{self.name} cannot run on this CPU ({cpu.model}): it needs {', '.join(lacking)}.",
-                f"{expose} the engine llama.cpp.",
+                fix,
             )
         return features
 
@@ -105,37 +110,48 @@ class Engine(ABC):
         """Refuse a GPU that this engine cannot use."""
 
     def cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
+        """Return the CMake options that build this engine for that CPU."""
         # Every feature is given as ON or OFF: with NATIVE off, several default to ON.
         isa = {
             self.isa_options[feature.name]: on_off(feature in features)
             for feature in FEATURES[cpu.architecture]
             if feature.name in self.isa_options
         }
-        return {
+        options = {
             "CMAKE_BUILD_TYPE": "Release",
             "BUILD_SHARED_LIBS": "OFF",  # a kept build must not load libraries from the next one
             "LLAMA_BUILD_TESTS": "OFF",
             "GGML_NATIVE": "OFF",
             **isa,
             "GGML_CUDA": on_off(spec.backend == "cuda"),
-            **({f"GGML_{spec.backend.upper()}": "ON"} if spec.backend in ("hip", "vulkan") else {}),
-            **({"GGML_LTO": "ON"} if spec.lto else {}),
-            **dict(zip(("CMAKE_C_COMPILER", "CMAKE_CXX_COMPILER"), COMPILERS.get(spec.compiler, ()), strict=False)),
-            **self._own_cmake_options(spec, cpu, features),
         }
+        if spec.backend in ("hip", "vulkan"):
+            options[f"GGML_{spec.backend.upper()}"] = "ON"
+        if spec.lto:
+            options["GGML_LTO"] = "ON"
+        if spec.compiler in COMPILERS:
+            options["CMAKE_C_COMPILER"], options["CMAKE_CXX_COMPILER"] = COMPILERS[spec.compiler]
+        return options | self._own_cmake_options(spec, cpu, features)
 
     def server_options(self, server: ServerSpec) -> Iterator[Option]:
+        """Yield the options for a server's settings, other than its `args`."""
         for name, flag in SHARED_FLAGS.items():
             if (value := getattr(server, name)) is not None:
                 yield Option(name, ((flag, str(value)),), speed_only=name in NEWER_CACHES)
         if server.kind != "chat":
-            yield Option("kind", (("--embeddings" if server.kind == "embedding" else "--reranking",),))
-        if server.flash_attention is not None:
-            word, older = ("on", ("--flash-attn",)) if server.flash_attention else ("off", ())
-            yield Option("flash_attention", (("--flash-attn", word), older))
+            kind_flag = "--embeddings" if server.kind == "embedding" else "--reranking"
+            yield Option("kind", ((kind_flag,),))
+        if server.flash_attention:
+            yield Option("flash_attention", (("--flash-attn", "on"), ("--flash-attn",)))
+        elif server.flash_attention is not None:
+            yield Option("flash_attention", (("--flash-attn", "off"), ()))
         if server.override_tensors:
-            yield Option("override_tensors", (("--override-tensor", ",".join(server.override_tensors)),))
-        yield Option("jinja", (("--jinja",),) if server.jinja else (("--no-jinja",), ()))
+            placements = ",".join(server.override_tensors)
+            yield Option("override_tensors", (("--override-tensor", placements),))
+        if server.jinja:
+            yield Option("jinja", (("--jinja",),))
+        else:
+            yield Option("jinja", (("--no-jinja",), ()))
         if not server.warmup:
             yield Option("warmup", (("--no-warmup",),), speed_only=True)
         if server.metrics:
@@ -146,19 +162,23 @@ class Engine(ABC):
         return number not in self.foreign_tensor_types
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
-        """A sign, in what the server printed while loading, that it is not using the CPU as it should."""
+        """Describe any sign in a server's log that it is not using the CPU as it should."""
         return None
 
     def leaner_build_options(self, servers: Collection[ServerSpec]) -> dict[str, str]:
-        """What leaves out code that these servers never run."""
+        """Return CMake options that leave out code that these servers never run."""
         return {}
 
     @abstractmethod
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
-        """What CUDA's flash attention needs in order to handle these pairs of K and V types."""
+        """Return the CMake options that CUDA's flash attention needs for these K and V types."""
 
     @abstractmethod
-    def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]: ...
+    def _own_cmake_options(
+        self, spec: EngineSpec, cpu: Cpu, features: list[Feature]
+    ) -> dict[str, str]:
+        """Return the CMake options that only this engine has."""
 
     @abstractmethod
-    def _own_server_options(self, server: ServerSpec) -> Iterator[Option]: ...
+    def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
+        """Yield the options for the settings that each engine spells in its own way."""

@@ -33,15 +33,17 @@ OTHER_SPELLINGS = {
     "override_tensors": "-ot --override-tensor",
     "load_mode": "-lm --load-mode",
     "speculation": "--spec-type",
-    "draft_length": "--draft --draft-n --draft-max --spec-draft-n-max --spec-ngram-size-m --spec-ngram-mod-n-max "
-    "--spec-ngram-simple-size-m",
+    "draft_length": "--draft --draft-n --draft-max --spec-draft-n-max --spec-ngram-size-m "
+    "--spec-ngram-mod-n-max --spec-ngram-simple-size-m",
     "draft_min": "--draft-min --draft-n-min --spec-draft-n-min --spec-ngram-mod-n-min",
     "draft_p_min": "--draft-p-min --spec-draft-p-min",
     "ngram_lookup": "--spec-ngram-size-n --spec-ngram-simple-size-n --spec-ngram-mod-n-match",
 }
-WITH_A_VALUE = {
-    flag: name for table in (SHARED_FLAGS, OTHER_SPELLINGS) for name in table for flag in table[name].split()
+# Each flag that takes a value, with its setting.
+WITH_A_VALUE = {flag: name for name, flag in SHARED_FLAGS.items()} | {
+    flag: name for name, spellings in OTHER_SPELLINGS.items() for flag in spellings.split()
 }
+# Each flag that takes no value, with its setting and what it sets that to.
 SWITCHES: dict[str, tuple[str, object]] = {
     flag: (name, value)
     for spellings, name, value in (
@@ -63,12 +65,11 @@ SWITCHES: dict[str, tuple[str, object]] = {
     )
     for flag in spellings.split()
 }
+LOAD_SWITCHES = {flag for flag, (name, _) in SWITCHES.items() if name == "load_mode"}
 # Settings whose flags only have a meaning together, so that they are translated all or none.
-FAMILIES = (
-    ("speculation", "draft_length", "draft_min", "draft_p_min", "ngram_lookup"),
-    ("load_mode",),
-    ("unified_kv", "parallel"),
-)
+SPECULATION_FAMILY = ("speculation", "draft_length", "draft_min", "draft_p_min", "ngram_lookup")
+FAMILIES = (SPECULATION_FAMILY, ("load_mode",), ("unified_kv", "parallel"))
+FLASH_ATTENTION_WORDS = {"on": True, "1": True, "off": False, "0": False, "auto": None}
 SPECULATION_TYPES = {"draft-mtp": "mtp", "draft-simple": "draft"}
 SPECULATION_KEYS = {
     "n_max": "draft_length",
@@ -77,87 +78,141 @@ SPECULATION_KEYS = {
     "ngram_size_n": "ngram_lookup",
 }
 ALL_LAYERS = 999
+NUMBER_LIMIT = 2**63
 
 
 def name_of(group: Spelling) -> str:
-    return group[0].replace("_", "-") if group[0].startswith("--") else group[0]
+    """Return a group's flag. The engines read `_` as `-` in a long one."""
+    flag = group[0]
+    return flag.replace("_", "-") if flag.startswith("--") else flag
 
 
 def by_flag(args: Sequence[str]) -> list[Spelling]:
-    """Each flag with its values."""
+    """Split arguments into groups, each a flag with its values."""
     groups: list[Spelling] = []
     for word in args:
-        awaited = bool(groups) and len(groups[-1]) == 1 and name_of(groups[-1]) in WITH_A_VALUE
-        if groups and (awaited or not FLAG.fullmatch(word)):
+        if groups and (_awaits_value(groups[-1]) or not FLAG.fullmatch(word)):
             groups[-1] += (word,)
         else:
             groups.append((word,))
     return groups
 
 
+def words_of(groups: Iterable[Spelling]) -> Spelling:
+    """Join groups into arguments again."""
+    return tuple(word for group in groups for word in group)
+
+
 def setting_of(group: Spelling) -> str | None:
+    """Name the setting that a group's flag stands for, if there is one."""
     flag = name_of(group)
     return SWITCHES[flag][0] if flag in SWITCHES else WITH_A_VALUE.get(flag)
 
 
 def family_of(group: Spelling) -> tuple[str, ...]:
+    """Return the one of `FAMILIES` that holds a group's setting, or an empty tuple."""
     return next((family for family in FAMILIES if setting_of(group) in family), ())
 
 
 def lifted(server: ServerSpec, only: Collection[str] | None = None) -> ServerSpec:
-    """With each of its `args` that a setting can express, or each for `only` those settings, moved to the setting."""
+    """Move each of a server's `args` that a setting can express into that setting.
+
+    With `only`, the flags of all other settings stay in `args`.
+    """
     groups = by_flag(server.args)
-    readings = {group: _read(group) for group in groups if only is None or setting_of(group) in only}
-    held_back = {name for group, reading in readings.items() if reading is None for name in family_of(group)}
-    if len({group for group in groups if setting_of(group) == "speculation"}) > 1:  # two stages
-        held_back.update(FAMILIES[0])
-    moved = [group for group in groups if readings.get(group) is not None and setting_of(group) not in held_back]
-    values: dict[str, Any] = {key: value for group in moved for key, value in (readings[group] or {}).items()}
-    if separate := {name_of(group) for group in moved if name_of(group) in ("--mmap", "--no-mmap", "--mlock")}:
-        flags = (separate | set(SEPARATE_LOAD_FLAGS[values["load_mode"] or server.load_mode or "mmap"])) - {"--mmap"}
-        values["load_mode"] = next(mode for mode, its in SEPARATE_LOAD_FLAGS.items() if set(its) == flags)
+    readings = _movable(groups, only)
+    moved = [group for group in groups if group in readings]
+    values: dict[str, Any] = {}
+    for group in moved:
+        values |= readings[group]
+    # The last flag wins, except for these three settings, whose flags add up.
+    if switches := LOAD_SWITCHES & {name_of(group) for group in moved}:
+        mode = values["load_mode"] or server.load_mode or "mmap"
+        values["load_mode"] = _load_mode_with(mode, switches)
     if placements := [group[1] for group in moved if setting_of(group) == "override_tensors"]:
         values["override_tensors"] = (*server.override_tensors, *placements)
-    if any(readings[group] == {"kind": "reranking"} for group in moved):
+    if {"kind": "reranking"} in readings.values():
         values["kind"] = "reranking"
-    return replace(server, args=words_of(group for group in groups if group not in moved), **values)
+    remaining = words_of(group for group in groups if group not in readings)
+    return replace(server, args=remaining, **values)
 
 
-def words_of(groups: Iterable[Spelling]) -> Spelling:
-    return tuple(word for group in groups for word in group)
+def _awaits_value(group: Spelling) -> bool:
+    return len(group) == 1 and name_of(group) in WITH_A_VALUE
 
 
-def _read(group: Spelling) -> dict[str, object] | None:
-    flag, name = name_of(group), setting_of(group)
-    try:
-        match name, group[1:]:
-            case "flash_attention", [word] if flag in ("-fa", "--flash-attn"):
-                return {"flash_attention": {"on": True, "1": True, "off": False, "0": False, "auto": None}[word]}
-            case str(), [] if flag in SWITCHES:
-                return dict([SWITCHES[flag]])
-            case "gpu_layers", ["all" | "auto" as word]:
-                return {"gpu_layers": ALL_LAYERS if word == "all" else None}
-            case "speculation", [text]:
-                kind, _, rest = text.partition(":")
-                pairs = (pair.split("=") for pair in rest.split(",") if pair)
-                given = {"speculation": SPECULATION_TYPES.get(kind, kind)} | {SPECULATION_KEYS[k]: v for k, v in pairs}
-                return {key: _typed(key, value) for key, value in given.items()}
-            case str(setting), [text] if flag in WITH_A_VALUE:
-                return {setting: _typed(setting, text)}
-    except (KeyError, ValueError):
-        pass
-    return None
+def _movable(
+    groups: list[Spelling], only: Collection[str] | None
+) -> dict[Spelling, dict[str, object]]:
+    """Map each group that can become settings to those settings.
+
+    One flag that cannot be read holds back its whole family.
+    """
+    readings = {}
+    held_back: set[str] = set()
+    for group in groups:
+        if only is not None and setting_of(group) not in only:
+            continue
+        try:
+            readings[group] = _read(group)
+        except (KeyError, ValueError):
+            held_back.update(family_of(group))
+    stages = {group for group in groups if setting_of(group) == "speculation"}
+    if len(stages) > 1:  # the settings can express only one
+        held_back.update(SPECULATION_FAMILY)
+    return {
+        group: reading for group, reading in readings.items() if setting_of(group) not in held_back
+    }
+
+
+def _load_mode_with(mode: str, switches: set[str]) -> str:
+    """Return the load mode that results from adding some of `LOAD_SWITCHES` to a mode."""
+    combined = {*SEPARATE_LOAD_FLAGS[mode], *switches} - {"--mmap"}
+    return next(name for name, flags in SEPARATE_LOAD_FLAGS.items() if set(flags) == combined)
+
+
+def _read(group: Spelling) -> dict[str, object]:
+    """Read a group as settings. Raise KeyError or ValueError if no setting can express it."""
+    flag = name_of(group)
+    match setting_of(group), group[1:]:
+        case "flash_attention", [word] if flag in ("-fa", "--flash-attn"):
+            return {"flash_attention": FLASH_ATTENTION_WORDS[word]}
+        case str(), [] if flag in SWITCHES:
+            name, value = SWITCHES[flag]
+            return {name: value}
+        case "gpu_layers", ["all"]:
+            return {"gpu_layers": ALL_LAYERS}
+        case "gpu_layers", ["auto"]:
+            return {"gpu_layers": None}
+        case "speculation", [text]:
+            return _read_speculation(text)
+        case str(setting), [text] if flag in WITH_A_VALUE:
+            return {setting: _typed(setting, text)}
+    raise ValueError(group)
+
+
+def _read_speculation(text: str) -> dict[str, object]:
+    """Read `TYPE` or `TYPE:KEY=VALUE,KEY=VALUE`."""
+    kind, _, pairs = text.partition(":")
+    texts = {"speculation": SPECULATION_TYPES.get(kind, kind)}
+    for pair in pairs.split(","):
+        if pair:
+            key, value = pair.split("=")
+            texts[SPECULATION_KEYS[key]] = value
+    return {name: _typed(name, value) for name, value in texts.items()}
 
 
 def _typed(name: str, text: str) -> object:
+    """Convert text to a setting's type. Raise ValueError if the setting does not allow it."""
     kind = without_none(hints_of(ServerSpec)[name])
     if get_origin(kind) is Literal and text not in get_args(kind):
         raise ValueError(text)
     if kind not in (int, float):
         return text
-    rules = rules_of(next(each for each in fields(ServerSpec) if each.name == name))
     value = kind(text)
-    low, high = -math.inf if rules.minimum is None else rules.minimum, rules.maximum or math.inf
-    if not (low <= value <= high and abs(value) < 2**63):
+    rules = rules_of(next(field for field in fields(ServerSpec) if field.name == name))
+    lowest = -math.inf if rules.minimum is None else rules.minimum
+    highest = rules.maximum or math.inf
+    if not (lowest <= value <= highest and abs(value) < NUMBER_LIMIT):
         raise ValueError(text)
     return value

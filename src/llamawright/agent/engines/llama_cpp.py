@@ -53,12 +53,16 @@ LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
     },
     "ngram-mod": {
         # Its shortest draft is 48 tokens by default, which would rule out every shorter one.
-        "draft_length": (("--spec-ngram-mod-n-min", "1", "--spec-ngram-mod-n-max"), ("--draft-max",)),
+        "draft_length": (
+            ("--spec-ngram-mod-n-min", "1", "--spec-ngram-mod-n-max"),
+            ("--draft-max",),
+        ),
         "ngram_lookup": (("--spec-ngram-mod-n-match",), ("--spec-ngram-size-n",)),
         "draft_min": (("--spec-ngram-mod-n-min",), ("--draft-min",)),
     },
 }
-# Most of the compile time goes on parsing, templates and HTTP, where a token spends none of its own.
+# Most of the compile time goes on parsing, templates and HTTP, which cost a token nothing.
+# The script is part of a build's identity, so even its whitespace must stay as it is.
 BUILD_SCRIPT = """
 foreach(target llama-common server-context llama-server-impl cpp-httplib)
     if(TARGET ${target})
@@ -72,18 +76,24 @@ endif()
 if(TARGET ggml-cpu AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_compile_options(ggml-cpu PRIVATE -mtune=native)  # it schedules instructions, and adds none
 endif()
-"""
+"""  # noqa: E501
 
 
 class LlamaCpp(Engine):
     name = "llama.cpp"
     upstream = "https://github.com/ggml-org/llama.cpp.git"
     release_tags = "b[0-9]*"
-    memory_per_job = 1 << 30
+    memory_per_job = 1 << 30  # 1 GiB
     isa_options = ISA_OPTIONS
     report_names = REPORT_NAMES
     report_args = ("--verbosity", "4")
-    newer_options = ("GGML_SSE42", "GGML_BMI2", "GGML_CUDA_FA_QUANTS", "LLAMA_BUILD_APP", "LLAMA_USE_PREBUILT_UI")
+    newer_options = (
+        "GGML_SSE42",
+        "GGML_BMI2",
+        "GGML_CUDA_FA_QUANTS",
+        "LLAMA_BUILD_APP",
+        "LLAMA_USE_PREBUILT_UI",
+    )
     older_options = {"LLAMA_CURL": "OFF"}  # noqa: RUF012
     foreign_tensor_types = frozenset((31, 32, 33, 36, 97, 98, 99, *range(133, 400)))
     build_script = BUILD_SCRIPT
@@ -92,14 +102,19 @@ class LlamaCpp(Engine):
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
         if cache_types is None:
             return {"GGML_CUDA_FA_QUANTS": "all"}
-        return {"GGML_CUDA_FA_QUANTS": ";".join(sorted({"f16-f16", *(f"{k}-{v}" for k, v in cache_types)}))}
+        pairs = {"f16-f16"} | {f"{k}-{v}" for k, v in cache_types}
+        return {"GGML_CUDA_FA_QUANTS": ";".join(sorted(pairs))}
 
-    def _own_cmake_options(self, spec: EngineSpec, cpu: Cpu, features: list[Feature]) -> dict[str, str]:
+    def _own_cmake_options(
+        self, spec: EngineSpec, cpu: Cpu, features: list[Feature]
+    ) -> dict[str, str]:
+        from_upstream = spec.source is None
+        web_ui = from_upstream if spec.web_ui is None else spec.web_ui
         options = {
             "LLAMA_BUILD_EXAMPLES": "OFF",
             "LLAMA_BUILD_APP": "OFF",
             "LLAMA_ALL_WARNINGS": "OFF",
-            "LLAMA_USE_PREBUILT_UI": on_off(spec.source is None if spec.web_ui is None else spec.web_ui),
+            "LLAMA_USE_PREBUILT_UI": on_off(web_ui),
             "GGML_BLAS": on_off(spec.openblas),
         }
         if spec.openblas:
@@ -109,17 +124,16 @@ class LlamaCpp(Engine):
         return options
 
     def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
-        if (kind := server.speculation) and kind != "none":
-            yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
-            for name, spellings in LENGTH_FLAGS[kind].items():
-                if (value := getattr(server, name)) is not None:
-                    yield Option(name, tuple((*each, str(value)) for each in spellings), speed_only=True)
+        if server.speculation not in (None, "none"):
+            yield from _speculation_options(server)
         if mode := server.load_mode:
             yield Option("load_mode", (("--load-mode", mode), SEPARATE_LOAD_FLAGS[mode]))
         if server.cache_reuse is not None:
-            yield Option("cache_reuse", (("--cache-reuse", str(server.cache_reuse)),), speed_only=True)
-        if (step := server.checkpoint_min_step) is not None:
-            yield Option("checkpoint_min_step", (("--checkpoint-min-step", str(step)),), speed_only=True)
+            spelling = ("--cache-reuse", str(server.cache_reuse))
+            yield Option("cache_reuse", (spelling,), speed_only=True)
+        if server.checkpoint_min_step is not None:
+            spelling = ("--checkpoint-min-step", str(server.checkpoint_min_step))
+            yield Option("checkpoint_min_step", (spelling,), speed_only=True)
         if server.unified_kv:
             yield Option("unified_kv", (("--kv-unified",),))
         if server.preserve_reasoning:
@@ -128,3 +142,13 @@ class LlamaCpp(Engine):
             yield Option("speculation_autotune", (), speed_only=True)
         if server.repack is False:  # llama.cpp repacks by itself
             yield Option("repack", (("--no-repack",),), speed_only=True)
+
+
+def _speculation_options(server: ServerSpec) -> Iterator[Option]:
+    """Yield the kind of speculation, and then each length that is set and that this kind has."""
+    kind = str(server.speculation)
+    yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+    for name, prefixes in LENGTH_FLAGS[kind].items():
+        if (value := getattr(server, name)) is not None:
+            spellings = tuple((*prefix, str(value)) for prefix in prefixes)
+            yield Option(name, spellings, speed_only=True)
