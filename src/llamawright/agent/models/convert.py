@@ -15,17 +15,26 @@ from ..state import Build
 from ..system import accounts, commands, packages
 from ..system.files import read_text, remove
 
-# The engines' own pins are for whichever Python their authors use; these have converted real models.
+# The engines' own pins suit whichever Python their authors use. These have converted real models.
 TORCH = "torch==2.13.0"
 LIBRARIES = ("transformers", "sentencepiece", "protobuf", "numpy")
-WRITTEN_DIRECTLY = ("f32", "f16", "bf16", "q8_0")
-HOURS = 3600
+WRITTEN_DIRECTLY = ("f32", "f16", "bf16", "q8_0")  # by the converter, with no quantiser
+INSTALL_TIMEOUT = 3600
+CONVERSION_TIMEOUT = 12 * 3600
 
 
 def convert(
-    host: Host, source: Source, build: Build, weights: Path, quantisation: str, target: Path, projector: bool
+    host: Host,
+    source: Source,
+    build: Build,
+    weights: Path,
+    quantisation: str,
+    target: Path,
+    projector: bool,
 ) -> None:
+    """Convert a folder of weights to the GGUF file `target`, as the build's account."""
     folder = host.layout.work / "converted"
+    result = folder / "model.gguf"
     if not packages.VENV.present():
         packages.install([packages.VENV], host.spec.install_packages, host.reporter)
 
@@ -36,44 +45,60 @@ def convert(
         folder.mkdir()
         direct = quantisation.lower() in WRITTEN_DIRECTLY
         precision = quantisation.lower() if direct else "f16"
-        output = folder / ("model.gguf" if direct else "unquantised.gguf")
+        output = result if direct else folder / "unquantised.gguf"
+        command: list[str | Path] = [python, script, weights]
+        command += ["--outfile", output, "--outtype", precision]
+        if projector:
+            command.append("--mmproj")
         host.reporter.progress("converting to GGUF")
-        commands.run(
-            [python, script, weights, "--outfile", output, "--outtype", precision, *["--mmproj"] * projector],
-            timeout=12 * HOURS,
-            env={**os.environ, "HF_HUB_OFFLINE": "1"},
-        ).check(f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine.")
+        offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
+        commands.run(command, timeout=CONVERSION_TIMEOUT, env=offline).check(
+            f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine."
+        )
         if not direct:
-            host.reporter.progress(f"quantising to {quantisation}")
-            quantise = binary(host.layout, build, "llama-quantize")
-            commands.run([quantise, output, folder / "model.gguf", quantisation.upper()], timeout=12 * HOURS).check(
-                f"Cannot quantise to {quantisation}", "Name a type that the engine has, such as Q4_K_M or Q6_K."
-            )
+            _quantise(host, build, output, result, quantisation)
             output.unlink()
 
     try:
         in_workshop(host, type(None), work)
-        accounts.take_file(host.build_account, folder / "model.gguf", target, 0o644)
+        accounts.take_file(host.build_account, result, target, 0o644)
     finally:
         in_workshop(host, type(None), lambda: remove(folder))
 
 
+def _quantise(host: Host, build: Build, unquantised: Path, result: Path, quantisation: str) -> None:
+    host.reporter.progress(f"quantising to {quantisation}")
+    quantiser = binary(host.layout, build, "llama-quantize")
+    command: commands.Argv = [quantiser, unquantised, result, quantisation.upper()]
+    commands.run(command, timeout=CONVERSION_TIMEOUT).check(
+        f"Cannot quantise to {quantisation}",
+        "Name a type that the engine has, such as Q4_K_M or Q6_K.",
+    )
+
+
 def _python_for(script: Path, host: Host) -> Path:
+    """Return a Python that can run the converter, installing its libraries if it needs them."""
     if not script.exists():
         raise Failure(f"The engine's source has no {script.name}.", "Use a ready GGUF file.")
     if not re.search(r"^\s*import torch", read_text(script), re.MULTILINE):
         return Path(sys.executable)
     python = pip.python_with_pip(host.layout.work, host.reporter)
-    install = [str(python), "-m", "pip", "install", "--quiet", "--no-cache-dir", "--no-compile"]
     host.reporter.progress("installing the converter's libraries")
-    # The plain PyTorch brings gigabytes of CUDA, so its CPU build is tried first: from pip's own index,
-    # then from the one that the engine names for it.
     requirements = read_text(script.parent / "requirements/requirements-convert_hf_to_gguf.txt")
-    indexes = [[], *(["--index-url", url] for url in re.findall(r"^--extra-index-url (\S+)", requirements, re.M))]
-    for index in indexes:
-        if commands.run([*install, "--no-deps", *index, f"{TORCH}+cpu"], timeout=HOURS).ok:
+    index_urls = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
+    _install_libraries(python, index_urls)
+    return python
+
+
+def _install_libraries(python: Path, index_urls: list[str]) -> None:
+    install = [str(python), "-m", "pip", "install", "--quiet", "--no-cache-dir", "--no-compile"]
+    # The plain PyTorch brings gigabytes of CUDA, so its CPU build is tried first: from pip's own
+    # index, then from those that the engine names for it.
+    other_indexes = [["--index-url", url] for url in index_urls]
+    for index in [[], *other_indexes]:
+        cpu_torch = [*install, "--no-deps", *index, f"{TORCH}+cpu"]
+        if commands.run(cpu_torch, timeout=INSTALL_TIMEOUT).ok:
             break
-    commands.run([*install, TORCH, *LIBRARIES], timeout=HOURS).check(
+    commands.run([*install, TORCH, *LIBRARIES], timeout=INSTALL_TIMEOUT).check(
         "Cannot install the converter's libraries", "Check the host's access to Python packages."
     )
-    return python

@@ -8,6 +8,7 @@ from ..spec import ModelSource
 
 
 def require_gguf(path: Path, shown_as: str) -> None:
+    """Refuse a file that does not begin as a GGUF file does."""
     with path.open("rb") as file:
         start = file.read(4)
     if start != b"GGUF":
@@ -15,6 +16,11 @@ def require_gguf(path: Path, shown_as: str) -> None:
 
 
 def stated_checksums(source: ModelSource, parts: Sequence[object]) -> Sequence[str | None]:
-    if source.sha256 and len(source.sha256) != len(parts):
-        raise Failure(f"The model has {len(parts)} part(s), but `sha256` lists {len(source.sha256)}.")
-    return [checksum.lower() for checksum in source.sha256] or [None] * len(parts)
+    """Return the host file's checksum for each part, or None for each if it gives none."""
+    if not source.sha256:
+        return [None] * len(parts)
+    if len(source.sha256) != len(parts):
+        raise Failure(
+            f"The model has {len(parts)} part(s), but `sha256` lists {len(source.sha256)}."
+        )
+    return [checksum.lower() for checksum in source.sha256]

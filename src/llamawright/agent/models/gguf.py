@@ -5,25 +5,46 @@ import struct
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..errors import Failure
 
-SCALARS = dict(enumerate("BbHhIif?")) | {10: "Q", 11: "q", 12: "d"}
-STRING, ARRAY = 8, 9
-# Far beyond any real model, and small enough that a false header is refused at once.
-MOST_KEYS, MOST_TENSORS, LONGEST_ARRAY, LARGEST_HEADER = 1 << 16, 1 << 18, 1 << 21, 1 << 27
-MOST_DIMENSIONS = 8
-LENGTH = struct.Struct("<Q")
+# GGUF's numbers for the types of value. Each scalar has its code for `struct`.
+SCALARS = {
+    0: "B",
+    1: "b",
+    2: "H",
+    3: "h",
+    4: "I",
+    5: "i",
+    6: "f",
+    7: "?",
+    10: "Q",
+    11: "q",
+    12: "d",
+}
+STRING = 8
+ARRAY = 9
+STRING_LENGTH = struct.Struct("<Q")
+FEWEST_BYTES_IN_A_TENSOR = 24
+FEWEST_BYTES_IN_A_KEY = 13
+USUAL_ALIGNMENT = 32
 LONGEST_ARRAY_KEPT = 1024  # one entry for each layer, and not the vocabulary
+
+# Far beyond any real model, and small enough that a false header is refused at once.
+MOST_KEYS = 1 << 16
+MOST_TENSORS = 1 << 18
+MOST_DIMENSIONS = 8
+LONGEST_ARRAY = 1 << 21
+LARGEST_HEADER = 1 << 27
 
 
 @dataclass(frozen=True)
 class Header:
     metadata: dict[str, Any]
-    tensors: dict[str, int]  # bytes
+    tensors: dict[str, int]  # bytes, by name
     parameters: int = 0
-    types: Counter[int] = field(default_factory=Counter)  # bytes of each
+    types: Counter[int] = field(default_factory=Counter)  # bytes, by tensor type
 
 
 class Readable(Protocol):
@@ -31,75 +52,101 @@ class Readable(Protocol):
 
 
 def read_header(file: Readable, size: int, shown_as: str) -> Header:
+    """Read the header at the start of a file of `size` bytes."""
     try:
         return _Reader(file, size).header()
     except ValueError as error:
         raise Failure(f"{shown_as} is not a usable GGUF file: {error}.") from None
 
 
+class _Tensor(NamedTuple):
+    offset: int  # from the start of the data
+    name: str
+    kind: int
+    parameters: int
+
+
 class _Reader:
+    """Reads a header from front to back, and raises ValueError at the first fault."""
+
     def __init__(self, file: Readable, size: int) -> None:
         self._file = file
         self._size = size
         self._position = 0
-        self._parameters = self._items = 0
+        self._array_items = 0
 
     def header(self) -> Header:
         if (magic := self._take(4)) != b"GGUF":
             raise ValueError(f"it begins with {magic!r}")
         if (version := self._number("I")) not in (2, 3):
             raise ValueError(f"its version is {version}")
-        tensors, keys = self._count("tensors", MOST_TENSORS), self._count("keys", MOST_KEYS)
-        if (tensors * 24 + keys * 13) > self._size:  # the least that each takes
+        tensor_count = self._count("tensors", MOST_TENSORS)
+        key_count = self._count("keys", MOST_KEYS)
+        if tensor_count * FEWEST_BYTES_IN_A_TENSOR + key_count * FEWEST_BYTES_IN_A_KEY > self._size:
             raise ValueError("it is cut short")
-        metadata = {self._string(): self._value(self._number("I")) for _ in range(keys)}
-        offsets = sorted(self._tensor() for _ in range(tensors))
-        alignment = metadata.get("general.alignment", 32)
+        metadata = dict(self._entry() for _ in range(key_count))
+        tensors = sorted(self._tensor() for _ in range(tensor_count))
+        data_size = self._data_size(metadata.get("general.alignment", USUAL_ALIGNMENT))
+        if tensors and tensors[-1].offset >= data_size:
+            raise ValueError("it is cut short")
+        # Sizes come from the gaps, which also works for types that only one engine knows.
+        bounds = [tensor.offset for tensor in tensors] + [data_size]
+        sizes = {}
+        types = Counter[int]()
+        for tensor, (start, end) in zip(tensors, pairwise(bounds), strict=True):
+            sizes[tensor.name] = end - start
+            types[tensor.kind] += end - start
+        parameters = sum(tensor.parameters for tensor in tensors)
+        return Header(metadata, sizes, parameters, types)
+
+    def _data_size(self, alignment: object) -> int:
+        """Return the bytes that follow the header and its padding, once the header is read."""
         if not isinstance(alignment, int) or alignment < 1:
             raise ValueError("its alignment is not a positive number")
-        data_size = self._size - (self._position + -self._position % alignment)
-        if offsets and offsets[-1][0] >= data_size:
-            raise ValueError("it is cut short")
-        # From the gaps, which holds for the types that only one engine knows as well.
-        sizes, types = {}, Counter[int]()
-        for (start, name, kind), (end, _, _) in pairwise([*offsets, (data_size, "", 0)]):
-            sizes[name] = end - start
-            types[kind] += end - start
-        return Header(metadata, sizes, self._parameters, types)
+        padding = -self._position % alignment
+        return self._size - self._position - padding
 
-    def _tensor(self) -> tuple[int, str, int]:
+    def _tensor(self) -> _Tensor:
         name = self._string()
         if (dimensions := self._number("I")) > MOST_DIMENSIONS:
             raise ValueError(f"a tensor claims {dimensions} dimensions")
-        self._parameters += math.prod(self._number("Q") for _ in range(dimensions))
+        lengths = [self._number("Q") for _ in range(dimensions)]
         kind = self._number("I")
-        return self._number("Q"), name, kind
+        offset = self._number("Q")
+        return _Tensor(offset, name, kind, parameters=math.prod(lengths))
 
-    def _value(self, kind: int) -> Any:
-        if kind != ARRAY:
-            return self._item(kind)
-        kind, count = self._number("I"), self._count("items in a list", LONGEST_ARRAY)
-        self._items += count if count <= LONGEST_ARRAY_KEPT or kind == STRING else 0
-        if self._items > LONGEST_ARRAY:
+    def _entry(self) -> tuple[str, Any]:
+        """Read one key of the metadata, and its value."""
+        key = self._string()
+        kind = self._number("I")
+        value = self._array() if kind == ARRAY else self._item(kind)
+        return key, value
+
+    def _array(self) -> list[Any] | None:
+        """Read a list, or skip it and return None if it is too long to keep."""
+        kind = self._number("I")
+        count = self._count("items in a list", LONGEST_ARRAY)
+        kept = count <= LONGEST_ARRAY_KEPT
+        if kept or kind == STRING:  # these take time, since they are read item by item
+            self._array_items += count
+        if self._array_items > LONGEST_ARRAY:
             raise ValueError(f"its lists claim more than {LONGEST_ARRAY} items")
-        if count <= LONGEST_ARRAY_KEPT:
+        if kept:
             return [self._item(kind) for _ in range(count)]
-        if kind in SCALARS:
-            self._take(count * struct.calcsize(f"<{SCALARS[kind]}"))
-        elif kind == STRING:
+        if kind == STRING:
             for _ in range(count):  # a vocabulary, which is most of the header
-                self._take(LENGTH.unpack(self._take(8))[0])
+                (length,) = STRING_LENGTH.unpack(self._take(STRING_LENGTH.size))
+                self._take(length)
         else:
-            self._item(kind)
+            self._take(count * struct.calcsize(f"<{_scalar_code(kind)}"))
         return None
 
     def _item(self, kind: int) -> Any:
-        if kind != STRING and kind not in SCALARS:
-            raise ValueError(f"it has a value of the unknown type {kind}")
-        return self._string() if kind == STRING else self._number(SCALARS[kind])
+        return self._string() if kind == STRING else self._number(_scalar_code(kind))
 
     def _string(self) -> str:
-        return self._take(self._number("Q")).decode(errors="replace")
+        length = self._number("Q")
+        return self._take(length).decode(errors="replace")
 
     def _count(self, what: str, most: int) -> int:
         if (count := int(self._number("Q"))) > most:
@@ -107,12 +154,23 @@ class _Reader:
         return count
 
     def _number(self, code: str) -> Any:
-        return struct.unpack(f"<{code}", self._take(struct.calcsize(f"<{code}")))[0]
+        layout = f"<{code}"
+        data = self._take(struct.calcsize(layout))
+        return struct.unpack(layout, data)[0]
 
     def _take(self, count: int) -> bytes:
         self._position += count
         if self._position > LARGEST_HEADER:
             raise ValueError(f"its header claims more than {LARGEST_HEADER >> 20} MiB")
-        if self._position > self._size or len(data := self._file.read(count)) < count:
+        if self._position > self._size:
+            raise ValueError("it is cut short")
+        data = self._file.read(count)
+        if len(data) < count:
             raise ValueError("it is cut short")
         return data
+
+
+def _scalar_code(kind: int) -> str:
+    if kind not in SCALARS:
+        raise ValueError(f"it has a value of the unknown type {kind}")
+    return SCALARS[kind]

@@ -15,11 +15,16 @@ from .reference import kind_of, parse_hub
 from .shape import Shape
 from .store import find_model, remotes_at
 
-FIRST_RANGE, LARGEST_RANGE = 1 << 18, 1 << 22
+FIRST_RANGE = 1 << 18  # bytes
+LARGEST_RANGE = 1 << 22
+RANGE_GROWTH = 4
 
 
 def shape_of(host: Host, sources: Sequence[ModelSource], hub_token: str | None) -> Shape | None:
-    """Of the first source that can be looked at. None is left for getting the model to explain."""
+    """Return the shape of the stored model, or else of the first source that can be read.
+
+    None if no source can be read. Getting the model will then say why.
+    """
     with suppress(Failure, OSError):
         if model := find_model(host, sources):
             return Shape.of(model)
@@ -30,6 +35,7 @@ def shape_of(host: Host, sources: Sequence[ModelSource], hub_token: str | None) 
 
 
 def shape_at(host: Host, source: ModelSource, hub_token: str | None) -> Shape:
+    """Read the shape of one source. An upload, or weights to convert, have none yet."""
     if kind_of(source.source) == "path":
         return Shape.of_files(on_host.paths_of(host, source))
     if kind_of(source.source) == "url":
@@ -54,14 +60,19 @@ def _header_at(remote: Remote) -> Header:
 
 
 class _Ranges:
-    """A remote file, fetched a growing range at a time. A server that ignores ranges is hung up on early."""
+    """A remote file, fetched a growing range at a time.
+
+    If the server ignores ranges, we hang up once the header is read.
+    """
 
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
-        self._position, self._span = 0, FIRST_RANGE
+        self._position = 0
+        self._span = FIRST_RANGE
         self._response = self._next_range()
-        stated = self._response.headers.get("Content-Range", "").rpartition("/")[2]
-        length = stated or self._response.headers.get("Content-Length", "")
+        headers = self._response.headers
+        _, _, whole_length = headers.get("Content-Range", "").rpartition("/")
+        length = whole_length or headers.get("Content-Length", "")
         if not (remote.size or length.isdigit()):
             raise Failure(f"{shown(remote.url)} does not tell its size.")
         self.size = remote.size or int(length)
@@ -72,7 +83,8 @@ class _Ranges:
             self.close()
             with suppress(Refused):  # past the end
                 self._response = self._next_range()
-            if not (more := self._read(count - len(data))):
+            more = self._read(count - len(data))
+            if not more:
                 break
             data += more
         return data
@@ -89,6 +101,8 @@ class _Ranges:
         return data
 
     def _next_range(self) -> Any:
-        wanted = {"Range": f"bytes={self._position}-{self._position + self._span - 1}"}
-        self._span = min(4 * self._span, LARGEST_RANGE)
-        return open_url(self._remote.url, self._remote.authorization, wanted)
+        """Request the range that starts at the present position."""
+        last_byte = self._position + self._span - 1
+        headers = {"Range": f"bytes={self._position}-{last_byte}"}
+        self._span = min(RANGE_GROWTH * self._span, LARGEST_RANGE)
+        return open_url(self._remote.url, self._remote.authorization, headers)

@@ -26,13 +26,18 @@ def kind_of(source: str) -> Kind:
 
 
 def parse_hub(source: str) -> HubReference | None:
+    """Read `hf:OWNER/REPO`, with `:QUANT` or `/FILE` if it has one. None for any other text."""
     match = HUB.fullmatch(source)
-    return HubReference(match[1], match[2], match[3]) if match else None
+    if not match:
+        return None
+    return HubReference(repository=match[1], quantisation=match[2], file=match[3])
 
 
 def parts_of(name: str) -> list[str]:
-    """Every part's name, given any one of them."""
+    """List the name of every part of a model, given any one of them."""
     split = SPLIT.search(name)
     if not split:
         return [name]
-    return [f"{name[: split.start()]}-{n:05}-of-{split[1]}.gguf" for n in range(1, max(1, int(split[1])) + 1)]
+    stem = name[: split.start()]
+    count = max(1, int(split[1]))
+    return [f"{stem}-{number:05}-of-{split[1]}.gguf" for number in range(1, count + 1)]

@@ -1,9 +1,10 @@
-"""Getting a model from the first of its sources that works, into a folder named for its content."""
+"""Getting a model from the first source that works, into a folder named for its content."""
 
 import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit, urlunsplit
 
@@ -19,9 +20,11 @@ from ..system.files import digest_of, new_folder, remove, require_space, size_of
 from . import hub, on_host
 from .convert import convert
 from .files import require_gguf, stated_checksums
-from .reference import UPLOAD, kind_of, parse_hub, parts_of
+from .reference import UPLOAD, HubReference, kind_of, parse_hub, parts_of
 
 Converter = Callable[[], tuple[Source, Build]]  # asked only when a conversion is needed
+Fetch = Callable[[list[Remote], Path], None]  # puts verified files into a folder
+COPIES_WHILE_CONVERTING = 3  # the weights, an unquantised file, and the result
 
 
 class UploadNeeded(Failure):
@@ -33,18 +36,27 @@ class UploadNeeded(Failure):
 
 
 def sources_key(host: Host, sources: Sequence[ModelSource]) -> str:
-    files = [on_host.identity_of(on_host.paths_of(host, each)) for each in sources if kind_of(each.source) == "path"]
-    return fingerprint(sources, files)
+    """Return the key of these sources' model in the state. It changes with a file on the host."""
+    identities = [
+        on_host.identity_of(on_host.paths_of(host, source))
+        for source in sources
+        if kind_of(source.source) == "path"
+    ]
+    return fingerprint(sources, identities)
 
 
 def find_model(host: Host, sources: Sequence[ModelSource]) -> Model | None:
+    """Return the model that these sources gave before, if all of its parts are still there."""
     model = host.state.models.get(sources_key(host, sources))
-    return model if model and all(Path(part).exists() for part in parts_of(model.path)) else None
+    if model and all(Path(part).exists() for part in parts_of(model.path)):
+        return model
+    return None
 
 
 def ensure_model(
     host: Host, sources: Sequence[ModelSource], converter: Converter, hub_token: str | None = None
 ) -> Model:
+    """Return the stored model, or else get it from the first source that works and record it."""
     if model := find_model(host, sources):
         return model
     failures = []
@@ -54,22 +66,23 @@ def ensure_model(
         except (UploadNeeded, download.BrokenOff):  # this source works, so the next is not wanted
             raise
         except (Failure, OSError) as error:
-            failures.append(as_failure(error))
+            failure = as_failure(error)
+            failures.append(failure)
             if source is not sources[-1]:
-                host.reporter.note(f"passing over {title_of(source)}: {failures[-1].cause}")
-            continue
-        # The same content by another route is not a new model.
-        twins = [old.acquired_at for old in host.state.models.values() if old.identity == model.identity]
-        model = replace(model, acquired_at=min([model.acquired_at, *twins]))
-        host.reporter.note(f"got {Path(model.path).name} ({size_text(model.size)}) from {title_of(source)}")
-        host.state.models[sources_key(host, sources)] = model
-        host.save()
-        return model
-    causes = [f"{title_of(source)}: {failure.cause}" for source, failure in zip(sources, failures, strict=True)]
+                host.reporter.note(f"passing over {title_of(source)}: {failure.cause}")
+        else:
+            name = Path(model.path).name
+            host.reporter.note(f"got {name} ({size_text(model.size)}) from {title_of(source)}")
+            return _record(host, sources, model)
+    causes = [
+        f"{title_of(source)}: {failure.cause}"
+        for source, failure in zip(sources, failures, strict=True)
+    ]
     raise Failure("\n".join(["No source gave the model.", *causes]), failures[-1].fix)
 
 
 def title_of(source: ModelSource) -> str:
+    """Name a source for people, without the secrets that a URL may hold."""
     return download.shown(source.source) if kind_of(source.source) == "url" else source.source
 
 
@@ -79,15 +92,27 @@ def is_ours(path: Path) -> bool:
 
 
 def remotes_at(address: str) -> list[Remote]:
+    """List every part of the model at a URL."""
     url = urlsplit(address)
-    return [
-        Remote(urlunsplit(url._replace(path=path)), PurePosixPath(unquote(path)).name.strip(".") or "model.gguf")
-        for path in parts_of(url.path)
-    ]
+    remotes = []
+    for path in parts_of(url.path):
+        name = PurePosixPath(unquote(path)).name.strip(".") or "model.gguf"
+        remotes.append(Remote(url=urlunsplit(url._replace(path=path)), name=name))
+    return remotes
 
 
 def upload_target(host: Host, part: FilePart) -> Path:
     return host.layout.downloads / part.sha256
+
+
+def _record(host: Host, sources: Sequence[ModelSource], model: Model) -> Model:
+    """Save a model in the state. The same content by another route keeps its earlier date."""
+    known = host.state.models.values()
+    dates = [other.acquired_at for other in known if other.identity == model.identity]
+    model = replace(model, acquired_at=min([model.acquired_at, *dates]))
+    host.state.models[sources_key(host, sources)] = model
+    host.save()
+    return model
 
 
 def _get(host: Host, source: ModelSource, converter: Converter, hub_token: str | None) -> Model:
@@ -105,82 +130,112 @@ def _get(host: Host, source: ModelSource, converter: Converter, hub_token: str |
 def _from_upload(host: Host, source: ModelSource) -> Model:
     if not source.upload_parts:
         raise Failure(f"There is no file {source.source.removeprefix(UPLOAD)} on the controller.")
-
-    def take(remote: Remote, folder: Path) -> None:
-        part = next(part for part in source.upload_parts if part.name == remote.name)
-        received = download.partial_of(upload_target(host, part))
-        if not received.exists() or received.stat().st_size < part.size:
-            raise UploadNeeded(source)
-        received.replace(download.partial_of(folder / part.name))
-        download.finish(remote, folder / part.name, host.reporter)
-
-    return _collect(host, source, [Remote("", part.name, part.size, part.sha256) for part in source.upload_parts], take)
+    remotes = [
+        Remote(url="", name=part.name, size=part.size, sha256=part.sha256)
+        for part in source.upload_parts
+    ]
+    return _store(host, source, remotes, fetch=partial(_take_uploads, host, source))
 
 
 def _from_url(host: Host, source: ModelSource) -> Model:
-    model = _collect(host, source, remotes_at(source.source))
+    model = _store(host, source, remotes_at(source.source), fetch=partial(_download, host))
     if not source.sha256:
-        host.reporter.warn(f"{title_of(source)} was not verified. To pin it, add sha256: [{', '.join(model.sha256)}]")
+        checksums = ", ".join(model.sha256)
+        host.reporter.warn(
+            f"{title_of(source)} was not verified. To pin it, add sha256: [{checksums}]"
+        )
     return model
 
 
-def _from_hub(host: Host, source: ModelSource, converter: Converter, hub_token: str | None) -> Model:
+def _from_hub(
+    host: Host, source: ModelSource, converter: Converter, hub_token: str | None
+) -> Model:
     reference = parse_hub(source.source)
     assert reference  # the host file's reader saw to that
     try:
         files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
         if remotes := hub.choose_gguf(files, reference, source.projector):
-            return _collect(host, source, remotes)
-        quantisation = hub.quantisation_of(reference, source.projector)
-        name = f"{'mmproj-' * source.projector}{reference.repository.partition('/')[2]}-{quantisation}.gguf"
-        return _convert(host, source, hub.files_to_convert(files), name, quantisation, converter)
+            return _store(host, source, remotes, fetch=partial(_download, host))
+        return _store_converted(host, source, reference, hub.files_to_convert(files), converter)
     except Refused as refusal:
         raise hub.explain(refusal, reference) from None
 
 
-def _collect(
-    host: Host, source: ModelSource, remotes: list[Remote], take: Callable[[Remote, Path], None] | None = None
-) -> Model:
+def _store(host: Host, source: ModelSource, remotes: list[Remote], fetch: Fetch) -> Model:
+    """Fetch a model's parts into their folder, unless it exists. It appears whole or not at all."""
     stated = stated_checksums(source, remotes)
-    remotes = [replace(each, sha256=sha256 or each.sha256) for each, sha256 in zip(remotes, stated, strict=True)]
+    remotes = [
+        replace(remote, sha256=checksum or remote.sha256)
+        for remote, checksum in zip(remotes, stated, strict=True)
+    ]
     folder = host.layout.model(_identity(remotes))
     if not folder.exists():
         arriving = host.layout.downloads / folder.name
         arriving.mkdir(exist_ok=True)
-        if not take:
-            require_space(arriving, sum(each.size or 0 for each in remotes) - size_of(arriving), remotes[0].name)
-        for remote in remotes:
-            if not take:
-                download.download(remote, arriving / remote.name, host.reporter)
-            elif not (arriving / remote.name).exists():
-                take(remote, arriving)
-            try:
-                require_gguf(arriving / remote.name, remote.name)
-            except Failure:
-                remove(arriving / remote.name)
-                raise
+        fetch(remotes, arriving)
         with new_folder(folder) as staging:
             for remote in remotes:
                 (staging / remote.name).hardlink_to(arriving / remote.name)
         remove(arriving)
-    checksums = tuple(each.sha256 or digest_of(folder / each.name, host.reporter) for each in remotes)
-    return _stored(folder / remotes[0].name, source, checksums)
+    checksums = tuple(
+        remote.sha256 or digest_of(folder / remote.name, host.reporter) for remote in remotes
+    )
+    return _stored_model(folder / remotes[0].name, source, checksums)
 
 
-def _convert(
-    host: Host, source: ModelSource, remotes: list[Remote], name: str, quantisation: str, converter: Converter
+def _download(host: Host, remotes: list[Remote], folder: Path) -> None:
+    require_space(folder, _total_size(remotes) - size_of(folder), remotes[0].name)
+    for remote in remotes:
+        download.download(remote, folder / remote.name, host.reporter)
+        _remove_unless_gguf(folder / remote.name, remote.name)
+
+
+def _take_uploads(host: Host, source: ModelSource, remotes: list[Remote], folder: Path) -> None:
+    """Move the uploaded parts into a folder. Raise `UploadNeeded` at one that is not all here."""
+    for remote, part in zip(remotes, source.upload_parts, strict=True):
+        target = folder / part.name
+        if not target.exists():
+            received = download.partial_of(upload_target(host, part))
+            if not received.exists() or received.stat().st_size < part.size:
+                raise UploadNeeded(source)
+            received.replace(download.partial_of(target))
+            download.finish(remote, target, host.reporter)
+        _remove_unless_gguf(target, part.name)
+
+
+def _remove_unless_gguf(path: Path, shown_as: str) -> None:
+    """Remove and refuse a file that is not GGUF, so that the next try fetches it again."""
+    try:
+        require_gguf(path, shown_as)
+    except Failure:
+        remove(path)
+        raise
+
+
+def _store_converted(
+    host: Host,
+    source: ModelSource,
+    reference: HubReference,
+    remotes: list[Remote],
+    converter: Converter,
 ) -> Model:
+    """Download a repository's weights and convert them, unless that was done before."""
+    quantisation = hub.quantisation_of(reference, source.projector)
+    _, _, repository_name = reference.repository.partition("/")
+    stem = f"mmproj-{repository_name}" if source.projector else repository_name
+    name = f"{stem}-{quantisation}.gguf"
     (stated,) = stated_checksums(source, [name])
     folder = host.layout.model(fingerprint(_identity(remotes), name))
     if not folder.exists():
-        weights = host.layout.downloads / _identity(remotes) / name.removesuffix(f"-{quantisation}.gguf")
-        # The weights, an unquantised file, and the result.
-        needed = 3 * sum(each.size or 0 for each in remotes) - size_of(weights)
+        weights = host.layout.downloads / _identity(remotes) / stem
+        needed = COPIES_WHILE_CONVERTING * _total_size(remotes) - size_of(weights)
         require_space(host.layout.downloads, needed, f"converting {name}")
         for remote in remotes:
             download.download(remote, weights / remote.name, host.reporter)
         with new_folder(folder) as staging:
-            convert(host, *converter(), weights, quantisation, staging / name, source.projector)
+            engine_source, build = converter()
+            target = staging / name
+            convert(host, engine_source, build, weights, quantisation, target, source.projector)
         remove(weights.parent)
         host.reporter.note(f"converted the safetensors weights to {quantisation}")
     actual = digest_of(folder / name, host.reporter)
@@ -189,12 +244,27 @@ def _convert(
             f"The converted {name} has the checksum {actual}, not {stated}.",
             "Correct `sha256`, or remove it: another commit of the engine may convert differently.",
         )
-    return _stored(folder / name, source, (actual,))
+    return _stored_model(folder / name, source, (actual,))
+
+
+def _total_size(remotes: list[Remote]) -> int:
+    """Add up the sizes that are known."""
+    return sum(remote.size or 0 for remote in remotes)
 
 
 def _identity(remotes: list[Remote]) -> str:
-    return fingerprint([(each.name, each.sha256 or each.git_sha1 or each.url) for each in remotes])
+    """Fingerprint files by name and checksum, or by URL where no checksum is known."""
+    return fingerprint(
+        [(remote.name, remote.sha256 or remote.git_sha1 or remote.url) for remote in remotes]
+    )
 
 
-def _stored(first: Path, source: ModelSource, checksums: tuple[str, ...]) -> Model:
-    return Model(str(first), title_of(source), size_of(first.parent), first.parent.name, time.time(), checksums)
+def _stored_model(first_part: Path, source: ModelSource, checksums: tuple[str, ...]) -> Model:
+    return Model(
+        path=str(first_part),
+        origin=title_of(source),
+        size=size_of(first_part.parent),
+        identity=first_part.parent.name,
+        acquired_at=time.time(),
+        sha256=checksums,
+    )
