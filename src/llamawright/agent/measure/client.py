@@ -3,6 +3,7 @@
 import http.client
 import json
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 
 from ..errors import Failure
@@ -11,6 +12,7 @@ from .phases import PHASES, Phase
 
 ANSWER_TIMEOUT = 900
 USUAL_CONTEXT = 4096
+QUOTED_CHARACTERS = 200
 
 
 class NoAnswer(Failure):
@@ -22,7 +24,7 @@ class BadAnswer(Failure):
 
 
 class KeyRefused(BadAnswer):
-    pass
+    """The server wants an API key, or another one."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class Client:
 
     @property
     def phases(self) -> tuple[Phase, ...]:
+        """The phases that a request to this kind of server has."""
         return PHASES if self.kind == "chat" else ("prompt",)
 
     def health(self, timeout: float = 2) -> bool:
+        """Whether the server says that it is ready."""
         try:
-            self._send("/health", None, timeout)
+            self._send("/health", timeout=timeout)
         except Failure:
             return False
         return True
@@ -52,7 +56,7 @@ class Client:
     def is_open(self) -> bool | None:
         """Whether it serves a client that has no key. None if it does not say in a moment."""
         try:
-            self._send("/props", None, 1)
+            self._send("/props", timeout=1)
         except KeyRefused:
             return False
         except Failure:
@@ -60,16 +64,26 @@ class Client:
         return True
 
     def prove(self) -> None:
-        """The shortest real request of its kind."""
-        self.complete("Hello", 2) if self.kind == "chat" else self.encode("Hello")
+        """Make the shortest real request of the server's kind, and raise if it fails."""
+        if self.kind == "chat":
+            self.complete("Hello", tokens=2)
+        else:
+            self.encode("Hello")
 
     def encode(self, text: str) -> int:
-        """Have an embedding or reranking model read a text. Returns its count of tokens."""
-        answer = self.embed([text]) if self.kind == "embedding" else self.rerank("What is this?", [text])
+        """Have an embedding or reranking model read a text, and return its count of tokens.
+
+        Words stand in for tokens if the server does not count them.
+        """
+        if self.kind == "embedding":
+            answer = self.embed([text])
+        else:
+            answer = self.rerank("What is this?", [text])
+        words = len(text.split())
         try:
-            return int(answer["usage"]["prompt_tokens"]) or len(text.split())
+            return int(answer["usage"]["prompt_tokens"]) or words
         except (KeyError, TypeError):
-            return len(text.split())
+            return words
 
     def embed(self, texts: list[str]) -> Any:
         return self._json("/v1/embeddings", {"input": texts})
@@ -83,58 +97,75 @@ class Client:
         return self._json("/completion", body)
 
     def tokenize(self, text: str) -> list[int]:
-        return list(self._json("/tokenize", {"content": text, "add_special": True})["tokens"])
+        answer = self._json("/tokenize", {"content": text, "add_special": True})
+        return list(answer["tokens"])
 
     def next_token(self, tokens: list[int], candidates: int) -> Any:
-        return self._json("/completion", {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0})
+        """Ask for one more token, with the probabilities of the likeliest `candidates`."""
+        body = {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0}
+        return self._json("/completion", body)
 
     def chat(self, message: str | list[Any], tokens: int, **extras: Any) -> Any:
         return self._json("/v1/chat/completions", _chat_body(message, tokens, extras))
 
     def chat_stream(self, message: str, tokens: int, **extras: Any) -> list[Any]:
-        text = self._send("/v1/chat/completions", _chat_body(message, tokens, extras | {"stream": True}))
-        events = [line.removeprefix("data:").strip() for line in text.split("\n") if line.startswith("data:")]
+        """Ask for a streamed answer, and return all of its events."""
+        body = _chat_body(message, tokens, extras | {"stream": True})
+        lines = self._send("/v1/chat/completions", body).split("\n")
+        events = [line.removeprefix("data:").strip() for line in lines if line.startswith("data:")]
         return [_parse(event) for event in events if event != "[DONE]"]
 
     def context(self) -> int:
-        """Tokens that one request may hold."""
+        """Return the tokens that one request may hold, or a guess if the server does not say."""
         try:
-            return int(self._json("/props")["default_generation_settings"]["n_ctx"]) or USUAL_CONTEXT
+            settings = self._json("/props")["default_generation_settings"]
+            return int(settings["n_ctx"]) or USUAL_CONTEXT
         except (BadAnswer, KeyError):
             return USUAL_CONTEXT
 
     def activity(self, timeout: float = 5) -> Activity:
+        """Ask whether any slot is at work, and on which requests."""
         try:
             slots = self._json("/slots", timeout=timeout)
         except BadAnswer:
-            return Activity(False, ())  # started with --no-slots
+            return Activity(busy=False, tasks=())  # started with --no-slots
         except NoAnswer as silence:
             # Slots are listed between batches, so a long prompt can keep us waiting.
-            return Activity(isinstance(silence.__cause__, TimeoutError), ())
+            timed_out = isinstance(silence.__cause__, TimeoutError)
+            return Activity(busy=timed_out, tasks=())
         busy = any(slot.get("is_processing") or slot.get("state") for slot in slots)
-        return Activity(busy, tuple(slot.get("id_task") for slot in slots))
+        return Activity(busy=busy, tasks=tuple(slot.get("id_task") for slot in slots))
 
     def _json(self, path: str, body: Any = None, timeout: float = ANSWER_TIMEOUT) -> Any:
         return _parse(self._send(path, body, timeout))
 
-    def _send(self, path: str, body: Any, timeout: float = ANSWER_TIMEOUT) -> str:
-        headers = {"Content-Type": "application/json"}
-        if self.key:
-            headers["Authorization"] = f"Bearer {self.key}"
+    def _send(self, path: str, body: Any = None, timeout: float = ANSWER_TIMEOUT) -> str:
         connection = http.client.HTTPConnection(self.address, self.port, timeout=timeout)
         try:
-            connection.request("POST" if body else "GET", path, body and json.dumps(body).encode(), headers)
-            response = connection.getresponse()
+            response = send_request(connection, path, body, self.key)
             text = response.read().decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
             raise NoAnswer(f"{path} got no answer ({error})") from error
         finally:
             connection.close()
-        if response.status != 200:
-            raise (KeyRefused if response.status == 401 else BadAnswer)(
-                f"{path} answered {response.status}: {text[:200]}"
-            )
+        if response.status != HTTPStatus.OK:
+            error_class = KeyRefused if response.status == HTTPStatus.UNAUTHORIZED else BadAnswer
+            raise error_class(f"{path} answered {response.status}: {text[:QUOTED_CHARACTERS]}")
         return text
+
+
+def send_request(
+    connection: http.client.HTTPConnection, path: str, body: Any, key: str | None
+) -> http.client.HTTPResponse:
+    """POST a body as JSON, or GET if there is none, and return the response unread."""
+    headers = {"Content-Type": "application/json"}
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+    if body:
+        connection.request("POST", path, json.dumps(body).encode(), headers)
+    else:
+        connection.request("GET", path, headers=headers)
+    return connection.getresponse()
 
 
 def _chat_body(message: str | list[Any], tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
@@ -152,4 +183,4 @@ def _parse(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
-        raise BadAnswer(f"the answer is not JSON: {text[:200]!r}") from None
+        raise BadAnswer(f"the answer is not JSON: {text[:QUOTED_CHARACTERS]!r}") from None

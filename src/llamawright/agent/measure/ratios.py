@@ -13,13 +13,15 @@ FEWEST_PAIRS = 10
 
 @dataclass(frozen=True)
 class Ratio:
+    """An estimated ratio of speeds, with its confidence interval."""
+
     value: float
     low: float
     high: float
     pairs: int
 
     def meets(self, floor: float) -> bool | None:
-        """None while the interval still straddles the floor."""
+        """Whether the ratio is at least `floor`. None while the pairs so far cannot tell."""
         if self.pairs < FEWEST_PAIRS or self.low < floor <= self.high:
             return None
         return self.low >= floor
@@ -29,9 +31,15 @@ class Ratio:
 
 
 def estimate(ratios: Sequence[float]) -> Ratio:
-    """Hodges-Lehmann, with Wilcoxon's interval: timings have outliers, which would drag a mean."""
+    """Estimate the true ratio by Hodges-Lehmann, with Wilcoxon's interval.
+
+    Timings have outliers, which would drag a mean.
+    """
     count = len(ratios)
     averages = sorted(math.sqrt(a * b) for a, b in combinations_with_replacement(ratios, 2))
-    spread = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
-    cut = max(0, int(len(averages) / 2 - Z * spread))
-    return Ratio(statistics.median(averages), averages[cut], averages[-1 - cut], count)
+    # The standard deviation of Wilcoxon's signed-rank statistic.
+    deviation = math.sqrt(count * (count + 1) * (2 * count + 1) / 24)
+    cut = max(0, int(len(averages) / 2 - Z * deviation))
+    return Ratio(
+        value=statistics.median(averages), low=averages[cut], high=averages[-1 - cut], pairs=count
+    )

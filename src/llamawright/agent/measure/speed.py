@@ -1,4 +1,7 @@
-"""One sample of a server's speed, by the client's clock, so that time lost outside the model counts too."""
+"""Sampling a server's speed.
+
+Samples go by the client's clock, so that time lost outside the model counts too.
+"""
 
 import statistics
 import time
@@ -13,7 +16,7 @@ LARGEST = SampleSize(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
 ONE_BATCH = 512  # which must hold the whole of a text that is to be encoded
 SECONDS_IN_SERVICE = 1.0
-TIMINGS = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms")
+LEAST_SECONDS = 1e-6  # to divide by
 
 
 @dataclass(frozen=True)
@@ -23,64 +26,117 @@ class Sample:
     waited: float  # the part of that which the server did not spend on the request
 
 
+@dataclass(frozen=True)
+class _Completion:
+    """One request: how long it took by our clock, and the server's own account of it."""
+
+    seconds: float
+    prompt_tokens: float
+    prompt_ms: float
+    generated_tokens: float
+    generation_ms: float
+
+    @property
+    def waited(self) -> float:
+        return self.seconds - (self.prompt_ms + self.generation_ms) / 1000
+
+
 def take(client: Client, phase: Phase, workload: SampleSize) -> Sample:
-    prompt = (
-        texts.filler(workload.prompt_words) if phase == "prompt" else texts.STORY if workload.prose else texts.COUNTING
-    )
-    started = time.perf_counter()
+    """Take one sample of the speed of a phase."""
+    prompt = _prompt_for(phase, workload)
     if client.kind != "chat":
-        tokens, seconds = client.encode(prompt), time.perf_counter() - started
-        return Sample(tokens / seconds, seconds, 0)
-    answer = client.complete(prompt, 1 if phase == "prompt" else workload.generated_tokens)
-    seconds = time.perf_counter() - started
-    try:
-        read, reading, written, writing = (float(answer["timings"][name] or 0) for name in TIMINGS)
-    except (KeyError, TypeError):
-        raise BadAnswer("its answer has no timings") from None
-    waited = seconds - (reading + writing) / 1000
+        return _sample_encoding(client, prompt)
     if phase == "prompt":
-        if not read > 0:
-            raise BadAnswer("its timings say that it read no token of the prompt")
-        return Sample(read / seconds, seconds, waited)
-    # Prose is the fairer test of speculation, but a model may end it early; none tires of counting.
-    if workload.prose and written <= workload.generated_tokens // 2:
+        return _sample_prompt(client, prompt)
+    completion = _complete(client, prompt, workload.generated_tokens)
+    # Prose is the fairer test of speculation, but a model may end it early. None tires of counting.
+    if workload.prose and completion.generated_tokens <= workload.generated_tokens // 2:
         return take(client, phase, replace(workload, prose=False))
-    if written < 2:
+    if completion.generated_tokens < 2:
         raise BadAnswer("it generates no text")
-    return Sample((written - 1) / max(seconds - reading / 1000, 1e-6), seconds, waited)  # one is the prompt's work
-
-
-def sample(client: Client, phase: Phase, workload: SampleSize) -> float:
-    return take(client, phase, workload).speed
+    tokens = completion.generated_tokens - 1  # the first is the prompt's work
+    seconds = max(completion.seconds - completion.prompt_ms / 1000, LEAST_SECONDS)
+    return Sample(tokens / seconds, completion.seconds, completion.waited)
 
 
 def workload_for(client: Client, seconds: float) -> SampleSize:
-    """Samples that take about that long on this server. Finding out also warms it up."""
-    sample(client, client.phases[-1], SMALLEST)
-    words = sample(client, "prompt", SMALLEST) * seconds / TOKENS_PER_WORD
-    tokens = sample(client, client.phases[-1], SMALLEST) * seconds
-    room = client.context() // 3 if client.kind == "chat" else min(client.context(), ONE_BATCH) // 3
+    """Find the size of sample that takes about `seconds`. This also warms the server up."""
+    last_phase = client.phases[-1]
+    take(client, last_phase, SMALLEST)  # only to warm up
+    words = take(client, "prompt", SMALLEST).speed * seconds / TOKENS_PER_WORD
+    tokens = take(client, last_phase, SMALLEST).speed * seconds
+    context = client.context()
+    if client.kind != "chat":
+        context = min(context, ONE_BATCH)
+    room = context // 3
+    words = max(words, SMALLEST.prompt_words)
+    tokens = max(tokens, SMALLEST.generated_tokens)
     return SampleSize(
-        int(min(max(words, SMALLEST.prompt_words), LARGEST.prompt_words, room)),
-        int(min(max(tokens, SMALLEST.generated_tokens), LARGEST.generated_tokens, room)),
+        prompt_words=int(min(words, LARGEST.prompt_words, room)),
+        generated_tokens=int(min(tokens, LARGEST.generated_tokens, room)),
     )
 
 
 def halved(workload: SampleSize) -> SampleSize:
+    """Halve a sample's size, but not to below the smallest."""
+
     def half(size: int, least: int) -> int:
         return min(size, max(size // 2, least))
 
     return SampleSize(
-        half(workload.prompt_words, SMALLEST.prompt_words), half(workload.generated_tokens, SMALLEST.generated_tokens)
+        prompt_words=half(workload.prompt_words, SMALLEST.prompt_words),
+        generated_tokens=half(workload.generated_tokens, SMALLEST.generated_tokens),
     )
 
 
 def in_service(client: Client) -> dict[Phase, float]:
-    """The figures that a user is shown."""
-    return benchmark(client, replace(workload_for(client, SECONDS_IN_SERVICE), prose=True))
+    """Measure the speeds that a user is shown."""
+    workload = workload_for(client, SECONDS_IN_SERVICE)
+    return benchmark(client, replace(workload, prose=True))
 
 
 def benchmark(client: Client, workload: SampleSize, samples: int = 3) -> dict[Phase, float]:
-    return {
-        phase: statistics.median(sample(client, phase, workload) for _ in range(samples)) for phase in client.phases
-    }
+    """Measure each phase's median speed over a few samples."""
+    medians = {}
+    for phase in client.phases:
+        speeds = [take(client, phase, workload).speed for _ in range(samples)]
+        medians[phase] = statistics.median(speeds)
+    return medians
+
+
+def _prompt_for(phase: Phase, workload: SampleSize) -> str:
+    if phase == "prompt":
+        return texts.filler(workload.prompt_words)
+    return texts.STORY if workload.prose else texts.COUNTING
+
+
+def _sample_encoding(client: Client, text: str) -> Sample:
+    started = time.perf_counter()
+    tokens = client.encode(text)
+    seconds = time.perf_counter() - started
+    return Sample(tokens / seconds, seconds, waited=0)
+
+
+def _sample_prompt(client: Client, prompt: str) -> Sample:
+    completion = _complete(client, prompt, tokens=1)
+    if not completion.prompt_tokens > 0:
+        raise BadAnswer("its timings say that it read no token of the prompt")
+    speed = completion.prompt_tokens / completion.seconds
+    return Sample(speed, completion.seconds, completion.waited)
+
+
+def _complete(client: Client, prompt: str, tokens: int) -> _Completion:
+    started = time.perf_counter()
+    answer = client.complete(prompt, tokens)
+    seconds = time.perf_counter() - started
+    try:
+        timings = answer["timings"]
+        return _Completion(
+            seconds=seconds,
+            prompt_tokens=float(timings["prompt_n"] or 0),
+            prompt_ms=float(timings["prompt_ms"] or 0),
+            generated_tokens=float(timings["predicted_n"] or 0),
+            generation_ms=float(timings["predicted_ms"] or 0),
+        )
+    except (KeyError, TypeError):
+        raise BadAnswer("its answer has no timings") from None

@@ -8,19 +8,22 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
 from .checks import MALFORMED
-from .client import ANSWER_TIMEOUT, BadAnswer, Client, KeyRefused, NoAnswer
+from .client import ANSWER_TIMEOUT, BadAnswer, Client, KeyRefused, NoAnswer, send_request
 from .work import Question, Timing
 
-SAID_IN = ("content", "reasoning_content", "reasoning", "tool_calls")
-FIXED = {"stream": True, "stream_options": {"include_usage": True}}
+TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")  # of a streamed delta
+STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+LISTING_TIMEOUT = 10
+QUOTED_CHARACTERS = 300
 
 
 class TooSlow(Exception):
-    pass
+    """An answer took longer than the caller would wait."""
 
 
 @dataclass(frozen=True)
@@ -35,76 +38,116 @@ class Endpoint:
         return Endpoint(f"http://{address}:{client.port}/v1", key=client.key)
 
     def models(self) -> list[str]:
+        """List the names of the models that it serves."""
         with self._request("/models") as response:
-            return [str(each["id"]) for each in json.load(response)["data"] or ()]
+            models = json.load(response)["data"] or ()
+            return [str(model["id"]) for model in models]
 
     def time(self, question: Question, patience: float = math.inf) -> Timing:
-        body = {**question.body, **FIXED, "model": self.model}
-        began, arrivals, text = time.perf_counter(), [], ""
-        counts: dict[str, Any] = {}
+        """Ask a question and time the answer. Raise `TooSlow` after `patience` seconds."""
+        body = {**question.body, **STREAMING, "model": self.model}
+        stream = _Stream()
+        began = time.perf_counter()
         with self._request("/chat/completions", body) as response:
             for event in _events(response):
-                if time.perf_counter() - began > patience:
+                elapsed = time.perf_counter() - began
+                if elapsed > patience:
                     raise TooSlow
-                for choice in event.get("choices") or ():
-                    if said := "".join(_text_of(choice["delta"].get(part)) for part in SAID_IN):
-                        arrivals.append(time.perf_counter() - began)
-                        text += said
-                    counts["finish"] = choice.get("finish_reason") or counts.get("finish")
-                counts |= event.get("usage") or {}
-                counts |= event.get("timings") or {}
+                stream.add(event, elapsed)
             total = time.perf_counter() - began
-            if not counts.get("finish"):
-                raise BadAnswer("its answer was not a stream, or broke off")
-            cached = (counts.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-            tokens = int(counts.get("completion_tokens") or counts.get("predicted_n") or len(arrivals))
-            return Timing(
-                first=arrivals[0] if arrivals else total,
-                total=total,
-                prompt_tokens=int(counts.get("prompt_n") or counts.get("prompt_tokens", 0) - cached),
-                tokens=tokens,
-                right=question.is_answered_by(text),
-                cut=tokens >= body["max_tokens"],
-                streamed=len(arrivals) > 1,
-            )
+            return stream.timing(question, total)
 
     def time_together(self, questions: Sequence[Question]) -> list[Timing]:
+        """Ask all the questions at once, and time each answer."""
         with ThreadPoolExecutor(len(questions)) as clients:
             return list(clients.map(self.time, questions))
 
     @contextmanager
     def _request(self, path: str, body: Any = None) -> Iterator[http.client.HTTPResponse]:
-        """No proxy and no redirect, so the key goes to this server alone."""
+        """Send a request. Faults in it, or in reading it, become `NoAnswer` or `BadAnswer`.
+
+        It uses no proxy and follows no redirect, so the key goes to this server alone.
+        """
         url = urlsplit(self.url + path)
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {self.key}"} if self.key else {})
+        secure = url.scheme == "https"
+        connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        timeout = ANSWER_TIMEOUT if body else LISTING_TIMEOUT
         try:
-            with closing(kind(url.netloc, timeout=ANSWER_TIMEOUT if body else 10)) as connection:
-                connection.request("POST" if body else "GET", url.path, body and json.dumps(body).encode(), headers)
-                response = connection.getresponse()
-                if response.status == 401:
+            with closing(connect(url.netloc, timeout=timeout)) as connection:
+                response = send_request(connection, url.path, body, self.key)
+                if response.status == HTTPStatus.UNAUTHORIZED:
                     raise KeyRefused(f"{url.path} refused the API key, or needs one")
-                if response.status != 200:
-                    said = response.read(300).decode(errors="replace")
-                    raise BadAnswer(f"{url.path} answered {response.status}: {said}")
+                if response.status != HTTPStatus.OK:
+                    text = response.read(QUOTED_CHARACTERS).decode(errors="replace")
+                    raise BadAnswer(f"{url.path} answered {response.status}: {text}")
                 yield response
         except (OSError, http.client.HTTPException) as error:
             raise NoAnswer(f"{url.path} got no answer ({error})") from error
         except MALFORMED as error:
-            raise BadAnswer(f"{url.path} gave a malformed answer ({type(error).__name__})") from None
+            raise BadAnswer(
+                f"{url.path} gave a malformed answer ({type(error).__name__})"
+            ) from None
+
+
+@dataclass
+class _Stream:
+    """What has arrived so far of a streamed answer."""
+
+    text: str = ""
+    arrivals: list[float] = field(default_factory=list)  # seconds to each piece of the text
+    counts: dict[str, Any] = field(default_factory=dict)  # the server's usage and timings
+    finished: bool = False
+
+    def add(self, event: Any, elapsed: float) -> None:
+        for choice in event.get("choices") or ():
+            piece = "".join(_text_of(choice["delta"].get(name)) for name in TEXT_FIELDS)
+            if piece:
+                self.arrivals.append(elapsed)
+                self.text += piece
+            if choice.get("finish_reason"):
+                self.finished = True
+        self.counts |= event.get("usage") or {}
+        self.counts |= event.get("timings") or {}
+
+    def timing(self, question: Question, total: float) -> Timing:
+        """Sum up an answer that ended after `total` seconds."""
+        if not self.finished:
+            raise BadAnswer("its answer was not a stream, or broke off")
+        counts = self.counts
+        details = counts.get("prompt_tokens_details") or {}
+        cached = details.get("cached_tokens") or 0
+        counted = counts.get("completion_tokens") or counts.get("predicted_n")
+        tokens = int(counted or len(self.arrivals))
+        return Timing(
+            first=self.arrivals[0] if self.arrivals else total,
+            total=total,
+            prompt_tokens=int(counts.get("prompt_n") or counts.get("prompt_tokens", 0) - cached),
+            tokens=tokens,
+            right=question.is_answered_by(self.text),
+            cut=tokens >= question.body["max_tokens"],
+            streamed=len(self.arrivals) > 1,
+        )
 
 
 def _events(response: http.client.HTTPResponse) -> Iterator[Any]:
+    """Yield each server-sent event as it arrives. Raise `BadAnswer` at one that is an error."""
     for line in response:
         kind, _, data = line.partition(b":")
-        if kind in (b"data", b"error") and data.strip() != b"[DONE]":
-            event = json.loads(data)
-            if kind == b"error" or event.get("error"):
-                raise BadAnswer(f"it answered with an error: {data.decode(errors='replace').strip()[:300]}")
-            yield event
+        if kind not in (b"data", b"error") or data.strip() == b"[DONE]":
+            continue
+        event = json.loads(data)
+        if kind == b"error" or event.get("error"):
+            text = data.decode(errors="replace").strip()
+            raise BadAnswer(f"it answered with an error: {text[:QUOTED_CHARACTERS]}")
+        yield event
 
 
-def _text_of(part: Any) -> str:
-    if isinstance(part, list):
-        return "".join(call["function"].get(key) or "" for call in part for key in ("name", "arguments"))
-    return part or ""
+def _text_of(value: Any) -> str:
+    """Return the text in one field of a delta, which is text, None or a list of tool calls."""
+    if not isinstance(value, list):
+        return value or ""
+    text = ""
+    for call in value:
+        text += call["function"].get("name") or ""
+        text += call["function"].get("arguments") or ""
+    return text

@@ -9,7 +9,7 @@ from typing import Any
 class Timing:
     first: float  # seconds to the first token
     total: float
-    prompt_tokens: int  # those that the server read, where it says how many were cached; 0 if it does not count
+    prompt_tokens: int  # without any that the server says were cached; 0 if it does not count
     tokens: int
     right: bool | None = None  # where the request says what to expect
     cut: bool = False  # it ended at the limit of tokens
@@ -17,12 +17,16 @@ class Timing:
 
     @property
     def generation_speed(self) -> float:
-        """0 if it cannot be told."""
-        return (self.tokens - 1) / (self.total - self.first) if self.streamed and self.tokens > 1 else 0
+        """Tokens a second after the first, or 0 if that cannot be told."""
+        if not self.streamed or self.tokens <= 1:
+            return 0
+        return (self.tokens - 1) / (self.total - self.first)
 
     def seconds_for(self, tokens: int) -> float:
-        """For an answer of that length, so that no server gains by saying less."""
-        return self.first + (tokens - 1) / self.generation_speed if self.generation_speed else self.total
+        """Estimate the time for an answer of that length, so no server gains by saying less."""
+        if not self.generation_speed:
+            return self.total
+        return self.first + (tokens - 1) / self.generation_speed
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,10 @@ class Question:
         return replace(self, body=self.body | changes)
 
     def is_answered_by(self, text: str) -> bool | None:
-        return None if self.expect is None else bool(re.search(self.expect, text, re.IGNORECASE | re.DOTALL))
+        """Whether the text holds what is expected. None if nothing is."""
+        if self.expect is None:
+            return None
+        return bool(re.search(self.expect, text, re.IGNORECASE | re.DOTALL))
 
 
 @dataclass(frozen=True)
