@@ -6,6 +6,7 @@ from typing import Literal
 
 from ..engines import ENGINES, flags
 from ..models import footprint
+from ..models.shape import Shape
 from ..spec import CacheType
 from ..system.files import MIB
 from .room import USUAL_PROMPT_CACHE, Room, Tenant
@@ -13,14 +14,16 @@ from .room import USUAL_PROMPT_CACHE, Room, Tenant
 SHARE_OF_BANDWIDTH = 0.63  # what generation reached in docs/performance.md
 GPU_BANDWIDTH = 300e9  # a mid-range card's
 READING_SPEED = 8  # tokens a second
-FEWEST_GOOD_BITS, MOST_USEFUL_BITS = 4.0, 7.0
-USUAL_DEPTH = 1024
+FEWEST_GOOD_BITS = 4.0
+MOST_USEFUL_BITS = 7.0
+USUAL_DEPTH = 1024  # tokens already in the context
+Fit = Literal["gpu", "split", "ram", "no"]
 Basis = Literal["measured", "computed", "rule of thumb"]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Sizes are in bytes, at the chosen context."""
+    """How one model file would run on the host. Sizes are in bytes, at the chosen context."""
 
     name: str
     source: str
@@ -31,7 +34,7 @@ class Choice:
     companions: int
     prompt_cache: int  # what it would be bounded at
     cache_type: CacheType  # the best with which it fits, or the smallest that is tried
-    fits: Literal["gpu", "split", "ram", "no"]
+    fits: Fit
     longest_context: int
     speed: float | None  # of generation
     engines: tuple[str, ...]  # those that read its tensor types
@@ -55,22 +58,21 @@ class Advice:
 
 
 def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float | None) -> Choice:
-    shape, chosen = tenant.shapes["model"], flags.lifted(tenant.settings)
-    kinds: list[CacheType] = [chosen.cache_type_k] if chosen.cache_type_k else ["f16", "q8_0"]
-    for kind in kinds:
-        tenant = replace(tenant, settings=replace(chosen, cache_type_k=kind, cache_type_v=chosen.cache_type_v or kind))
-        if (left := room.ram_left_by(tenant)) >= 0:
-            break
-    needs, placement = tenant.needs, room.placement(tenant)
+    """Work out how a model would fit, and how fast it would generate.
+
+    `bandwidth` is the memory's, in bytes a second, where it is known.
+    """
+    shape = tenant.shapes["model"]
+    tenant, cache_type = _with_best_cache_type(tenant, room)
+    needs = tenant.needs
+    ram_left = room.ram_left_by(tenant)
+    placement = room.placement(tenant)
     on_gpu = placement.weights_on_gpu if placement else 0
     on_cpu = shape.size - shape.lookup_bytes - on_gpu
-    # Experts are the first to leave the card, and only some of them are read for a token.
-    experts_on_cpu = min(on_cpu, shape.expert_bytes)
-    from_ram = on_cpu - experts_on_cpu * (1 - shape.experts_in_use)
-    read = shape.weights_read_per_token() + shape.cache_read_per_token(USUAL_DEPTH, kind, kind)
-    from_ram = from_ram if on_gpu else read
-    seconds = (from_ram / bandwidth if bandwidth else 0) + max(0, read - from_ram) / GPU_BANDWIDTH
+    fits = _fit(ram_left, on_gpu, on_cpu)
+    speed = None if fits == "no" else _speed(shape, cache_type, on_gpu, on_cpu, bandwidth)
     space = room.ram + max(0, room.vram - footprint.VRAM_FOR_THE_DRIVER)
+    longest = footprint.longest_context(tenant.shapes, tenant.in_effect, tenant.engine_name, space)
     return Choice(
         name=name,
         source=source,
@@ -79,37 +81,93 @@ def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float 
         cache=needs.cache,
         compute=needs.compute,
         companions=needs.companions,
-        prompt_cache=min(max(0, left) // 2, USUAL_PROMPT_CACHE * MIB),
-        cache_type=kind,
-        fits="no" if left < 0 else "ram" if not on_gpu else "split" if on_cpu else "gpu",
-        longest_context=footprint.longest_context(tenant.shapes, tenant.in_effect, tenant.engine_name, space),
-        speed=SHARE_OF_BANDWIDTH / seconds if seconds and left >= 0 and (bandwidth or not on_cpu) else None,
-        engines=tuple(e for e, engine in ENGINES.items() if all(map(engine.knows_tensor_type, shape.header.types))),
+        prompt_cache=min(max(0, ram_left) // 2, USUAL_PROMPT_CACHE * MIB),
+        cache_type=cache_type,
+        fits=fits,
+        longest_context=longest,
+        speed=speed,
+        engines=_engines_that_read(shape),
     )
 
 
 def best(choices: Sequence[Choice]) -> tuple[Choice, str] | None:
-    fitting = sorted((each for each in choices if each.fits != "no"), key=lambda each: each.bits)
-    good = [each for each in fitting if each.bits >= FEWEST_GOOD_BITS]
+    """Pick the choice to recommend, and say why. None if nothing fits."""
+    fitting = [choice for choice in choices if choice.fits != "no"]
+    if not fitting:
+        return None
+    fitting.sort(key=lambda choice: choice.bits)
+    good = [choice for choice in fitting if choice.bits >= FEWEST_GOOD_BITS]
     if not good:
         why = "it is the largest that fits; below 4 bits, a smaller model is often better"
-        return (fitting[-1], why) if fitting else None
-    useful = [each for each in good if each.bits <= MOST_USEFUL_BITS] or good[:1]
-    if whole := [each for each in useful if each.fits == "gpu"]:
+        return fitting[-1], why
+    useful = [choice for choice in good if choice.bits <= MOST_USEFUL_BITS] or good[:1]
+    if whole := [choice for choice in useful if choice.fits == "gpu"]:
         return whole[-1], "it is the most exact that lies whole on the GPU"
-    if quick := [each for each in useful if (each.speed or READING_SPEED) >= READING_SPEED]:
+    if quick := [choice for choice in useful if not choice.speed or choice.speed >= READING_SPEED]:
         return quick[-1], "it is the most exact that keeps up with reading; more bits gain little"
-    simple = [each for each in useful if "IQ" not in each.name.upper()]  # which a CPU unpacks more slowly
+    # A CPU unpacks the IQ types more slowly.
+    simple = [choice for choice in useful if "IQ" not in choice.name.upper()]
     return (simple or useful)[0], "it is the fastest with 4 bits or more"
 
 
 def runtime_for(choice: Choice, concurrent: bool, usable: Sequence[str]) -> tuple[str, str]:
-    engines = [name for name in choice.engines if name in usable] or list(choice.engines) or ["llama.cpp"]
+    """Name the runtime to recommend, and say why. `usable` are the engines that run on the host."""
     if choice.fits == "gpu" and concurrent:
-        return "vLLM or SGLang", "all of it fits on the GPU and requests come at once; they want their own format"
+        why = "all of it fits on the GPU and requests come at once; they want their own format"
+        return "vLLM or SGLang", why
+    usable_here = [name for name in choice.engines if name in usable]
+    engines = usable_here or list(choice.engines) or ["llama.cpp"]
     if choice.fits == "gpu" or len(engines) == 1:
         return engines[0], "it runs this model on this hardware"
-    return (
-        "ik_llama.cpp",
-        "the CPU does some of the work, where it is often faster; llama.cpp has new architectures first",
+    why = (
+        "the CPU does some of the work, where it is often faster; "
+        "llama.cpp has new architectures first"
+    )
+    return "ik_llama.cpp", why
+
+
+def _with_best_cache_type(tenant: Tenant, room: Room) -> tuple[Tenant, CacheType]:
+    """Give a tenant the cache type that its settings name, or else f16 if that fits, or q8_0."""
+    settings = flags.lifted(tenant.settings)
+    kinds: list[CacheType] = [settings.cache_type_k] if settings.cache_type_k else ["f16", "q8_0"]
+    for kind in kinds:
+        with_kind = replace(settings, cache_type_k=kind, cache_type_v=settings.cache_type_v or kind)
+        tenant = replace(tenant, settings=with_kind)
+        if room.ram_left_by(tenant) >= 0:
+            break
+    return tenant, kind
+
+
+def _fit(ram_left: int, on_gpu: int, on_cpu: int) -> Fit:
+    if ram_left < 0:
+        return "no"
+    if not on_gpu:
+        return "ram"
+    return "split" if on_cpu else "gpu"
+
+
+def _speed(
+    shape: Shape, cache_type: CacheType, on_gpu: int, on_cpu: int, bandwidth: float | None
+) -> float | None:
+    """Estimate tokens a second from the bytes that each token reads. None if it cannot be told."""
+    if on_cpu and not bandwidth:
+        return None
+    cache_read = shape.cache_read_per_token(USUAL_DEPTH, cache_type, cache_type)
+    all_read = shape.weights_read_per_token() + cache_read
+    from_ram: float = all_read
+    if on_gpu:
+        # Experts are the first to leave the card, and only some of them are read for a token.
+        experts_on_cpu = min(on_cpu, shape.expert_bytes)
+        from_ram = on_cpu - experts_on_cpu * (1 - shape.experts_in_use)
+    ram_seconds = from_ram / bandwidth if bandwidth else 0
+    gpu_seconds = max(0, all_read - from_ram) / GPU_BANDWIDTH
+    seconds = ram_seconds + gpu_seconds
+    return SHARE_OF_BANDWIDTH / seconds if seconds else None
+
+
+def _engines_that_read(shape: Shape) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name, engine in ENGINES.items()
+        if all(engine.knows_tensor_type(kind) for kind in shape.header.types)
     )

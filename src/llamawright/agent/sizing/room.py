@@ -1,7 +1,6 @@
 """Sharing the host's memory among its servers."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ..engines import engine_named, flags
@@ -18,11 +17,23 @@ from ..system.files import MIB
 
 FOR_THE_SYSTEM = 512 * MIB
 USUAL_PROMPT_CACHE = 8192  # MiB; both engines' own limit
-PLACING_FLAGS = {"-cmoe", "--cpu-moe", "--fit", "-ts", "--tensor-split", "-dev", "--device", "-ngl", "--gpu-layers"}
+PLACING_FLAGS = {
+    "-cmoe",
+    "--cpu-moe",
+    "--fit",
+    "-ts",
+    "--tensor-split",
+    "-dev",
+    "--device",
+    "-ngl",
+    "--gpu-layers",
+}
 
 
 @dataclass(frozen=True)
 class Tenant:
+    """A server, with all that decides how much memory it takes."""
+
     settings: ServerSpec
     engine: EngineSpec
     shapes: Shapes
@@ -37,65 +48,112 @@ class Tenant:
 
     @property
     def in_effect(self) -> ServerSpec:
-        """With its `args` read as settings. What lies on a GPU is not repacked."""
+        """The settings as the engine applies them, with `args` read as settings."""
         settings = flags.lifted(self.settings)
-        return settings if self.engine.backend == "cpu" else replace(settings, repack=bool(settings.repack))
+        if self.engine.backend == "cpu":
+            return settings
+        return replace(settings, repack=bool(settings.repack))  # what lies on a GPU is not repacked
 
 
 @dataclass(frozen=True)
 class Room:
-    """What the system and the other servers leave. Of those that unload when idle, any may be awake."""
+    """The bytes that the system and the other servers leave.
+
+    Servers that unload when idle count too, since any of them may be awake.
+    """
 
     ram: int
     vram: int
 
     def placement(self, tenant: Tenant) -> Placement | None:
-        return footprint.place(tenant.shapes["model"], tenant.needs, self.vram) if self.vram > 0 else None
+        """Divide a tenant between the GPU and the CPU. None if there is no VRAM to use."""
+        if self.vram <= 0:
+            return None
+        return footprint.place(tenant.shapes["model"], tenant.needs, self.vram)
+
+    def vram_taken_by(self, tenant: Tenant) -> int:
+        placement = self.placement(tenant)
+        return placement.on_gpu if placement else 0
 
     def ram_left_by(self, tenant: Tenant) -> int:
-        placement = self.placement(tenant)
-        return self.ram - tenant.needs.total + (placement.on_gpu if placement else 0)
+        """Return the RAM that a tenant leaves, which is negative if it does not fit."""
+        return self.ram - tenant.needs.total + self.vram_taken_by(tenant)
 
 
 def room_for(host: Host, engine: EngineSpec, others: list[Tenant]) -> Room:
-    def vram_of(backend: str) -> int:
-        return sum(card.memory for card in cards_for(backend, host.facts.gpus) if not card.integrated)
-
-    ram, taken = host.facts.memory.total - FOR_THE_SYSTEM, 0
+    """Work out the room for a server on that engine, once the others have taken theirs."""
+    ram = host.facts.memory.total - FOR_THE_SYSTEM
+    vram_taken = 0
     for other in others:
-        room = Room(ram, vram_of(other.engine.backend) - taken)
-        placement = room.placement(other)
-        ram, taken = room.ram_left_by(other), taken + (placement.on_gpu if placement else 0)
-    return Room(ram, max(0, vram_of(engine.backend) - taken))
+        room = Room(ram, _vram_of(host, other.engine) - vram_taken)
+        ram = room.ram_left_by(other)
+        vram_taken += room.vram_taken_by(other)
+    return Room(ram, max(0, _vram_of(host, engine) - vram_taken))
 
 
 def shapes_of(models: Mapping[Role, Model | None]) -> Shapes | None:
-    with suppress(Failure, OSError):  # the engine has the last word on a file
-        return {role: Shape.of(model) for role, model in models.items() if model} if models["model"] else None
-    return None
+    """Read the shapes of a server's models. None without the main one, or if any is unreadable."""
+    if not models["model"]:
+        return None
+    try:
+        return {role: Shape.of(model) for role, model in models.items() if model}
+    except (Failure, OSError):  # the engine has the last word on a file
+        return None
 
 
 def neighbours(host: Host, name: str) -> Iterator[Tenant]:
+    """Yield each other server whose model is on the host."""
     for other, settings in host.spec.servers.items():
-        found = {role: find_model(host, settings.sources(role)) for role in ROLES if other != name}
-        if found and (shapes := shapes_of(found)):
+        if other == name:
+            continue
+        models = {role: find_model(host, settings.sources(role)) for role in ROLES}
+        if shapes := shapes_of(models):
             yield Tenant(settings, host.engine_of(other), shapes)
 
 
 def with_bounded_prompt_cache(host: Host, room: Room, tenant: Tenant) -> ServerSpec:
-    """It fills over days. Half of what is left goes to it, and the rest to checkpoints and builds."""
+    """Set `cache_ram`, if the user has not and the engines' own limit would be too much.
+
+    The prompt cache fills over days. The chat servers share half of the memory that is left, and
+    the rest is for checkpoints and builds.
+    """
     settings = tenant.settings
-    if settings.cache_ram is not None or settings.kind != "chat" or {"-cram", "--cache-ram"} & set(settings.args):
+    set_by_hand = settings.cache_ram is not None or {"-cram", "--cache-ram"} & set(settings.args)
+    if set_by_hand or settings.kind != "chat":
         return settings
-    chatting = sum(each.kind == "chat" for each in host.spec.servers.values())
-    share = max(0, room.ram_left_by(tenant)) // (2 * MIB * max(1, chatting))
+    chat_servers = sum(1 for server in host.spec.servers.values() if server.kind == "chat")
+    spare_mib = max(0, room.ram_left_by(tenant)) // MIB
+    share = spare_mib // 2 // max(1, chat_servers)
+    if share >= USUAL_PROMPT_CACHE:
+        return settings
     # A power of two, so that a few pages more or less after a reboot restart nothing.
-    return settings if share >= USUAL_PROMPT_CACHE else replace(settings, cache_ram=1 << share.bit_length() >> 1)
+    return replace(settings, cache_ram=_down_to_power_of_two(share))
 
 
 def with_placement(room: Room, tenant: Tenant) -> ServerSpec:
-    chosen, placement = flags.lifted(tenant.settings), room.placement(tenant)
-    by_hand = (chosen.gpu_layers, chosen.cpu_moe_layers) != (None, None) or chosen.override_tensors
-    if by_hand or placement is None or PLACING_FLAGS & set(chosen.args):
+    """Set how many layers go on the GPU, unless the user has placed anything by hand."""
+    placement = room.placement(tenant)
+    if placement is None or _is_placed_by_hand(flags.lifted(tenant.settings)):
         return tenant.settings
-    return replace(tenant.settings, gpu_layers=placement.gpu_layers, cpu_moe_layers=placement.cpu_moe_layers)
+    return replace(
+        tenant.settings, gpu_layers=placement.gpu_layers, cpu_moe_layers=placement.cpu_moe_layers
+    )
+
+
+def _is_placed_by_hand(settings: ServerSpec) -> bool:
+    return (
+        settings.gpu_layers is not None
+        or settings.cpu_moe_layers is not None
+        or bool(settings.override_tensors)
+        or any(word in PLACING_FLAGS for word in settings.args)
+    )
+
+
+def _vram_of(host: Host, engine: EngineSpec) -> int:
+    cards = cards_for(engine.backend, host.facts.gpus)
+    return sum(card.memory for card in cards if not card.integrated)
+
+
+def _down_to_power_of_two(number: int) -> int:
+    """Round down to a power of two. 0 stays 0."""
+    return 1 << (number.bit_length() - 1) if number else 0

@@ -4,32 +4,49 @@ from collections.abc import Mapping
 
 from ..measure.work import Timing, Work
 
-Timings = Mapping[str, Timing]
-USUAL_LONG_ANSWER = 256
-HOPELESS = 0.85
+Timings = Mapping[str, Timing]  # by the index of the question
+USUAL_LONG_ANSWER = 256  # tokens
+HOPELESS = 0.85  # a speedup below this is not worth the rest of the lap
 
 
 def paired_seconds(work: Work, reference: Timings, other: Timings) -> list[tuple[float, float]]:
-    """For each request that both answered, the time that each needs for an answer of the reference's length."""
-    lengths = {index: _full_length(work, index, reference[index]) for index in reference if index in other}
-    return [(reference[index].seconds_for(n), other[index].seconds_for(n)) for index, n in lengths.items()]
+    """Pair the two laps' seconds for each request that both answered.
+
+    Both times are for an answer of the reference's length.
+    """
+    pairs = []
+    for index, timing in reference.items():
+        if index in other:
+            tokens = _full_length(work, index, timing)
+            pairs.append((timing.seconds_for(tokens), other[index].seconds_for(tokens)))
+    return pairs
 
 
 def speedup(work: Work, reference: Timings, other: Timings) -> float | None:
+    """Return how many times as fast `other` is, or None if the laps share no request."""
     pairs = paired_seconds(work, reference, other)
-    return sum(before for before, _ in pairs) / sum(after for _, after in pairs) if pairs else None
+    if not pairs:
+        return None
+    return sum(before for before, _ in pairs) / sum(after for _, after in pairs)
 
 
 def is_hopeless(work: Work, reference: Timings, so_far: Timings) -> bool:
+    """Whether an unfinished lap is already too slow to go on with."""
     return (speedup(work, reference, so_far) or 1) < HOPELESS
 
 
 def prompt_share(work: Work, timings: Timings) -> float:
+    """Return the share of a lap's time that goes on waiting for first tokens."""
     whole = sum(seconds for seconds, _ in paired_seconds(work, timings, timings))
-    return sum(each.first for each in timings.values()) / whole
+    return sum(timing.first for timing in timings.values()) / whole
 
 
 def _full_length(work: Work, index: str, timing: Timing) -> int:
-    """Trials cut long answers short, which must not make generation count for less."""
+    """Estimate the tokens that an answer would have had if it had not been cut.
+
+    Trials cut long answers short, which must not make generation count for less.
+    """
     allowed = work.questions[int(index)].body["max_tokens"]
-    return max(timing.tokens, min(int(allowed), USUAL_LONG_ANSWER)) if timing.cut else timing.tokens
+    if not timing.cut:
+        return timing.tokens
+    return max(timing.tokens, min(int(allowed), USUAL_LONG_ANSWER))
