@@ -8,31 +8,68 @@ from llamawright.display.terminal import plain
 from llamawright.display.views import draw, say
 
 PLACES = {"gpu": "on the GPU", "split": "GPU + RAM", "ram": "in RAM", "no": "no"}
+DEFAULT_CACHE_TYPE = "f16"
+GIB = 2**30
 
 
 def show(advice: Advice) -> None:
-    sizes = ["Weights", "KV", "Compute", *["Draft"] * any(each.companions for each in advice.choices), "Prompts"]
-    table = Table("Quant", "Bits", *sizes, "Fits", "Longest", "Tokens/s", box=None, pad_edge=False)
-    for choice in advice.choices:
-        style = "green" if choice.source == advice.model else "dim" if choice.fits == "no" else None
-        table.add_row(*map(plain, _cells(choice, "Draft" in sizes)), style=style)
     say(f"With a context of {advice.context} tokens; sizes in GiB\n", "bold")
-    draw(table)
+    draw(_table(advice))
     for cause in advice.unreadable:
         say(cause, "yellow")
     say("")
     for statement in advice.statements:
         say(f"{statement.basis:>13}: {statement.text}")
     if advice.model:
-        cache = {} if advice.cache_type == "f16" else dict.fromkeys(("cache_type_k", "cache_type_v"), advice.cache_type)
-        say("\n" + yaml_text({"model": advice.model, "context": str(advice.context), **cache}, "    ").rstrip())
+        say("\n" + _host_file_lines(advice))
+
+
+def _table(advice: Advice) -> Table:
+    with_companions = any(choice.companions for choice in advice.choices)
+    headings = ["Quant", "Bits", "Weights", "KV", "Compute"]
+    if with_companions:
+        headings.append("Draft")
+    headings += ["Prompts", "Fits", "Longest", "Tokens/s"]
+    table = Table(*headings, box=None, pad_edge=False)
+    for choice in advice.choices:
+        cells = _cells(choice, with_companions)
+        table.add_row(*map(plain, cells), style=_row_style(choice, advice))
+    return table
+
+
+def _row_style(choice: Choice, advice: Advice) -> str | None:
+    if choice.source == advice.model:
+        return "green"
+    return "dim" if choice.fits == "no" else None
 
 
 def _cells(choice: Choice, with_companions: bool) -> list[str]:
-    sizes = [choice.weights, choice.cache, choice.compute, *[choice.companions] * with_companions, choice.prompt_cache]
-    fits = PLACES[choice.fits] + (
-        f", KV {choice.cache_type}" if choice.cache_type != "f16" and choice.fits != "no" else ""
-    )
-    speed = f"{choice.speed:.1f}" if choice.speed else ""
-    gibibytes = (f"{size / 2**30:.{2 if size < 2**30 else 1}f}" for size in sizes)
-    return [choice.name, f"{choice.bits:.1f}", *gibibytes, fits, str(choice.longest_context), speed]
+    sizes = [choice.weights, choice.cache, choice.compute]
+    if with_companions:
+        sizes.append(choice.companions)
+    sizes.append(choice.prompt_cache)
+    place = PLACES[choice.fits]
+    if choice.cache_type != DEFAULT_CACHE_TYPE and choice.fits != "no":
+        place += f", KV {choice.cache_type}"
+    return [
+        choice.name,
+        f"{choice.bits:.1f}",
+        *map(_in_gibibytes, sizes),
+        place,
+        str(choice.longest_context),
+        f"{choice.speed:.1f}" if choice.speed else "",
+    ]
+
+
+def _in_gibibytes(size: int) -> str:
+    digits = 2 if size < GIB else 1
+    return f"{size / GIB:.{digits}f}"
+
+
+def _host_file_lines(advice: Advice) -> str:
+    """The advised settings, indented to go under a server's name."""
+    settings = {"model": advice.model, "context": str(advice.context)}
+    if advice.cache_type != DEFAULT_CACHE_TYPE:
+        settings["cache_type_k"] = advice.cache_type
+        settings["cache_type_v"] = advice.cache_type
+    return yaml_text(settings, indent="    ").rstrip()

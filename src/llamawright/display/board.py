@@ -14,9 +14,11 @@ from llamawright.display.views import say
 
 
 class Board:
+    """The live table, which is drawn for as long as the `with` block lasts."""
+
     def __init__(self, terminal: Terminal, names: Collection[str]) -> None:
         self.terminal = terminal
-        self.width = max(map(len, names))
+        self.name_width = max(map(len, names))
         self.lanes = {name: Lane(self, name) for name in names}
         self._live: Live | None = None
         self._asking = threading.Lock()
@@ -26,7 +28,7 @@ class Board:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Results wait until now, so that they come in the order in which the hosts were named."""
+        """Remove the table and show the results, in the order in which the hosts were named."""
         self._stop()
         for name, lane in self.lanes.items():
             if lane.views:
@@ -36,7 +38,7 @@ class Board:
 
     @contextmanager
     def cleared(self) -> Iterator[None]:
-        """For one question at a time. The other hosts work on."""
+        """Take the table away for a question, one host at a time. The other hosts work on."""
         with self._asking:
             self._stop()
             try:
@@ -60,21 +62,24 @@ class Board:
 
 
 class Lane(Terminal):
-    """One host's terminal."""
+    """One host's terminal: its progress is a row of the board, and its results wait for the end."""
 
     def __init__(self, board: Board, name: str) -> None:
         super().__init__(board.terminal.quiet)
         self.console = board.terminal.console
         self.views: list[Callable[[], None]] = []
-        self._board, self._name, self._prefix = board, name, f"{name:<{board.width}}  "
+        self._board = board
+        self._name = name
+        self._prefix = f"{name:<{board.name_width}}  "
         self._result = plain("done", "green")
-        self.row: list[RenderableType] = [self._spinner, plain(name, "bold"), plain("connecting", "dim")]
+        self._title = plain(name, "bold")
+        self.row: list[RenderableType] = [self._spinner, self._title, plain("connecting", "dim")]
 
     def settle(self, result: str) -> None:
         self._result = plain(result)
 
     def finish(self) -> None:
-        self.row = ["", plain(self._name, "bold"), self._result]
+        self.row = ["", self._title, self._result]
 
     def show(self, view: Callable[[], None]) -> None:
         self.views.append(view)
@@ -92,4 +97,4 @@ class Lane(Terminal):
             return super().confirm(f"{self._name}: {question}")
 
     def _draw(self, label: str, done: int, total: int, amount: str) -> None:
-        self.row = [self._spinner, plain(self._name, "bold"), *self._activity(label, done, total, amount)]
+        self.row = [self._spinner, self._title, *self._activity(label, done, total, amount)]

@@ -7,60 +7,58 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from llamawright.agent.doctor.findings import Diagnosis
+from llamawright.agent.doctor.findings import Diagnosis, Finding
 from llamawright.display.terminal import console_for, plain
 from llamawright.display.views import VERDICT_STYLES, day, draw, say, speeds_text
 
 SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
 ROOM_FOR_URLS = 132  # columns
+SEVERITY_WIDTH = 8
+HOUR = 3600
+DAY = 24 * HOUR
 
 
 def status(hosts: dict[str, dict[str, Any]]) -> None:
     if not hosts:
         say("No host has been provisioned yet.")
         return
-    wide = console_for(stderr=False).width >= ROOM_FOR_URLS
-    headings = ("Host", "Health", "Engine", "Age", "Tokens/s", "Last run", "Next rebuild", *["URL"] * wide)
+    with_urls = console_for(stderr=False).width >= ROOM_FOR_URLS
+    headings = ["Host", "Health", "Engine", "Age", "Tokens/s", "Last run", "Next rebuild"]
+    if with_urls:
+        headings.append("URL")
     table = Table(*headings, box=None, pad_edge=False, padding=(0, 2, 0, 0))
     for name, host in hosts.items():
-        missing = host["missing"] if host["servers"] else []
-        for server_name, server in host["servers"].items():
-            title = f"{name}/{server_name}" if len(host["servers"]) > 1 or missing else name
-            table.add_row(plain(title), *_cells(host, server), *[plain(server["url"])] * wide)
-        for server_name in missing:
-            table.add_row(plain(f"{name}/{server_name}"), plain("not serving", "red"))
-        if not host["servers"]:
-            table.add_row(plain(name), plain(host["state"], "dim" if host["state"] == "off" else "red"))
+        for row in _rows(name, host, with_urls):
+            table.add_row(*row)
     draw(table)
     for name, host in hosts.items():
         for remark in _remarks(host):
             say(f"{name}: {remark}")
 
 
-def diagnosis(found: Diagnosis) -> None:
-    console = console_for(stderr=False)
-    for server in found.servers:
-        say(f"Examined {server}", "dim")
-    if not found.servers:
-        say("No llama-server was found, so only the machine was examined.", "dim")
-    for finding in found.findings:
-        whose = f" [{finding.server}]" if finding.server and found.servers != [finding.server] else ""
-        heading = plain(f"\n{finding.severity.upper():<8}", SEVERITY_STYLES[finding.severity])
-        console.print(heading + plain(finding.cause, "bold") + plain(whose, "dim"))
-        for line in (plain(finding.evidence), plain("Fix: ", "green") + plain(finding.fix)):
-            console.print(Padding(line, (0, 0, 0, 8), expand=False), soft_wrap=False)
-    if not found.findings:
-        say("Nothing was found that costs speed or safety.", "green")
-    for what in found.unchecked:
-        say(f"Not checked: {what}", "yellow")
+def _rows(name: str, host: dict[str, Any], with_urls: bool) -> list[list[Text]]:
+    """A row for each of the host's servers, or one for the host if nothing is known of any."""
+    if not host["servers"]:
+        style = "dim" if host["state"] == "off" else "red"
+        return [[plain(name), plain(host["state"], style)]]
+    has_several = len(host["servers"]) > 1 or bool(host["missing"])
+    rows = []
+    for server_name, server in host["servers"].items():
+        title = f"{name}/{server_name}" if has_several else name
+        row = [plain(title), *_cells(host, server)]
+        if with_urls:
+            row.append(plain(server["url"]))
+        rows.append(row)
+    for server_name in host["missing"]:
+        rows.append([plain(f"{name}/{server_name}"), plain("not serving", "red")])
+    return rows
 
 
 def _cells(host: dict[str, Any], server: dict[str, Any]) -> list[Text]:
     verdict = host["last_run"]["verdict"] if host["last_run"] else ""
-    label, commit = server["label"], server["commit"][:7]
     return [
         _health(server),
-        plain(f"{server['engine']} {label}" + ("" if label.startswith(commit) else f" {commit}")),
+        plain(_engine(server)),
         plain(_age(time.time() - server["built_at"])),
         plain(speeds_text(server["speeds"])),
         plain(verdict, VERDICT_STYLES.get(verdict, "")),
@@ -69,16 +67,32 @@ def _cells(host: dict[str, Any], server: dict[str, Any]) -> list[Text]:
 
 
 def _health(server: dict[str, Any]) -> Text:
-    if not server["healthy"] or server["uses_gpu"] is False:
-        return plain("no GPU" if server["healthy"] else "down", "red")
-    return plain("busy" if server["busy"] else "unloaded" if server["unloaded"] else "healthy", "green")
+    if not server["healthy"]:
+        return plain("down", "red")
+    if server["uses_gpu"] is False:
+        return plain("no GPU", "red")
+    if server["busy"]:
+        return plain("busy", "green")
+    if server["unloaded"]:
+        return plain("unloaded", "green")
+    return plain("healthy", "green")
+
+
+def _engine(server: dict[str, Any]) -> str:
+    """The engine and its label, with the commit unless the label already is one."""
+    title = f"{server['engine']} {server['label']}"
+    commit = server["commit"][:7]
+    return title if server["label"].startswith(commit) else f"{title} {commit}"
 
 
 def _age(seconds: float) -> str:
-    return f"{seconds // 86400:.0f} d" if seconds >= 86400 else f"{max(0, seconds) // 3600:.0f} h"
+    if seconds >= DAY:
+        return f"{seconds // DAY:.0f} d"
+    return f"{max(0, seconds) // HOUR:.0f} h"
 
 
 def _remarks(host: dict[str, Any]) -> list[str]:
+    """What is worth saying about a host that the table has no column for."""
     remarks = []
     if host["state"] in ("unreachable", "error"):
         remarks.append(f"{host['error']} {host['fix']}".strip())
@@ -86,12 +100,43 @@ def _remarks(host: dict[str, Any]) -> list[str]:
         if server["uses_gpu"] is False:
             remarks.append(f"`{name}` is not using the GPU; run doctor")
         if server["stale"]:
-            remarks.append(f"the tuning of `{name}` is stale (changed: {', '.join(server['stale'])}); run tune again")
+            changed = ", ".join(server["stale"])
+            remarks.append(f"the tuning of `{name}` is stale (changed: {changed}); run tune again")
     if host.get("running"):
         remarks.append(f"a {host['running']} job is running")
     if host.get("due"):
         remarks.append(f"a rebuild is due: {'; '.join(host['due'])}")
-    if (last := host.get("last_run")) and last["verdict"] not in ("promoted", "unchanged"):
-        cause = last["cause"].partition("\n")[0]
-        remarks.append(f"the last run, on {day(last['at'])}: {last['verdict']}. {cause}".strip())
+    last_run = host.get("last_run")
+    if last_run and last_run["verdict"] not in ("promoted", "unchanged"):
+        when = day(last_run["at"])
+        cause = last_run["cause"].partition("\n")[0]
+        remarks.append(f"the last run, on {when}: {last_run['verdict']}. {cause}".strip())
     return remarks
+
+
+def diagnosis(result: Diagnosis) -> None:
+    for server in result.servers:
+        say(f"Examined {server}", "dim")
+    if not result.servers:
+        say("No llama-server was found, so only the machine was examined.", "dim")
+    for finding in result.findings:
+        _show_finding(finding, result.servers)
+    if not result.findings:
+        say("Nothing was found that costs speed or safety.", "green")
+    for subject in result.unchecked:
+        say(f"Not checked: {subject}", "yellow")
+
+
+def _show_finding(finding: Finding, examined: list[str]) -> None:
+    """Print a finding, and name its server unless that was the only one examined."""
+    console = console_for(stderr=False)
+    severity = f"\n{finding.severity.upper():<{SEVERITY_WIDTH}}"
+    heading = plain(severity, SEVERITY_STYLES[finding.severity]) + plain(finding.cause, "bold")
+    if finding.server and examined != [finding.server]:
+        heading += plain(f" [{finding.server}]", "dim")
+    console.print(heading)
+    evidence = plain(finding.evidence)
+    fix = plain("Fix: ", "green") + plain(finding.fix)
+    for line in (evidence, fix):
+        indented = Padding(line, (0, 0, 0, SEVERITY_WIDTH), expand=False)
+        console.print(indented, soft_wrap=False)

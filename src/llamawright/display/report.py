@@ -11,6 +11,7 @@ from llamawright.display.timeline import Moment, by_server
 from llamawright.display.views import day, speeds_text
 
 MOST_MARKS = 120  # on one chart; more would be a smear
+HEADROOM = 1.05  # above the highest speed
 ROUND_NUMBERS = (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10)
 
 
@@ -24,44 +25,68 @@ class Mark:
 @dataclass(frozen=True)
 class Chart:
     phase: Phase
-    top: float
-    first: float
+    top: float  # the speed at the upper edge
+    first: float  # the times at the left and right edges
     last: float
     path: str  # of the speed in service, which changes in steps
     marks: list[Mark]
 
 
 def page(hosts: dict[str, list[Run] | str]) -> str:
-    """Each host with its runs, or with why they could not be had."""
+    """Render the page. Each host comes with its runs, or with why they could not be had."""
     now = time.time()
+    timelines = {
+        name: runs if isinstance(runs, str) else by_server(runs) for name, runs in hosts.items()
+    }
     return templates.render(
         templates.environment(autoescape=True, day=day, speeds=speeds_text),
         "report.html.j2",
         now=now,
-        hosts={name: runs if isinstance(runs, str) else by_server(runs) for name, runs in hosts.items()},
-        charts_of=lambda moments: [chart for phase in PHASES if (chart := _chart(moments, phase, now))],
+        hosts=timelines,
+        charts_of=lambda moments: _charts(moments, now),
     )
 
 
-def _chart(moments: list[Moment], phase: Phase, now: float) -> Chart | None:
-    if not (measured := [each for each in moments if each.speeds.get(phase, 0) > 0]):
-        return None
-    first, last = measured[0].run.at, max(now, measured[-1].run.at)
-    top = _rounded_up(1.05 * max(each.speeds[phase] for each in measured))
-    marks = [
-        Mark(
-            round(100 * (each.run.at - first) / (last - first or 1), 2),
-            round(100 * (1 - each.speeds[phase] / top), 2),
-            each,
-        )
-        for each in measured
-    ]
-    steps = [mark for mark in marks if mark.moment.moved]
-    path = f"M{steps[0].x} {steps[0].y}{''.join(f'H{each.x}V{each.y}' for each in steps[1:])}H100" if steps else ""
-    marks.sort(key=lambda mark: abs(mark.moment.change.get(phase, 2) - 1))  # the largest changes are kept
+def _charts(moments: list[Moment], now: float) -> list[Chart]:
+    """One chart for each phase that was ever measured."""
+    charts = []
+    for phase in PHASES:
+        measured = [moment for moment in moments if moment.speeds.get(phase, 0) > 0]
+        if measured:
+            charts.append(_chart(measured, phase, now))
+    return charts
+
+
+def _chart(moments: list[Moment], phase: Phase, now: float) -> Chart:
+    first = moments[0].run.at
+    last = max(now, moments[-1].run.at)
+    span = (last - first) or 1
+    fastest = max(moment.speeds[phase] for moment in moments)
+    top = _rounded_up(HEADROOM * fastest)
+    marks = []
+    for moment in moments:
+        x = 100 * (moment.run.at - first) / span
+        y = 100 * (1 - moment.speeds[phase] / top)
+        marks.append(Mark(round(x, 2), round(y, 2), moment))
+    path = _stepped_path([mark for mark in marks if mark.moment.moved])
+    marks.sort(key=lambda mark: _importance(mark.moment, phase))
     return Chart(phase, top, first, last, path, marks[-MOST_MARKS:])
+
+
+def _stepped_path(marks: list[Mark]) -> str:
+    """An SVG path that stays level from each mark to the next, and on to the right edge."""
+    if not marks:
+        return ""
+    start, *later = marks
+    steps = "".join(f"H{mark.x}V{mark.y}" for mark in later)
+    return f"M{start.x} {start.y}{steps}H100"
+
+
+def _importance(moment: Moment, phase: Phase) -> float:
+    """How far the speed changed. A moment with nothing to compare with counts as a doubling."""
+    return abs(moment.change.get(phase, 2) - 1)
 
 
 def _rounded_up(value: float) -> float:
     unit = 10.0 ** math.floor(math.log10(value))
-    return next(each * unit for each in ROUND_NUMBERS if each * unit >= value)
+    return next(number * unit for number in ROUND_NUMBERS if number * unit >= value)

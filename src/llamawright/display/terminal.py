@@ -1,4 +1,7 @@
-"""Live progress and questions, on standard error. With no terminal there is no colour, bar or prompt."""
+"""Live progress and questions, on standard error.
+
+With no terminal there is no colour, bar or prompt.
+"""
 
 import getpass
 import io
@@ -20,54 +23,68 @@ from llamawright.agent.system.files import size_text
 
 STEP_WIDTH = 13
 LOGGED_EVERY = 30  # seconds between progress lines, when there is no terminal
+SHORTEST_TIMED_STEP = 2  # seconds
+BAR_WIDTH = 28
+WIDTH_WITH_NO_TERMINAL = 200
+CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(content: str, style: str = "") -> Text:
-    """Words from a host or a model are never markup, nor escape codes."""
-    return Text(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", content), style)
+    """Text with no markup and no control codes, since it may come from a host or a model."""
+    return Text(CONTROL_CODES.sub("", content), style)
 
 
 def console_for(stderr: bool) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if isinstance(stream, io.TextIOWrapper) and stream.errors in ("strict", "surrogateescape"):
         stream.reconfigure(errors="replace")  # a locale may lack a name's letters, or a sparkline's
-    attended = stream.isatty()
+    is_terminal = stream.isatty()
     return Console(
         stderr=stderr,
         soft_wrap=True,
         highlight=False,
-        force_terminal=attended,
-        width=None if attended else 200,
+        force_terminal=is_terminal,
+        width=None if is_terminal else WIDTH_WITH_NO_TERMINAL,
     )
 
 
 class Terminal:
-    _prefix = ""
+    """Shows each step as it runs and how it ended, and asks the user's questions."""
+
+    _prefix = ""  # before each line
 
     def __init__(self, quiet: bool = False) -> None:
+        now = time.monotonic()
         self.console = console_for(stderr=True)
         self.quiet = quiet  # for cron: a step that changed nothing is not mentioned
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="cyan")
         self._step = ""
-        self._step_began = self._label_began = self._logged = time.monotonic()
+        self._step_began = now
+        self._step_has_printed = False
         self._label = ""
-        self._step_spoke = False
+        self._label_began = now
+        self._logged_at = now
 
     def begin(self, step: str) -> None:
-        self._step, self._step_began, self._label = step, time.monotonic(), ""
-        self._step_spoke = False
+        self._step = step
+        self._step_began = time.monotonic()
+        self._step_has_printed = False
+        self._label = ""
         if self.console.is_terminal:
             self.progress("looking")
 
     def end(self, step: str, changes: list[str], dry: bool) -> None:
         self.stop()
-        seconds = time.monotonic() - self._step_began
-        if changes:
-            mark, style, summary = ("~", "yellow", "would ") if dry else ("+", "green", "")
-            took = f" ({duration(seconds)})" if seconds >= 2 and not dry else ""
-            self._line(mark, style, step, summary + "; ".join(changes) + took)
-        elif not self.quiet and not self._step_spoke:
+        summary = "; ".join(changes)
+        if changes and dry:
+            self._line("~", "yellow", step, f"would {summary}")
+        elif changes:
+            seconds = time.monotonic() - self._step_began
+            if seconds >= SHORTEST_TIMED_STEP:
+                summary += f" ({duration(seconds)})"
+            self._line("+", "green", step, summary)
+        elif not self.quiet and not self._step_has_printed:
             self._line("=", "dim", step, "nothing to change")
         self._step = ""
 
@@ -75,7 +92,7 @@ class Terminal:
         self._line(" ", "dim", self._step, text)
 
     def warn(self, text: str) -> None:
-        self._line("!", "yellow", self._step, text)
+        self._line("!", "yellow", self._step, text, words_style="yellow")
 
     def debug(self, text: str) -> None:
         self.console.print(plain(text, "dim"))
@@ -83,29 +100,26 @@ class Terminal:
     def progress(
         self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items"
     ) -> None:
-        now, fresh = time.monotonic(), label != self._label
-        if fresh:
-            self._label, self._label_began = label, now
-        amount = (
-            ""
-            if not total
-            else f"{size_text(done)} of {size_text(total)}"
-            if unit == "bytes"
-            else f"{done * 100 // total}%"
-        )
+        """Draw a spinner or a bar, or with no terminal, print a line now and then."""
+        now = time.monotonic()
+        if label != self._label:
+            self._label = label
+            self._label_began = now
+        amount = _amount(done, total, unit)
         if self.console.is_terminal:
             self._draw(label, done, total, amount)
-        elif now - self._logged > LOGGED_EVERY and not self.quiet:
-            self._logged = now
+        elif now - self._logged_at > LOGGED_EVERY and not self.quiet:
+            self._logged_at = now
             self.note(f"{label} {amount}".strip())
 
     def stop(self) -> None:
+        """Take the spinner or bar away."""
         if self._live:
             self._live.stop()
             self._live = None
 
     def settle(self, result: str) -> None:
-        """How the work came out, in a word, for where several hosts are shown together."""
+        """Say in a word how the work came out. Only a table of several hosts shows it."""
 
     def show(self, view: Callable[[], None]) -> None:
         self.stop()
@@ -118,43 +132,49 @@ class Terminal:
             self.console.print(plain(f"{self._prefix}Fix: ", "bold") + plain(failure.fix))
 
     def secret(self, question: str) -> str | None:
+        """Ask without showing what is typed. None when there is nobody to ask."""
         self.stop()
-        return getpass.getpass(question) if self.can_ask else None
+        if not self.can_ask:
+            return None
+        return getpass.getpass(question)
 
     def confirm(self, question: str) -> bool | None:
-        """None when there is nobody to ask."""
+        """Ask for a yes or a no. None when there is nobody to ask."""
         self.stop()
         if not self.can_ask:
             return None
         try:
-            return self.console.input(plain(f"{question} [y/N] ")).strip().lower() in ("y", "yes")
+            answer = self.console.input(plain(f"{question} [y/N] "))
         except EOFError:
             return False
+        return answer.strip().lower() in ("y", "yes")
 
     def ask(self, question: str, default: str = "") -> str | None:
-        """None when there is nobody to ask."""
+        """Ask for a line of text. None when there is nobody to ask."""
         self.stop()
         if not self.can_ask:
             return None
+        prompt = f"{question} [{default}]: " if default else f"{question}: "
         try:
-            return (
-                self.console.input(
-                    plain(f"{question}{f' [{default}]' if default else ''}: ")
-                ).strip()
-                or default
-            )
+            answer = self.console.input(plain(prompt))
         except EOFError:
             raise Failure("Nothing was changed.") from None
+        return answer.strip() or default
 
     @property
     def can_ask(self) -> bool:
         return sys.stdin is not None and sys.stdin.isatty() and self.console.is_terminal
 
-    def _line(self, mark: str, style: str, step: str, words: str) -> None:
-        self._step_spoke = True
-        lead = self._prefix + (f"{mark} {step:<{STEP_WIDTH}} " if step else f"{mark} ".lstrip())
+    def _line(self, mark: str, style: str, step: str, words: str, words_style: str = "") -> None:
+        """Print the mark and the step in `style`, and then the words, aligned under themselves."""
+        self._step_has_printed = True
+        lead = self._prefix
+        if step:
+            lead += f"{mark} {step:<{STEP_WIDTH}} "
+        elif mark != " ":
+            lead += f"{mark} "
         body = words.replace("\n", "\n" + " " * len(lead))
-        self.console.print(plain(lead, style) + plain(body, "yellow" if mark == "!" else ""))
+        self.console.print(plain(lead, style) + plain(body, words_style))
 
     def _draw(self, label: str, done: int, total: int, amount: str) -> None:
         row = Table.grid(padding=(0, 1))
@@ -164,14 +184,25 @@ class Terminal:
         self._live.update(row)
 
     def _activity(self, label: str, done: int, total: int, amount: str) -> list[RenderableType]:
-        cells: list[RenderableType] = [plain(f"{self._step:<{STEP_WIDTH}}", "cyan"), plain(label)]
-        elapsed = plain(duration(time.monotonic() - self._label_began), "dim")
-        return (
-            [*cells, ProgressBar(total, done, width=28), plain(amount), elapsed] if total else cells
-        )
+        """The cells that follow the spinner. There is a bar only where the total is known."""
+        step = plain(f"{self._step:<{STEP_WIDTH}}", "cyan")
+        if not total:
+            return [step, plain(label)]
+        bar = ProgressBar(total, done, width=BAR_WIDTH)
+        elapsed = duration(time.monotonic() - self._label_began)
+        return [step, plain(label), bar, plain(amount), plain(elapsed, "dim")]
+
+
+def _amount(done: int, total: int, unit: ProgressUnit) -> str:
+    if not total:
+        return ""
+    if unit == "bytes":
+        return f"{size_text(done)} of {size_text(total)}"
+    return f"{done * 100 // total}%"
 
 
 def live(console: Console, content: Callable[[], RenderableType] | None = None) -> Live:
+    """Start an area that redraws itself, and that vanishes when it is stopped."""
     area = Live(
         console=console,
         transient=True,
@@ -184,8 +215,7 @@ def live(console: Console, content: Callable[[], RenderableType] | None = None) 
 
 
 def duration(seconds: float) -> str:
-    return (
-        f"{seconds // 60:.0f} min {seconds % 60 // 1:.0f} s"
-        if seconds >= 60
-        else f"{seconds:.0f} s"
-    )
+    if seconds < 60:
+        return f"{seconds:.0f} s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes} min {rest} s"

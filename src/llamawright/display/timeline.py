@@ -16,6 +16,8 @@ LONGEST_SPARKLINE = 48
 
 @dataclass(frozen=True)
 class Moment:
+    """One attempt on one server. A run can make two: new settings, and then a new commit."""
+
     run: Run
     outcome: Outcome
     serving: dict[Phase, float]  # the speeds in service after it, where they are known
@@ -28,43 +30,71 @@ class Moment:
 
     @property
     def moved(self) -> bool:
+        """Whether it changed what is in service."""
         return self.outcome.verdict in ("promoted", "rolled back")
 
     @property
     def subject(self) -> str:
         """What came into service, or else what was tried."""
-        return (self.outcome.build if self.moved else "") or (self.outcome.commit or "")[:9]
+        if self.moved and self.outcome.build:
+            return self.outcome.build
+        return (self.outcome.commit or "")[:9]
 
     @property
     def speeds(self) -> dict[Phase, float]:
+        """Those of what came into service, or else of what was tried."""
         return self.serving if self.moved else self.outcome.speeds
 
     @property
     def why(self) -> str:
-        reasons = [*self.run.reasons, *[f"the model is now {self.outcome.model}"] * self.new_model]
+        reasons = list(self.run.reasons)
+        if self.new_model:
+            reasons.append(f"the model is now {self.outcome.model}")
         return f"{self.run.action}: {'; '.join(reasons)}"
 
     @property
     def change_text(self) -> str:
-        return " / ".join(f"{round(100 * (ratio - 1)):+d}%" for ratio in self.change.values())
+        percents = [round(100 * (ratio - 1)) for ratio in self.change.values()]
+        return " / ".join(f"{percent:+d}%" for percent in percents)
 
 
 def by_server(runs: list[Run]) -> dict[str, list[Moment]]:
-    moments: dict[str, list[Moment]] = {}
-    known: dict[str | None, dict[Phase, float]] = {}  # by generation, for a rollback, which measures nothing
+    """Each server's moments, oldest first."""
+    timelines: dict[str, list[Moment]] = {}
+    # A rollback measures nothing, so it takes the speeds at which its generation was promoted.
+    speeds_by_generation: dict[str | None, dict[Phase, float]] = {}
     for run in runs:
         for outcome in run.outcomes:
-            earlier = moments.setdefault(outcome.server, [])
             if outcome.verdict == "promoted":
-                known[outcome.generation] = outcome.speeds
-            before, now = earlier[-1].serving if earlier else {}, known.get(outcome.generation, {})
-            # The gate's own ratio is of the same minutes, and so truer than one between two occasions.
-            change = {phase: ratio.value for phase, ratio in outcome.ratios.items()}
-            if not change and now != before:
-                change = {phase: speed / before[phase] for phase, speed in now.items() if before.get(phase)}
-            old_model = earlier[-1].outcome.model if earlier else ""
-            earlier.append(Moment(run, outcome, now, change, bool(old_model) and outcome.model not in ("", old_model)))
-    return moments
+                speeds_by_generation[outcome.generation] = outcome.speeds
+            serving = speeds_by_generation.get(outcome.generation, {})
+            moments = timelines.setdefault(outcome.server, [])
+            previous = moments[-1] if moments else None
+            change = _change(outcome, serving, previous)
+            new_model = _has_new_model(outcome, previous)
+            moments.append(Moment(run, outcome, serving, change, new_model))
+    return timelines
+
+
+def _change(
+    outcome: Outcome, serving: dict[Phase, float], previous: Moment | None
+) -> dict[Phase, float]:
+    """The ratio of each speed to the one before.
+
+    The gate's own ratios come first: they compare the same minutes, and not two occasions.
+    """
+    if outcome.ratios:
+        return {phase: ratio.value for phase, ratio in outcome.ratios.items()}
+    if previous is None or serving == previous.serving:
+        return {}
+    before = previous.serving
+    return {phase: speed / before[phase] for phase, speed in serving.items() if before.get(phase)}
+
+
+def _has_new_model(outcome: Outcome, previous: Moment | None) -> bool:
+    if previous is None or not previous.outcome.model or not outcome.model:
+        return False
+    return outcome.model != previous.outcome.model
 
 
 def show(runs: list[Run]) -> None:
@@ -72,18 +102,38 @@ def show(runs: list[Run]) -> None:
         say("There has been no run yet.")
     for server, moments in by_server(runs).items():
         say(server, "bold")
-        for phase in PHASES:
-            if speeds := [each.serving[phase] for each in moments if each.moved and phase in each.serving]:
-                say(f"  {phase:<11}{_sparkline(speeds[-LONGEST_SPARKLINE:])}  {speeds[-1]:.1f} tokens/s")
-        table = Table("When", "Verdict", "Build", "Tokens/s", "Change", "Why", box=None, padding=(0, 0, 0, 2))
-        for each in moments:
-            verdict, outcome = each.outcome.verdict, each.outcome
-            why = "\n".join(filter(None, (each.why, outcome.cause, *outcome.warnings)))
-            cells = (each.subject, speeds_text(each.speeds), each.change_text, why)
-            table.add_row(each.when, plain(verdict, VERDICT_STYLES.get(verdict, "dim")), *map(plain, cells))
-        draw(table)
+        _show_sparklines(moments)
+        draw(_table(moments))
+
+
+def _show_sparklines(moments: list[Moment]) -> None:
+    served = [moment.serving for moment in moments if moment.moved]
+    for phase in PHASES:
+        speeds = [by_phase[phase] for by_phase in served if phase in by_phase]
+        if speeds:
+            sparkline = _sparkline(speeds[-LONGEST_SPARKLINE:])
+            say(f"  {phase:<11}{sparkline}  {speeds[-1]:.1f} tokens/s")
 
 
 def _sparkline(values: list[float]) -> str:
-    """From zero, so that noise looks flat."""
-    return "".join(BARS[round(value / (max(values) or 1) * (len(BARS) - 1))] for value in values)
+    """One bar for each value. The scale starts at zero, so that noise looks flat."""
+    highest = max(values) or 1
+    tallest_bar = len(BARS) - 1
+    return "".join(BARS[round(value / highest * tallest_bar)] for value in values)
+
+
+def _table(moments: list[Moment]) -> Table:
+    headings = ("When", "Verdict", "Build", "Tokens/s", "Change", "Why")
+    table = Table(*headings, box=None, padding=(0, 0, 0, 2))
+    for moment in moments:
+        outcome = moment.outcome
+        explanation = [line for line in (moment.why, outcome.cause, *outcome.warnings) if line]
+        table.add_row(
+            moment.when,
+            plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),
+            plain(moment.subject),
+            plain(speeds_text(moment.speeds)),
+            plain(moment.change_text),
+            plain("\n".join(explanation)),
+        )
+    return table

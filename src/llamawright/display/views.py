@@ -29,38 +29,63 @@ def draw(table: Table) -> None:
 
 
 def serving(name: str, server: dict[str, Any], curl: str) -> None:
+    """Say where a server is, what it runs, how fast, and how to ask it something."""
     say(f"\n{name} is serving at {server['url']}", "bold green")
     say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
-    before = f"; before, {speeds_text(server['speeds_before'])}" if server["speeds_before"] else ""
-    say(f"  {speeds_text(server['speeds'])} tokens/s ({' / '.join(server['speeds']) or 'not measured'}){before}\n")
+    phases = " / ".join(server["speeds"]) or "not measured"
+    speeds = f"{speeds_text(server['speeds'])} tokens/s ({phases})"
+    if server["speeds_before"]:
+        speeds += f"; before, {speeds_text(server['speeds_before'])}"
+    say(f"  {speeds}\n")
     say(curl)
 
 
-def plan(found: dict[str, Any]) -> None:
-    if found["vm"]:
+def plan(document: dict[str, Any]) -> None:
+    """Show the result of `plan`: what would change in the VM, and how to bring it about."""
+    if document["vm"]:
+        when = "after a restart" if document["restarts_vm"] else "when it starts"
         table = Table("The VM's", "Now", "Host file", "Takes effect", box=None)
-        for each in found["vm"]:
-            when = "after a restart" if found["restarts_vm"] else "when it starts"
-            table.add_row(*map(plain, (each["setting"], each["now"], each["wanted"], when)))
+        for change in document["vm"]:
+            cells = (change["setting"], change["now"], change["wanted"], when)
+            table.add_row(*map(plain, cells))
         draw(table)
-    asks = " It asks before it restarts the VM." if found["restarts_vm"] else ""
-    say(f"provision --host {found['host']} does this.{asks}" if found["changed"] else "The host is as its file says.")
+    if document["changed"]:
+        asks = " It asks before it restarts the VM." if document["restarts_vm"] else ""
+        say(f"provision --host {document['host']} does this.{asks}")
+    else:
+        say("The host is as its file says.")
 
 
-def detection(found: dict[str, Any]) -> None:
-    rows = {"CPU": found["cpu"], "Features": " ".join(found["features"]) or "no vector extension"}
-    if facts := found.get("facts"):
-        cores, memory = facts["cores"], facts["memory"]
-        rows["Cores"] = f"{cores['physical']} usable, {cores['logical']} threads, {cores['numa_nodes']} NUMA node(s)"
-        rows["Memory"] = f"{size_text(memory['available'])} available of {size_text(memory['total'])}"
-        rows["GPUs"] = ", ".join(f"{gpu['name']} ({size_text(gpu['memory'])})" for gpu in facts["gpus"])
-        rows |= {name.capitalize(): version for name, version in facts["software"].items()}
-        rows["Compile jobs"] = str(found["jobs"])
-    rows["Engine"] = found["engine"]
-    rows["CMake"] = shlex.join(f"-D{name}={value}" for name, value in found["cmake"].items())
+def detection(document: dict[str, Any]) -> None:
+    """Show the result of `detect`, less the rows that have no value."""
+    rows = {
+        "CPU": document["cpu"],
+        "Features": " ".join(document["features"]) or "no vector extension",
+    }
+    if facts := document.get("facts"):
+        rows |= _rows_of_facts(facts)
+        rows["Compile jobs"] = str(document["jobs"])
+    rows["Engine"] = document["engine"]
+    rows["CMake"] = shlex.join(f"-D{name}={value}" for name, value in document["cmake"].items())
     for label, value in rows.items():
         if value:
             say(f"{label:<13}{value}")
+
+
+def _rows_of_facts(facts: dict[str, Any]) -> dict[str, str]:
+    cores = facts["cores"]
+    memory = facts["memory"]
+    rows = {
+        "Cores": (
+            f"{cores['physical']} usable, {cores['logical']} threads, "
+            f"{cores['numa_nodes']} NUMA node(s)"
+        ),
+        "Memory": f"{size_text(memory['available'])} available of {size_text(memory['total'])}",
+        "GPUs": ", ".join(f"{gpu['name']} ({size_text(gpu['memory'])})" for gpu in facts["gpus"]),
+    }
+    for program, version in facts["software"].items():
+        rows[program.capitalize()] = version
+    return rows
 
 
 def speeds_text(speeds: Mapping[Phase, float]) -> str:
