@@ -8,15 +8,29 @@ from llamawright.agent.measure import ratios
 from llamawright.agent.measure.ratios import Ratio
 from llamawright.bench.rounds import Heat, Turn
 
+SAME_WORK = 0.1  # the share by which answers may differ in length
+
+
+def _prompt_speed(turn: Turn) -> float:
+    tokens = sum(timing.prompt_tokens for timing in turn)
+    seconds = max(timing.first for timing in turn)
+    return tokens / seconds
+
+
+def _throughput(turn: Turn) -> float:
+    tokens = sum(timing.tokens for timing in turn)
+    seconds = max(timing.total for timing in turn)
+    return tokens / seconds
+
+
 # Each gives 0 where a server's answer does not tell.
 METRICS: dict[str, Callable[[Turn], float]] = {
-    "prompt": lambda turn: sum(each.prompt_tokens for each in turn) / max(each.first for each in turn),
-    "generation": lambda turn: statistics.mean(each.generation_speed for each in turn),
-    "first_token": lambda turn: statistics.mean(each.first for each in turn),
-    "latency": lambda turn: statistics.mean(each.total for each in turn),
-    "throughput": lambda turn: sum(each.tokens for each in turn) / max(each.total for each in turn),
+    "prompt": _prompt_speed,
+    "generation": lambda turn: statistics.mean(timing.generation_speed for timing in turn),
+    "first_token": lambda turn: statistics.mean(timing.first for timing in turn),
+    "latency": lambda turn: statistics.mean(timing.total for timing in turn),
+    "throughput": _throughput,
 }
-SAME_WORK = 0.1
 
 
 @dataclass
@@ -31,31 +45,38 @@ class Figures:
 
 
 def figures_of(heat: Heat) -> dict[str, Figures]:
-    sound = {name: turns for name, turns in heat.turns.items() if name not in heat.faults}
-    first = sound.get(next(iter(heat.turns)), [])
-    return {
-        name: _figures(turns, [] if turns is first else first) if name in sound else Figures(fault=heat.faults[name])
-        for name, turns in heat.turns.items()
-    }
+    """Each contender's figures. There are no ratios if the first one has a fault."""
+    first = next(iter(heat.turns))
+    figures = {}
+    for name, turns in heat.turns.items():
+        if name in heat.faults:
+            figures[name] = Figures(fault=heat.faults[name])
+        elif name == first or first in heat.faults:
+            figures[name] = _figures(turns, baseline=[])
+        else:
+            figures[name] = _figures(turns, baseline=heat.turns[first])
+    return figures
 
 
-def did_the_same_work(figures: dict[str, Figures]) -> bool:
-    lengths = [each.answer_tokens for each in figures.values() if not each.fault]
+def did_the_same_work(servers: dict[str, Figures]) -> bool:
+    """Whether the answers were of about the same length."""
+    lengths = [figures.answer_tokens for figures in servers.values() if not figures.fault]
     return not lengths or max(lengths) <= min(lengths) * (1 + SAME_WORK)
 
 
-def _figures(turns: list[Turn], first: list[Turn]) -> Figures:
+def _figures(turns: list[Turn], baseline: list[Turn]) -> Figures:
     timings = [timing for turn in turns for timing in turn]
     figures = Figures(
-        prompt_tokens=statistics.mean(each.prompt_tokens for each in timings),
-        answer_tokens=statistics.mean(each.tokens for each in timings),
-        right=sum(each.right is True for each in timings),
-        checked=sum(each.right is not None for each in timings),
+        prompt_tokens=statistics.mean(timing.prompt_tokens for timing in timings),
+        answer_tokens=statistics.mean(timing.tokens for timing in timings),
+        right=sum(1 for timing in timings if timing.right is True),
+        checked=sum(1 for timing in timings if timing.right is not None),
     )
     for name, metric in METRICS.items():
-        if values := [metric(turn) for turn in turns if metric(turn) > 0]:
-            figures.values[name] = ratios.estimate(values)
-        pairs = [(metric(ours), metric(theirs)) for ours, theirs in zip(turns, first, strict=False)]
+        values = [metric(turn) for turn in turns]
+        if known := [value for value in values if value > 0]:
+            figures.values[name] = ratios.estimate(known)
+        pairs = zip(values, map(metric, baseline), strict=False)
         if relative := [ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0]:
             figures.ratios[name] = ratios.estimate(relative)
     return figures

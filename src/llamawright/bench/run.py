@@ -28,20 +28,40 @@ class Result:
 
 
 def run_bench(
-    contenders: Sequence[Contender], cases: Sequence[Case], work: Work | None, count: int, reporter: Reporter
+    contenders: Sequence[Contender],
+    cases: Sequence[Case],
+    work: Work | None,
+    count: int,
+    reporter: Reporter,
 ) -> Result:
-    for each in contenders:
-        reporter.progress(f"warming up {each.name}")
-        rounds.warm_up(each)
-    result = Result()
+    """Run `count` rounds of each case, and diagnose each contender from the first case."""
+    for contender in contenders:
+        reporter.progress(f"warming up {contender.name}")
+        rounds.warm_up(contender)
+    results = []
     for case in cases:
-        figures = figures_of(rounds.run_heat(contenders, case, work, count, reporter))
-        title = rounds.title_of(case, work)
-        result.cases.append(CaseResult(title, case.depth, case.concurrency, figures, did_the_same_work(figures)))
-    first = result.cases[0]
-    for each in contenders:
-        values = first.servers[each.name].values
-        if each.limits and first.depth and {"prompt", "generation"} <= values.keys():
-            found = diagnose(each.limits, first.depth, values["prompt"].value, values["generation"].value)
-            result.diagnoses |= {each.name: found} if found else {}
-    return result
+        heat = rounds.run_heat(contenders, case, work, count, reporter)
+        figures = figures_of(heat)
+        result = CaseResult(
+            title=rounds.title_of(case, work),
+            depth=case.depth,
+            concurrency=case.concurrency,
+            servers=figures,
+            same_work=did_the_same_work(figures),
+        )
+        results.append(result)
+    return Result(results, _diagnoses(contenders, results[0]))
+
+
+def _diagnoses(contenders: Sequence[Contender], case: CaseResult) -> dict[str, Diagnosis]:
+    """Diagnose the contenders whose limits and both speeds are known."""
+    diagnoses = {}
+    for contender in contenders:
+        values = case.servers[contender.name].values
+        prompt = values.get("prompt")
+        generation = values.get("generation")
+        if not (contender.limits and case.depth and prompt and generation):
+            continue
+        if diagnosis := diagnose(contender.limits, case.depth, prompt.value, generation.value):
+            diagnoses[contender.name] = diagnosis
+    return diagnoses
