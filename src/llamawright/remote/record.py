@@ -11,9 +11,13 @@ from llamawright.agent.spec import FilePart, Scope
 from llamawright.agent.state import FORMAT, read_versioned
 from llamawright.agent.system.files import read_text, replace_file
 
+NOTES_FILE = "notes.json"
+
 
 @dataclass(frozen=True)
 class Hashed:
+    """A file on the controller, with its hash as of that time of modification."""
+
     part: FilePart
     modified: int
 
@@ -28,8 +32,16 @@ class Notes:
     address: str | None = None  # where that VM last answered
     new_host_keys: bool = False  # we changed something that makes cloud-init replace them
     agent: str = ""  # where the host has it, with its bytecode
-    served: dict[str, Served] = field(default_factory=dict)  # when the host last answered, in case it is lost
-    uploads: dict[str, Hashed] = field(default_factory=dict)  # by path, so that a model is hashed only once
+    # As of the host's last answer, in case the host is lost.
+    served: dict[str, Served] = field(default_factory=dict)
+    # By path, so that a model is hashed only once.
+    uploads: dict[str, Hashed] = field(default_factory=dict)
+
+
+def _read_notes(path: Path) -> Notes:
+    if not path.exists():
+        return Notes()
+    return codec.decode(Notes, read_versioned(path))
 
 
 class Record:
@@ -37,38 +49,53 @@ class Record:
         self.folder = user_data_folder() / "controller" / name
         self.pins = self.folder / "known_hosts"
         self.ssh_key = self.folder / "id_ed25519"
-        notes = self.folder / "notes.json"
-        self.notes = codec.decode(Notes, read_versioned(notes)) if notes.exists() else Notes()
+        self.notes = _read_notes(self.folder / NOTES_FILE)
 
     @property
     def provisioned(self) -> bool:
         return self.notes.scope is not None
 
     def save(self) -> None:
-        self._write("notes.json", codec.dumps(self.notes, indent=1))
+        self._write(NOTES_FILE, codec.dumps(self.notes, indent=1))
 
     def header_file(self, server: str, key: str) -> Path:
-        """For `curl -H @FILE`, which keeps the key out of the process list and the shell's history."""
+        """Write a server's API key to a file for `curl -H @FILE`.
+
+        That keeps the key out of the process list and the shell's history.
+        """
         return self._write(f"{server}.header", f"Authorization: Bearer {key}\n")
 
     def saved_key(self, server: str) -> str | None:
-        return read_text(self.folder / f"{server}.header").strip().rpartition(" ")[2] or None
+        """The API key in the server's header file, if there is one."""
+        header = read_text(self.folder / f"{server}.header").strip()
+        _, _, key = header.rpartition(" ")
+        return key or None
 
     def public_key(self) -> str:
-        from cryptography.hazmat.primitives import serialization as s
+        """Our SSH key for this host, as a line of authorized_keys. It is made on first use."""
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.serialization import (
+            Encoding,
+            NoEncryption,
+            PrivateFormat,
+            PublicFormat,
+            load_ssh_private_key,
+        )
 
         if not self.ssh_key.exists():
-            made = Ed25519PrivateKey.generate().private_bytes(s.Encoding.PEM, s.PrivateFormat.OpenSSH, s.NoEncryption())
-            self._write(self.ssh_key.name, made.decode())
-        public = s.load_ssh_private_key(self.ssh_key.read_bytes(), None).public_key()
-        return f"{public.public_bytes(s.Encoding.OpenSSH, s.PublicFormat.OpenSSH).decode()} llamawright"
+            new_key = Ed25519PrivateKey.generate()
+            pem = new_key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+            self._write(self.ssh_key.name, pem.decode())
+        private = load_ssh_private_key(self.ssh_key.read_bytes(), password=None)
+        public = private.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        return f"{public.decode()} llamawright"
 
     def forget(self) -> None:
         if self.folder.exists():
             shutil.rmtree(self.folder)
 
     def _write(self, name: str, text: str) -> Path:
+        """Write a file that only its owner can read, unless it has that text already."""
         path = self.folder / name
         if read_text(path) != text:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The one narrow seam between the controller and a host: start a program, write to it, read from it."""
+"""All that the controller can do on a host: start a program, write to it, and read from it."""
 
 import subprocess
 import sys
@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from llamawright.agent.errors import Failure
+
+EXIT_WAIT = 0.5  # seconds, for a program that was abandoned
 
 
 class Unreachable(Failure):
@@ -22,11 +24,11 @@ class ConnectionLost(Failure):
 class Process(ABC):
     @abstractmethod
     def send(self, data: bytes) -> None:
-        """Raises OSError if the program has gone."""
+        """Write to its input. Raises OSError if the program has gone."""
 
     @abstractmethod
     def read_line(self) -> bytes:
-        """Empty at the end of its output."""
+        """Read a line of its output. Empty at the end."""
 
     @abstractmethod
     def end_input(self) -> None: ...
@@ -36,7 +38,8 @@ class Process(ABC):
         """Wait for its exit status and standard error."""
 
     @abstractmethod
-    def abandon(self) -> None: ...
+    def abandon(self) -> None:
+        """Close our ends of its streams, whether or not it has finished."""
 
 
 class Runner(ABC):
@@ -46,7 +49,8 @@ class Runner(ABC):
     def start(self, argv: Sequence[str]) -> Process: ...
 
     @abstractmethod
-    def python(self, as_root: bool) -> str: ...
+    def python(self, as_root: bool) -> str:
+        """The interpreter that runs the agent."""
 
     @abstractmethod
     def by_hand(self) -> list[str]:
@@ -56,7 +60,7 @@ class Runner(ABC):
     def close(self) -> None: ...
 
     def verify_host_key(self) -> bool:
-        """Whether a guest agent confirms it. One that denies it is a failure."""
+        """Whether a guest agent confirms the host's SSH key. One that denies it is a failure."""
         return False
 
 
@@ -64,14 +68,19 @@ class LocalProcess(Process):
     def __init__(self, argv: Sequence[str]) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
-            # A session of its own, so that Ctrl-C reaches only the controller, as it does over SSH.
+            # A session of its own, so that Ctrl-C reaches only the controller, as over SSH.
             self._process = subprocess.Popen(
-                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._errors, start_new_session=True
+                argv,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=True,
             )
         except OSError as error:
             raise Failure(f"Cannot run {argv[0]}: {error.strerror}.") from None
         assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        self._input = self._process.stdin
+        self._output = self._process.stdout
 
     def send(self, data: bytes) -> None:
         self._input.write(data)
@@ -95,7 +104,7 @@ class LocalProcess(Process):
         self._output.close()
         self._errors.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.5)
+            self._process.wait(EXIT_WAIT)
 
 
 class LocalRunner(Runner):
@@ -105,7 +114,8 @@ class LocalRunner(Runner):
         return LocalProcess(argv)
 
     def python(self, as_root: bool) -> str:
-        # Units must outlive our virtual environment, and service accounts cannot reach one in a home folder.
+        # Not our virtual environment: units must outlive it, and service accounts cannot reach
+        # one in a home folder.
         return "/usr/bin/python3" if as_root else str(Path(sys.executable).resolve())
 
     def by_hand(self) -> list[str]:

@@ -1,4 +1,7 @@
-"""Running programs on a host as the login or as root. A sudo password travels only on standard input."""
+"""Running programs on a host, as the login or as root.
+
+A sudo password travels only on standard input.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -7,14 +10,24 @@ from llamawright.agent.errors import Failure
 from llamawright.lazy import lazy
 from llamawright.remote.runner import Process, Runner
 
-PROBE = '[ "$(id -u)" = 0 ] && exit 0; command -v sudo >/dev/null || exit 12; sudo -n -k true && exit 10; exit 11'
-IS_ROOT, SUDO_IS_FREE, SUDO_ASKS = 0, 10, 11
+IS_ROOT = 0
+SUDO_IS_FREE = 10
+SUDO_ASKS = 11
+NO_SUDO = 12
+PROBE = (
+    f'[ "$(id -u)" = 0 ] && exit {IS_ROOT}; '
+    f"command -v sudo >/dev/null || exit {NO_SUDO}; "
+    f"sudo -n -k true && exit {SUDO_IS_FREE}; "
+    f"exit {SUDO_ASKS}"
+)
 
 
 @dataclass(frozen=True)
 class Elevation:
-    prefix: tuple[str, ...] = ()
-    preamble: bytes = field(default=b"", repr=False)
+    """How a program is started as root."""
+
+    prefix: tuple[str, ...] = ()  # before its arguments
+    preamble: bytes = field(default=b"", repr=False)  # before its input
 
 
 class Shell:
@@ -36,21 +49,35 @@ class Shell:
         return self._start(argv, elevation)
 
     def run(self, script: str, as_root: bool, on_line: Callable[[str], None]) -> int:
-        return _to_the_end(self.start(["sh", "-c", f"exec 2>&1\n{script}"], as_root), on_line)
+        """Run a script, pass on each line of its output and errors, and return its exit status."""
+        process = self.start(["sh", "-c", f"exec 2>&1\n{script}"], as_root)
+        return _exit_status_of(process, on_line)
 
     @lazy
     def _elevation(self) -> Elevation | None:
-        status = _to_the_end(self.runner.start(["sh", "-c", PROBE]))
-        if status in (IS_ROOT, SUDO_IS_FREE):
-            return Elevation(("sudo", "-n", "-H", "--") if status == SUDO_IS_FREE else ())
-        password = self._sudo_password() if status == SUDO_ASKS else None
+        """Find out how the login becomes root. None if it cannot."""
+        status = _exit_status_of(self.runner.start(["sh", "-c", PROBE]))
+        if status == IS_ROOT:
+            return Elevation()
+        if status == SUDO_IS_FREE:
+            return Elevation(prefix=("sudo", "-n", "-H", "--"))
+        if status == SUDO_ASKS:
+            return self._elevation_by_password()
+        return None
+
+    def _elevation_by_password(self) -> Elevation | None:
+        password = self._sudo_password()
         if not password:
             return None
-        # -k, so that sudo always reads the password and never leaves it for the program.
-        elevation = Elevation(("sudo", "-S", "-k", "-H", "-p", "", "--"), f"{password}\n".encode())
-        if _to_the_end(self._start(["true"], elevation)):
+        elevation = Elevation(
+            # -k, so that sudo always reads the password and never leaves it for the program.
+            prefix=("sudo", "-S", "-k", "-H", "-p", "", "--"),
+            preamble=f"{password}\n".encode(),
+        )
+        if _exit_status_of(self._start(["true"], elevation)) != 0:
             raise Failure(
-                "sudo refused the password, or the login may not use sudo.", "Try again, or use `scope: user`."
+                "sudo refused the password, or the login may not use sudo.",
+                "Try again, or use `scope: user`.",
             )
         return elevation
 
@@ -61,11 +88,13 @@ class Shell:
         return process
 
 
-def _to_the_end(process: Process, on_line: Callable[[str], None] = lambda line: None) -> int:
+def _exit_status_of(process: Process, on_line: Callable[[str], None] = lambda line: None) -> int:
+    """Give a process no more input, and read its output to the end."""
     try:
         process.end_input()
         while line := process.read_line():
             on_line(line.decode(errors="replace").rstrip("\n"))
-        return process.finish()[0]
+        status, _ = process.finish()
+        return status
     finally:
         process.abandon()

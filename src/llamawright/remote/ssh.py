@@ -21,12 +21,16 @@ from llamawright.remote.runner import Process, Runner, Unreachable
 CONNECT_TIMEOUT = 15
 SESSION_TIMEOUT = 120  # the first login to a machine that is still booting can be slow
 KEEPALIVE = 20
+SSH_PORT = 22
+READ_BUFFER = 1 << 20  # large, since paramiko copies a long line once for each buffer
+ENDS_IN_A_PORT = re.compile(r"^[^:]*:\d+$|\]:\d+$")  # an IPv6 address needs brackets to have one
 
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks of its own
+# Without a handler, paramiko prints tracebacks of its own.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
 class LoginRefused(Failure):
-    pass
+    """An SSH server answered, but did not let us in."""
 
 
 @dataclass(frozen=True)
@@ -35,60 +39,84 @@ class Login:
     key: Path | None
     pins: Path
     ours: bool = False  # a VM that we made: the user's own SSH set-up knows nothing of it
-    # For a VM, whose pin follows it to any address: its host key of a kind, by a way other than SSH.
+    # For a VM: fetches its host key of a given kind, by a way other than SSH.
+    # A VM's pin follows it to any address.
     vouch: Callable[[str], str | None] | None = None
 
 
 class _FirstUse(paramiko.MissingHostKeyPolicy):
-    """Asked about a host that has no pin. The user's own known_hosts may still know better."""
+    """Judges the key of a host that has no pin under its name, and remembers it for pinning."""
 
-    def __init__(self, login: Login) -> None:
-        self.login = login
-        self.seen: dict[str, paramiko.PKey] = {}
+    def __init__(self, login: Login, last_hop: paramiko.SSHClient) -> None:
+        self._login = login
+        self._last_hop = last_hop  # the host itself, as opposed to a jump host
+        self.accepted: dict[str, paramiko.PKey] = {}
         self.vouched = False
-        self.last_hop: paramiko.SSHClient | None = None
 
-    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        if self.login.vouch and client is self.last_hop:
-            pinned = [pin for host in _host_keys(self.login.pins).values() for pin in host.values()]
-            if pinned and key not in pinned:
-                raise paramiko.BadHostKeyException(hostname, key, pinned[-1])
-            self.vouched = not pinned and is_vouched_for(self.login, hostname, key)
-        theirs = Path.home() / ".ssh/known_hosts"
-        known = None if self.login.ours or self.vouched else _host_keys(theirs).lookup(hostname)
-        if known and known.get(key.get_name(), key) != key:
-            raise Failure(
-                f"The SSH host key of {hostname}, {key.fingerprint}, is not the one in {theirs}.",
-                f"If you know why it changed: ssh-keygen -R {shlex.quote(hostname)}",
-            )
-        self.seen[hostname] = key
+    def missing_host_key(
+        self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey
+    ) -> None:
+        if self._login.vouch and client is self._last_hop:
+            self._check_the_vm(hostname, key)
+        if not self._login.ours and not self.vouched:
+            _check_the_users_known_hosts(hostname, key)
+        self.accepted[hostname] = key
+
+    def _check_the_vm(self, hostname: str, key: paramiko.PKey) -> None:
+        """Require a key that is pinned for any address. If none is, ask the guest agent."""
+        pinned: list[paramiko.PKey] = []
+        for keys_by_kind in _host_keys(self._login.pins).values():
+            pinned.extend(keys_by_kind.values())
+        if not pinned:
+            self.vouched = is_vouched_for(self._login, hostname, key)
+        elif key not in pinned:
+            raise paramiko.BadHostKeyException(hostname, key, pinned[-1])
+
+
+def _check_the_users_known_hosts(hostname: str, key: paramiko.PKey) -> None:
+    """Fail if the user's own file has another key of this kind for the host."""
+    path = Path.home() / ".ssh/known_hosts"
+    keys_by_kind = _host_keys(path).lookup(hostname)
+    if keys_by_kind and keys_by_kind.get(key.get_name(), key) != key:
+        raise Failure(
+            f"The SSH host key of {hostname}, {key.fingerprint}, is not the one in {path}.",
+            f"If you know why it changed: ssh-keygen -R {shlex.quote(hostname)}",
+        )
 
 
 def is_vouched_for(login: Login, hostname: str, key: paramiko.PKey) -> bool:
-    """False if the guest agent cannot say."""
-    true_key = login.vouch(key.get_name()) if login.vouch else None
-    if true_key not in (None, key.get_base64()):
+    """Whether the guest agent confirms the key. False if it cannot say; a denial is a failure."""
+    if not login.vouch:
+        return False
+    reported_key = login.vouch(key.get_name())
+    if reported_key is None:
+        return False
+    if reported_key != key.get_base64():
         raise Failure(
-            f"The SSH host key of {hostname}, {key.fingerprint}, is not the one that the VM's guest agent reports.",
+            f"The SSH host key of {hostname}, {key.fingerprint}, "
+            "is not the one that the VM's guest agent reports.",
             "Another machine answers at that address. Give the VM one that is free.",
         )
-    return true_key is not None
+    return True
 
 
 def _host_keys(path: Path) -> paramiko.HostKeys:
+    """Read a known_hosts file, less the lines that paramiko cannot, such as @cert-authority."""
     keys = paramiko.HostKeys()
     for line in read_text(path).splitlines():
-        with suppress(paramiko.hostkeys.InvalidHostKey, paramiko.SSHException, ValueError):  # such as @cert-authority
-            entry = None if line.startswith("#") else paramiko.hostkeys.HostKeyEntry.from_line(line)
-            for name in entry.hostnames if entry else ():
-                keys.add(name, entry.key.get_name(), entry.key)  # type: ignore[union-attr]
+        if line.startswith("#"):
+            continue
+        with suppress(paramiko.hostkeys.InvalidHostKey, paramiko.SSHException, ValueError):
+            if entry := paramiko.hostkeys.HostKeyEntry.from_line(line):
+                for name in entry.hostnames:
+                    keys.add(name, entry.key.get_name(), entry.key)
     return keys
 
 
 class SshProcess(Process):
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
-        self._output = channel.makefile("rb", 1 << 20)  # it copies a long line once for each buffer
+        self._output = channel.makefile("rb", READ_BUFFER)
 
     def send(self, data: bytes) -> None:
         self._channel.sendall(data)
@@ -112,53 +140,74 @@ class SshProcess(Process):
 
 
 class SshRunner(Runner):
-    """Raw channels, because Fabric's `run` sends input a byte at a time and can split a UTF-8 character."""
+    """Runs programs over one SSH connection.
+
+    It uses raw channels: Fabric's `run` sends input a byte at a time, and can split a UTF-8
+    character.
+    """
 
     def __init__(self, login: Login, reporter: Reporter, pin: bool) -> None:
         self._login = login
         if login.key and not login.key.is_file():
-            raise BadInput(f"There is no SSH key {login.key}.", "Correct `ssh.key`, or restore the file.")
+            raise BadInput(
+                f"There is no SSH key {login.key}.", "Correct `ssh.key`, or restore the file."
+            )
         self._connection = _connection_to(login)
         self.address = str(self._connection.host)
-        first_use = _FirstUse(login)
-        first_use.last_hop = self._connection.client
-        hop = self._connection
-        while isinstance(hop, fabric.Connection):  # each ProxyJump hop is a client of its own
-            if login.pins.exists():
-                hop.client.get_host_keys().load(str(login.pins))
-            hop.client.set_missing_host_key_policy(first_use)
-            hop = hop.gateway
+        first_use = _FirstUse(login, last_hop=self._connection.client)
+        self._check_every_hop_with(first_use)
         self._open()
-        # Only now: a stranger who answered at this address would not have let us in.
-        for hostname, key in first_use.seen.items() if pin else ():
-            login.pins.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with login.pins.open("a") as file:
-                file.write(f"{hostname} {key.get_name()} {key.get_base64()}\n")
-            how = ", as the guest agent reports it" if first_use.vouched else ""
-            reporter.note(f"pinned the SSH host key of {hostname}{how}: {key.fingerprint}")
+        if pin:  # only now: a stranger who answered at this address would not have let us in
+            self._pin(first_use, reporter)
 
     def verify_host_key(self) -> bool:
-        return is_vouched_for(self._login, self.address, self._connection.transport.get_remote_server_key())
+        key = self._connection.transport.get_remote_server_key()
+        return is_vouched_for(self._login, self.address, key)
 
     def start(self, argv: Sequence[str]) -> Process:
         try:
             channel = self._connection.transport.open_session(timeout=SESSION_TIMEOUT)
             channel.exec_command(shlex.join(argv))
         except (paramiko.SSHException, OSError, EOFError) as error:
-            raise Unreachable(f"The connection to {self.address} was lost: {error}", "Run this again.") from None
+            raise Unreachable(
+                f"The connection to {self.address} was lost: {error}", "Run this again."
+            ) from None
         return SshProcess(channel)
 
     def python(self, as_root: bool) -> str:
         return "python3"
 
     def by_hand(self) -> list[str]:
-        connection, login = self._connection, self._login
-        words = ["ssh", *(["-i", str(login.key)] if login.key else []), "-o", f'UserKnownHostsFile="{login.pins}"']
-        port = ["-p", str(connection.port)] if connection.port != 22 else []
-        return [*words, *port, f"{connection.user}@{connection.original_host}"]
+        connection = self._connection
+        words = ["ssh"]
+        if self._login.key:
+            words += ["-i", str(self._login.key)]
+        words += ["-o", f'UserKnownHostsFile="{self._login.pins}"']
+        if connection.port != SSH_PORT:
+            words += ["-p", str(connection.port)]
+        return [*words, f"{connection.user}@{connection.original_host}"]
 
     def close(self) -> None:
         self._connection.close()
+
+    def _check_every_hop_with(self, first_use: _FirstUse) -> None:
+        """Give the pins and the policy to each ProxyJump hop, since each is a client of its own."""
+        pins = self._login.pins
+        hop = self._connection
+        while isinstance(hop, fabric.Connection):
+            if pins.exists():
+                hop.client.get_host_keys().load(str(pins))
+            hop.client.set_missing_host_key_policy(first_use)
+            hop = hop.gateway
+
+    def _pin(self, first_use: _FirstUse, reporter: Reporter) -> None:
+        pins = self._login.pins
+        how = ", as the guest agent reports it" if first_use.vouched else ""
+        for hostname, key in first_use.accepted.items():
+            pins.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with pins.open("a") as file:
+                file.write(f"{hostname} {key.get_name()} {key.get_base64()}\n")
+            reporter.note(f"pinned the SSH host key of {hostname}{how}: {key.fingerprint}")
 
     def _open(self) -> None:
         connection = self._connection
@@ -177,7 +226,8 @@ class SshRunner(Runner):
             if greeted:
                 raise LoginRefused(
                     f"{self.address} refused the login {connection.user}: {error}",
-                    "Give it your key with ssh-copy-id, and load that key into ssh-agent or name it as `ssh.key`.",
+                    "Give it your key with ssh-copy-id, "
+                    "and load that key into ssh-agent or name it as `ssh.key`.",
                 ) from None
             raise Unreachable(
                 f"Cannot reach {self.address} on port {connection.port}: {error}",
@@ -189,15 +239,21 @@ class SshRunner(Runner):
 
 
 def _connection_to(login: Login) -> Any:
-    user, _, place = login.address.rpartition("@")
-    host, port = place.rsplit(":", 1) if re.search(r"^[^:]*:\d+$|\]:\d+$", place) else (place, "")
-    arguments: dict[str, Any] = {"key_filename": [str(login.key)]} if login.key else {}
+    """A Fabric connection that is not yet open. What the address leaves out, SSH's files decide."""
+    user, _, host = login.address.rpartition("@")
+    port = None
+    if ENDS_IN_A_PORT.search(host):
+        host, _, digits = host.rpartition(":")
+        port = int(digits)
+    arguments: dict[str, Any] = {}
+    if login.key:
+        arguments["key_filename"] = [str(login.key)]
     if login.ours:
         arguments |= {"allow_agent": False, "look_for_keys": False}
     return fabric.Connection(
         host.strip("[]"),
         user=user or None,
-        port=int(port) if port else None,
+        port=port,
         connect_timeout=CONNECT_TIMEOUT,
         connect_kwargs=arguments,
     )
