@@ -1,4 +1,7 @@
-"""The same work on many hosts at once. Each has a thread and a frame of its own, so none waits for another."""
+"""The same work on many hosts at once.
+
+Each has a thread and a frame of its own, so none waits for another.
+"""
 
 import threading
 from collections.abc import Callable, Collection
@@ -11,13 +14,20 @@ from llamawright.config.host_file import HostFile
 from llamawright.display.board import Board
 
 
-def on_each(frame: Frame, names: Collection[str], work: Callable[[Frame, str], None]) -> dict[str, dict[str, Any]]:
-    """Returns each host's document, as the frame's `hosts` has them."""
+def on_each(
+    frame: Frame, names: Collection[str], work: Callable[[Frame, str], None]
+) -> dict[str, dict[str, Any]]:
+    """Do the work for each host, and return their documents, which become the frame's `hosts`.
+
+    One host's failure does not stop the others.
+    """
     board = Board(frame.terminal, names) if len(names) > 1 else None
-    frames = {
-        name: replace(frame, terminal=board.lanes[name] if board else frame.terminal, document={}) for name in names
-    }
-    documents = frame.document["hosts"] = {name: each.document for name, each in frames.items()}
+    frames = {}
+    for name in names:
+        terminal = board.lanes[name] if board else frame.terminal
+        frames[name] = replace(frame, terminal=terminal, document={})
+    documents = {name: host_frame.document for name, host_frame in frames.items()}
+    frame.document["hosts"] = documents
 
     def run(name: str) -> None:
         with frames[name].catching(documents[name]):
@@ -26,24 +36,30 @@ def on_each(frame: Frame, names: Collection[str], work: Callable[[Frame, str], N
             board.lanes[name].finish()
 
     if board:
-        # Daemons, since a pool would make Ctrl-C wait for jobs that go on without us.
-        threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in names]
         with board:
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
-    elif names:
-        run(*names)
-    for each in frames.values():
-        frame.end_with(each.exit_status)
+            _in_threads(run, names)
+    else:
+        for name in names:
+            run(name)
+    for host_frame in frames.values():
+        frame.end_with(host_frame.exit_status)
     return documents
 
 
+def _in_threads(run: Callable[[str], None], names: Collection[str]) -> None:
+    # Daemons, since a pool would make Ctrl-C wait for jobs that go on without us.
+    threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in names]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
 def on_named(frame: Frame, targets: Targets, work: Callable[[Frame, HostFile], None]) -> None:
-    """For a command whose document, with one host, is that host's alone."""
+    """Do the work for each host that was named. With only one, the document is that host's own."""
     files = targets.files()
     if targets.is_one:
-        work(frame, *files.values())
+        (file,) = files.values()
+        work(frame, file)
     else:
-        on_each(frame, files, lambda own, name: work(own, files[name]))
+        on_each(frame, files, lambda host_frame, name: work(host_frame, files[name]))

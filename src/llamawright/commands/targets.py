@@ -12,6 +12,8 @@ from llamawright.config.reader import value_of
 from llamawright.remote.record import Record
 from llamawright.steps.session import PASSING, Session
 
+NO_NAME = ""  # looking it up fails, with advice on what can be named
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -22,7 +24,10 @@ class Targets:
 
     @property
     def is_one(self) -> bool:
-        """By the flags and not by the count, so that a script can rely on the shape of the JSON."""
+        """Whether the flags name a single host.
+
+        A group of one does not count, so that a script can rely on the shape of the JSON.
+        """
         return self.host is not None and "," not in self.host and self.group is None
 
     @property
@@ -30,23 +35,40 @@ class Targets:
         return self.host is not None or self.group is not None
 
     def names(self) -> list[str]:
-        """With neither flag, every host that has been provisioned."""
+        """The hosts that were named, once each. With neither flag, all that are provisioned."""
         if not self.are_named:
             return [name for name in sorted(known_hosts()) if Record(name).provisioned]
-        # An empty flag, as from a variable that is not set, must not mean all of them.
-        named = [] if self.host is None else listed(self.host) or [""]
-        groups = [] if self.group is None else listed(self.group) or [""]
-        return list(dict.fromkeys([*named, *(name for group in groups for name in hosts_in(group))]))
+        names = _items_of(self.host)
+        for group in _items_of(self.group):
+            names += hosts_in(group)
+        return list(dict.fromkeys(names))
 
     def files(self) -> dict[str, HostFile]:
-        """All are read before any is acted on, and at least one must be named."""
-        return {name: load_host(name) for name in (self.names() if self.are_named else [""])}
+        """Read every named host's file, before any is acted on. At least one must be named."""
+        names = self.names() if self.are_named else [NO_NAME]
+        return {name: load_host(name) for name in names}
+
+
+def _items_of(flag: str | None) -> list[str]:
+    if flag is None:
+        return []
+    # An empty flag, as from a variable that is not set, must not mean all of them.
+    return listed(flag) or [NO_NAME]
 
 
 def to_look_at(frame: Frame, host: str | None, ssh: str | None, scope: Scope | None) -> Session:
-    """A host, a machine with no host file, or this one. The session leaves no trace on either side."""
+    """A session with a host, a machine that has no host file, or this machine.
+
+    It leaves no trace on either side.
+    """
     if host and ssh:
         raise BadInput("Give --host or --ssh, not both.")
-    place = SshSpec(address=value_of(SshSpec, "address", ssh)) if ssh else None
-    passing = HostFile(name=PASSING, local=not ssh, ssh=place, scope=scope, servers={"chat": ServerSpec(model=())})
-    return Session(load_host(host) if host else passing, frame.terminal, dry=True)
+    file = load_host(host) if host else _stand_in_file(ssh, scope)
+    return Session(file, frame.terminal, dry=True)
+
+
+def _stand_in_file(ssh: str | None, scope: Scope | None) -> HostFile:
+    """A host file for a machine that has none."""
+    login = SshSpec(address=value_of(SshSpec, "address", ssh)) if ssh else None
+    servers = {"chat": ServerSpec(model=())}
+    return HostFile(name=PASSING, local=not ssh, ssh=login, scope=scope, servers=servers)

@@ -9,27 +9,37 @@ from llamawright.config import scalars
 
 
 def model_source(text: str) -> str:
-    if not (text.startswith(("/", "~/")) or parse_hub(text) or (kind_of(text) == "url" and "@" not in text)):
-        raise BadInput("--model takes paths on the host, URLs with no login, or hf:OWNER/REPO:QUANT.")
-    return text
+    """Check the value of --model, and return it."""
+    is_path = text.startswith(("/", "~/"))
+    if is_path or parse_hub(text):
+        return text
+    if kind_of(text) == "url" and "@" not in text:
+        return text
+    raise BadInput("--model takes paths on the host, URLs with no login, or hf:OWNER/REPO:QUANT.")
 
 
 def listed(text: str) -> list[str]:
+    """The items between the commas, less the empty ones."""
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def quantity(text: str, flag: str, unit: Unit = "count", minimum: int = 1, maximum: int | None = None) -> int:
-    """A flag's value, written as it would be in a host file."""
+def quantity(
+    text: str, flag: str, unit: Unit = "count", minimum: int = 1, maximum: int | None = None
+) -> int:
+    """Read a flag's number, which is written as it would be in a host file."""
+    rules = Rules("", unit, minimum, maximum)
     try:
-        return int(scalars.convert(text, int, Rules("", unit, minimum, maximum), Path()))
+        return int(scalars.convert(text, int, rules, Path()))
     except scalars.Invalid as invalid:
         raise BadInput(f"{flag}: {invalid.cause}", invalid.fix) from None
 
 
 def output_file(text: str) -> Path:
-    """Checked before the work that fills it."""
+    """The path for --file, checked so that no work is done for a file that cannot be written."""
     path = Path(text).expanduser()
-    if path.is_dir() or not path.parent.is_dir():
-        cause = "is a folder" if path.is_dir() else "is in a folder that does not exist"
-        raise BadInput(f"--file: {path} {cause}.", "Name a file in a folder that you have.")
+    fix = "Name a file in a folder that you have."
+    if path.is_dir():
+        raise BadInput(f"--file: {path} is a folder.", fix)
+    if not path.parent.is_dir():
+        raise BadInput(f"--file: {path} is in a folder that does not exist.", fix)
     return path
