@@ -23,15 +23,17 @@ from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache, repos
 
 
 def hand_built_folder() -> Path:
-    return cache_dir() / f"by-hand-{fingerprint(version_of('c++'), sorted(read_cpu().flags))}"
+    key = fingerprint(version_of("c++"), sorted(read_cpu().flags))
+    return cache_dir() / f"by-hand-{key}"
 
 
 def build_by_hand(jobs: int) -> float:
-    """Upstream's documented commands, less the download of its chat page. Returns the seconds taken."""
+    """Run upstream's documented commands, less the download of its chat page, and return the seconds taken."""
     (tree,) = repository("llama.cpp").glob("*/vendor/llama.cpp")
     folder = hand_built_folder()
     remove(folder)
-    quietly = partial(subprocess.run, check=True, capture_output=True, env=os.environ | {"CCACHE_DISABLE": "1"})
+    environment = os.environ | {"CCACHE_DISABLE": "1"}
+    quietly = partial(subprocess.run, check=True, capture_output=True, env=environment)
     began = time.monotonic()
     quietly(["cmake", "-S", tree, "-B", folder, "-DLLAMA_USE_PREBUILT_UI=OFF"])
     quietly(["cmake", "--build", folder, "-j", str(jobs)])
@@ -49,8 +51,12 @@ def hand_built_server() -> str:
 def real_host(folder: Path, model: Path, cold: bool = False):
     """This machine, serving real llama.cpp from a repository that can be committed to."""
     host = Controller(folder)
-    host.patience, host.root, host.upstream = COMPILE_PATIENCE, folder / "root", RealUpstream(folder / "upstream")
-    host.environment |= host_ccache() | ({"CCACHE_RECACHE": "1"} if cold else {})
+    host.patience = COMPILE_PATIENCE
+    host.root = folder / "root"
+    host.upstream = RealUpstream(folder / "upstream")
+    host.environment |= host_ccache()
+    if cold:
+        host.environment["CCACHE_RECACHE"] = "1"
     chat = {"model": model, "port": free_port(), "context": 4096, "top_k": 40}
     engine = {"source": host.upstream.path}
     host.write(local=True, root=host.root, supervisor="background", engine=engine, servers={"chat": chat})
@@ -63,7 +69,7 @@ def real_host(folder: Path, model: Path, cold: bool = False):
 
 @contextmanager
 def started_by_hand(argv: list[str], environment: dict[str, str] | None = None):
-    """The same command on another port."""
+    """Run a server's command on a free port, and yield a client for it once it is healthy."""
     client = Client("127.0.0.1", free_port())
     argv = [*argv, "--port", str(client.port)]
     with running(argv, environment or {}):
@@ -73,6 +79,7 @@ def started_by_hand(argv: list[str], environment: dict[str, str] | None = None):
 
 @contextmanager
 def running(argv: list[str], environment: dict[str, str]):
+    """Run a program for as long as the block lasts, and then kill it with its children."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(argv, env=os.environ | environment, start_new_session=True, **quiet) as process:
         try:

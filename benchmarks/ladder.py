@@ -36,7 +36,8 @@ UNSEEN = slice(-16, None)  # `tune` neither searches nor proves on these
 
 def our_host(folder: Path, model: Path) -> Controller:
     host = Controller(folder)
-    host.patience, host.root = 3 * COMPILE_PATIENCE, folder / "root"
+    host.patience = 3 * COMPILE_PATIENCE
+    host.root = folder / "root"
     host.environment |= host_ccache()
     if not host.file.exists():
         engine = {"name": "auto", "source": repository("llama.cpp"), "other": repository("ik_llama.cpp")}
@@ -53,7 +54,7 @@ def tune(host: Controller) -> dict:
 
 
 def once(path: Path, make):
-    """So that `--folder` can race again without tuning again."""
+    """Keep the result of `make` in a file, so that `--folder` can race again without tuning again."""
     if not path.exists():
         path.write_text(json.dumps(make()))
     return json.loads(path.read_text())
@@ -72,19 +73,31 @@ def ollama(program: str, model: Path, folder: Path):
 
 
 def limits_for(model: Path) -> Limits:
-    facts, shape = read_facts(), Shape.of(Model(str(model), "", 0, "", 0))
-    size = shape.weights_read_per_token() + shape.cache_read_per_token(DEPTH)
-    bandwidth = read_bandwidth(facts.cores.logical, facts.memory.available)
-    return Limits(4096, bandwidth, {str(DEPTH): size}, False, False, False)
+    facts = read_facts()
+    shape = Shape.of(Model(path=str(model), origin="", size=0, identity="", acquired_at=0))
+    bytes_per_token = shape.weights_read_per_token() + shape.cache_read_per_token(DEPTH)
+    return Limits(
+        context=4096,
+        bandwidth=read_bandwidth(facts.cores.logical, facts.memory.available),
+        bytes_per_token={str(DEPTH): bytes_per_token},
+        speculating=False,
+        tuned=False,
+        hidden_vectors=False,
+    )
 
 
 def race(host: Controller, provisioned: list[str], options: argparse.Namespace):
-    model, work, terminal = options.model.resolve(), profile("parsing"), Terminal()
+    """Start all five servers, and return their results on the parsing job and on made-up prompts."""
+    model = options.model.resolve()
+    parsing = profile("parsing")
+    work = replace(parsing, questions=parsing.questions[UNSEEN])
+    terminal = Terminal()
     portable = build_without_avx(host.folder / "portable", model)
     with ExitStack() as stack:
 
         def start(argv, environment=None):
-            return Endpoint.of(stack.enter_context(started_by_hand([*map(str, argv)], environment)))
+            client = stack.enter_context(started_by_hand([*map(str, argv)], environment))
+            return Endpoint.of(client)
 
         endpoints = {  # the others are compared with the first
             ladder_page.BY_HAND: start([hand_built_server(), "-m", model]),
@@ -94,10 +107,9 @@ def race(host: Controller, provisioned: list[str], options: argparse.Namespace):
             ladder_page.TUNED: start(host.server()["argv"], HUGE_PAGES),
         }
         limits = limits_for(model)
-        field = [Contender(name, each.time_together, limits) for name, each in endpoints.items()]
-        work = replace(work, questions=work.questions[UNSEEN])
-        job = run_bench(field, [Case(None)], work, options.rounds, terminal)
-        speeds = run_bench(field, [Case(DEPTH)], None, options.rounds // 3, terminal)
+        contenders = [Contender(name, endpoint.time_together, limits) for name, endpoint in endpoints.items()]
+        job = run_bench(contenders, [Case(depth=None)], work, options.rounds, terminal)
+        speeds = run_bench(contenders, [Case(DEPTH)], None, options.rounds // 3, terminal)
     speed.bench(job)
     speed.bench(speeds)
     return job, speeds
@@ -106,7 +118,8 @@ def race(host: Controller, provisioned: list[str], options: argparse.Namespace):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="SmolLM2-1.7B-Instruct at Q6_K")
-    parser.add_argument("--ollama", default=shutil.which("ollama"), required=not shutil.which("ollama"))
+    installed_ollama = shutil.which("ollama")
+    parser.add_argument("--ollama", default=installed_ollama, required=not installed_ollama)
     parser.add_argument("--rounds", type=int, default=9, help="messages to parse; 0 for no race")
     parser.add_argument("--again", type=int, default=0, help="times to tune the tuned server")
     parser.add_argument("--folder", type=Path, help="keep the host here, and reuse its tuning")
@@ -117,8 +130,10 @@ def main() -> None:
             provisioned = once(host.folder / "provisioned.json", lambda: host.server()["argv"])
             report = once(host.folder / "tuned.json", lambda: tune(host))
             if options.rounds:
-                ladder_page.write(*race(host, provisioned, options), report)
-            for again in (tune(host) for _ in range(options.again)):
+                job, speeds = race(host, provisioned, options)
+                ladder_page.write(job, speeds, report)
+            for _ in range(options.again):
+                again = tune(host)
                 print(f"tuned again in {again['seconds']:.0f} s, changed: {again['adopted']}. {again['conclusion']}")
         finally:
             if not options.folder:

@@ -13,15 +13,16 @@ from tests.lab.ssh_host import ROOT, ssh_host
 
 
 def measure(engine: EngineUnderTest) -> None:
-    usual = [memory.usage(engine, *case, log=subprocess.DEVNULL) for case in memory.CASES]
+    usual = [memory.usage(engine, context, kind, log=subprocess.DEVNULL) for context, kind in memory.CASES]
     locked = memory.usage(engine, 4096, "f16", log=subprocess.DEVNULL, load_mode="mmap+mlock")
     ratios = {
-        "over what is in use": [each.estimate / (each.peak - each.unread) for each in usual],
-        "over the resident peak": [each.estimate / each.peak for each in usual],
+        "over what is in use": [usage.estimate / (usage.peak - usage.unread) for usage in usual],
+        "over the resident peak": [usage.estimate / usage.peak for usage in usual],
         "locked, over the resident peak": [locked.estimate / locked.peak],
     }
     for title, values in ratios.items():
-        print(f"{engine.dialect}, {engine.model.name}, {title}:", *(f"{each:.3f}" for each in values), flush=True)
+        figures = " ".join(f"{value:.3f}" for value in values)
+        print(f"{engine.dialect}, {engine.model.name}, {title}: {figures}", flush=True)
 
 
 def main() -> None:
