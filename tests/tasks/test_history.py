@@ -10,6 +10,8 @@ from html.parser import HTMLParser
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from llamawright.agent.history import Outcome, Run, append
+from llamawright.agent.measure.ratios import Ratio
 from tests.lab.controller import CHECKOUT
 from tests.lab.past import write_history
 from tests.lab.upstream import tiny_gguf
@@ -69,6 +71,27 @@ def test_ten_years_are_all_in_the_report_and_a_host_that_fails_costs_only_its_pa
     page = Page(tmp_path / "report.html")
     assert page.tags.count("li") == 3653 and "Cannot reach" in page.text
     assert len(local.run("history", "--json").json["runs"]) == 20
+
+
+def test_both_attempts_of_a_run_are_shown_and_count_as_one_run(local, tmp_path):
+    local.root.mkdir()
+    for day in range(1, 8):
+        serving = {"generation": str(day), "build": f"llama.cpp b{day}"}
+        settings = Outcome("chat", "promoted", speeds={"generation": 10.0 * day}, **serving)
+        commit = Outcome("chat", "rejected", "It got slower.", commit="c" * 40, **serving)
+        commit.speeds = {"generation": 5.0 * day}
+        commit.ratios = {"generation": Ratio(0.5, 0.4, 0.6, 9)}
+        append(local.root / "history.jsonl", Run("rebuild", ["asked for by hand"], day * 86400, [settings, commit]))
+
+    shown = local.run("history").out
+    assert re.search(r"generation +[▁-█]{7}  70.0 tokens/s", shown)
+    assert re.search(r"promoted +llama.cpp b7 +70.0 +\+17% .*\n.* rejected +c{9} +35.0 +-50% ", shown)
+
+    local.run("report")
+    page = Page(tmp_path / "report.html")
+    assert page.tags.count("li") == page.tags.count("circle") == 14
+    assert "70.0 generation tokens/s" in page.text
+    assert "2 earlier runs" in page.text
 
 
 def test_a_server_that_is_working_is_not_called_dead_and_one_that_is_stuck_is(serving):
