@@ -10,7 +10,7 @@ import pytest
 from llamawright.agent.errors import Failure
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
-from llamawright.proxmox.machine import VirtualMachine
+from llamawright.proxmox.virtual_machine import VirtualMachine
 from tests.lab.pve.cluster import Node
 from tests.proxmox.support import KEY
 

@@ -21,7 +21,7 @@ from llamawright.remote.runner import LocalRunner, Runner, Unreachable
 from llamawright.remote.shell import Shell
 
 if TYPE_CHECKING:  # these libraries are slow to import, and most commands need neither
-    from llamawright.proxmox.machine import Plan, VirtualMachine
+    from llamawright.proxmox.virtual_machine import Plan, VirtualMachine
     from llamawright.remote.ssh import Login
 
 PASSING = "(passing)"  # for a machine with no host file; none can have this name
@@ -71,7 +71,7 @@ class Session:
 
     @lazy
     def vm(self) -> "VirtualMachine":
-        from llamawright.proxmox.machine import VirtualMachine
+        from llamawright.proxmox.virtual_machine import VirtualMachine
 
         assert self.host.proxmox
         return VirtualMachine(

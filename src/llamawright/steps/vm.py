@@ -14,7 +14,7 @@ from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
 if TYPE_CHECKING:
-    from llamawright.proxmox.machine import Plan, Vm
+    from llamawright.proxmox.virtual_machine import Plan, Vm
 
 BOOT_TIMEOUT = 900
 LOGIN_TIMEOUT = 120  # sshd can answer before cloud-init has made the user
