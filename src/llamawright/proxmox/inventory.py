@@ -22,6 +22,18 @@ class Vm:
     def path(self) -> str:
         return f"/nodes/{self.node}/qemu/{self.vmid}"
 
+    @property
+    def title(self) -> str:
+        return f"VM {self.vmid} ({self.config.get('name')})"
+
+    @property
+    def static_address(self) -> str | None:
+        return options.static_address(self.config)
+
+    @property
+    def cpu_type(self) -> str:
+        return options.cpu(self.config)["cputype"]
+
 
 @dataclass(frozen=True)
 class Guest:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from threading import Lock
 
 from llamawright.agent.errors import BadInput, Failure
@@ -21,35 +20,18 @@ from llamawright.proxmox import (
 )
 from llamawright.proxmox.actions import Cluster, do_nothing, run_all
 from llamawright.proxmox.client import Client
-from llamawright.proxmox.differences import Change
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.machine import Plan
 from llamawright.proxmox.reshaping import SET_UP_CLONE, START, Reshaping, grow_disk_action
-
-__all__ = ["Plan", "VirtualMachine", "Vm"]
 
 # One lock for each cluster. Hosts that are provisioned together would otherwise each download
 # the image, and pick the same id.
 ONE_NEW_VM_AT_A_TIME: defaultdict[str, Lock] = defaultdict(Lock)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What it takes to bring a host's VM into being, into shape and up."""
-
-    actions: list[str]  # words for people
-    vm: Vm | None = None
-    changes: list[Change] = field(default_factory=list)
-    needs_restart: bool = False
-    # Other people's pending options, which a restart applies too.
-    also_pending: dict[str, str | None] = field(default_factory=dict)
-    grows_disk: bool = False
-
-    @property
-    def changes_cpu_type(self) -> bool:
-        return any("cpu" in change.options for change in self.changes)
-
-
 class VirtualMachine:
+    """The `Machine` that is a QEMU VM."""
+
     def __init__(
         self, name: str, spec: ProxmoxSpec, reporter: Reporter, last_id: int | None = None
     ) -> None:
@@ -117,7 +99,7 @@ class VirtualMachine:
         vm = self.find()
         if vm is None:
             return None
-        return options.static_address(vm.config) or guest_agent.address_of(self._client, vm)
+        return vm.static_address or guest_agent.address_of(self._client, vm)
 
     def host_key(self, kind: str) -> str | None:
         """The SSH host key of that kind, as the guest agent tells it. None if it cannot."""
@@ -154,7 +136,7 @@ class VirtualMachine:
         steps = reshaping.steps(public_key="", may_restart=True, before_first_boot=do_nothing)
         return Plan(
             actions=[step.action for step in steps],
-            vm=vm,
+            existing=vm,
             changes=reshaping.changes,
             needs_restart=reshaping.needs_restart,
             also_pending=reshaping.also_pending,

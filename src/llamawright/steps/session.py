@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from llamawright.agent.errors import Failure
 from llamawright.agent.history import Run
 from llamawright.agent.measure.phases import Phase
 from llamawright.agent.operations.operation import Change, texts_of
@@ -12,17 +11,15 @@ from llamawright.agent.progress import Reporter
 from llamawright.agent.request import Served, Setup
 from llamawright.agent.spec import Scope
 from llamawright.config.host_file import HostFile
-from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
 from llamawright.lazy import lazy
 from llamawright.remote import uploads
 from llamawright.remote.agent import Agent
 from llamawright.remote.record import Notes, Record
-from llamawright.remote.runner import LocalRunner, Runner, Unreachable
+from llamawright.remote.runner import LocalRunner, Runner
 from llamawright.remote.shell import Shell
 
-if TYPE_CHECKING:  # these libraries are slow to import, and most commands need neither
-    from llamawright.proxmox.virtual_machine import Plan, VirtualMachine
-    from llamawright.remote.ssh import Login
+if TYPE_CHECKING:
+    from llamawright.proxmox.machine import Machine, Plan
 
 PASSING = "(passing)"  # for a machine with no host file; none can have this name
 
@@ -70,30 +67,27 @@ class Session:
         return Record(self.host.name)
 
     @lazy
-    def vm(self) -> "VirtualMachine":
+    def machine(self) -> "Machine":
+        # Imported here, since its libraries are slow to import and most commands need none.
         from llamawright.proxmox.virtual_machine import VirtualMachine
 
         assert self.host.proxmox
-        return VirtualMachine(
-            self.host.name, self.host.proxmox, self.watcher, self.record.notes.vmid
-        )
+        last_id = self.record.notes.vmid
+        return VirtualMachine(self.host.name, self.host.proxmox, self.watcher, last_id)
 
     @lazy
     def shell(self) -> Shell:
-        runner = self._connect()
+        runner = self._new_runner()
         self._open.callback(runner.close)
         return Shell(runner, self._sudo_password)
 
     @lazy
     def agent(self) -> Agent:
-        spec = uploads.with_checksums(self.host.spec, self.record.notes, self.watcher)
-        agent = Agent(
-            self.shell,
-            Setup(spec, self._scope()),
-            self.watcher,
-            self.provisioning,
-            self.record.notes.agent,
-        )
+        notes = self.record.notes
+        spec = uploads.with_checksums(self.host.spec, notes, self.watcher)
+        shell = self.connect()
+        setup = Setup(spec, self._scope())
+        agent = Agent(shell, setup, self.watcher, self.provisioning, notes.agent)
         self._open.callback(agent.close)
         return agent
 
@@ -124,68 +118,38 @@ class Session:
             vars(self).pop(name, None)
 
     def remember(self) -> None:
+        """Note that this controller has provisioned the host, and in which scope."""
         self.record.notes.scope = self.agent.setup.scope
-        self.record.notes.ssh = self.host.ssh.address if self.host.ssh else None
+        self.record.notes.ssh = self._ssh_address
         self.record.save()
 
-    def _connect(self) -> Runner:
+    @property
+    def owns_machine(self) -> bool:
+        """Whether the host is a Proxmox guest that we make, rather than adopt."""
+        return self.host.proxmox is not None and not self.host.proxmox.adopt
+
+    @property
+    def _ssh_address(self) -> str | None:
+        return self.host.ssh.address if self.host.ssh else None
+
+    def _new_runner(self) -> Runner:
         if self.host.local:
             return LocalRunner()
-        from llamawright.remote.ssh import Login, SshRunner
+        from llamawright.remote.ssh import SshRunner  # slow to import as well
+        from llamawright.steps.login import login_to
 
-        if self.host.proxmox:
-            login = self._login_to_vm(self.host.proxmox)
-        else:
-            assert self.host.ssh
-            login = Login(self.host.ssh.address, self.host.ssh.key, self.record.pins)
+        login = login_to(self.host, self.record, lambda: self.machine)
         return SshRunner(login, self.watcher, pin=not self.dry)
 
-    def _login_to_vm(self, vm: ProxmoxSpec) -> "Login":
-        from llamawright.remote.ssh import Login
-
-        if not vm.adopt and not self.record.ssh_key.exists():
-            raise Failure(
-                f"This controller has no SSH key for {self.host.name}.",
-                f"Provision it, or copy {self.record.folder} from the controller that did.",
-            )
-        user, key = (
-            (vm.user, vm.ssh_key) if vm.adopt else (vm.user or USUAL_USER, self.record.ssh_key)
-        )
-        address = f"{user}@{self._vm_address(vm)}" if user else self._vm_address(vm)
-        return Login(
-            address,
-            key,
-            self.record.pins,
-            ours=not vm.adopt,
-            vouch=lambda kind: self.vm.host_key(kind),
-        )
-
-    def _vm_address(self, vm: ProxmoxSpec) -> str:
-        last = self.record.notes.address
-        if vm.guest_address:  # the host file may have a new one that the VM has not been given yet
-            return vm.hostname or last or vm.guest_address
-        try:
-            address = self.vm.address() or last
-        except Failure:
-            if not last:
-                raise
-            address = last
-        if not address:
-            raise Unreachable(
-                f"No guest agent tells the address of {self.host.name}.",
-                "Set `hostname`, or install qemu-guest-agent in the VM and enable it in the VM's options.",
-            )
-        return address
-
     def _scope(self) -> Scope:
-        if self.host.scope or self.host.local:
-            return self.host.scope or "user"
+        if self.host.scope:
+            return self.host.scope
+        if self.host.local:
+            return "user"
         notes = self.record.notes
-        if notes.scope and notes.ssh == (
-            self.host.ssh and self.host.ssh.address
-        ):  # whatever sudo allows today
-            return notes.scope
-        if (self.host.proxmox and not self.host.proxmox.adopt) or self.shell.can_be_root:
+        if notes.scope and notes.ssh == self._ssh_address:
+            return notes.scope  # whatever sudo allows today
+        if self.owns_machine or self.shell.can_be_root:
             return "system"
         if self.host.name != PASSING:
             self.watcher.warn(

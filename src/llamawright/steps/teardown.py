@@ -6,21 +6,17 @@ from llamawright.steps.session import Session
 
 
 def pending(session: Session) -> list[str]:
-    if not _made_the_vm(session):
+    if not session.owns_machine:
         return texts_of(session.agent.pending(Destroy()))
-    vm = session.vm.find()
-    return (
-        [f"delete VM {vm.vmid} on {vm.node}, with its disks and all that is on them"] if vm else []
-    )
+    instance = session.machine.find()
+    if instance is None:
+        return []
+    return [f"delete VM {instance.vmid} on {instance.node}, with its disks and all that is on them"]
 
 
 def apply(session: Session) -> None:
-    if _made_the_vm(session):
-        session.vm.destroy()
+    if session.owns_machine:
+        session.machine.destroy()
     else:
         session.agent.apply(Destroy())
     session.record.forget()
-
-
-def _made_the_vm(session: Session) -> bool:
-    return session.host.proxmox is not None and not session.host.proxmox.adopt

@@ -1,4 +1,4 @@
-"""The steps that bring a Proxmox VM into being and into shape, and wait for its guest."""
+"""The steps that bring a Proxmox guest into being and into shape, and wait for it."""
 
 import time
 from contextlib import suppress
@@ -9,12 +9,12 @@ from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.operations.changes import NotePredecessors, PrepareGuest
 from llamawright.agent.operations.queries import ReadCpu, Status
-from llamawright.proxmox import options, processors
+from llamawright.proxmox import processors
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
 if TYPE_CHECKING:
-    from llamawright.proxmox.virtual_machine import Plan, Vm
+    from llamawright.proxmox.machine import Instance, Plan
 
 BOOT_TIMEOUT = 900
 LOGIN_TIMEOUT = 120  # sshd can answer before cloud-init has made the user
@@ -25,70 +25,65 @@ FILL_THE_DISK = (
 
 
 def vm(session: Session) -> list[str]:
-    plan = session.vm_plan = session.vm.plan()
-    if plan.vm:
-        _recognise(session, plan.vm)
-    if plan.vm and plan.needs_restart:
-        _show_what_a_restart_means(session, plan, plan.vm)
+    plan = session.machine.plan()
+    session.vm_plan = plan
+    instance = plan.existing
+    if instance:
+        _recognise(session, instance)
+        if plan.needs_restart:
+            _show_what_a_restart_means(session, plan, instance)
     if session.dry:
-        session.awaits_vm = not (plan.vm and plan.vm.running)
+        session.awaits_vm = not plan.is_running
         return plan.actions
-    changes, record = plan.actions, session.record
+    changes = _carry_out(session, plan) if plan.actions else []
     if changes:
-        restarting = plan.needs_restart and _may_restart(session, plan)
-        adopted = session.host.proxmox and session.host.proxmox.adopt
-        changes = session.vm.ensure(
-            "" if adopted else record.public_key(), restarting, lambda: _expect_new_keys(session)
-        )
-    if made := session.vm.find() if changes else plan.vm:
-        _recognise(session, made)
-        record.save()
+        instance = session.machine.find()
+    if instance:
+        _recognise(session, instance)
+        session.record.save()
     return changes
 
 
 def guest(session: Session) -> list[str]:
-    spec, plan = session.host.proxmox, session.vm_plan
-    assert spec
-    if session.dry:
-        return [] if spec.adopt else session.change(PrepareGuest())
-    _wait_for_ssh(session)
-    if not spec.guest_address:
-        session.record.notes.address = session.shell.runner.address
-        session.record.save()
-    if (
-        plan
-        and plan.vm
-        and plan.vm.running
-        and any(action.startswith("grow") for action in plan.actions)
-    ):
-        _fill_the_disk(session)
-    if spec.adopt:
+    if not session.dry:
+        _reach_guest(session)
+    if not session.owns_machine:
         return []
     changes = session.change(PrepareGuest())
-    if (
-        changes and session.shell.runner.verify_host_key()
-    ):  # a stock image had no agent to ask at the first login
+    # A stock image had no guest agent to ask at the first login.
+    if changes and not session.dry and session.shell.runner.verify_host_key():
         session.watcher.note("the guest agent confirms the SSH host key")
     return changes
 
 
-def _recognise(session: Session, found: "Vm") -> None:
-    """A dry run changes the notes only in memory."""
-    notes, spec = session.record.notes, session.host.proxmox
+def _carry_out(session: Session, plan: "Plan") -> list[str]:
+    may_restart = plan.needs_restart and _agrees_to_a_restart(session, plan)
+    if may_restart:
+        _prepare_for_a_restart(session)
+    public_key = session.record.public_key() if session.owns_machine else ""
+    return session.machine.ensure(public_key, may_restart, lambda: _expect_new_keys(session))
+
+
+def _recognise(session: Session, instance: "Instance") -> None:
+    """Bring the notes into line with the guest. A dry run changes them only in memory."""
+    notes = session.record.notes
+    spec = session.host.proxmox
     assert spec
-    if spec.adopt and notes.vmid == found.vmid and notes.vm not in (None, found.identity):
+    is_another = notes.vm != instance.identity
+    if spec.adopt and is_another and notes.vm is not None and notes.vmid == instance.vmid:
         raise BadInput(
-            f"VM {found.vmid} ({found.config.get('name')}) is not the one that was adopted, but has its id.",
+            f"{instance.title} is not the one that was adopted, but has its id.",
             f"Correct `vmid`. To adopt this one, delete {session.record.folder}.",
         )
-    stale = notes.vm != found.identity or (notes.new_host_keys and found.running)
-    if stale and not session.dry:
+    has_new_keys = is_another or (notes.new_host_keys and instance.running)
+    if has_new_keys and not session.dry:
         session.record.pins.unlink(missing_ok=True)
-        notes.new_host_keys, notes.address = False, None
-    notes.vm, notes.vmid = found.identity, found.vmid
-    notes.address = options.static_address(found.config) or (
-        None if spec.guest_address else notes.address
-    )
+        notes.new_host_keys = False
+        notes.address = None
+    notes.vm = instance.identity
+    notes.vmid = instance.vmid
+    if instance.static_address or spec.guest_address:
+        notes.address = instance.static_address
 
 
 def _expect_new_keys(session: Session) -> None:
@@ -96,47 +91,64 @@ def _expect_new_keys(session: Session) -> None:
     session.record.save()
 
 
-def _show_what_a_restart_means(session: Session, plan: "Plan", found: "Vm") -> None:
-    if any(change.setting == "CPU type" for change in plan.changes):
-        node = Cpu("x86_64", "", tuple(session.vm.node_cpu_flags()))
-        try:
-            hidden = hidden_features(session.agent.ask(ReadCpu()), node.flags)
-        except Unreachable:
-            hidden = processors.hidden_by(options.cpu(found.config)["cputype"], node)
+def _show_what_a_restart_means(session: Session, plan: "Plan", instance: "Instance") -> None:
+    if plan.changes_cpu_type:
         session.awaits_cpu = session.dry
-        if hidden:
-            session.watcher.note(f"{found.node} has {', '.join(hidden)}, which the guest lacks")
+        if hidden := ", ".join(_features_hidden_from(session, instance)):
+            session.watcher.note(f"{instance.node} has {hidden}, which the guest lacks")
     if plan.also_pending:
         waiting = ", ".join(
             f"{key}={value}" if value else f"no {key}" for key, value in plan.also_pending.items()
         )
         session.watcher.warn(
-            f"A restart also applies what else is pending on VM {found.vmid}: {waiting}"
+            f"A restart also applies what else is pending on VM {instance.vmid}: {waiting}"
         )
 
 
-def _may_restart(session: Session, plan: "Plan") -> bool:
-    assert plan.vm
-    title, changes = (
-        f"VM {plan.vm.vmid} ({plan.vm.config.get('name')})",
-        "; ".join(map(str, plan.changes)),
-    )
-    if not session.agrees(f"Shut {title} down and start it, to {changes}?"):
-        session.watcher.warn(
-            f"It takes a restart of {title} to {changes}. To agree to one, add --yes."
-        )
-        return False
+def _features_hidden_from(session: Session, instance: "Instance") -> list[str]:
+    """Ask the guest itself, or else go by its CPU type."""
+    node = Cpu("x86_64", "", tuple(session.machine.node_cpu_flags()))
+    try:
+        return hidden_features(session.agent.ask(ReadCpu()), node.flags)
+    except Unreachable:
+        return processors.hidden_by(instance.cpu_type, node)
+
+
+def _agrees_to_a_restart(session: Session, plan: "Plan") -> bool:
+    assert plan.existing
+    title = plan.existing.title
+    changes = "; ".join(map(str, plan.changes))
+    if session.agrees(f"Shut {title} down and start it, to {changes}?"):
+        return True
+    session.watcher.warn(f"It takes a restart of {title} to {changes}. To agree to one, add --yes.")
+    return False
+
+
+def _prepare_for_a_restart(session: Session) -> None:
+    """Note what runs in the guest and how fast, and hang up."""
     with suppress(Unreachable):  # a wrong address may be the very thing to change
         session.change(NotePredecessors())
-        served = session.agent.ask(Status()).servers
-        session.speeds_before |= {name: each.speeds for name, each in served.items()}
+        servers = session.agent.ask(Status()).servers
+        session.speeds_before |= {name: server.speeds for name, server in servers.items()}
     session.disconnect()
-    return True
+
+
+def _reach_guest(session: Session) -> None:
+    spec = session.host.proxmox
+    plan = session.vm_plan
+    assert spec
+    _wait_for_ssh(session)
+    if not spec.guest_address:
+        session.record.notes.address = session.shell.runner.address
+        session.record.save()
+    if plan and plan.is_running and plan.grows_disk:  # at a boot, cloud-init does this itself
+        _fill_the_disk(session)
 
 
 def _fill_the_disk(session: Session) -> None:
     with suppress(Failure):
-        if session.shell.run(FILL_THE_DISK, True, lambda line: None) == 0:
+        status = session.shell.run(FILL_THE_DISK, as_root=True, on_line=lambda line: None)
+        if status == 0:
             return
     session.watcher.note(
         "the disk has grown; growpart and resize2fs in the guest give its file system the room"
@@ -147,10 +159,9 @@ def _wait_for_ssh(session: Session) -> None:
     from llamawright.remote.ssh import LoginRefused
 
     plan = session.vm_plan
-    theirs_and_up = (
-        session.host.proxmox and session.host.proxmox.adopt and plan and not plan.actions
-    )
-    deadline = time.monotonic() + (0 if theirs_and_up else BOOT_TIMEOUT)
+    is_theirs_and_untouched = not session.owns_machine and plan is not None and not plan.actions
+    patience = 0 if is_theirs_and_untouched else BOOT_TIMEOUT
+    deadline = time.monotonic() + patience
     while True:
         try:
             session.connect()

@@ -1,0 +1,85 @@
+"""What the steps need of a Proxmox guest, whatever its kind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from llamawright.proxmox.differences import Change
+
+
+class Instance(Protocol):
+    """A guest that exists, as it was when it was found."""
+
+    @property
+    def vmid(self) -> int: ...
+
+    @property
+    def node(self) -> str: ...
+
+    @property
+    def running(self) -> bool: ...
+
+    @property
+    def identity(self) -> str:
+        """What tells it from a later guest with the same id and name."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def static_address(self) -> str | None: ...
+
+    @property
+    def cpu_type(self) -> str:
+        """`host` for one that sees all of its node's CPU."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What it takes to bring a host's guest into being, into shape and up."""
+
+    actions: list[str]  # words for people
+    existing: Instance | None = None
+    changes: list[Change] = field(default_factory=list)
+    needs_restart: bool = False
+    # Other people's pending options, which a restart applies too.
+    also_pending: dict[str, str | None] = field(default_factory=dict)
+    grows_disk: bool = False
+
+    @property
+    def is_running(self) -> bool:
+        return self.existing is not None and self.existing.running
+
+    @property
+    def changes_cpu_type(self) -> bool:
+        return any("cpu" in change.options for change in self.changes)
+
+
+class Machine(Protocol):
+    """One host's guest, which may not exist yet."""
+
+    def find(self) -> Instance | None:
+        """Return the guest that we made or adopted. Fails if somebody else's is in its place."""
+
+    def plan(self) -> Plan:
+        """Say what `ensure` would do if it may restart the guest. Changes nothing."""
+
+    def ensure(
+        self, public_key: str, may_restart: bool, before_first_boot: Callable[[], None]
+    ) -> list[str]:
+        """Bring the guest into being, into shape and up. Returns what that took.
+
+        `before_first_boot` is called before a change after which it has new SSH host keys.
+        """
+
+    def node_cpu_flags(self) -> frozenset[str]:
+        """Return the CPU flags of the node that the guest is, or would be, on."""
+
+    def address(self) -> str | None:
+        """Return where the guest answers now, if Proxmox can tell."""
+
+    def host_key(self, kind: str) -> str | None:
+        """Return its SSH host key of that kind, if Proxmox can tell."""
+
+    def destroy(self) -> list[str]:
+        """Stop the guest that we made, and delete it with its disks."""

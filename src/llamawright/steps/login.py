@@ -1,0 +1,58 @@
+"""Working out the SSH login to a host."""
+
+from collections.abc import Callable
+
+from llamawright.agent.errors import Failure
+from llamawright.config.host_file import HostFile
+from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
+from llamawright.proxmox.machine import Machine
+from llamawright.remote.record import Record
+from llamawright.remote.runner import Unreachable
+from llamawright.remote.ssh import Login
+
+
+def login_to(host: HostFile, record: Record, machine: Callable[[], Machine]) -> Login:
+    """Return the login. `machine` is called only if Proxmox has to be asked."""
+    spec = host.proxmox
+    if spec is None:
+        assert host.ssh
+        return Login(host.ssh.address, host.ssh.key, record.pins)
+    if spec.adopt:
+        user = spec.user
+        key = spec.ssh_key
+    elif record.ssh_key.exists():
+        user = spec.user or USUAL_USER
+        key = record.ssh_key
+    else:
+        raise Failure(
+            f"This controller has no SSH key for {host.name}.",
+            f"Provision it, or copy {record.folder} from the controller that did.",
+        )
+    address = _address_of(host.name, spec, record.notes.address, machine)
+    return Login(
+        f"{user}@{address}" if user else address,
+        key,
+        record.pins,
+        ours=not spec.adopt,
+        vouch=lambda kind: machine().host_key(kind),
+    )
+
+
+def _address_of(
+    name: str, spec: ProxmoxSpec, last: str | None, machine: Callable[[], Machine]
+) -> str:
+    if spec.guest_address:  # the host file may have a new one that the guest has not been given
+        return spec.hostname or last or spec.guest_address
+    try:
+        address = machine().address() or last
+    except Failure:
+        if not last:
+            raise
+        address = last
+    if not address:
+        raise Unreachable(
+            f"No guest agent tells the address of {name}.",
+            "Set `hostname`, or install qemu-guest-agent in the VM "
+            "and enable it in the VM's options.",
+        )
+    return address
