@@ -1,12 +1,16 @@
 """The shapes of the agent's answers. Their field names are the keys that `--json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 from .hardware.facts import Facts
 from .measure.phases import Phase
-from .spec import Kind, SupervisorName
+from .spec import CacheType, Kind, SupervisorName
 from .state import LastRun
 from .tuning_records import Tuning
+
+Fit = Literal["gpu", "split", "ram", "no"]
+Basis = Literal["measured", "computed", "rule of thumb"]
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,9 @@ class Site:
     agent_command: tuple[str, ...]
     supervisor: SupervisorName
     survives_logout: bool
-    privileged_ports: tuple[str, ...]  # the slots that use a port below 1024, or may be rolled back to one
-    unloading: tuple[str, ...]  # the slots that unload when idle, or may be rolled back to doing so
+    # These two count what a rollback could bring back as well.
+    privileged_ports: tuple[str, ...]  # the slots that use a port below 1024
+    unloading: tuple[str, ...]  # the slots that unload when idle
     has_gpu: bool
     device_groups: tuple[str, ...]
 
@@ -89,3 +94,39 @@ class HostStatus:
     last_run: LastRun | None
     agent: str = ""
     missing: tuple[str, ...] = ()  # servers that were asked for, and have never come up
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How one model file would run on the host. Sizes are in bytes, at the chosen context."""
+
+    name: str
+    source: str
+    bits: float  # for each weight
+    weights: int
+    cache: int
+    compute: int
+    companions: int
+    prompt_cache: int  # what it would be bounded at
+    cache_type: CacheType  # the best with which it fits, or the smallest that is tried
+    fits: Fit
+    longest_context: int
+    speed: float | None  # of generation
+    engines: tuple[str, ...]  # those that read its tensor types
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    basis: Basis
+
+
+@dataclass
+class Advice:
+    context: int = 0
+    choices: list[Choice] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    model: str | None = None
+    cache_type: CacheType | None = None
+    runtime: str | None = None
+    statements: list[Statement] = field(default_factory=list)

@@ -12,7 +12,7 @@ Finding = Literal["kept", "suggested", "no gain", "failed", "not tried"]
 
 @dataclass(frozen=True)
 class Tuning:
-    """Values for what the host file leaves unset. A generation carries it, so a rollback undoes it."""
+    """Values for what the host file leaves unset. A rollback undoes it, with its generation."""
 
     values: Values
     facts: dict[str, str]
@@ -67,5 +67,8 @@ class Report:
 
 
 def describe(values: Values) -> str:
-    words = {key: str(value).lower() if isinstance(value, bool) else value for key, value in values.items()}
-    return ", ".join(f"{key} {word}" for key, word in words.items())
+    return ", ".join(f"{key} {_spelt(value)}" for key, value in values.items())
+
+
+def _spelt(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

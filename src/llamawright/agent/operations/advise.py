@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
+from ..answers import Advice, Statement
 from ..engines import ENGINES, flags
 from ..errors import BadInput, Failure, as_failure
 from ..hardware.bandwidth import read_bandwidth
@@ -19,7 +20,6 @@ from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
 from ..models.store import title_of
 from ..sizing import advice, room
-from ..sizing.advice import Advice, Statement
 from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
 from ..system.download import Refused

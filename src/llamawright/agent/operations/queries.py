@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from ..answers import Detection, HostStatus, Limits, Site, TheirServer
+from ..answers import Advice, Detection, HostStatus, Limits, Site, TheirServer
 from ..doctor.findings import Diagnosis
 from ..hardware.cpu import Cpu
 from ..history import Run
 from ..measure.work import Question, Timing
-from ..sizing.advice import Advice
 from ..spec import FilePart
 from .operation import Query, secret
 

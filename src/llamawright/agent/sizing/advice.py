@@ -1,9 +1,9 @@
 """Which quantisation, KV type and runtime suit a host. Nothing here does I/O."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
+from ..answers import Choice, Fit
 from ..engines import ENGINES, flags
 from ..models import footprint
 from ..models.shape import Shape
@@ -17,44 +17,6 @@ READING_SPEED = 8  # tokens a second
 FEWEST_GOOD_BITS = 4.0
 MOST_USEFUL_BITS = 7.0
 USUAL_DEPTH = 1024  # tokens already in the context
-Fit = Literal["gpu", "split", "ram", "no"]
-Basis = Literal["measured", "computed", "rule of thumb"]
-
-
-@dataclass(frozen=True)
-class Choice:
-    """How one model file would run on the host. Sizes are in bytes, at the chosen context."""
-
-    name: str
-    source: str
-    bits: float  # for each weight
-    weights: int
-    cache: int
-    compute: int
-    companions: int
-    prompt_cache: int  # what it would be bounded at
-    cache_type: CacheType  # the best with which it fits, or the smallest that is tried
-    fits: Fit
-    longest_context: int
-    speed: float | None  # of generation
-    engines: tuple[str, ...]  # those that read its tensor types
-
-
-@dataclass(frozen=True)
-class Statement:
-    text: str
-    basis: Basis
-
-
-@dataclass
-class Advice:
-    context: int = 0
-    choices: list[Choice] = field(default_factory=list)
-    unreadable: list[str] = field(default_factory=list)
-    model: str | None = None
-    cache_type: CacheType | None = None
-    runtime: str | None = None
-    statements: list[Statement] = field(default_factory=list)
 
 
 def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float | None) -> Choice:

@@ -7,22 +7,22 @@ from ..errors import BadInput
 from ..system import commands
 
 MONTHS_APART = {"monthly": 1, "quarterly": 3, "semiannually": 6, "yearly": 12, "annually": 12}
+# systemd-analyze has no other form of output.
+NEXT_ELAPSE = re.compile(r"Next elapse.*?(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC", re.DOTALL)
 
 
 def next_after(schedule: str, moment: float) -> float | None:
-    """When the schedule next comes round; None if it never does. The plain words need no systemd."""
+    """Return when the schedule next comes round, if ever. The plain words need no systemd."""
     day = date.fromtimestamp(moment)
+    if schedule == "daily":
+        return _midnight(day + timedelta(days=1))
+    if schedule == "weekly":
+        return _midnight(day + timedelta(days=7 - day.weekday()))
     if months := MONTHS_APART.get(schedule):
-        month = ((day.month - 1) // months + 1) * months
-        return _midnight(date(day.year + month // 12, month % 12 + 1, 1))
-    if schedule in ("daily", "weekly"):
-        return _midnight(day + timedelta(days=1 if schedule == "daily" else 7 - day.weekday()))
-    answer = commands.run(["systemd-analyze", "calendar", f"--base-time=@{int(moment)}", "--", schedule])
-    if not answer.ok:
-        why = "needs systemd, which the host lacks" if answer.status == commands.NOT_FOUND else "is not a calendar"
-        raise BadInput(f"The schedule `{schedule}` {why}.", "Set `rebuild.schedule` to monthly, weekly or the like.")
-    found = re.search(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC", answer.output.partition("Next elapse")[2])
-    return datetime.fromisoformat(found[1]).replace(tzinfo=timezone.utc).timestamp() if found else None
+        periods_begun = (day.month - 1) // months + 1
+        years_on, months_on = divmod(periods_begun * months, 12)
+        return _midnight(date(day.year + years_on, months_on + 1, 1))
+    return _ask_systemd(schedule, moment)
 
 
 def parse_window(window: str) -> tuple[time, time]:
@@ -32,7 +32,23 @@ def parse_window(window: str) -> tuple[time, time]:
 
 def is_within(window: str, now: time) -> bool:
     start, end = parse_window(window)
-    return start <= now < end if start < end else now >= start or now < end
+    if start < end:
+        return start <= now < end
+    return now >= start or now < end  # it spans midnight
+
+
+def _ask_systemd(schedule: str, moment: float) -> float | None:
+    base_time = f"--base-time=@{int(moment)}"
+    answer = commands.run(["systemd-analyze", "calendar", base_time, "--", schedule])
+    fix = "Set `rebuild.schedule` to monthly, weekly or the like."
+    if answer.status == commands.NOT_FOUND:
+        raise BadInput(f"The schedule `{schedule}` needs systemd, which the host lacks.", fix)
+    if not answer.ok:
+        raise BadInput(f"The schedule `{schedule}` is not a calendar.", fix)
+    elapse = NEXT_ELAPSE.search(answer.output)
+    if elapse is None:
+        return None
+    return datetime.fromisoformat(elapse[1]).replace(tzinfo=timezone.utc).timestamp()
 
 
 def _midnight(day: date) -> float:

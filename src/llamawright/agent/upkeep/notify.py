@@ -6,6 +6,7 @@ import urllib.request
 from urllib.parse import urlsplit, urlunsplit
 
 from .. import codec
+from ..debug_log import log
 from ..history import Outcome, Run
 from ..host import Host
 from ..layout import Layout
@@ -15,6 +16,8 @@ from ..system.download import opener
 
 TIMEOUT = 20
 GOOD_NEWS = ("promoted", "unchanged")
+PLAIN_TEXT = {"Content-Type": "text/plain; charset=utf-8"}
+FAILURES_TO_SEND = (OSError, ValueError, http.client.HTTPException, subprocess.SubprocessError)
 
 
 def stored_notifiers(layout: Layout) -> tuple[Notifier, ...]:
@@ -27,46 +30,78 @@ def notify(host: Host, run: Run) -> None:
     for notifier in stored_notifiers(host.layout):
         try:
             _send(notifier, host.spec.name, run)
-        except (OSError, ValueError, http.client.HTTPException, subprocess.SubprocessError) as error:
-            # Not the error's own text, which may quote a URL or a command that holds a secret.
-            why = getattr(error, "code", None) or getattr(error, "returncode", None) or type(error).__name__
+        except FAILURES_TO_SEND as error:
+            why = _without_secrets(error)
+            log.warning("the %s notification failed (%s)", notifier.kind, why)
             host.reporter.warn(f"The {notifier.kind} notification failed ({why}).")
 
 
 def describe(run: Run) -> str:
-    return "\n".join([f"Why: {'; '.join(run.reasons)}", *(line for each in run.outcomes for line in _lines(each))])
+    lines = [f"Why: {'; '.join(run.reasons)}"]
+    for outcome in run.outcomes:
+        lines += _lines(outcome)
+    return "\n".join(lines)
 
 
 def _lines(outcome: Outcome) -> list[str]:
-    commit = f" (commit {outcome.commit[:9]})" if outcome.commit else ""
-    speeds = [
-        f"{phase}: {speed:.1f} tokens/s"
-        + (f", {outcome.ratios[phase]} of the incumbent" if phase in outcome.ratios else "")
-        for phase, speed in outcome.speeds.items()
-    ]
-    lines = [f"{outcome.server}: {outcome.verdict}{commit}", outcome.cause, *speeds, *outcome.warnings]
-    return [*filter(None, lines), f"downtime: {outcome.downtime:.1f} s"]
+    heading = f"{outcome.server}: {outcome.verdict}"
+    if outcome.commit:
+        heading += f" (commit {outcome.commit[:9]})"
+    lines = [heading]
+    if outcome.cause:
+        lines.append(outcome.cause)
+    for phase, speed in outcome.speeds.items():
+        line = f"{phase}: {speed:.1f} tokens/s"
+        if phase in outcome.ratios:
+            line += f", {outcome.ratios[phase]} of the incumbent"
+        lines.append(line)
+    return [*lines, *outcome.warnings, f"downtime: {outcome.downtime:.1f} s"]
 
 
 def _send(notifier: Notifier, name: str, run: Run) -> None:
-    verdict, text = run.worst.verdict, describe(run)
-    title, good = f"{name}: {run.action} {verdict}", verdict in GOOD_NEWS
-    url, body, headers = notifier.url, f"{title}\n{text}", {"Content-Type": "text/plain; charset=utf-8"}
+    verdict = run.worst.verdict
+    is_good = verdict in GOOD_NEWS
+    title = f"{name}: {run.action} {verdict}"
+    text = describe(run)
+    whole = f"{title}\n{text}"
     match notifier.kind:
         case "command":
-            quiet = subprocess.DEVNULL
-            subprocess.run(
-                notifier.command, input=body.encode(), stdout=quiet, stderr=quiet, timeout=TIMEOUT, check=True
-            )
-            return
+            _run(notifier.command, whole)
         case "ntfy":
-            body, headers = text, headers | {"Title": title, "Priority": "low" if good else "high"}
+            headers = PLAIN_TEXT | {"Title": title, "Priority": "low" if is_good else "high"}
+            _post(notifier.url, notifier.token, text, headers)
         case "webhook":
-            fields = {"host": name, "verdict": verdict, "text": body, "run": run}
-            body, headers = codec.dumps(fields), {"Content-Type": "application/json"}
-        case "ping" if not good:
-            parts = urlsplit(url)
-            url = urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/fail"))
-    if notifier.token:
-        headers["Authorization"] = f"Bearer {notifier.token}"
-    opener().open(urllib.request.Request(url, body.encode(), headers), timeout=TIMEOUT).close()
+            body = codec.dumps({"host": name, "verdict": verdict, "text": whole, "run": run})
+            _post(notifier.url, notifier.token, body, {"Content-Type": "application/json"})
+        case "ping":
+            url = notifier.url if is_good else _failure_url(notifier.url)
+            _post(url, notifier.token, whole, PLAIN_TEXT)
+
+
+def _run(command: tuple[str, ...], text: str) -> None:
+    subprocess.run(
+        command,
+        input=text.encode(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        timeout=TIMEOUT,
+        check=True,
+    )
+
+
+def _post(url: str, token: str, body: str, headers: dict[str, str]) -> None:
+    request = urllib.request.Request(url, body.encode(), headers)
+    if token:
+        request.add_header("Authorization", f"Bearer {token}")
+    opener().open(request, timeout=TIMEOUT).close()
+
+
+def _failure_url(url: str) -> str:
+    parts = urlsplit(url)
+    return urlunsplit(parts._replace(path=f"{parts.path.rstrip('/')}/fail"))
+
+
+def _without_secrets(error: Exception) -> object:
+    """Return the error's status or its type. Its text may quote a URL or a command."""
+    status = getattr(error, "code", None) or getattr(error, "returncode", None)
+    return status or type(error).__name__

@@ -1,4 +1,4 @@
-"""Why a rebuild is due, in words. Looking is cheap: no network, no lock and no change."""
+"""Why a rebuild is due. Looking is cheap: no network, no lock and no change."""
 
 import time
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from ..errors import Failure
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
-from ..state import Generation, Server
+from ..state import Build, Generation
 from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
@@ -21,7 +21,7 @@ MOVE_THE_COMMIT = ("schedule", "model")
 @dataclass(frozen=True)
 class Due:
     wanted: Wanted
-    reasons: dict[str, str]  # by trigger
+    reasons: dict[str, str]  # in words, by trigger
 
     @property
     def moves_commit(self) -> bool:
@@ -29,44 +29,60 @@ class Due:
 
 
 def due_rebuilds(host: Host) -> list[Due]:
-    found = []
+    ignored = host.spec.rebuild.ignore
+    rebuilds = []
     for name, incumbent in host.state.incumbents().items():
-        server = host.state.servers[name]
-        # The server's own settings change only when a person asks, so that no timer undoes a rollback.
-        wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
-        if "settings" in host.spec.rebuild.ignore or settings_key(wanted.engine) in server.declined:
-            wanted = replace(wanted, engine=incumbent.engine)
-        reasons = _reasons(wanted, server, incumbent)
-        due = Due(wanted, {kind: text for kind, text in reasons.items() if kind not in host.spec.rebuild.ignore})
+        wanted = _wanted_unattended(host, name, incumbent)
+        fired = _reasons(wanted, incumbent)
+        due = Due(
+            wanted, {trigger: why for trigger, why in fired.items() if trigger not in ignored}
+        )
         if due.reasons and (due.moves_commit or not _was_rejected(wanted)):
-            found.append(due)
-    return found
+            rebuilds.append(due)
+    return rebuilds
 
 
-def reasons_for(due: list[Due]) -> list[str]:
-    return list(dict.fromkeys(reason for each in due for reason in each.reasons.values()))
+def reasons_for(rebuilds: list[Due]) -> list[str]:
+    reasons = [reason for due in rebuilds for reason in due.reasons.values()]
+    return list(dict.fromkeys(reasons))
 
 
-def _reasons(wanted: Wanted, server: Server, incumbent: Generation) -> dict[str, str]:
-    host, build = wanted.host, incumbent.build
-    reasons = {
-        kind: f"{kind} {old or 'none'} -> {new or 'none'}"
-        for kind, (old, new) in software_changes(build.software, wanted.recipe.software).items()
-    }
-    features = names(features_of(host.facts.cpu))
-    changes = [f"+{name}" for name in features if name not in build.cpu_features]
-    changes += [f"-{name}" for name in build.cpu_features if name not in features]
-    if changes:
-        reasons["cpu"] = f"CPU features {' '.join(changes)}"
+def _wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
+    """Keep the server's own settings: only a person changes them, so no timer undoes a rollback."""
+    wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
+    was_rolled_back = settings_key(wanted.engine) in host.state.servers[name].declined
+    if was_rolled_back or "settings" in host.spec.rebuild.ignore:
+        return replace(wanted, engine=incumbent.engine)
+    return wanted
+
+
+def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
+    host = wanted.host
+    refreshed_at = host.state.servers[wanted.name].refreshed_at
+    reasons = {}
+    upgraded = software_changes(incumbent.build.software, wanted.recipe.software)
+    for trigger, (old, new) in upgraded.items():
+        reasons[trigger] = f"{trigger} {old or 'none'} -> {new or 'none'}"
+    if features := _changed_features(host, incumbent.build):
+        reasons["cpu"] = f"CPU features {' '.join(features)}"
     if settings_key(wanted.engine) != settings_key(incumbent.engine):
         reasons["settings"] = "the host file's build settings changed"
     models = [find_model(host, sources) for sources in wanted.model_sources]
-    if any(model is None or model.acquired_at > server.refreshed_at for model in models):
+    if any(model is None or model.acquired_at > refreshed_at for model in models):
         reasons["model"] = "a model is newer than the build"
     schedule = host.spec.rebuild.schedule
-    if (due_at := next_after(schedule, server.refreshed_at)) and due_at <= time.time():
-        reasons["schedule"] = f"the schedule ({schedule}): last refreshed on {date.fromtimestamp(server.refreshed_at)}"
+    due_at = next_after(schedule, refreshed_at)
+    if due_at and due_at <= time.time():
+        day = date.fromtimestamp(refreshed_at)
+        reasons["schedule"] = f"the schedule ({schedule}): last refreshed on {day}"
     return reasons
+
+
+def _changed_features(host: Host, build: Build) -> list[str]:
+    now = names(features_of(host.facts.cpu))
+    gained = [f"+{name}" for name in now if name not in build.cpu_features]
+    lost = [f"-{name}" for name in build.cpu_features if name not in now]
+    return gained + lost
 
 
 def _was_rejected(wanted: Wanted) -> bool:

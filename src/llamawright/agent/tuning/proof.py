@@ -1,0 +1,62 @@
+"""Whether the search's winner beats the incumbent, on requests that the search never saw."""
+
+from dataclasses import dataclass, field
+
+from ..errors import Inconclusive
+from ..measure import ratios
+from ..measure.ratios import Ratio
+from ..measure.work import Work
+from ..tuning_records import Lap
+from . import comparing
+
+ROUNDS = 3
+WORTH_A_RESTART = 1.05
+
+
+@dataclass
+class Proof:
+    """The rounds so far. The winner must take every one."""
+
+    work: Work
+    rounds: int = 0
+    lost_a_round: bool = False
+    _gains: list[float] = field(default_factory=list)
+    # Whether the incumbent and the winner were right. By request, since they can come round again.
+    _rightness: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+
+    @property
+    def is_over(self) -> bool:
+        return self.lost_a_round or self.rounds == ROUNDS
+
+    @property
+    def gain(self) -> Ratio:
+        return ratios.estimate(self._gains)
+
+    def add_round(self, incumbent: Lap, winner: Lap) -> None:
+        before = incumbent.timings
+        after = winner.timings
+        pairs = comparing.paired_seconds(self.work, before, after)
+        if not pairs:
+            raise Inconclusive("Real traffic left no quiet time to prove the winner in.")
+        self.rounds += 1
+        self._gains += [old / new for old, new in pairs]
+        for index in before.keys() & after.keys():
+            self._rightness[index] = (bool(before[index].right), bool(after[index].right))
+        seconds_saved = sum(old - new for old, new in pairs)
+        self.lost_a_round = seconds_saved <= 0
+
+    def objection(self) -> str | None:
+        """Say why the winner should not serve, if there is a reason."""
+        gain = self.gain
+        if gain.low <= 1 or gain.value < WORTH_A_RESTART:
+            return f"No real difference: on fresh requests the best find was {gain} times as fast."
+        if self.lost_a_round:
+            return f"No real difference: on fresh requests the best find lost round {self.rounds}."
+        answers = list(self._rightness.values())
+        more_wrong = answers.count((True, False)) - answers.count((False, True))
+        tolerated = max(1, len(answers) // 8)  # other rounding can tip an answer
+        if more_wrong > tolerated:
+            return (
+                f"The winner was faster, but got {more_wrong} more of {len(answers)} answers wrong."
+            )
+        return None
