@@ -52,7 +52,11 @@ class DoesNotBuild(Unfit):
 
 
 class Wrong(Unfit):
-    pass
+    """The candidate answers wrongly. `shareable` is the cause without the user's own checks."""
+
+    def __init__(self, cause: str, fix: str, shareable: str) -> None:
+        super().__init__(cause, fix)
+        self.shareable = shareable
 
 
 class Slow(Unfit):

@@ -16,6 +16,7 @@ class Probe:
     commit: Commit
     symptom: Symptom
     cause: str = ""
+    shareable_cause: str = ""  # without the user's own checks
 
 
 @dataclass

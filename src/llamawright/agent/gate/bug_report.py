@@ -7,7 +7,6 @@ from pathlib import Path
 from ..codec import fields_of
 from ..engines import flags
 from ..host import Host
-from ..measure.checks import USERS
 from ..servers.keys import api_key_of
 from ..state import KEY_FLAG, Generation
 from .bisection import Bisection
@@ -21,14 +20,12 @@ TITLES = {
 PRIVATE_FLAG = re.compile(
     r"key|token$|secret|passw|alias|prompt|url|config|rpc|origin|mcp|connect|^-[ap]$"
 )
-FROM_THE_USERS_CHECKS_ON = re.compile(rf"^{USERS}: .*", re.MULTILINE | re.DOTALL)
 SHORTEST_SECRET = 6  # replacing a shorter text would garble the report
 
 
 def bug_report(host: Host, incumbent: Generation, bisection: Bisection) -> str:
     first_bad = bisection.culprits[-1]
-    cause = next(probe.cause for probe in bisection.probes if probe.commit == first_bad)
-    cause = FROM_THE_USERS_CHECKS_ON.sub("(and a private check)", cause)
+    cause = next(probe.shareable_cause for probe in bisection.probes if probe.commit == first_bad)
     if len(bisection.culprits) == 1:
         heading = "First bad commit"
     else:

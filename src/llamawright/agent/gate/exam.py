@@ -60,7 +60,7 @@ class Exam:
     def _regressions(
         self, faults: Faults, incumbent: Generation, in_service: Client | None
     ) -> Faults:
-        """Return the faults that count against the candidate, and warn of those that are excused."""
+        """Return the faults that count against the candidate, and warn of those excused."""
         is_another_model = incumbent.model.identity != self._candidate.model.identity
         # Another model may be weaker by choice, but not senseless, nor wrong where the user cares.
         binding_on_any_model = (USERS, KNOWN_ANSWERS) if self._knows_nothing else (USERS,)
@@ -101,10 +101,16 @@ def _passes(incumbent: Generation, in_service: Client | None, check: Check) -> b
 
 
 def _wrong(lost: Faults) -> Wrong:
-    lines = ["The candidate is wrong where the incumbent is right."]
-    lines += [f"{check.name}: {fault}" for check, fault in lost.items()]
     kinds = {check.kind for check in lost}
-    if kinds & {USERS, KNOWN_ANSWERS}:
-        return Wrong("\n".join(lines))
-    fix = f"If you can do without that, set `gate.skip: [{', '.join(sorted(kinds))}]`."
-    return Wrong("\n".join(lines), fix)
+    fix = ""
+    if not kinds & {USERS, KNOWN_ANSWERS}:
+        fix = f"If you can do without that, set `gate.skip: [{', '.join(sorted(kinds))}]`."
+    shareable = _describe({check: fault for check, fault in lost.items() if check.kind != USERS})
+    if USERS in kinds:
+        shareable += "\n(and a private check)"
+    return Wrong(_describe(lost), fix, shareable)
+
+
+def _describe(lost: Faults) -> str:
+    lines = [f"{check.name}: {fault}" for check, fault in lost.items()]
+    return "\n".join(["The candidate is wrong where the incumbent is right.", *lines])

@@ -77,15 +77,15 @@ def _install_packages(names: list[str], distribution: str, reporter: Reporter) -
         tools.append(Tool(name, present=lambda: False, packages=for_apt_only))
     try:
         packages.install(tools, allowed=True, reporter=reporter)
-    except Failure as failure:
-        if distribution == "debian" and _apt_lacks_a_package(failure):
+    except commands.CommandFailed as failure:
+        if distribution == "debian" and _apt_lacks_a_package(failure.output):
             failure.fix = ENABLE_NON_FREE
         raise
 
 
-def _apt_lacks_a_package(failure: Failure) -> bool:
-    # apt has one status for every error, so its words, which the failure quotes, are the only sign.
-    return "no installation candidate" in failure.cause or "Unable to locate" in failure.cause
+def _apt_lacks_a_package(output: str) -> bool:
+    # apt has one status for every error, so its words are the only sign.
+    return "no installation candidate" in output or "Unable to locate" in output
 
 
 def _missing(backend: str, cards: tuple[Gpu, ...]) -> Iterator[str]:

@@ -20,7 +20,6 @@ from .operation import Planned
 
 SYMPTOMS: dict[type, Symptom] = {
     DoesNotBuild: "does not build",
-    Wrong: "wrong",
     Slow: "slow",
     Inconclusive: "undecided",
 }
@@ -90,6 +89,9 @@ def _probe(wanted: Wanted, commit: Commit) -> Probe:
         candidate = wanted.assemble(wanted.build(commit.id), models)
         gate = Gate(wanted.host, wanted.name, candidate, Outcome(wanted.name))
         gate.judge(against_record=False)
+    except Wrong as wrong:
+        return Probe(commit, "wrong", wrong.cause, wrong.shareable)
     except (Unfit, Inconclusive) as failure:
-        return Probe(commit, SYMPTOMS.get(type(failure), "does not run"), failure.cause)
+        symptom = SYMPTOMS.get(type(failure), "does not run")
+        return Probe(commit, symptom, failure.cause, shareable_cause=failure.cause)
     return Probe(commit, "none")

@@ -24,6 +24,14 @@ LOGGED_IN_FULL = {"systemctl", "systemd-run", "journalctl", "apt-get", "ss", "us
 FLAG_NAME = re.compile(r"--[a-z][a-z-]*(?==|$)|-[a-z]{1,4}$|-D[A-Z_0-9]+(?==)")
 
 
+class CommandFailed(Failure):
+    """A program ended badly. `output` is all that it printed."""
+
+    def __init__(self, cause: str, fix: str, output: str) -> None:
+        super().__init__(cause, fix)
+        self.output = output
+
+
 @dataclass(frozen=True)
 class Finished:
     argv: Argv
@@ -38,7 +46,8 @@ class Finished:
         if not self.ok:
             command = shlex.join(str(word) for word in self.argv)
             last_words = last_lines(self.output, 12)
-            raise Failure(f"{what}: `{command}` {ending(self.status)}.\n{last_words}", fix)
+            cause = f"{what}: `{command}` {ending(self.status)}.\n{last_words}"
+            raise CommandFailed(cause, fix, self.output)
         return self.output
 
 
@@ -116,7 +125,7 @@ def stream(
 
 
 def without_values(argv: Argv) -> str:
-    """Spell a command for the debug log, with only the names of flags where a value may be secret."""
+    """Spell a command for the debug log, leaving out any value that may be secret."""
     program, *words = map(str, argv)
     if program in LOGGED_IN_FULL:
         return shlex.join([program, *words])
