@@ -1,49 +1,152 @@
+"""The shape of the source: who may import whom, and who may do what."""
+
 import ast
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
+
+import pytest
 
 from tests.lab.controller import CHECKOUT
 
 SOURCE = CHECKOUT / "src"
-RANK = {
-    "tasks": 6,
-    "commands": 5,
-    "display": 4,
-    "steps": 3,
-    "bench": 3,
-    "proxmox": 2,
-    "remote": 2,
-    "config": 1,
-    "agent": 0,
-    "lazy": 0,
-}
+PACKAGES = [{"tasks"}, {"commands"}, {"display"}, {"steps", "bench"}, {"proxmox", "remote"}, {"config"}]
+PACKAGES += [{"agent", "lazy"}]
+ENTRY_POINTS = ["cli", "unattended", "calls", "locking"]
+AGENT_LAYERS = [
+    *ENTRY_POINTS,
+    "operations",
+    "generations",
+    "tuning",
+    "upkeep",
+    "gate",
+    "candidates",
+    "servers",
+    "sizing",
+]
 NOT_IN_PYTHON_3_10 = {"tomllib"}
 
 
-def imports():
-    """(package, file, module, whether it was relative) for each import in the source."""
-    for path in SOURCE.glob("llamawright/*/**/*.py"):
-        package = path.parent.relative_to(SOURCE).parts
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((package[1], path, alias.name, False) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                module = resolve_name("." * node.level + (node.module or ""), ".".join(package))
-                yield from ((package[1], path, f"{module}.{alias.name}", node.level > 0) for alias in node.names)
+def name_of(path):
+    return ".".join(path.relative_to(SOURCE).with_suffix("").parts)
+
+
+TREES = {name_of(path): ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
+
+
+def imports_of(module):
+    """(the full name, whether it was relative) for each name that it imports, even inside a function."""
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, False) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from ((f"{origin}.{alias.name}", node.level > 0) for alias in node.names)
+
+
+def module_of(name):
+    parent = name.rpartition(".")[0]
+    return next(each for each in (name, f"{name}.__init__", parent, f"{parent}.__init__") if each in TREES)
+
+
+EDGES = {
+    (module, module_of(name)) for module in TREES for name, _ in imports_of(module) if name.startswith("llamawright.")
+}
+
+
+def edges_under(package):
+    """The imports among the package's own modules and subpackages, by their short names."""
+    prefix = f"{package}."
+    inside = [edge for edge in EDGES if all(end.startswith(prefix) for end in edge)]
+    short = {tuple(end.removeprefix(prefix).partition(".")[0] for end in edge) for edge in inside}
+    return {(user, used) for user, used in short if user != used}
+
+
+def calls():
+    """(the module, what is called as it is written, the call) for each call in the source."""
+    for module, tree in TREES.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call):
+                yield module.removeprefix("llamawright."), ast.unparse(node.func), node
 
 
 def test_imports_point_one_way():
-    ours = [
-        (package, path, module.split(".")[1])
-        for package, path, module, _ in imports()
-        if module.startswith("llamawright.")
-    ]
-    assert len(ours) > 100
-    assert [(path, used) for package, path, used in ours if used != package and RANK[used] >= RANK[package]] == []
+    depth = {name: number for number, names in enumerate(PACKAGES) for name in names}
+    edges = edges_under("llamawright")
+    assert len(edges) > 15 and [(user, used) for user, used in edges if depth[used] <= depth[user]] == []
+
+
+def test_imports_point_one_way_inside_the_agent():
+    def depth(name):
+        return AGENT_LAYERS.index(name) if name in AGENT_LAYERS else len(AGENT_LAYERS)
+
+    edges = edges_under("llamawright.agent")
+    assert set(AGENT_LAYERS) <= {user for user, _ in edges}
+    assert [(user, used) for user, used in edges if depth(used) < depth(user)] == []
+
+
+@pytest.mark.parametrize("among", ["modules", "the agent's packages"])
+def test_there_is_no_import_cycle(among):
+    edges = EDGES if among == "modules" else edges_under("llamawright.agent")
+    graph = TopologicalSorter()
+    for user, used in edges:
+        graph.add(user, used)
+    assert len(list(graph.static_order())) > 30  # a cycle raises, and is named
 
 
 def test_the_agent_needs_only_the_standard_library():
-    absolute = {
-        module.partition(".")[0] for package, _, module, relative in imports() if package == "agent" and not relative
-    }
+    agent = [module for module in TREES if module.startswith("llamawright.agent.")]
+    absolute = {name.partition(".")[0] for module in agent for name, relative in imports_of(module) if not relative}
     assert "json" in absolute and absolute <= sys.stdlib_module_names - NOT_IN_PYTHON_3_10
+
+
+def test_one_module_stops_and_starts_servers():
+    def is_a_transition(called, call):
+        owner, _, method = called.rpartition(".")
+        if method == "systemctl":
+            return ast.unparse(call.args[0]).strip("'") in ("start", "stop", "restart", "kill", "enable")
+        of_a_supervisor = owner.lower().endswith(("supervisor", "systemd"))
+        return called == "os.kill" or (of_a_supervisor and method in ("start", "stop", "forget", "uninstall"))
+
+    modules = {module for module, called, call in calls() if is_a_transition(called, call)}
+    supervisors = {module for module in modules if module.startswith("agent.services.")}  # which only know how
+    assert modules - supervisors == {"agent.servers.transitions"}
+
+
+def test_one_module_keeps_the_debt_of_a_start():
+    setters = {
+        module
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and node.attr in ("paused", "start_failed")
+    }
+    assert setters == {"llamawright.agent.servers.transitions"}
+
+
+def test_everything_but_destroy_takes_the_lock_through_one_function():
+    takers = {module for module, called, _ in calls() if called.rpartition(".")[2] == "locked"}
+    assert takers == {"agent.locking", "agent.operations.destroy"}
+
+
+def test_nothing_decides_by_reading_our_own_messages():
+    """It looks for the ways in which that is usually written, on the fields that hold such words."""
+
+    def is_a_message(node):
+        return isinstance(node, ast.Attribute) and node.attr in ("cause", "fix", "conclusion", "note")
+
+    def is_words(node):
+        return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+    found = []
+    for module, tree in TREES.items():
+        for node in ast.walk(tree):
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            if any(map(is_a_message, sides)) and any(map(is_words, sides)):
+                found.append((module, ast.unparse(node)))
+    for module, called, call in calls():
+        owner, _, method = called.rpartition(".")
+        if method in ("startswith", "endswith") and (is_a_message(call.func.value) or owner in ("change", "action")):
+            found.append((module, ast.unparse(call)))
+    assert found == []

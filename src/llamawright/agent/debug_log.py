@@ -14,6 +14,7 @@ from .errors import trace_of
 
 LIMIT_BYTES = 1 << 20  # of the log, and of the one older file that is kept
 LINE = "%(asctime)s %(process)d %(message)s"
+FILE_HANDLER = "the debug log's file"
 
 log = logging.getLogger("llamawright")
 log.setLevel(logging.DEBUG)
@@ -28,7 +29,7 @@ def log_failure(subject: str, error: BaseException) -> None:
 @contextmanager
 def written_to(path: Path) -> Iterator[None]:
     """Keep the log in a file, with the traceback of any error that ends the block."""
-    if any(isinstance(handler, logging.FileHandler) for handler in log.handlers):
+    if any(handler.name == FILE_HANDLER for handler in log.handlers):
         yield  # an outer block is keeping it already
         return
     with _handled_by(_capped_private_file(path)):
@@ -84,5 +85,6 @@ def _capped_private_file(path: Path) -> logging.Handler:
             """A log that cannot be written must not stop the work."""
 
     handler = PrivateFile(path, maxBytes=LIMIT_BYTES, backupCount=1, delay=True)
+    handler.name = FILE_HANDLER
     handler.setFormatter(logging.Formatter(LINE))
     return handler
