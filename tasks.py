@@ -35,11 +35,18 @@ def install_test_tools(context: Context) -> None:
 
     tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
     tools += [packages.Tool("curl", packages.programs("curl"), ("curl",) * 3)]
-    tools += [packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))]
+    tools += [
+        packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
+    ]
     if (lacking := packages.missing(tools)) and not context.config.run.dry:
-        print(f"Installing {', '.join(tool.name for tool in lacking)}, for the tests.", file=sys.stderr)
+        print(
+            f"Installing {', '.join(tool.name for tool in lacking)}, for the tests.",
+            file=sys.stderr,
+        )
         sudo = ["sudo"] * (os.geteuid() != 0)
-        if subprocess.run([*sudo, "sh", "-c", packages.install_script(lacking)], stdout=subprocess.DEVNULL).returncode:
+        if subprocess.run(
+            [*sudo, "sh", "-c", packages.install_script(lacking)], stdout=subprocess.DEVNULL
+        ).returncode:
             raise Exit("That failed. Install them, and run this again.", 1)
 
 
@@ -59,7 +66,16 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
     run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)
     if all:
-        run_module(context, "pytest", "-n", "2", "--dist", "loadfile", "-m", f"system and not engine{usual}")
+        run_module(
+            context,
+            "pytest",
+            "-n",
+            "2",
+            "--dist",
+            "loadfile",
+            "-m",
+            f"system and not engine{usual}",
+        )
         run_module(context, "pytest", "-m", f"engine{usual}")
 
 
@@ -71,13 +87,19 @@ def lint(context: Context) -> None:
     run_module(context, "mypy")
 
 
-@command(name=f"One of: {', '.join(BENCHMARKS)}.", model="A GGUF file, such as the demo's, for those that serve one.")
+@command(
+    name=f"One of: {', '.join(BENCHMARKS)}.",
+    model="A GGUF file, such as the demo's, for those that serve one.",
+)
 def benchmark(context: Context, name: str = "native", model: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if name not in BENCHMARKS:
         raise Exit(f"There is no benchmark `{name}`. Choose from: {', '.join(BENCHMARKS)}.", 2)
     if BENCHMARKS[name] is None and not Path(model).is_file():
-        raise Exit("Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.", 2)
+        raise Exit(
+            "Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.",
+            2,
+        )
     run_module(context, *(BENCHMARKS[name] or (f"benchmarks.{name}", str(Path(model).resolve()))))
 
 

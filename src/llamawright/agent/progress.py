@@ -12,5 +12,7 @@ class Reporter(Protocol):
     def warn(self, text: str) -> None:
         """A line that the user should act on."""
 
-    def progress(self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items") -> None:
+    def progress(
+        self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items"
+    ) -> None:
         """What is happening now. With no total, how long it takes is unknown."""

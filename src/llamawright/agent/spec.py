@@ -50,7 +50,8 @@ class EngineSource:
         None,
     )
     ref: str | None = setting(
-        "A branch to follow, a pattern of tags such as `b*`, or a tag or commit to stay at. If unset: "
+        "A branch to follow, a pattern of tags such as `b*`, or a tag or commit to stay at. If "
+        "unset: "
         "llama.cpp's `bNNNN` tags where the repository has them, else its default branch.",
         None,
         pattern=r"[\w*\[][\w./*?\[\]+-]*",
@@ -90,7 +91,8 @@ class EngineSpec(EngineSource):
     compiler: Compiler | None = setting("The compiler; the host's `cc` and `c++` if unset.", None)
     lto: bool | None = setting("Link-time optimisation of the engine's kernels.", None)
     web_ui: bool | None = setting(
-        "Let llama.cpp download its chat page while it builds. If unset, only when building from upstream.",
+        "Let llama.cpp download its chat page while it builds. If unset, only when building from "
+        "upstream.",
         None,
     )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
@@ -154,7 +156,8 @@ class ServerSpec:
         minimum=1,
     )
     inner_port: int | None = setting(
-        "With `idle_unload`, the loopback port behind the proxy. If unset, 2 before the last four digits of `port`.",
+        "With `idle_unload`, the loopback port behind the proxy. If unset, 2 before the last four "
+        "digits of `port`.",
         None,
         minimum=1024,
         maximum=65535,
@@ -226,7 +229,8 @@ class ServerSpec:
     unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
     repack: bool | None = setting(
-        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, where memory allows.",
+        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, "
+        "where memory allows.",
         None,
     )
     huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
@@ -323,12 +327,14 @@ class GateSpec:
 class Spec:
     name: str = field(default="")  # the host file's name
     root: str | None = setting(
-        "The folder on the host for builds, models and state. If unset: `/var/lib/llamawright/NAME`, or "
+        "The folder on the host for builds, models and state. If unset: "
+        "`/var/lib/llamawright/NAME`, or "
         "`~/.local/share/llamawright/hosts/NAME` in user scope.",
         None,
     )
     scope: Scope | None = setting(
-        "`system` uses root to make service accounts and system units; `user` runs everything as the login. "
+        "`system` uses root to make service accounts and system units; `user` runs everything as "
+        "the login. "
         "If unset: `user` on this machine, and elsewhere `system` where sudo allows it.",
         None,
     )

@@ -53,5 +53,8 @@ def agent_zipapp() -> bytes:
 @cache
 def _sources() -> dict[str, bytes]:
     folder = Path(agent.__file__).parent
-    files = {f"{PACKAGE}/{path.relative_to(folder)}": path.read_bytes() for path in sorted(folder.rglob("*.py"))}
+    files = {
+        f"{PACKAGE}/{path.relative_to(folder)}": path.read_bytes()
+        for path in sorted(folder.rglob("*.py"))
+    }
     return {"__main__.py": MAIN.encode(), **files}

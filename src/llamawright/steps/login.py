@@ -1,17 +1,20 @@
 """Working out the SSH login to a host."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from llamawright.agent.errors import Failure
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
-from llamawright.proxmox.machine import Machine
 from llamawright.remote.record import Record
 from llamawright.remote.runner import Unreachable
 from llamawright.remote.ssh import Login
 
+if TYPE_CHECKING:  # it is slow to import, and a plain SSH host never needs it
+    from llamawright.proxmox.machine import Machine
 
-def login_to(host: HostFile, record: Record, machine: Callable[[], Machine]) -> Login:
+
+def login_to(host: HostFile, record: Record, machine: Callable[[], "Machine"]) -> Login:
     """Return the login. `machine` is called only if Proxmox has to be asked."""
     spec = host.proxmox
     if spec is None:
@@ -39,7 +42,7 @@ def login_to(host: HostFile, record: Record, machine: Callable[[], Machine]) -> 
 
 
 def _address_of(
-    name: str, spec: ProxmoxSpec, last: str | None, machine: Callable[[], Machine]
+    name: str, spec: ProxmoxSpec, last: str | None, machine: Callable[[], "Machine"]
 ) -> str:
     if spec.guest_address:  # the host file may have a new one that the guest has not been given
         return spec.hostname or last or spec.guest_address

@@ -22,7 +22,7 @@ def advise(
     concurrency: str | None = None,
     json: bool = False,
 ) -> None:
-    """Show which of a repository's quantisations fit, and how fast they would be. It downloads only headers."""
+    """Show which of a repository's quantisations fit, and their speed. Fetches only headers."""
     from llamawright.commands import advice
 
     with framed(invoke, json) as frame:

@@ -5,7 +5,10 @@ from invoke.context import Context
 from llamawright.tasks.frame import command, framed
 
 
-@command(ssh="user@address of a machine that has no host file.", local="This machine, which is also the default.")
+@command(
+    ssh="user@address of a machine that has no host file.",
+    local="This machine, which is also the default.",
+)
 def doctor(
     context: Context,
     host: str | None = None,
@@ -14,7 +17,7 @@ def doctor(
     local: bool = False,
     json: bool = False,
 ) -> None:
-    """List what is costing any machine's llama-server speed or safety, with the fixes. Changes nothing."""
+    """List what costs any machine's llama-server speed or safety, with fixes. Changes nothing."""
     from llamawright.commands import doctor, targets
 
     with framed(context, json) as frame:

@@ -7,19 +7,25 @@ from llamawright.tasks.frame import command, framed
 
 @command(
     ssh="user@address of an existing machine.",
-    proxmox="The address of a Proxmox VE node. In a terminal, or with --token-id, the cluster is looked at.",
+    proxmox="The address of a Proxmox VE node. In a terminal, or with --token-id, the cluster is "
+    "looked at.",
     engine="llama.cpp or ik_llama.cpp.",
-    model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by default.",
+    model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by "
+    "default.",
     port="The server's port.",
     token_id="The Proxmox API token: USER@REALM!NAME.",
     token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
-    fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it shows.",
+    fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it "
+    "shows.",
     adopt="The id of a VM of yours, in place of a new one.",
     user="Your login on that VM.",
     hostname="Where the VM answers, if it has no static address.",
     address="The new VM's address with its prefix length, or dhcp.",
     template="The id of a template to clone.",
-    **dict.fromkeys(("gateway", "node", "storage", "bridge", "cores", "memory", "disk"), "In place of the proposal."),
+    **dict.fromkeys(
+        ("gateway", "node", "storage", "bridge", "cores", "memory", "disk"),
+        "In place of the proposal.",
+    ),
 )
 def init(
     context: Context,
@@ -56,7 +62,8 @@ def init(
 
 
 @command(
-    file="A shell command, a unit, a compose or llama-swap entry, or a log's line; - for standard input.",
+    file="A shell command, a unit, a compose or llama-swap entry, or a log's line; - for standard "
+    "input.",
     host="The name of the host file to write. Without it, the file is printed.",
     ssh="user@address of the machine; this one, by default.",
     engine="The engine that the command was written for, if its flags do not tell.",
@@ -77,7 +84,9 @@ def import_command(
 
 
 @command()
-def check(context: Context, host: str | None = None, json: bool = False, group: str | None = None) -> None:
+def check(
+    context: Context, host: str | None = None, json: bool = False, group: str | None = None
+) -> None:
     """Check a host file and its playbook, or all of them, without connecting."""
     from llamawright.commands import files, targets
 

@@ -7,8 +7,10 @@ from llamawright.tasks.frame import command, framed
 
 @command(
     playbook="A playbook to run in place of the host file's.",
-    force="Go on with a model that seems not to fit, or whose architecture the engine seems to lack.",
-    restore="Recreate a lost host: the commits, model checksums and API keys that this controller last saw it serve.",
+    force="Go on with a model that seems not to fit, or whose architecture the engine seems to "
+    "lack.",
+    restore="Recreate a lost host: the commits, model checksums and API keys that this controller "
+    "last saw it serve.",
 )
 def provision(
     context: Context,
@@ -35,7 +37,7 @@ def plan(
     json: bool = False,
     group: str | None = None,
 ) -> None:
-    """Show how the VM and the guest differ from the host file, and what takes a restart. Changes nothing."""
+    """Show how a host differs from its file, and what takes a restart. Changes nothing."""
     from llamawright.commands import provisioning, targets
 
     with framed(context, json, dry=True) as frame:

@@ -39,7 +39,8 @@ def bench(
     workload="The requests to make fast: a JSON Lines file, or parsing, chat or long-context.",
     budget="How long to search, builds aside.",
     skip="Levers to leave alone, with commas, such as engine,threads.",
-    lossy="Also measure quantised KV caches, with their cost in quality. They are only ever suggested.",
+    lossy="Also measure quantised KV caches, with their cost in quality. They are only ever "
+    "suggested.",
     model="Other quantisations to measure in the same way: model sources, with commas.",
     forget="Do not search: go back to the host file's settings alone.",
 )
@@ -56,7 +57,7 @@ def tune(
     yes: bool = False,
     json: bool = False,
 ) -> None:
-    """Search for the settings that do your work soonest, and serve the winner if it passes the gate."""
+    """Search for the settings that do your work soonest, and serve them if they pass the gate."""
     from llamawright.commands import speed
 
     with framed(context, json) as frame:

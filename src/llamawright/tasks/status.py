@@ -13,7 +13,7 @@ def detect(
     engine: str | None = None,
     json: bool = False,
 ) -> None:
-    """Show a machine's facts, and the build options that follow from them. This machine's CPU, by default."""
+    """Show a machine's facts and the build options that follow. This machine's CPU, by default."""
     from llamawright.commands import status
 
     with framed(context, json) as frame:
@@ -24,7 +24,7 @@ def detect(
 def status(
     context: Context, host: str | None = None, json: bool = False, group: str | None = None
 ) -> None:
-    """Show what each host is serving. Exits 1 if a server is down or off its GPU, or a host cannot be reached."""
+    """Show what each host serves. Exits 1 if a server is down or off its GPU, or cannot be seen."""
     from llamawright.commands import status, targets
 
     with framed(context, json) as frame:

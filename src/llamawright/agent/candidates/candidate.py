@@ -72,7 +72,7 @@ class Wanted:
         return self.fixed_commit() or self.host.state.commits.get(source_key(self.engine))
 
     def fixed_commit(self) -> str | None:
-        """Return the commit that the host file pins, is being restored, or serves from this source."""
+        """Return the commit that is pinned, is being restored, or serves from this source."""
         if pinned := self.source.only_revision():
             return pinned
         if self.restoring and not self.incumbent:
