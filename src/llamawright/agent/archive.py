@@ -1,16 +1,47 @@
-"""The agent's own zipapp: making a copy that starts quickly, and running one."""
+"""The agent's own zipapp: making a copy that starts quickly, and running one.
+
+A copy's zip comment is the digest of its sources. If it has bytecode, that Python's magic number
+follows.
+"""
 
 import hashlib
 import io
 import marshal
 import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
+from types import CodeType
 
 UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
+MAGIC = MAGIC_NUMBER.hex()
+DIGEST_LENGTH = 64
+OWN_FILE = Path(__file__).parent.parent
+
+
+def digest_of(sources: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+def compiled(name: str, source: bytes) -> CodeType:
+    return compile(source, name, "exec", dont_inherit=True)
+
+
+def pack(
+    sources: Mapping[str, bytes], code_of: Callable[[str, bytes], CodeType] | None = None
+) -> bytes:
+    """Make a zipapp, with bytecode if `code_of` is given. It is stored, as a Python may lack zlib."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), source)
+            if code_of:
+                bytecode = marshal.dumps(code_of(name, source))
+                archive.writestr(zipfile.ZipInfo(f"{name}c"), UNCHECKED_HEADER + bytecode)
+        archive.comment = (digest_of(sources) + (MAGIC if code_of else "")).encode()
+    return buffer.getvalue()
 
 
 def is_current(installed: Path) -> bool:
@@ -19,23 +50,21 @@ def is_current(installed: Path) -> bool:
 
 
 def with_bytecode(installed: Path) -> bytes:
-    """Python would compile a zipapp's source at every start. Another version of it falls back to doing so."""
-    if is_current(installed):
-        return installed.read_bytes()
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, source in _sources().items():
-            bytecode = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
-            archive.writestr(zipfile.ZipInfo(name), source)
-            archive.writestr(zipfile.ZipInfo(f"{name}c"), UNCHECKED_HEADER + bytecode)
-        archive.comment = _stamp()
-    return buffer.getvalue()
+    """Return this agent with bytecode for this Python, compiling it only if no copy has that.
+
+    Python would compile a zipapp's source at every start. Another version falls back to doing so.
+    """
+    for copy in (installed, OWN_FILE):
+        if is_current(copy):
+            return copy.read_bytes()
+    with zipfile.ZipFile(OWN_FILE) as own:
+        sources = {name: own.read(name) for name in own.namelist() if name.endswith(".py")}
+    return pack(sources, compiled)
 
 
 def on_disk(installed: Path) -> Path:
     """This agent's own file or, when it runs from memory, the installed one."""
-    own = Path(__file__).parent.parent
-    return installed if own.is_relative_to("/proc") else own
+    return installed if OWN_FILE.is_relative_to("/proc") else OWN_FILE
 
 
 def command(archive: Path, *words: str) -> list[str]:
@@ -43,14 +72,6 @@ def command(archive: Path, *words: str) -> list[str]:
 
 
 @cache
-def _sources() -> dict[str, bytes]:
-    with zipfile.ZipFile(Path(__file__).parent.parent) as own:
-        return {name: own.read(name) for name in own.namelist() if name.endswith(".py")}
-
-
-def digest_of(sources: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
-
-
 def _stamp() -> bytes:
-    return (digest_of(_sources()) + MAGIC_NUMBER.hex()).encode()
+    with zipfile.ZipFile(OWN_FILE) as own:
+        return own.comment[:DIGEST_LENGTH] + MAGIC.encode()

@@ -15,7 +15,7 @@ from llamawright.agent.request import Request, Setup, Verb
 from llamawright.agent.system.files import last_lines
 from llamawright.remote.runner import ConnectionLost
 from llamawright.remote.shell import Shell
-from llamawright.remote.zipapp import ALREADY_THERE, BOOTSTRAP, SEND_IT, agent_digest, agent_zipapp
+from llamawright.remote.zipapp import BOOTSTRAP, agent_digest, zipapp_asked_for
 
 NOT_FOUND = 127
 
@@ -33,12 +33,11 @@ class Agent:
         self._reporter = reporter
         self._provisioning = provisioning
         as_root = setup.scope == "system"
-        self._process = shell.start(
-            [shell.runner.python(as_root), "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()],
-            as_root,
-        )
-        if not installed or not self._is_already_there():
-            self._send([b"%d\n" % len(agent_zipapp()), agent_zipapp()])
+        python = shell.runner.python(as_root)
+        bootstrap = [python, "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()]
+        self._process = shell.start(bootstrap, as_root)
+        if zipapp := zipapp_asked_for(self._process.read_line):
+            self._send([b"%d\n" % len(zipapp), zipapp])
 
     def ask(self, query: Query[Result], data: Iterable[bytes] = ()) -> Result:
         """Ask a question. `data` is sent after it, for a query that reads more."""
@@ -56,14 +55,6 @@ class Agent:
 
     def close(self) -> None:
         self._process.abandon()
-
-    def _is_already_there(self) -> bool:
-        while line := self._process.read_line():  # a login script may chatter first
-            if line.rstrip().endswith(ALREADY_THERE.encode()):
-                return True
-            if line.rstrip().endswith(SEND_IT.encode()):
-                return False
-        return False
 
     def _call(
         self,
