@@ -14,7 +14,8 @@ sys.path.insert(0, str(ROOT / "src"))
 from llamawright.tasks import ns  # noqa: E402
 from llamawright.tasks.frame import command  # noqa: E402
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src")}
+# Without cached bytecode, each of the tests' processes would compile what it imports.
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
 # Each with its module and arguments, or None for one that is named after its module and takes the model.
 BENCHMARKS = dict.fromkeys(("native", "gate", "guest", "ladder", "memory")) | {
     "fleet": ("benchmarks.fleet",),
@@ -64,7 +65,7 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     # These mostly wait, so more of them run at once than there are cores.
     usual = "" if all and extended else " and not extended"
     rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
-    run_module(context, "pytest", "-n", "5", "--dist", "loadgroup", "-m", rootless)
+    run_module(context, "pytest", "-n", "7", "--dist", "loadgroup", "-m", rootless)
     if all:
         run_module(
             context,

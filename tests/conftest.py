@@ -1,7 +1,26 @@
+import os
+import signal
+from contextlib import ExitStack
+
 import pytest
 
+from tests.lab import warm
 from tests.lab.controller import CHECKOUT, Controller
 from tests.lab.local import local_host
+
+
+def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if warm.PROGRAM not in os.environ:  # xdist's workers share their parent's
+        stack = ExitStack()
+        stack.enter_context(warm.server())
+        config.add_cleanup(stack.close)
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the tests that have a host, so that the short ones fill their waits and none is left to the end."""
+    items.sort(key=lambda item: "local" not in item.fixturenames)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,8 @@ from pathlib import Path
 import requests
 import yaml
 
+from tests.lab import warm
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -45,7 +47,7 @@ class Controller:
         self.file.parent.mkdir(parents=True, exist_ok=True)
         self.settings = {}
         self.patience = 150  # seconds for one command
-        self.command = [sys.executable, "-m", "invoke", "--search-root", str(CHECKOUT)]
+        self.command = [sys.executable, *warm.INVOKE]
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "SSH_"))} | {
             "LLAMAWRIGHT_HOSTS": str(self.file.parent),
             "XDG_DATA_HOME": str(folder / "data"),
@@ -57,12 +59,15 @@ class Controller:
         self.file.write_text(yaml.safe_dump(self.settings, sort_keys=False))
 
     def start(self, task, *words, host=True) -> subprocess.Popen:
-        argv = [*self.command, task, *(["--host", self.name] if host else []), *map(str, words)]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
+        """Start a command on the real Python, so that it and its jobs take signals as a user's do."""
+        return self._start(self.command, task, words, host)
 
     def run(self, task, *words, expect=0, host=True) -> Result:
-        return self.finish(self.start(task, *words, host=host), expect)
+        """Run a command to its end, on the warm Python where that makes no difference."""
+        command = self.command
+        if command == [sys.executable, *warm.INVOKE]:
+            command = [warm.python_for(self.environment), *warm.INVOKE]
+        return self.finish(self._start(command, task, words, host), expect)
 
     def finish(self, process, expect=0) -> Result:
         out, err = process.communicate(timeout=self.patience)
@@ -78,6 +83,11 @@ class Controller:
 
     def history(self) -> list[dict]:
         return self.run("history", "--json", "--lines", 1000).json["runs"]
+
+    def _start(self, command, task, words, host) -> subprocess.Popen:
+        argv = [*command, task, *(["--host", self.name] if host else []), *map(str, words)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
 
 
 def run_printed_curl(output: str) -> str:

@@ -27,6 +27,7 @@ def build(folder, dialect="llama.cpp", options=(), **faults):
     return contract.EngineUnderTest(dialect, [str(moved)], tiny_gguf(folder / "model.gguf"))
 
 
+@pytest.mark.xdist_group("standin")  # or each worker would build and start its own
 class TestStandIn(contract.EngineContract):
     @pytest.fixture(scope="class", params=BRANCHES)
     @classmethod

@@ -1,6 +1,10 @@
-# A stand-in for llama.cpp and ik_llama.cpp: their options and targets, and a second's compiling.
+# A stand-in for llama.cpp and ik_llama.cpp: their options and targets, and a moment's compiling.
 # commit.json, written by tests/lab/upstream.py, names the dialect and this commit's faults.
 cmake_minimum_required(VERSION 3.19)
+
+# Identifying the compiler and trying it out would take longer than all the rest.
+set(CMAKE_C_COMPILER_ID_RUN TRUE)
+set(CMAKE_C_COMPILER_FORCED TRUE)
 project(standin C)
 
 file(READ commit.json COMMIT_JSON)

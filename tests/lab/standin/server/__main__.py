@@ -11,10 +11,7 @@ from pathlib import Path
 
 import build
 import flags
-from api import Api
 from build import FAULTS, IK
-from engine import Engine
-from web import Server
 
 
 def main() -> None:
@@ -23,6 +20,10 @@ def main() -> None:
     hide_the_interpreter()
     keys = read_keys(options)
     report_system(options)
+
+    from api import Api  # not before, since many runs only try a flag
+    from engine import Engine
+    from web import Server
 
     host, port = options.get("--host", "127.0.0.1"), int(options.get("--port", 8080 if IK else 9931))
     try:
@@ -49,7 +50,7 @@ def hide_the_interpreter() -> None:
     ctypes.memmove(start, b"\0".join(map(os.fsencode, sys.argv)).ljust(end - start, b"\0"), end - start)
 
 
-def stop(server: Server) -> None:
+def stop(server) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
     server.abandon_requests()
     os._exit(0)

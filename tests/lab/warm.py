@@ -1,0 +1,189 @@
+"""A Python that has imported the product already, since importing is most of what a command or a job costs.
+
+The program in warm.c takes Python's arguments. For this checkout's controller and agent, a server forks, and the fork
+runs with that program's arguments, folder, environment and streams. Anything else goes to the real Python.
+A signal that is sent to the program does not reach the fork.
+"""
+
+import gc
+import importlib
+import os
+import pkgutil
+import runpy
+import select
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+INVOKE = ["-m", "invoke", "--search-root", str(CHECKOUT)]
+PROGRAM = "LLAMAWRIGHT_LAB_PYTHON"  # the variable that names it; set it to the real one to do without
+READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ")  # an interpreter that is running would miss a change in these
+STREAMS = ("stdin", "stdout", "stderr")
+
+
+@contextmanager
+def server():
+    """Serve this process and its children, such as xdist's workers."""
+    with tempfile.TemporaryDirectory() as private, socket.socket(socket.AF_UNIX) as listener:
+        address, program = f"{private}/socket", f"{private}/python"
+        listener.bind(address)
+        listener.listen()
+        definitions = [f'-DADDRESS="{address}"', f'-DPYTHON="{sys.executable}"']
+        subprocess.run(["cc", *definitions, Path(__file__).with_suffix(".c"), "-o", program], check=True)
+        command = [sys.executable, "-P", __file__, str(listener.fileno())]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
+            listener.close()  # so that nobody waits for a server that has died
+            os.environ[PROGRAM] = program
+            yield
+            del os.environ[PROGRAM]
+
+
+def python_for(environment: dict[str, str]) -> str:
+    """The warm Python, if there is one and it would behave in this environment as the real one does."""
+    names = [name for name in {*environment, *os.environ} if name.startswith(READ_AT_START)]
+    if any(environment.get(name) != os.environ.get(name) for name in names):
+        return sys.executable
+    return os.environ.get(PROGRAM, sys.executable)
+
+
+class Product:
+    """The controller, imported from the checkout, and the agent, imported from its zipapp in memory."""
+
+    def __init__(self) -> None:
+        sys.path.insert(0, str(CHECKOUT / "src"))
+        _import_all("llamawright")
+        zipapp = importlib.import_module("llamawright.remote.zipapp")
+        self._digest = zipapp.agent_digest()
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.write(zipapp.compiled_zipapp())
+        self._file.flush()
+        self._path = f"/proc/self/fd/{self._file.fileno()}"
+        sys.path.insert(0, self._path)
+        modules = _import_all(zipapp.PACKAGE)
+        self._located = [module for module in modules if "__file__" in module.__loader__.get_source(module.__name__)]
+        gc.freeze()  # or each fork's first collection would copy every page
+
+    def work_for(self, arguments: list[str]) -> Callable[[], object] | None:
+        """What Python does with these arguments, or None if they do not run this very product."""
+        if arguments[: len(INVOKE)] == INVOKE:
+            return partial(self._run_module, *arguments[1:])
+        match arguments:
+            case ["-I", "-B", "-c", script, *words] if self._digest in words:
+                return partial(self._run_script, script, *words)
+            case ["-I", archive, *words] if self._is_the_agent(Path(archive)):
+                return partial(self._run_agent, archive, *words)
+        return None
+
+    def _is_the_agent(self, archive: Path) -> bool:
+        return archive.is_file() and self._digest.encode() in archive.read_bytes()[-2 * len(self._digest) :]
+
+    def _run_module(self, module: str, *words: str) -> None:
+        sys.argv = [module, *words]
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+    def _run_script(self, script: str, *words: str) -> None:
+        sys.argv = ["-c", *words]
+        exec(script, {"__name__": "__main__"})
+
+    def _run_agent(self, archive: str, *words: str) -> None:
+        for module in self._located:  # the agent finds its root by where it lies
+            module.__file__ = module.__file__.replace(self._path, archive)
+            exec(module.__loader__.get_code(module.__name__), vars(module))
+        sys.argv = [archive, *words]
+        runpy.run_path(archive, run_name="__main__")
+
+
+def _import_all(name: str) -> list:
+    modules = [importlib.import_module(name)]
+    for listed in pkgutil.walk_packages(modules[0].__path__, f"{name}."):
+        modules.append(importlib.import_module(listed.name))
+    return modules
+
+
+def _serve(listener: socket.socket) -> None:
+    """Fork for each caller, until standard input ends. If the product does not import, the real Python shows why."""
+    product = None
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        product = product or Product()  # not before, since many runs start no command
+        with listener.accept()[0] as connection:
+            if os.fork() == 0:
+                try:
+                    listener.close()
+                    _attend(connection, product)
+                finally:
+                    os._exit(0)
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _attend(connection: socket.socket, product: Product) -> None:
+    """Run the caller's work in a further fork, and report how that ends. Hanging up first declines it."""
+    _, streams, _, _ = socket.recv_fds(connection, 1, len(STREAMS))
+    (pid,) = struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("i")))
+    caller = Path(f"/proc/{pid}")
+    program, *arguments = _words(caller / "cmdline")
+    work = product.work_for(arguments)
+    # A server is given its pid file as one more descriptor, and must be the very process that was started.
+    holds_more = len(list((caller / "fd").iterdir())) > len([*STREAMS, connection])
+    if not work or holds_more:
+        return
+    _take_streams(streams)
+    os.chdir(caller / "cwd")
+    os.environ.clear()
+    os.environ.update(word.split("=", 1) for word in _words(caller / "environ"))
+    sys.executable = program
+    is_detached = os.getsid(pid) != os.getsid(0)
+    connection.sendall(b".")
+    if worker := os.fork():
+        connection.sendall(struct.pack("i", os.waitpid(worker, 0)[1]))
+        return
+    connection.close()
+    if is_detached:
+        os.setsid()
+    os._exit(_exit_status_of(work))
+
+
+def _take_streams(descriptors: list[int]) -> None:
+    for number, name in enumerate(STREAMS):
+        os.dup2(descriptors[number], number)
+        os.close(descriptors[number])
+        # The old object remembers what kind of file it had.
+        mode = "r" if name == "stdin" else "w"
+        stream = open(number, mode, buffering=1, errors=getattr(sys, name).errors, closefd=False)  # noqa: SIM115
+        setattr(sys, name, stream)
+
+
+def _exit_status_of(work: Callable[[], object]) -> int:
+    try:
+        work()
+    except SystemExit as ending:
+        if not isinstance(ending.code, str):
+            return ending.code or 0
+        print(ending.code, file=sys.stderr)
+        return 1
+    except BaseException:
+        traceback.print_exc()
+        return 1
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+    return 0
+
+
+def _words(path: Path) -> list[str]:
+    return os.fsdecode(path.read_bytes()).split("\0")[:-1]
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        _serve(socket.socket(fileno=int(sys.argv[1])))
