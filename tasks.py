@@ -65,7 +65,7 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     # These mostly wait, so more of them run at once than there are cores.
     usual = "" if all and extended else " and not extended"
     rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
-    run_module(context, "pytest", "-n", "7", "--dist", "loadgroup", "-m", rootless)
+    run_module(context, "pytest", "-n", "6", "--dist", "loadgroup", "-m", rootless)
     if all:
         run_module(
             context,

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from contextlib import ExitStack
@@ -21,6 +22,10 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Start with the tests that have a host, so that the short ones fill their waits and none is left to the end."""
     items.sort(key=lambda item: "local" not in item.fixturenames)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported and collected stays, so no collection need look through it
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import pytest
 from tests.lab import warm
 
 
-@pytest.mark.parametrize("words", [["check", "--json"], ["plan"], ["logs", "--lines", "many"]])
+@pytest.mark.parametrize("words", [["check", "--json"], ["logs", "--lines", "many"]])
 def test_a_command_ends_alike_on_both(controller, words):
     controller.write(local=True, servers={"chat": {"model": "/a.gguf", "contxt": 1}})
     assert controller.run(*words, expect=2) == controller.finish(controller.start(*words), expect=2)

@@ -2,7 +2,7 @@
 
 The program in warm.c takes Python's arguments. For this checkout's controller and agent, a server forks, and the fork
 runs with that program's arguments, folder, environment and streams. Anything else goes to the real Python.
-A signal that is sent to the program does not reach the fork.
+Where the fork would exec, the program does. A signal that is sent to the program does not reach the fork.
 """
 
 import gc
@@ -11,6 +11,7 @@ import os
 import pkgutil
 import runpy
 import select
+import shlex
 import socket
 import struct
 import subprocess
@@ -132,9 +133,7 @@ def _attend(connection: socket.socket, product: Product) -> None:
     caller = Path(f"/proc/{pid}")
     program, *arguments = _words(caller / "cmdline")
     work = product.work_for(arguments)
-    # A server is given its pid file as one more descriptor, and must be the very process that was started.
-    holds_more = len(list((caller / "fd").iterdir())) > len([*STREAMS, connection])
-    if not work or holds_more:
+    if not work:
         return
     _take_streams(streams)
     os.chdir(caller / "cwd")
@@ -144,12 +143,26 @@ def _attend(connection: socket.socket, product: Product) -> None:
     is_detached = os.getsid(pid) != os.getsid(0)
     connection.sendall(b".")
     if worker := os.fork():
-        connection.sendall(struct.pack("i", os.waitpid(worker, 0)[1]))
-        return
-    connection.close()
+        status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        _end_with(connection, f"exit {status}" if status >= 0 else f"kill {status} $$")
+    os.execvpe = partial(_exec_in_the_caller, connection)
     if is_detached:
         os.setsid()
     os._exit(_exit_status_of(work))
+
+
+def _exec_in_the_caller(connection: socket.socket, _: str, argv: list[str], environment: dict[str, str]) -> None:
+    """The launcher becomes a server, which must be the very process that was started."""
+    variables = [f"{name}={value}" for name, value in environment.items()]
+    command = shlex.join(["/usr/bin/env", "-i", *variables, *argv])
+    _end_with(connection, f"cd {shlex.quote(str(Path.cwd()))} && exec {command}")
+
+
+def _end_with(connection: socket.socket, script: str) -> None:
+    """Have the caller run this script, and end this process."""
+    with suppress(OSError):  # it has gone, or has become something else
+        connection.sendall(os.fsencode(script) + b"\0")
+    os._exit(0)
 
 
 def _take_streams(descriptors: list[int]) -> None:

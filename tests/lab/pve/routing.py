@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from tests.lab.pve.cluster import Cluster
 from tests.lab.pve.parameters import Check, verify
@@ -21,11 +22,14 @@ class Route:
     required: Mapping[str, Check] | None = None
     optional: Mapping[str, Check] | None = None
 
+    @cached_property
+    def pattern(self) -> re.Pattern:
+        return re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", self.path))
+
 
 def dispatch(routes: list[Route], cluster: Cluster, request: Request) -> object:
     for route in routes:
-        found = re.fullmatch(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", route.path), request.path)
-        if found and route.method == request.method:
+        if route.method == request.method and (found := route.pattern.fullmatch(request.path)):
             variables = found.groupdict()
             if route.needs:
                 cluster.access.check(route.needs[0].format(**variables), *route.needs[1:])

@@ -44,6 +44,7 @@ def bad_parameter(name: str, problem: str) -> Rejection:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    wbufsize = -1  # a reply goes in one piece
     timeout = 5  # Proxmox closes idle connections
 
     def reply(self, status: int, reason: str, body: bytes) -> None:
@@ -53,6 +54,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(body)
+        self.wfile.flush()
 
     def log_message(self, *_: object) -> None:
         """The simulator keeps its own log."""

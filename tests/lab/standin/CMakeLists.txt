@@ -76,7 +76,7 @@ if(LLAMA_BUILD_SERVER)
     add_executable(llama-server launcher.c)
     set_target_properties(llama-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
     target_compile_definitions(llama-server PRIVATE NO_COMPILE=$<BOOL:${no_compile}>)
-    add_custom_command(TARGET llama-server PRE_LINK COMMAND ${CMAKE_COMMAND} -E sleep ${compile_seconds})
+    add_custom_command(TARGET llama-server PRE_LINK COMMAND sleep ${compile_seconds})
     add_custom_command(TARGET llama-server POST_BUILD WORKING_DIRECTORY ${CMAKE_BINARY_DIR}/server
         COMMAND ${CMAKE_COMMAND} -E tar cf ../server.zip --format=zip ${modules}
         COMMAND cat ../server.zip >> $<TARGET_FILE:llama-server>)

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,7 +35,10 @@ class Api:
     def _work_in_silence(self) -> None:
         """As ik_llama.cpp does through a long prompt, for as long as a test keeps this file."""
         while Path(f"{self.engine.model}.deaf").exists():
-            pass
+            until = time.thread_time() + 0.01
+            while time.thread_time() < until:
+                pass
+            time.sleep(0.05)  # a sixth of a core shows as work, and spares the other tests
 
     def _refuse_if_asked(self) -> None:
         """A test says beside the model how many completions the server on a port is to refuse."""

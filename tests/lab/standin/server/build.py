@@ -1,7 +1,7 @@
 """What this binary was built from and for, and how it reports that."""
 
 import json
-import platform
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,7 +39,7 @@ IK_NEVER_REPORTS = {"BMI2", "AMX_INT8", "DOTPROD"}
 
 def version() -> str:
     number = f"{NUMBER} ({COMMIT})" if IK else f"1.0.0-dev (build {NUMBER}, commit {COMMIT})"
-    return f"version: {number}\nbuilt with cc for Linux {platform.machine()}"
+    return f"version: {number}\nbuilt with cc for Linux {os.uname().machine}"
 
 
 def system_info() -> str:

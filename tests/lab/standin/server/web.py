@@ -6,7 +6,7 @@ import socket
 import socketserver
 import threading
 from collections.abc import Iterator
-from http.server import BaseHTTPRequestHandler
+from http import HTTPStatus
 
 from api import Api
 from build import IK
@@ -52,11 +52,33 @@ class Server(socketserver.ThreadingTCPServer):
                 client.recv(1)
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
+class Handler(socketserver.StreamRequestHandler):
+    """Just enough of HTTP/1.1: importing http.server would be a third of the time that a start takes."""
+
     disable_nagle_algorithm = True
 
-    def do_GET(self) -> None:
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the client gave up waiting
+            while self._read_request():
+                self._reply()
+                if self.is_last:
+                    return
+
+    def _read_request(self) -> bool:
+        words = self.rfile.readline().decode("latin-1").split()
+        if len(words) != 3:
+            return False
+        self.method, self.path, version = words
+        self.headers = {}
+        while line := self.rfile.readline().decode("latin-1").strip():
+            name, _, value = line.partition(":")
+            self.headers[name.lower()] = value.strip()
+        self.is_last = version != "HTTP/1.1" or self.headers.get("connection", "").lower() == "close"
+        if self.headers.get("expect", "").lower() == "100-continue":
+            self.wfile.write(_head(100))
+        return True
+
+    def _reply(self) -> None:
         try:
             with self.server.working_for(self.connection):
                 reply = self._answer()
@@ -65,20 +87,15 @@ class Handler(BaseHTTPRequestHandler):
             code, message = error.args
             self._send(code, {"error": {"code": code, "message": message}})
 
-    do_POST = do_GET
-
-    def log_message(self, *_: object) -> None:
-        pass
-
     def _answer(self) -> object:
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
         path = self.path.partition("?")[0]
-        key = self.headers.get("Authorization", "").removeprefix("Bearer ") or self.headers.get("X-Api-Key")
+        key = self.headers.get("authorization", "").removeprefix("Bearer ") or self.headers.get("x-api-key")
         if not self.server.loaded:
             raise RequestError(503, "Loading model")
         if self.server.keys and path not in OPEN_PATHS and key not in self.server.keys:
             raise RequestError(401, "Invalid API Key")
-        if not (endpoint := self.server.api.routes.get(f"{self.command} {path}")):
+        if not (endpoint := self.server.api.routes.get(f"{self.method} {path}")):
             raise RequestError(404, "File Not Found")
         try:
             return endpoint(json.loads(body or "{}"))
@@ -86,13 +103,10 @@ class Handler(BaseHTTPRequestHandler):
             raise RequestError(500 if IK else 400, f"bad request: {error!r}") from error
 
     def _stream(self, events: Iterator[str]) -> None:
-        with contextlib.suppress(ConnectionError):
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.send_header("Connection", "close")
-            self.end_headers()
-            for event in events:
-                self.wfile.write(f"data: {event}\n\n".encode())
+        self.is_last = True
+        self.wfile.write(_head(200, "Content-Type: text/event-stream", "Connection: close"))
+        for event in events:
+            self.wfile.write(f"data: {event}\n\n".encode())
 
     def _send(self, status: int, reply: object) -> None:
         if isinstance(reply, Iterator):
@@ -103,11 +117,9 @@ class Handler(BaseHTTPRequestHandler):
         else:
             kind, text = "application/json", json.dumps(reply)
         body = text.encode()
-        try:
-            self.send_response(status)
-            self.send_header("Content-Type", kind)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-        except ConnectionError:  # the client gave up waiting
-            self.close_connection = True
+        self.wfile.write(_head(status, f"Content-Type: {kind}", f"Content-Length: {len(body)}") + body)
+
+
+def _head(status: int, *headers: str) -> bytes:
+    lines = [f"HTTP/1.1 {status} {HTTPStatus(status).phrase}", *headers, "", ""]
+    return "\r\n".join(lines).encode()
