@@ -32,7 +32,7 @@ def compiled(name: str, source: bytes) -> CodeType:
 def pack(
     sources: Mapping[str, bytes], code_of: Callable[[str, bytes], CodeType] | None = None
 ) -> bytes:
-    """Make a zipapp, with bytecode if `code_of` is given. It is stored, as a Python may lack zlib."""
+    """Make a zipapp, with bytecode if `code_of` is given. Uncompressed: a Python may lack zlib."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sources.items():
