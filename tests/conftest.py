@@ -56,4 +56,5 @@ def upstream(local):
 @pytest.fixture
 def serving(local):
     local.run("provision")
+    local.settle()
     return local

@@ -130,8 +130,12 @@ class Poller:
         self._thread.join()
 
     def _poll(self) -> None:
-        while not self._done.wait(self._every):
+        pause = 0.05  # short at first, since a command may be over in less than the full interval
+        while True:
             (self.answered if self._ask() else self.failed).append(time.monotonic())
+            pause = min(2 * pause, self._every)
+            if self._done.wait(pause):
+                return
 
     def _ask(self) -> bool:
         if not self._completions:

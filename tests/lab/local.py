@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.lab.contract import free_port
-from tests.lab.controller import Controller
+from tests.lab.controller import Controller, eventually
 from tests.lab.upstream import Upstream, tiny_gguf
 
 
@@ -23,6 +23,10 @@ class LocalHost(Controller):
             engine={"source": self.upstream.path},
             servers={"chat": {"model": self.model, "port": free_port(), "top_k": 40}},
         )
+
+    def settle(self) -> None:
+        """Wait until each job has tidied up, which it does just after it has given its result."""
+        eventually(lambda: not any(self.root.glob("private/jobs/*.pyz")))
 
     def edit_state(self, change) -> None:
         """For what a test cannot wait for, such as a month going by."""

@@ -37,6 +37,7 @@ def test_from_nothing_to_serving_and_back_to_nothing(local, tmp_path):
     assert real_argv == server["argv"]
     assert real_argv[-11::2] == awkward
 
+    local.settle()
     installed = snapshot(tmp_path)
     assert local.run("provision", "--json").json["changed"] is False
     for task in ("rebuild", "gc", "destroy"):
@@ -80,6 +81,7 @@ def test_ik_with_a_key_a_gated_model_and_an_uploaded_draft(local, tmp_path):
     draft = Path(server["argv"][server["argv"].index("--model-draft") + 1])
     assert sorted(path.stat().st_size for path in draft.parent.iterdir()) == [3_000_000] * 2
 
+    local.settle()
     key = (local.root / "keys/chat").read_text().strip()
     holders = {path for path, content in snapshot(tmp_path).items() if key.encode() in content}
     assert {(path.name, path.stat().st_mode & 0o777) for path in holders} == {("chat", 0o600), ("chat.header", 0o600)}
