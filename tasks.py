@@ -62,6 +62,7 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     if vm:
         run_module(context, "pytest", "-n", "2", "-m", "vm")
         return
+    run_module(context, "compileall", "-q", "src", "tests/lab")  # once, and not in every worker
     # These mostly wait, so more of them run at once than there are cores.
     usual = "" if all and extended else " and not extended"
     rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")

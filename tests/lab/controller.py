@@ -58,16 +58,17 @@ class Controller:
         self.settings = merged(self.settings, json.loads(json.dumps(changes, default=str)))
         self.file.write_text(yaml.safe_dump(self.settings, sort_keys=False))
 
-    def start(self, task, *words, host=True) -> subprocess.Popen:
-        """Start a command on the real Python, so that it and its jobs take signals as a user's do."""
-        return self._start(self.command, task, words, host)
-
-    def run(self, task, *words, expect=0, host=True) -> Result:
-        """Run a command to its end, on the warm Python where that makes no difference."""
+    def start(self, task, *words, host=True, real=True) -> subprocess.Popen:
+        """Start a command. On the real Python it takes signals; the warm one is for a test that sends it none."""
         command = self.command
-        if command == [sys.executable, *warm.INVOKE]:
+        if not real and command == [sys.executable, *warm.INVOKE]:
             command = [warm.python_for(self.environment), *warm.INVOKE]
-        return self.finish(self._start(command, task, words, host), expect)
+        argv = [*command, task, *(["--host", self.name] if host else []), *map(str, words)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
+
+    def run(self, task, *words, expect=0, host=True, real=False) -> Result:
+        return self.finish(self.start(task, *words, host=host, real=real), expect)
 
     def finish(self, process, expect=0) -> Result:
         out, err = process.communicate(timeout=self.patience)
@@ -83,11 +84,6 @@ class Controller:
 
     def history(self) -> list[dict]:
         return self.run("history", "--json", "--lines", 1000).json["runs"]
-
-    def _start(self, command, task, words, host) -> subprocess.Popen:
-        argv = [*command, task, *(["--host", self.name] if host else []), *map(str, words)]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
 
 
 def run_printed_curl(output: str) -> str:

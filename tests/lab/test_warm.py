@@ -13,7 +13,7 @@ from tests.lab import warm
 @pytest.mark.parametrize("words", [["check", "--json"], ["logs", "--lines", "many"]])
 def test_a_command_ends_alike_on_both(controller, words):
     controller.write(local=True, servers={"chat": {"model": "/a.gguf", "contxt": 1}})
-    assert controller.run(*words, expect=2) == controller.finish(controller.start(*words), expect=2)
+    assert controller.run(*words, expect=2) == controller.run(*words, expect=2, real=True)
 
 
 def test_other_work_and_other_locales_go_to_the_real_python():

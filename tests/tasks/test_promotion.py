@@ -17,7 +17,7 @@ def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
     first = serving.server()
     commit = upstream.commit()
     assert serving.run("provision", "--json").json["changed"] is False  # only a rebuild moves the commit
-    both = [serving.start("rebuild", "--json", host=False) for _ in range(2)]
+    both = [serving.start("rebuild", "--json", host=False, real=False) for _ in range(2)]
     for process in both:
         serving.finish(process)
     assert [run["outcomes"][0]["verdict"] for run in serving.history()].count("promoted") == 2  # with the first
@@ -96,7 +96,7 @@ def test_a_busy_server_gives_no_verdict(serving, upstream):
     url, answers = serving.server()["url"], set()
     upstream.commit()
     serving.write(gate={"time_limit": "1s"})
-    rebuild = serving.start("rebuild")
+    rebuild = serving.start("rebuild", real=False)
     while rebuild.poll() is None:
         answers.add(requests.post(f"{url}/completion", json={"prompt": "Go on", "n_predict": 1000}).status_code)
     undecided = serving.finish(rebuild, expect=3)
@@ -108,7 +108,7 @@ def test_a_busy_server_gives_no_verdict(serving, upstream):
 def test_a_switch_waits_for_an_open_request(serving):
     url = serving.server()["url"]
     serving.write(servers={"chat": {"top_k": 7}})
-    provision = serving.start("provision")
+    provision = serving.start("provision", real=False)
     eventually((serving.root / "run/trial.json").exists)
     answer = requests.post(f"{url}/completion", json={"prompt": "Go on", "n_predict": 7000})  # for 7 s
     assert answer.json()["tokens_predicted"] == 7000

@@ -28,7 +28,7 @@ def test_from_nothing_to_serving_and_back_to_nothing(local, tmp_path):
     assert "Usage" in local.run("provision", "--help").out
     assert snapshot(tmp_path) == untouched
 
-    first = local.finish(local.start("provision"))  # on the real Python, with which the later commands must agree
+    first = local.run("provision", real=True)  # the later commands, on the warm Python, must agree with it
     assert "Paris" in run_printed_curl(first.out)
     assert "@reboot" in first.err
     server = local.run("status", "--json", host=False).json["hosts"]["box"]["servers"]["chat"]
