@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import platform
+import random
 import re
 import signal
 import socket
@@ -35,6 +36,9 @@ CITY = {
     "required": ["city", "large"],
     "additionalProperties": False,
 }
+PORTS = range(10000, 20000)  # below those that Linux hands out, and those behind an idle server's proxy
+
+_claims = contextlib.ExitStack()  # held until this process ends
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,14 @@ class Server:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays free: the kernel gives it to no connection, and no other test process picks it."""
+    for port in random.SystemRandom().sample(PORTS, 100):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as claiming, socket.socket() as probe:
+            claiming.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0llamawright-lab-port-{port}")
+            probe.bind(("127.0.0.1", port))
+            _claims.push(claiming.pop_all())
+            return port
+    raise RuntimeError("no port is free")
 
 
 def wait_until(condition: Callable[[], object]) -> None:
