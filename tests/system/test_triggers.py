@@ -87,7 +87,9 @@ def test_a_new_model_moves_the_commit(host):
     newest = host.upstream.commit()
     host.guest.run("cp /srv/model.gguf /srv/new; mv /srv/new /srv/model.gguf")
     (run,) = check(host)
-    assert run["outcomes"][0]["ratios"]  # raced against the old commit, on the new model
+    new_model, new_commit = run["outcomes"]
+    assert new_model["verdict"] == "promoted" and new_model["commit"] != newest
+    assert new_commit["ratios"]  # raced against the old commit, on the new model
     assert (run["reasons"], commit_of(host)) == (["a model is newer than the build"], newest)
 
 

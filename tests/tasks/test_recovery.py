@@ -22,6 +22,7 @@ def run_the_agent(host, *words):
 def test_an_incumbent_that_does_not_come_back_is_reported_once_and_tried_again(local, tmp_path):
     local.write(notify={"type": "command", "command": ["tee", "-a", tmp_path / "told"]})
     local.run("provision")
+    local.settle()
     server = local.server()
     program = local.root / server["argv"][0]
     hidden = program.rename(program.with_name("hidden"))
@@ -44,7 +45,7 @@ def test_probation_recovers_from_a_killed_job_before_it_rolls_back(serving, upst
     serving.write(gate={"tolerance": 50})
     upstream.commit()
     serving.run("rebuild")
-    eventually(lambda: not any(serving.root.glob("private/jobs/*.pyz")))  # the rebuild's own recovery has run
+    serving.settle()
     trial = serving.root / "run/trial.json"
     trial.write_text("{}")
     serving.edit_state(lambda state: state.update(open_run={"action": "tune", "reasons": [], "server": "chat"}))
