@@ -16,69 +16,66 @@ from llamawright.tasks.frame import command  # noqa: E402
 
 # Without cached bytecode, each of the tests' processes would compile what it imports.
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
-# Each with its module and arguments, or None for one that is named after its module and takes the model.
-BENCHMARKS = dict.fromkeys(("native", "gate", "guest", "ladder", "memory")) | {
+BENCHMARKS_OF_A_MODEL = ("native", "gate", "guest", "ladder", "memory")  # each is a module
+OTHER_BENCHMARKS = {
     "fleet": ("benchmarks.fleet",),
     "cuda": ("benchmarks.gpu", "cuda"),
     "vulkan": ("benchmarks.gpu", "vulkan"),
 }
+BENCHMARKS = ", ".join([*BENCHMARKS_OF_A_MODEL, *OTHER_BENCHMARKS])
 
 
 def run_module(context: Context, *words: str) -> None:
     if context.config.run.dry:
         print("would run:", *words)
-    elif subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=ENVIRONMENT).returncode:
+        return
+    finished = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=ENVIRONMENT)
+    if finished.returncode != 0:
         raise Exit(code=1)
+
+
+def run_tests(context: Context, markers: list[str], *options: str) -> None:
+    run_module(context, "pytest", *options, "-m", " and ".join(markers))
 
 
 def install_test_tools(context: Context) -> None:
     from llamawright.agent.system import packages
 
-    tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
-    tools += [packages.Tool("curl", packages.programs("curl"), ("curl",) * 3)]
-    tools += [
-        packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
-    ]
-    if (lacking := packages.missing(tools)) and not context.config.run.dry:
-        print(
-            f"Installing {', '.join(tool.name for tool in lacking)}, for the tests.",
-            file=sys.stderr,
-        )
-        sudo = ["sudo"] * (os.geteuid() != 0)
-        if subprocess.run(
-            [*sudo, "sh", "-c", packages.install_script(lacking)], stdout=subprocess.DEVNULL
-        ).returncode:
-            raise Exit("That failed. Install them, and run this again.", 1)
+    curl = packages.Tool("curl", packages.programs("curl"), ("curl", "curl", "curl"))
+    pgrep = packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
+    lacking = packages.missing([packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep])
+    if not lacking or context.config.run.dry:
+        return
+    names = ", ".join(tool.name for tool in lacking)
+    print(f"Installing {names}, for the tests.", file=sys.stderr)
+    as_root = [] if os.geteuid() == 0 else ["sudo"]
+    install = [*as_root, "sh", "-c", packages.install_script(lacking)]
+    finished = subprocess.run(install, stdout=subprocess.DEVNULL)
+    if finished.returncode != 0:
+        raise Exit("That failed. Install them, and run this again.", 1)
 
 
 @command(
-    all="Add the longer scenarios, guests with real systemd, which need root, and the real engines.",
-    extended="With --all: add repeated trials, more real engines, and other Pythons. Needs micromamba.",
+    all="Add the longer scenarios, guests with real systemd (these need root), and real engines.",
+    extended="With --all: add repeated trials, more engines and other Pythons. Needs micromamba.",
     vm="Run only the tests that boot QEMU VMs through the Proxmox simulator. Needs root.",
 )
 def test(context: Context, all: bool = False, extended: bool = False, vm: bool = False) -> None:
     """Run the quick tests, which need no root."""
     install_test_tools(context)
-    if vm:
-        run_module(context, "pytest", "-n", "2", "-m", "vm")
-        return
     run_module(context, "compileall", "-q", "src", "tests/lab")  # once, and not in every worker
+    if vm:
+        run_tests(context, ["vm"], "-n", "2")
+        return
+    limits = [] if all and extended else ["not extended"]
+    rootless = ["not system", "not engine", "not vm", *limits]
+    if not all:
+        rootless.append("not slow")
     # These mostly wait, so more of them run at once than there are cores.
-    usual = "" if all and extended else " and not extended"
-    rootless = f"not system and not engine and not vm{usual}" + ("" if all else " and not slow")
-    run_module(context, "pytest", "-n", "6", "--dist", "loadgroup", "-m", rootless)
+    run_tests(context, rootless, "-n", "6", "--dist", "loadgroup")
     if all:
-        run_module(
-            context,
-            "pytest",
-            "-n",
-            "2",
-            "--dist",
-            "loadfile",
-            "-m",
-            f"system and not engine{usual}",
-        )
-        run_module(context, "pytest", "-m", f"engine{usual}")
+        run_tests(context, ["system", "not engine", *limits], "-n", "2", "--dist", "loadfile")
+        run_tests(context, ["engine", *limits])
 
 
 @command()
@@ -90,19 +87,20 @@ def lint(context: Context) -> None:
 
 
 @command(
-    name=f"One of: {', '.join(BENCHMARKS)}.",
+    name=f"One of: {BENCHMARKS}.",
     model="A GGUF file, such as the demo's, for those that serve one.",
 )
 def benchmark(context: Context, name: str = "native", model: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
-    if name not in BENCHMARKS:
-        raise Exit(f"There is no benchmark `{name}`. Choose from: {', '.join(BENCHMARKS)}.", 2)
-    if BENCHMARKS[name] is None and not Path(model).is_file():
-        raise Exit(
-            "Give a GGUF file with --model. `status --host demo --json` shows where the demo's is.",
-            2,
-        )
-    run_module(context, *(BENCHMARKS[name] or (f"benchmarks.{name}", str(Path(model).resolve()))))
+    if name in OTHER_BENCHMARKS:
+        run_module(context, *OTHER_BENCHMARKS[name])
+        return
+    if name not in BENCHMARKS_OF_A_MODEL:
+        raise Exit(f"There is no benchmark `{name}`. Choose from: {BENCHMARKS}.", 2)
+    if not Path(model).is_file():
+        where = "`status --host demo --json` shows where the demo's is."
+        raise Exit(f"Give a GGUF file with --model. {where}", 2)
+    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()))
 
 
 @command()
@@ -116,5 +114,5 @@ def reference(context: Context) -> None:
         (ROOT / "docs/host.schema.json").write_text(schema_text())
 
 
-for own in (test, lint, benchmark, reference):
-    ns.add_task(own)
+for task in (test, lint, benchmark, reference):
+    ns.add_task(task)
