@@ -1,1 +1,1 @@
-"""Virtual machines on Proxmox VE. `machine.VirtualMachine` is the way in."""
+"""Guests on Proxmox VE. `machine.Machine` is the way in."""

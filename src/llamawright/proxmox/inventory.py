@@ -34,6 +34,15 @@ class Vm:
     def cpu_type(self) -> str:
         return options.cpu(self.config)["cputype"]
 
+    @property
+    def login(self) -> str:
+        """The user that cloud-init makes, if it is told of one."""
+        return self.config.get("ciuser", "")
+
+    @property
+    def tells_its_address(self) -> bool:
+        return self.static_address is not None or options.has_guest_agent(self.config)
+
 
 @dataclass(frozen=True)
 class Guest:

@@ -167,13 +167,10 @@ class Interview:
         vm = inventory.by_id(client, int(vmid))
         if vm is None:
             raise BadInput(f"There is no VM {vmid}.", "`qm list` on its node shows the ids.")
-        cpu_type = options.cpu(vm.config)["cputype"]
-        cost = processors.cost_of(cpu_type, node.hardware(client, vm.node).cpu)
-        title = f"VM {vm.vmid} ({vm.config.get('name')})"
-        self.watcher.note(f"{title} on {vm.node} has the CPU type {cpu_type}, which {cost}")
-        self._settle("user", "Your login on it", vm.config.get("ciuser", ""))
-        can_be_found = options.static_address(vm.config) or options.has_guest_agent(vm.config)
-        if self.given.get("hostname") or not can_be_found:
+        cost = processors.cost_of(vm.cpu_type, node.hardware(client, vm.node).cpu)
+        self.watcher.note(f"{vm.title} on {vm.node} has the CPU type {vm.cpu_type}, which {cost}")
+        self._settle("user", "Your login on it", vm.login)
+        if self.given.get("hostname") or not vm.tells_its_address:
             self._require("hostname", "Its name or address")
 
     def _ask_about_new_vm(self, client: Client, release: tuple[int, ...]) -> None:
