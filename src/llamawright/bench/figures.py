@@ -74,9 +74,11 @@ def _figures(turns: list[Turn], baseline: list[Turn]) -> Figures:
     )
     for name, metric in METRICS.items():
         values = [metric(turn) for turn in turns]
-        if known := [value for value in values if value > 0]:
+        known = [value for value in values if value > 0]
+        if known:
             figures.values[name] = ratios.estimate(known)
         pairs = zip(values, map(metric, baseline), strict=False)
-        if relative := [ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0]:
+        relative = [ours / theirs for ours, theirs in pairs if ours > 0 and theirs > 0]
+        if relative:
             figures.ratios[name] = ratios.estimate(relative)
     return figures

@@ -54,6 +54,7 @@ def init(
     yes: bool = False,
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
+    # First, while the flags are the only locals. Two of them are named unlike their settings.
     answers = dict(locals(), api=proxmox, vmid=adopt)
     from llamawright.commands import files
 

@@ -62,7 +62,8 @@ def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
             f"before reporting its CPU features.\n{last_lines(finished.output, 8)}"
         )
     words = engine.report_names
-    if unused := [name for name in features if name in words and words[name] not in reported]:
+    unused = [name for name in features if name in words and words[name] not in reported]
+    if unused:
         raise Unfit(
             f"The new llama-server reports that it does not use {', '.join(unused)}, "
             "which the CPU has."

@@ -126,12 +126,14 @@ def lifted(server: ServerSpec, only: Collection[str] | None = None) -> ServerSpe
     for group in moved:
         values |= readings[group]
     # The last flag wins, except for these three settings, whose flags add up.
-    if switches := LOAD_SWITCHES & {name_of(group) for group in moved}:
+    switches = LOAD_SWITCHES & {name_of(group) for group in moved}
+    if switches:
         mode = values["load_mode"] or server.load_mode or "mmap"
         values["load_mode"] = _load_mode_with(mode, switches)
-    if placements := [group[1] for group in moved if setting_of(group) == "override_tensors"]:
+    placements = [group[1] for group in moved if setting_of(group) == "override_tensors"]
+    if placements:
         values["override_tensors"] = (*server.override_tensors, *placements)
-    if {"kind": "reranking"} in readings.values():
+    if any(reading.get("kind") == "reranking" for reading in readings.values()):
         values["kind"] = "reranking"
     remaining = words_of(group for group in groups if group not in readings)
     return replace(server, args=remaining, **values)

@@ -15,8 +15,9 @@ def race(sampler: Sampler, challenger: Client, floors: Floors) -> Tally:
     while phases := tally.undecided():
         fewest = min(tally.count(phase) for phase in phases)
         # A quiet machine that is too slow for the fewest pairs to fit in the limit gets longer.
-        only_slow = fewest < FEWEST_PAIRS and sampler.discarded <= fewest
-        if time.monotonic() > deadline and not only_slow:
+        had_its_chance = fewest >= FEWEST_PAIRS
+        is_disturbed = sampler.discarded > fewest
+        if time.monotonic() > deadline and (had_its_chance or is_disturbed):
             break
         sampler.host.reporter.progress(f"comparing speeds: {fewest} pairs")
         for phase in phases:

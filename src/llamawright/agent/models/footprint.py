@@ -131,11 +131,14 @@ def place(shape: Shape, needs: Footprint, vram: int) -> Placement:
     weights -= shape.expert_bytes
     in_layers = weights + needs.cache
     gpu_layers = max(0, room * layers // (in_layers or 1))
+    on_gpu = 0
+    if gpu_layers:
+        on_gpu = fixed + in_layers * gpu_layers // layers
     return Placement(
         gpu_layers=gpu_layers,
         cpu_moe_layers=layers if shape.expert_bytes else None,
         weights_on_gpu=weights * gpu_layers // layers,
-        on_gpu=in_layers * gpu_layers // layers + fixed if gpu_layers else 0,
+        on_gpu=on_gpu,
     )
 
 

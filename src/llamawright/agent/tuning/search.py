@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Collection
-from itertools import count
+from itertools import count, cycle, islice
 from typing import Protocol
 
 from ..errors import Failure, Inconclusive
@@ -212,16 +212,19 @@ class Search:
         """Pick neighbours in the file, so that they share what they would share in service."""
         size = min(self._lap_size + 1, len(indexes))  # the first only warms the server up
         first = number * max(1, size - 1)
-        return [indexes[(first + offset) % len(indexes)] for offset in range(size)]
+        round_and_round = cycle(indexes)
+        return list(islice(round_and_round, first, first + size))
 
     def _sound_lap(self, label: str, values: Values, block: list[int]) -> Lap:
         """Run a lap that the search cannot do without, again if real traffic spoils it."""
-        for attempt in range(ATTEMPTS):
-            lap = self._lap(label + ", again" * attempt, values, block)
+        attempt = label  # each has its own, since the journal would repeat a lap of the same label
+        for _ in range(ATTEMPTS):
+            lap = self._lap(attempt, values, block)
             if lap.fault:
                 raise Inconclusive(f"A trial failed ({label}): {lap.fault}")
             if lap.timings:
                 return lap
+            attempt += ", again"
         cause = "Real traffic left no quiet time to measure in."
         raise Inconclusive(cause, "Tune when the server is not in use.")
 
