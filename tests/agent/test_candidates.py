@@ -6,8 +6,10 @@ import pytest
 
 from llamawright.agent.candidates import overlay
 from llamawright.agent.candidates.candidate import from_host_file
-from llamawright.agent.candidates.rejections import attempt_key
+from llamawright.agent.candidates.rejections import attempt_key, rollback_key, was_turned_down
+from llamawright.agent.codec import fingerprint
 from llamawright.agent.layout import Layout
+from llamawright.agent.models.store import sources_key
 from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.agent.state import Server, load_state
 from llamawright.agent.tuning_records import Tuning
@@ -63,3 +65,14 @@ def stale_after(make_host, before, after, values, released=False):
 )
 def test_zero_and_false_are_settings_too(make_host, before, after, values, stale, released):
     assert stale_after(make_host, before, after, values, released) == stale
+
+
+def test_a_rollback_of_a_vision_server_holds_whichever_release_made_it(make_host):
+    host = make_host(servers={"chat": replace(CHAT, mmproj=(ModelSource(source="/nowhere/p.gguf"),))})
+    host.state.servers["chat"] = Server()
+    (wanted,) = from_host_file(host)
+    models = [sources_key(host, CHAT.model), sources_key(host, ())]
+    as_format_1_wrote_it = fingerprint("chat", wanted.recipe.build_id("abc"), wanted.settings, models)
+    assert rollback_key(wanted, "abc") == as_format_1_wrote_it and not was_turned_down(wanted, "abc")
+    host.state.rejected[as_format_1_wrote_it] = "It was rolled back."
+    assert was_turned_down(wanted, "abc")

@@ -54,5 +54,6 @@ def test_keys_that_a_later_release_wrote_survive_a_save(make_host):
     state.generations_made += 1
     save_state(layout, state, None)
     assert holds(json.loads(layout.state.read_text()), written | {"generations_made": state.generations_made})
+    assert codec.plain(codec.changed(state.generations["1"].build, label="b2"))["from_the_future"] == {"kept": [1]}
     known = load_state(Layout(SAMPLES[0])).generations["1"].settings
     assert codec.fingerprint(state.generations["1"].settings) == codec.fingerprint(known)

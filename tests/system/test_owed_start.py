@@ -20,9 +20,10 @@ def test_when_neither_unit_starts_the_server_stays_owed_a_start(box, tmp_path):
 
     assert "does not run generation 1" in box.run("provision", "--playbook", "units", expect=1).err
     box.settle()
-    assert box.state()["servers"]["chat"]["paused"]
+    assert box.state()["servers"]["chat"]["start_failed"]
     assert [(run["action"], run["outcomes"][0]["verdict"]) for run in box.runs()[1:]] == [("recover", "failed")]
 
     box.guest.run(f"mv {program}.hidden {program}; systemctl start {REBUILD}")
     eventually(lambda: is_healthy(box.url))
-    assert not box.state()["servers"]["chat"]["paused"]
+    assert not box.state()["servers"]["chat"]["start_failed"]
+    assert (box.runs()[-1]["action"], box.runs()[-1]["outcomes"][0]["cause"]) == ("recover", "It is serving again.")

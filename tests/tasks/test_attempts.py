@@ -1,5 +1,8 @@
 """Each attempt gets a verdict of its own, whatever became of the one before."""
 
+import os
+import signal
+
 import pytest
 
 from tests.lab.contract import free_port
@@ -42,6 +45,14 @@ def test_an_incumbent_that_errs_does_not_let_a_slower_build_pass(serving, upstre
     assert "is running, but does not answer" in serving.run("rebuild", expect=3).err
     status = serving.status()
     assert (status["last_run"]["verdict"], status["servers"]["chat"]["generation"]) == ("inconclusive", "1")
+
+
+def test_an_incumbent_that_hangs_is_restarted_for_the_race(serving, upstream):
+    upstream.commit(slow_generation=3)
+    serving.write(gate={"load_timeout": "8s"})
+    os.kill(serving.server()["pid"], signal.SIGSTOP)
+    assert "The build got slower" in serving.run("rebuild", expect=3).err
+    assert serving.server()["healthy"]
 
 
 def test_new_settings_can_replace_an_incumbent_that_only_errs(serving):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import MISSING, Field, fields, is_dataclass
+from dataclasses import MISSING, Field, fields, is_dataclass, replace
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
@@ -36,6 +36,13 @@ def fingerprint(*values: Any) -> str:
     """Hash the values. Fields at their defaults do not count, so a new setting changes no hash."""
     text = json.dumps(values, default=_chosen_fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def changed(value: T, **changes: Any) -> T:
+    """Do what `dataclasses.replace` does, and keep the unknown keys of a stored value."""
+    result = replace(cast(Any, value), **changes)
+    object.__setattr__(result, UNKNOWN_KEYS, getattr(value, UNKNOWN_KEYS, {}))
+    return cast(T, result)
 
 
 def fields_of(value: Any) -> dict[str, Any]:

@@ -135,8 +135,8 @@ class Server:
     current: str | None = None
     previous: list[str] = field(default_factory=list)  # newest first
     switch: Switch | None = None
-    paused: bool = False  # stopped by us, and owed a start
-    start_failed: bool = False  # that start was tried, and its failure reported
+    paused: bool = False  # stopped by a job, and owed a start by it or by recovery
+    start_failed: bool = False  # down, and reported so: the host's check owes it a start
     probation_until: float = 0.0
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings rolled back
@@ -148,11 +148,6 @@ class Server:
         if self.switch and self.switch.boot == boot_id():
             return self.switch.generation
         return self.current
-
-    @property
-    def awaits_recovery(self) -> bool:
-        """Whether it is owed a start that nobody has tried yet."""
-        return self.paused and not self.start_failed
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import debug_log
 from .calls import identity_of
+from .generations.runs import record_comeback, record_failed_starts
 from .host import Host
 from .jobs import lock
 from .jobs.events import Events
@@ -49,20 +50,12 @@ def rebuild_host(layout: Layout, if_due: bool) -> int:
     """Make the check that the timer, a package upgrade or cron asks for."""
     journal = _to_the_journal()
     rebuild = Rebuild(if_due=if_due)
-    is_due = False
-
-    def look() -> None:
-        nonlocal is_due
-        with suppress(OSError):
-            layout.checked.touch()
-        with debug_log.written_to(layout.debug_log):
-            recover_host(layout)
-            _keep_running(layout, journal)
-            is_due = bool(dispatch.pending(_stored_host(layout, journal), rebuild))
-
-    status = journal.conclude(look)
+    try:
+        is_due = _check(layout, rebuild, journal)
+    except Exception as error:
+        return journal.fail(error)
     if not is_due:
-        return status
+        return 0
     job = Job.new(layout)
     with job.speaking(echo=True) as events:
         return events.conclude(lambda: _apply(job, rebuild, load_setup(layout), events))
@@ -116,6 +109,17 @@ def _apply(job: Job, change: Change[Any], setup: Setup, events: Events) -> Any:
         return dispatch.apply(host, change)
 
 
+def _check(layout: Layout, rebuild: Rebuild, events: Events) -> bool:
+    """See that the servers run, and return whether a rebuild is due."""
+    with suppress(OSError):
+        layout.checked.touch()
+    with debug_log.written_to(layout.debug_log):
+        recover_host(layout)
+        _keep_running(layout, events)
+        planned = dispatch.pending(_stored_host(layout, events), rebuild)
+    return bool(planned)
+
+
 def _recover_if_needed(layout: Layout, events: Events) -> None:
     lock.end_leftovers(layout)
     if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)):
@@ -145,10 +149,14 @@ def _is_ours_to_start(host: Host, name: str) -> bool:
 
 
 def _start(host: Host, name: str) -> None:
-    if host.state.servers[name].start_failed:
-        transitions.repay(host, name)  # its failure has been reported already
-    else:
-        transitions.start_without_waiting(host, name)
+    """Start a server. The owner hears once if it stays down, and once when that is over."""
+    server = host.state.servers[name]
+    was_reported_down = server.start_failed
+    if failure := transitions.repay(host, name):
+        host.reporter.warn(failure.cause)
+        record_failed_starts(host, {name: failure})
+    elif was_reported_down and not server.start_failed:
+        record_comeback(host, name)
 
 
 def _stored_host(layout: Layout, events: Events) -> Host:

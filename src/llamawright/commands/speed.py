@@ -101,6 +101,9 @@ def tune(
             frame.terminal.end("tune", changes, frame.dry)
             return
         frame.require_consent_to_downtime(session.host.name, planned, yes)
+        if isinstance(change, Tune):
+            has_agreed = yes or any(step.stops_server for step in planned)
+            change = replace(change, may_stop=has_agreed)
         run_playbook(session, "tune")
         frame.terminal.begin("tune")
         report = session.agent.apply(change)

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..codec import fingerprint
+from ..codec import changed, fingerprint
 from ..engines import engine_named
 from ..errors import BadInput
 from ..hardware.gpu import cards_for
@@ -79,7 +79,7 @@ def tuning_of(generation: Generation) -> Tuning | None:
     tuning = generation.tuning
     if tuning is None or TURNED_OFF in tuning.facts:
         return tuning
-    return replace(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
+    return changed(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
 
 
 def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
@@ -130,7 +130,7 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
         now = facts_of(host, *laid_over(values, settings, engine))
         facts[SETTINGS] = now[SETTINGS]
         facts[TURNED_OFF] = now[TURNED_OFF]
-    return replace(tuning, values=values, facts=facts)
+    return changed(tuning, values=values, facts=facts)
 
 
 def _left_to_tuning(tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Values:

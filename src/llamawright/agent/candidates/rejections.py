@@ -3,6 +3,7 @@
 from ..builds.recipe import source_key
 from ..codec import fingerprint
 from ..models.store import sources_key
+from ..spec import ModelSource
 from .candidate import Wanted
 
 
@@ -11,13 +12,15 @@ def attempt_key(wanted: Wanted, commit: str | None) -> str:
 
     No commit means any commit of the source.
     """
-    settings = wanted.settings
-    files = [settings.model, settings.draft]
-    if settings.mmproj:  # only then, so that other servers' stored keys still hold
-        files.append(settings.sources("mmproj"))
-    models = [sources_key(wanted.host, sources) for sources in files]
-    build = wanted.recipe.build_id(commit or source_key(wanted.engine))
-    return fingerprint(wanted.name, build, settings, models)
+    files = [wanted.settings.model, wanted.settings.draft]
+    if wanted.settings.mmproj:  # only then, so that other servers' stored keys still hold
+        files.append(wanted.settings.sources("mmproj"))
+    return _key(wanted, commit, files)
+
+
+def rollback_key(wanted: Wanted, commit: str | None) -> str:
+    """Return what a rollback holds for. It leaves out the projector, as older agents' keys do."""
+    return _key(wanted, commit, [wanted.settings.model, wanted.settings.draft])
 
 
 def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
@@ -25,4 +28,11 @@ def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
     state = wanted.host.state
     if commit in state.servers[wanted.name].declined:
         return True
-    return attempt_key(wanted, commit) in state.rejected
+    keys = (attempt_key(wanted, commit), rollback_key(wanted, commit))
+    return any(key in state.rejected for key in keys)
+
+
+def _key(wanted: Wanted, commit: str | None, files: list[tuple[ModelSource, ...]]) -> str:
+    models = [sources_key(wanted.host, sources) for sources in files]
+    build = wanted.recipe.build_id(commit or source_key(wanted.engine))
+    return fingerprint(wanted.name, build, wanted.settings, models)

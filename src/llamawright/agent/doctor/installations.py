@@ -43,8 +43,7 @@ def _faults(layout: Layout) -> Iterator[Finding]:
         slot = slot_of(name)
         is_up = supervisor.pid(slot) or supervisor.has_proxy(slot)
         server = state.servers[name]
-        stopped_by_a_job = server.paused and not server.start_failed
-        if not is_up and not stopped_by_a_job:
+        if not is_up and not server.paused:
             yield _why_down(state, name, generation.build)
     systemd = supervisor if isinstance(supervisor, Systemd) else None
     if finding := _stopped_timers(state, systemd) or _overdue_check(layout, state, systemd):

@@ -1,9 +1,9 @@
 """The trial that a candidate must pass: it loads, is right, and is not slower."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..candidates.candidate import choices_of
+from ..codec import changed
 from ..errors import Inconclusive, Slow, Unfit
 from ..history import Outcome
 from ..host import Host
@@ -27,10 +27,18 @@ class Gate:
     """One candidate's trial.
 
     `rival` is the server that it would replace: its own, unless that has been renamed. `outcome`
-    is filled in as the trial goes, so that a rejection has its numbers too.
+    is filled in as the trial goes, so that a rejection has its numbers too. `earlier_downtime` is
+    what the run's earlier attempts have used of the limit.
     """
 
-    def __init__(self, host: Host, rival: str, candidate: Generation, outcome: Outcome) -> None:
+    def __init__(
+        self,
+        host: Host,
+        rival: str,
+        candidate: Generation,
+        outcome: Outcome,
+        earlier_downtime: float = 0.0,
+    ) -> None:
         self.host = host
         self.rival = rival
         self.candidate = candidate
@@ -39,7 +47,8 @@ class Gate:
         self.floor = 1 - host.spec.gate.tolerance / 100
         checks = checks_for(host.spec.gate, outcome.server, candidate.settings)
         self.exam = Exam(checks, candidate, host.reporter, self._warn)
-        self.turns = Turns(host, rival, outcome.downtime)
+        self.turns = Turns(host, rival, earlier_downtime + outcome.downtime)
+        self._earlier_downtime = earlier_downtime
         self.in_service: Client | None = None
         self.phases = serving.client_of(candidate).phases
 
@@ -64,7 +73,7 @@ class Gate:
                 for phase in self.phases
             }
         finally:
-            self.outcome.downtime = self.turns.downtime
+            self.outcome.downtime = self.turns.downtime - self._earlier_downtime
 
     def _try_alone(self) -> None:
         """Take a few samples: there is nothing to beat, or the cost is the user's to accept."""
@@ -166,7 +175,7 @@ class Gate:
         standing = record.standing * ratio
         if standing >= 1:
             return SpeedRecord(self.candidate.id)
-        return replace(record, standing=standing)
+        return changed(record, standing=standing)
 
     def _race_the_holder(
         self, record: SpeedRecord, phase: Phase, ratio: float
@@ -179,7 +188,7 @@ class Gate:
             return None
         if phase not in lead.pairs:
             raise Inconclusive("Real traffic left no quiet time to measure in.")
-        record = replace(record, standing=1 / lead.ratio(phase).value)
+        record = changed(record, standing=1 / lead.ratio(phase).value)
         if record.standing * ratio < self.floor:
             verdict = Slow if lead.meets(phase) else Inconclusive
             raise verdict(

@@ -30,12 +30,17 @@ class Turns:
         self.name = name
         self.downtime = downtime
 
-    def trial(self, challenger: Generation) -> AbstractContextManager[Client]:
-        """Run the challenger beside the incumbent, or else in its place."""
+    def trial(
+        self, challenger: Generation, may_stop: bool = True
+    ) -> AbstractContextManager[Client]:
+        """Run the challenger beside the incumbent, or else in its place if `may_stop`."""
         has_rival = serving.is_running(self.host, self.name)
-        if has_rival and not two_copies_fit(self.host, self.name, challenger):
-            return self._in_place_of_incumbent(challenger)
-        return on_trial(self.host, challenger)
+        if not has_rival or two_copies_fit(self.host, self.name, challenger):
+            return on_trial(self.host, challenger)
+        if not may_stop:
+            cause = f"It does not fit in memory beside `{self.name}`."
+            raise Inconclusive(cause, "To stop the server for such trials, add --yes.")
+        return self._in_place_of_incumbent(challenger)
 
     def race(
         self,
@@ -78,12 +83,12 @@ class Turns:
             raise Inconclusive("Two copies do not fit in memory, and the server was never idle.")
         stopped_at = time.monotonic()
         try:
-            with (
-                transitions.paused(host, self.name),
-                alarm(self._allowance - self.downtime),
-                on_trial(host, challenger) as client,
-            ):
-                yield client
+            with transitions.paused(
+                host, self.name
+            ):  # outermost, so no alarm cuts its return short
+                seconds_left = self._allowance - self.downtime
+                with alarm(seconds_left), on_trial(host, challenger) as client:
+                    yield client
         except Expired:
             raise Inconclusive(
                 f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.",

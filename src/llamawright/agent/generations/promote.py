@@ -1,11 +1,10 @@
 """From a commit to a verdict, for one server."""
 
 import time
-from itertools import dropwhile
 
 from ..builds.recipe import settings_key, source_key
 from ..candidates.candidate import Wanted, from_host_file
-from ..candidates.rejections import attempt_key
+from ..candidates.rejections import attempt_key, rollback_key
 from ..errors import Inconclusive, Unfit
 from ..gate.gate import Gate
 from ..history import Outcome
@@ -19,10 +18,17 @@ from ..state import Generation, SpeedRecord
 from ..system.files import require_space
 
 
-def advance(wanted: Wanted, commit: str, outcome: Outcome, take_over: bool = False) -> None:
+def advance(
+    wanted: Wanted,
+    commit: str,
+    outcome: Outcome,
+    take_over: bool = False,
+    earlier_downtime: float = 0.0,
+) -> None:
     """Make the server run what is wanted at that commit, if it passes the gate.
 
     With `take_over`, it may replace a server of the user's own that has its port.
+    `earlier_downtime` is what this run has already cost the server.
     """
     host = wanted.host
     outcome.commit = commit
@@ -31,13 +37,14 @@ def advance(wanted: Wanted, commit: str, outcome: Outcome, take_over: bool = Fal
         if candidate := _candidate(wanted, commit, outcome):
             if not _has_a_later_taker(wanted):
                 host.state.commits.pop(source_key(wanted.engine), None)
-            _try_and_promote(host, wanted.name, candidate, outcome, take_over)
+            _try_and_promote(host, wanted.name, candidate, outcome, take_over, earlier_downtime)
         else:
             _keep_incumbent(wanted)
     except Unfit as unfit:
         _remember_rejection(wanted, commit, unfit)
         raise
     host.state.rejected.pop(attempt_key(wanted, commit), None)
+    host.state.rejected.pop(rollback_key(wanted, commit), None)
 
 
 def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | None:
@@ -67,13 +74,13 @@ def _keep_incumbent(wanted: Wanted) -> None:
 
 def _has_a_later_taker(wanted: Wanted) -> bool:
     """Whether a server further down the host file has yet to try the commit that was built."""
-    from_this_one_on = dropwhile(
-        lambda other: other.name != wanted.name, from_host_file(wanted.host)
-    )
-    for other in list(from_this_one_on)[1:]:
+    comes_later = False
+    for other in from_host_file(wanted.host):
         same_source = source_key(other.engine) == source_key(wanted.engine)
-        if same_source and other.fixed_commit() is None:
+        if comes_later and same_source and other.fixed_commit() is None:
             return True
+        if other.name == wanted.name:
+            comes_later = True
     return False
 
 
@@ -86,14 +93,19 @@ def _remember_rejection(wanted: Wanted, commit: str, unfit: Unfit) -> None:
 
 
 def _try_and_promote(
-    host: Host, name: str, candidate: Generation, outcome: Outcome, take_over: bool
+    host: Host,
+    name: str,
+    candidate: Generation,
+    outcome: Outcome,
+    take_over: bool,
+    earlier_downtime: float,
 ) -> None:
     incumbent = host.state.incumbent(name)
     rival = _rival_of(host, name, candidate)
     began = time.monotonic()
     with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:
-            records = Gate(host, rival, candidate, outcome).judge()
+            records = Gate(host, rival, candidate, outcome, earlier_downtime).judge()
         finally:
             outcome.gate_seconds += time.monotonic() - began
         _require_idle(host, rival)

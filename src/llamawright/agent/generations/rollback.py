@@ -4,7 +4,7 @@ import time
 
 from ..builds.recipe import settings_key
 from ..candidates.candidate import Wanted
-from ..candidates.rejections import attempt_key
+from ..candidates.rejections import rollback_key
 from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
@@ -54,4 +54,4 @@ def _decline(host: Host, name: str, undone: Generation, target: Generation) -> N
     restored = {target.build.commit, settings_key(target.engine)}
     server.declined = sorted({*server.declined, *left} - restored)
     as_it_was = Wanted(host, name, undone.settings, undone.engine)
-    host.state.rejected[attempt_key(as_it_was, undone.build.commit)] = "It was rolled back."
+    host.state.rejected[rollback_key(as_it_was, undone.build.commit)] = "It was rolled back."

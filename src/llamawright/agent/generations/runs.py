@@ -8,7 +8,7 @@ from ..debug_log import log, log_failure
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
 from ..history import Outcome, Run
 from ..host import Host
-from ..servers import serving
+from ..servers import serving, transitions
 from ..state import LastRun, OpenRun, Verdict
 from ..upkeep import metrics
 from ..upkeep.notify import notify
@@ -91,6 +91,8 @@ class Recorder:
             outcome.verdict = _verdict_on(failure)
             outcome.cause = failure.cause
             outcome.fix = failure.fix
+        if isinstance(failure, transitions.NotReady):
+            transitions.mark_as_reported(self.host, outcome.server)
         if incumbent := self.host.state.incumbent(outcome.server):
             outcome.generation = incumbent.id
             outcome.build = incumbent.build.title
@@ -122,8 +124,16 @@ def record_interruption(host: Host) -> None:
 
 def record_failed_starts(host: Host, failures: dict[str, Failure]) -> None:
     if failures:
-        reason = "a server that was stopped for a job did not come back"
+        reason = "a server that was stopped did not come back"
         _record_failures(host, "recover", [reason], failures)
+
+
+def record_comeback(host: Host, name: str) -> None:
+    """Tell the owner that a server which was reported down is serving again."""
+    recorder = Recorder(host, "recover", ["a server that was down has come back"])
+    with recorder.attempt(name) as outcome:
+        outcome.cause = "It is serving again."
+    recorder.record()
 
 
 def _record_failures(

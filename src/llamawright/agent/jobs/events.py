@@ -48,12 +48,16 @@ class Events:
             value = work()
             self.emit("result", value=value)
         except Exception as error:
-            failure = as_failure(error)
-            self.emit("failure", failure=failure.record())
-            if self._echo:
-                print(failure, flush=True)
-            return failure.exit_status
+            return self.fail(error)
         return 0
+
+    def fail(self, error: Exception) -> int:
+        """Report an error, and return the exit status for it."""
+        failure = as_failure(error)
+        self.emit("failure", failure=failure.record())
+        if self._echo:
+            print(failure, flush=True)
+        return failure.exit_status
 
     def emit(self, event: str, **fields: Any) -> None:
         line = codec.dumps({"event": event, **fields}).encode() + b"\n"

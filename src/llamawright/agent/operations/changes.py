@@ -83,7 +83,8 @@ class Rebuild(Change[Run | None]):
 @dataclass(frozen=True)
 class Rollback(Change[Run]):
     module = "rollback"
-    cancels = ("rebuild", "tune", "bisect")  # a promotion would change what "back" means
+    # A promotion would change what "back" means, and a start may be of what it is leaving.
+    cancels = ("rebuild", "tune", "bisect", "start")
 
     server: str | None = None
     generation: str | None = None
@@ -99,6 +100,8 @@ class Tune(Change[Report]):
     skip: tuple[str, ...] = ()
     lossy: bool = False
     other_models: tuple[str, ...] = ()
+    # Whether a trial that does not fit beside the server may take its place.
+    may_stop: bool = field(default=False, compare=False)
     hub_token: str | None = secret()
 
 

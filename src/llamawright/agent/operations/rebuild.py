@@ -114,6 +114,7 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
 def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> None:
     """Try the commit. A verdict either way settles the schedule; a run with none is repeated."""
     settled = wanted.settled_commit()
+    downtime = 0.0
     if settled and settled != commit and wanted.has_new_choices():
         # Those first, so that the new commit races on equal terms.
         rejection = None
@@ -121,9 +122,10 @@ def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> 
             advance(wanted, settled, outcome)
         except Unfit as unfit:  # a new model may need the new commit
             rejection = unfit
+        downtime = outcome.downtime
         outcome = recorder.next_attempt(rejection)
     try:
-        advance(wanted, commit, outcome)
+        advance(wanted, commit, outcome, earlier_downtime=downtime)
     except Unfit:
         _mark_refreshed(wanted)
         raise

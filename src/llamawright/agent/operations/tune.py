@@ -88,7 +88,7 @@ def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> No
     host = served.host
     base = replace(untuned(served), hub_token=asked.hub_token)
     journal = _journal(served, asked.work)
-    laps = Laps(base, asked.work, journal, asked.lossy, asked.other_models)
+    laps = Laps(base, asked.work, journal, asked.lossy, asked.other_models, asked.may_stop)
     start = served.tuning.values if served.tuning else {}
     try:
         search = Search(laps, start, asked.budget, report, host.reporter)

@@ -40,7 +40,7 @@ def wake(host: Host, name: str) -> None:
         generation = host.state.generation_to_run(name)
         if generation and serving.client_of(generation).health():
             return
-        if not host.state.servers[name].awaits_recovery:
+        if not host.state.servers[name].paused:
             transitions.wake(host, name)
             return
         time.sleep(0.1)  # a job has stopped it, and will start it

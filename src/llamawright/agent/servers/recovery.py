@@ -10,7 +10,7 @@ from . import predecessors, transitions
 def needs_recovery(host: Host) -> bool:
     if host.state.open_run or host.layout.trial.exists() or predecessors.owed(host):
         return True
-    return any(server.switch or server.awaits_recovery for server in host.state.servers.values())
+    return any(server.switch or server.paused for server in host.state.servers.values())
 
 
 def recover(host: Host) -> dict[str, Failure]:
@@ -24,7 +24,7 @@ def recover(host: Host) -> dict[str, Failure]:
         _undo_switch(host, name)
     failures = {}
     for name, server in host.state.servers.items():
-        if not server.awaits_recovery:
+        if not server.paused:
             continue
         host.reporter.progress("bringing the incumbent back")
         # The work goes on without it, since its fault may be the very reason for a rebuild.

@@ -9,7 +9,6 @@ import signal
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from .. import archive, codec
 from ..debug_log import log
@@ -56,32 +55,45 @@ def wake(host: Host, name: str) -> int:
 def revive(host: Host, name: str) -> int:
     """Wake the incumbent, and clear any start that it was owed."""
     pid = wake(host, name)
-    if host.state.servers[name].paused:
+    server = host.state.servers[name]
+    if server.paused or server.start_failed:
         clear_debt(host, name)
         host.save()
     return pid
 
 
 def repay(host: Host, name: str) -> Failure | None:
-    """Give a server the start that it is owed. One that fails stays owed, and is marked so."""
-    if host.state.incumbent(name) is None:
+    """Give a server the start that it is owed. If that fails, the host's check takes the debt on.
+
+    Returns the failure, unless the owner has been told already that the server is down.
+    """
+    server = host.state.servers[name]
+    if server.current is None:
         clear_debt(host, name)
         host.save()
         return None
     try:
         revive(host, name)
     except NotReady as failure:
-        host.state.servers[name].start_failed = True
+        is_news = not server.start_failed
+        server.paused = False
+        server.start_failed = True
         host.save()
-        return failure
+        return failure if is_news else None
     return None
+
+
+def mark_as_reported(host: Host, name: str) -> None:
+    """Note that the owner is being told that a paused server did not come back."""
+    server = host.state.servers.get(name)
+    if server and server.paused:
+        server.start_failed = True
 
 
 def pause(host: Host, names: Collection[str]) -> None:
     """Stop the servers, and owe each a start."""
     for name in names:
         host.state.servers[name].paused = True
-        host.state.servers[name].start_failed = False
     host.save()
     for name in names:
         stop(host, name)
@@ -154,7 +166,7 @@ def stop_predecessor(host: Host, name: str) -> None:
     if theirs.stopped:
         return
     wait_until(lambda: not theirs.client.activity().busy, host.spec.gate.idle_wait)
-    predecessors.store(host, name, replace(theirs, stopped=True))
+    predecessors.store(host, name, codec.changed(theirs, stopped=True))
     log.info("stopping the predecessor of %s", name)
     if theirs.unit:
         theirs.unit.systemctl("stop").check(f"Cannot stop {theirs.unit.name}")
@@ -182,7 +194,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
         command = archive.command(agent, "predecessor", str(host.layout.root), name)
         host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
     predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
-    predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
+    predecessors.store(host, name, codec.changed(theirs, stopped=False, boot=boot_id()))
     if theirs.client.health():
         host.reporter.note(f"{title} is serving again")
         return None

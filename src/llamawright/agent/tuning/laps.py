@@ -48,6 +48,7 @@ class Laps:
         journal: Journal,
         lossy: bool = False,
         other_models: tuple[str, ...] = (),
+        may_stop: bool = False,
     ) -> None:
         self.host = base.host
         self.base = base
@@ -56,6 +57,7 @@ class Laps:
         self.turns = Turns(self.host, base.name)
         self.build_seconds = 0.0
         self._lossy = lossy
+        self._may_stop = may_stop
         self._other_models = other_models
         self._incumbent = self.host.state.incumbents()[base.name]
         self._shape = Shape.of(self._incumbent.model)
@@ -159,7 +161,7 @@ class Laps:
         if identity not in self._assembled:
             quiet = values | {"verbosity": None}  # or it would log the requests
             self._assembled[identity] = self._assemble(self.wanted(quiet))
-        with self.turns.trial(self._assembled[identity]) as client:
+        with self.turns.trial(self._assembled[identity], self._may_stop) as client:
             yield client
 
     def _assemble(self, wanted: Wanted) -> Generation:

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from .. import codec
 from ..debug_log import log
+from ..errors import Failure
 from ..history import Outcome, Run
 from ..host import Host
 from ..layout import Layout
@@ -27,7 +28,12 @@ def stored_notifiers(layout: Layout) -> tuple[Notifier, ...]:
 
 
 def notify(host: Host, run: Run) -> None:
-    for notifier in stored_notifiers(host.layout):
+    try:
+        notifiers = stored_notifiers(host.layout)
+    except Failure as failure:
+        host.reporter.warn(f"Nobody could be notified: {failure.cause}")
+        return
+    for notifier in notifiers:
         try:
             _send(notifier, host.spec.name, run)
         except FAILURES_TO_SEND as error:
