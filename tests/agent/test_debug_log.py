@@ -58,7 +58,7 @@ def test_a_traceback_crosses_to_another_process():
 @pytest.mark.parametrize(
     ("argv", "shown"),
     [
-        (["git", "fetch", f"https://me:{SECRET}@git.example/a"], "git _ _"),
+        (["git", "fetch", f"https://me:{SECRET}@git.example/a"], "git fetch _"),
         (
             ["llama-server", "--api-key", SECRET, f"--hf-token={SECRET}", "-c", "1"],
             "llama-server --api-key _ --hf-token -c _",

@@ -21,6 +21,8 @@ TIMED_OUT = 124
 LONGEST_SILENCE = 3 * 3600  # a hung command would hold the host's lock for ever
 # Programs whose arguments are ours alone. Any other may be given a secret from the host file.
 LOGGED_IN_FULL = {"systemctl", "systemd-run", "journalctl", "apt-get", "ss", "useradd", "userdel"}
+# Words that say what git or pip is doing, and are safe to log whoever wrote them.
+SUBCOMMANDS = {"init", "fetch", "checkout", "clean", "describe", "log", "rev-parse", "install"}
 FLAG_NAME = re.compile(r"--[a-z][a-z-]*(?==|$)|-[a-z]{1,4}$|-D[A-Z_0-9]+(?==)")
 
 
@@ -129,11 +131,14 @@ def without_values(argv: Argv) -> str:
     program, *words = map(str, argv)
     if program in LOGGED_IN_FULL:
         return shlex.join([program, *words])
-    shown = [program]
-    for word in words:
-        flag = FLAG_NAME.match(word)
-        shown.append(flag[0] if flag else "_")
-    return " ".join(shown)
+    return " ".join([program, *map(_without_value, words)])
+
+
+def _without_value(word: str) -> str:
+    if word in SUBCOMMANDS:
+        return word
+    flag = FLAG_NAME.match(word)
+    return flag[0] if flag else "_"
 
 
 def _log_end(finished: Finished, began: float) -> None:
