@@ -2,10 +2,8 @@
 
 import pytest
 
-from llamawright.agent.history import Outcome, Run
-from llamawright.agent.request import Notifier
 from llamawright.agent.system import download
-from llamawright.agent.upkeep import notify
+from llamawright.agent.upkeep import delivery
 from tests.lab.pve.server import Handler, serving
 from tests.lab.reporter import Notes
 
@@ -40,7 +38,7 @@ def test_a_token_follows_a_redirect_only_on_its_own_server(tmp_path, sender):
                 remote = download.Remote(f"http://{own}/", "file", authorization="Bearer t")
                 download.download(remote, tmp_path / "file", Notes())
             else:
-                notify._send(Notifier("ntfy", f"http://{own}/", "t"), "box", Run("rebuild", [], 0, [Outcome("chat")]))
+                delivery.post(f"http://{own}/", "t", "text", {})
     assert (ours, theirs) == (["Bearer t"] * 2, [None])
 
 

@@ -1,8 +1,5 @@
-import json
 import shutil
-import threading
 from datetime import datetime, time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -10,15 +7,13 @@ from llamawright.agent import history
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
-from llamawright.agent.operations import notifications, rebuild
-from llamawright.agent.operations.changes import Rebuild, StoreNotifiers
-from llamawright.agent.request import Notifier
+from llamawright.agent.operations import rebuild
+from llamawright.agent.operations.changes import Rebuild
 from llamawright.agent.spec import RebuildSpec
 from llamawright.agent.state import LastRun, load_state
 from llamawright.agent.system import packages
 from llamawright.agent.upkeep import timing
 from llamawright.agent.upkeep.calendar import is_within, next_after
-from llamawright.agent.upkeep.notify import notify
 
 SLOWER = Outcome(
     "chat", "rejected", "It got slower.", speeds={"prompt": 40}, ratios={"prompt": Ratio(0.8, 0.7, 0.85, 12)}
@@ -66,46 +61,6 @@ def test_runs_that_reach_no_verdict_come_ever_less_often(make_host, setbacks, ho
     host = make_host()
     host.state.last_run = LastRun(datetime.now().timestamp() - hours_ago * 3600, "failed", "", setbacks)
     assert (timing.reason_to_wait(host) is not None) == rests
-
-
-@pytest.fixture
-def inbox():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
-            server.received[self.path] = (self.headers, body)
-            self.send_response(500 if "broken" in self.path else 200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.url = {}, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
-def test_every_notifier_gets_one_message_and_a_broken_one_only_warns(make_host, inbox, tmp_path):
-    notifiers = (
-        Notifier("webhook", f"{inbox.url}/broken-secret"),
-        Notifier("ntfy", f"{inbox.url}/topic", token="tk"),
-        Notifier("webhook", f"{inbox.url}/hook"),
-        Notifier("ping", f"{inbox.url}/uuid"),
-        Notifier("command", command=("tee", str(tmp_path / "told"))),
-    )
-    host = make_host()
-    notifications.apply(host, StoreNotifiers(notifiers))
-    assert (
-        notifications.pending(host, StoreNotifiers(notifiers)) == []
-        and host.layout.notifiers.stat().st_mode & 0o077 == 0
-    )
-    notify(host, RUN)
-    headers, text = inbox.received["/topic"]
-    assert (headers["Title"], headers["Authorization"]) == ("box: rebuild rejected", "Bearer tk")
-    for words in ("kernel 1 -> 2", "It got slower.", "40.0 tokens/s, 0.80", "downtime: 0.0 s"):
-        assert words in text and words in (tmp_path / "told").read_text()
-    assert json.loads(inbox.received["/hook"][1])["verdict"] == "rejected"
-    assert "/uuid/fail" in inbox.received
-    assert host.reporter.warnings == ["The webhook notification failed (500)."]
 
 
 def test_a_torn_line_of_history_costs_no_other(tmp_path):

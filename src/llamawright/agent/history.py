@@ -42,6 +42,7 @@ class Outcome:
     gate_seconds: float = 0.0
     downtime: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    busy: bool = False  # its speeds were measured while other processes used the CPU
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Run:
     at: float = field(default_factory=time.time)
     outcomes: list[Outcome] = field(default_factory=list)
     format: int = FORMAT
+    alert: str = ""  # the id of the alert that it opens or ends
+    headline: str = ""  # its message's title, in place of the action and the verdict
 
     @property
     def final_outcomes(self) -> list[Outcome]:

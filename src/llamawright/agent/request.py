@@ -18,11 +18,12 @@ CARRIED_VARIABLES = re.compile(
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
 
 Verb = Literal["ask", "look", "apply"]
+NotifierKind = Literal["ntfy", "discord", "slack", "webhook", "ping", "command"]
 
 
 @dataclass(frozen=True)
 class Notifier:
-    kind: Literal["ntfy", "webhook", "ping", "command"]
+    kind: NotifierKind
     url: str = field(default="", repr=False)
     token: str = field(default="", repr=False)
     command: tuple[str, ...] = ()

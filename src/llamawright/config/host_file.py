@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-from llamawright.agent.request import Notifier
+from llamawright.agent.request import Notifier, NotifierKind
 from llamawright.agent.settings import setting
 from llamawright.agent.spec import Spec
 from llamawright.config.proxmox import ProxmoxSpec
@@ -27,7 +27,7 @@ class SshSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class NotifySpec:
-    type: Literal["ntfy", "webhook", "ping", "command"] = setting("How the message is sent.")
+    type: NotifierKind = setting("How the message is sent.")
     url: str | None = setting(
         "Where to send it.", None, pattern=r"https?://[^\s@]+", example="https://ntfy.lan/llama"
     )
@@ -57,7 +57,7 @@ class HostFile(Spec):
     hf_token: Secret | None = setting(
         "A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None
     )
-    notify: tuple[NotifySpec, ...] = setting("Whom the host tells about each run.", ())
+    notify: tuple[NotifySpec, ...] = setting("Whom the host tells about runs and alerts.", ())
     groups: tuple[str, ...] = setting(
         "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.",
         (),

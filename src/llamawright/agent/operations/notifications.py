@@ -1,20 +1,48 @@
 """Storing whom to tell, with the secrets for it, where only the agent can read them."""
 
+from contextlib import suppress
+
 from .. import codec
+from ..errors import Failure
+from ..history import Outcome, Run
 from ..host import Host
+from ..request import Notifier
 from ..state import FORMAT
 from ..system.files import replace_file
-from ..upkeep.notify import stored_notifiers
+from ..upkeep.channels import kind_of, send, stored_notifiers
+from ..upkeep.delivery import Undelivered
+from ..upkeep.messages import Delivery, Message, message_of
 from .changes import StoreNotifiers
 from .operation import Planned
+from .queries import TryNotifiers
 
 
 def pending(host: Host, asked: StoreNotifiers) -> list[Planned]:
-    if stored_notifiers(host.layout) == asked.notifiers:
-        return []
+    with suppress(Failure):  # damaged ones are replaced
+        if stored_notifiers(host.layout) == asked.notifiers:
+            return []
     return [Planned("store whom to notify")]
 
 
 def apply(host: Host, asked: StoreNotifiers) -> None:
     text = codec.dumps({"format": FORMAT, "notifiers": asked.notifiers})
     replace_file(host.layout.notifiers, text, 0o600)
+
+
+def try_each(host: Host, asked: TryNotifiers) -> list[Delivery]:
+    """Send a test message through each stored notifier. One that fails is not kept."""
+    notifiers = stored_notifiers(host.layout)
+    if asked.dry:
+        return [Delivery(kind_of(notifier), sent=False) for notifier in notifiers]
+    outcome = Outcome("", cause="The notify task sent this. Messages from this host reach you.")
+    run = Run("notify", ["asked for"], outcomes=[outcome], headline="a test message")
+    message = message_of(host.spec.name, run)
+    return [_try_one(notifier, message) for notifier in notifiers]
+
+
+def _try_one(notifier: Notifier, message: Message) -> Delivery:
+    try:
+        send(notifier, message)
+    except Undelivered as failure:
+        return Delivery(kind_of(notifier), sent=False, error=failure.cause, fix=failure.fix)
+    return Delivery(kind_of(notifier), sent=True)

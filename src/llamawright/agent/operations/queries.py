@@ -8,6 +8,7 @@ from ..hardware.cpu import Cpu
 from ..history import Run
 from ..measure.work import Question, Timing
 from ..spec import FilePart
+from ..upkeep.messages import Delivery
 from .operation import Query, secret
 
 
@@ -78,6 +79,14 @@ class Status(Query[HostStatus]):
 class Keys(Query[dict[str, str | None]]):
     module = "status"
     function = "keys"
+
+
+@dataclass(frozen=True)
+class TryNotifiers(Query[list[Delivery]]):
+    module = "notifications"
+    function = "try_each"
+
+    dry: bool = False
 
 
 @dataclass(frozen=True)
