@@ -1,14 +1,13 @@
 """All that the controller can do on a host: start a program, write to it, and read from it."""
 
 import subprocess
-import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from llamawright.agent.errors import Failure
+from llamawright.remote.interpreter import lasting_python
 
 EXIT_WAIT = 0.5  # seconds, for a program that was abandoned
 
@@ -114,9 +113,8 @@ class LocalRunner(Runner):
         return LocalProcess(argv)
 
     def python(self, as_root: bool) -> str:
-        # Not our virtual environment: units must outlive it, and service accounts cannot reach
-        # one in a home folder.
-        return "/usr/bin/python3" if as_root else str(Path(sys.executable).resolve())
+        # Service accounts cannot reach one in a home folder.
+        return "/usr/bin/python3" if as_root else lasting_python()
 
     def by_hand(self) -> list[str]:
         return []
