@@ -17,6 +17,7 @@ NO_BREAK_SPACE = "\xa0"
 # A line's indentation, its list dash, and its key with the gap after it.
 LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?", re.MULTILINE)
 TOO_MANY_TO_LIST = 12
+MOST_PROBLEMS = 100  # finding the advice for one takes milliseconds
 
 Where = tuple[str | int, ...]  # the keys and list positions that lead to a value
 
@@ -57,7 +58,10 @@ class Document:
         self.top: yaml.Node = top or yaml.MappingNode("", [])
 
     def complain(self, where: Where, cause: str, fix: str, mark: yaml.Mark | None = None) -> None:
-        """Record a problem, for `raise_problems` to report."""
+        """Record a problem, for `raise_problems` to report. With too many, reading ends here."""
+        if len(self._problems) >= MOST_PROBLEMS:
+            advice = f"the rest was not checked. Mend these {MOST_PROBLEMS} problems first."
+            raise BadInput(f"{self._report()}\n{self.path}: {advice}")
         mark = mark or self._mark_near(where)
         file = mark.name if mark else str(self.path)
         line = mark.line + 1 if mark else 1
@@ -67,7 +71,10 @@ class Document:
 
     def raise_problems(self) -> None:
         if self._problems:
-            raise BadInput("\n".join(message for _, _, message in sorted(self._problems)))
+            raise BadInput(self._report())
+
+    def _report(self) -> str:
+        return "\n".join(message for _, _, message in sorted(self._problems))
 
     def _mark_near(self, where: Where) -> yaml.Mark | None:
         """The position of that key, or of the closest one above it that the file has."""
