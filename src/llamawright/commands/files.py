@@ -14,6 +14,7 @@ from llamawright.config.document import LARGEST_MIB
 from llamawright.config.host_file import HostFile, SshSpec
 from llamawright.config.importing.host_text import KINDS, host_text, servers_in
 from llamawright.config.loading import host_files, load_host
+from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
 from llamawright.config.reader import value_of
 from llamawright.config.text import read_text
@@ -101,23 +102,27 @@ def check(frame: Frame, targets: Targets) -> None:
     results: dict[str, dict[str, Any]] = {}
     frame.document["hosts"] = results
     names = targets.names() if targets.are_named else sorted(host_files())
+    earlier: list[HostFile] = []
     for name in names:
         results[name] = {"valid": False}
         with frame.catching(results[name]):
-            _check_host(frame, name, results[name])
+            earlier.append(_check_host(frame, name, results[name], earlier))
     if not names:
         frame.show(views.say, "There is no host file yet. The init task writes one.")
 
 
-def _check_host(frame: Frame, name: str, result: dict[str, Any]) -> None:
+def _check_host(
+    frame: Frame, name: str, result: dict[str, Any], earlier: list[HostFile]
+) -> HostFile:
     file = load_host(name)
     load_playbook(file.playbook, STEPS)
     result["valid"] = True
-    if warnings := _conflicts(file):
+    if warnings := _conflicts(file) + shared_ports(file, earlier):
         result["warnings"] = warnings
     for warning in warnings:
         frame.terminal.warn(warning)
     frame.show(views.say, f"{name}: valid")
+    return file
 
 
 def _conflicts(file: HostFile) -> list[str]:

@@ -39,6 +39,11 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
         return
     if predecessors.holder_of(port):
         fix = "To take over from the llama-server there, run provision with --yes."
+    elif root := predecessors.other_root_on(port, host.layout):
+        fix = (
+            f"The llamawright host in {root} serves there. Change `port`, or destroy that host. "
+            "If you renamed its host file, give the file its old name back."
+        )
     else:
         fix = "Stop what is using the port, or change `port` or `listen`."
     raise Failure(f"The server `{name}` cannot listen on {listen}, port {port}: {reason}.", fix)

@@ -56,12 +56,26 @@ def title_of(process: Process, unit: Unit | None) -> str:
 def holder_of(port: int) -> Process | None:
     """Find a llama-server on that port that is none of llamawright's, and that we could stop."""
     for process in processes.llama_servers():
-        is_ours = (Path(process.program).parent.parent / MANIFEST).exists()
-        if is_ours or process.port != port:
+        if _root_of(process) or process.port != port:
             continue
         if process.shares_our_network and os.geteuid() in (0, process.uid):
             return process
     return None
+
+
+def other_root_on(port: int, layout: Layout) -> Path | None:
+    """Find the root of another llamawright host, if one's server has that port."""
+    for process in processes.llama_servers():
+        root = _root_of(process)
+        if root and root != layout.root and process.port == port:
+            return root
+    return None
+
+
+def _root_of(process: Process) -> Path | None:
+    """Return the root of the llamawright host that built its program, if one did."""
+    build = Path(process.program).parent.parent
+    return build.parent.parent if os.access(build / MANIFEST, os.F_OK) else None
 
 
 def remembered(layout: Layout) -> dict[str, Predecessor]:
