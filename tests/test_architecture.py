@@ -16,6 +16,7 @@ ENTRY_POINTS = ["cli", "unattended", "calls", "locking"]
 AGENT_LAYERS = [
     *ENTRY_POINTS,
     "operations",
+    "watching",
     "generations",
     "tuning",
     "upkeep",
@@ -24,6 +25,7 @@ AGENT_LAYERS = [
     "servers",
     "sizing",
 ]
+TRANSITIONS = ("start", "stop", "restart", "hold", "forget", "uninstall")
 NOT_IN_PYTHON_3_10 = {"tomllib"}
 
 
@@ -106,7 +108,7 @@ def test_one_module_stops_and_starts_servers():
         if method == "systemctl":
             return ast.unparse(call.args[0]).strip("'") in ("start", "stop", "restart", "kill", "enable")
         of_a_supervisor = owner.lower().endswith(("supervisor", "systemd"))
-        return called == "os.kill" or (of_a_supervisor and method in ("start", "stop", "forget", "uninstall"))
+        return called == "os.kill" or (of_a_supervisor and method in TRANSITIONS)
 
     modules = {module for module, called, call in calls() if is_a_transition(called, call)}
     supervisors = {module for module in modules if module.startswith("agent.services.")}  # which only know how
@@ -118,9 +120,7 @@ def test_one_module_keeps_the_debt_of_a_start():
         module
         for module, tree in TREES.items()
         for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute)
-        and isinstance(node.ctx, ast.Store)
-        and node.attr in ("paused", "start_failed")
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and node.attr in ("paused", "stopped")
     }
     assert setters == {"llamawright.agent.servers.transitions"}
 

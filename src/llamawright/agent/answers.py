@@ -8,6 +8,7 @@ from .measure.phases import Phase
 from .spec import CacheType, Kind, SupervisorName
 from .state import LastRun
 from .tuning_records import Tuning
+from .watch_record import Ailment, Alert
 
 Fit = Literal["gpu", "split", "ram", "no"]
 Basis = Literal["measured", "computed", "rule of thumb"]
@@ -83,6 +84,10 @@ class ServerStatus:
     unloaded: bool = False  # for being idle; the next request loads it
     busy: bool = False
     uses_gpu: bool | None = None  # None where none is expected
+    stopped: bool = False  # with the stop task
+    ailment: Ailment | None = None  # as the watch has it
+    restarts: int = 0
+    speeds_busy: bool = False  # they were measured while the machine had other work
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,8 @@ class HostStatus:
     last_run: LastRun | None
     agent: str = ""
     missing: tuple[str, ...] = ()  # servers that were asked for, and have never come up
+    watched: bool = False
+    alerts: tuple[Alert, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import codec
+from . import codec, stored
 from .errors import BadInput, Failure
 from .host import Host
 from .jobs import lock
 from .jobs.events import Events
 from .jobs.job import Job
 from .layout import Layout, root_for
+from .locking import locked_host, recover_if_needed
 from .operations import dispatch
 from .operations.operation import Change
 from .request import Request, Setup, carried_environment, enter_environment, load_setup
+from .state import is_set_up
+from .system.files import is_nearly_full
+from .watching.presence import ensure_watch
 
 
 def answer() -> int:
@@ -36,22 +40,21 @@ def identity_of(change: Change[Any], setup: Setup) -> str:
     return codec.fingerprint(change.fingerprint(), setup.spec)
 
 
-def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
-    layout, request = _locate(codec.decode(Request, json.loads(line)), login)
-    enter_environment(request.setup)
-    with events.relaying_the_log(request.debug):
-        host = Host(layout, request.setup, events)
-        if request.verb == "ask":
-            return dispatch.ask(host, dispatch.query_in(request))
-        change = dispatch.change_in(request)
-        if request.verb == "look":
-            return dispatch.pending(host, change)
-        if not change.is_a_job:
+def apply_under_the_lock(
+    layout: Layout, change: Change[Any], setup: Setup, events: Events, job: str = ""
+) -> Any:
+    """Make the change in this process, and leave the host watched."""
+    identity = identity_of(change, setup)
+    needs_state = change.needs_state
+    with locked_host(layout, change.subject, events, setup, job, identity, needs_state) as host:
+        try:
             return dispatch.apply(host, change)
-        return _run_as_a_job(host, change, request, events)
+        finally:
+            with suppress(Failure, OSError):
+                ensure_watch(host)
 
 
-def _run_as_a_job(host: Host, change: Change[Any], request: Request, events: Events) -> Any:
+def run_as_a_job(host: Host, change: Change[Any], request: Request, events: Events) -> Any:
     layout = host.layout
     holder = lock.holder_of(layout)
     if holder and holder.subject in change.cancels:
@@ -65,9 +68,38 @@ def _run_as_a_job(host: Host, change: Change[Any], request: Request, events: Eve
         with suppress(Failure):  # somebody else's job, with its own verdict
             running.follow(events)
     _make_folders(host)
+    if is_nearly_full(layout.root):
+        return _run_with_no_files(host, change, events)
     job = Job.new(layout)
     job.start(request, host.supervisor)
     return job.follow(events)
+
+
+def _run_with_no_files(host: Host, change: Change[Any], events: Events) -> Any:
+    """A job needs room for its own files. Should this process be killed, the watch recovers."""
+    try:
+        return apply_under_the_lock(host.layout, change, host.setup, events)
+    finally:
+        with suppress(Failure, OSError):
+            recover_if_needed(Host(host.layout, host.setup, events))
+
+
+def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
+    layout, request = _locate(codec.decode(Request, json.loads(line)), login)
+    enter_environment(request.setup)
+    with events.relaying_the_log(request.debug):
+        if request.verb == "ask":
+            query = dispatch.query_in(request)
+            return dispatch.ask(Host(layout, request.setup, events, query.needs_state), query)
+        change = dispatch.change_in(request)
+        host = Host(layout, request.setup, events, change.needs_state)
+        if request.verb == "look":
+            return dispatch.pending(host, change)
+        if change.is_a_job:
+            return run_as_a_job(host, change, request, events)
+        if change.needs_state:
+            recover_if_needed(host)
+        return dispatch.apply(host, change)
 
 
 def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:
@@ -79,10 +111,10 @@ def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:
     else:
         home = str(Path.home())
     layout = Layout(root_for(setup.spec, setup.scope, home))
-    if layout.setup.exists() and not request.provisioning:
-        environment = load_setup(layout).environment
-    else:
-        environment = carried_environment(login)
+    environment = carried_environment(login)
+    if not request.provisioning:
+        with suppress(stored.Damaged):
+            environment = load_setup(layout).environment
     setup = replace(setup, home=home, environment=environment)
     return layout, replace(request, setup=setup)
 
@@ -90,15 +122,14 @@ def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:
 def _make_folders(host: Host) -> None:
     """Make any folder that is missing and, the first time, claim the root with a state file."""
     layout = host.layout
-    if not layout.state.exists():
+    is_new = not is_set_up(layout)
+    if is_new:
         _require_empty_folders(layout)
     layout.root.mkdir(parents=True, exist_ok=True)
     for folder, mode in layout.folders().items():
         folder.mkdir(mode, exist_ok=True)
-    if not layout.state.exists():
-        host.state.name = host.spec.name
-        host.state.scope = host.setup.scope
-        host.state.supervisor = host.supervisor_name
+    if is_new:
+        host.claim()
         host.save()
 
 

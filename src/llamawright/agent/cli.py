@@ -3,21 +3,45 @@
 import sys
 from pathlib import Path
 
-from .launcher import launch
 from .layout import Layout
 
-USAGE = "usage: agent.pyz rebuild [--if-due]"
+USAGE = "usage: agent.pyz rebuild [--if-due] | watch"
+INTERRUPTED = 130
 
 
 def main() -> int:
     archive = Path(__file__).absolute().parent.parent
+    try:
+        return run(archive, sys.argv[1:])
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def run(archive: Path, words: list[str]) -> int:
+    """Each verb imports only what it needs: the launcher's start-up is downtime, for one."""
     installed = Layout(archive.parent)
-    if sys.argv[1:2] == ["launch"]:
-        return launch(installed, sys.argv[2])
-    from . import unattended  # not before, since the launcher's start-up is downtime
+    match words:
+        case ["launch", slot]:
+            from .launcher import launch
+
+            return launch(installed, slot)
+        case ["watch", "--stay"]:
+            from .watching.presence import stay
+
+            return stay(installed)
+        case ["watch"] | ["probation", _]:
+            from .watching.presence import start_from_cron
+
+            return start_from_cron(installed)
+    return _run_the_rest(archive, words)
+
+
+def _run_the_rest(archive: Path, words: list[str]) -> int:
+    from . import unattended
     from .servers import predecessors
 
-    match sys.argv[1:]:
+    installed = Layout(archive.parent)
+    match words:
         case ["job", job]:
             return unattended.run_job(_layout_of_a_job(archive), job)
         case ["after-job", job]:
@@ -28,6 +52,8 @@ def main() -> int:
             return unattended.rebuild_host(installed, if_due=True)
         case ["recover"]:
             return unattended.recover_host(installed)
+        case ["undo", server, generation]:
+            return unattended.undo(installed, server, generation)
         case ["predecessor", root, server]:
             return predecessors.become(Layout(Path(root)), server)
         case ["before-start", server]:
@@ -36,8 +62,6 @@ def main() -> int:
             return unattended.wake(installed, server)
         case ["rest", server]:
             return unattended.rest(installed, server)
-        case ["probation", server]:
-            return unattended.watch_probation(installed, server)
     print(USAGE, file=sys.stderr)
     return 2
 

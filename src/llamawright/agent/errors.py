@@ -5,6 +5,8 @@ import traceback
 from pathlib import Path
 
 MAKE_SPACE = "Run the gc task, free some space, or grow the disk."
+MAKE_WRITABLE = "See the kernel's log for disk errors, then check and remount the file system."
+FIXES_BY_ERRNO = {errno.ENOSPC: MAKE_SPACE, errno.EDQUOT: MAKE_SPACE, errno.EROFS: MAKE_WRITABLE}
 
 
 class Failure(Exception):
@@ -79,8 +81,7 @@ def as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, OSError):
-        disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        failure = Failure(str(error), MAKE_SPACE if disk_is_full else "")
+        failure = Failure(str(error), FIXES_BY_ERRNO.get(error.errno or 0, ""))
     else:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}:{frame.lineno}"

@@ -1,4 +1,4 @@
-"""One line for each run that tried to change what is serving. Lines are only ever added."""
+"""One line for each run that tried to change what is serving, and for each alert."""
 
 import json
 import os
@@ -11,7 +11,8 @@ from pathlib import Path
 from . import codec
 from .measure.phases import Phase
 from .measure.ratios import Ratio
-from .state import FORMAT, Verdict
+from .state import Generation, Verdict
+from .stored import FORMAT
 
 WORST_FIRST: tuple[Verdict, ...] = (
     "failed",
@@ -43,6 +44,11 @@ class Outcome:
     downtime: float = 0.0
     warnings: list[str] = field(default_factory=list)
     busy: bool = False  # its speeds were measured while other processes used the CPU
+
+    def describe(self, serving: Generation) -> None:
+        self.generation = serving.id
+        self.build = serving.build.title
+        self.model = serving.model.name
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The host as one operation sees it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .errors import BadInput
@@ -12,17 +12,36 @@ from .progress import Reporter
 from .request import Setup
 from .services import Supervisor, supervisor_named, usual_supervisor
 from .spec import EngineSpec, SupervisorName
-from .state import load_state, save_state
+from .state import State, StateLost, load_state, save_state
 from .system import accounts
 
 
+@dataclass(frozen=True)
+class Consent:
+    """What the owner allows the command in hand to risk."""
+
+    interrupt: bool = False  # cutting open requests, once `gate.idle_wait` has passed
+    force: bool = False  # a stop with no way back, and a build whose speed traffic hides
+
+
 class Host:
-    def __init__(self, layout: Layout, setup: Setup, reporter: Reporter) -> None:
+    def __init__(
+        self, layout: Layout, setup: Setup, reporter: Reporter, needs_state: bool = True
+    ) -> None:
+        """Load the state. One that is lost is taken for empty, unless the work `needs_state`."""
         self.layout = layout
         self.setup = setup
         self.spec = setup.spec
         self.reporter = reporter
-        self.state = load_state(layout)
+        self.consent = Consent()
+        self.lost_state: StateLost | None = None
+        try:
+            self.state = load_state(layout)
+        except StateLost as lost:
+            if needs_state:
+                raise
+            self.lost_state = lost
+            self.state = State()
         self._require_the_same_setup()
 
     def _require_the_same_setup(self) -> None:
@@ -35,8 +54,16 @@ class Host:
                 "Keep those, or destroy that set-up with them first, or choose another `root`.",
             )
 
+    def claim(self) -> None:
+        """Say in a new state whose it is. The caller saves it."""
+        self.state.name = self.spec.name
+        self.state.scope = self.setup.scope
+        self.state.supervisor = self.supervisor_name
+
     def save(self) -> None:
-        save_state(self.layout, self.state, self.server_group)
+        """Write the state, unless it only stands in for one that is lost."""
+        if not self.lost_state:
+            save_state(self.layout, self.state, self.server_group)
 
     @cached_property
     def facts(self) -> Facts:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from . import codec
 from .addresses import Address, addresses_of
+from .errors import Failure
 from .hardware.cpu import read_cpu
 from .hardware.isa import features_of, names
 from .layout import Layout
@@ -56,10 +57,16 @@ def launch(layout: Layout, slot: str) -> int:
     if slot == TRIAL:
         order = codec.decode(TrialOrder, json.loads(layout.trial.read_bytes()))
         return _become(layout, order.generation, order.port)
-    state = load_state(layout)
+    try:
+        state = load_state(layout)
+    except Failure as failure:
+        return _refuse(str(failure))
     for name, server in state.servers.items():
-        if slot_of(name) == slot and server.generation_to_run:
-            return _become(layout, state.generations[server.generation_to_run])
+        if slot_of(name) != slot or not server.generation_to_run:
+            continue
+        if server.stopped:
+            return _refuse("This server was stopped with the stop task: use the start task.")
+        return _become(layout, state.generations[server.generation_to_run])
     return _refuse("This server has nothing to run yet: provision the host.")
 
 
@@ -72,7 +79,10 @@ def _become(layout: Layout, generation: Generation, trial_port: int | None = Non
     environment |= generation.environment | generation.settings.environment
     argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
     os.chdir(home)
-    return os.execvpe(argv[0], argv, environment)
+    try:
+        return os.execvpe(argv[0], argv, environment)
+    except OSError as error:
+        return _refuse(f"Cannot run {argv[0]}: {error.strerror}.")
 
 
 def _refuse(why: str) -> int:

@@ -80,6 +80,25 @@ class Layout:
         return self.private / "lock"
 
     @property
+    def watch_lock(self) -> Path:
+        """Held by the watch for as long as it runs."""
+        return self.private / "watch.lock"
+
+    @property
+    def transition_lock(self) -> Path:
+        """Held for the moment of a start or a stop, since the watch acts beside any job."""
+        return self.private / "transition.lock"
+
+    @property
+    def quiet_lock(self) -> Path:
+        """Held by whoever must not mistake the watch's requests for clients'."""
+        return self.private / "quiet.lock"
+
+    @property
+    def watch_record(self) -> Path:
+        return self.run / "watch.json"
+
+    @property
     def keys(self) -> Path:
         return self.root / "keys"
 

@@ -1,16 +1,17 @@
 """The one way to get a host that may be changed: locked, freshly loaded, and recovered."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from . import debug_log
-from .generations.runs import record_failed_starts, record_interruption
+from .generations.runs import record_interruption, record_repair
 from .host import Host
 from .jobs import lock
 from .layout import Layout
+from .mending import mend_files
 from .progress import Reporter
 from .request import Setup, enter_environment, load_setup
-from .servers.recovery import recover
+from .servers.recovery import needs_recovery, recover
 
 
 @contextmanager
@@ -21,6 +22,7 @@ def locked_host(
     setup: Setup | None = None,
     job: str = "",
     request: str = "",
+    needs_state: bool = True,
 ) -> Iterator[Host]:
     """Wait for the lock, and put right whatever its last holder left half done.
 
@@ -31,9 +33,26 @@ def locked_host(
         debug_log.log.info("locked for %s", subject)
         setup = setup or load_setup(layout)
         enter_environment(setup)
-        host = Host(layout, setup, reporter)
-        failed_starts = recover(host)
-        record_interruption(host)
-        record_failed_starts(host, failed_starts)
+        host = Host(layout, setup, reporter, needs_state)
+        if not host.lost_state:
+            _put_right(host)
         yield host
         debug_log.log.info("finished %s", subject)
+
+
+def recover_if_needed(host: Host) -> None:
+    """Recover from the last job, unless another has the lock and so has done that."""
+    lock.end_leftovers(host.layout)
+    if host.lost_state or lock.holder_of(host.layout) or not needs_recovery(host):
+        return
+    with locked_host(host.layout, "recover", host.reporter, host.setup) as recovered:
+        host.state = recovered.state
+
+
+def _put_right(host: Host) -> None:
+    with suppress(OSError):  # with no room for the second file, the first will do
+        for file in mend_files(host):
+            cause = f"{file} was damaged or missing, and has been restored from its twin."
+            record_repair(host, "a damaged file was restored", cause)
+    recover(host)
+    record_interruption(host)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from . import codec
+from . import codec, stored
 from .layout import Layout
 from .spec import Scope, Spec
-from .state import FORMAT, read_versioned
+from .stored import FORMAT
 
 CARRIED_VARIABLES = re.compile(
     r"PATH|HOME|XDG_CONFIG_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO"
@@ -61,7 +61,18 @@ class Request:
 
 
 def load_setup(layout: Layout) -> Setup:
-    return codec.decode(Setup, read_versioned(layout.setup))
+    try:
+        return stored.load(layout.setup, parse_setup)
+    except stored.Damaged as damage:
+        raise stored.Damaged(damage.cause, "Run provision, which stores it again.") from None
+
+
+def parse_setup(data: Any) -> Setup:
+    return codec.decode(Setup, data)
+
+
+def parse_notifiers(data: Any) -> tuple[Notifier, ...]:
+    return tuple(codec.decode(Notifier, dict(each)) for each in data["notifiers"])
 
 
 def carried_environment(login: Mapping[str, str]) -> dict[str, str]:

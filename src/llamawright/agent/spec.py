@@ -317,10 +317,24 @@ class GateSpec:
         minimum=1,
     )
     probation: int = setting(
-        "How long after a promotion a crash loop undoes it.", 900, unit="duration"
+        "How long after a promotion crashes, a hang or errors undo it.", 900, unit="duration"
     )
     skip: tuple[CheckName, ...] = setting("Built-in checks to leave out.", ())
     checks: tuple[UserCheck, ...] = setting("Your own checks.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchSpec:
+    interval: int = setting("How often the servers are looked at.", 20, unit="duration", minimum=1)
+    patience: int = setting(
+        "How long a server may neither make progress nor use the CPU before it counts as hung.",
+        60,
+        unit="duration",
+        minimum=1,
+    )
+    heartbeat: int = setting(
+        "How often a `ping` notifier is called.", 300, unit="duration", minimum=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -358,6 +372,7 @@ class Spec:
     servers: dict[str, ServerSpec] = setting("The servers, by name.")
     rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())
     gate: GateSpec = setting("What a candidate must prove.", GateSpec())
+    watch: WatchSpec = setting("How the host watches its servers.", WatchSpec())
 
     def engine_of(self, server: str) -> EngineSpec:
         """Return the host's engine, with whatever that server says of its own."""

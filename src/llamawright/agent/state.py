@@ -3,23 +3,21 @@
 It is one file, replaced whole, so that one rename switches binary, flags and model.
 """
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
-from . import codec
+from . import codec, stored
 from .errors import Failure
 from .hardware.software import Software
 from .layout import Layout
 from .measure.phases import Phase, SampleSize
 from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
-from .system.files import read_text, replace_private_file
+from .stored import FORMAT
+from .system.files import read_text
 from .tuning_records import Journal, Tuning
 
-FORMAT = 1
 KEY_FLAG = "--api-key-file"
 NO_GPU = {
     ("-ngl", "0"),
@@ -28,9 +26,12 @@ NO_GPU = {
     ("-dev", "none"),
     ("--device", "none"),
 }
-RESERVE_BYTES = 1 << 20
 
 Verdict = Literal["promoted", "rejected", "inconclusive", "failed", "rolled back", "unchanged"]
+
+
+class StateLost(Failure):
+    """Neither the state nor its copy can be read."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,17 @@ class Generation:
     exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
     speeds: dict[Phase, float] = field(default_factory=dict)  # of the smoke benchmark
+    # Whether other work was using the machine while each of those was measured.
+    gate_speeds_busy: bool = False
+    speeds_busy: bool = False
+
+    @property
+    def best_known_speeds(self) -> dict[Phase, float]:
+        return self.speeds or self.gate_speeds
+
+    @property
+    def was_measured_busy(self) -> bool:
+        return self.speeds_busy if self.speeds else self.gate_speeds_busy
 
     @property
     def models_by_role(self) -> dict[Role, Model]:
@@ -136,7 +148,7 @@ class Server:
     previous: list[str] = field(default_factory=list)  # newest first
     switch: Switch | None = None
     paused: bool = False  # stopped by a job, and owed a start by it or by recovery
-    start_failed: bool = False  # down, and reported so: the host's check owes it a start
+    stopped: bool = False  # by its owner, until they start it
     probation_until: float = 0.0
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings rolled back
@@ -164,6 +176,7 @@ class OpenRun:
     action: str
     reasons: tuple[str, ...]
     server: str
+    unattended: bool = False
 
 
 @dataclass
@@ -181,6 +194,7 @@ class State:
     unavailable_tools: list[str] = field(default_factory=list)
     open_run: OpenRun | None = None
     last_run: LastRun | None = None
+    stalled: bool = False  # the owner has been told that unattended rebuilds reach no verdict
 
     def incumbent(self, name: str) -> Generation | None:
         server = self.servers.get(name)
@@ -204,37 +218,37 @@ def boot_id() -> str:
     return read_text("/proc/sys/kernel/random/boot_id").strip()
 
 
-def read_versioned(path: Path) -> Any:
-    try:
-        data = json.loads(path.read_bytes())
-        version = int(data["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"{path} is damaged ({error}), and was left as it is."
-        raise Failure(cause, "Restore it from a backup.") from None
-    if version > FORMAT:
-        cause = f"{path} has format {version}; this release knows {FORMAT}."
-        raise Failure(cause, "Upgrade llamawright.")
-    return data
+def is_set_up(layout: Layout) -> bool:
+    """Whether the root has been claimed, even if its state has been lost since."""
+    return stored.exists(layout.state) or stored.exists(layout.setup)
 
 
 def load_state(layout: Layout) -> State:
-    if not layout.state.exists():
+    if not is_set_up(layout):
         return State()
-    return codec.decode(State, read_versioned(layout.state))
+    try:
+        return stored.load(layout.state, parse_state)
+    except stored.Damaged as damage:
+        raise StateLost(
+            f"{damage.cause} Its copy cannot be read either.",
+            "Run the recover task, which starts afresh from the builds, models and keys.",
+        ) from None
+
+
+def parse_state(data: Any) -> State:
+    """Decode a state, and raise if it names what it does not hold."""
+    state = codec.decode(State, data)
+    if "servers" not in data:
+        raise ValueError("it has no servers")
+    for server in state.servers.values():
+        named = [server.current, server.generation_to_run, *server.previous]
+        if unknown := set(filter(None, named)) - set(state.generations):
+            raise ValueError(f"it lacks generation {min(unknown)}")
+    return state
 
 
 def save_state(layout: Layout, state: State, reader: int | None) -> None:
-    # The reserve is given up on a full disk, so that a switch can always be finished or undone.
-    reserve = layout.private / "reserve"
-    text = codec.dumps(state, indent=1)
-    try:
-        replace_private_file(layout.state, text, reader)
-    except OSError:
-        reserve.unlink(missing_ok=True)
-        replace_private_file(layout.state, text, reader)
-    if not reserve.exists() or reserve.stat().st_size < RESERVE_BYTES:
-        with suppress(OSError):
-            reserve.write_bytes(bytes(RESERVE_BYTES))
+    stored.save(layout, layout.state, codec.dumps(state, indent=1), reader)
 
 
 def mounts_of(*generations: Generation) -> dict[str, str]:

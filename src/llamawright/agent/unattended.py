@@ -1,27 +1,27 @@
-"""What the agent does with no controller: jobs, the timer's check, recovery and probation."""
+"""What the agent does with no controller: jobs, the timer's check, recovery and undoing."""
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
-from . import debug_log
-from .calls import identity_of
-from .generations.runs import record_comeback, record_failed_starts
+from . import codec, debug_log, stored
+from .calls import apply_under_the_lock, run_as_a_job
+from .errors import Failure, as_failure
+from .generations.runs import record_check
 from .host import Host
 from .jobs import lock
-from .jobs.events import Events
+from .jobs.events import Events, to_the_journal
 from .jobs.job import Job
 from .launcher import slot_of
 from .layout import Layout
-from .locking import locked_host
-from .operations import dispatch, rollback
+from .locking import locked_host, recover_if_needed
+from .operations import dispatch, rollback, smoke
 from .operations.changes import Rebuild
-from .operations.operation import Change
-from .request import Setup, enter_environment, load_setup
-from .servers import idle, serving, transitions
-from .servers.probation import crash_loops, start_probation
-from .servers.recovery import needs_recovery
+from .request import Request, enter_environment, load_setup
+from .servers import idle, transitions
+from .system.files import is_nearly_full
+from .upkeep.triggers import due_rebuilds
+from .watching.presence import ensure_watch
 
 
 def run_job(layout: Layout, job_id: str) -> int:
@@ -30,7 +30,9 @@ def run_job(layout: Layout, job_id: str) -> int:
         request = job.take_request()
         change = dispatch.change_in(request)
         with events.relaying_the_log(request.debug):
-            return events.conclude(lambda: _apply(job, change, request.setup, events))
+            return events.conclude(
+                lambda: apply_under_the_lock(layout, change, request.setup, events, job.id)
+            )
 
 
 def after_job(layout: Layout, job_id: str) -> int:
@@ -42,38 +44,48 @@ def after_job(layout: Layout, job_id: str) -> int:
 
 def recover_host(layout: Layout) -> int:
     """Put right what a job left half done. This runs after every job, however it ended."""
-    events = _to_the_journal()
-    return events.conclude(lambda: _recover_if_needed(layout, events))
+    events = to_the_journal()
+
+    def recover() -> None:
+        lock.end_leftovers(layout)
+        if stored.exists(layout.setup):
+            host = _stored_host(layout, events, needs_state=False)
+            recover_if_needed(host)
+            ensure_watch(host)
+
+    return events.conclude(recover)
 
 
 def rebuild_host(layout: Layout, if_due: bool) -> int:
-    """Make the check that the timer, a package upgrade or cron asks for."""
-    journal = _to_the_journal()
+    """Make the check that the timer, a package upgrade, cron or the watch asks for."""
+    has_a_unit = "INVOCATION_ID" in os.environ  # which recovers after it, however it ends
+    journal = to_the_journal()
     rebuild = Rebuild(if_due=if_due)
     try:
-        is_due = _check(layout, rebuild, journal)
+        host = _check(layout, rebuild, journal)
     except Exception as error:
+        with suppress(Failure, OSError), locked_host(layout, "check", journal) as failing:
+            record_check(failing, "the check for a rebuild failed", as_failure(error))
         return journal.fail(error)
-    if not is_due:
+    if host is None:
         return 0
-    job = Job.new(layout)
-    with job.speaking(echo=True) as events:
-        return events.conclude(lambda: _apply(job, rebuild, load_setup(layout), events))
+    if has_a_unit and host.supervisor_name == "systemd" and not is_nearly_full(layout.root):
+        return _rebuild_here(host, rebuild, journal)
+    request = Request("apply", Rebuild.__name__, codec.plain(rebuild), host.setup)
+    return journal.conclude(lambda: run_as_a_job(host, rebuild, request, journal))
 
 
-def watch_probation(layout: Layout, name: str) -> int:
-    events = _to_the_journal()
+def undo(layout: Layout, name: str, generation: str) -> int:
+    """Roll back a generation that has failed its probation, if it is still the one in service."""
+    events = to_the_journal()
 
-    def watch() -> None:
-        unlocked = _stored_host(layout, events)
-        watched = unlocked.state.servers[name].current
-        if not crash_loops(unlocked, name):
-            return
+    def go_back() -> None:
         with locked_host(layout, "rollback", events) as host:
-            if host.state.servers[name].current == watched:
-                rollback.go_back(host, name, f"`{name}` kept crashing soon after its promotion")
+            server = host.state.servers.get(name)
+            if server and server.current == generation:
+                rollback.go_back(host, name, f"`{name}` kept failing soon after its promotion")
 
-    return events.conclude(watch)
+    return events.conclude(go_back)
 
 
 def before_start(layout: Layout, name: str) -> int:
@@ -94,7 +106,7 @@ def rest(layout: Layout, name: str) -> int:
 
 def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
     """Act for a server that unloads when idle. This takes no lock, since a job may be waiting."""
-    events = _to_the_journal()
+    events = to_the_journal()
 
     def work() -> None:
         with debug_log.written_to(layout.debug_log):
@@ -103,67 +115,55 @@ def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
     return events.conclude(work)
 
 
-def _apply(job: Job, change: Change[Any], setup: Setup, events: Events) -> Any:
-    identity = identity_of(change, setup)
-    with locked_host(job.layout, change.subject, events, setup, job.id, identity) as host:
-        return dispatch.apply(host, change)
+def _rebuild_here(host: Host, rebuild: Rebuild, journal: Events) -> int:
+    try:
+        job = Job.new(host.layout)
+        with job.speaking(echo=True) as events:
+            return events.conclude(
+                lambda: apply_under_the_lock(host.layout, rebuild, host.setup, events, job.id)
+            )
+    except OSError as error:
+        return journal.fail(error)
 
 
-def _check(layout: Layout, rebuild: Rebuild, events: Events) -> bool:
-    """See that the servers run, and return whether a rebuild is due."""
+def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
+    """See that the servers run and are watched. Returns the host if a rebuild is due."""
     with suppress(OSError):
         layout.checked.touch()
     with debug_log.written_to(layout.debug_log):
-        recover_host(layout)
-        _keep_running(layout, events)
-        planned = dispatch.pending(_stored_host(layout, events), rebuild)
-    return bool(planned)
+        ensure_watch(_stored_host(layout, events, needs_state=False))  # which tells of what follows
+        host = _stored_host(layout, events)
+        recover_if_needed(host)
+        _start_the_dead(host)
+        if dispatch.pending(host, rebuild):
+            return host
+        if not lock.holder_of(layout):
+            _catch_up(host, events)
+    return None
 
 
-def _recover_if_needed(layout: Layout, events: Events) -> None:
-    lock.end_leftovers(layout)
-    if not layout.setup.exists() or not needs_recovery(_stored_host(layout, events)):
+def _start_the_dead(host: Host) -> None:
+    """Return once the servers answer, as a cron line at boot should. The watch tells of failure."""
+    for name in host.state.incumbents():
+        if not host.supervisor.condition(slot_of(name)).is_dead:
+            continue
+        with suppress(Failure, OSError):
+            if transitions.start_unless_held(host, name, afresh=False):
+                transitions.wait_until_ready(host, name)
+
+
+def _catch_up(unlocked: Host, events: Events) -> None:
+    """With nothing to rebuild, close what earlier runs left open."""
+    is_over = unlocked.state.stalled and not due_rebuilds(unlocked)
+    if not is_over and not smoke.can_measure_again(unlocked):
         return
-    if lock.holder_of(layout):
-        return  # whoever has the lock by now has recovered
-    with locked_host(layout, "recover", events):
-        pass  # taking it is what recovers
+    with locked_host(unlocked.layout, "check", events) as host:
+        if is_over and host.state.stalled:
+            record_check(host, "the rebuild that kept failing is no longer due")
+        smoke.measure_again(host)
 
 
-def _keep_running(layout: Layout, events: Events) -> None:
-    """Start what nothing else would, and let a probation go on after a reboot."""
-    unlocked = _stored_host(layout, events)
-    if lock.holder_of(layout):
-        return
-    for name in unlocked.state.incumbents():
-        if _is_ours_to_start(unlocked, name):
-            with locked_host(layout, "start", events) as host:
-                _start(host, name)
-        start_probation(unlocked, name)
-
-
-def _is_ours_to_start(host: Host, name: str) -> bool:
-    if host.state.servers[name].start_failed:
-        return not host.supervisor.stopped_by_owner(slot_of(name))
-    return not host.supervisor.restarts_what_crashes and not serving.is_running(host, name)
-
-
-def _start(host: Host, name: str) -> None:
-    """Start a server. The owner hears once if it stays down, and once when that is over."""
-    server = host.state.servers[name]
-    was_reported_down = server.start_failed
-    if failure := transitions.repay(host, name):
-        host.reporter.warn(failure.cause)
-        record_failed_starts(host, {name: failure})
-    elif was_reported_down and not server.start_failed:
-        record_comeback(host, name)
-
-
-def _stored_host(layout: Layout, events: Events) -> Host:
+def _stored_host(layout: Layout, events: Events, needs_state: bool = True) -> Host:
     setup = load_setup(layout)
     enter_environment(setup)
-    return Host(layout, setup, events)
-
-
-def _to_the_journal() -> Events:
-    return Events(os.open(os.devnull, os.O_WRONLY), echo=True)
+    return Host(layout, setup, events, needs_state)

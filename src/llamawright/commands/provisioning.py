@@ -58,11 +58,11 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
 
 
 def rollback(frame: Frame, targets: Targets, server: str | None, to: str | None) -> None:
-    on_named(frame, targets, partial(_make_change, Rollback(server, generation=to)))
+    make_change(frame, targets, Rollback(server, generation=to))
 
 
 def gc(frame: Frame, targets: Targets) -> None:
-    on_named(frame, targets, partial(_make_change, CollectGarbage()))
+    make_change(frame, targets, CollectGarbage())
 
 
 def destroy(frame: Frame, host: str | None, yes: bool) -> None:
@@ -73,6 +73,10 @@ def destroy(frame: Frame, host: str | None, yes: bool) -> None:
             teardown.apply(session)
     frame.terminal.end("destroy", changes, frame.dry)
     frame.document.update(host=host, dry=frame.dry, changes=changes)
+
+
+def make_change(frame: Frame, targets: Targets, change: Change[Any]) -> None:
+    on_named(frame, targets, partial(_make_change, change))
 
 
 def _make_change(change: Change[Any], frame: Frame, host: HostFile) -> None:
@@ -89,7 +93,7 @@ def _show_servers(frame: Frame, session: Session) -> None:
     servers = access.status_of(session)["servers"]
     frame.document["servers"] = servers
     for name, server in servers.items():
-        if not server["healthy"]:
+        if not server["healthy"] and not server["stopped"]:
             raise Failure(f"The server `{name}` does not answer.", "The logs task shows why.")
         server["curl"] = access.curl_line(session, name, server)
     site = session.agent.ask(DescribeSite())
@@ -97,4 +101,5 @@ def _show_servers(frame: Frame, session: Session) -> None:
         frame.terminal.note(line)
     for name, server in servers.items():
         server["speeds_before"] = session.speeds_before.get(name) or None
-        frame.show(views.serving, name, server, server["curl"])
+        if not server["stopped"]:
+            frame.show(views.serving, name, server, server["curl"])

@@ -16,7 +16,7 @@ from llamawright.steps.runner import run_playbook
 from llamawright.steps.session import Session
 
 
-def rebuild(frame: Frame, targets: Targets, if_due: bool) -> None:
+def rebuild(frame: Frame, targets: Targets, if_due: bool, yes: bool, force: bool) -> None:
     names = targets.names()
     canary = Canary(names)
 
@@ -24,7 +24,7 @@ def rebuild(frame: Frame, targets: Targets, if_due: bool) -> None:
         promoted = False
         rejected = False
         try:
-            with frame.session(load_host(name), if_due=if_due) as session:
+            with frame.session(load_host(name), if_due=if_due, yes=yes, force=force) as session:
                 promoted = _rebuild_in_its_turn(frame, session, canary)
         except NotPromoted:
             rejected = True

@@ -88,7 +88,7 @@ def _report_status(frame: Frame, name: str) -> None:
         frame.document.update(_status(session))
     state = frame.document["state"]
     frame.terminal.settle(state)
-    if state not in ("healthy", "off"):
+    if state not in ("healthy", "off", "stopped"):
         frame.end_with(1)
 
 
@@ -112,8 +112,11 @@ def _state_of(status: dict[str, Any]) -> str:
     servers = status["servers"].values()
     if not servers:
         return "not serving"
-    if status["missing"] or not all(server["healthy"] for server in servers):
+    started = [server for server in servers if not server["stopped"]]
+    if status["missing"] or not all(server["healthy"] for server in started):
         return "down"
+    if not started:
+        return "stopped"
     if any(server["uses_gpu"] is False for server in servers):
         return "degraded"
     return "healthy"

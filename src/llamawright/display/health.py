@@ -67,8 +67,11 @@ def _cells(host: dict[str, Any], server: dict[str, Any]) -> list[Text]:
 
 
 def _health(server: dict[str, Any]) -> Text:
+    if server["stopped"]:
+        return plain("stopped", "dim")
     if not server["healthy"]:
-        return plain("down", "red")
+        is_running = server["ailment"] in ("hung", "errors")
+        return plain(server["ailment"] if is_running else "down", "red")
     if server["uses_gpu"] is False:
         return plain("no GPU", "red")
     if server["busy"]:
@@ -96,7 +99,14 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     remarks = []
     if host["state"] in ("unreachable", "error"):
         remarks.append(f"{host['error']} {host['fix']}".strip())
+    for alert in host.get("alerts", ()):
+        cause = alert["cause"].partition("\n")[0]
+        remarks.append(f"{alert['headline']}, on {day(alert['since'])}. {cause} {alert['fix']}")
+    if host["servers"] and not host["watched"]:
+        remarks.append("the watch is not running; run provision")
     for name, server in host["servers"].items():
+        if server["speeds_busy"]:
+            remarks.append(f"the speeds of `{name}` were measured while the machine was busy")
         if server["uses_gpu"] is False:
             remarks.append(f"`{name}` is not using the GPU; run doctor")
         if server["stale"]:

@@ -12,6 +12,7 @@ from llamawright.display.views import VERDICT_STYLES, draw, say, speeds_text
 
 BARS = "▁▂▃▄▅▆▇█"
 LONGEST_SPARKLINE = 48
+THE_HOST = "the host"  # for its own alerts, which name no server
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Moment:
         reasons = list(self.run.reasons)
         if self.new_model:
             reasons.append(f"the model is now {self.outcome.model}")
+        if self.outcome.busy:
+            reasons.append("measured while the machine was busy")
         return f"{self.run.action}: {'; '.join(reasons)}"
 
     @property
@@ -63,21 +66,25 @@ def by_server(runs: list[Run]) -> dict[str, list[Moment]]:
     timelines: dict[str, list[Moment]] = {}
     # A rollback measures nothing, so it takes the speeds at which its generation was promoted.
     speeds_by_generation: dict[str | None, dict[Phase, float]] = {}
+    measured_busy: set[str | None] = set()
     for run in runs:
         for outcome in run.outcomes:
             if outcome.verdict == "promoted":
                 speeds_by_generation[outcome.generation] = outcome.speeds
+                if outcome.busy:
+                    measured_busy.add(outcome.generation)
             serving = speeds_by_generation.get(outcome.generation, {})
-            moments = timelines.setdefault(outcome.server, [])
+            moments = timelines.setdefault(outcome.server or THE_HOST, [])
             previous = moments[-1] if moments else None
-            change = _change(outcome, serving, previous)
+            compared = {outcome.generation, previous.outcome.generation if previous else None}
+            change = _change(outcome, serving, previous, not compared & measured_busy)
             new_model = _has_new_model(outcome, previous)
             moments.append(Moment(run, outcome, serving, change, new_model))
     return timelines
 
 
 def _change(
-    outcome: Outcome, serving: dict[Phase, float], previous: Moment | None
+    outcome: Outcome, serving: dict[Phase, float], previous: Moment | None, are_yardsticks: bool
 ) -> dict[Phase, float]:
     """The ratio of each speed to the one before.
 
@@ -85,7 +92,7 @@ def _change(
     """
     if outcome.ratios:
         return {phase: ratio.value for phase, ratio in outcome.ratios.items()}
-    if previous is None or serving == previous.serving:
+    if previous is None or serving == previous.serving or not are_yardsticks:
         return {}
     before = previous.serving
     return {phase: speed / before[phase] for phase, speed in serving.items() if before.get(phase)}

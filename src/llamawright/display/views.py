@@ -34,6 +34,8 @@ def serving(name: str, server: dict[str, Any], curl: str) -> None:
     say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
     phases = " / ".join(server["speeds"]) or "not measured"
     speeds = f"{speeds_text(server['speeds'])} tokens/s ({phases})"
+    if server["speeds_busy"]:
+        speeds += ", measured while the machine was busy"
     if server["speeds_before"]:
         speeds += f"; before, {speeds_text(server['speeds_before'])}"
     say(f"  {speeds}\n")

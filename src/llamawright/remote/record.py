@@ -8,7 +8,7 @@ from llamawright.agent import codec
 from llamawright.agent.layout import user_data_folder
 from llamawright.agent.request import Served
 from llamawright.agent.spec import FilePart, Scope
-from llamawright.agent.state import FORMAT, read_versioned
+from llamawright.agent.stored import FORMAT, read_versioned
 from llamawright.agent.system.files import read_text, replace_file
 
 NOTES_FILE = "notes.json"

@@ -24,12 +24,14 @@ def build(session: Session) -> list[str]:
 
 def serve(session: Session) -> list[str]:
     if not may_take_over(session):
-        return session.change(Serve(restore=session.restore))
+        return session.change(Serve(restore=session.restore, consent=session.consent))
     if not session.dry:
         session.change(NotePredecessors())
     theirs = session.agent.ask(TheirServers())
     session.speeds_before |= {name: server.speeds for name, server in theirs.items()}
-    changes = session.change(Serve(take_over=True, restore=session.restore))
+    changes = session.change(
+        Serve(take_over=True, restore=session.restore, consent=session.consent)
+    )
     return changes + [f"take over from {server.title}" for server in theirs.values()]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from llamawright.agent.history import Run
+from llamawright.agent.host import Consent
 from llamawright.agent.measure.phases import Phase
 from llamawright.agent.operations.operation import Change, texts_of
 from llamawright.agent.progress import Reporter
@@ -100,6 +101,10 @@ class Session:
             if isinstance(result, Run):
                 self.runs.append(result)
         return texts_of(planned)
+
+    @property
+    def consent(self) -> Consent:
+        return Consent(interrupt=self.yes or self.force, force=self.force)
 
     def agrees(self, question: str) -> bool:
         return self.yes or bool(self.watcher.confirm(question))

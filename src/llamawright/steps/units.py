@@ -13,25 +13,26 @@ from llamawright.agent.upkeep.calendar import parse_window
 from llamawright.config import templates
 from llamawright.steps.session import Session
 
-UPKEEP_UNITS = ("rebuild.service", "rebuild.timer", "check.timer", "check.path")
+UPKEEP_UNITS = ("rebuild.service", "rebuild.timer", "check.timer", "check.path", "watch.service")
 
 
 def units(session: Session) -> list[str]:
     site = session.agent.ask(DescribeSite())
-    if site.supervisor != "systemd":
-        return []
-    rendered = render(session.host, session.agent.setup.scope, site)
+    rendered = {}
+    if site.supervisor == "systemd":
+        rendered = render(session.host, session.agent.setup.scope, site)
     return session.change(InstallUnits(rendered))
 
 
 def advice_on_staying_up(site: Site) -> list[str]:
     if site.supervisor == "background":
-        check = shlex.join([*site.agent_command, "rebuild", "--if-due"]).replace("%", r"\%")
+        agent = shlex.join(site.agent_command).replace("%", r"\%")
         return [
             "No systemd is in use here, so the server is a background process. To start it at "
-            "boot and keep it rebuilt, add these lines with `crontab -e` on the host:",
-            f"@reboot {check}",
-            f"17 * * * * {check}",
+            "boot, and keep it watched and rebuilt, add these lines with `crontab -e` on the host:",
+            f"@reboot {agent} rebuild --if-due",
+            f"17 * * * * {agent} rebuild --if-due",
+            f"*/5 * * * * {agent} watch",
         ]
     if not site.survives_logout:
         return ["The server stops when you log out. To keep it running: loginctl enable-linger"]

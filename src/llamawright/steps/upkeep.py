@@ -5,7 +5,7 @@ from llamawright.steps.session import Session
 
 
 def rebuild(session: Session) -> list[str]:
-    return session.change(Rebuild(if_due=session.if_due, dry=session.dry))
+    return session.change(Rebuild(if_due=session.if_due, dry=session.dry, consent=session.consent))
 
 
 def notifications(session: Session) -> list[str]:

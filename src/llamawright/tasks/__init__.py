@@ -8,6 +8,7 @@ from invoke.program import Program
 
 from llamawright.tasks import (
     advice,
+    control,
     doctor,
     files,
     history,
@@ -28,6 +29,11 @@ ns = Collection(
     rebuilding.rebuild,
     speed.tune,
     provisioning.rollback,
+    control.start,
+    control.stop,
+    control.restart,
+    control.cancel,
+    control.recover,
     provisioning.gc,
     provisioning.destroy,
     doctor.doctor,

@@ -7,8 +7,9 @@ from llamawright.tasks.frame import command, framed
 
 @command(
     playbook="A playbook to run in place of the host file's.",
+    yes="Answer yes to every question, and cut the requests of a server that is never idle.",
     force="Go on with a model that seems not to fit, or whose architecture the engine seems to "
-    "lack.",
+    "lack. Stop a server that might not start again.",
     restore="Recreate a lost host: the commits, model checksums and API keys that this controller "
     "last saw it serve.",
 )

@@ -5,7 +5,12 @@ from invoke.context import Context
 from llamawright.tasks.frame import command, framed
 
 
-@command(if_due="Only if a trigger says so, as the host's own timer does; silent otherwise.")
+@command(
+    if_due="Only if a trigger says so, as the host's own timer does; silent otherwise.",
+    yes="Cut the requests of a server that is never idle.",
+    force="Also stop a server that might not start again, and accept a build whose speed could not "
+    "be compared.",
+)
 def rebuild(
     context: Context,
     host: str | None = None,
@@ -13,12 +18,13 @@ def rebuild(
     yes: bool = False,
     json: bool = False,
     group: str | None = None,
+    force: bool = False,
 ) -> None:
     """Build the newest commit beside the running server, and serve it if it passes the gate."""
     from llamawright.commands import rebuilding, targets
 
     with framed(context, json, quiet=if_due) as frame:
-        rebuilding.rebuild(frame, targets.Targets(host, group), if_due)
+        rebuilding.rebuild(frame, targets.Targets(host, group), if_due, yes, force)
 
 
 @command(

@@ -11,6 +11,7 @@ from typing import TextIO
 from .. import codec
 from ..hardware.isa import features_of, names
 from ..host import Host
+from ..launcher import binary
 from ..state import Build
 from ..system import accounts
 from ..system.files import new_folder, read_text, require_space
@@ -27,12 +28,20 @@ ARCHITECTURE = re.compile(r'\{\s*LLM_ARCH_\w+,\s*"([^"]+)"')
 def find_build(host: Host, recipe: Recipe, commit: str) -> Build | None:
     """Find a finished build of that recipe and commit, preferring one that is in service."""
     for generation in host.state.incumbents().values():
-        if recipe.is_met_by(generation.build, commit, host.spec.rebuild.ignore):
+        is_met = recipe.is_met_by(generation.build, commit, host.spec.rebuild.ignore)
+        if is_met and binary(host.layout, generation.build).exists():
             return generation.build
-    manifest = host.layout.builds / recipe.build_id(commit) / MANIFEST
-    if not manifest.exists():
+    return read_build(host, recipe.build_id(commit))
+
+
+def read_build(host: Host, build_id: str) -> Build | None:
+    """Return the build of that name, if it is all there."""
+    manifest = host.layout.builds / build_id / MANIFEST
+    try:
+        build = codec.decode(Build, json.loads(manifest.read_bytes()))
+    except (FileNotFoundError, ValueError):
         return None
-    return codec.decode(Build, json.loads(manifest.read_bytes()))
+    return build if binary(host.layout, build).exists() else None
 
 
 def architectures_of(host: Host, build: Build) -> list[str]:

@@ -21,6 +21,7 @@ from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
 from ..request import Served
 from ..servers.keys import ensure_key
+from ..servers.renaming import inherit_key, known_as
 from ..sizing import room
 from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
@@ -57,6 +58,11 @@ class Wanted:
     @property
     def incumbent(self) -> Generation | None:
         return self.host.state.incumbent(self.name)
+
+    @property
+    def known_as(self) -> str:
+        """The name under which it has served so far."""
+        return known_as(self.host, self.name, self.settings)
 
     @property
     def recipe(self) -> Recipe:
@@ -179,6 +185,7 @@ class Wanted:
         files = []
         for role, model in models.items():
             files += [FILE_FLAGS[role], model.path]
+        inherit_key(self.host, self.name, self.known_as)
         if needs_key(self.settings):
             key_file = ensure_key(self.host, self.name)
             files += [KEY_FLAG, str(key_file)]
@@ -250,7 +257,7 @@ def from_host_file(
     """Return what each server of the host file should be running."""
     everyone = []
     for name, settings in host.spec.servers.items():
-        incumbent = host.state.incumbent(name)
+        incumbent = host.state.incumbent(known_as(host, name, settings))
         tuning = overlay.tuning_of(incumbent) if incumbent else None
         wanted = Wanted.tuned(host, name, settings, tuning)
         restoring = restore.get(name) if restore else None

@@ -1,4 +1,4 @@
-"""Faults of a host that llamawright looks after: servers that are down, and checks that stopped."""
+"""Faults of a host that llamawright looks after: failing servers, and checks that stopped."""
 
 import os
 import time
@@ -9,9 +9,10 @@ from ..layout import Layout
 from ..request import load_setup
 from ..services import supervisor_named
 from ..services.systemd import Systemd
-from ..state import Build, State, load_state
+from ..state import Build, State, StateLost, is_set_up, load_state
 from ..system import accounts
 from ..system.files import read_text
+from ..watch_record import is_watched, load_record
 from .faults import DAY, REBUILD
 from .findings import Finding
 
@@ -23,7 +24,7 @@ def of_installation(layout: Layout) -> list[Finding]:
 
     This runs as its owner: only they see their systemd, and root should not act on their files.
     """
-    if not layout.state.exists():
+    if not is_set_up(layout):
         return []
 
     def look() -> list[Finding]:
@@ -35,19 +36,44 @@ def of_installation(layout: Layout) -> list[Finding]:
 
 
 def _faults(layout: Layout) -> Iterator[Finding]:
-    state = load_state(layout)
+    try:
+        state = load_state(layout)
+    except StateLost as lost:
+        yield Finding("state", "high", "The host's state is lost.", lost.cause, lost.fix)
+        return
     if not state.incumbents() or not state.supervisor:
         return
     supervisor = supervisor_named(state.supervisor, layout, load_setup(layout))
+    down = []
     for name, generation in state.incumbents().items():
         slot = slot_of(name)
         is_up = supervisor.pid(slot) or supervisor.has_proxy(slot)
         server = state.servers[name]
-        if not is_up and not server.paused:
+        if not is_up and not server.paused and not server.stopped:
+            down.append(name)
             yield _why_down(state, name, generation.build)
+    yield from _of_the_watch(layout, state, down)
     systemd = supervisor if isinstance(supervisor, Systemd) else None
     if finding := _stopped_timers(state, systemd) or _overdue_check(layout, state, systemd):
         yield finding
+
+
+def _of_the_watch(layout: Layout, state: State, down: list[str]) -> Iterator[Finding]:
+    """Repeat its open alerts, less those of the servers that have been found down already."""
+    if not is_watched(layout):
+        yield Finding(
+            "watch",
+            "medium",
+            cause=f"Nothing on {state.name} would notice a server that hangs or fails.",
+            evidence="The watch is not running.",
+            fix=f"Run provision --host {state.name}.",
+        )
+        return
+    for alert in load_record(layout).alerts.values():
+        if alert.server not in down:
+            title = f"{state.name}, `{alert.server}`" if alert.server else None
+            cause = f"{state.name}: {alert.headline}."
+            yield Finding(alert.id, "high", cause, alert.cause, alert.fix, title)
 
 
 def _why_down(state: State, name: str, build: Build) -> Finding:
@@ -66,7 +92,7 @@ def _why_down(state: State, name: str, build: Build) -> Finding:
         "high",
         cause="The server is not running.",
         evidence="It has no process.",
-        fix=f"See why with logs --host {state.name}; provision starts it.",
+        fix=f"See why with logs --host {state.name}; the start task starts it.",
         server=title,
     )
 

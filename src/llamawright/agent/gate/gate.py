@@ -11,16 +11,18 @@ from ..measure import speed
 from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
-from ..servers import serving
+from ..servers import needs, serving
 from ..sizing.copies import two_copies_fit
 from ..state import Generation, SpeedRecord
 from .exam import Exam
 from .incumbent import working_client
 from .race import race
-from .sampler import SAMPLE_SECONDS, Sampler
+from .sampler import SAMPLE_SECONDS, UNRACED, NoQuietTime, Sampler
 from .tally import Floors, Tally
 from .trial import on_trial
 from .turns import Turns
+
+Records = dict[Phase, SpeedRecord]
 
 
 class Gate:
@@ -52,34 +54,72 @@ class Gate:
         self.in_service: Client | None = None
         self.phases = serving.client_of(candidate).phases
 
-    def judge(self, against_record: bool = True) -> dict[Phase, SpeedRecord]:
+    def judge(self, against_record: bool = True) -> Records:
         """Return the speed records as they stand once the candidate serves.
 
         Raises `Unfit` or `Inconclusive` if it may not.
         """
+        try:
+            return self._judge(against_record)
+        finally:
+            self.turns.add_time_since_the_stop()
+            self.outcome.downtime = self.turns.downtime - self._earlier_downtime
+            self.outcome.busy = self.candidate.gate_speeds_busy
+
+    def _judge(self, against_record: bool) -> Records:
         incumbent = self.incumbent
         is_an_update = incumbent is not None and choices_of(self.candidate) == choices_of(incumbent)
         if incumbent:
             self.in_service = working_client(self.host, self.rival, needed_for_a_race=is_an_update)
+            self._make_way_if_forced(incumbent)
+        if not (incumbent and is_an_update):
+            self._try_alone()
+            return {phase: SpeedRecord(self.candidate.id) for phase in self.phases}
+        if not self.in_service:
+            return self._without_a_race(incumbent, "the incumbent does not run")
         try:
-            if not (incumbent and self.in_service and is_an_update):
-                self._try_alone()
-                return {phase: SpeedRecord(self.candidate.id) for phase in self.phases}
             tally = self._try_new_build(incumbent)
-            if not against_record:
-                return {}
-            return {
-                phase: self._record_after(incumbent, phase, tally.ratio(phase).value)
-                for phase in self.phases
-            }
-        finally:
-            self.outcome.downtime = self.turns.downtime - self._earlier_downtime
+        except NoQuietTime:
+            if not self.host.consent.force:
+                raise
+            return self._without_a_race(incumbent, "the server was never idle")
+        if not against_record:
+            return {}
+        return {
+            phase: self._record_after(incumbent, phase, tally.ratio(phase).value)
+            for phase in self.phases
+        }
 
-    def _try_alone(self) -> None:
+    def _make_way_if_forced(self, incumbent: Generation) -> None:
+        """Stop an incumbent that cannot take turns, where the owner has said to go ahead."""
+        host = self.host
+        if not host.consent.force or two_copies_fit(host, self.rival, self.candidate):
+            return
+        if serving.is_running(host, self.rival) and needs.why_it_would_not_start(host, incumbent):
+            self.turns.stop_for_good()
+            self.in_service = None
+
+    def _without_a_race(self, incumbent: Generation, why: str) -> Records:
+        """Let being right be enough. The records stand, so that a later gate sees any loss."""
+        self.candidate.checks_passed = []
+        self._try_alone(incumbent.workload)
+        self._warn(f"Its speed could not be compared, since {why}.")
+        records = {}
+        for phase, now in self.candidate.gate_speeds.items():
+            record = self._record_of(incumbent, phase)
+            is_comparable = not (incumbent.gate_speeds_busy or self.candidate.gate_speeds_busy)
+            then = incumbent.gate_speeds.get(phase, now) if is_comparable else now
+            if self._is_clearly_slower(now, then):
+                self._warn(f"Its {phase} speed is {now:.1f} tokens/s; the last was {then:.1f}.")
+            records[phase] = changed(record, standing=record.standing * min(1, now / then))
+        return records
+
+    def _try_alone(self, size: SampleSize | None = None) -> None:
         """Take a few samples: there is nothing to beat, or the cost is the user's to accept."""
         with self.turns.trial(self.candidate) as client:
             self.exam.run(client)
-            size = speed.workload_for(client, SAMPLE_SECONDS)
+            fitting = speed.workload_for(client, SAMPLE_SECONDS)  # which also warms it up
+            size = size or fitting
             self.candidate.workload = size
             self._keep_speeds(speed.benchmark(client, size))
         self._judge_answers()
@@ -90,6 +130,7 @@ class Gate:
         try:
             of_incumbent = speed.benchmark(in_service, size)
         except (NoAnswer, BadAnswer):
+            self._warn("Its speed could not be compared, since the incumbent stopped answering.")
             return
         for phase, before in of_incumbent.items():
             now = self.candidate.gate_speeds.get(phase, before)
@@ -111,11 +152,10 @@ class Gate:
                 f"where {self.floor:.2f} is allowed."
             )
         if undecided := tally.undecided():
-            raise Inconclusive(
+            raise NoQuietTime(
                 f"Time ran out before {' and '.join(undecided)} speed was clear; "
                 f"{self.outcome.discarded} samples were discarded for overlapping real traffic.",
-                "It will be tried again. "
-                "A quieter `rebuild.window` or a longer `gate.time_limit` would help.",
+                UNRACED,
             )
         return tally
 
@@ -148,10 +188,11 @@ class Gate:
         self._keep_speeds(tally.challenger_speeds())
         self.outcome.ratios = {phase: tally.ratio(phase) for phase in tally.pairs}
         same_samples = incumbent.workload == self.candidate.workload
+        is_a_yardstick = same_samples and not incumbent.gate_speeds_busy
         for phase, now in tally.incumbent_speeds().items():
             self.host.reporter.note(f"{phase} speed against the incumbent: {tally.ratio(phase)}")
             then = incumbent.gate_speeds.get(phase, 0)
-            if same_samples and self._is_clearly_slower(now, then):
+            if is_a_yardstick and self._is_clearly_slower(now, then):
                 self._warn(
                     f"The machine got slower, not the build: the incumbent's own {phase} speed "
                     f"was {then:.1f} tokens/s when it was promoted, and is {now:.1f} now."
@@ -161,10 +202,12 @@ class Gate:
         """Compare speeds from separate occasions, which takes twice the tolerance."""
         return now < then * self.floor**2
 
+    def _record_of(self, incumbent: Generation, phase: Phase) -> SpeedRecord:
+        return self.host.state.servers[self.rival].records.get(phase, SpeedRecord(incumbent.id))
+
     def _record_after(self, incumbent: Generation, phase: Phase, ratio: float) -> SpeedRecord:
         """Hold the candidate to the fastest generation so far, so that losses do not add up."""
-        records = self.host.state.servers[self.rival].records
-        record = records.get(phase, SpeedRecord(incumbent.id))
+        record = self._record_of(incumbent, phase)
         is_a_new_commit = self.candidate.build.commit != incumbent.build.commit
         if is_a_new_commit and record.standing * ratio < self.floor:
             # A product of old estimates has gathered their errors, so measure before rejecting.
@@ -181,10 +224,11 @@ class Gate:
         self, record: SpeedRecord, phase: Phase, ratio: float
     ) -> SpeedRecord | None:
         """Measure the record anew, and fail if it is too far ahead. None if it no longer runs."""
-        holder = self.host.state.generations[record.generation]
+        holder = changed(self.host.state.generations[record.generation])  # a trial writes on it
         try:
             lead = self._compare(holder, {phase: ratio / self.floor}, examine=lambda client: None)
         except Unfit:
+            self._warn(f"The {phase} record begins anew, since {holder.title} no longer runs.")
             return None
         if phase not in lead.pairs:
             raise Inconclusive("Real traffic left no quiet time to measure in.")

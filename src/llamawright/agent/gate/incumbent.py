@@ -9,6 +9,7 @@ from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
 from ..servers import serving, transitions
 from ..services.supervisor import is_alive
 from ..system.processes import is_working
+from ..watch_record import is_ailing
 
 PATIENCE_SECONDS = 3
 
@@ -36,16 +37,15 @@ def working_client(host: Host, name: str, needed_for_a_race: bool) -> Client | N
         except Failure as failure:
             if needed_for_a_race and pid and is_alive(pid):
                 raise _no_race(failure) from None
-    host.reporter.note("the incumbent no longer runs, so being right is enough")
     return None
 
 
 def _stop_if_hung(host: Host, name: str, failure: Failure) -> None:
     """Stop a server that never became ready, unless it is silent for being hard at work."""
     pid = host.supervisor.pid(slot_of(name))
-    if pid is None or host.state.servers[name].start_failed:
+    if pid is None:
         return
-    if is_working(pid):
+    if is_working(pid) and not is_ailing(host.layout, name):
         raise _no_race(failure) from None
     transitions.pause(host, [name])
 

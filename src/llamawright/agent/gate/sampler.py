@@ -13,6 +13,14 @@ from ..system.waiting import wait_until
 SAMPLE_SECONDS = 0.2
 WAITS_REMEMBERED = 3
 LEAST_SIGN_OF_A_QUEUE = 0.02  # seconds
+UNRACED = (
+    "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help. "
+    "To serve the build without knowing its speed, run rebuild with --force."
+)
+
+
+class NoQuietTime(Inconclusive):
+    """Clients' requests kept the speeds from being compared."""
 
 
 class Sampler:

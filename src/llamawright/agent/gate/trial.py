@@ -15,6 +15,7 @@ from ..servers import serving, transitions
 from ..servers.transitions import NotReady
 from ..state import Generation
 from ..system.files import read_text
+from ..system.load import Bystanders
 from ..system.ports import LOOPBACK, free_port
 
 
@@ -29,7 +30,9 @@ def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
         if generation.on_gpu:
             _require_gpu_in_use(host, pid, gpu_memory_before)
         _read_load_log(host, generation)
+        bystanders = Bystanders([pid, *serving.pids(host)])
         yield client
+        generation.gate_speeds_busy = bystanders.disturbed()
     except (NotReady, NoAnswer) as error:
         raise _verdict_on_silence(host, error) from None
     except BadAnswer as error:

@@ -10,11 +10,11 @@ from ..host import Host
 from ..measure.client import Client
 from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
-from ..servers import serving, transitions
+from ..servers import needs, serving, transitions
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
-from .sampler import Sampler
+from .sampler import UNRACED, NoQuietTime, Sampler
 from .tally import Floors, Tally
 from .trial import on_trial
 
@@ -29,6 +29,7 @@ class Turns:
         self.host = host
         self.name = name
         self.downtime = downtime
+        self._stopped_for_good_at: float | None = None
 
     def trial(
         self, challenger: Generation, may_stop: bool = True
@@ -79,13 +80,12 @@ class Turns:
     def _in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
         host = self.host
         self._require_time_for_a_turn()
-        if not serving.wait_for_idle(host, serving.client_of(self._incumbent)):
-            raise Inconclusive("Two copies do not fit in memory, and the server was never idle.")
+        self._require_a_quiet_moment()
+        needs.require_a_way_back(host, self.name)
         stopped_at = time.monotonic()
         try:
-            with transitions.paused(
-                host, self.name
-            ):  # outermost, so no alarm cuts its return short
+            # Outermost, so that no alarm cuts the incumbent's return short.
+            with transitions.paused(host, self.name):
                 seconds_left = self._allowance - self.downtime
                 with alarm(seconds_left), on_trial(host, challenger) as client:
                     yield client
@@ -96,6 +96,21 @@ class Turns:
             ) from None
         finally:
             self.downtime += time.monotonic() - stopped_at
+
+    def stop_for_good(self) -> None:
+        """Stop an incumbent that may not start again. If nothing replaces it, recovery tries."""
+        self._require_a_quiet_moment()
+        self._stopped_for_good_at = time.monotonic()
+        transitions.pause(self.host, [self.name])
+
+    def add_time_since_the_stop(self) -> None:
+        if self._stopped_for_good_at is not None:
+            self.downtime += time.monotonic() - self._stopped_for_good_at
+
+    def _require_a_quiet_moment(self) -> None:
+        if not serving.may_be_interrupted(self.host, serving.client_of(self._incumbent)):
+            cause = "Two copies do not fit in memory, and the server was never idle."
+            raise Inconclusive(cause, serving.INTERRUPT)
 
     def _require_time_for_a_turn(self) -> None:
         """Begin no outage for a trial that cannot end in time."""
@@ -125,7 +140,7 @@ class Turns:
         # The first sample of each phase only warms the server up.
         while wanting := [phase for phase in floors if len(block[phase]) <= FEWEST_PAIRS]:
             if time.monotonic() > deadline:
-                raise Inconclusive("Real traffic left no quiet time to measure in.")
+                raise NoQuietTime("Real traffic left no quiet time to measure in.", UNRACED)
             for phase in wanting:
                 if speed := sampler.sample(phase, challenger):
                     block[phase].append(speed)

@@ -25,14 +25,18 @@ def garbage(host: Host, thorough: bool) -> list[Path]:
             used |= {layout.builds / build for build in server.search.builds}
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
     unneeded = [path for path in ours if path not in used]
+    if host.lost_state:
+        unneeded = []  # there is no knowing which are in use
     if thorough:
-        unneeded += layout.downloads.glob("*")
-        unneeded += [layout.work / name for name in REMADE_WHEN_NEEDED]
+        unneeded += _scratch(host)
     return sorted(path for path in unneeded if path.exists())
 
 
 def collect(host: Host, thorough: bool) -> None:
     state = host.state
+    if thorough:
+        for path in _scratch(host):  # first, since saving the state takes room
+            remove(path)
     unneeded = garbage(host, thorough)
     state.models = _wanted_models(host)
     state.generations = _kept_generations(host)
@@ -42,6 +46,11 @@ def collect(host: Host, thorough: bool) -> None:
     host.save()  # first, so that the state never names a file that has gone
     for path in unneeded:
         remove(path)
+
+
+def _scratch(host: Host) -> list[Path]:
+    layout = host.layout
+    return [*layout.downloads.glob("*"), *(layout.work / name for name in REMADE_WHEN_NEEDED)]
 
 
 def _kept_generations(host: Host) -> dict[str, Generation]:

@@ -10,8 +10,9 @@ from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
 from ..measure.phases import Phase
-from ..servers import ports, serving, transitions
-from ..servers.probation import CRASHES_IN_A_LOOP, start_probation
+from ..servers import needs, ports, serving, transitions
+from ..servers.probation import end_of_probation
+from ..servers.renaming import inherit_generations, known_as
 from ..servers.switch import switch
 from ..servers.takeover import can_hand_back, taking_over
 from ..state import Generation, SpeedRecord
@@ -31,6 +32,7 @@ def advance(
     `earlier_downtime` is what this run has already cost the server.
     """
     host = wanted.host
+    serving.require_started(host, wanted.known_as)
     outcome.commit = commit
     try:
         ports.require_port(host, wanted.name, wanted.settings, take_over)
@@ -100,8 +102,7 @@ def _try_and_promote(
     take_over: bool,
     earlier_downtime: float,
 ) -> None:
-    incumbent = host.state.incumbent(name)
-    rival = _rival_of(host, name, candidate)
+    rival = known_as(host, name, candidate.settings)
     began = time.monotonic()
     with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:
@@ -109,28 +110,31 @@ def _try_and_promote(
         finally:
             outcome.gate_seconds += time.monotonic() - began
         _require_idle(host, rival)
+        _require_its_files(host, candidate)
+        incumbent = host.state.incumbent(rival)
         host.state.generations_made += 1
         free_the_port()
-        switch(host, name, candidate, outcome)
+        switch(host, name, candidate, outcome, is_new=True)
+        if rival != name:
+            inherit_generations(host, name, rival)
         _record_promotion(host, name, candidate, incumbent, records)
+    if rival != name:
+        (host.layout.keys / rival).unlink(missing_ok=True)
     outcome.verdict = "promoted"
     host.reporter.note(f"`{name}` now serves {candidate.title}")
-    start_probation(host, name)
-
-
-def _rival_of(host: Host, name: str, candidate: Generation) -> str:
-    """Name the server that the candidate would replace: its own, or its own under an old name."""
-    if host.state.incumbent(name):
-        return name
-    holders = ports.holders_of_port(host, name, candidate.settings)
-    return holders[0] if holders else name
 
 
 def _require_idle(host: Host, name: str) -> None:
     client = serving.running_clients(host).get(name)
-    if client and not serving.wait_for_idle(host, client):
+    if client and not serving.may_be_interrupted(host, client):
         cause = "The candidate passed, but the server always had a request open."
-        raise Inconclusive(cause, "Raise `gate.idle_wait`.")
+        raise Inconclusive(cause, serving.INTERRUPT)
+
+
+def _require_its_files(host: Host, candidate: Generation) -> None:
+    """A trial and a wait for a quiet moment can take long enough for a file to be replaced."""
+    if lack := needs.what_it_lacks(host, candidate):
+        raise Inconclusive(f"The candidate passed, but {lack}.")
 
 
 def _record_promotion(
@@ -147,14 +151,7 @@ def _record_promotion(
     if incumbent:
         server.previous.insert(0, incumbent.id)
     if incumbent or can_hand_back(host, name):
-        server.probation_until = _end_of_probation(host, candidate)
+        server.probation_until = end_of_probation(host, candidate)
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()
     host.save()
-
-
-def _end_of_probation(host: Host, generation: Generation) -> float:
-    if not host.spec.gate.probation:
-        return 0
-    reload_seconds = CRASHES_IN_A_LOOP * generation.load_seconds
-    return time.time() + host.spec.gate.probation + reload_seconds

@@ -8,8 +8,7 @@ from ..candidates.rejections import rollback_key
 from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
-from ..launcher import features_lost
-from ..servers import serving
+from ..servers import needs, serving
 from ..servers.switch import switch
 from ..state import Generation
 
@@ -25,8 +24,10 @@ def target_of(host: Host, name: str, number: str | None = None) -> Generation:
         cause = f"The server `{name}` has no earlier generation {number}."
         raise BadInput(cause, f"Choose from {', '.join(previous)}.")
     target = host.state.generations[number or previous[0]]
-    if lost := ", ".join(features_lost(target.build)):
-        raise Failure(f"{target.title.capitalize()} needs {lost}, which the CPU no longer has.")
+    if lack := needs.why_it_would_not_start(host, target):
+        others = ", ".join(other for other in previous if other != target.id)
+        fix = f"Put that right, or choose from {others} with --to." if others else ""
+        raise Failure(f"`{name}` cannot go back to {target.title}: {lack}.", fix)
     return target
 
 
@@ -35,7 +36,10 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
     undone = host.state.incumbents()[name]
     if client := serving.running_clients(host).get(name):
         serving.wait_for_idle(host, client, at_most=LONGEST_WAIT)
-    switch(host, name, target, outcome)
+    if server.stopped:
+        server.current = target.id
+    else:
+        switch(host, name, target, outcome, is_new=False)
     server.previous = server.previous[server.previous.index(target.id) + 1 :]
     server.records = {}
     server.probation_until = 0

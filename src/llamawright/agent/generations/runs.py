@@ -3,26 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .. import history
+from .. import history, stored
 from ..debug_log import log, log_failure
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
 from ..history import Outcome, Run
 from ..host import Host
-from ..servers import serving, transitions
+from ..servers import serving
 from ..state import LastRun, OpenRun, Verdict
 from ..upkeep import metrics
 from ..upkeep.notify import notify
 from . import garbage
 
 UNDECIDED: tuple[Verdict, ...] = ("inconclusive", "failed")
-NO_BEARING_ON_REBUILDS = ("tune", "recover")  # actions whose failure must not delay the next one
+NO_BEARING_ON_REBUILDS = ("tune",)  # actions whose failure must not delay the next one
+CUT_SHORT = "The run was cut short: it was killed or cancelled, or the host went down."
 
 
 class Recorder:
     """Gathers a run's outcomes, and then records and announces them."""
 
-    def __init__(self, host: Host, action: str, reasons: list[str]) -> None:
+    def __init__(
+        self, host: Host, action: str, reasons: list[str], unattended: bool = False
+    ) -> None:
         self.host = host
+        self._unattended = unattended
         self.run = Run(action, reasons)
         self._failures: dict[str, Failure] = {}
 
@@ -30,7 +34,8 @@ class Recorder:
     def attempt(self, server: str) -> Iterator[Outcome]:
         """Work on one server. A failure becomes its outcome, so the next still gets its turn."""
         self.run.outcomes.append(Outcome(server))
-        self.host.state.open_run = OpenRun(self.run.action, tuple(self.run.reasons), server)
+        reasons = tuple(self.run.reasons)
+        self.host.state.open_run = OpenRun(self.run.action, reasons, server, self._unattended)
         with suppress(OSError):
             self.host.save()
         try:
@@ -58,16 +63,18 @@ class Recorder:
     def record(self) -> None:
         """Write the run down, tidy up after it, and tell the owner."""
         host = self.host
+        is_news = self._note_whether_stalled()
         host.state.last_run = self._as_last_run()
         host.state.open_run = None
         try:
             host.save()
-            history.append(host.layout.history, self.run)
+            _add_to_history(host, self.run)
             garbage.collect(host, thorough=False)
             metrics.publish(host)
         except OSError as error:
             host.reporter.warn(f"This run could not be recorded and tidied up after: {error}")
-        notify(host, self.run)
+        if is_news:
+            notify(host, self.run)
 
     def close(self) -> Run:
         """Record the run, then raise its worst failure with the exit status that it deserves."""
@@ -91,13 +98,20 @@ class Recorder:
             outcome.verdict = _verdict_on(failure)
             outcome.cause = failure.cause
             outcome.fix = failure.fix
-        if isinstance(failure, transitions.NotReady):
-            transitions.mark_as_reported(self.host, outcome.server)
         if incumbent := self.host.state.incumbent(outcome.server):
-            outcome.generation = incumbent.id
-            outcome.build = incumbent.build.title
-            outcome.model = incumbent.model.name
+            outcome.describe(incumbent)
         log.info("%s of %s: %s", self.run.action, outcome.server, outcome.verdict)
+
+    def _note_whether_stalled(self) -> bool:
+        """Return whether the owner should hear of this run: not if it fails as the last one did."""
+        state = self.host.state
+        verdicts = {outcome.verdict for outcome in self.run.final_outcomes}
+        is_undecided = bool(verdicts & set(UNDECIDED))
+        has_a_verdict = bool(verdicts - {*UNDECIDED, "unchanged"})
+        is_a_repeat = self._unattended and state.stalled and is_undecided and not has_a_verdict
+        if self.run.action == "rebuild":
+            state.stalled = is_undecided and (self._unattended or state.stalled)
+        return not is_a_repeat
 
     def _as_last_run(self) -> LastRun:
         worst = self.run.worst
@@ -117,33 +131,35 @@ class Recorder:
 def record_interruption(host: Host) -> None:
     """Give a run that was killed its line and its message."""
     if cut_short := host.state.open_run:
-        cause = "The run was cut short: it was killed or cancelled, or the host went down."
-        failures = {cut_short.server: Failure(cause)}
-        _record_failures(host, cut_short.action, list(cut_short.reasons), failures)
+        recorder = Recorder(host, cut_short.action, list(cut_short.reasons), cut_short.unattended)
+        with recorder.attempt(cut_short.server):
+            raise Failure(CUT_SHORT)
+        recorder.record()
 
 
-def record_failed_starts(host: Host, failures: dict[str, Failure]) -> None:
-    if failures:
-        reason = "a server that was stopped did not come back"
-        _record_failures(host, "recover", [reason], failures)
+def record_check(host: Host, reason: str, failure: Failure | None = None) -> None:
+    """Record a check that began no rebuild, and that the owner should hear of all the same."""
+    recorder = Recorder(host, "rebuild", [reason], unattended=True)
+    for name in host.state.incumbents():
+        with recorder.attempt(name):
+            if failure:
+                raise failure
+    if recorder.run.outcomes:
+        recorder.record()
 
 
-def record_comeback(host: Host, name: str) -> None:
-    """Tell the owner that a server which was reported down is serving again."""
-    recorder = Recorder(host, "recover", ["a server that was down has come back"])
-    with recorder.attempt(name) as outcome:
-        outcome.cause = "It is serving again."
-    recorder.record()
+def record_repair(host: Host, headline: str, cause: str) -> None:
+    """Tell the owner of a fault in the host's own files that is already mended."""
+    host.reporter.warn(cause)
+    outcome = Outcome(server="", cause=cause)
+    run = Run("watch", [headline], outcomes=[outcome], alert="state", headline=headline)
+    with suppress(OSError):
+        _add_to_history(host, run)
+    notify(host, run)
 
 
-def _record_failures(
-    host: Host, action: str, reasons: list[str], failures: dict[str, Failure]
-) -> None:
-    recorder = Recorder(host, action, reasons)
-    for server, failure in failures.items():
-        with recorder.attempt(server):
-            raise failure
-    recorder.record()
+def _add_to_history(host: Host, run: Run) -> None:
+    stored.with_the_reserve(host.layout, lambda: history.append(host.layout.history, run))
 
 
 def _verdict_on(failure: Failure) -> Verdict:

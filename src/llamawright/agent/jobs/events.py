@@ -21,10 +21,10 @@ class Events:
         self._last_progress_at = 0.0
 
     def note(self, text: str) -> None:
-        self._say("note", text)
+        self.emit("note", text=text)
 
     def warn(self, text: str) -> None:
-        self._say("warning", text)
+        self.emit("warning", text=text)
 
     def progress(
         self, label: str, done: int = 0, total: int = 0, unit: ProgressUnit = "items"
@@ -55,8 +55,7 @@ class Events:
         """Report an error, and return the exit status for it."""
         failure = as_failure(error)
         self.emit("failure", failure=failure.record())
-        if self._echo:
-            print(failure, flush=True)
+        self._print(failure)
         return failure.exit_status
 
     def emit(self, event: str, **fields: Any) -> None:
@@ -65,8 +64,15 @@ class Events:
             while line:
                 written = os.write(self._descriptor, line)
                 line = line[written:]
+        if event in ("note", "warning"):
+            self._print(fields["text"])
 
-    def _say(self, event: str, text: str) -> None:
-        self.emit(event, text=text)
+    def _print(self, words: object) -> None:
         if self._echo:
-            print(text, flush=True)
+            with suppress(OSError):
+                print(words, flush=True)
+
+
+def to_the_journal() -> Events:
+    """Speak in plain words alone, for the journal or cron's mail."""
+    return Events(os.open(os.devnull, os.O_WRONLY), echo=True)

@@ -32,6 +32,8 @@ class Job:
     @staticmethod
     def new(layout: Layout) -> "Job":
         for old in sorted(layout.jobs.glob("*.events"))[:-JOBS_KEPT]:
+            if locks.is_held(old):
+                continue  # it only looks old, beside jobs from when the clock was ahead
             for path in layout.jobs.glob(f"{old.stem}.*"):
                 path.unlink(missing_ok=True)
         return Job(layout, str(time.time_ns()))

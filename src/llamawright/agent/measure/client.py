@@ -9,14 +9,24 @@ from typing import Any
 from ..errors import Failure
 from ..spec import Kind
 from .phases import PHASES, Phase
+from .slots import Slot
 
 ANSWER_TIMEOUT = 900
 USUAL_CONTEXT = 4096
 QUOTED_CHARACTERS = 200
+PROBES: dict[Kind, tuple[str, dict[str, Any]]] = {
+    "chat": ("/completion", {"prompt": "Hi", "n_predict": 1, "cache_prompt": False}),
+    "embedding": ("/v1/embeddings", {"input": ["Hi"]}),
+    "reranking": ("/v1/rerank", {"query": "Hi", "documents": ["Hi"]}),
+}
 
 
 class NoAnswer(Failure):
     """The server is gone, or silent."""
+
+    @property
+    def timed_out(self) -> bool:
+        return isinstance(self.__cause__, TimeoutError)
 
 
 class BadAnswer(Failure):
@@ -69,6 +79,13 @@ class Client:
             self.complete("Hello", tokens=2)
         else:
             self.encode("Hello")
+
+    def probe(self, slot: int | None, timeout: float) -> None:
+        """Make the cheapest request that runs the model, in that slot if one is given."""
+        path, body = PROBES[self.kind]
+        if slot is not None and self.kind == "chat":
+            body = body | {"id_slot": slot}
+        self._json(path, body, timeout)
 
     def encode(self, text: str) -> int:
         """Have an embedding or reranking model read a text, and return its count of tokens.
@@ -123,18 +140,24 @@ class Client:
         except (BadAnswer, KeyError):
             return USUAL_CONTEXT
 
+    def slots(self, timeout: float = 5) -> list[Slot]:
+        listed = self._json("/slots", timeout=timeout)
+        try:
+            return [Slot.of(shown) for shown in listed]
+        except (AttributeError, LookupError, TypeError):
+            raise BadAnswer("/slots answered with something other than slots") from None
+
     def activity(self, timeout: float = 5) -> Activity:
         """Ask whether any slot is at work, and on which requests."""
         try:
-            slots = self._json("/slots", timeout=timeout)
+            slots = self.slots(timeout)
         except BadAnswer:
             return Activity(busy=False, tasks=())  # started with --no-slots
         except NoAnswer as silence:
             # Slots are listed between batches, so a long prompt can keep us waiting.
-            timed_out = isinstance(silence.__cause__, TimeoutError)
-            return Activity(busy=timed_out, tasks=())
-        busy = any(slot.get("is_processing") or slot.get("state") for slot in slots)
-        return Activity(busy=busy, tasks=tuple(slot.get("id_task") for slot in slots))
+            return Activity(busy=silence.timed_out, tasks=())
+        busy = any(slot.busy for slot in slots)
+        return Activity(busy=busy, tasks=tuple(slot.task for slot in slots))
 
     def _json(self, path: str, body: Any = None, timeout: float = ANSWER_TIMEOUT) -> Any:
         return _parse(self._send(path, body, timeout))

@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 
 from ..gate.bisection import Bisection
 from ..history import Run
+from ..host import Consent
 from ..measure.work import Work
 from ..request import Notifier, Served
 from ..spec import ModelSource
 from ..tuning_records import Report
 from .operation import Change, secret
+
+LONG_JOBS = ("rebuild", "tune", "bisect")  # which take up their work again when next run
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class InstallUnits(Change[None]):
 @dataclass(frozen=True)
 class StoreNotifiers(Change[None]):
     module = "notifications"
+    needs_state = False
 
     notifiers: tuple[Notifier, ...]
 
@@ -65,6 +69,7 @@ class Serve(Change[Run]):
 
     take_over: bool = False
     restore: dict[str, Served] = field(default_factory=dict)
+    consent: Consent = field(default=Consent(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -78,13 +83,14 @@ class Rebuild(Change[Run | None]):
 
     if_due: bool = False
     dry: bool = False  # the look then waits for nothing
+    consent: Consent = field(default=Consent(), compare=False)
 
 
 @dataclass(frozen=True)
 class Rollback(Change[Run]):
     module = "rollback"
     # A promotion would change what "back" means, and a start may be of what it is leaving.
-    cancels = ("rebuild", "tune", "bisect", "start")
+    cancels = (*LONG_JOBS, "start")
 
     server: str | None = None
     generation: str | None = None
@@ -124,9 +130,50 @@ class Bisect(Change[Bisection]):
 @dataclass(frozen=True)
 class CollectGarbage(Change[None]):
     module = "gc"
+    needs_state = False
+
+
+@dataclass(frozen=True)
+class Start(Change[None]):
+    module = "start"
+    cancels = LONG_JOBS
+
+    server: str | None = None
+
+
+@dataclass(frozen=True)
+class Stop(Change[None]):
+    module = "stop"
+    cancels = (*LONG_JOBS, "start")
+
+    server: str | None = None
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Restart(Change[None]):
+    module = "restart"
+    is_a_job = False  # so that it waits for no compile, and needs no room on the disk
+
+    server: str | None = None
+    force: bool = False
+
+
+@dataclass(frozen=True)
+class Cancel(Change[None]):
+    module = "cancel"
+    is_a_job = False
+    needs_state = False
+
+
+@dataclass(frozen=True)
+class Recover(Change[None]):
+    module = "recover"
+    needs_state = False
 
 
 @dataclass(frozen=True)
 class Destroy(Change[None]):
     module = "destroy"
+    needs_state = False
     is_a_job = False  # it removes what jobs run from

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from ..errors import BadInput, Failure
 from ..host import Host
+from ..servers.serving import require_started
 
 
 def require_a_server(host: Host) -> None:
@@ -21,7 +22,18 @@ def chosen_server(host: Host, name: str | None) -> str:
     return name
 
 
+def chosen_or_all(host: Host, name: str | None) -> list[str]:
+    require_a_server(host)
+    return [chosen_server(host, name)] if name else list(host.state.incumbents())
+
+
 def chosen_chat_server(host: Host, name: str | None) -> str:
+    name = _chat_server(host, name)
+    require_started(host, name)
+    return name
+
+
+def _chat_server(host: Host, name: str | None) -> str:
     incumbents = host.state.incumbents()
     chatting = [other for other in incumbents if incumbents[other].settings.kind == "chat"]
     if not name and len(chatting) == 1:

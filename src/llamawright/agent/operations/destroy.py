@@ -2,15 +2,18 @@
 
 from contextlib import suppress
 
+from .. import stored
 from ..host import Host
 from ..jobs import lock
 from ..layout import SYSTEM_FOLDER
 from ..models.store import is_ours
 from ..servers import predecessors, transitions
+from ..state import is_set_up
 from ..system import accounts
 from ..system.files import remove
 from ..system.waiting import wait_until
 from ..upkeep import metrics
+from ..watching.presence import end_watch
 from .changes import Destroy
 from .operation import Planned
 
@@ -18,9 +21,10 @@ SECONDS_FOR_A_JOB_TO_TIDY_UP = 10
 
 
 def pending(host: Host, asked: Destroy) -> list[Planned]:
-    if not host.layout.state.exists():
+    if not is_set_up(host.layout):
         return []
-    planned = [Planned(f"stop and remove the server `{name}`") for name in host.state.incumbents()]
+    names = host.spec.servers if host.lost_state else host.state.incumbents()
+    planned = [Planned(f"stop and remove the server `{name}`") for name in names]
     for _ in predecessors.taken_over(host):
         planned.append(Planned("bring back the server of your own that was taken over"))
     ours = "the units, builds, downloaded models, keys and history"
@@ -33,6 +37,8 @@ def apply(host: Host, asked: Destroy) -> None:
     lock.cancel(layout)
     wait_until(lambda: not any(layout.jobs.glob("*.pyz")), SECONDS_FOR_A_JOB_TO_TIDY_UP)
     with lock.locked(layout, job="", subject=asked.subject):  # there is nothing to recover for
+        remove(layout.agent)  # so that nothing starts the watch again
+        end_watch(layout)
         transitions.remove_all(host)
         for name in predecessors.taken_over(host):
             transitions.bring_back_predecessor(host, name)
@@ -51,7 +57,7 @@ def _remove_files(host: Host) -> None:
     folders = [folder for folder in layout.folders() if folder != layout.models]
     for path in (*models, layout.agent, layout.history, *metrics.files(host), *folders):
         remove(path)
-    remove(layout.state)  # last, so that a destroy which is cut short can be run again
+    stored.remove(layout.state)  # last, so that a destroy which is cut short can be run again
 
 
 def _remove_empty_folders(host: Host) -> None:

@@ -2,13 +2,11 @@
 
 from contextlib import suppress
 
-from .. import codec
+from .. import codec, stored
 from ..errors import Failure
 from ..history import Outcome, Run
 from ..host import Host
 from ..request import Notifier
-from ..state import FORMAT
-from ..system.files import replace_file
 from ..upkeep.channels import kind_of, send, stored_notifiers
 from ..upkeep.delivery import Undelivered
 from ..upkeep.messages import Delivery, Message, message_of
@@ -25,8 +23,8 @@ def pending(host: Host, asked: StoreNotifiers) -> list[Planned]:
 
 
 def apply(host: Host, asked: StoreNotifiers) -> None:
-    text = codec.dumps({"format": FORMAT, "notifiers": asked.notifiers})
-    replace_file(host.layout.notifiers, text, 0o600)
+    text = codec.dumps({"format": stored.FORMAT, "notifiers": asked.notifiers})
+    stored.save(host.layout, host.layout.notifiers, text)
 
 
 def try_each(host: Host, asked: TryNotifiers) -> list[Delivery]:

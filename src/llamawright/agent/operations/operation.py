@@ -11,6 +11,7 @@ Result = TypeVar("Result")
 
 class Operation(Generic[Result]):
     module: ClassVar[str]  # in this package
+    needs_state: ClassVar[bool] = True  # or else it works where the state has been lost
 
     @classmethod
     def result_type(cls) -> type[Result]:

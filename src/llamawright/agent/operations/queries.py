@@ -28,6 +28,7 @@ class Detect(Query[Detection]):
 class Diagnose(Query[Diagnosis]):
     module = "doctor"
     function = "diagnose"
+    needs_state = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Keys(Query[dict[str, str | None]]):
 class TryNotifiers(Query[list[Delivery]]):
     module = "notifications"
     function = "try_each"
+    needs_state = False
 
     dry: bool = False
 
@@ -93,6 +95,7 @@ class TryNotifiers(Query[list[Delivery]]):
 class History(Query[list[Run]]):
     module = "logs"
     function = "history"
+    needs_state = False
 
     runs: int
 

@@ -16,7 +16,6 @@ from ..system import packages
 from ..system.waiting import wait_until
 from ..upkeep import timing
 from ..upkeep.triggers import Due, due_rebuilds, reasons_for
-from . import smoke
 from .changes import Rebuild
 from .choosing import require_a_server
 from .operation import Planned
@@ -32,16 +31,19 @@ def pending(host: Host, asked: Rebuild) -> list[Planned]:
         wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
     elif packages.manager_is_busy():
         host.reporter.note("a package upgrade is under way, which a real run would wait for")
-    reasons = reasons_for(_due(host))
+    rebuilds = _due(host)
+    reasons = reasons_for(rebuilds)
     if not reasons:
         return []
-    if why_not_now := timing.reason_to_wait(host, may_watch=not asked.dry):
+    is_urgent = any(due.is_urgent for due in rebuilds)
+    if why_not_now := timing.reason_to_wait(host, not asked.dry, is_urgent):
         host.reporter.note(f"a rebuild is due ({'; '.join(reasons)}), but {why_not_now}")
         return []
     return [Planned(f"rebuild: {reason}") for reason in reasons]
 
 
 def apply(host: Host, asked: Rebuild) -> Run | None:
+    host.consent = asked.consent
     recorder = _if_due(host) if asked.if_due else _by_hand(host)
     if recorder is None:
         return None
@@ -49,7 +51,6 @@ def apply(host: Host, asked: Rebuild) -> Run | None:
         if outcome.verdict == "unchanged":
             why = outcome.cause or "there is nothing newer"
             host.reporter.note(f"`{outcome.server}` stays as it is: {why}")
-    smoke.measure_promoted(host, recorder.run)
     return recorder.close()
 
 
@@ -57,7 +58,9 @@ def _due(host: Host) -> list[Due]:
     wanted_now = []
     for due in due_rebuilds(host):
         name = due.wanted.name
-        if host.supervisor.stopped_by_owner(slot_of(name)):
+        if serving.is_stopped(host, name):
+            continue
+        if host.supervisor.stopped_by_owner(slot_of(name)) and not host.state.servers[name].paused:
             host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
         else:
             wanted_now.append(due)
@@ -68,7 +71,10 @@ def _by_hand(host: Host) -> Recorder:
     recorder = Recorder(host, "rebuild", ["asked for by hand"])
     for wanted in from_host_file(host):
         with recorder.attempt(wanted.name) as outcome:
-            _move(recorder, wanted, wanted.source.newest(), outcome)
+            if serving.is_stopped(host, wanted.known_as):
+                outcome.cause = "it is stopped"
+            else:
+                _move(recorder, wanted, wanted.source.newest(), outcome)
     if recorder.went_well:
         retire_departed(host)
     return recorder
@@ -78,7 +84,9 @@ def _if_due(host: Host) -> Recorder | None:
     still_due = _due(host)  # asked again under the lock, since another run may have seen to it
     if not still_due:
         return None
-    recorder = Recorder(host, "rebuild", reasons_for(still_due))
+    # The other servers keep to their window.
+    still_due = [due for due in still_due if due.is_urgent] or still_due
+    recorder = Recorder(host, "rebuild", reasons_for(still_due), unattended=True)
     host.reporter.note(f"rebuilding because of: {'; '.join(recorder.run.reasons)}")
     for due in still_due:
         with recorder.attempt(due.wanted.name) as outcome:
@@ -90,7 +98,9 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     host = recorder.host
     wanted = due.wanted
     settled = wanted.settled_commit()
-    if settled and not due.moves_commit:
+    # A new commit can wait until there is a working server to race it against.
+    stays = not due.moves_commit or (due.is_urgent and not was_turned_down(wanted, settled))
+    if settled and stays:
         advance(wanted, settled, outcome)
         return
     try:

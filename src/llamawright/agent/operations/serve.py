@@ -23,13 +23,16 @@ ONE_WORD = re.compile(r"[\w.+-]{1,40}")
 def pending(host: Host, asked: Serve) -> list[Planned]:
     planned = []
     for wanted in from_host_file(host, asked.restore):
-        if needed := _what_it_needs(wanted):
+        if serving.is_stopped(host, wanted.known_as):
+            host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
+        elif needed := _what_it_needs(wanted):
             planned.append(Planned(needed))
     planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
     return planned
 
 
 def apply(host: Host, asked: Serve) -> Run:
+    host.consent = asked.consent
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied"]
     for wanted in everyone:
@@ -37,6 +40,9 @@ def apply(host: Host, asked: Serve) -> Run:
     recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
     for wanted in everyone:
         with recorder.attempt(wanted.name) as outcome:
+            if serving.is_stopped(host, wanted.known_as):
+                outcome.cause = "it is stopped"
+                continue
             commit = wanted.settled_commit()
             if commit is None:
                 fix = "Put `build` before `serve` in the playbook."
@@ -52,6 +58,9 @@ def apply(host: Host, asked: Serve) -> Run:
 def _what_it_needs(wanted: Wanted) -> str | None:
     incumbent = wanted.incumbent
     trial = f"try a new generation of `{wanted.name}`, and serve it if it passes"
+    if wanted.known_as != wanted.name:
+        renaming = f"rename `{wanted.known_as}` to `{wanted.name}`, keeping its key and generations"
+        return f"{renaming} (restarts the server)"
     if incumbent is None:
         return trial
     if not wanted.is_serving():

@@ -1,33 +1,47 @@
 """What the host is serving now."""
 
+import time
+
+from .. import clock
 from ..addresses import addresses_of
 from ..answers import HostStatus, ServerStatus
 from ..candidates.overlay import stale_facts
 from ..hardware.gpu import is_used_by
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..launcher import argv_of, features_lost, slot_of
+from ..launcher import argv_of, slot_of
 from ..request import load_setup
 from ..servers import serving
 from ..servers.keys import api_key_of
+from ..servers.needs import what_it_lacks
 from ..state import Generation
+from ..stored import Damaged
 from ..system.processes import is_working
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
+from ..watch_record import Sighting, WatchRecord, is_watched, load_record
 from .queries import Keys, Status
 
 
 def status(host: Host, asked: Status) -> HostStatus:
     holder = holder_of(host.layout)
     incumbents = host.state.incumbents()
+    watched = is_watched(host.layout)
+    record = load_record(host.layout) if watched else WatchRecord()
+    servers = {
+        name: _server_status(host, name, generation, record.servers.get(name, Sighting()))
+        for name, generation in incumbents.items()
+    }
     return HostStatus(
-        servers={name: _server_status(host, name, incumbents[name]) for name in incumbents},
+        servers=servers,
         supervisor=host.supervisor_name,
         due=tuple(reasons_for(due_rebuilds(host))),
         running=holder.subject if holder else None,
         last_run=host.state.last_run,
         agent=str(host.layout.agent),
         missing=_never_came_up(host),
+        watched=watched,
+        alerts=tuple(record.alerts.values()),
     )
 
 
@@ -38,13 +52,14 @@ def keys(host: Host, asked: Keys) -> dict[str, str | None]:
 def _never_came_up(host: Host) -> tuple[str, ...]:
     """List the servers that `provision` was asked for, and that have no generation."""
     missing = [name for name in host.spec.servers if not host.state.incumbent(name)]
-    if not missing or not host.layout.setup.exists():
+    try:
+        provisioned = load_setup(host.layout).spec.servers if missing else {}
+    except Damaged:
         return ()
-    provisioned = load_setup(host.layout).spec.servers
     return tuple(name for name in missing if name in provisioned)
 
 
-def _server_status(host: Host, name: str, generation: Generation) -> ServerStatus:
+def _server_status(host: Host, name: str, generation: Generation, seen: Sighting) -> ServerStatus:
     build = generation.build
     address = addresses_of(generation.settings).public
     pid = host.supervisor.pid(slot_of(name))
@@ -58,6 +73,10 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
         busy = not answers and is_working(pid) and client.activity(timeout=1).busy
         unloaded = False
         healthy = answers or busy
+    # The watch sees what one look cannot, unless its finding is about a process that has gone.
+    ailment = seen.ailment if not healthy or seen.pid == pid else None
+    if ailment in ("hung", "errors"):
+        healthy = False
     return ServerStatus(
         listen=address.listen,
         port=address.port,
@@ -74,7 +93,7 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
         model=generation.model.path,
         model_origin=generation.model.origin,
         model_sha256=generation.model.sha256,
-        speeds=generation.speeds or generation.gate_speeds,
+        speeds=generation.best_known_speeds,
         next_rebuild=_next_rebuild(host, name),
         tuning=generation.tuning,
         stale=_stale_facts(host, generation),
@@ -82,17 +101,24 @@ def _server_status(host: Host, name: str, generation: Generation) -> ServerStatu
         unloaded=unloaded,
         busy=busy,
         uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
+        stopped=host.state.servers[name].stopped,
+        ailment=None if healthy else ailment,
+        restarts=seen.restarts,
+        speeds_busy=generation.was_measured_busy,
     )
 
 
 def _would_load(host: Host, name: str, generation: Generation) -> bool:
-    return not features_lost(generation.build) and not host.supervisor.has_failed(slot_of(name))
+    return not what_it_lacks(host, generation) and not host.supervisor.has_failed(slot_of(name))
 
 
 def _next_rebuild(host: Host, name: str) -> float | None:
     if "schedule" in host.spec.rebuild.ignore:
         return None
-    return next_after(host.spec.rebuild.schedule, host.state.servers[name].refreshed_at)
+    refreshed_at = host.state.servers[name].refreshed_at
+    if clock.is_in_the_future(refreshed_at):
+        return time.time()
+    return next_after(host.spec.rebuild.schedule, refreshed_at)
 
 
 def _stale_facts(host: Host, generation: Generation) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import os
 
-from .. import archive, codec
+from .. import archive, codec, stored
 from ..builds.tools import missing_for
 from ..candidates.candidate import from_host_file
 from ..errors import BadInput, Failure
@@ -45,7 +45,7 @@ def apply(host: Host, asked: Toolchain) -> None:
         _try_to_install(host, tool)
     _make_accounts(host)
     replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
-    replace_file(host.layout.setup, _setup_text(host), 0o600)
+    stored.save(host.layout, host.layout.setup, _setup_text(host))
     host.save()
 
 

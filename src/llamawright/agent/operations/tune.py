@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from .. import clock
 from ..candidates import overlay
 from ..candidates.candidate import Wanted, from_host_file
 from ..codec import fingerprint
@@ -16,7 +17,6 @@ from ..sizing.copies import other_settings_fit
 from ..tuning.laps import Laps
 from ..tuning.search import Search
 from ..tuning_records import Journal, Report, Tuning
-from . import smoke
 from .changes import Tune
 from .choosing import chosen_chat_server
 from .operation import Planned
@@ -61,7 +61,6 @@ def untuned(wanted: Wanted) -> Wanted:
 def finish(recorder: Recorder, report: Report) -> Report:
     """Record the run, and complete its report. A failure goes in the report, beside its rows."""
     host = recorder.host
-    smoke.measure_promoted(host, recorder.run)
     tuning = host.state.incumbents()[report.server].tuning
     report.adopted = recorder.run.worst.verdict == "promoted"
     report.values = tuning.values if tuning else {}
@@ -116,7 +115,8 @@ def _journal(served: Wanted, work: Work) -> Journal:
     server = host.state.servers[served.name]
     facts = overlay.facts_of(host, served.settings, served.engine)
     key = fingerprint(server.current, host.engine_of(served.name), work, facts)
-    if server.search.key == key and time.time() - server.search.began < RESUMES_WITHIN:
+    age = time.time() - clock.believable(server.search.began)
+    if server.search.key == key and age < RESUMES_WITHIN:
         host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
     else:
         server.search = Journal(key, time.time())

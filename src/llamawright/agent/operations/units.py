@@ -3,9 +3,11 @@
 from ..errors import Failure, NotPromoted
 from ..host import Host
 from ..launcher import slot_of
-from ..servers import serving, transitions
-from ..services.systemd import Systemd
+from ..servers import needs, serving, transitions
+from ..services.systemd import WATCH, Systemd
 from ..system.files import read_text, replace_file
+from ..watch_record import is_watched
+from ..watching.presence import end_watch
 from .changes import InstallUnits
 from .operation import Planned
 
@@ -15,10 +17,11 @@ Units = dict[str, str]  # each unit's text, by its name
 def pending(host: Host, asked: InstallUnits) -> list[Planned]:
     systemd = host.supervisor
     if not isinstance(systemd, Systemd):
-        return []
+        is_unwatched = host.state.incumbents() and not is_watched(host.layout)
+        return [Planned("start the watch")] if is_unwatched else []  # as the end of any job does
     changed = _changed(systemd, asked.units)
     planned = [Planned(f"install {unit}") for unit in changed]
-    for unit in _watchers(asked.units):
+    for unit in _watchers(systemd, asked.units):
         if unit not in changed and not systemd.systemctl("is-active", unit).ok:
             planned.append(Planned(f"start {unit}"))
     return planned
@@ -34,10 +37,16 @@ def apply(host: Host, asked: InstallUnits) -> None:
     _write(systemd, changed)
     for name, client in running.items():
         unit = systemd.unit(slot_of(name))
-        if unit in changed and before[unit] != changed[unit]:
-            serving.wait_for_idle(host, client)
-            _restart_or_restore(host, systemd, name, before)
-    for unit in _watchers(asked.units):
+        if unit not in changed or before[unit] == changed[unit]:
+            continue
+        if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):
+            host.reporter.warn(f"`{name}` takes its new unit at its next start, since {lack}.")
+            continue
+        serving.wait_for_idle(host, client)
+        _restart_or_restore(host, systemd, name, before)
+    if systemd.unit(WATCH) in changed:
+        end_watch(host.layout)  # which may be running with no unit
+    for unit in _watchers(systemd, asked.units):
         systemd.activate_watcher(unit, changed=unit in changed)
 
 
@@ -52,8 +61,10 @@ def _changed(systemd: Systemd, units: Units) -> Units:
     return changed
 
 
-def _watchers(units: Units) -> list[str]:
-    return [unit for unit in units if unit.endswith((".timer", ".path"))]
+def _watchers(systemd: Systemd, units: Units) -> list[str]:
+    return [
+        unit for unit in units if unit.endswith((".timer", ".path")) or unit == systemd.unit(WATCH)
+    ]
 
 
 def _write(systemd: Systemd, units: Units) -> None:

@@ -15,7 +15,7 @@ from ..launcher import slot_of
 from ..services.systemd import Systemd, proxy_program, transient_line
 from ..spec import ServerSpec
 from ..state import load_state
-from . import serving, transitions
+from . import needs, serving, transitions
 
 SANDBOX = ("DynamicUser=yes", "PrivateDevices=yes", "ProtectHome=yes", "CapabilityBoundingSet=")
 
@@ -47,9 +47,10 @@ def wake(host: Host, name: str) -> None:
 
 
 def rest(host: Host, name: str) -> None:
-    """Unload the server, unless a job may be measuring it."""
-    if holder_of(host.layout):
-        _count_idle_time(host.state.incumbents()[name].settings)
+    """Unload the server, unless a job may be measuring it, or it might not load again."""
+    incumbent = host.state.incumbents()[name]
+    if holder_of(host.layout) or needs.why_it_would_not_start(host, incumbent):
+        _count_idle_time(incumbent.settings)
     else:
         transitions.stop(host, name)
 

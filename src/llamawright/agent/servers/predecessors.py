@@ -17,7 +17,8 @@ from ..measure import speed
 from ..measure.client import Client
 from ..measure.phases import Phase
 from ..services.supervisor import is_alive
-from ..state import FORMAT, boot_id, read_versioned
+from ..state import boot_id
+from ..stored import FORMAT, read_versioned
 from ..system import accounts, processes
 from ..system.files import replace_file
 from ..system.processes import Process, Unit

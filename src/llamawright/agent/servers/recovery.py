@@ -3,11 +3,14 @@
 from ..errors import Failure
 from ..history import Outcome
 from ..host import Host
+from ..mending import damaged_files
 from ..state import boot_id
 from . import predecessors, transitions
 
 
 def needs_recovery(host: Host) -> bool:
+    if damaged_files(host):
+        return True
     if host.state.open_run or host.layout.trial.exists() or predecessors.owed(host):
         return True
     return any(server.switch or server.paused for server in host.state.servers.values())

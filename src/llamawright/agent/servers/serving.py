@@ -4,6 +4,7 @@ import math
 import time
 
 from ..addresses import Address, addresses_of, reachable_address
+from ..errors import Failure
 from ..host import Host
 from ..launcher import slot_of
 from ..measure.client import Activity, Client
@@ -14,6 +15,7 @@ from ..system.waiting import wait_until
 from .keys import api_key_of
 
 LOG_LINES_SHOWN = 8
+INTERRUPT = "To cut its requests after `gate.idle_wait`, run provision or rebuild with --yes."
 
 
 def client_of(generation: Generation) -> Client:
@@ -44,6 +46,21 @@ def is_available(host: Host, name: str) -> bool:
     return is_running(host, name) or host.supervisor.has_proxy(slot_of(name))
 
 
+def is_stopped(host: Host, name: str) -> bool:
+    """Whether its owner has used the stop task on it."""
+    server = host.state.servers.get(name)
+    return server is not None and server.stopped
+
+
+def require_started(host: Host, name: str) -> None:
+    if is_stopped(host, name):
+        raise Failure(f"The server `{name}` is stopped.", "Run the start task.")
+
+
+def pids(host: Host) -> list[int | None]:
+    return [host.supervisor.pid(slot_of(name)) for name in host.state.incumbents()]
+
+
 def running_clients(host: Host) -> dict[str, Client]:
     return {
         name: client_of(generation)
@@ -70,6 +87,15 @@ def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool
         return True
 
     return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait))
+
+
+def may_be_interrupted(host: Host, client: Client) -> bool:
+    """Wait for open requests to end. If they never do, the owner's consent decides."""
+    if wait_for_idle(host, client):
+        return True
+    if host.consent.interrupt:
+        host.reporter.warn("The server was never idle, so its open requests are cut.")
+    return host.consent.interrupt
 
 
 def fate(host: Host, slot: str) -> str:

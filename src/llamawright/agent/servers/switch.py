@@ -8,14 +8,15 @@ from ..history import Outcome
 from ..host import Host
 from ..launcher import slot_of
 from ..state import Generation, Server, Switch, boot_id, mounts_of
-from . import ports, serving, transitions
+from . import ports, serving, smoke, transitions
 from .recovery import recover_after
+from .renaming import known_as
 
 
-def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> None:
+def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_new: bool) -> None:
     """Put the generation in service, and have it answer. The caller saves the state.
 
-    On failure the incumbent is put back.
+    One that `is_new` must pass the smoke benchmark too. On failure the incumbent is put back.
     """
     state = host.state
     ports.require_port(host, name, generation.settings)
@@ -23,7 +24,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
     state.generations[generation.id] = generation
     host.supervisor.mount(slot_of(name), mounts_of(*state.generations.values()))
     making_way = {name, *ports.holders_of_port(host, name, generation.settings)}
-    was_running = serving.is_running(host, name)
+    was_running = any(serving.is_running(host, other) for other in making_way)
     host.reporter.progress(f"switching to {generation.title}")
     log.info("switching %s from generation %s to %s", name, server.current, generation.id)
     stopped_at = time.monotonic()
@@ -31,7 +32,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
         server.switch = Switch(generation.id, boot_id())
         _load_in_their_place(host, name, generation, making_way)
         back_at = time.monotonic()
-        serving.public_client_of(generation).prove()
+        _prove(host, name, generation, outcome, is_new)
     except (Failure, OSError) as error:
         recover_after(host, outcome)
         if was_running:
@@ -49,14 +50,24 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome) -> N
 
 
 def departed(host: Host) -> list[str]:
-    """List the servers that the host file no longer has."""
-    return [name for name in host.state.servers if name not in host.spec.servers]
+    """List the servers that the host file no longer has, under any name."""
+    staying = {known_as(host, name, settings) for name, settings in host.spec.servers.items()}
+    return [name for name in host.state.servers if name not in {*staying, *host.spec.servers}]
 
 
 def retire_departed(host: Host) -> None:
     for name in departed(host):
+        host.state.servers[name] = Server()
+        host.save()  # first, or the watch would start it again
         transitions.remove(host, name)
         del host.state.servers[name]
+
+
+def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_new: bool) -> None:
+    client = serving.public_client_of(generation)
+    client.prove()
+    if is_new and not smoke.measure_unless_in_use(host, name, generation, client):
+        outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
 
 
 def _load_in_their_place(

@@ -1,14 +1,14 @@
 """The one module that stops and starts servers: ours, the one on trial, and the user's own.
 
 A server that a job stops is owed a start. That debt is saved before the stop and cleared only
-once the server answers, so it outlives a job that is killed.
+once the start has been tried, so it outlives a job that is killed.
 """
 
 import os
 import signal
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .. import archive, codec
 from ..debug_log import log
@@ -17,7 +17,8 @@ from ..host import Host
 from ..launcher import TRIAL, TrialOrder, slot_of
 from ..measure.client import Client
 from ..services.supervisor import is_alive
-from ..state import Generation, boot_id, mounts_of
+from ..state import Generation, boot_id, load_state, mounts_of
+from ..system import locks
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
 from ..system.waiting import wait_until
@@ -36,13 +37,9 @@ def start(host: Host, name: str, generation: Generation) -> int:
     return _start_slot(host, slot_of(name), serving.client_of(generation))
 
 
-def start_without_waiting(host: Host, name: str) -> None:
-    log.info("starting %s", slot_of(name))
-    host.supervisor.start(slot_of(name))
-
-
 def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
+    serving.require_started(host, name)
     incumbent = host.state.incumbents()[name]
     ports.wait_until_bindable(host, incumbent)
     try:
@@ -55,39 +52,38 @@ def wake(host: Host, name: str) -> int:
 def revive(host: Host, name: str) -> int:
     """Wake the incumbent, and clear any start that it was owed."""
     pid = wake(host, name)
-    server = host.state.servers[name]
-    if server.paused or server.start_failed:
+    if host.state.servers[name].paused:
         clear_debt(host, name)
         host.save()
     return pid
 
 
 def repay(host: Host, name: str) -> Failure | None:
-    """Give a server the start that it is owed. If that fails, the host's check takes the debt on.
-
-    Returns the failure, unless the owner has been told already that the server is down.
-    """
+    """Leave a paused server as its owner wants it. If it does not start, the watch takes over."""
     server = host.state.servers[name]
-    if server.current is None:
-        clear_debt(host, name)
-        host.save()
-        return None
-    try:
-        revive(host, name)
-    except NotReady as failure:
-        is_news = not server.start_failed
-        server.paused = False
-        server.start_failed = True
-        host.save()
-        return failure if is_news else None
-    return None
+    failure = None
+    with suppress(OSError):  # on a full disk, the launcher still refuses a stopped server
+        host.supervisor.hold(slot_of(name), held=server.stopped)
+    if server.stopped:
+        close(host, name)
+    elif server.current:
+        try:
+            wake(host, name)
+        except NotReady as not_ready:
+            failure = not_ready
+    clear_debt(host, name)
+    host.save()
+    return failure
 
 
-def mark_as_reported(host: Host, name: str) -> None:
-    """Note that the owner is being told that a paused server did not come back."""
-    server = host.state.servers.get(name)
-    if server and server.paused:
-        server.start_failed = True
+def set_stopped(host: Host, name: str, stopped: bool) -> None:
+    """Stop the server until its owner starts it, or start it. Recovery finishes either."""
+    server = host.state.servers[name]
+    server.stopped = stopped
+    server.paused = True
+    host.save()
+    if failure := repay(host, name):
+        raise failure
 
 
 def pause(host: Host, names: Collection[str]) -> None:
@@ -102,7 +98,6 @@ def pause(host: Host, names: Collection[str]) -> None:
 def clear_debt(host: Host, name: str) -> None:
     """Owe the server no start. The caller saves the state."""
     host.state.servers[name].paused = False
-    host.state.servers[name].start_failed = False
 
 
 @contextmanager
@@ -121,6 +116,37 @@ def restart(host: Host, name: str) -> None:
     revive(host, name)
 
 
+def start_unless_held(host: Host, name: str, afresh: bool) -> bool:
+    """Start the server, or with `afresh` replace its process, and do not wait for it to load.
+
+    This needs no lock and writes no state. Returns False if a job or the owner has the server.
+    """
+    slot = slot_of(name)
+    with locks.holding(host.layout.transition_lock):
+        server = load_state(host.layout).servers.get(name)
+        if not server or not server.current or server.paused or server.switch or server.stopped:
+            return False
+        log.info("%s %s", "restarting" if afresh else "starting", slot)
+        if afresh:
+            host.supervisor.restart(slot)
+        else:
+            host.supervisor.start(slot)
+    return True
+
+
+def wait_until_ready(host: Host, name: str) -> None:
+    _wait_for_slot(host, slot_of(name), serving.client_of(host.state.incumbents()[name]))
+
+
+def end_hung_switch(host: Host, name: str, pid: int) -> None:
+    """Stop a new generation that hangs in its first requests, so that its job puts it back."""
+    with locks.holding(host.layout.transition_lock):
+        server = load_state(host.layout).servers.get(name)
+        if server and server.switch and host.supervisor.pid(slot_of(name)) == pid:
+            log.info("stopping %s, which hangs in its switch", slot_of(name))
+            host.supervisor.stop(slot_of(name))
+
+
 def stop(host: Host, name: str) -> None:
     """Stop the process, owing nothing. Where a proxy holds the port, a client still wakes it."""
     _stop_slot(host, slot_of(name))
@@ -135,6 +161,7 @@ def close(host: Host, name: str) -> None:
 def remove(host: Host, name: str) -> None:
     """Stop the server, and remove what was installed for it."""
     log.info("removing %s", slot_of(name))
+    stop(host, name)
     host.supervisor.forget(slot_of(name))
 
 
@@ -204,9 +231,14 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
 
 
 def _start_slot(host: Host, slot: str, client: Client) -> int:
-    timeout = host.spec.gate.load_timeout
     log.info("starting %s, unless it runs", slot)
-    host.supervisor.start(slot)
+    with locks.holding(host.layout.transition_lock):
+        host.supervisor.start(slot)
+    return _wait_for_slot(host, slot, client)
+
+
+def _wait_for_slot(host: Host, slot: str, client: Client) -> int:
+    timeout = host.spec.gate.load_timeout
     pid = host.supervisor.pid(slot)
 
     def has_ended() -> bool:
@@ -224,4 +256,5 @@ def _start_slot(host: Host, slot: str, client: Client) -> int:
 
 def _stop_slot(host: Host, slot: str) -> None:
     log.info("stopping %s", slot)
-    host.supervisor.stop(slot)
+    with locks.holding(host.layout.transition_lock):
+        host.supervisor.stop(slot)

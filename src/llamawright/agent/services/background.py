@@ -5,22 +5,24 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from .. import archive
+from ..errors import Failure
 from ..launcher import TRIAL
 from ..layout import Layout
 from ..request import Setup
 from ..system import accounts, locks
 from ..system.files import MIB
 from ..system.waiting import wait_until
-from .supervisor import GRACE_SECONDS, Supervisor
+from .supervisor import GRACE_SECONDS, Condition, Supervisor
 
 LOG_LIMIT = 16 * MIB
 # Each signal, and the seconds to wait after it.
-STOP_SIGNALS = ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGTERM, 10), (signal.SIGKILL, 120))
+KILL = (signal.SIGKILL, 120)
+STOP_SIGNALS = ((signal.SIGTERM, GRACE_SECONDS), (signal.SIGTERM, 10), KILL)
 
 
 class Background(Supervisor):
@@ -35,9 +37,7 @@ class Background(Supervisor):
             return
         account = accounts.for_scope(accounts.SERVER_ACCOUNT, self.setup.scope)
         log = self.layout.log(slot)
-        if log.exists() and log.stat().st_size > LOG_LIMIT:
-            log.replace(log.with_suffix(".old"))
-        self._remove_pid_files(slot)
+        self.trim_log(slot)
         starting = self.layout.run / f"{slot}.starting"
         with starting.open("wb") as pid_file, log.open("ab") as output:
             fcntl.flock(pid_file, fcntl.LOCK_EX)
@@ -60,11 +60,22 @@ class Background(Supervisor):
             )
 
     def stop(self, slot: str) -> None:
-        for stop_signal, patience in STOP_SIGNALS:
+        self._end(slot, STOP_SIGNALS)
+
+    def restart(self, slot: str) -> None:
+        self._end(slot, [KILL])
+        self.start(slot)
+
+    def _end(self, slot: str, signals: Sequence[tuple[int, float]]) -> None:
+        for stop_signal, patience in signals:
             if pid := self.pid(slot):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, stop_signal)
                 wait_until(lambda: not self.pid(slot), patience, 0.01)
+        if self.pid(slot):
+            raise Failure(
+                f"{slot} cannot be killed: it is stuck in the kernel.", "Reboot the host."
+            )
         if child := self._children.pop(slot, None):
             child.wait()
         self._remove_pid_files(slot)
@@ -78,13 +89,23 @@ class Background(Supervisor):
     def exit_status(self, slot: str) -> int | None:
         return self._children[slot].poll() if slot in self._children else None
 
-    def watch_for_crashes(self, slot: str) -> Callable[[], int]:
-        def watch() -> int:
-            # `stop` removes the pid file, so one that is left behind unlocked means a crash.
-            crashed = self._pid_files(slot) and not self.pid(slot)
-            return 1 if crashed else 0
+    def condition(self, slot: str) -> Condition:
+        if child := self._children.get(slot):
+            child.poll()  # or one that has ended would stay a zombie
+        # Only `stop` removes pid files, so each that is left unlocked tells of a crash.
+        crashes = sum(1 for path in self._pid_files(slot) if not locks.is_held(path))
+        return Condition(self.pid(slot), crashes)
 
-        return watch
+    def trim_log(self, slot: str) -> None:
+        """Copy the log and empty it, since the server keeps it open."""
+        log = self.layout.log(slot)
+        with suppress(OSError):
+            if log.stat().st_size <= LOG_LIMIT:
+                return
+            with suppress(OSError), log.open("rb") as file:
+                file.seek(-LOG_LIMIT, os.SEEK_END)
+                log.with_suffix(".old").write_bytes(file.read())
+            os.truncate(log, 0)
 
     def detach(
         self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True

@@ -1,7 +1,9 @@
 """What runs servers. A slot is one server, or the trial."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import BadInput
@@ -17,6 +19,19 @@ def is_alive(pid: int) -> bool:
     after_the_name = read_text(f"/proc/{pid}/stat").rpartition(") ")[2]
     state = after_the_name[:1]
     return state not in ("", "Z", "X")  # gone, a zombie, or dead
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What the supervisor knows of a slot."""
+
+    pid: int | None
+    crashes: int  # since it was last stopped or restarted on purpose
+    is_at_rest: bool = False  # stopped on purpose, or on its way up or down
+
+    @property
+    def is_dead(self) -> bool:
+        return self.pid is None and not self.is_at_rest
 
 
 class Supervisor(ABC):
@@ -51,8 +66,21 @@ class Supervisor(ABC):
         """
 
     @abstractmethod
-    def watch_for_crashes(self, slot: str) -> Callable[[], int]:
-        """Return a function that counts the slot's crashes since it was last called."""
+    def condition(self, slot: str) -> Condition: ...
+
+    def restart(self, slot: str) -> None:
+        """End the slot's process, whatever state it is in, and start another."""
+        self.stop(slot)
+        self.start(slot)
+
+    def hold(self, slot: str, held: bool) -> None:  # noqa: B027
+        """Keep the slot from starting at boot, or let it again."""
+
+    def trim_log(self, slot: str) -> None:  # noqa: B027
+        pass
+
+    def start_watch(self, argv: Sequence[str]) -> None:
+        self.detach(f"watch-{time.time_ns()}", argv, yielding=False)
 
     @abstractmethod
     def forget(self, slot: str) -> None:

@@ -2,18 +2,20 @@
 
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import BadInput
-from ..launcher import TRIAL
+from ..launcher import CANNOT_RUN, TRIAL
 from ..system import commands
 from ..system.files import read_text, remove, replace_file
 from ..system.waiting import wait_until
-from .supervisor import GRACE_SECONDS, Supervisor, is_alive
+from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED
+WATCH = "watch"
+HELD = "# Written by the stop task, and removed by start.\n[Unit]\nConditionPathExists=!/\n"
 
 
 def unit_prefix(host_name: str) -> str:
@@ -101,7 +103,8 @@ class Systemd(Supervisor):
         return self.show(self.unit(slot), "Result") != "success"
 
     def stopped_by_owner(self, slot: str) -> bool:
-        return self.show(self.unit(slot), "ActiveState") == "inactive" and not self.has_proxy(slot)
+        condition = self.condition(slot)
+        return condition.pid is None and condition.is_at_rest and not self.has_proxy(slot)
 
     def require_socket_activation(self) -> None:
         proxy_program()
@@ -117,19 +120,41 @@ class Systemd(Supervisor):
         self.systemctl("stop", *units)
         self.systemctl("reset-failed", *units)
 
-    def watch_for_crashes(self, slot: str) -> Callable[[], int]:
-        seen = 0
+    def condition(self, slot: str) -> Condition:
+        names = "MainPID,NRestarts,LoadState,SubState,ExecMainStatus"
+        lines = self.systemctl("show", f"--property={names}", self.unit(slot)).check(
+            f"Cannot ask systemd about {self.unit(slot)}"
+        )
+        shown = dict(line.split("=", 1) for line in lines.splitlines() if "=" in line)
+        restarts = int(shown["NRestarts"])
+        if pid := int(shown["MainPID"]):
+            return Condition(pid, restarts, is_at_rest=shown["SubState"] != "running")
+        # With Restart=always, any other way to have failed is a stop that did not go smoothly.
+        was_refused = shown["SubState"] == "failed" and int(shown["ExecMainStatus"]) == CANNOT_RUN
+        if was_refused or shown["SubState"] == "auto-restart":
+            return Condition(None, restarts + 1)
+        return Condition(None, restarts, is_at_rest=shown["LoadState"] in ("loaded", "masked"))
 
-        def watch() -> int:
-            nonlocal seen
-            restarts = self.show(self.unit(slot), "NRestarts")  # the owner's own restart resets it
-            if not restarts.isdigit():
-                return 0
-            new = max(0, int(restarts) - seen)
-            seen = int(restarts)
-            return new
+    def restart(self, slot: str) -> None:
+        # Never a stop and then a start: a kill between them would look like the owner's stop.
+        self.systemctl("kill", "--signal=KILL", self.unit(slot))
+        self.systemctl("restart", self.unit(slot))
+        self.systemctl("reset-failed", self.unit(slot))
 
-        return watch
+    def hold(self, slot: str, held: bool) -> None:
+        drop_in = self.folder / f"{self.unit(slot)}.d" / "stopped.conf"
+        if drop_in.exists() == held:
+            return
+        if held:
+            drop_in.parent.mkdir(exist_ok=True)
+            replace_file(drop_in, HELD)
+        else:
+            drop_in.unlink()
+        self.reload()
+
+    def start_watch(self, argv: Sequence[str]) -> None:
+        if not self.systemctl("start", self.unit(WATCH)).ok:  # older releases had no such unit
+            super().start_watch(argv)
 
     def detach(
         self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True
@@ -171,7 +196,7 @@ class Systemd(Supervisor):
         return command
 
     def activate_watcher(self, unit: str, changed: bool) -> None:
-        """Set a timer or a path unit going."""
+        """Set a timer, a path unit or the watch going."""
         self.systemctl("restart" if changed else "start", unit).check(f"Cannot start {unit}")
 
     def reload(self) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import Failure
+from ..errors import MAKE_SPACE, Failure
 from ..progress import Reporter
 
 MIB = 1 << 20
@@ -101,8 +101,16 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
         raise Failure(
             f"No space for {purpose}: it needs {size_text(needed + ROOM_TO_LEAVE)}, "
             f"and {folder} has {size_text(free)} free.",
-            "Run the gc task, free some space, or grow the disk.",
+            MAKE_SPACE,
         )
+
+
+def is_nearly_full(folder: Path) -> bool:
+    return shutil.disk_usage(folder).free < ROOM_TO_LEAVE
+
+
+def is_read_only(folder: Path) -> bool:
+    return bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
 
 
 def size_of(path: Path) -> int:

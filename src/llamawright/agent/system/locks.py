@@ -1,6 +1,9 @@
 """File locks as signs of life: the kernel drops one when its holder dies, of whatever cause."""
 
 import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -19,3 +22,15 @@ def is_held(path: Path) -> bool:
             return not try_to_take(file, fcntl.LOCK_SH)
     except FileNotFoundError:
         return False
+
+
+def opened(path: Path) -> IO[bytes]:
+    """Open a file that exists only to be locked. Once made, that works on a read-only disk."""
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), "rb")
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    with opened(path) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

@@ -1,5 +1,6 @@
 """The llama-servers running on this machine, whoever started them, as /proc shows them."""
 
+import glob
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ SERVICE_CGROUP = re.compile(r"^0::(?:.*/user@(\d+)\.service)?.*/([^/]+\.service)
 # Places among the fields of /proc/PID/stat that follow the program's name.
 PARENT_PID = 1
 CPU_TICKS = slice(11, 13)
+TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 @dataclass(frozen=True)
@@ -167,12 +169,36 @@ def is_working(pid: int) -> bool:
     return wait_until(lambda: _stat_fields(pid)[CPU_TICKS] != before, timeout=1)
 
 
+def cpu_seconds(pid: int) -> float:
+    """Return the CPU time used so far by the process and, if it is a wrapper, by what it runs."""
+    ticks = 0
+    for member in _family_of(pid):
+        ticks += sum(map(int, _stat_fields(member)[CPU_TICKS]))
+    return ticks / TICKS_A_SECOND
+
+
+def wants_to_run(pid: int) -> bool:
+    """Whether any of its threads is running now, or is waiting for a core or a disk."""
+    for member in _family_of(pid):
+        for thread in glob.glob(f"/proc/{member}/task/*"):  # noqa: PTH207  Path's fails if it ends
+            if _stat_fields(f"{member}/task/{Path(thread).name}")[:1] in (["R"], ["D"]):
+                return True
+    return False
+
+
+def _family_of(pid: int) -> list[int]:
+    family = [pid]
+    for child in read_text(f"/proc/{pid}/task/{pid}/children").split():
+        family += _family_of(int(child))
+    return family
+
+
 def _with_dashes(word: str) -> str:
     """Spell a long flag with dashes, which the servers take to be the same as underscores."""
     return word.replace("_", "-") if word.startswith("--") else word
 
 
-def _stat_fields(pid: int) -> list[str]:
+def _stat_fields(pid: int | str) -> list[str]:
     """Return what follows the program's name in /proc/PID/stat, or nothing if it has ended."""
     return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
 

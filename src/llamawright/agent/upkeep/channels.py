@@ -7,11 +7,10 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit, urlunsplit
 
-from .. import codec
+from .. import stored
 from ..errors import Failure
 from ..layout import Layout
-from ..request import Notifier
-from ..state import read_versioned
+from ..request import Notifier, parse_notifiers
 from . import delivery
 from .messages import Message
 
@@ -37,11 +36,10 @@ ZERO_WIDTH_SPACE = "\u200b"
 
 def stored_notifiers(layout: Layout) -> tuple[Notifier, ...]:
     try:
-        stored = read_versioned(layout.notifiers)["notifiers"]
-        return tuple(codec.decode(Notifier, dict(each)) for each in stored)
-    except FileNotFoundError:
-        return ()
-    except (OSError, KeyError, TypeError, ValueError) as error:
+        if not stored.exists(layout.notifiers):
+            return ()
+        return stored.load(layout.notifiers, parse_notifiers)
+    except (OSError, stored.Damaged) as error:
         cause = f"{layout.notifiers} cannot be read ({type(error).__name__})."
         raise Failure(cause, "Run provision, which stores it again.") from None
 

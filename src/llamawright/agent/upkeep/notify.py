@@ -7,8 +7,6 @@ from .channels import ping, stored_notifiers
 from .delivery import Undelivered
 from .outbox import Outbox, warn_of
 
-__all__ = ["Outbox", "heartbeat", "notify", "stored_notifiers"]
-
 
 def notify(host: Host, run: Run) -> None:
     """Send one message for the run. What cannot be delivered now is left for the watch."""

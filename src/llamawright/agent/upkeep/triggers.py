@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from datetime import date
 
+from .. import clock
 from ..builds.recipe import settings_key, software_changes
 from ..candidates.candidate import Wanted
 from ..candidates.overlay import tuning_of, untuned
@@ -11,11 +12,15 @@ from ..candidates.rejections import was_turned_down
 from ..errors import Failure
 from ..hardware.isa import features_of, names
 from ..host import Host
+from ..launcher import binary, features_lost
 from ..models.store import find_model
-from ..state import Build, Generation
+from ..servers import serving
+from ..state import Build, Generation, Model
+from ..watch_record import is_ailing
 from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
+CHANGES_OF_THE_MACHINE = ("cpu", "kernel", "libc", "compiler", "driver", "toolkit", "missing")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,17 @@ class Due:
     @property
     def moves_commit(self) -> bool:
         return any(trigger in self.reasons for trigger in MOVE_THE_COMMIT)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the server does not work, and the machine has changed under its build."""
+        if not set(self.reasons) & set(CHANGES_OF_THE_MACHINE):
+            return False
+        host = self.wanted.host
+        name = self.wanted.name
+        if features_lost(host.state.incumbents()[name].build) or "missing" in self.reasons:
+            return True
+        return is_ailing(host.layout, name) or not serving.is_available(host, name)
 
 
 def due_rebuilds(host: Host) -> list[Due]:
@@ -58,24 +74,30 @@ def _wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
 
 def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
     host = wanted.host
-    refreshed_at = host.state.servers[wanted.name].refreshed_at
+    refreshed_at = clock.believable(host.state.servers[wanted.name].refreshed_at)
     reasons = {}
     upgraded = software_changes(incumbent.build.software, wanted.recipe.software)
     for trigger, (old, new) in upgraded.items():
         reasons[trigger] = f"{trigger} {old or 'none'} -> {new or 'none'}"
     if features := _changed_features(host, incumbent.build):
         reasons["cpu"] = f"CPU features {' '.join(features)}"
+    if not binary(host.layout, incumbent.build).exists():
+        reasons["missing"] = "the build's program is gone"
     if settings_key(wanted.engine) != settings_key(incumbent.engine):
         reasons["settings"] = "the host file's build settings changed"
     models = [find_model(host, sources) for sources in wanted.model_sources]
-    if any(model is None or model.acquired_at > refreshed_at for model in models):
+    if any(_is_newer(model, refreshed_at) for model in models):
         reasons["model"] = "a model is newer than the build"
     schedule = host.spec.rebuild.schedule
     due_at = next_after(schedule, refreshed_at)
     if due_at and due_at <= time.time():
-        day = date.fromtimestamp(refreshed_at)
+        day = date.fromtimestamp(host.state.servers[wanted.name].refreshed_at)
         reasons["schedule"] = f"the schedule ({schedule}): last refreshed on {day}"
     return reasons
+
+
+def _is_newer(model: Model | None, refreshed_at: float) -> bool:
+    return model is None or clock.believable(model.acquired_at) > refreshed_at
 
 
 def _changed_features(host: Host, build: Build) -> list[str]:

@@ -1,0 +1,70 @@
+"""Starting afresh where the state and its copy are both lost. No server is stopped for that."""
+
+from dataclasses import replace
+from typing import cast
+
+from .. import history, stored
+from ..builds.store import read_build
+from ..candidates.candidate import Wanted, from_host_file
+from ..history import Run
+from ..host import Host
+from ..launcher import features_lost
+from ..measure.speed import SMALLEST
+from ..servers.recovery import needs_recovery
+from ..spec import EngineName
+from ..state import Build, Server
+from .changes import Recover
+from .operation import Planned
+
+
+def pending(host: Host, asked: Recover) -> list[Planned]:
+    if host.lost_state:
+        text = "start afresh, keeping builds, models, keys and history, but no earlier generation"
+        return [Planned(text, stops_server=True)]
+    if needs_recovery(host):
+        return [Planned("restore what is damaged or half done")]
+    return []
+
+
+def apply(host: Host, asked: Recover) -> None:
+    if not host.lost_state:
+        return  # taking the lock has done it
+    runs = history.read(host.layout.history)
+    host.claim()
+    numbers = [outcome.generation or "" for run in runs for outcome in run.outcomes]
+    host.state.generations_made = max(map(int, filter(str.isdigit, numbers)), default=0)
+    for wanted in from_host_file(host):
+        if build := _last_in_service(wanted, runs):
+            _take_as_the_incumbent(wanted, build)
+    for file in (host.layout.state, stored.twin_of(host.layout.state)):
+        stored.set_aside(file)
+    host.lost_state = None  # only now, so that a kill leaves the state lost and not half made
+    host.save()
+
+
+def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:
+    """Find the build that the history last shows the server running or, failing that, any."""
+    host = wanted.host
+    found = [read_build(host, folder.name) for folder in host.layout.builds.glob("[!.]*")]
+    builds = sorted(filter(None, found), key=lambda build: build.built_at, reverse=True)
+    builds = [build for build in builds if not features_lost(build)]
+    for run in reversed(runs):
+        for outcome in reversed(run.outcomes):
+            served = [build for build in builds if build.title == outcome.build]
+            if served and (outcome.server == wanted.name or len(host.spec.servers) == 1):
+                return served[0]
+    return builds[0] if builds else None
+
+
+def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
+    """Describe what is most likely running. It matches nothing, so provision gates it."""
+    state = wanted.host.state
+    if build.engine != wanted.recipe.engine.name:  # tuning had chosen the other
+        engine = replace(wanted.engine.with_the_other_source(), name=cast(EngineName, build.engine))
+        wanted = replace(wanted, engine=engine)
+    generation = wanted.assemble(build, wanted.models(build))
+    generation.key = ""
+    generation.workload = SMALLEST
+    state.generations_made += 1
+    state.generations[generation.id] = generation
+    state.servers[wanted.name] = Server(current=generation.id, refreshed_at=build.built_at)

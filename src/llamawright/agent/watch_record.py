@@ -1,0 +1,70 @@
+"""What the watch has found, which it writes down for `status`, `doctor` and its own next start."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Literal
+
+from . import codec
+from .layout import Layout
+from .stored import MISSHAPEN
+from .system import locks
+from .system.files import read_text, replace_file
+
+Ailment = Literal["down", "crashed", "hung", "errors"]
+AlertId = Literal["down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only"]
+
+
+@dataclass(frozen=True)
+class Alert:
+    """Something that is wrong."""
+
+    id: AlertId
+    server: str | None  # None for the host itself
+    headline: str
+    cause: str
+    fix: str
+    since: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A server at the last look."""
+
+    pid: int | None = None
+    up: bool = False
+    ailment: Ailment | None = None
+    restarts: int = 0  # after a crash, a hang or errors
+
+
+@dataclass
+class WatchRecord:
+    at: float = 0.0
+    servers: dict[str, Sighting] = field(default_factory=dict)
+    alerts: dict[str, Alert] = field(default_factory=dict)  # those told and not yet over, by topic
+
+
+def load_record(layout: Layout) -> WatchRecord:
+    try:
+        return codec.decode(WatchRecord, json.loads(read_text(layout.watch_record)))
+    except MISSHAPEN:
+        return WatchRecord()
+
+
+def save_record(layout: Layout, record: WatchRecord) -> None:
+    text = codec.dumps(record)
+    try:
+        replace_file(layout.watch_record, text, 0o600)
+    except OSError:
+        with layout.watch_record.open("r+") as file:  # a full disk still has the file's own block
+            file.write(text)
+            file.truncate()
+
+
+def is_watched(layout: Layout) -> bool:
+    return locks.is_held(layout.watch_lock)
+
+
+def is_ailing(layout: Layout, name: str) -> bool:
+    """Whether the watch has found the server at fault, and has not seen it well since."""
+    sighting = load_record(layout).servers.get(name)
+    return sighting is not None and sighting.ailment is not None and is_watched(layout)

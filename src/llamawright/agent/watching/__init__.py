@@ -1,0 +1,1 @@
+"""Watching what serves: noticing faults, mending them, and telling the owner."""

@@ -1,0 +1,27 @@
+"""Work that needs the host's lock. The watch hands it to another process, and goes on watching."""
+
+import time
+
+from .. import archive
+from ..host import Host
+
+
+def undo(host: Host, name: str) -> None:
+    _detach(host, "undo", name, str(host.state.servers[name].current))
+
+
+def check(host: Host) -> None:
+    _detach(host, "rebuild", "--if-due")
+
+
+def recover(host: Host) -> None:
+    _detach(host, "recover")
+
+
+def _detach(host: Host, verb: str, *words: str) -> None:
+    agent = host.layout.agent
+    host.supervisor.detach(
+        f"job-{time.time_ns()}",
+        archive.command(agent, verb, *words),
+        afterwards=() if verb == "recover" else archive.command(agent, "recover"),
+    )

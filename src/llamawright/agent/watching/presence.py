@@ -1,0 +1,123 @@
+"""The watch as a process: starting it, its loop, and ending it."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .. import archive, debug_log
+from ..errors import as_failure
+from ..host import Host
+from ..jobs.events import to_the_journal
+from ..layout import Layout
+from ..progress import Reporter
+from ..request import enter_environment
+from ..services.supervisor import is_alive
+from ..state import boot_id
+from ..system import locks
+from ..system.waiting import wait_until
+from ..watch_record import is_watched
+from .watch import Watch, setup_or_defaults
+
+SECONDS_TO_APPEAR = 5
+SHORTEST_PAUSE = 1 / 20  # of an interval
+SECONDS_BETWEEN_GLANCES = 1
+
+
+def ensure_watch(host: Host) -> None:
+    """Start the watch unless it runs, or the installed agent is too old to have one."""
+    layout = host.layout
+    if is_watched(layout) or not archive.has_package(layout.agent, "watching"):
+        return
+    if host.state.incumbents() or host.lost_state:
+        host.supervisor.start_watch(archive.command(layout.agent, "watch", "--stay"))
+        wait_until(lambda: is_watched(layout), SECONDS_TO_APPEAR, 0.01)
+
+
+def end_watch(layout: Layout) -> None:
+    for marker in layout.run.glob(f"watch.{boot_id()}.*"):
+        if is_watched(layout):
+            with suppress(ProcessLookupError):
+                os.killpg(int(marker.suffix[1:]), signal.SIGKILL)
+    wait_until(lambda: not is_watched(layout), SECONDS_TO_APPEAR, 0.01)
+
+
+def start_from_cron(layout: Layout) -> int:
+    journal = to_the_journal()
+
+    def start() -> None:
+        setup = setup_or_defaults(layout)
+        enter_environment(setup)
+        ensure_watch(Host(layout, setup, journal, needs_state=False))
+
+    return journal.conclude(start)
+
+
+def stay(layout: Layout) -> int:
+    journal = to_the_journal()
+    return journal.conclude(lambda: _stay(layout, journal))
+
+
+def _stay(layout: Layout, reporter: Reporter) -> None:
+    """Watch until the host is destroyed. A new agent takes over in this same process."""
+    agent = _stamp(layout.agent)
+    with locks.opened(layout.watch_lock) as lock:
+        # More than one try, since whoever asks whether it is held takes it for a moment.
+        if not wait_until(lambda: locks.try_to_take(lock), 1):
+            return
+        with suppress(PermissionError):  # already a session's leader
+            os.setpgid(0, 0)
+        watch = Watch(layout, reporter)
+        while _stamp(layout.agent) == agent and layout.watch_lock.exists():
+            _mark(layout)
+            _look_and_wait(watch)
+    if layout.agent.exists() and layout.private.exists():
+        command = archive.command(layout.agent, "watch", "--stay")
+        os.execv(command[0], command)
+
+
+def _look_and_wait(watch: Watch) -> None:
+    layout = watch.layout
+    began = time.monotonic()
+    files = (layout.agent, layout.setup, layout.watch_lock)
+    stamps = list(map(_stamp, files))
+    state = _stamp(layout.state)
+    try:
+        enter_environment(watch.setup)
+        watch.look()
+    except Exception as error:  # the next look may go better; until then no heartbeat is sent
+        watch.reporter.warn(str(as_failure(error)))
+        with debug_log.written_to(layout.debug_log):
+            debug_log.log_failure("the watch", error)
+    interval = watch.setup.spec.watch.interval
+
+    def is_time() -> bool:
+        if list(map(_stamp, files)) != stamps:
+            return True
+        if time.monotonic() - began < SHORTEST_PAUSE * interval:
+            return False
+        return _stamp(layout.state) != state or not all(map(is_alive, watch.pids))
+
+    time.sleep(min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval))
+    left = interval - (time.monotonic() - began)
+    wait_until(is_time, left, min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval))
+
+
+def _mark(layout: Layout) -> None:
+    """Say which process the watch is. That goes in a file's name, which works on a full disk."""
+    marker = layout.run / f"watch.{boot_id()}.{os.getpid()}"
+    if marker.exists():
+        return
+    with suppress(OSError):
+        for stale in layout.run.glob("watch.*.*"):
+            stale.unlink()
+        marker.touch()
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns

@@ -1,0 +1,154 @@
+"""One look at the whole host. All that it must remember is in memory, so a bad disk is no bar."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from .. import history
+from ..errors import Failure
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..launcher import slot_of
+from ..layout import Layout
+from ..progress import Reporter
+from ..request import Setup, load_setup
+from ..servers import needs
+from ..servers.recovery import needs_recovery
+from ..spec import Spec
+from ..state import load_state
+from ..system.files import is_nearly_full, is_read_only
+from ..upkeep import metrics
+from ..upkeep.notify import heartbeat
+from ..upkeep.outbox import Outbox
+from ..watch_record import Alert, Sighting, WatchRecord, load_record, save_record
+from . import alerts, errands
+from .alarms import Alarms
+from .patient import Patient
+
+INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
+INTERVALS_BETWEEN_RECOVERIES = 3
+
+
+class Watch:
+    def __init__(self, layout: Layout, reporter: Reporter) -> None:
+        self.layout = layout
+        self.reporter = reporter
+        self.setup = setup_or_defaults(layout)
+        self._record = load_record(layout)
+        self._alarms = Alarms(dict(self._record.alerts))
+        self._outbox = Outbox()
+        self._patients: dict[str, Patient] = {}
+        self._holder_pid: int | None = None
+        self._write_due_at = 0.0
+        self._recovery_due_at = 0.0
+        self._heartbeat_due_at = 0.0
+
+    @property
+    def pids(self) -> list[int]:
+        """The processes whose end calls for a look."""
+        pids = [patient.sighting.pid for patient in self._patients.values()]
+        return list(filter(None, [*pids, self._holder_pid]))
+
+    def look(self) -> None:
+        wrong: dict[str, Alert] = {}
+        host = self._load_host(wrong)
+        if is_read_only(self.layout.root):
+            wrong["read-only"] = alerts.read_only(host)
+        elif is_nearly_full(self.layout.root):
+            wrong["disk-full"] = alerts.disk_full(host)
+        if host.lost_state:
+            # Nothing is known of the servers, so nothing that was said of them is over.
+            wrong |= {topic: alert for topic, alert in self._alarms.open.items() if alert.server}
+        else:
+            self._see_to_recovery(host)
+            wrong |= self._look_at_servers(host)
+        self._tell(host, wrong)
+        self._write_down(host)
+        self._beat(host)
+
+    def _load_host(self, wrong: dict[str, Alert]) -> Host:
+        try:
+            self.setup = load_setup(self.layout)
+        except Failure as failure:
+            wrong["state"] = alerts.lost_file(failure)
+        host = Host(self.layout, self.setup, self.reporter, needs_state=False)
+        if host.lost_state:
+            wrong["state"] = alerts.lost_file(host.lost_state)
+        return host
+
+    def _see_to_recovery(self, host: Host) -> None:
+        holder = holder_of(self.layout)
+        self._holder_pid = holder.pid if holder else None
+        now = time.monotonic()
+        if holder or not needs_recovery(host):
+            self._recovery_due_at = 0
+        elif now >= self._recovery_due_at and not is_read_only(self.layout.root):
+            self._recovery_due_at = now + INTERVALS_BETWEEN_RECOVERIES * host.spec.watch.interval
+            errands.recover(host)
+
+    def _look_at_servers(self, host: Host) -> dict[str, Alert]:
+        incumbents = host.state.incumbents()
+        self._patients = {name: self._patient(name) for name in incumbents}
+        wrong = {}
+        for name, patient in self._patients.items():
+            host.supervisor.trim_log(slot_of(name))
+            if alert := patient.look(host):
+                wrong[_health_of(name)] = alert
+            topic = f"files of {name}"
+            is_worth_telling = patient.sighting.up or topic in self._alarms.open
+            if not is_worth_telling or host.state.servers[name].stopped:
+                continue
+            if lack := needs.what_it_lacks(host, incumbents[name]):
+                wrong[topic] = alerts.fragile(name, lack)
+        return wrong
+
+    def _patient(self, name: str) -> Patient:
+        if name in self._patients:
+            return self._patients[name]
+        earlier = self._record.servers.get(name, Sighting())
+        return Patient(name, earlier.restarts, self._alarms.open.get(_health_of(name)))
+
+    def _tell(self, host: Host, wrong: dict[str, Alert]) -> None:
+        self._outbox.retry(host)
+        for run in self._alarms.news(host, wrong):
+            self.reporter.note(run.headline)
+            with suppress(OSError):
+                history.append(self.layout.history, run)
+            self._outbox.post(host, run)
+            self._heartbeat_due_at = 0  # the end of one alert has told a ping that all is well
+
+    def _write_down(self, host: Host) -> None:
+        sightings = {name: patient.sighting for name, patient in self._patients.items()}
+        if host.lost_state:
+            sightings = {}
+        record = WatchRecord(self._record.at, sightings, dict(self._alarms.open))
+        now = time.monotonic()
+        if record == self._record and now < self._write_due_at:
+            return
+        self._record = replace(record, at=time.time())
+        self._write_due_at = now + (INTERVALS_BETWEEN_WRITES - 0.5) * host.spec.watch.interval
+        with suppress(OSError):
+            save_record(self.layout, self._record)
+        metrics.write(host, self._record)
+
+    def _beat(self, host: Host) -> None:
+        now = time.monotonic()
+        if now >= self._heartbeat_due_at:
+            watch = host.spec.watch
+            self._heartbeat_due_at = now + watch.heartbeat - watch.interval / 2
+            heartbeat(host, is_well=not self._alarms.open and not host.state.stalled)
+
+
+def _health_of(name: str) -> str:
+    return f"health of {name}"
+
+
+def setup_or_defaults(layout: Layout) -> Setup:
+    """A host that has lost its settings still has servers to watch, and an owner to tell."""
+    try:
+        return load_setup(layout)
+    except Failure:
+        state = load_state(layout)
+        spec = Spec(name=state.name, servers={})
+        return Setup(spec, state.scope or "user", environment={"PATH": os.environ["PATH"]})

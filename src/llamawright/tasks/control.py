@@ -1,0 +1,84 @@
+"""The tasks that start and stop things, and that bring a host back from a lost state."""
+
+from invoke.context import Context
+
+from llamawright.tasks.frame import command, framed
+
+ONE_OR_ALL = "Which server; all of the host's, by default."
+FORCE = "Go ahead even if it might not start again."
+
+
+@command(server=ONE_OR_ALL)
+def start(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
+) -> None:
+    """Start servers that are stopped, and wait until they answer."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.start(frame, targets.Targets(host, group), server)
+
+
+@command(server=ONE_OR_ALL, force=FORCE)
+def stop(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    force: bool = False,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
+) -> None:
+    """Stop servers. They stay stopped, through reboots and checks, until start."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.stop(frame, targets.Targets(host, group), server, force)
+
+
+@command(server=ONE_OR_ALL, force=FORCE)
+def restart(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    force: bool = False,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
+) -> None:
+    """Restart servers at once, cutting any open request, and wait until they answer."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.restart(frame, targets.Targets(host, group), server, force)
+
+
+@command()
+def cancel(
+    context: Context,
+    host: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
+) -> None:
+    """End the job that is running on a host, and put back any server that it had stopped."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.cancel(frame, targets.Targets(host, group))
+
+
+@command()
+def recover(
+    context: Context, host: str | None = None, yes: bool = False, json: bool = False
+) -> None:
+    """Restore a host's damaged state from its copy or, if both are lost, start afresh."""
+    from llamawright.commands import control
+
+    with framed(context, json) as frame:
+        control.recover(frame, host, yes)
