@@ -104,6 +104,13 @@ class Server:
         body = {"prompt": prompt, "n_predict": n_predict, "temperature": 0, "cache_prompt": False}
         return self.ask("/completion", body | extra)
 
+    @contextlib.contextmanager
+    def left_open(self, body: dict) -> Iterator[None]:
+        """Ask for a completion, and hang up when the block ends."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as client:
+            client.request("POST", "/completion", json.dumps(body), {"Content-Type": "application/json"})
+            yield
+
     def chat(self, **extra: object) -> dict:
         body = {"messages": FRANCE, "max_tokens": 48, "temperature": 0}
         answer = self.ask("/v1/chat/completions", body | extra)
@@ -197,6 +204,17 @@ class EngineContract:
         (tmp_path / "page.gguf").write_text("<html>Not found</html>" * 100)
         assert engine.run("-m", tmp_path / "page.gguf", "--port", free_port()).returncode in engine.failures
 
+    def test_a_model_that_is_cut_short_is_refused(self, engine, tmp_path):
+        whole = engine.model.read_bytes()
+        (tmp_path / "half.gguf").write_bytes(whole[: len(whole) // 2])
+        refused = engine.run("-m", tmp_path / "half.gguf", "--port", free_port())
+        assert refused.returncode in engine.failures
+        assert "corrupted or incomplete" in refused.stdout + refused.stderr
+
+    def test_it_serves_with_a_log_that_cannot_be_written(self, engine):
+        with Path("/dev/full").open("w") as full, engine.serve(log=full) as server:
+            assert server.complete(STORY, 2)["timings"]["predicted_n"] == 2
+
     def test_health_needs_no_key(self, server):
         assert server.call("/health", key=None).json()["status"] == "ok"
 
@@ -260,6 +278,57 @@ class EngineContract:
         wait_until(lambda: observe()[1] == tokens + 4)
         assert observe()[0] != task
 
+    def test_slots_count_the_tokens_of_a_request_as_it_goes_on(self, engine):
+        def slot():
+            return server.ask("/slots")[0]
+
+        def decoded():
+            next_token = slot()["next_token"]
+            (counts,) = [next_token] if engine.is_ik else next_token
+            return counts["n_decoded"]
+
+        with engine.serve("-c", 8192) as server:
+            assert ("next_token" in slot()) == engine.is_ik
+            prompt = server.ask("/tokenize", {"content": STORY})["tokens"]
+            with server.left_open({"prompt": prompt, "n_predict": 8000, "ignore_eos": True}):
+                wait_until(lambda: "next_token" in slot() and decoded())
+                first, count = slot(), decoded()
+                wait_until(lambda: decoded() > count)
+                later = slot()
+        assert later["id_task"] == first["id_task"]
+        if engine.is_ik:
+            assert not {"n_prompt_tokens", "n_prompt_tokens_processed"} & set(later)
+        else:
+            assert later["n_prompt_tokens"] > first["n_prompt_tokens"] >= len(prompt)
+            assert later["n_prompt_tokens_processed"] == len(prompt)
+
+    def test_llama_cpp_counts_a_prompt_as_it_reads_it(self, engine):
+        if engine.is_ik:
+            pytest.skip("ik_llama.cpp shows no such count")
+        with engine.serve("-c", 8192, "-b", 32) as server:
+            prompt = server.ask("/tokenize", {"content": STORY * 400})["tokens"]
+            counts = set()
+
+            def has_moved():
+                counts.add(server.ask("/slots")[0].get("n_prompt_tokens_processed", 0))
+                return len(counts - {0, len(prompt)}) > 1
+
+            with server.left_open({"prompt": prompt, "n_predict": 1}):
+                wait_until(has_moved)
+
+    def test_a_request_takes_the_slot_that_it_names_and_leaves_the_others_cache(self, engine):
+        with engine.serve("-np", 2) as server:
+            first = server.complete(STORY * 4, 1, id_slot=1, cache_prompt=True)
+            other = server.complete("Hello", 1, id_slot=0)
+            kept = server.ask("/slots")[1]
+            again = server.complete(STORY * 4, 1, id_slot=1, cache_prompt=True)
+        assert [reply["id_slot"] for reply in (first, other, again)] == [1, 0, 1]
+        assert again["timings"]["prompt_n"] < first["timings"]["prompt_n"] / 2
+        if engine.is_ik:
+            assert kept["prompt"] == STORY * 4
+        else:
+            assert kept["n_prompt_tokens"] == first["timings"]["prompt_n"]
+
     def test_ignore_eos_sticks_to_the_slot_only_on_ik(self, engine):
         with engine.serve() as server:
             assert server.complete("1, 2, 3, 4,", 16, ignore_eos=True)["timings"]["predicted_n"] == 16
@@ -270,9 +339,7 @@ class EngineContract:
         field, idle = ("state", 0) if engine.is_ik else ("is_processing", False)
         with engine.serve("-c", 8192) as server:
             assert server.ask("/slots")[0][field] == idle
-            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
-                body = {"prompt": STORY, "n_predict": 8000, "ignore_eos": True}
-                client.request("POST", "/completion", json.dumps(body), {"Content-Type": "application/json"})
+            with server.left_open({"prompt": STORY, "n_predict": 8000, "ignore_eos": True}):
                 wait_until(lambda: server.ask("/slots")[0][field] != idle)
                 assert server.ask("/health")["status"] == ("no slot available" if engine.is_ik else "ok")
                 server.process.terminate()

@@ -9,7 +9,8 @@ import time
 import pytest
 import requests
 
-from tests.lab import contract
+from llamawright.agent.system.processes import is_working
+from tests.lab import accidents, contract
 from tests.lab.upstream import BRANCHES, Upstream, tiny_gguf
 
 
@@ -94,6 +95,28 @@ def test_a_commit_that_dies_on_its_first_completion(tmp_path):
         with pytest.raises(requests.ConnectionError):
             server.chat()
         assert server.process.wait(contract.PATIENCE) == -signal.SIGABRT
+
+
+def test_a_commit_that_soon_answers_only_errors_on_one_port(tmp_path):
+    port = contract.free_port()
+    engine = build(tmp_path, errors_on_port=port, errors_after=2)
+    for asked, statuses in [(port, [200, 200, 500]), (None, [200, 200, 200])]:
+        with engine.serve(port=asked) as server:
+            assert [server.call("/completion", accidents.HELLO).status_code for _ in statuses] == statuses
+            assert server.is_healthy()
+
+
+def test_a_stuck_request_uses_no_cpu_as_a_long_one_does_and_a_spoiled_server_only_errs(tmp_path):
+    with build(tmp_path, slow_generation=100).serve("-np", 3) as server:
+        url = f"http://127.0.0.1:{server.port}"
+        accidents.stick(url)
+        time.sleep(1)
+        assert server.is_healthy() and not is_working(server.process.pid)
+        with server.left_open({"prompt": contract.STORY, "n_predict": 600}):
+            contract.wait_until(lambda: is_working(server.process.pid))
+        assert accidents.answers(url)
+        accidents.spoil(url)
+        assert server.is_healthy() and server.call("/completion", accidents.HELLO).status_code == 500
 
 
 @pytest.mark.parametrize(("dialect", "expected"), [("llama.cpp", 503), ("ik_llama.cpp", "no answer")])

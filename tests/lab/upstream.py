@@ -24,6 +24,8 @@ class Faults:
     crash: bool = False  # aborts on the first completion
     crash_after: float | None = None  # aborts this many seconds after loading
     crash_on_port: int | None = None  # aborts while loading, on this port only
+    errors_on_port: int | None = None  # answers completions with 500, on this port only
+    errors_after: int = 0  # but for this many after each start
     garble: bool = False
     no_tools: bool = False
     no_prompt_count: bool = False  # its timings say that it read no token

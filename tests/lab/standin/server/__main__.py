@@ -1,5 +1,6 @@
 """The life of the process, in the real order: parse, report, bind, load, serve."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -7,10 +8,12 @@ import signal
 import sys
 import threading
 import time
+from io import TextIOBase
 from pathlib import Path
 
 import build
 import flags
+import weights
 from build import FAULTS, IK
 
 
@@ -70,7 +73,7 @@ def report_system(options: dict[str, str]) -> None:
     threads, total = options.get("--threads", os.cpu_count()), os.cpu_count()
     if IK:
         fields = f'n_threads={threads} total_threads={total} system_info="{build.system_info()}"'
-        print(f"INFO [{'main':>24}] system info | {fields}", flush=True)
+        log(f"INFO [{'main':>24}] system info | {fields}", sys.stdout)
     elif int(options.get("--verbosity", 3)) >= 4 or "--verbose" in options:
         log(f"cmn  common_param: system_info: n_threads = {threads} / {total} | {build.system_info()}")
 
@@ -81,6 +84,8 @@ def load(options: dict[str, str], port: int) -> None:
             with Path(path).open("rb") as model:
                 if model.read(4) != b"GGUF":
                     sys.exit(f"failed to load model '{path}': invalid magic characters")
+                if not weights.is_whole(model):
+                    sys.exit(f"failed to load model '{path}': model is corrupted or incomplete")
         except OSError as error:
             sys.exit(f"failed to load model '{path}': {error.strerror}")
     if FAULTS.no_start:
@@ -94,8 +99,9 @@ def load(options: dict[str, str], port: int) -> None:
         os.abort()
 
 
-def log(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+def log(line: str, stream: TextIOBase = sys.stderr) -> None:
+    with contextlib.suppress(OSError):  # a full disk does not stop the real servers
+        print(line, file=stream, flush=True)
 
 
 main()

@@ -11,7 +11,7 @@ from pathlib import Path
 import build
 import language
 from build import FAULTS, IK
-from engine import Engine, RequestError, Result, Slot
+from engine import Engine, RequestError, Result, Slot, compute
 
 
 class Api:
@@ -30,14 +30,13 @@ class Api:
             "POST /v1/chat/completions": self.chat,
             "POST /v1/embeddings": self.embeddings,
             "POST /v1/rerank": self.rerank,
+            "POST /spoil": self.spoil,
         }
 
     def _work_in_silence(self) -> None:
         """As ik_llama.cpp does through a long prompt, for as long as a test keeps this file."""
         while Path(f"{self.engine.model}.deaf").exists():
-            until = time.thread_time() + 0.01
-            while time.thread_time() < until:
-                pass
+            compute(0.01)
             time.sleep(0.05)  # a sixth of a core shows as work, and spares the other tests
 
     def _refuse_if_asked(self) -> None:
@@ -46,6 +45,11 @@ class Api:
         if left.exists() and (count := int(left.read_text())):
             left.write_text(str(count - 1))
             raise RequestError(503, "the server is unavailable")
+
+    def spoil(self, _: dict) -> dict:
+        """For tests only: fail every completion from now on, as a server does that has lost its GPU."""
+        self.engine.answers_left = 0
+        return {}
 
     def health(self, _: dict) -> dict:
         self._work_in_silence()
@@ -192,9 +196,19 @@ def _vector(text: str) -> list[float]:
 
 
 def _state(slot: Slot) -> dict:
+    next_token = {"n_decoded": slot.decoded}
     if IK:
-        return {"state": int(slot.busy), "id_task": slot.id_task, "prompt": "".join(slot.prompt)}
-    return {"is_processing": slot.busy} | ({"id_task": slot.id_task} if slot.id_task >= 0 else {})
+        prompt = "".join(slot.prompt)
+        return {"state": int(slot.busy), "id_task": slot.id_task, "prompt": prompt, "next_token": next_token}
+    if slot.id_task < 0:
+        return {"is_processing": slot.busy}
+    return {
+        "is_processing": slot.busy,
+        "id_task": slot.id_task,
+        "n_prompt_tokens": slot.held,
+        "n_prompt_tokens_processed": slot.processed,
+        "next_token": [next_token],
+    }
 
 
 def _answer(prompt: str, tool: dict | None, request: dict) -> str:

@@ -20,6 +20,9 @@ PROMPT_MS_PER_TOKEN = 0.2
 GENERATION_MS_PER_TOKEN = 1.0
 JITTER = 0.01
 TRAINED_CONTEXT = 8192
+STEP_SECONDS = 0.05
+FREE_SECONDS = 1  # a request uses no CPU before this, so that most tests cost none
+CPU_SHARE = 0.15
 
 
 @dataclass
@@ -29,6 +32,10 @@ class Slot:
     busy: bool = False
     ignores_eos: bool = False
     prompt: list[str] = field(default_factory=list)
+    began: float = 0
+    held: int = 0  # tokens in its cache
+    processed: int = 0
+    decoded: int = 0
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Engine:
         self.slot_context = self.context if shares_context else self.context // len(self.slots)
         self.counters = Counter(prompt_tokens_total=0, tokens_predicted_total=0, requests_deferred=0)
         self.task_ids = itertools.count()
+        errs = options.get("--port") == str(FAULTS.errors_on_port)
+        self.answers_left = FAULTS.errors_after if errs else math.inf
         self._slot_freed = threading.Condition()
         self._random = random.Random(seed)
 
@@ -66,6 +75,9 @@ class Engine:
         """
         if FAULTS.crash:
             os.abort()
+        self.answers_left -= 1
+        if self.answers_left < 0:
+            raise RequestError(500, "Compute error.")
         if len(prompt) >= self.slot_context:
             if not IK:
                 raise RequestError(400, f"request ({len(prompt)} tokens) exceeds the available context size")
@@ -74,6 +86,8 @@ class Engine:
         limit = room if limit < 0 else min(max(limit, 1), room)
 
         with self._slot(request.get("id_slot", -1)) as slot:
+            if request.get("stick"):  # for tests only
+                threading.Event().wait()
             sticks = IK and slot.ignores_eos and "logit_bias" not in request
             slot.ignores_eos = sticks or request.get("ignore_eos", False)
             wanted = language.split(answer or "")
@@ -82,16 +96,18 @@ class Engine:
 
             reused = _shared_length(slot.prompt, prompt[:-1]) if request.get("cache_prompt", True) else 0
             slot.prompt = prompt
-            timings = self._spend_time(len(prompt) - reused, len(pieces), live)
+            timings = self._timings(len(prompt) - reused, len(pieces))
+            self._spend_time(slot, reused, timings, live)
         timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
         pieces = language.garbled(pieces) if FAULTS.garble else pieces
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
 
     def decode(self, result: Result) -> Iterator[str]:
-        with self._slot(result.slot):
+        with self._slot(result.slot) as slot:
             began, step = time.monotonic(), result.timings["predicted_ms"] / 1000 / max(len(result.pieces) - 1, 1)
             for number, piece in enumerate(result.pieces):
-                time.sleep(max(0, began + number * step - time.monotonic()))
+                self._work_until(slot, began + number * step)
+                slot.decoded, slot.held = number + 1, result.prompt_tokens + number
                 yield piece
 
     @contextlib.contextmanager
@@ -101,22 +117,46 @@ class Engine:
             self.counters["requests_deferred"] += 1
             slot = self._slot_freed.wait_for(lambda: next((each for each in allowed if not each.busy), None))
             self.counters["requests_deferred"] -= 1
-            slot.busy, slot.id_task = True, next(self.task_ids)
+            slot.busy, slot.id_task, slot.began = True, next(self.task_ids), time.monotonic()
         try:
             yield slot
         finally:
             with self._slot_freed:
                 slot.busy = False
+                if not IK:  # which goes on showing the last count until it has read the next prompt
+                    slot.processed = slot.decoded = 0
                 self._slot_freed.notify_all()
 
-    def _spend_time(self, prompt_n: int, predicted_n: int, live: bool) -> dict[str, float]:
-        """Sleep, but report the nominal times, so that a busy test machine changes no verdict."""
+    def _spend_time(self, slot: Slot, reused: int, timings: dict[str, float], live: bool) -> None:
+        """Take as long as the timings say, and keep the slot's counts moving meanwhile."""
+        prompt_n, predicted_n = len(slot.prompt) - reused, int(timings["predicted_n"])
+        reading = timings["prompt_ms"] / 1000
+        writing = timings["predicted_ms"] / 1000
+        began = time.monotonic()
+        end = began + reading + writing * (not live)
+        while (now := time.monotonic()) < end:
+            slot.processed = int(prompt_n * min((now - began) / reading, 1))
+            slot.held = reused + slot.processed
+            if now - began > reading:
+                slot.decoded = int(predicted_n * (now - began - reading) / writing)
+                slot.held += slot.decoded
+            self._work_until(slot, min(now + STEP_SECONDS, end))
+        slot.decoded, slot.held = predicted_n, len(slot.prompt) + predicted_n - 1
+        with self._slot_freed:
+            self.counters.update(prompt_tokens_total=prompt_n, tokens_predicted_total=predicted_n)
+
+    def _work_until(self, slot: Slot, moment: float) -> None:
+        """A file beside the model says that a GPU does all the work."""
+        now = time.monotonic()
+        if now - slot.began > FREE_SECONDS and not Path(f"{self.model}.offloaded").exists():
+            compute((moment - now) * CPU_SHARE)
+        time.sleep(max(0, moment - time.monotonic()))
+
+    def _timings(self, prompt_n: int, predicted_n: int) -> dict[str, float]:
+        """The nominal times, so that a busy test machine changes no verdict."""
         decodes = max(predicted_n - 1, 1)  # the first token comes with the prompt
         prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace()
         predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace()
-        time.sleep((prompt_ms + predicted_ms * (not live)) / 1000)
-        with self._slot_freed:
-            self.counters.update(prompt_tokens_total=prompt_n, tokens_predicted_total=predicted_n)
         timings = {
             "prompt_n": 0 if FAULTS.no_prompt_count else prompt_n,
             "prompt_ms": prompt_ms,
@@ -139,6 +179,12 @@ class Engine:
         pulled = {dialect, *flags, *(f"{dialect} {flag}" for flag in flags)}
         worth = json.loads(levers.read_text()) if levers.exists() else {}
         return math.prod(factor for lever, factor in worth.items() if lever in pulled)
+
+
+def compute(seconds: float) -> None:
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
 
 
 def _shared_length(old: list[str], new: list[str]) -> int:
