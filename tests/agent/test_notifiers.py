@@ -13,6 +13,7 @@ from llamawright.agent.measure.ratios import Ratio
 from llamawright.agent.operations import notifications
 from llamawright.agent.operations.changes import StoreNotifiers
 from llamawright.agent.request import Notifier
+from llamawright.agent.stored import twin_of
 from llamawright.agent.upkeep import letters, outbox
 from llamawright.agent.upkeep.messages import message_of
 from llamawright.agent.upkeep.notify import Outbox, heartbeat, notify
@@ -176,7 +177,8 @@ def test_a_url_that_is_none_is_neither_shown_nor_tried_again(host_with, kind, ur
 
 @pytest.mark.parametrize("text", ["{", '{"format": 1}', '{"format": 1, "notifiers": [null]}'])
 def test_damaged_notifiers_only_warn_and_provision_stores_them_again(host, text):
-    host.layout.notifiers.write_text(text)
+    for file in (host.layout.notifiers, twin_of(host.layout.notifiers)):
+        file.write_text(text)
     notify(host, RUN)
     heartbeat(host, True)
     assert "Nobody could be notified" in host.reporter.warnings[0]

@@ -11,7 +11,7 @@ from llamawright.agent.operations import rebuild
 from llamawright.agent.operations.changes import Rebuild
 from llamawright.agent.spec import RebuildSpec
 from llamawright.agent.state import LastRun, load_state
-from llamawright.agent.system import packages
+from llamawright.agent.system import load, packages
 from llamawright.agent.upkeep import timing
 from llamawright.agent.upkeep.calendar import is_within, next_after
 
@@ -49,7 +49,7 @@ def test_a_window_may_span_midnight():
 @pytest.mark.parametrize(("idle_ticks", "expected"), [(95, None), (40, "the machine is in use")])
 def test_a_machine_that_is_often_off_waits_until_it_is_idle(make_host, monkeypatch, idle_ticks, expected):
     ticks = iter([(0, 0), (idle_ticks, 100)])
-    monkeypatch.setattr(timing, "_cpu_ticks", lambda: next(ticks))
+    monkeypatch.setattr(load, "_cpu_ticks", lambda: next(ticks))
     host = make_host(rebuild=RebuildSpec(often_off=True, idle_for=1))
     assert timing.reason_to_wait(host) == expected
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.agent.test_stored_data import holds
 from tests.lab.controller import is_healthy
 from tests.lab.released import as_released
 
@@ -23,13 +24,13 @@ def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upst
     key = (local.root / "keys/chat").read_text()
 
     assert then.items() <= local.server().items() and then["healthy"]
-    assert local.history() == history
+    assert holds(local.history(), history)
 
     steps = local.run("provision", "--json").json["steps"]
     assert [step["step"] for step in steps if step["changes"]] == ["toolchain"]  # which installs today's agent
     assert (local.root / "agent.pyz").read_bytes() != old_agent
     assert then.items() <= local.server().items()  # the same process and generation
-    assert builds_of(local) == builds and local.history() == history
+    assert builds_of(local) == builds and holds(local.history(), history)
 
     commit = upstream.commit()
     local.run("rebuild")

@@ -3,15 +3,17 @@
 import pytest
 
 from tests.lab.controller import CHECKOUT, eventually, is_healthy
-from tests.lab.ssh_host import REBUILD
 
 pytestmark = pytest.mark.system
 
 
-def test_when_neither_unit_starts_the_server_stays_owed_a_start(box, tmp_path):
+def test_when_neither_unit_starts_the_server_is_left_to_the_watch(box, tmp_path):
+    box.write(watch={"interval": 1})
     box.run("provision")
     program = box.server()["argv"][0]
     box.guest.run(f"mv {program} {program}.hidden")
+    # It still shows its version, so it is stopped; it no longer serves.
+    box.guest.run(f"printf '#!/bin/sh\\ntest \"$1\" = --version\\n' > {program}; chmod 755 {program}")
     (tmp_path / "templates").mkdir()
     template = (CHECKOUT / "templates/server.service.j2").read_text()
     (tmp_path / "templates/server.service.j2").write_text(template.replace("UMask", "Nice=1\nUMask"))
@@ -19,11 +21,8 @@ def test_when_neither_unit_starts_the_server_stays_owed_a_start(box, tmp_path):
     (tmp_path / "playbooks/units.yaml").write_text("steps: [units]\n")
 
     assert "does not run generation 1" in box.run("provision", "--playbook", "units", expect=1).err
-    box.settle()
-    assert box.state()["servers"]["chat"]["start_failed"]
-    assert [(run["action"], run["outcomes"][0]["verdict"]) for run in box.runs()[1:]] == [("recover", "failed")]
+    eventually(lambda: box.runs()[-1]["alert"] == "down")
 
-    box.guest.run(f"mv {program}.hidden {program}; systemctl start {REBUILD}")
+    box.guest.run(f"mv {program}.hidden {program}")
     eventually(lambda: is_healthy(box.url))
-    assert not box.state()["servers"]["chat"]["start_failed"]
-    assert (box.runs()[-1]["action"], box.runs()[-1]["outcomes"][0]["cause"]) == ("recover", "It is serving again.")
+    eventually(lambda: box.runs()[-1]["headline"] == "`chat` is well again")

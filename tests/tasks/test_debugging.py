@@ -13,7 +13,7 @@ def output_of(controller, *words):
     return subprocess.run([*controller.command, *words], **options)
 
 
-@pytest.mark.parametrize("words", [("history", "--host", "box", "--debug"), ("--debug", "history", "--host", "box")])
+@pytest.mark.parametrize("words", [("logs", "--host", "box", "--debug"), ("--debug", "logs", "--host", "box")])
 def test_a_looks_traceback_travels_with_its_failure_and_nothing_is_written(controller, tmp_path, words):
     root = tmp_path / "root"
     (root / "logs").mkdir(parents=True)
@@ -21,8 +21,8 @@ def test_a_looks_traceback_travels_with_its_failure_and_nothing_is_written(contr
     controller.write(local=True, root=root, servers={"chat": {"model": "/a.gguf"}})
     shown = output_of(controller, *words, "--json")
     assert shown.returncode == 1 and "Traceback" not in shown.stdout
-    assert "box: ask History" in shown.stderr
-    assert shown.stderr.index("in load_state") < shown.stderr.index("in _runs")  # the host's frames, then ours
+    assert "box: ask Logs" in shown.stderr
+    assert shown.stderr.index("in load_state") < shown.stderr.index("in read_log")  # the host's frames, then ours
     assert sorted(path.name for path in root.rglob("*")) == ["logs", "state.json"]
 
 

@@ -84,6 +84,7 @@ def test_force_overrides_and_the_prompt_cache_is_bounded_by_what_is_left(local, 
     assert "`threads` is 999" in forced.err and "Paris" in run_printed_curl(forced.out)
     assert "--cache-ram 0" in " ".join(local.server()["argv"])
     assert local.run("provision", "--json").json["changed"] is False
-    gguf.write(model, *gguf.dense(millions=(MEMORY - 3.5 * 2**30) / 4e6))
+    smaller = gguf.write(tmp_path / "smaller.gguf", *gguf.dense(millions=(MEMORY - 3.5 * 2**30) / 4e6))
+    local.write(servers={"chat": {"model": smaller}})
     local.run("provision")
     assert "--cache-ram 1024" in " ".join(local.server()["argv"])

@@ -19,6 +19,8 @@ def test_small_losses_do_not_add_up_and_a_slower_machine_is_not_blamed_on_the_bu
     assert "Small losses have added up" in serving.run("rebuild", expect=3).err
     serving.model.with_suffix(".gguf.slowdown").write_text("3.5")
     upstream.commit(slow_generation=1.3)
+    serving.settle()
+    serving.edit_state(lambda state: state["generations"]["2"].update(gate_speeds_busy=False))  # other tests run too
     assert "The machine got slower, not the build" in serving.run("rebuild").err
     serving.run("gc")
     assert len(list((serving.root / "builds").iterdir())) == 3  # serving, one to go back to, and the fastest

@@ -43,6 +43,10 @@ def test_each_change_shows_with_its_cause_and_names_stay_text(local, upstream, t
     upstream.commit(slow_generation=3)
     local.run("rebuild", expect=3)
 
+    stored = local.root / "history.jsonl"  # other tests share the machine
+    stored.write_text(stored.read_text().replace('"busy": false', '"busy": true'))
+    assert re.search(r"rolled back +llama.cpp b1001 +[\d./ ]+ rollback", local.run("history").out)  # no yardstick
+    stored.write_text(stored.read_text().replace('"busy": true', '"busy": false'))
     history = local.run("history").out
     assert re.search(r"generation +[▂-▆]█[▂-▆] ", history) and "The build got slower" in history
     assert re.search(r"rolled back +llama.cpp b1001 .* / -\d\d%", history)

@@ -88,7 +88,8 @@ def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
     for _ in range(CRASHES_IN_A_LOOP):  # and no more, or the next would hit the generation that it goes back to
         killed.append(eventually(running_again))
         os.kill(killed[-1], signal.SIGKILL)
-    assert eventually(lambda: serving.history()[2:])[0]["reasons"] == ["`chat` kept crashing soon after its promotion"]
+    (rollback,) = eventually(lambda: [run for run in serving.history() if run["action"] == "rollback"])
+    assert rollback["reasons"] == ["`chat` kept failing soon after its promotion"]
     assert (serving.server()["generation"], serving.server()["healthy"]) == ("1", True)
 
 
@@ -118,11 +119,13 @@ def test_a_switch_waits_for_an_open_request(serving):
 
 @pytest.mark.slow
 def test_when_the_incumbent_no_longer_runs_being_right_is_enough(serving, upstream):
+    serving.write(watch={"interval": "1h"})  # or it would rebuild the incumbent
+    serving.run("provision")
     server = serving.server()
     shutil.rmtree(Path(server["argv"][0]).parent)
     os.kill(server["pid"], signal.SIGKILL)
     upstream.commit(garble=True)
     assert "wrong where the incumbent is right" in serving.run("rebuild", expect=1).err
     upstream.commit(slow_generation=2)
-    assert "being right is enough" in serving.run("rebuild").err
+    assert "speed could not be compared, since the incumbent does not run" in serving.run("rebuild").err
     assert serving.server()["healthy"]

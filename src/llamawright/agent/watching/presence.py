@@ -97,11 +97,12 @@ def _look_and_wait(watch: Watch) -> None:
             return True
         if time.monotonic() - began < SHORTEST_PAUSE * interval:
             return False
-        return _stamp(layout.state) != state or not all(map(is_alive, watch.pids))
+        has_lost_a_process = not all(map(is_alive, watch.pids))
+        return has_lost_a_process or watch.awaits_a_load or _stamp(layout.state) != state
 
-    time.sleep(min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval))
-    left = interval - (time.monotonic() - began)
-    wait_until(is_time, left, min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval))
+    glance = min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval)
+    time.sleep(glance)
+    wait_until(is_time, began + interval - time.monotonic(), glance)
 
 
 def _mark(layout: Layout) -> None:

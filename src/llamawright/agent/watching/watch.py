@@ -50,6 +50,11 @@ class Watch:
         pids = [patient.sighting.pid for patient in self._patients.values()]
         return list(filter(None, [*pids, self._holder_pid]))
 
+    @property
+    def awaits_a_load(self) -> bool:
+        watched = [patient.vitals for patient in self._patients.values()]
+        return any(vitals and not vitals.was_ready for vitals in watched)
+
     def look(self) -> None:
         wrong: dict[str, Alert] = {}
         host = self._load_host(wrong)
