@@ -92,9 +92,10 @@ class Background(Supervisor):
     def condition(self, slot: str) -> Condition:
         if child := self._children.get(slot):
             child.poll()  # or one that has ended would stay a zombie
+        pid = self.pid(slot)
         # Only `stop` removes pid files, so each that is left unlocked tells of a crash.
         crashes = sum(1 for path in self._pid_files(slot) if not locks.is_held(path))
-        return Condition(self.pid(slot), crashes)
+        return Condition(pid, crashes)
 
     def trim_log(self, slot: str) -> None:
         """Copy the log and empty it, since the server keeps it open."""

@@ -76,7 +76,7 @@ class Patient:
 
     def _leave_to_its_job(self, host: Host) -> None:
         """Only a new generation that hangs needs us, since its job would wait a long time."""
-        self._crashes = None
+        self._crashes = 0  # as the job's stop leaves the count
         self._needs_restart = False
         generation = host.state.generation_to_run(self.name)
         vitals = self._follow(host.supervisor.pid(slot_of(self.name)))
@@ -98,8 +98,7 @@ class Patient:
 
     def _examine(self, host: Host, condition: Condition) -> Ailment | None:
         """Return a fault that is new since the last look."""
-        new_crashes = 0 if self._crashes is None else condition.crashes - self._crashes
-        self._crashes = condition.crashes
+        new_crashes = self._count_new(condition.crashes)
         vitals = self._follow(condition.pid)
         if new_crashes > 0 or vitals is None:
             self._up = False
@@ -114,6 +113,12 @@ class Patient:
         if vitals is None:
             return "down" if self._tries and self.ailment != "down" else None
         return self._read_vitals(host, vitals)
+
+    def _count_new(self, crashes: int) -> int:
+        """Those before the first look may be an earlier boot's. A stop begins the count anew."""
+        earlier = crashes if self._crashes is None else self._crashes
+        self._crashes = crashes
+        return crashes - earlier if crashes >= earlier else crashes
 
     def _read_vitals(self, host: Host, vitals: Vitals) -> Ailment | None:
         generation = host.state.incumbents()[self.name]
