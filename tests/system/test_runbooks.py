@@ -46,7 +46,8 @@ def test_the_life_of_a_vm(tmp_path):
             guests[-1].start()
 
         pve = stack.enter_context(Simulator(on_start=boot))
-        share(controller, pve, hf_endpoint=hub.url, proxmox={"image_url": pve.settings()["image_url"]})
+        image = {"image_url": pve.settings()["image_url"]}
+        share(controller, pve, hf_endpoint=hub.url, proxmox=image, notify={"type": "command", "command": ["cat"]})
         writing, provisioning = blocks_under("A first VM")
         pve.cluster.access.run_pveum(follow(controller, writing, ADDRESS=network.cidr, MODEL="hf:lab/m:Q4_K_M").out)
         assert "Nothing was found" in follow(controller, provisioning).out
@@ -63,6 +64,11 @@ def test_the_life_of_a_vm(tmp_path):
         fixed = upstream.commit()
         follow(controller, retrying)
         assert controller.server()["commit"] == fixed
+
+        assert "notifier 1 (command): sent" in runbook("An alert").out
+        pid = controller.server()["pid"]
+        runbook("Stopping a server for a while")
+        assert controller.server()["pid"] not in (pid, None)
 
         assert "b1001" in runbook("Rolling back").out
         runbook("Changing the model", MODEL="hf:lab/m:Q8_0")
