@@ -1,4 +1,6 @@
-"""What can befall a stand-in that is serving. Each lasts until the process ends."""
+"""What can befall a server that is in service."""
+
+import time
 
 import pytest
 import requests
@@ -8,27 +10,43 @@ from tests.lab.controller import eventually
 HELLO = {"prompt": "Hello", "n_predict": 2}
 
 
+def authorized(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
 def answers(url: str, key: str | None = None) -> bool:
     """Whether a client gets a completion, and soon."""
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
-        return requests.post(f"{url}/completion", json=HELLO, headers=headers, timeout=3).ok
+        return requests.post(f"{url}/completion", json=HELLO, headers=authorized(key), timeout=3).ok
     except requests.RequestException:
         return False
 
 
-def is_busy(url: str) -> bool:
-    slots = requests.get(f"{url}/slots", timeout=30).json()
+def is_busy(url: str, key: str | None = None) -> bool:
+    slots = requests.get(f"{url}/slots", headers=authorized(key), timeout=30).json()
     return any(slot.get("is_processing") or slot.get("state") for slot in slots)
 
 
 def stick(url: str) -> None:
-    """Leave a request in its slot for ever. It uses no CPU, and its client gives up."""
+    """Leave a request in a stand-in's slot until the process ends. It uses no CPU, and its client gives up."""
     with pytest.raises(requests.ReadTimeout):
         requests.post(f"{url}/completion", json=HELLO | {"stick": True}, timeout=(30, 0.3))
     eventually(lambda: is_busy(url))
 
 
 def spoil(url: str) -> None:
-    """Have every completion answered with 500, while /health stays ok."""
+    """Have a stand-in answer completions with 500 until the process ends, while /health stays ok."""
     requests.post(f"{url}/spoil", json={}, timeout=30).raise_for_status()
+
+
+def lose_a_cpu_feature(state: dict) -> None:
+    """An edit of the state: the first build uses a feature that this CPU lacks."""
+    generation = state["generations"]["1"]
+    build = generation["build"]
+    generation["key"] = build["recipe"] = "another"
+    build["features"] = build["cpu_features"] = [*build["features"], "SVE"]
+
+
+def closed_window() -> str:
+    """A `rebuild.window` that does not open during a test."""
+    return time.strftime("%H:00-%H:01", time.localtime(time.time() + 6 * 3600))

@@ -1,0 +1,92 @@
+"""A server that is never idle, and a machine that is busy with other work."""
+
+import http.client
+import json
+import os
+import subprocess
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.lab.accidents import answers, is_busy
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def never_idle(host):
+    """A request that makes steady progress for over ten minutes."""
+    slowdown = host.beside_the_model("slowdown")
+    slowdown.write_text("200")
+    host.beside_the_model("offloaded").touch()
+    with closing(http.client.HTTPConnection("127.0.0.1", host.server()["port"])) as client:
+        client.request("POST", "/completion", json.dumps({"prompt": "Go on", "n_predict": 4000}))
+        time.sleep(1)
+        assert is_busy(host.url)
+        slowdown.unlink()  # which that request has read, and no other should
+        yield
+
+
+@contextmanager
+def every_core_busy():
+    with ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            spinner = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            stack.callback(spinner.kill)
+        yield
+
+
+def machine_is_quiet():
+    def ticks():
+        return [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+
+    before = ticks()
+    time.sleep(1)
+    spent = [now - then for now, then in zip(ticks(), before, strict=True)]
+    return spent[3] > 0.9 * sum(spent)
+
+
+def test_a_server_that_is_never_idle_is_changed_when_the_owner_says_yes(host):
+    pids = host.server_pids()
+    host.write(gate={"idle_wait": 2}, servers={"chat": {"api_key": True}})
+    with never_idle(host):
+        host.run("provision", expect=3)
+        assert host.server_pids() == pids and is_busy(host.url)
+        host.run("provision", "--yes")
+    assert answers(host.url, (host.root / "keys/chat").read_text().strip()) and not answers(host.url)
+
+
+def test_force_accepts_a_right_build_that_traffic_kept_from_its_race_but_no_wrong_one(host):
+    pids = host.server_pids()
+    host.write(gate={"idle_wait": 2, "time_limit": 2})
+    with never_idle(host):
+        host.upstream.commit(garble=True)
+        host.run("rebuild", "--yes", "--force", expect=3)
+        commit = host.upstream.commit()
+        host.run("rebuild", "--yes", expect=3)
+        assert host.server_pids() == pids
+        (run,) = host.run("rebuild", "--yes", "--force", "--json").json["hosts"]["box"]["runs"]
+    assert run["outcomes"][0]["verdict"] == "promoted" and run["outcomes"][0]["warnings"]
+    assert answers(host.url) and host.server()["commit"] == commit
+
+
+def test_speeds_from_a_busy_machine_are_marked_until_a_check_finds_it_quiet(bare):
+    with every_core_busy():
+        bare.run("provision")
+        bare.settle()
+        assert bare.server()["speeds_busy"] and bare.history()[0]["outcomes"][0]["busy"]
+        assert bare.check() == 0
+        assert bare.server()["speeds_busy"]
+
+    pids, quiet_checks = bare.server_pids(), 0
+    for _ in range(5):
+        quiet_checks += machine_is_quiet()
+        assert bare.check() == 0
+        if not bare.server()["speeds_busy"]:
+            break
+    else:
+        assert quiet_checks < 3
+        pytest.skip("other work kept this machine busy, so nothing could be measured again")
+    assert bare.server()["speeds"] and bare.server_pids() == pids

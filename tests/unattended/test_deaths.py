@@ -1,0 +1,113 @@
+"""A server that dies is started again. Its owner hears once, and once more when it is over."""
+
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.lab.accidents import answers, closed_window, lose_a_cpu_feature
+from tests.lab.controller import eventually
+from tests.lab.owner import alerts_in, came_and_went, let_the_watch_look, metric
+from tests.lab.pings import ping_service
+
+pytestmark = pytest.mark.slow
+
+
+def break_for_good(host, broken_programs):
+    broken_programs.write_text(host.server()["argv"][0])
+    host.kill_servers()
+
+
+def test_a_server_that_dies_is_reported_and_counted(host, told):
+    host.kill_servers()
+    host.check()
+    eventually(lambda: answers(host.url))
+    eventually(told.read)
+    eventually(lambda: alerts_in(host.history()) == came_and_went("crashed"))
+    let_the_watch_look(host.root, 1)
+    assert told.count() == 2 and all("chat" in message for message in told.read())
+    assert host.server()["restarts"] == metric(host.root, "restarts_total", server="chat") == 1
+
+
+def test_a_server_that_keeps_dying_is_restarted_with_no_check_and_reported_once(host, told):
+    for _ in range(4):
+        host.kill_servers()
+        eventually(lambda: answers(host.url))
+    assert told.count() == 1
+    eventually(lambda: alerts_in(host.history()) == came_and_went("crashed"))
+    eventually(lambda: told.count() == 2)
+    assert host.server()["restarts"] == 4
+
+
+def test_a_server_that_cannot_start_is_reported_once_and_again_when_it_is_back(broken_programs, host, told):
+    break_for_good(host, broken_programs)
+    host.check(), host.check()
+    eventually(told.read)
+    let_the_watch_look(host.root, 8)  # several tries
+    assert (told.count(), alerts_in(host.history())) == (1, [("down", "failed")])
+
+    broken_programs.write_text("")
+    eventually(lambda: answers(host.url))
+    eventually(lambda: alerts_in(host.history()) == came_and_went("down"))
+    let_the_watch_look(host.root, 1)
+    assert told.count() == 2
+
+
+def test_status_and_the_metrics_agree_with_the_watch(broken_programs, host, told):
+    def gauges():
+        return metric(host.root, "up", server="chat"), metric(host.root, "alert", alert="down", server="chat") or 0
+
+    eventually(lambda: gauges() == (1, 0))
+    status = host.run("status", "--json").json["hosts"]["box"]
+    assert status["watched"] and status["alerts"] == [] and not status["servers"]["chat"]["ailment"]
+
+    died_at = time.time()
+    break_for_good(host, broken_programs)
+    eventually(lambda: gauges() == (0, 1))
+    status = host.run("status", "--json", expect=1).json["hosts"]["box"]
+    (alert,) = status["alerts"]
+    assert (alert["id"], alert["server"], status["servers"]["chat"]["healthy"]) == ("down", "chat", False)
+    assert alert["cause"] and alert["fix"] and died_at - 1 <= alert["since"] <= time.time()
+
+    broken_programs.write_text("")
+    eventually(lambda: gauges() == (1, 0))
+    assert host.run("status", "--json").json["hosts"]["box"]["alerts"] == []
+
+
+def test_a_ping_notifier_gets_a_heartbeat_and_only_failures_while_the_server_is_down(broken_programs, bare):
+    with ping_service() as service:
+        bare.write(watch={"heartbeat": 2}, notify={"type": "ping", "url": f"{service.url}/id"})
+        bare.run("provision")
+        service.paths.clear()
+        eventually(lambda: len(service.paths) >= 3)
+        assert set(service.paths) == {"/id"}
+
+        break_for_good(bare, broken_programs)
+        eventually(lambda: "/id/fail" in service.paths)
+        let_the_watch_look(bare.root)
+        assert set(service.paths[service.paths.index("/id/fail") :]) == {"/id/fail"}  # or the alarm would be cleared
+
+        broken_programs.write_text("")
+        eventually(lambda: service.paths[-2:] == ["/id", "/id"])
+
+
+def test_a_server_whose_cpu_lost_a_feature_is_rebuilt_although_rebuilds_are_resting(host):
+    host.edit_state(lose_a_cpu_feature)
+    host.edit_state(lambda state: state["last_run"].update(verdict="inconclusive", setbacks=8))
+    host.kill_servers()
+    host.check()
+    eventually(lambda: answers(host.url))
+    eventually(lambda: ["CPU features -SVE"] in [run["reasons"] for run in host.history()])
+
+
+def test_a_server_whose_binary_is_gone_is_rebuilt_with_no_check_and_outside_the_window(bare):
+    bare.write(rebuild={"window": closed_window()})
+    first = bare.run("provision", "--json").json["servers"]["chat"]
+    bare.settle()
+    bare.upstream.commit()
+    shutil.rmtree(Path(first["argv"][0]).parent)
+    bare.kill_servers()
+    eventually(lambda: answers(bare.url))
+    eventually(lambda: bare.server()["healthy"])
+    assert bare.server()["commit"] == first["commit"]
