@@ -7,9 +7,11 @@ import pytest
 from tests.lab import contract
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, repository
+from tests.lab.freezing import seconds_to_answer_after_a_freeze
 from tests.lab.image import with_the_guests_libraries
 from tests.lab.ironkeep import lab_ironkeep
 from tests.lab.memory import MemoryContract
+from tests.lab.owner import Messages, alerts_in
 
 pytestmark = [pytest.mark.engine, pytest.mark.system]
 
@@ -48,6 +50,15 @@ def test_it_is_back_after_a_reboot(ironkeep):
     ironkeep.guest.reboot()
     eventually(lambda: is_healthy(url))
     assert "Paris" in run_printed_curl(ironkeep.provisioned.out)
+
+
+def test_frozen_in_mid_request_it_answers_again_within_three_minutes_and_the_owner_is_told(ironkeep):
+    controller, told = ironkeep.controller, Messages(ironkeep.guest.root / "srv/told", "/srv/told")
+    controller.write(notify=told.notifier)
+    controller.run("provision")
+    assert seconds_to_answer_after_a_freeze(ironkeep, timeout=180) < 180
+    (message,) = eventually(told.read)
+    assert "chat" in message and alerts_in(controller.history())[0] == ("hung", "failed")
 
 
 class TestTheGuestsBinary(contract.EngineContract, MemoryContract):
