@@ -302,6 +302,12 @@ class EngineContract:
             assert later["n_prompt_tokens"] > first["n_prompt_tokens"] >= len(prompt)
             assert later["n_prompt_tokens_processed"] == len(prompt)
 
+    def test_only_ik_goes_on_showing_the_count_of_a_request_that_has_ended(self, engine, server):
+        server.complete(STORY, 4)
+        next_token = server.ask("/slots")[0]["next_token"]
+        (counts,) = [next_token] if engine.is_ik else next_token
+        assert counts["n_decoded"] == (4 if engine.is_ik else 0)
+
     def test_llama_cpp_counts_a_prompt_as_it_reads_it(self, engine):
         if engine.is_ik:
             pytest.skip("ik_llama.cpp shows no such count")

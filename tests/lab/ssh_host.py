@@ -28,9 +28,14 @@ class SshHost(Controller):
 
     def edit_state(self, change) -> None:
         change(state := self.state())
-        self.guest.run(f"cat > {ROOT}/state.json", input=json.dumps(state))
+        whole = f"cd {ROOT}; cp -p state.json edited; cat > edited; mv edited state.json"  # the watch is reading
+        self.guest.run(whole, input=json.dumps(state))
 
     def runs(self) -> list[dict]:
+        """The history, less the watch's alerts."""
+        return [run for run in self.runs_and_alerts() if run["action"] != "watch"]
+
+    def runs_and_alerts(self) -> list[dict]:
         return [json.loads(line) for line in self.guest.run(f"cat {ROOT}/history.jsonl").stdout.splitlines()]
 
     def settle(self) -> None:

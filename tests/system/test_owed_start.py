@@ -21,8 +21,8 @@ def test_when_neither_unit_starts_the_server_is_left_to_the_watch(box, tmp_path)
     (tmp_path / "playbooks/units.yaml").write_text("steps: [units]\n")
 
     assert "does not run generation 1" in box.run("provision", "--playbook", "units", expect=1).err
-    eventually(lambda: box.runs()[-1]["alert"] == "down")
+    eventually(lambda: box.runs_and_alerts()[-1]["alert"] == "down")
 
     box.guest.run(f"mv {program}.hidden {program}")
     eventually(lambda: is_healthy(box.url))
-    eventually(lambda: box.runs()[-1]["headline"] == "`chat` is well again")
+    eventually(lambda: box.runs_and_alerts()[-1]["headline"] == "`chat` is well again")

@@ -49,7 +49,7 @@ def test_a_frozen_server_is_restarted_and_one_whose_cpu_lost_a_feature_is_rebuil
     (frozen,) = server_pids(box)
     box.guest.run(f"kill -STOP {frozen}")
     eventually(lambda: frozen not in server_pids(box) and answers(box.url))
-    eventually(lambda: alerts_in(box.runs()) == came_and_went("hung"))
+    eventually(lambda: alerts_in(box.runs_and_alerts()) == came_and_went("hung"))
     eventually(lambda: told.count() == 2)
 
     box.guest.run("systemctl stop llamawright-box-check.timer")  # so that only the watch can start the check
@@ -70,13 +70,13 @@ def test_a_crash_loop_is_reported_once_and_status_and_doctor_agree_with_the_watc
     box.guest.run(f"touch /srv/broken; systemctl kill --signal=KILL {SERVER}")
     eventually(told.read)
     wait_for_looks(box, 10)
-    ((alert, _),) = alerts_in(box.runs())
+    ((alert, _),) = alerts_in(box.runs_and_alerts())
     assert alert in ("down", "crashed") and told.count() == 1
     assert open_alerts(box) == [alert] and findings(box).count(alert) == 1
 
     box.guest.run("rm /srv/broken")
     eventually(lambda: answers(box.url))
-    eventually(lambda: alerts_in(box.runs()) == came_and_went(alert))
+    eventually(lambda: alerts_in(box.runs_and_alerts()) == came_and_went(alert))
     eventually(lambda: told.count() == 2)
     assert (open_alerts(box), findings(box)) == ([], at_first)
 
@@ -107,7 +107,7 @@ def test_a_server_that_was_stopped_either_way_stays_so(box, told):
     box.guest.reboot()
     eventually(lambda: is_healthy(box.url))
     wait_for_looks(box)
-    assert alerts_in(box.runs()) == []
+    assert alerts_in(box.runs_and_alerts()) == []
 
 
 def test_an_idle_server_is_neither_kept_awake_nor_woken_nor_unloaded_with_its_model_gone(box, told):

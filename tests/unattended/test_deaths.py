@@ -8,8 +8,8 @@ import pytest
 
 from tests.lab.accidents import answers, closed_window, lose_a_cpu_feature
 from tests.lab.controller import eventually
+from tests.lab.inbox import Inbox
 from tests.lab.owner import alerts_in, came_and_went, let_the_watch_look, metric
-from tests.lab.pings import ping_service
 
 pytestmark = pytest.mark.slow
 
@@ -31,9 +31,15 @@ def test_a_server_that_dies_is_reported_and_counted(host, told):
 
 
 def test_a_server_that_keeps_dying_is_restarted_with_no_check_and_reported_once(host, told):
-    for _ in range(4):
+    def is_seen_to_be_back():
+        return metric(host.root, "restarts_total", server="chat") == deaths and metric(host.root, "up", server="chat")
+
+    deaths = 0
+    while deaths < 4:
         host.kill_servers()
-        eventually(lambda: answers(host.url))
+        deaths += 1
+        eventually(is_seen_to_be_back)  # one that dies sooner counts as down
+    assert answers(host.url)
     assert told.count() == 1
     eventually(lambda: alerts_in(host.history()) == came_and_went("crashed"))
     eventually(lambda: told.count() == 2)
@@ -76,20 +82,23 @@ def test_status_and_the_metrics_agree_with_the_watch(broken_programs, host, told
 
 
 def test_a_ping_notifier_gets_a_heartbeat_and_only_failures_while_the_server_is_down(broken_programs, bare):
-    with ping_service() as service:
-        bare.write(watch={"heartbeat": 2}, notify={"type": "ping", "url": f"{service.url}/id"})
+    def paths():
+        return [request.path for request in inbox.received]
+
+    with Inbox() as inbox:
+        bare.write(watch={"heartbeat": 2}, notify={"type": "ping", "url": inbox.ping})
         bare.run("provision")
-        service.paths.clear()
-        eventually(lambda: len(service.paths) >= 3)
-        assert set(service.paths) == {"/id"}
+        inbox.received.clear()
+        eventually(lambda: len(paths()) >= 3)
+        assert set(paths()) == {"/ping"}
 
         break_for_good(bare, broken_programs)
-        eventually(lambda: "/id/fail" in service.paths)
+        eventually(lambda: "/ping/fail" in paths())
         let_the_watch_look(bare.root)
-        assert set(service.paths[service.paths.index("/id/fail") :]) == {"/id/fail"}  # or the alarm would be cleared
+        assert set(paths()[paths().index("/ping/fail") :]) == {"/ping/fail"}  # or the alarm would be cleared
 
         broken_programs.write_text("")
-        eventually(lambda: service.paths[-2:] == ["/id", "/id"])
+        eventually(lambda: paths()[-2:] == ["/ping", "/ping"])
 
 
 def test_a_server_whose_cpu_lost_a_feature_is_rebuilt_although_rebuilds_are_resting(host):

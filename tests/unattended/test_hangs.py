@@ -110,17 +110,21 @@ def test_a_slow_request_is_left_alone_for_its_progress_or_its_use_of_the_cpu(hos
 
 @pytest.mark.parametrize("dialect", ["ik_llama.cpp"])
 def test_a_server_that_is_silent_for_being_at_work_is_left_alone(host, told):
+    host.write(watch={"patience": 8})  # longer than one look waits, since this work begins only with that look
+    host.run("provision")
     pids, deaf = host.server_pids(), host.beside_the_model("deaf")
     deaf.touch()
-    time.sleep(LONG)
+    time.sleep(20)
     deaf.unlink()
     assert_left_alone(host, told, pids)
 
 
 @pytest.mark.parametrize("dialect", BRANCHES)
 @pytest.mark.parametrize("settings", [{"parallel": slots, "context": 8192} for slots in (1, 2)], ids=["one", "two"])
-def test_the_probes_spare_a_long_prompt_in_a_slots_cache(host):
+def test_the_probes_spare_a_long_prompt_in_a_slots_cache(bare):
+    bare.upstream.commit(slow_prompt=5)  # so that the prompt takes three seconds to read
+    bare.run("provision")
     conversation = {"prompt": " word" * 3000, "n_predict": 1, "id_slot": 0}
-    assert complete(host, conversation)["timings"]["prompt_n"] == 3000
-    let_the_watch_look(host.root, 7)
-    assert complete(host, conversation)["timings"]["prompt_n"] == 1
+    assert complete(bare, conversation)["timings"]["prompt_n"] == 3000
+    let_the_watch_look(bare.root, 7)
+    assert complete(bare, conversation)["timings"]["prompt_n"] == 1

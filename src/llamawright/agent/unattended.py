@@ -148,7 +148,7 @@ def _start_the_dead(host: Host) -> None:
         if not host.supervisor.condition(slot_of(name)).is_dead:
             continue
         with suppress(Failure, OSError):
-            if transitions.start_unless_held(host, name, afresh=False):
+            if transitions.start_unless_held(host, name):
                 transitions.wait_until_ready(host, name)
 
 

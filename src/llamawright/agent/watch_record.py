@@ -1,14 +1,23 @@
 """What the watch has found, which it writes down for `status`, `doctor` and its own next start."""
 
 import json
+import time
 from dataclasses import dataclass, field
 from typing import Literal
 
 from . import codec
+from .errors import MAKE_SPACE, MAKE_WRITABLE
 from .layout import Layout
 from .stored import MISSHAPEN
 from .system import locks
-from .system.files import read_text, replace_file
+from .system.files import (
+    ROOM_TO_LEAVE,
+    is_nearly_full,
+    is_read_only,
+    read_text,
+    replace_file,
+    size_text,
+)
 
 Ailment = Literal["down", "crashed", "hung", "errors"]
 AlertId = Literal["down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only"]
@@ -58,6 +67,27 @@ def save_record(layout: Layout, record: WatchRecord) -> None:
         with layout.watch_record.open("r+") as file:  # a full disk still has the file's own block
             file.write(text)
             file.truncate()
+
+
+def alert_of_the_disk(layout: Layout) -> Alert | None:
+    root = layout.root
+    if is_read_only(root):
+        cause = f"{root} cannot be written, so nothing is rebuilt or rolled back."
+        return Alert("read-only", None, "its disk is read-only", cause, MAKE_WRITABLE, time.time())
+    if is_nearly_full(root):
+        cause = f"{root} has under {size_text(ROOM_TO_LEAVE)} free, so nothing is rebuilt."
+        return Alert("disk-full", None, "its disk is full", cause, MAKE_SPACE, time.time())
+    return None
+
+
+def open_alerts(layout: Layout) -> list[Alert]:
+    """List the watch's alerts, with one of the disk's that it may have been unable to write."""
+    if not is_watched(layout):
+        return []
+    alerts = load_record(layout).alerts
+    if alert := alert_of_the_disk(layout):
+        alerts.setdefault(alert.id, alert)
+    return list(alerts.values())
 
 
 def is_watched(layout: Layout) -> bool:

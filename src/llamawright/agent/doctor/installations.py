@@ -12,7 +12,7 @@ from ..services.systemd import Systemd
 from ..state import Build, State, StateLost, is_set_up, load_state
 from ..system import accounts
 from ..system.files import read_text
-from ..watch_record import is_watched, load_record
+from ..watch_record import is_watched, open_alerts
 from .faults import DAY, REBUILD
 from .findings import Finding
 
@@ -69,7 +69,7 @@ def _of_the_watch(layout: Layout, state: State, down: list[str]) -> Iterator[Fin
             fix=f"Run provision --host {state.name}.",
         )
         return
-    for alert in load_record(layout).alerts.values():
+    for alert in open_alerts(layout):
         if alert.server not in down:
             title = f"{state.name}, `{alert.server}`" if alert.server else None
             cause = f"{state.name}: {alert.headline}."

@@ -14,7 +14,9 @@ class Slot:
     task: object  # its latest request
     progress: tuple[int, int]  # tokens read, and generated
     held_tokens: int  # of the prompt that it keeps for the next request
-    was_cut_short: bool  # its last request ended in an error, or its client left
+    # Its last request ended in an error, or its client left. llama.cpp does not say, but there an
+    # error empties the slot.
+    was_cut_short: bool
     context: int
 
     @staticmethod
@@ -31,6 +33,6 @@ class Slot:
             task=shown.get("id_task"),
             progress=(shown.get("n_prompt_tokens_processed", 0), generated),
             held_tokens=shown.get("n_prompt_tokens", estimate),
-            was_cut_short=not any(endings) if endings else not generated,
+            was_cut_short=bool(endings) and not any(endings),
             context=shown.get("n_ctx", 0),
         )

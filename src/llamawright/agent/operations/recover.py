@@ -8,11 +8,12 @@ from ..builds.store import read_build
 from ..candidates.candidate import Wanted, from_host_file
 from ..history import Run
 from ..host import Host
-from ..launcher import features_lost
+from ..launcher import argv_of, features_lost, slot_of
 from ..measure.speed import SMALLEST
 from ..servers.recovery import needs_recovery
 from ..spec import EngineName
 from ..state import Build, Server
+from ..system.processes import command_line_of
 from .changes import Recover
 from .operation import Planned
 
@@ -57,13 +58,16 @@ def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:
 
 
 def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
-    """Describe what is most likely running. It matches nothing, so provision gates it."""
-    state = wanted.host.state
+    """Describe what should be running. If something else is, provision puts it to the gate."""
+    host = wanted.host
+    state = host.state
     if build.engine != wanted.recipe.engine.name:  # tuning had chosen the other
         engine = replace(wanted.engine.with_the_other_source(), name=cast(EngineName, build.engine))
         wanted = replace(wanted, engine=engine)
     generation = wanted.assemble(build, wanted.models(build))
-    generation.key = ""
+    pid = host.supervisor.pid(slot_of(wanted.name))
+    if pid is None or argv_of(host.layout, generation) != list(command_line_of(pid)):
+        generation.key = ""
     generation.workload = SMALLEST
     state.generations_made += 1
     state.generations[generation.id] = generation

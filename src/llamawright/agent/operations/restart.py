@@ -19,8 +19,9 @@ def apply(host: Host, asked: Restart) -> None:
             needs.require_a_way_back(host, name, "To restart it all the same, add --force.")
     for name in names:
         host.reporter.progress(f"restarting `{name}`")
-        if not transitions.start_unless_held(host, name, afresh=True):
-            cause = f"A job has stopped `{name}`, and will start it."
+        pid = transitions.condition(host, name).pid
+        if not transitions.replace_unless_held(host, name, pid):
+            cause = f"A job or the watch is restarting `{name}` already."
             raise Failure(cause, "Wait for that, or run the cancel task.")
         try:
             transitions.wait_until_ready(host, name)

@@ -19,7 +19,7 @@ from ..stored import Damaged
 from ..system.processes import is_working
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
-from ..watch_record import Sighting, WatchRecord, is_watched, load_record
+from ..watch_record import Sighting, WatchRecord, is_watched, load_record, open_alerts
 from .queries import Keys, Status
 
 
@@ -41,7 +41,7 @@ def status(host: Host, asked: Status) -> HostStatus:
         agent=str(host.layout.agent),
         missing=_never_came_up(host),
         watched=watched,
-        alerts=tuple(record.alerts.values()),
+        alerts=tuple(open_alerts(host.layout)),
     )
 
 

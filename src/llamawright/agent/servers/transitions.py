@@ -16,8 +16,8 @@ from ..errors import Failure
 from ..host import Host
 from ..launcher import TRIAL, TrialOrder, slot_of
 from ..measure.client import Client
-from ..services.supervisor import is_alive
-from ..state import Generation, boot_id, load_state, mounts_of
+from ..services.supervisor import Condition, is_alive
+from ..state import Generation, Server, boot_id, load_state, mounts_of
 from ..system import locks
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
@@ -116,22 +116,38 @@ def restart(host: Host, name: str) -> None:
     revive(host, name)
 
 
-def start_unless_held(host: Host, name: str, afresh: bool) -> bool:
-    """Start the server, or with `afresh` replace its process, and do not wait for it to load.
-
-    This needs no lock and writes no state. Returns False if a job or the owner has the server.
-    """
-    slot = slot_of(name)
+def condition(host: Host, name: str) -> Condition:
+    """Ask the supervisor between transitions, since half of a restart looks like a crash."""
     with locks.holding(host.layout.transition_lock):
-        server = load_state(host.layout).servers.get(name)
-        if not server or not server.current or server.paused or server.switch or server.stopped:
+        return host.supervisor.condition(slot_of(name))
+
+
+def start_unless_held(host: Host, name: str) -> bool:
+    """Start the server, and do not wait for it. This needs no job, and writes no state."""
+    with _unless_held(host, name) as is_free:
+        if is_free:
+            log.info("starting %s", slot_of(name))
+            host.supervisor.start(slot_of(name))
+    return is_free
+
+
+def replace_unless_held(host: Host, name: str, pid: int | None) -> bool:
+    """Do likewise in place of that process, or of none, unless somebody has got there first."""
+    slot = slot_of(name)
+    with _unless_held(host, name) as is_free:
+        if not is_free or host.supervisor.pid(slot) not in (pid, None):
             return False
-        log.info("%s %s", "restarting" if afresh else "starting", slot)
-        if afresh:
-            host.supervisor.restart(slot)
-        else:
-            host.supervisor.start(slot)
+        log.info("restarting %s", slot)
+        host.supervisor.restart(slot)
     return True
+
+
+@contextmanager
+def _unless_held(host: Host, name: str) -> Iterator[bool]:
+    """Yield whether neither a job nor its owner has the server. No stop can come in the block."""
+    with locks.holding(host.layout.transition_lock):
+        server = load_state(host.layout).servers.get(name, Server())
+        yield bool(server.current) and not (server.paused or server.switch or server.stopped)
 
 
 def wait_until_ready(host: Host, name: str) -> None:

@@ -149,7 +149,7 @@ def llama_servers() -> list[Process]:
     pids = sorted(int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
     servers = []
     for pid in pids:
-        argv = _words(pid, "cmdline")
+        argv = command_line_of(pid)
         if not argv or not PROGRAM.fullmatch(Path(argv[0]).name):
             continue
         uid = _status_number(pid, "Uid")
@@ -158,6 +158,10 @@ def llama_servers() -> list[Process]:
         environment = dict(word.split("=", 1) for word in _words(pid, "environ") if "=" in word)
         servers.append(Process(pid, uid, argv, folder=_link(pid, "cwd"), environment=environment))
     return servers
+
+
+def command_line_of(pid: int) -> tuple[str, ...]:
+    return _words(pid, "cmdline")
 
 
 def is_working(pid: int) -> bool:

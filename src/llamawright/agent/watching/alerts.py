@@ -1,12 +1,11 @@
-"""The words of each alert. The runbooks have an entry for each id."""
+"""The words of the alerts. The runbooks have an entry for each id."""
 
 from dataclasses import replace
 
-from ..errors import MAKE_SPACE, MAKE_WRITABLE, Failure
+from ..errors import Failure
 from ..host import Host
 from ..launcher import slot_of
 from ..servers import needs, serving
-from ..system.files import ROOM_TO_LEAVE, size_text
 from ..watch_record import Ailment, Alert
 from .vitals import Vitals
 
@@ -46,16 +45,6 @@ def fragile(name: str, lack: str) -> Alert:
 
 def lost_file(failure: Failure) -> Alert:
     return Alert("state", None, "its state cannot be read", failure.cause, failure.fix)
-
-
-def disk_full(host: Host) -> Alert:
-    cause = f"{host.layout.root} has under {size_text(ROOM_TO_LEAVE)} free, so nothing is rebuilt."
-    return Alert("disk-full", None, "its disk is full", cause, MAKE_SPACE)
-
-
-def read_only(host: Host) -> Alert:
-    cause = f"{host.layout.root} cannot be written, so nothing is rebuilt or rolled back."
-    return Alert("read-only", None, "its disk is read-only", cause, MAKE_WRITABLE)
 
 
 def ending_of(host: Host, alert: Alert) -> str:

@@ -33,6 +33,7 @@ class Patient:
         self._crashes: int | None = None  # the supervisor's count at the last look
         self._needs_restart = False
         self._was_ready = False  # since its last fault
+        self._was_started_in_vain = False
         self._tries = 0
         self._tried_at = 0.0
         self._well_since: float | None = None
@@ -57,14 +58,14 @@ class Patient:
         if ailment := self._examine(host, condition):
             self._note_fault(host, ailment)
         if self._needs_restart:
-            self._restart_if_due(host, is_running=condition.pid is not None)
+            self._restart_if_due(host, condition.pid)
         return self._news(host)
 
     def _condition(self, host: Host) -> Condition:
         """Ask the supervisor only once the process has gone, since that costs more."""
         if self.vitals and self._crashes is not None and is_alive(self.vitals.pid) and self._up:
             return Condition(self.vitals.pid, self._crashes)
-        return host.supervisor.condition(slot_of(self.name))
+        return transitions.condition(host, self.name)
 
     def _follow(self, pid: int | None) -> Vitals | None:
         if pid is None:
@@ -111,7 +112,8 @@ class Patient:
             has_been_tried = self.ailment is not None or self._tries > 0
             return "down" if has_been_tried and not self._was_ready else "crashed"
         if vitals is None:
-            return "down" if self._tries and self.ailment != "down" else None
+            return "down" if self._was_started_in_vain and self.ailment != "down" else None
+        self._was_started_in_vain = False
         return self._read_vitals(host, vitals)
 
     def _count_new(self, crashes: int) -> int:
@@ -173,6 +175,7 @@ class Patient:
         self.ailment = None
         self._alert = None
         self._first_fault = None
+        self._was_started_in_vain = False
         self._tries = 0
 
     def _add_strikes(self, host: Host, strikes: int) -> None:
@@ -185,9 +188,9 @@ class Patient:
             self._strikes = {}
             errands.undo(host, self.name)
 
-    def _restart_if_due(self, host: Host, is_running: bool) -> None:
+    def _restart_if_due(self, host: Host, pid: int | None) -> None:
         interval = host.spec.watch.interval
-        pauses = PAUSES_WHEN_RUNNING if is_running else PAUSES_WHEN_DEAD
+        pauses = PAUSES_WHEN_RUNNING if pid else PAUSES_WHEN_DEAD
         pause = pauses[min(self._tries, len(pauses) - 1)] * interval
         now = time.monotonic()
         if self._tries and self.ailment and now >= self._check_due_at:
@@ -195,12 +198,12 @@ class Patient:
             self._check_due_at = now + INTERVALS_BETWEEN_CHECKS * interval
             errands.check(host)
         if now - self._tried_at >= pause:
-            self._restart(host)
+            self._restart(host, pid)
 
-    def _restart(self, host: Host) -> None:
+    def _restart(self, host: Host, pid: int | None) -> None:
         with debug_log.written_to(host.layout.debug_log):
             try:
-                if not transitions.start_unless_held(host, self.name, afresh=True):
+                if not transitions.replace_unless_held(host, self.name, pid):
                     return
             except (Failure, OSError) as error:
                 debug_log.log_failure(f"the restart of {self.name}", error)
@@ -208,6 +211,7 @@ class Patient:
         self._tried_at = time.monotonic()
         if self.ailment:
             self._restarts += 1
-        pid = host.supervisor.pid(slot_of(self.name))
         self._crashes = 0
-        self._follow(pid)
+        self._was_ready = False
+        self._follow(host.supervisor.pid(slot_of(self.name)))
+        self._was_started_in_vain = self.vitals is None

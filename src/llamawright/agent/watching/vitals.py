@@ -48,6 +48,8 @@ class Vitals:
         cpu_share = self._cpu_share()
         is_runnable = processes.wants_to_run(self.pid)  # asked before our own request makes it so
         answers, slots = _ask(client, generation)
+        if not answers:  # which took long enough to show work that has only just begun
+            cpu_share = max(cpu_share, self._cpu_share())
         self.was_ready = self.was_ready or answers
         has_moved = self._note_slots(slots or [])
         is_idle = answers and not any(slot.busy for slot in slots or [])

@@ -17,11 +17,11 @@ from ..servers import needs
 from ..servers.recovery import needs_recovery
 from ..spec import Spec
 from ..state import load_state
-from ..system.files import is_nearly_full, is_read_only
+from ..system.files import is_read_only
 from ..upkeep import metrics
 from ..upkeep.notify import heartbeat
 from ..upkeep.outbox import Outbox
-from ..watch_record import Alert, Sighting, WatchRecord, load_record, save_record
+from ..watch_record import Alert, Sighting, WatchRecord, alert_of_the_disk, load_record, save_record
 from . import alerts, errands
 from .alarms import Alarms
 from .patient import Patient
@@ -58,10 +58,8 @@ class Watch:
     def look(self) -> None:
         wrong: dict[str, Alert] = {}
         host = self._load_host(wrong)
-        if is_read_only(self.layout.root):
-            wrong["read-only"] = alerts.read_only(host)
-        elif is_nearly_full(self.layout.root):
-            wrong["disk-full"] = alerts.disk_full(host)
+        if of_the_disk := alert_of_the_disk(self.layout):
+            wrong[of_the_disk.id] = of_the_disk
         if host.lost_state:
             # Nothing is known of the servers, so nothing that was said of them is over.
             wrong |= {topic: alert for topic, alert in self._alarms.open.items() if alert.server}
