@@ -1,0 +1,217 @@
+"""The simulated machine: its hardware, its servers, and the time that passes on it."""
+
+import math
+import signal
+
+from llamawright.agent import launcher
+from llamawright.agent.layout import Layout
+from tests.year.agents import Agents
+from tests.year.clock import DAY, Clock
+from tests.year.disk import Disk
+from tests.year.records import Start, Stop
+from tests.year.server import Program, Server
+from tests.year.upstream import Upstream
+from tests.year.watcher import Watcher
+
+CPU_FLAGS = frozenset(("lm", "sse4_2", "avx", "avx2", "fma", "f16c", "bmi2"))
+RESTART_SECONDS = 2
+
+
+class Became(BaseException):
+    """The launcher called `exec` with these arguments."""
+
+
+class Machine:
+    def __init__(self, folder, has_systemd):
+        self.has_systemd = has_systemd
+        self.clock = Clock()
+        self.disk = Disk(folder)
+        self.layout = Layout(self.disk.root)
+        self.upstream = Upstream(self.clock)
+        self.agents = Agents(self)
+        self.watcher = Watcher(self)
+        self.cpu_flags = CPU_FLAGS
+        self.kernel = 1
+        self.libc = 36
+        self.boots = 1
+        self.is_loaded = False  # other programs use half of the CPU
+        self.has_traffic = False  # clients always have a request open
+        self.notifier_is_reachable = True
+        self.servers = {}  # by slot, as are the next five
+        self.exit_statuses = {}
+        self.crashes = {}
+        self.restarts_due = {}
+        self.units = set()
+        self.held = set()  # the units that the stop task keeps from starting
+        self.last_program = None  # that was started in service
+        self.fuse = None
+        self.records = []
+        self.story = []
+        self._binaries = {}
+        self._others_cpu_seconds = 0.0
+        self._others_counted_at = 0.0
+        self._last_pid = 5_000_000  # above any real one
+
+    def tell(self, text):
+        day, seconds = divmod(self.clock.now, DAY)
+        self.story.append(f"day {day:.0f} +{seconds:5.0f} s  {text}")
+
+    def set_loaded(self, is_loaded):
+        self.others_cpu_seconds()
+        self.is_loaded = is_loaded
+
+    def others_cpu_seconds(self):
+        if self.is_loaded:
+            self._others_cpu_seconds += (self.clock.now - self._others_counted_at) / 2
+        self._others_counted_at = self.clock.now
+        return self._others_cpu_seconds
+
+    def new_pid(self):
+        self._last_pid += 1
+        return self._last_pid
+
+    def effect(self, what):
+        """Note that the agent is about to do something, which is where it may be killed."""
+        if self.fuse and self.agents.can_be_killed:
+            self.fuse.burn(what)
+
+    @property
+    def in_service(self):
+        return next((server for server in self.servers.values() if server.in_service), None)
+
+    @property
+    def is_serving(self):
+        return self.in_service is not None and self.in_service.is_working
+
+    def troubles(self):
+        """Name what is wrong now."""
+        serving = self.is_serving
+        troubles = {
+            "server": not serving,
+            "fragile": serving and self.in_service.program.lacks(self.cpu_flags),
+            "disk-full": self.disk.is_full,
+            "read-only": self.disk.is_read_only,
+        }
+        return {name for name, is_so in troubles.items() if is_so}
+
+    def wait(self, seconds):
+        """Keep the running agent waiting, while the servers and the watch go on."""
+        until = self.clock.now + seconds
+        while self.clock.now < until:
+            self.advance(min(until, self.watcher.next_look_beside_a_job, self.agents.alarm_at))
+            self.agents.ring_if_due()
+            self.watcher.look_beside_a_job()
+
+    def advance(self, until):
+        """Let servers die and systemd restart them, up to that moment."""
+        while (moment := self._next_change()) <= until:
+            self.clock.now = max(self.clock.now, moment)
+            self._make_changes()
+        self.clock.now = max(self.clock.now, until)
+
+    def leap(self, seconds):
+        """Pass a long time at once. A crash loop goes round only once in it."""
+        self.clock.now += seconds
+        self._make_changes()
+
+    def start(self, slot):
+        if slot in self.servers:
+            return
+        self.restarts_due.pop(slot, None)
+        in_service = slot != launcher.TRIAL
+        program = self.program_for(slot)
+        if program is None or "binary" in program.lacks(self.cpu_flags):
+            self.tell(f"the launcher refuses {slot}")
+            self.crashes[slot] = self.crashes.get(slot, 0) + 1
+            self.records.append(Start(in_service, None, can_start=False))
+            self.exit_statuses[slot] = launcher.CANNOT_RUN
+            return
+        lacks = program.lacks(self.cpu_flags)
+        if self.server_at(int(program.value_of("--port"))):
+            lacks.add("port")
+        self.tell(f"{slot} starts {str(program.commit)[:9]} ({program.flaw}), lacking {lacks or 'nothing'}")
+        self.records.append(Start(in_service, program, can_start=not lacks))
+        self.exit_statuses.pop(slot, None)
+        self.servers[slot] = Server(self.new_pid(), program, self.clock, in_service, fails_to_load=bool(lacks))
+        if in_service:
+            self.last_program = program
+            self.servers[slot].set_traffic(self.has_traffic)
+
+    def stop(self, slot):
+        self.restarts_due.pop(slot, None)
+        self.exit_statuses.pop(slot, None)
+        self.crashes.pop(slot, None)
+        if slot not in self.servers:
+            return
+        server = self._end(slot)
+        self.tell(f"{slot} is stopped")
+        if server.in_service and server.is_working:
+            self.records.append(Stop(server.program, server.program.lacks(self.cpu_flags), server.is_busy))
+
+    def crash(self, slot, status=-signal.SIGSEGV):
+        self.tell(f"{slot} dies")
+        server = self._end(slot)
+        self.exit_statuses[slot] = status
+        self.crashes[slot] = self.crashes.get(slot, 0) + 1
+        if self.has_systemd and server.in_service:
+            # Ever more slowly than systemd does, since a loop of hours would cost too much.
+            self.restarts_due[slot] = self.clock.now + min(RESTART_SECONDS * self.crashes[slot], 60)
+
+    def lose_power(self):
+        self.tell("the machine goes down")
+        self.agents.forget_all()
+        self.watcher.end()
+        for slot in list(self.servers):
+            self.crash(slot)
+        if self.has_systemd:  # whereas a pid file that is left behind still counts as a crash
+            self.crashes.clear()
+        for by_slot in (self.exit_statuses, self.restarts_due):
+            by_slot.clear()
+        self.clock.now += 30
+        self.clock.booted_at = self.clock.now
+        self.boots += 1
+
+    def boot(self):
+        if self.has_systemd:
+            for slot in sorted(self.units - self.held):
+                self.start(slot)
+            self.watcher.start()
+            self.watcher.pass_time(60)
+        self.agents.check()
+
+    def server_at(self, port):
+        return next((server for server in self.servers.values() if server.port == port), None)
+
+    def server_with(self, pid):
+        return next((server for server in self.servers.values() if server.pid == pid), None)
+
+    def program_for(self, slot):
+        """Ask the real launcher what it would become."""
+        if not self.layout.agent.exists():
+            return None
+        try:
+            launcher.launch(self.layout, slot)
+        except Became as became:
+            return self.program_of(became.args[0])
+        return None
+
+    def program_of(self, argv):
+        return Program.of(argv, self._binaries)
+
+    def _end(self, slot):
+        server = self.servers.pop(slot)
+        self._others_cpu_seconds += server.cpu_seconds()  # the kernel's total never falls
+        self.watcher.hurry()
+        return server
+
+    def _next_change(self):
+        deaths = [server.dies_at for server in self.servers.values()]
+        return min([math.inf, *deaths, *self.restarts_due.values()])
+
+    def _make_changes(self):
+        for slot, server in list(self.servers.items()):
+            if server.dies_at <= self.clock.now:
+                self.crash(slot, status=1)
+        for slot, moment in list(self.restarts_due.items()):
+            if moment <= self.clock.now:
+                self.start(slot)

@@ -1,0 +1,228 @@
+"""The six promises of a host left alone. Each raises `Broken` if it has not been kept."""
+
+from tests.year.clock import DAY, HOUR, MINUTE
+from tests.year.inbox import UNDECIDED, trouble_in
+from tests.year.owner import ALIAS, PORT
+from tests.year.records import Amnesia, Bug, Kill, Message, Start, Stop
+
+TIME_TO_MEND = 12 * MINUTE  # of which cron may take five to bring back the watch
+TIME_TO_MEND_AGAIN = 75 * MINUTE  # restarts that do not help come ever more rarely
+MANY_STARTS = 4
+TIME_TO_TELL = 15 * MINUTE
+TIME_TO_TELL_AGAIN = 75 * MINUTE  # a notifier that fails is tried ever more rarely
+TIME_TO_TELL_OF_THE_END = DAY + 6 * HOUR  # a trouble that keeps coming back must stay away for a day
+LONGEST_SILENT_SCHEDULE = 15 * DAY  # a week, and the longest rest after runs with no verdict
+MAY_CUT_REQUESTS = ("stop", "restart", "rollback", "destroy")
+REBUILDING_MENDS = {"binary", "cpu"}
+
+
+class Broken(AssertionError):
+    """`gist` is the same whenever a promise is broken in the same way."""
+
+    def __init__(self, gist, detail=""):
+        super().__init__(f"{gist}. {detail}")
+        self.gist = gist
+
+
+def require(condition, gist, detail=""):
+    if not condition:
+        raise Broken(gist, detail)
+
+
+def nothing_is_unexpected(witness):
+    for bug in witness.news.of_kind(Bug):
+        raise Broken(f"A bug: {bug.trace.splitlines()[-1][:40]}", f"\n{bug.trace}")
+
+
+def never_stop_what_you_cannot_restart(witness):
+    command = witness.news.command
+    if command and (command.name == "destroy" or "force" in command.flags):
+        return
+    moves = witness.news.of_kind(Stop | Start | Kill)
+    for stop, after in zip(moves, [*moves[1:], None], strict=False):
+        if isinstance(stop, Stop) and stop.lacks and not isinstance(after, Kill):
+            is_replaced = isinstance(after, Start) and after.in_service and after.can_start
+            require(is_replaced, "1: a working server was stopped, and could not start again", f"Lacking {stop.lacks}")
+
+
+def doubt_is_never_a_pass(witness):
+    news = witness.news
+    if news.change and _is_worse(news.change):
+        outcomes = [outcome for message in news.of_kind(Message) for outcome in message.run["outcomes"]]
+        of_the_commit = [outcome for outcome in outcomes if outcome["commit"] == news.change.new.commit]
+        is_named = any(outcome["warnings"] for outcome in of_the_commit) or news.of_kind(Kill)
+        require(is_named, "2: a bad build was promoted with no warning", news.change.new.flaw)
+    command = news.command
+    if not (command and (command.name in MAY_CUT_REQUESTS or command.flags)):
+        require(not any(stop.was_busy for stop in news.of_kind(Stop)), "2: an honest request was cut")
+
+
+def what_serves_is_watched(witness, waited=0):
+    """Return whether the server does all that can be asked of it. That it does not is a fault only in time."""
+    machine = witness.machine
+    if witness.is_stopped:
+        started = [start for start in witness.news.of_kind(Start) if start.in_service and start.program]
+        require(not (started and witness.news.stayed_stopped), "3: a stopped server was started")
+        require(machine.in_service is None, "3: a stopped server runs")
+        return True
+    reason = _why_it_should_serve(witness)
+    if reason is None or (machine.is_serving and not witness.program.fails_in_service):
+        return True
+    patience = TIME_TO_MEND_AGAIN if witness.starts_today > MANY_STARTS else TIME_TO_MEND
+    require(waited < patience, f"3: the server does not work, though {reason}")
+    return False
+
+
+def silence_means_well(witness):
+    """Read the new messages. None may repeat itself, or call over what is not."""
+    for record in witness.news.of_kind(Message | Amnesia):
+        if isinstance(record, Amnesia):
+            witness.inbox.excuse_what_is_open()
+        elif record.arrived:
+            is_news = witness.inbox.read(record)
+            require(is_news, f"4: the owner was told twice of {record.alert or 'rebuilds with no verdict'}", record)
+            _require_a_true_all_clear(witness, record)
+
+
+def the_owner_knows(witness, waited):
+    """Return whether the owner knows of all that is wrong, and of nothing that is over."""
+    if not witness.machine.notifier_is_reachable:
+        return True
+    wrong = _troubles(witness)
+    untold = sorted(wrong - witness.inbox.troubles)
+    over = sorted(witness.inbox.troubles_owed_an_end - wrong - _arguable_troubles(witness))
+    patience = TIME_TO_TELL_AGAIN if witness.notifier_failed_today else TIME_TO_TELL
+    require(not untold or waited < patience, f"4: the owner was not told of {untold}")
+    require(not over or waited < TIME_TO_TELL_OF_THE_END, f"4: the owner was not told of the end of {over}")
+    return not untold and not over
+
+
+def the_schedule_goes_on(witness):
+    """This holds just after a check."""
+    machine = witness.machine
+    now = machine.clock.now
+    if now - witness.sound_since > LONGEST_SILENT_SCHEDULE and not witness.inbox.troubles:
+        is_recent = now - machine.upstream.asked_at < LONGEST_SILENT_SCHEDULE
+        require(is_recent, "4: the schedule has stopped in silence")
+
+
+def the_host_has_caught_up(witness):
+    """This holds once nothing has been wrong for weeks."""
+    if witness.program.fails_in_service:
+        return  # the owner has been told, and no build can race against it
+    require(witness.machine.is_serving, "3: the server does not work at the end of the year")
+    newest = witness.machine.upstream.commits[-1]
+    require(witness.program.commit == newest.id, "4: the schedule did not reach the newest commit")
+    require(not witness.inbox.rebuilds_are_stuck, "4: the owner was not told that rebuilds work again")
+
+
+def clients_keep_working(witness):
+    for start in witness.news.of_kind(Start):
+        if start.in_service and start.program:
+            require(start.program.value_of("--port") == str(PORT), "5: the port changed")
+            require(start.program.value_of("--alias") == ALIAS, "5: the model's name changed")
+    if witness.machine.is_serving:
+        require(witness.key in witness.machine.in_service.keys, "5: the clients' key is refused")
+
+
+def the_way_out_always_works(witness):
+    command = witness.news.command
+    machine = witness.machine
+    if command is None or command.is_killed:
+        return
+    if command.failure:
+        require(not _must_succeed(witness, command), f"6: {command.name} failed", command.failure)
+        if command.state_was_lost and machine.disk.is_sound:
+            require("recover" in str(command.failure), f"6: {command.name} does not name recover", command.failure)
+    elif command.name == "destroy":
+        left = [*machine.servers, *machine.layout.root.rglob("*"), *filter(None, [machine.watcher.pid])]
+        require(not left, "6: destroy left something", left)
+    elif command.name == "rollback" and command.earlier_program:
+        is_back = witness.program.argv == command.earlier_program.argv or command.earlier_program.fails_in_service
+        require(is_back, "6: rollback did not go back")
+
+
+AT_ALL_TIMES = (
+    nothing_is_unexpected,
+    never_stop_what_you_cannot_restart,
+    doubt_is_never_a_pass,
+    what_serves_is_watched,
+    silence_means_well,
+    clients_keep_working,
+    the_way_out_always_works,
+)
+
+
+def are_fulfilled(witness, waited):
+    """Check the promises that take time, of a host that has been left alone for `waited` seconds."""
+    is_mended = what_serves_is_watched(witness, waited)
+    return the_owner_knows(witness, waited) and is_mended
+
+
+def _is_worse(change):
+    """Whether the gate or the smoke benchmark could have seen a flaw that the incumbent did not have."""
+    is_plain = change.new.flaw in ("slow", "garbled", "errs once proved")
+    return is_plain and change.new.flaw != change.old.flaw and not change.has_served_before
+
+
+def _why_it_should_serve(witness):
+    disk = witness.machine.disk
+    if not witness.is_known:
+        return None
+    if witness.can_serve(witness.program):
+        return "it could be restarted"
+    if witness.program.fails_in_service:
+        can_go_back = witness.is_on_probation and witness.can_serve(witness.last_change.old)
+        return "it could be rolled back" if can_go_back and not disk.is_read_only else None
+    if witness.lacks <= REBUILDING_MENDS and disk.is_sound:
+        return "it could be rebuilt"
+    return None
+
+
+def _troubles(witness):
+    troubles = witness.machine.troubles()
+    if witness.program.fails_in_service:
+        troubles.add("server")  # though it works for a minute after each start
+    if witness.is_stopped or not witness.is_known:
+        troubles -= {"server", "fragile"}
+    if witness.state_is_lost:
+        troubles.add("state")
+    return troubles
+
+
+def _arguable_troubles(witness):
+    """Name those that the owner need not be told of, but that are not over either."""
+    troubles = witness.machine.troubles()
+    if witness.lacks or witness.model_was_replaced() or witness.state_is_lost:
+        troubles.add("fragile")
+    if witness.state_is_lost:
+        troubles.add("server")
+    if witness.is_forgotten or not witness.machine.disk.is_sound:
+        troubles.add("state")
+    return troubles
+
+
+def _require_a_true_all_clear(witness, message):
+    if not message.alert or message.verdict in UNDECIDED:
+        return
+    trouble = trouble_in(message)
+    is_no_longer_ours = trouble in ("server", "fragile") and (witness.is_stopped or witness.is_forgotten)
+    require(trouble not in message.troubles or is_no_longer_ours, f"4: {trouble} was called over, and is not", message)
+
+
+def _must_succeed(witness, command):
+    if witness.machine.disk.is_read_only:
+        return command.name == "status" and not command.state_was_lost
+    match command.name:
+        case "gc" | "destroy":
+            return True
+        case "status":
+            return command.program is not None
+        case "recover":
+            return not command.state_was_lost or witness.can_serve(witness.program)
+        case "start" | "stop" | "restart":
+            is_refused_rightly = command.name == "restart" and witness.is_stopped
+            return witness.can_serve(command.program) and not witness.model_was_replaced() and not is_refused_rightly
+        case "rollback":
+            return witness.can_serve(command.earlier_program)
+    return False

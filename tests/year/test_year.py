@@ -1,0 +1,69 @@
+"""Seeded years of commands, commits and accidents, in which the real agent must keep its six promises."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import hypothesis
+import pytest
+from hypothesis.stateful import run_state_machine_as_test
+
+from tests.year.promises import Broken
+from tests.year.replay import shortest_account
+from tests.year.rules import STEPS, Rules, see_out
+
+pytestmark = pytest.mark.system
+
+FEWEST_EVENTS = 50
+NOT_EVENTS = ("minutes", "days_unchecked", "edit", "new_years_eve")
+TRIES = 20
+SETTINGS = hypothesis.settings(
+    max_examples=1,
+    stateful_step_count=STEPS,
+    phases=[hypothesis.Phase.generate],
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+    verbosity=hypothesis.Verbosity.quiet,
+)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1008))
+def test_a_few_years(seed, tmp_path, record_property):
+    keep_the_promises(seed, tmp_path, record_property)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("seed", range(200))
+def test_two_hundred_years(seed, tmp_path, record_property):
+    keep_the_promises(seed, tmp_path, record_property)
+
+
+def keep_the_promises(seed, folder, record_property):
+    years = []
+    try:
+        year = full_year(seed, folder, years)
+    except Broken as broken:
+        pytest.fail(shortest_account(folder, years[-1], broken), pytrace=False)
+    assert events_in(year) >= FEWEST_EVENTS
+    record_property("year", {"events": dict(year.counts), "verdicts": dict(year.witness.inbox.verdicts)})
+
+
+def full_year(seed, folder, years):
+    """Hypothesis cuts some runs short. Those must keep the promises too, but they do not count."""
+    for attempt in range(TRIES):
+        with ExitStack() as exits:
+
+            @hypothesis.seed(seed * TRIES + attempt)
+            def new_rules(exits=exits):
+                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years)
+
+            run_state_machine_as_test(new_rules, settings=SETTINGS)
+            if events_in(years[-1]) >= FEWEST_EVENTS:
+                see_out(years[-1])
+                break
+    return years[-1]
+
+
+def events_in(year):
+    return sum(count for name, count in year.counts.items() if name not in NOT_EVENTS)
