@@ -132,7 +132,7 @@ def the_way_out_always_works(witness):
         return
     if command.failure:
         require(not _must_succeed(witness, command), f"6: {command.name} failed", command.failure)
-        if command.state_was_lost and machine.disk.is_sound:
+        if command.state_was_lost and machine.disk.is_sound and command.name != "recover":
             require("recover" in str(command.failure), f"6: {command.name} does not name recover", command.failure)
     elif command.name == "destroy":
         left = [*machine.servers, *machine.layout.root.rglob("*"), *filter(None, [machine.watcher.pid])]

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO
 
 from .. import codec
 from ..layout import Layout
@@ -37,18 +38,18 @@ def holder_of(layout: Layout) -> Holder | None:
 def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
     """Hold the lock, as the leader of a process group. `locking.locked_host` is built on this."""
     end_leftovers(layout)
-    with layout.lock.open("ab", buffering=0) as file:
+    with _opened(layout) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         with suppress(PermissionError):  # already a session's leader
             os.setpgid(0, 0)
-        file.truncate(0)
+        _erase_holder(file)
         holder = Holder(job, subject, request, os.getpid(), boot_id())
         with suppress(OSError):
             file.write(codec.dumps(holder).encode())
         try:
             yield
         finally:
-            file.truncate(0)
+            _erase_holder(file)
 
 
 def end_leftovers(layout: Layout) -> None:
@@ -56,9 +57,9 @@ def end_leftovers(layout: Layout) -> None:
     holder = _last_holder(layout)
     if holder is None or is_alive(holder.pid):
         return
-    with layout.lock.open("ab", buffering=0) as file:
+    with _opened(layout) as file:
         if locks.try_to_take(file, fcntl.LOCK_SH):
-            file.truncate(0)  # nothing of the job is left, so its number may be anybody's by now
+            _erase_holder(file)  # nothing of the job is left, so its number may be anybody's now
         elif holder.boot == boot_id():
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(holder.pid, signal.SIGKILL)
@@ -68,6 +69,15 @@ def cancel(layout: Layout) -> None:
     if holder := holder_of(layout):
         with suppress(ProcessLookupError):
             os.killpg(holder.pid, signal.SIGKILL)
+
+
+def _opened(layout: Layout) -> IO[bytes]:
+    return os.fdopen(os.open(layout.lock, os.O_RDWR | os.O_CREAT, 0o600), "r+b", buffering=0)
+
+
+def _erase_holder(file: IO[bytes]) -> None:
+    """Keep one byte, and so the file's block, in which the next fits even on a full disk."""
+    file.truncate(1)
 
 
 def _last_holder(layout: Layout) -> Holder | None:

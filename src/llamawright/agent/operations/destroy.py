@@ -10,7 +10,7 @@ from ..models.store import is_ours
 from ..servers import predecessors, transitions
 from ..state import is_set_up
 from ..system import accounts
-from ..system.files import remove
+from ..system.files import remove, unfinished_versions
 from ..system.waiting import wait_until
 from ..upkeep import metrics
 from ..watching.presence import end_watch
@@ -55,7 +55,10 @@ def _remove_files(host: Host) -> None:
     # People keep models of their own in a folder of that name.
     models = [path for path in layout.models.glob("*") if is_ours(path)]
     folders = [folder for folder in layout.folders() if folder != layout.models]
-    for path in (*models, layout.agent, layout.history, *metrics.files(host), *folders):
+    files = [layout.agent, layout.history, *metrics.files(host)]
+    for path in (*files, layout.state, stored.twin_of(layout.state)):
+        files += unfinished_versions(path)
+    for path in (*models, *files, *folders):
         remove(path)
     stored.remove(layout.state)  # last, so that a destroy which is cut short can be run again
 

@@ -1,9 +1,11 @@
 """Starting afresh where the state and its copy are both lost. No server is stopped for that."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import cast
 
 from .. import history, stored
+from ..addresses import addresses_of
 from ..builds.store import read_build
 from ..candidates.candidate import Wanted, from_host_file
 from ..history import Run
@@ -35,12 +37,27 @@ def apply(host: Host, asked: Recover) -> None:
     numbers = [outcome.generation or "" for run in runs for outcome in run.outcomes]
     host.state.generations_made = max(map(int, filter(str.isdigit, numbers)), default=0)
     for wanted in from_host_file(host):
+        wanted = replace(wanted, name=_name_in_service(wanted, runs))
         if build := _last_in_service(wanted, runs):
             _take_as_the_incumbent(wanted, build)
     for file in (host.layout.state, stored.twin_of(host.layout.state)):
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made
     host.save()
+
+
+def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
+    """Return the name that has the unit and the key, which the host file may have changed since."""
+    host = wanted.host
+    served = [each.server for run in reversed(runs) for each in run.outcomes if each.build]
+    others = {*host.spec.servers, *host.state.servers} - {wanted.name}
+    names = [name for name in dict.fromkeys([*served, wanted.name]) if name not in others]
+    port = ("--port", str(addresses_of(wanted.settings).process.port))
+    for name in names:
+        pid = host.supervisor.pid(slot_of(name))
+        if pid and port in pairwise(command_line_of(pid)):
+            return name
+    return wanted.name if others else names[0]
 
 
 def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:

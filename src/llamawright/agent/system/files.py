@@ -42,6 +42,11 @@ def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int
     sync(path.parent)
 
 
+def unfinished_versions(path: Path) -> list[Path]:
+    """List what kills in the middle of `replace_file` have left beside the file."""
+    return list(path.parent.glob(f".{path.name}.*.new"))
+
+
 def replace_private_file(path: Path, content: str, reader: int | None) -> None:
     """Replace a file that only its owner may read and, if given, the group `reader`."""
     if reader is None:

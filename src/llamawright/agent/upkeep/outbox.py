@@ -17,8 +17,7 @@ from .messages import Message, message_of
 
 FIRST_PAUSE = 60
 LONGEST_PAUSE = 3600
-KEPT_FOR = 3 * 86400
-MOST_KEPT = 50  # for each notifier; the oldest make way
+MOST_KEPT = 50  # for each notifier
 LONGEST_ROUND = 10  # seconds, after which the rest of a notifier's letters wait for the next call
 
 
@@ -77,7 +76,12 @@ class Outbox:
     def _keep(self, host: Host, notifier: Notifier, letter: Letter) -> None:
         letters = self._letters_of(host)
         letters.add(_recipient(notifier), letter)
-        for name in letters.names(_recipient(notifier))[:-MOST_KEPT]:
+        names = letters.names(_recipient(notifier))
+        if len(names) <= MOST_KEPT:
+            return
+        # The oldest make way, and alerts last of all, since each is told only once.
+        names.sort(key=lambda name: _is_an_alert(letters.read(name)))
+        for name in names[:-MOST_KEPT]:
             self._give_up(host, notifier, name)
 
     def _give_up(self, host: Host, notifier: Notifier, name: str) -> None:
@@ -98,8 +102,7 @@ class Outbox:
         """Send or drop one letter. Returns False if it has to go on waiting."""
         letters = self._letters_of(host)
         letter = letters.read(name)
-        # A time far in the future comes from a clock that was wrong.
-        if letter is None or not abs(time.time() - letter.written_at) <= KEPT_FOR:
+        if letter is None:
             self._give_up(host, notifier, name)
             return True
         if 0 < letter.not_before - time.time() <= LONGEST_RETRY_AFTER:
@@ -135,6 +138,10 @@ def _recipient(notifier: Notifier) -> str:
     return codec.fingerprint(notifier)
 
 
+def _is_an_alert(letter: Letter | None) -> bool:
+    return letter is not None and bool(letter.message.run.get("alert"))
+
+
 def _postponed(letter: Letter, failure: Undelivered) -> Letter:
     if not failure.retry_after:
         return letter
@@ -143,7 +150,7 @@ def _postponed(letter: Letter, failure: Undelivered) -> Letter:
 
 def _with_its_time(letter: Letter) -> Message:
     """Say when a late message was written, so that old news is not taken for new."""
-    if time.time() - letter.written_at < FIRST_PAUSE:
+    if abs(time.time() - letter.written_at) < FIRST_PAUSE:
         return letter.message
     moment = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(letter.written_at))
     text = f"{letter.message.text}\nSent late: this is from {moment}."
