@@ -233,7 +233,7 @@ def test_a_new_message_does_not_wait_out_the_pause_and_does_not_overtake(host, i
     assert [each.text for each in inbox.received] == ["box: down\nIt died.", "box: up\nIt died."]
 
 
-def test_the_pause_doubles_to_an_hour_and_the_tries_end_after_three_days(host, inbox, clock):
+def test_the_pause_doubles_to_an_hour_and_the_tries_go_on(host, inbox, clock):
     box = Outbox()
     inbox.refuse(503)
     box.post(host, RUN)
@@ -243,8 +243,11 @@ def test_the_pause_doubles_to_an_hour_and_the_tries_end_after_three_days(host, i
         clock.advance(60)
         box.retry(host)
         minutes += [minute] * (inbox.attempts - before)
-    assert minutes[:8] == [1, 3, 7, 15, 31, 63, 123, 183] and 71 * 60 < minutes[-1] <= 72 * 60
-    assert kept(host) == [] and host.reporter.warnings[-1] == "An undelivered ntfy notification was dropped."
+    assert minutes[:8] == [1, 3, 7, 15, 31, 63, 123, 183] and minutes[-1] > 95 * 60
+    inbox.mend()
+    clock.advance(3600)
+    box.retry(host)
+    assert inbox.titles == ["box: rebuild rejected"] and kept(host) == []
 
 
 @pytest.mark.parametrize("asked", ["600", "599.5", formatdate(Clock.wall + 600, usegmt=True)])
@@ -270,6 +273,17 @@ def test_the_oldest_make_way(host, inbox, monkeypatch):
     inbox.mend()
     Outbox().retry(host)
     assert inbox.titles == ["box: 2", "box: 3"]
+    assert "An undelivered ntfy notification was dropped." in host.reporter.warnings
+
+
+def test_runs_make_way_before_an_older_alert(host, inbox, monkeypatch):
+    monkeypatch.setattr(outbox, "MOST_KEPT", 2)
+    inbox.refuse(503)
+    for run in (alert("down"), RUN, RUN, RUN):
+        notify(host, run)
+    inbox.mend()
+    Outbox().retry(host)
+    assert inbox.titles == ["box: down", "box: rebuild rejected"]
 
 
 @pytest.mark.parametrize(

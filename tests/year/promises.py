@@ -183,6 +183,8 @@ def _troubles(witness):
     troubles = witness.machine.troubles()
     if witness.program.fails_in_service:
         troubles.add("server")  # though it works for a minute after each start
+    if not witness.lacks:
+        troubles.discard("fragile")  # a restart would bring another program, which lacks nothing
     if witness.is_stopped or not witness.is_known:
         troubles -= {"server", "fragile"}
     if witness.state_is_lost:

@@ -114,6 +114,8 @@ class Server:
         self.cpu_seconds()
         self._ailment = ailment
         self._ails_from = self.clock.now
+        if ailment == "erring":
+            self._held_tokens = 0  # llama.cpp empties the slot of the request that fails
 
     def set_traffic(self, is_constant):
         self.cpu_seconds()

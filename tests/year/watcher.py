@@ -91,6 +91,8 @@ class Watcher:
         with machine.agents.process(Agent(self.pid, "watch")):
             agent = presence._stamp(machine.layout.agent)
             if self._watch is None or agent != self._agent:  # a new agent takes over, with none of its memory
+                if self._watch:
+                    self._watch.hand_over()
                 self._agent = agent
                 self._watch = Watch(machine.layout, Events(NOWHERE))
             presence._mark(machine.layout)

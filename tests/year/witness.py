@@ -28,7 +28,7 @@ class Command:
     is_killed: bool
     state_was_lost: bool
     program: Program | None
-    earlier_program: Program | None  # the one that a rollback would start
+    earlier_program: Program | None  # the one that a rollback would start, unless its model was replaced
     failure: Failure | None = None
 
 
@@ -144,8 +144,7 @@ class Witness:
 
     def model_was_replaced(self):
         """Whether the file is another than the one that passed the gate."""
-        models = [generation.model for generation in self._state().incumbents().values()]
-        return any(model.identity != identity_of([Path(model.path)]) for model in models)
+        return any(map(_has_a_replaced_model, self._state().incumbents().values()))
 
     def _note_the_owners_wish(self, name, is_done):
         if is_done and self.is_known:
@@ -176,7 +175,7 @@ class Witness:
     def _earlier_program(self):
         state = self._state()
         earlier = [state.generations[number] for server in state.servers.values() for number in server.previous]
-        return self._first_program(earlier)
+        return None if any(map(_has_a_replaced_model, earlier[:1])) else self._first_program(earlier)
 
     def _first_program(self, generations):
         programs = (self.machine.program_of(argv_of(self.machine.layout, each)) for each in generations)
@@ -186,3 +185,8 @@ class Witness:
         with suppress(Failure):
             return load_state(self.machine.layout)
         return State()
+
+
+def _has_a_replaced_model(generation):
+    path = Path(generation.model.path)
+    return path.exists() and generation.model.identity != identity_of([path])

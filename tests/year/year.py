@@ -148,6 +148,9 @@ class Year:
         if self.witness.is_stopped:
             self.command("start")
             self._judge()
+        if self.witness.model_was_replaced() and not self.owner.fits_two:
+            self.command("provision", "force")  # as its error says, since the new file cannot be tried beside the old
+            self._judge()
         self.machine.upstream.commit(None)
         self.days(20)
         promises.the_host_has_caught_up(self.witness)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -69,23 +70,22 @@ def save_record(layout: Layout, record: WatchRecord) -> None:
             file.truncate()
 
 
-def alert_of_the_disk(layout: Layout) -> Alert | None:
+def alerts_of_the_disk(layout: Layout) -> Iterator[Alert]:
     root = layout.root
     if is_read_only(root):
         cause = f"{root} cannot be written, so nothing is rebuilt or rolled back."
-        return Alert("read-only", None, "its disk is read-only", cause, MAKE_WRITABLE, time.time())
+        yield Alert("read-only", None, "its disk is read-only", cause, MAKE_WRITABLE, time.time())
     if is_nearly_full(root):
         cause = f"{root} has under {size_text(ROOM_TO_LEAVE)} free, so nothing is rebuilt."
-        return Alert("disk-full", None, "its disk is full", cause, MAKE_SPACE, time.time())
-    return None
+        yield Alert("disk-full", None, "its disk is full", cause, MAKE_SPACE, time.time())
 
 
 def open_alerts(layout: Layout) -> list[Alert]:
-    """List the watch's alerts, with one of the disk's that it may have been unable to write."""
+    """List the watch's alerts, with those of the disk that it may have been unable to write."""
     if not is_watched(layout):
         return []
     alerts = load_record(layout).alerts
-    if alert := alert_of_the_disk(layout):
+    for alert in alerts_of_the_disk(layout):
         alerts.setdefault(alert.id, alert)
     return list(alerts.values())
 

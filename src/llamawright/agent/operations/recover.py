@@ -8,10 +8,12 @@ from .. import history, stored
 from ..addresses import addresses_of
 from ..builds.store import read_build
 from ..candidates.candidate import Wanted, from_host_file
+from ..errors import Failure
 from ..history import Run
 from ..host import Host
 from ..launcher import argv_of, features_lost, slot_of
 from ..measure.speed import SMALLEST
+from ..request import load_setup
 from ..servers.recovery import needs_recovery
 from ..spec import EngineName
 from ..state import Build, Server
@@ -39,7 +41,10 @@ def apply(host: Host, asked: Recover) -> None:
     for wanted in from_host_file(host):
         wanted = replace(wanted, name=_name_in_service(wanted, runs))
         if build := _last_in_service(wanted, runs):
-            _take_as_the_incumbent(wanted, build)
+            try:
+                _take_as_the_incumbent(_as_last_applied(wanted), build)
+            except Failure:  # the host file may have been changed to get round that
+                _take_as_the_incumbent(wanted, build)
     for file in (host.layout.state, stored.twin_of(host.layout.state)):
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made
@@ -58,6 +63,12 @@ def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
         if pid and port in pairwise(command_line_of(pid)):
             return name
     return wanted.name if others else names[0]
+
+
+def _as_last_applied(wanted: Wanted) -> Wanted:
+    """Leave out later edits to the host file, which no gate has seen."""
+    applied = load_setup(wanted.host.layout).spec.servers.get(wanted.name)
+    return replace(wanted, settings=replace(applied, engine=None)) if applied else wanted
 
 
 def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:

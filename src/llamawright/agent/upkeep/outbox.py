@@ -69,6 +69,10 @@ class Outbox:
             for name in letters.names(recipient):  # it has left the host file
                 letters.drop(name)
 
+    def save(self) -> None:
+        for letters in self._letters.values():
+            letters.save()
+
     def _letters_of(self, host: Host) -> Letters:
         folder = host.layout.private / "outbox"
         return self._letters.setdefault(folder, Letters(folder))

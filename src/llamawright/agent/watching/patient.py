@@ -29,6 +29,7 @@ class Patient:
         self._alert = told  # for the owner
         self._first_fault: tuple[Alert, float] | None = None  # held until its restart has a result
         self._up = False
+        self._is_at_rest = False
         self._restarts = restarts
         self._crashes: int | None = None  # the supervisor's count at the last look
         self._needs_restart = False
@@ -45,9 +46,15 @@ class Patient:
         pid = self.vitals.pid if self.vitals else None
         return Sighting(pid, self._up, self.ailment, self._restarts)
 
+    @property
+    def is_as_wanted(self) -> bool:
+        """Whether it answers, or is not meant to run."""
+        return self._up or self._is_at_rest
+
     def look(self, host: Host) -> Alert | None:
         """Examine and treat the server. Returns what its owner should know of it now."""
         server = host.state.servers[self.name]
+        self._is_at_rest = False
         if server.switch or server.paused:
             self._leave_to_its_job(host)
             return self._alert
@@ -91,6 +98,7 @@ class Patient:
                 transitions.end_hung_switch(host, self.name, vitals.pid)
 
     def _leave_at_rest(self, host: Host) -> None:
+        self._is_at_rest = True
         self.vitals = None
         self._crashes = 0
         self._needs_restart = False

@@ -73,6 +73,7 @@ def _stay(layout: Layout, reporter: Reporter) -> None:
             _mark(layout)
             _look_and_wait(watch)
     if layout.agent.exists() and layout.private.exists():
+        watch.hand_over()
         command = archive.command(layout.agent, "watch", "--stay")
         os.execv(command[0], command)
 

@@ -89,12 +89,11 @@ class Vitals:
 
     def _has_run_out_of_time(self, host: Host, generation: Generation) -> bool:
         patience = host.spec.watch.patience
-        if self.was_ready:
-            without_work = float(patience)
-            at_work = max(LEAST_PATIENCES_AT_WORK * patience, self._longest_prompt(generation))
-        else:
+        without_work = float(patience)
+        at_work = max(LEAST_PATIENCES_AT_WORK * patience, self._longest_prompt(generation))
+        if not self.was_ready:  # it is loading, or a long prompt got in before our first question
             without_work = max(patience, LOADS_ALLOWED * generation.load_seconds)
-            at_work = max(without_work, host.spec.gate.load_timeout)
+            at_work = max(at_work, without_work, host.spec.gate.load_timeout)
         if time.monotonic() - self._work_at >= without_work:
             return True
         return self.seconds_without_progress >= at_work

@@ -21,7 +21,7 @@ from ..system.files import is_read_only
 from ..upkeep import metrics
 from ..upkeep.notify import heartbeat
 from ..upkeep.outbox import Outbox
-from ..watch_record import Alert, Sighting, WatchRecord, alert_of_the_disk, load_record, save_record
+from ..watch_record import Alert, Sighting, WatchRecord, alerts_of_the_disk, load_record, save_record
 from . import alerts, errands
 from .alarms import Alarms
 from .patient import Patient
@@ -56,10 +56,8 @@ class Watch:
         return any(vitals and not vitals.was_ready for vitals in watched)
 
     def look(self) -> None:
-        wrong: dict[str, Alert] = {}
+        wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
         host = self._load_host(wrong)
-        if of_the_disk := alert_of_the_disk(self.layout):
-            wrong[of_the_disk.id] = of_the_disk
         if host.lost_state:
             # Nothing is known of the servers, so nothing that was said of them is over.
             wrong |= {topic: alert for topic, alert in self._alarms.open.items() if alert.server}
@@ -69,6 +67,12 @@ class Watch:
         self._tell(host, wrong)
         self._write_down(host)
         self._beat(host)
+
+    def hand_over(self) -> None:
+        """Write what the disk may have refused so far, for the watch that comes next."""
+        self._outbox.save()
+        with suppress(OSError):
+            save_record(self.layout, self._record)
 
     def _load_host(self, wrong: dict[str, Alert]) -> Host:
         try:
@@ -96,7 +100,10 @@ class Watch:
         wrong = {}
         for name, patient in self._patients.items():
             host.supervisor.trim_log(slot_of(name))
-            if alert := patient.look(host):
+            alert = patient.look(host)
+            if not patient.is_as_wanted:  # so what was told of it is not over
+                alert = alert or self._alarms.open.get(_health_of(name))
+            if alert:
                 wrong[_health_of(name)] = alert
             topic = f"files of {name}"
             is_worth_telling = patient.sighting.up or topic in self._alarms.open
@@ -131,8 +138,10 @@ class Watch:
             return
         self._record = replace(record, at=time.time())
         self._write_due_at = now + (INTERVALS_BETWEEN_WRITES - 0.5) * host.spec.watch.interval
-        with suppress(OSError):
+        try:
             save_record(self.layout, self._record)
+        except OSError:
+            self._write_due_at = now
         metrics.write(host, self._record)
 
     def _beat(self, host: Host) -> None:
