@@ -118,6 +118,7 @@ def test_a_model_that_came_in_the_future_is_not_new_at_every_check(host):
 def test_a_probation_that_ends_years_from_now_is_over(promoted):
     def was_ahead(state):
         state["servers"]["chat"]["probation_until"] += TEN_YEARS
+        state["servers"]["chat"]["probation_until_uptime"]["boot"] = "an earlier one"
 
     promoted.edit_state(was_ahead)
     for _ in range(3):

@@ -38,6 +38,8 @@ def never_stop_what_you_cannot_restart(witness):
     command = witness.news.command
     if command and (command.name == "destroy" or "force" in command.flags):
         return
+    if command and command.name == "stop" and witness.can_serve(command.program):
+        return  # after `recover`, that may be another program than the one that runs
     moves = witness.news.of_kind(Stop | Start | Kill)
     for stop, after in zip(moves, [*moves[1:], None], strict=False):
         if isinstance(stop, Stop) and stop.lacks and not isinstance(after, Kill):
@@ -209,6 +211,8 @@ def _require_a_true_all_clear(witness, message):
         return
     trouble = trouble_in(message)
     is_no_longer_ours = trouble in ("server", "fragile") and (witness.is_stopped or witness.is_forgotten)
+    if trouble == "fragile" and not witness.lacks:
+        return  # a restart would bring another program, which lacks nothing
     require(trouble not in message.troubles or is_no_longer_ours, f"4: {trouble} was called over, and is not", message)
 
 

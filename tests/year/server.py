@@ -114,8 +114,6 @@ class Server:
         self.cpu_seconds()
         self._ailment = ailment
         self._ails_from = self.clock.now
-        if ailment == "erring":
-            self._held_tokens = 0  # llama.cpp empties the slot of the request that fails
 
     def set_traffic(self, is_constant):
         self.cpu_seconds()
@@ -174,7 +172,7 @@ class Server:
             "n_ctx": CONTEXT,
             "is_processing": self.is_busy or self.ailment == "stuck",
             "n_prompt_tokens_processed": processed,
-            "n_prompt_tokens": self._held_tokens,
+            "n_prompt_tokens": 0 if self.ailment == "erring" else self._held_tokens,  # a request that fails empties it
             "next_token": [{"n_decoded": 1 if self.is_working and not self.is_busy else 0}],
         }
 

@@ -85,6 +85,9 @@ class LikeSystemd(Simulated):
             self.machine.effect(f"hold {slot}")
             self.machine.held ^= {slot}
 
+    def is_held(self, slot):
+        return slot in self.machine.held
+
     def forget(self, slot):
         self.stop(slot)
         self.machine.units.discard(slot)

@@ -91,6 +91,7 @@ class Witness:
     def note_event(self, name):
         if name == "lose_state":
             self.state_is_lost = True
+            self.inbox.rebuilds_are_stuck = False  # the host may say so again, having forgotten
             self.is_stopped = bool(self.machine.held)  # which is now the only record of it
         if name in UPSETS_THE_SCHEDULE:
             self.sound_since = self.machine.clock.now

@@ -142,6 +142,14 @@ class Switch:
     boot: str
 
 
+@dataclass(frozen=True)
+class Uptime:
+    """A moment in one boot, which setting the clock does not move."""
+
+    boot: str
+    seconds: float
+
+
 @dataclass
 class Server:
     current: str | None = None
@@ -150,6 +158,7 @@ class Server:
     paused: bool = False  # stopped by a job, and owed a start by it or by recovery
     stopped: bool = False  # by its owner, until they start it
     probation_until: float = 0.0
+    probation_until_uptime: Uptime | None = None  # the same moment
     refreshed_at: float = 0.0  # when upstream's newest commit was last considered
     declined: list[str] = field(default_factory=list)  # commits and engine settings rolled back
     records: dict[Phase, SpeedRecord] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from ..history import Outcome
 from ..host import Host
 from ..measure.phases import Phase
 from ..servers import needs, ports, serving, transitions
-from ..servers.probation import end_of_probation
+from ..servers.probation import begin_probation
 from ..servers.renaming import inherit_generations, known_as
 from ..servers.switch import switch
 from ..servers.takeover import can_hand_back, taking_over
@@ -151,7 +151,7 @@ def _record_promotion(
     if incumbent:
         server.previous.insert(0, incumbent.id)
     if incumbent or can_hand_back(host, name):
-        server.probation_until = end_of_probation(host, candidate)
+        begin_probation(host, server, candidate)
     if not incumbent or incumbent.build.commit != candidate.build.commit:
         server.refreshed_at = time.time()
     host.save()

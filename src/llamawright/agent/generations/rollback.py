@@ -9,6 +9,7 @@ from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
 from ..servers import needs, serving
+from ..servers.probation import end_probation
 from ..servers.switch import switch
 from ..state import Generation
 
@@ -42,7 +43,7 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
         switch(host, name, target, outcome, is_new=False)
     server.previous = server.previous[server.previous.index(target.id) + 1 :]
     server.records = {}
-    server.probation_until = 0
+    end_probation(server)
     server.refreshed_at = time.time()
     _decline(host, name, undone, target)
     host.save()

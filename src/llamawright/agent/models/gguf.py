@@ -47,6 +47,10 @@ class Header:
     types: Counter[int] = field(default_factory=Counter)  # bytes, by tensor type
 
 
+class CutShort(Failure):
+    """The file ends before its header says that it should."""
+
+
 class Readable(Protocol):
     def read(self, count: int, /) -> bytes: ...
 
@@ -55,6 +59,9 @@ def read_header(file: Readable, size: int, shown_as: str) -> Header:
     """Read the header at the start of a file of `size` bytes."""
     try:
         return _Reader(file, size).header()
+    except EOFError:
+        cause = f"{shown_as} is not a usable GGUF file: it is cut short."
+        raise CutShort(cause, "Let its copy or download finish, or get it again.") from None
     except ValueError as error:
         raise Failure(f"{shown_as} is not a usable GGUF file: {error}.") from None
 
@@ -67,7 +74,7 @@ class _Tensor(NamedTuple):
 
 
 class _Reader:
-    """Reads a header from front to back, and raises ValueError at the first fault."""
+    """Reads a header from front to back, and raises ValueError or EOFError at a fault."""
 
     def __init__(self, file: Readable, size: int) -> None:
         self._file = file
@@ -83,12 +90,12 @@ class _Reader:
         tensor_count = self._count("tensors", MOST_TENSORS)
         key_count = self._count("keys", MOST_KEYS)
         if tensor_count * FEWEST_BYTES_IN_A_TENSOR + key_count * FEWEST_BYTES_IN_A_KEY > self._size:
-            raise ValueError("it is cut short")
+            raise EOFError
         metadata = dict(self._entry() for _ in range(key_count))
         tensors = sorted(self._tensor() for _ in range(tensor_count))
         data_size = self._data_size(metadata.get("general.alignment", USUAL_ALIGNMENT))
         if tensors and tensors[-1].offset >= data_size:
-            raise ValueError("it is cut short")
+            raise EOFError
         # Sizes come from the gaps, which also works for types that only one engine knows.
         bounds = [tensor.offset for tensor in tensors] + [data_size]
         sizes = {}
@@ -163,10 +170,10 @@ class _Reader:
         if self._position > LARGEST_HEADER:
             raise ValueError(f"its header claims more than {LARGEST_HEADER >> 20} MiB")
         if self._position > self._size:
-            raise ValueError("it is cut short")
+            raise EOFError
         data = self._file.read(count)
         if len(data) < count:
-            raise ValueError("it is cut short")
+            raise EOFError
         return data
 
 

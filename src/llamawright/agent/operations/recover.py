@@ -99,4 +99,8 @@ def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
     generation.workload = SMALLEST
     state.generations_made += 1
     state.generations[generation.id] = generation
-    state.servers[wanted.name] = Server(current=generation.id, refreshed_at=build.built_at)
+    state.servers[wanted.name] = Server(
+        current=generation.id,
+        stopped=host.supervisor.is_held(slot_of(wanted.name)),
+        refreshed_at=build.built_at,
+    )

@@ -4,20 +4,37 @@ import time
 
 from .. import clock
 from ..host import Host
-from ..state import Generation
+from ..state import Generation, Server, Uptime, boot_id
 
 CRASHES_IN_A_LOOP = 3
 
 
-def end_of_probation(host: Host, generation: Generation) -> float:
-    """Return when a probation that begins now would end."""
-    if not host.spec.gate.probation:
-        return 0
-    reload_seconds = CRASHES_IN_A_LOOP * generation.load_seconds
-    return time.time() + host.spec.gate.probation + reload_seconds
+def begin_probation(host: Host, server: Server, generation: Generation) -> None:
+    if seconds := _length(host, generation):
+        server.probation_until = time.time() + seconds
+        server.probation_until_uptime = Uptime(boot_id(), time.monotonic() + seconds)
+    else:
+        end_probation(server)
+
+
+def end_probation(server: Server) -> None:
+    server.probation_until = 0
+    server.probation_until_uptime = None
 
 
 def is_on_probation(host: Host, name: str) -> bool:
-    """An end that is too far off was set by a clock that was ahead."""
-    latest = end_of_probation(host, host.state.incumbents()[name]) + clock.SLACK
-    return time.time() < host.state.servers[name].probation_until <= latest
+    """Only after a reboot is the clock asked. An end too far off was set by one that was ahead."""
+    server = host.state.servers[name]
+    length = _length(host, host.state.incumbents()[name])
+    if not length:
+        return False
+    end = server.probation_until_uptime
+    if end and end.boot == boot_id():
+        return time.monotonic() < end.seconds
+    return 0 < server.probation_until - time.time() <= length + clock.SLACK
+
+
+def _length(host: Host, generation: Generation) -> float:
+    if not host.spec.gate.probation:
+        return 0
+    return host.spec.gate.probation + CRASHES_IN_A_LOOP * generation.load_seconds

@@ -76,6 +76,9 @@ class Supervisor(ABC):
     def hold(self, slot: str, held: bool) -> None:  # noqa: B027
         """Keep the slot from starting at boot, or let it again."""
 
+    def is_held(self, slot: str) -> bool:
+        return False
+
     def trim_log(self, slot: str) -> None:  # noqa: B027
         pass
 

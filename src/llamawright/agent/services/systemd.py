@@ -142,7 +142,7 @@ class Systemd(Supervisor):
         self.systemctl("reset-failed", self.unit(slot))
 
     def hold(self, slot: str, held: bool) -> None:
-        drop_in = self.folder / f"{self.unit(slot)}.d" / "stopped.conf"
+        drop_in = self._hold_file(slot)
         if drop_in.exists() == held:
             return
         if held:
@@ -151,6 +151,12 @@ class Systemd(Supervisor):
         else:
             drop_in.unlink()
         self.reload()
+
+    def is_held(self, slot: str) -> bool:
+        return self._hold_file(slot).exists()
+
+    def _hold_file(self, slot: str) -> Path:
+        return self.folder / f"{self.unit(slot)}.d" / "stopped.conf"
 
     def start_watch(self, argv: Sequence[str]) -> None:
         if not self.systemctl("start", self.unit(WATCH)).ok:  # older releases had no such unit
