@@ -31,6 +31,10 @@ class Inbox:
     def excuse_what_is_open(self):
         self._unknown_to_the_host |= self._open.keys()
 
+    def allow_a_reminder(self):
+        for told in self._open.values():
+            told.clear()
+
     def read(self, message):
         """Return whether it is news."""
         self.verdicts[f"{message.alert or message.run['action']} {message.verdict}"] += 1

@@ -3,7 +3,7 @@
 from tests.year.clock import DAY, HOUR, MINUTE
 from tests.year.inbox import UNDECIDED, trouble_in
 from tests.year.owner import ALIAS, PORT
-from tests.year.records import Amnesia, Bug, Kill, Message, Start, Stop
+from tests.year.records import Amnesia, Bug, Kill, Message, Reboot, Start, Stop
 
 TIME_TO_MEND = 12 * MINUTE  # of which cron may take five to bring back the watch
 TIME_TO_MEND_AGAIN = 75 * MINUTE  # restarts that do not help come ever more rarely
@@ -77,9 +77,11 @@ def what_serves_is_watched(witness, waited=0):
 
 def silence_means_well(witness):
     """Read the new messages. None may repeat itself, or call over what is not."""
-    for record in witness.news.of_kind(Message | Amnesia):
+    for record in witness.news.of_kind(Message | Amnesia | Reboot):
         if isinstance(record, Amnesia):
             witness.inbox.excuse_what_is_open()
+        elif isinstance(record, Reboot):
+            witness.inbox.allow_a_reminder()
         elif record.arrived:
             is_news = witness.inbox.read(record)
             require(is_news, f"4: the owner was told twice of {record.alert or 'rebuilds with no verdict'}", record)

@@ -27,6 +27,11 @@ class Kill:
 
 
 @dataclass(frozen=True)
+class Reboot:
+    """The machine went down."""
+
+
+@dataclass
 class Amnesia:
     """The watch ended with no chance to write down what it had told, since the disk was read-only."""
 

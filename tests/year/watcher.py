@@ -47,7 +47,9 @@ class Watcher:
             self.machine.records.append(Amnesia())
         self.pid = None
         self._watch = None
-        self._due_at = self.machine.clock.now + (SYSTEMD_RESTARTS_AFTER if self.machine.has_systemd else CRON_RUNS_EVERY)
+        self._due_at = self.machine.clock.now + (
+            SYSTEMD_RESTARTS_AFTER if self.machine.has_systemd else CRON_RUNS_EVERY
+        )
 
     def hurry(self):
         """Look within a second, as the real loop does when a process ends or the state changes."""

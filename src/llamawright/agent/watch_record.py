@@ -51,6 +51,7 @@ class WatchRecord:
     at: float = 0.0
     servers: dict[str, Sighting] = field(default_factory=dict)
     alerts: dict[str, Alert] = field(default_factory=dict)  # those told and not yet over, by topic
+    boot: str = ""  # in which it was written
 
 
 def load_record(layout: Layout) -> WatchRecord:

@@ -18,8 +18,9 @@ INTERVALS_TO_FORGIVE = CALM_NEEDED[-1]
 class Alarms:
     """Keeps the open alerts, by topic: a server's health, its files, or something of the host's."""
 
-    def __init__(self, told: dict[str, Alert]) -> None:
+    def __init__(self, told: dict[str, Alert], may_be_stale: bool) -> None:
         self.open = told
+        self._perhaps_called_over = set(told) if may_be_stale else set()
         self._last_seen: dict[str, float] = {}
         self._ended_at: dict[str, float] = {}
         self._returns: dict[str, int] = {}
@@ -42,9 +43,12 @@ class Alarms:
     def _is_news(self, topic: str, alert: Alert) -> bool:
         """An owner who heard of a restart must still hear that one no longer helps."""
         told = self.open.get(topic)
-        return told is None or (alert.id == "down" and told.id != "down")
+        if told is None or topic in self._perhaps_called_over:
+            return True
+        return alert.id == "down" and told.id != "down"
 
     def _open(self, host: Host, topic: str, alert: Alert) -> None:
+        self._perhaps_called_over.discard(topic)
         if topic not in self.open:
             ended_at = self._ended_at.get(topic)
             memory = INTERVALS_TO_FORGIVE * host.spec.watch.interval

@@ -49,7 +49,8 @@ class Patient:
     @property
     def is_as_wanted(self) -> bool:
         """Whether it answers, or is not meant to run."""
-        return self._up or self._is_at_rest
+        is_suspect = self.vitals is not None and bool(self.vitals.prober.last_error)
+        return self._is_at_rest or (self._up and not is_suspect)
 
     def look(self, host: Host) -> Alert | None:
         """Examine and treat the server. Returns what its owner should know of it now."""

@@ -16,12 +16,19 @@ from ..request import Setup, load_setup
 from ..servers import needs
 from ..servers.recovery import needs_recovery
 from ..spec import Spec
-from ..state import load_state
+from ..state import boot_id, load_state
 from ..system.files import is_read_only
 from ..upkeep import metrics
 from ..upkeep.notify import heartbeat
 from ..upkeep.outbox import Outbox
-from ..watch_record import Alert, Sighting, WatchRecord, alerts_of_the_disk, load_record, save_record
+from ..watch_record import (
+    Alert,
+    Sighting,
+    WatchRecord,
+    alerts_of_the_disk,
+    load_record,
+    save_record,
+)
 from . import alerts, errands
 from .alarms import Alarms
 from .patient import Patient
@@ -36,7 +43,9 @@ class Watch:
         self.reporter = reporter
         self.setup = setup_or_defaults(layout)
         self._record = load_record(layout)
-        self._alarms = Alarms(dict(self._record.alerts))
+        # A disk that refused the end of an alert is often made writable by a reboot.
+        may_be_stale = is_read_only(layout.root) or self._record.boot != boot_id()
+        self._alarms = Alarms(dict(self._record.alerts), may_be_stale)
         self._outbox = Outbox()
         self._patients: dict[str, Patient] = {}
         self._holder_pid: int | None = None
@@ -132,7 +141,7 @@ class Watch:
         sightings = {name: patient.sighting for name, patient in self._patients.items()}
         if host.lost_state:
             sightings = {}
-        record = WatchRecord(self._record.at, sightings, dict(self._alarms.open))
+        record = WatchRecord(self._record.at, sightings, dict(self._alarms.open), boot_id())
         now = time.monotonic()
         if record == self._record and now < self._write_due_at:
             return
