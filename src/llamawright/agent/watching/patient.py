@@ -80,6 +80,7 @@ class Patient:
             self.vitals = None
         elif self.vitals is None or self.vitals.pid != pid:
             self.vitals = Vitals(pid)
+            self._up = False
             self._needs_restart = False
         return self.vitals
 

@@ -115,8 +115,9 @@ class Watch:
             if alert:
                 wrong[_health_of(name)] = alert
             topic = f"files of {name}"
-            is_worth_telling = patient.sighting.up or topic in self._alarms.open
-            if not is_worth_telling or host.state.servers[name].stopped:
+            server = host.state.servers[name]
+            incumbent_serves = patient.sighting.up and not server.switch
+            if server.stopped or not (incumbent_serves or topic in self._alarms.open):
                 continue
             if lack := needs.what_it_lacks(host, incumbents[name]):
                 wrong[topic] = alerts.fragile(name, lack)
