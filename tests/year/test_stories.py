@@ -1,0 +1,91 @@
+"""Short stories on the simulated machine: those that seeded years were cut down to, and a busy machine's."""
+
+import pytest
+
+from llamawright.agent.state import load_state
+from tests.year.clock import DAY
+from tests.year.replay import replay
+from tests.year.year import Kind, new_year
+
+pytestmark = pytest.mark.system
+
+HOST = Kind(has_systemd=True, fits_two=False)
+REBOOT = ("older_cpu", False)
+LOSE_THE_STATE = ("lose_state", "emptied")
+STORIES = {
+    "recover keeps a stopped server stopped": [
+        ("command", "stop"),
+        LOSE_THE_STATE,
+        ("start_afresh",),
+        ("command", "rebuild"),
+    ],
+    "recover takes no half-written model for proved": [
+        LOSE_THE_STATE,
+        ("spoil_model", "half written"),
+        ("start_afresh",),
+        ("days", 9),
+    ],
+    "a jump of the clock ends no probation": [
+        ("commit", "crashes in service"),
+        ("command", "rebuild"),
+        ("wrong_clock", 40 * DAY),
+        ("minutes",),
+    ],
+    "one error so far is no calm": [
+        ("commit", "errs in service"),
+        ("command", "rebuild"),
+        ("command", "stop"),
+        ("days", 9),
+        ("command", "start"),
+        ("days", 9),
+    ],
+    "an end that the disk refused hides no relapse": [
+        ("spoil_model", "half written"),
+        REBOOT,
+        ("minutes",),
+        ("read_only_disk", True),
+        ("put_models_back", True),
+        ("minutes",),
+        ("spoil_model", "deleted"),
+        ("read_only_disk", False),
+        REBOOT,
+        ("minutes",),
+    ],
+}
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_the_promises_are_kept(story, tmp_path):
+    year, broken = replay(tmp_path, HOST, STORIES[story])
+    assert broken is None, "\n".join(year.machine.story)
+
+
+def chat_of(year):
+    state = load_state(year.machine.layout)
+    return state.servers["chat"], state.incumbents()["chat"]
+
+
+def test_a_speed_from_a_busy_machine_is_measured_again_once_it_is_quiet(tmp_path):
+    with new_year(tmp_path, HOST) as year:
+        _, when_quiet = chat_of(year)
+        for event in (("other_work", True), ("edit", "settings"), ("command", "provision"), ("check",)):
+            year.happen(*event)
+        _, when_busy = chat_of(year)
+        assert when_busy.speeds_busy and when_busy.speeds["prompt"] < 0.8 * when_quiet.speeds["prompt"]
+
+        pid = year.machine.in_service.pid
+        year.happen("other_work", False)
+        year.happen("check")
+        _, again = chat_of(year)
+        assert not again.speeds_busy and again.speeds == pytest.approx(when_quiet.speeds)
+        assert year.machine.in_service.pid == pid
+
+
+def test_a_speed_from_a_busy_machine_is_no_yardstick(tmp_path):
+    with new_year(tmp_path, HOST) as year:
+        _, first = chat_of(year)
+        for event in (("other_work", True), ("older_cpu", True), ("minutes",)):  # so there is no race
+            year.happen(*event)
+        server, rebuilt = chat_of(year)
+    assert rebuilt.gate_speeds_busy and rebuilt.gate_speeds["prompt"] < 0.8 * first.gate_speeds["prompt"]
+    assert [record.standing for record in server.records.values()] == [1, 1]
