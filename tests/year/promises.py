@@ -38,13 +38,15 @@ def never_stop_what_you_cannot_restart(witness):
     command = witness.news.command
     if command and (command.name == "destroy" or "force" in command.flags):
         return
-    if command and command.name == "stop" and witness.can_serve(command.program):
-        return  # after `recover`, that may be another program than the one that runs
+    change = witness.news.change
+    way_back = change.old if change else witness.program  # after `recover`, it may not be the one that runs
     moves = witness.news.of_kind(Stop | Start | Kill)
     for stop, after in zip(moves, [*moves[1:], None], strict=False):
         if isinstance(stop, Stop) and stop.lacks and not isinstance(after, Kill):
             is_replaced = isinstance(after, Start) and after.in_service and after.can_start
-            require(is_replaced, "1: a working server was stopped, and could not start again", f"Lacking {stop.lacks}")
+            has_a_stand_in = way_back.argv != stop.program.argv and not way_back.lacks(witness.machine.cpu_flags)
+            gist = "1: a working server was stopped, and could not start again"
+            require(is_replaced or has_a_stand_in, gist, f"Lacking {stop.lacks}")
 
 
 def doubt_is_never_a_pass(witness):
@@ -213,6 +215,8 @@ def _require_a_true_all_clear(witness, message):
         return
     trouble = trouble_in(message)
     is_no_longer_ours = trouble in ("server", "fragile") and (witness.is_stopped or witness.is_forgotten)
+    if trouble in witness.inbox.troubles:
+        return  # it is still open under the server's new name
     if trouble == "fragile" and not witness.lacks:
         return  # a restart would bring another program, which lacks nothing
     require(trouble not in message.troubles or is_no_longer_ours, f"4: {trouble} was called over, and is not", message)

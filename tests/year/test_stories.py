@@ -19,11 +19,24 @@ STORIES = {
         ("start_afresh",),
         ("command", "rebuild"),
     ],
+    "recover leaves no server stopped that it has forgotten": [
+        ("command", "stop"),
+        LOSE_THE_STATE,
+        ("delete_build",),
+        ("new_years_eve",),
+    ],
     "recover takes no half-written model for proved": [
         LOSE_THE_STATE,
         ("spoil_model", "half written"),
         ("start_afresh",),
         ("days", 9),
+    ],
+    "a server that went unwatched is not taken for hung": [
+        LOSE_THE_STATE,
+        ("days", 9),
+        ("long_request", 1400, True),
+        ("start_afresh",),
+        ("minutes",),
     ],
     "a jump of the clock ends no probation": [
         ("commit", "crashes in service"),

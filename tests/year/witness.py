@@ -85,7 +85,7 @@ class Witness:
         if name == "recover" and is_done and self.state_is_lost:
             self.state_is_lost = False
             self.is_forgotten = True
-        if name in ("start", "stop", "restart"):
+        if name in ("start", "stop", "restart") or (name == "recover" and self.is_forgotten):
             self._note_the_owners_wish(name, is_done)
 
     def note_event(self, name):

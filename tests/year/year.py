@@ -144,6 +144,7 @@ class Year:
         for name, argument in MENDS:
             getattr(accidents, name)(self.machine, argument)
         self.witness.note_event("mending")
+        self.machine.upstream.commit(None)  # for a host that must begin again
         self.start_afresh()
         if self.witness.is_stopped:
             self.command("start")

@@ -45,6 +45,8 @@ def apply(host: Host, asked: Recover) -> None:
                 _take_as_the_incumbent(_as_last_applied(wanted), build)
             except Failure:  # the host file may have been changed to get round that
                 _take_as_the_incumbent(wanted, build)
+        else:  # only a server that the state knows can be started again
+            host.supervisor.hold(slot_of(wanted.name), held=False)
     for file in (host.layout.state, stored.twin_of(host.layout.state)):
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made

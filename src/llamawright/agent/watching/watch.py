@@ -68,6 +68,7 @@ class Watch:
         wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
         host = self._load_host(wrong)
         if host.lost_state:
+            self._patients = {}  # the time in which they go unwatched must not count against them
             # Nothing is known of the servers, so nothing that was said of them is over.
             wrong |= {topic: alert for topic, alert in self._alarms.open.items() if alert.server}
         else:
@@ -140,8 +141,6 @@ class Watch:
 
     def _write_down(self, host: Host) -> None:
         sightings = {name: patient.sighting for name, patient in self._patients.items()}
-        if host.lost_state:
-            sightings = {}
         record = WatchRecord(self._record.at, sightings, dict(self._alarms.open), boot_id())
         now = time.monotonic()
         if record == self._record and now < self._write_due_at:
