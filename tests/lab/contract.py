@@ -308,9 +308,11 @@ class EngineContract:
         (counts,) = [next_token] if engine.is_ik else next_token
         assert counts["n_decoded"] == (4 if engine.is_ik else 0)
 
-    def test_llama_cpp_counts_a_prompt_as_it_reads_it(self, engine):
+    def test_only_llama_cpp_counts_a_prompt_as_it_reads_it(self, engine, server):
         if engine.is_ik:
-            pytest.skip("ik_llama.cpp shows no such count")
+            server.complete(STORY, 1)
+            assert "n_prompt_tokens_processed" not in server.ask("/slots")[0]
+            return
         with engine.serve("-c", 8192, "-b", 32) as server:
             prompt = server.ask("/tokenize", {"content": STORY * 400})["tokens"]
             counts = set()

@@ -25,6 +25,22 @@ STORIES = {
         ("delete_build",),
         ("new_years_eve",),
     ],
+    "a server that recover has forgotten is still down": [
+        ("command", "stop"),
+        ("spoil_model", "deleted"),
+        ("command", "start"),
+        ("minutes",),
+        LOSE_THE_STATE,
+        ("delete_build",),
+        ("new_years_eve",),
+    ],
+    "a renamed server keeps its key, though no build is left": [
+        LOSE_THE_STATE,
+        ("upgrade_kernel",),
+        ("edit", "name"),
+        ("delete_build",),
+        ("new_years_eve",),
+    ],
     "recover takes no half-written model for proved": [
         LOSE_THE_STATE,
         ("spoil_model", "half written"),

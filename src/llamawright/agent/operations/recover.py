@@ -15,6 +15,7 @@ from ..launcher import argv_of, features_lost, slot_of
 from ..measure.speed import SMALLEST
 from ..request import load_setup
 from ..servers.recovery import needs_recovery
+from ..servers.renaming import inherit_key
 from ..spec import EngineName
 from ..state import Build, Server
 from ..system.processes import command_line_of
@@ -39,18 +40,25 @@ def apply(host: Host, asked: Recover) -> None:
     numbers = [outcome.generation or "" for run in runs for outcome in run.outcomes]
     host.state.generations_made = max(map(int, filter(str.isdigit, numbers)), default=0)
     for wanted in from_host_file(host):
-        wanted = replace(wanted, name=_name_in_service(wanted, runs))
-        if build := _last_in_service(wanted, runs):
-            try:
-                _take_as_the_incumbent(_as_last_applied(wanted), build)
-            except Failure:  # the host file may have been changed to get round that
-                _take_as_the_incumbent(wanted, build)
-        else:  # only a server that the state knows can be started again
-            host.supervisor.hold(slot_of(wanted.name), held=False)
+        _find_again(wanted, runs)
     for file in (host.layout.state, stored.twin_of(host.layout.state)):
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made
     host.save()
+
+
+def _find_again(in_the_file: Wanted, runs: list[Run]) -> None:
+    host = in_the_file.host
+    wanted = replace(in_the_file, name=_name_in_service(in_the_file, runs))
+    build = _last_in_service(wanted, runs)
+    if build is None:  # so provision makes it anew, under the name in the file
+        inherit_key(host, in_the_file.name, wanted.name)
+        host.supervisor.hold(slot_of(wanted.name), held=False)
+        return
+    try:
+        _take_as_the_incumbent(_as_last_applied(wanted), build)
+    except Failure:  # the host file may have been changed to get round that
+        _take_as_the_incumbent(wanted, build)
 
 
 def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:

@@ -69,11 +69,12 @@ class Watch:
         host = self._load_host(wrong)
         if host.lost_state:
             self._patients = {}  # the time in which they go unwatched must not count against them
-            # Nothing is known of the servers, so nothing that was said of them is over.
-            wrong |= {topic: alert for topic, alert in self._alarms.open.items() if alert.server}
         else:
             self._see_to_recovery(host)
             wrong |= self._look_at_servers(host)
+        for topic, alert in self._alarms.open.items():
+            if alert.server and _is_unknown(host, alert.server):  # so it is not known to be over
+                wrong[topic] = alert
         self._tell(host, wrong)
         self._write_down(host)
         self._beat(host)
@@ -159,6 +160,12 @@ class Watch:
             watch = host.spec.watch
             self._heartbeat_due_at = now + watch.heartbeat - watch.interval / 2
             heartbeat(host, is_well=not self._alarms.open and not host.state.stalled)
+
+
+def _is_unknown(host: Host, name: str) -> bool:
+    """Whether the state has lost a server that the owner may still want."""
+    is_forgotten = name in host.spec.servers and not host.state.incumbent(name)
+    return bool(host.lost_state) or is_forgotten
 
 
 def _health_of(name: str) -> str:
