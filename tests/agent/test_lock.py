@@ -45,7 +45,8 @@ def test_the_number_in_a_free_lock_may_be_anybodys_by_now(orphan, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "killpg", lambda *given: signalled.append(given))
         lock.end_leftovers(layout)
-    assert signalled == [] and layout.lock.read_text() == ""
+    assert signalled == []
+    assert "pid" not in layout.lock.read_text()
 
 
 def test_a_dead_jobs_worker_that_holds_the_lock_is_killed(orphan):

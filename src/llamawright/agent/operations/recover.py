@@ -14,6 +14,7 @@ from ..host import Host
 from ..launcher import argv_of, features_lost, slot_of
 from ..measure.speed import SMALLEST
 from ..request import load_setup
+from ..servers import transitions
 from ..servers.recovery import needs_recovery
 from ..servers.renaming import inherit_key
 from ..spec import EngineName
@@ -53,7 +54,7 @@ def _find_again(in_the_file: Wanted, runs: list[Run]) -> None:
     build = _last_in_service(wanted, runs)
     if build is None:  # so provision makes it anew, under the name in the file
         inherit_key(host, in_the_file.name, wanted.name)
-        host.supervisor.hold(slot_of(wanted.name), held=False)
+        transitions.release(host, wanted.name)
         return
     try:
         _take_as_the_incumbent(_as_last_applied(wanted), build)

@@ -86,6 +86,11 @@ def set_stopped(host: Host, name: str, stopped: bool) -> None:
         raise failure
 
 
+def release(host: Host, name: str) -> None:
+    """Forget that its owner stopped a server which the state no longer knows."""
+    host.supervisor.hold(slot_of(name), held=False)
+
+
 def pause(host: Host, names: Collection[str]) -> None:
     """Stop the servers, and owe each a start."""
     for name in names:
