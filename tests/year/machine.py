@@ -8,7 +8,7 @@ from llamawright.agent.layout import Layout
 from tests.year.agents import Agents
 from tests.year.clock import DAY, Clock
 from tests.year.disk import Disk
-from tests.year.records import Reboot, Start, Stop
+from tests.year.records import Doubt, Start, Stop
 from tests.year.server import Program, Server
 from tests.year.upstream import Upstream
 from tests.year.watcher import Watcher
@@ -159,7 +159,7 @@ class Machine:
 
     def lose_power(self):
         self.tell("the machine goes down")
-        self.records.append(Reboot())
+        self.records.append(Doubt())
         self.agents.forget_all()
         self.watcher.end()
         for slot in list(self.servers):

@@ -3,7 +3,7 @@
 from tests.year.clock import DAY, HOUR, MINUTE
 from tests.year.inbox import UNDECIDED, trouble_in
 from tests.year.owner import ALIAS, PORT
-from tests.year.records import Amnesia, Bug, Kill, Message, Reboot, Start, Stop
+from tests.year.records import Amnesia, Bug, Doubt, Kill, Message, Start, Stop
 
 TIME_TO_MEND = 12 * MINUTE  # of which cron may take five to bring back the watch
 TIME_TO_MEND_AGAIN = 75 * MINUTE  # restarts that do not help come ever more rarely
@@ -79,10 +79,10 @@ def what_serves_is_watched(witness, waited=0):
 
 def silence_means_well(witness):
     """Read the new messages. None may repeat itself, or call over what is not."""
-    for record in witness.news.of_kind(Message | Amnesia | Reboot):
+    for record in witness.news.of_kind(Message | Amnesia | Doubt):
         if isinstance(record, Amnesia):
             witness.inbox.excuse_what_is_open()
-        elif isinstance(record, Reboot):
+        elif isinstance(record, Doubt):
             witness.inbox.allow_a_reminder()
         elif record.arrived:
             is_news = witness.inbox.read(record)

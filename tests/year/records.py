@@ -27,8 +27,8 @@ class Kill:
 
 
 @dataclass(frozen=True)
-class Reboot:
-    """The machine went down."""
+class Doubt:
+    """After a reboot, or on a read-only disk, a new watch cannot know whether the end of an alert went unwritten."""
 
 
 @dataclass

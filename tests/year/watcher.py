@@ -9,7 +9,7 @@ from llamawright.agent.watching import presence
 from llamawright.agent.watching.watch import Watch
 from tests.year.agents import NOWHERE, Agent
 from tests.year.clock import MINUTE
-from tests.year.records import Amnesia
+from tests.year.records import Amnesia, Doubt
 
 INTERVAL = 20
 SYSTEMD_RESTARTS_AFTER = 10
@@ -37,6 +37,8 @@ class Watcher:
         with suppress(OSError):
             layout.watch_lock.touch()
         self.machine.tell("the watch starts")
+        if self.machine.disk.is_read_only:
+            self.machine.records.append(Doubt())
         self.pid = self.machine.new_pid()
         self._due_at = self.machine.clock.now
         with self.machine.agents.process(Agent(self.pid, "watch")):

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from .. import codec
 from ..debug_log import log
@@ -10,6 +11,7 @@ from ..errors import Failure
 from ..history import Run
 from ..host import Host
 from ..request import Notifier
+from ..watch_record import Ailment
 from .channels import kind_of, send, stored_notifiers
 from .delivery import LONGEST_RETRY_AFTER, Undelivered
 from .letters import Letter, Letters, recipient_of
@@ -79,6 +81,9 @@ class Outbox:
 
     def _keep(self, host: Host, notifier: Notifier, letter: Letter) -> None:
         letters = self._letters_of(host)
+        waiting = [letters.read(name) for name in letters.names(_recipient(notifier))]
+        if _repeats_an_alert(letter, waiting):
+            return
         letters.add(_recipient(notifier), letter)
         names = letters.names(_recipient(notifier))
         if len(names) <= MOST_KEPT:
@@ -144,6 +149,22 @@ def _recipient(notifier: Notifier) -> str:
 
 def _is_an_alert(letter: Letter | None) -> bool:
     return letter is not None and bool(letter.message.run.get("alert"))
+
+
+def _repeats_an_alert(letter: Letter, waiting: list[Letter | None]) -> bool:
+    """A reminder is of no use to an owner who has yet to get the alert."""
+    if not _is_an_alert(letter):
+        return False
+    on_its_topic = [each for each in waiting if each and _topic_of(each) == _topic_of(letter)]
+    return bool(on_its_topic) and on_its_topic[-1].message.title == letter.message.title
+
+
+def _topic_of(letter: Letter) -> tuple[str, list[str]]:
+    """One message ends all of a server's ailments."""
+    run = letter.message.run
+    alert = run.get("alert", "")
+    servers = [outcome["server"] for outcome in run["outcomes"]]
+    return ("health" if alert in get_args(Ailment) else alert), servers
 
 
 def _postponed(letter: Letter, failure: Undelivered) -> Letter:
