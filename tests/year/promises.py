@@ -54,8 +54,11 @@ def doubt_is_never_a_pass(witness):
     if news.change and _is_worse(news.change):
         outcomes = [outcome for message in news.of_kind(Message) for outcome in message.run["outcomes"]]
         of_the_commit = [outcome for outcome in outcomes if outcome["commit"] == news.change.new.commit]
-        is_named = any(outcome["warnings"] for outcome in of_the_commit) or news.of_kind(Kill)
-        require(is_named, "2: a bad build was promoted with no warning", news.change.new.flaw)
+        warnings = [warning for outcome in of_the_commit for warning in outcome["warnings"]]
+        if news.change.new.flaw == "errs once proved":  # a smoke benchmark that ran and failed is no mere doubt
+            warnings = [warning for warning in warnings if "put off" in warning]
+        gist = "2: a bad build was promoted, with no warning that it went untried"
+        require(warnings or news.of_kind(Kill), gist, news.change.new.flaw)
     command = news.command
     if not (command and (command.name in MAY_CUT_REQUESTS or command.flags)):
         require(not any(stop.was_busy for stop in news.of_kind(Stop)), "2: an honest request was cut")
