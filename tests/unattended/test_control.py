@@ -2,9 +2,12 @@
 
 import os
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from llamawright.agent.layout import Layout
 from tests.lab.accidents import answers, stick
 from tests.lab.contract import free_port
 from tests.lab.controller import eventually
@@ -122,6 +125,25 @@ def test_there_is_one_watch_which_cron_brings_back_and_destroy_ends(killable):
         assert len(killable.watch_pids()) == 1 and killable.status()["watched"]
     killable.run("destroy", "--yes")
     assert killable.watch_pids() == [] and not killable.root.exists()
+
+
+def test_the_host_is_watched_throughout_a_change_of_agent(killable):
+    (pid,) = eventually(killable.watch_pids)
+    let_the_watch_look(killable.root, 1)
+    marker = next(killable.root.glob(f"run/watch.*.{pid}"))
+    environment = Path(f"/proc/{pid}/environ")
+    before = environment.read_bytes()
+    layout = Layout(killable.root)
+    waiter = subprocess.Popen(["flock", layout.watch_lock, "true"])  # ends if ever the lock is free
+    try:
+        layout.agent.touch()
+        eventually(lambda: environment.read_bytes() != before)
+        marker.unlink()
+        eventually(marker.exists)  # the new agent has begun to look
+        assert waiter.poll() is None and killable.watch_pids() == [pid]
+    finally:
+        waiter.kill()
+        waiter.wait()
 
 
 def test_a_new_watch_does_not_repeat_an_alert_and_still_ends_it(broken_programs, killable, told):

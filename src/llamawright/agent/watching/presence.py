@@ -23,6 +23,7 @@ from .watch import Watch, setup_or_defaults
 SECONDS_TO_APPEAR = 5
 SHORTEST_PAUSE = 1 / 20  # of an interval
 SECONDS_BETWEEN_GLANCES = 1
+INHERITED_LOCK = "LLAMAWRIGHT_WATCH_LOCK"
 
 
 def ensure_watch(host: Host) -> None:
@@ -63,6 +64,7 @@ def _stay(layout: Layout, reporter: Reporter) -> None:
     """Watch until the host is destroyed. A new agent takes over in this same process."""
     agent = _stamp(layout.agent)
     with locks.opened(layout.watch_lock) as lock:
+        _inherit(lock.fileno())
         # More than one try, since whoever asks whether it is held takes it for a moment.
         if not wait_until(lambda: locks.try_to_take(lock), 1):
             return
@@ -72,10 +74,25 @@ def _stay(layout: Layout, reporter: Reporter) -> None:
         while _stamp(layout.agent) == agent and layout.watch_lock.exists():
             _mark(layout)
             _look_and_wait(watch)
-    if layout.agent.exists() and layout.private.exists():
-        watch.hand_over()
-        command = archive.command(layout.agent, "watch", "--stay")
-        os.execv(command[0], command)
+        if layout.agent.exists() and layout.private.exists():
+            watch.hand_over()
+            _become_the_new_agent(layout, lock.fileno())
+
+
+def _become_the_new_agent(layout: Layout, lock: int) -> None:
+    """The lock stays held while it starts, so that the host never seems unwatched."""
+    os.set_inheritable(lock, True)
+    command = archive.command(layout.agent, "watch", "--stay")
+    os.execve(command[0], command, os.environ | {INHERITED_LOCK: str(lock)})
+
+
+def _inherit(lock: int) -> None:
+    if INHERITED_LOCK not in os.environ:
+        return
+    held = int(os.environ.pop(INHERITED_LOCK))
+    if os.path.sameopenfile(held, lock):  # it is not if the file was deleted
+        os.dup2(held, lock, inheritable=False)
+    os.close(held)
 
 
 def _look_and_wait(watch: Watch) -> None:
