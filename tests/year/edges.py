@@ -84,7 +84,6 @@ def _functions(machine):
         archive.with_bytecode: lambda installed: AGENT,
         archive.has_package: lambda installed, package: installed.exists(),
         archive.is_current: Path.exists,
-        archive.on_disk: lambda installed: installed,
         accounts.run_as: _run_as,
         alarm.alarm: lambda seconds: machine.agents.alarm(seconds),
         commands._run: lambda argv, *_: system.run_program(machine, argv),

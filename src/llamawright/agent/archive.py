@@ -7,6 +7,7 @@ follows.
 import hashlib
 import io
 import marshal
+import os
 import sys
 import zipfile
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 55
 MAGIC = MAGIC_NUMBER.hex()
 DIGEST_LENGTH = 64
 OWN_FILE = Path(__file__).parent.parent
+OWN_PROCESS = "/proc/self"
 
 
 def digest_of(sources: Mapping[str, bytes]) -> str:
@@ -71,9 +73,11 @@ def with_bytecode(installed: Path) -> bytes:
     return pack(sources, compiled)
 
 
-def on_disk(installed: Path) -> Path:
-    """This agent's own file or, when it runs from memory, the installed one."""
-    return installed if OWN_FILE.is_relative_to("/proc") else OWN_FILE
+def own_file_for_others() -> Path:
+    """Name this agent's file so that another process can run it, for as long as this one lives."""
+    if OWN_FILE.is_relative_to(OWN_PROCESS):  # it runs from memory
+        return Path(f"/proc/{os.getpid()}") / OWN_FILE.relative_to(OWN_PROCESS)
+    return OWN_FILE
 
 
 def command(archive: Path, *words: str) -> list[str]:

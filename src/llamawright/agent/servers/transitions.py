@@ -238,7 +238,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
         theirs.unit.systemctl("start")
     elif why_unavailable(*theirs.address) is None:
         # By way of the agent, so that no key in its arguments or environment reaches a journal.
-        agent = archive.on_disk(host.layout.agent)
+        agent = archive.own_file_for_others()  # destroy has removed the installed one
         command = archive.command(agent, "predecessor", str(host.layout.root), name)
         host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
     predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
