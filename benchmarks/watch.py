@@ -23,6 +23,7 @@ TIMERS = "llamawright-ironkeep-check.timer llamawright-ironkeep-rebuild.timer"
 SECONDS_TO_SETTLE = 25  # for the watch's first looks, which are not typical
 SECONDS_FOR_PROBES = 150  # in which an idle server could get two
 LONGEST_WAIT = 600
+LONG_PROMPT = STORY * 400  # a probe may displace one that is read again within 2 s
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,12 @@ def measure_the_cache(lab) -> None:
     url, headers = lab.controller.server()["url"], authorized(key_of(lab))
 
     def tokens_read() -> int:
-        body = {"prompt": STORY * 100, "n_predict": 1, "cache_prompt": True}
+        body = {"prompt": LONG_PROMPT, "n_predict": 1, "cache_prompt": True}
         response = requests.post(f"{url}/completion", json=body, headers=headers, timeout=LONGEST_WAIT)
         response.raise_for_status()
         return response.json()["timings"]["prompt_n"]
 
+    print(f"  it reads {lab.controller.server()['speeds']['prompt']:.0f} prompt tokens a second")
     whole = tokens_read()
     at_once = tokens_read()
     time.sleep(SECONDS_FOR_PROBES)
