@@ -139,6 +139,7 @@ def _attend(connection: socket.socket, product: Product) -> None:
     os.chdir(caller / "cwd")
     os.environ.clear()
     os.environ.update(word.split("=", 1) for word in _words(caller / "environ"))
+    os.execve = partial(_exec_really, os.execve, {program: sys.executable})
     sys.executable = program
     is_detached = os.getsid(pid) != os.getsid(0)
     connection.sendall(b".")
@@ -149,6 +150,12 @@ def _attend(connection: socket.socket, product: Product) -> None:
     if is_detached:
         os.setsid()
     os._exit(_exit_status_of(work))
+
+
+def _exec_really(execve, real_programs, path, words, environment):
+    """Another fork would not inherit this one's open files, such as the watch's lock."""
+    real = real_programs.get(path)
+    execve(real or path, [real, *words[1:]] if real else words, environment)
 
 
 def _exec_in_the_caller(connection: socket.socket, _: str, argv: list[str], environment: dict[str, str]) -> None:
