@@ -36,5 +36,6 @@ servers:
     min_p: 0.05
     presence_penalty: 0.0
     repeat_penalty: 1.0
+    reasoning: on
     preserve_reasoning: true
-    chat_template_kwargs: '{"enable_thinking": true, "preserve_thinking": true, "reasoning_effort": "xhigh"}'
+    chat_template_kwargs: '{"preserve_thinking": true, "reasoning_effort": "xhigh"}'

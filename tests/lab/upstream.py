@@ -27,6 +27,13 @@ class Faults:
     errors_on_port: int | None = None  # answers completions with 500, on this port only
     errors_after: int = 0  # but for this many after each start
     garble: bool = False
+    garble_when: str | None = None  # "together" with another request, on a "hit" in the cache, or when "long"
+    dead_cache: bool = False
+    chat_errors: bool = False  # every chat request gets 500
+    leak: str | None = None  # the thought goes into the answer, "tagged" or "bare"
+    skew: float = 0  # moves this much probability from the likeliest token to the next
+    no_drafts: bool = False
+    no_chat_page: bool = False
     no_tools: bool = False
     no_prompt_count: bool = False  # its timings say that it read no token
     slow_prompt: float = 1  # multiplies the time taken

@@ -84,7 +84,8 @@ def test_a_candidate_is_held_only_to_what_the_incumbent_passes_and_a_rejection_i
 
 
 @pytest.mark.parametrize(
-    ("template", "status", "said"), [("{{ tools }}", 3, "gate.skip: [tool-call]"), ("{{ messages }}", 0, "improvised")]
+    ("template", "status", "said"),
+    [("{{ tool_calls }}", 3, "gate.skip: [tool-call]"), ("{{ messages }}", 0, "improvised")],
 )
 def test_losing_tool_calls_counts_only_for_a_model_that_was_made_for_them(local, upstream, template, status, said):
     gguf.write(local.model, {"general.architecture": "llama", "tokenizer.chat_template": template}, {"a": (8,)})

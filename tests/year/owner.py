@@ -1,5 +1,7 @@
 """The host's owner: a host file, and the calls that the controller makes for each command."""
 
+from typing import get_args
+
 from llamawright.agent import calls, codec, errors
 from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
@@ -7,7 +9,7 @@ from llamawright.agent.jobs.events import Events
 from llamawright.agent.launcher import slot_of
 from llamawright.agent.operations import changes, queries
 from llamawright.agent.request import Notifier, Request, Setup
-from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, RebuildSpec, ServerSpec, Spec
+from llamawright.agent.spec import CheckName, EngineSpec, GateSpec, ModelSource, RebuildSpec, ServerSpec, Spec
 from tests.year.agents import NOWHERE, Agent
 from tests.year.disk import MODELS
 from tests.year.server import CONTEXT
@@ -16,7 +18,7 @@ PORT = 8080
 ALIAS = "house-model"
 NAMES = ("chat", "assistant")
 NOTIFIER = Notifier("webhook", "http://owner.invalid/")
-ELABORATE_CHECKS = ("long-prompt", "end-of-turn", "json-schema", "tool-call", "vision")
+ELABORATE_CHECKS = tuple(name for name in get_args(CheckName) if name != "known-answers")
 
 
 class Owner:

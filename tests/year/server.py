@@ -149,6 +149,8 @@ class Server:
             return 0, 200, {"default_generation_settings": {"n_ctx": CONTEXT}, "total_slots": 1}
         if path == "/slots":
             return (self._queue_seconds() if self._is_mute_at_work else 0), 200, [self._slot()]
+        if path in ("/", "/apply-template"):
+            return 0, 404, {"error": {"message": "File Not Found"}}
         assert path in ("/completion", "/v1/chat/completions"), path
         return self._complete(body, machine_speed)
 
@@ -193,6 +195,7 @@ class Server:
         self._held_tokens = timings["prompt_n"]
         text = "@#~" if self.program.flaw == "garbled" else language.known_answer(prompt[:80]) or language.SENTENCE
         content = {"content": text, "choices": [{"message": {"content": text}}], "timings": timings}
+        content["usage"] = {"completion_tokens": timings["predicted_n"]}
         return self._queue_seconds() + seconds, 200, content
 
 

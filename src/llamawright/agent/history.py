@@ -43,7 +43,13 @@ class Outcome:
     gate_seconds: float = 0.0
     downtime: float = 0.0
     warnings: list[str] = field(default_factory=list)
+    unbound: list[str] = field(default_factory=list)  # the checks that held the build to nothing
+    divergence: float | None = None  # from the incumbent, on fixed text
     busy: bool = False  # its speeds were measured while other processes used the CPU
+
+    @property
+    def note_on_unbound(self) -> str:
+        return f"checks that bind nothing: {'; '.join(self.unbound)}" if self.unbound else ""
 
     def describe(self, serving: Generation) -> None:
         self.generation = serving.id

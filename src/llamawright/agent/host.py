@@ -6,7 +6,7 @@ from functools import cached_property
 from .errors import BadInput
 from .hardware.facts import Facts, read_facts
 from .hardware.gpu import backend_for
-from .hardware.software import find_hipconfig
+from .hardware.software import FIRST_ROCM, rocm_version
 from .layout import Layout
 from .progress import Reporter
 from .request import Setup
@@ -73,7 +73,7 @@ class Host:
         engine = self.spec.engine_of(server)
         if engine.backend != "auto":
             return engine
-        has_rocm = find_hipconfig() is not None
+        has_rocm = rocm_version() >= FIRST_ROCM
         return replace(engine, backend=backend_for(self.facts.gpus, has_rocm))
 
     @property

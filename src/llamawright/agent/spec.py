@@ -13,7 +13,17 @@ Trigger = Literal[
     "schedule", "kernel", "driver", "toolkit", "compiler", "libc", "cpu", "model", "settings"
 ]
 CheckName = Literal[
-    "known-answers", "long-prompt", "end-of-turn", "json-schema", "tool-call", "vision"
+    "known-answers",
+    "long-prompt",
+    "end-of-turn",
+    "json-schema",
+    "tool-call",
+    "vision",
+    "reasoning",
+    "prompt-cache",
+    "concurrency",
+    "speculation",
+    "probabilities",
 ]
 CacheType = Literal[
     "f32",
@@ -51,8 +61,8 @@ class EngineSource:
     )
     ref: str | None = setting(
         "A branch to follow, a pattern of tags such as `b*`, or a tag or commit to stay at. If "
-        "unset: "
-        "llama.cpp's `bNNNN` tags where the repository has them, else its default branch.",
+        "unset: llama.cpp's newest tag, whether a nightly `bNNNN` or a release `vX.Y.Z`; else the "
+        "default branch. `v*` follows the releases alone.",
         None,
         pattern=r"[\w*\[][\w./*?\[\]+-]*",
         example="main",
@@ -136,6 +146,12 @@ class ModelSource:
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
     projector: bool = False  # it is a repository's vision projector that is meant
+    draft: bool = False  # or its draft model, if it has one
+
+    def in_role(self, role: Role) -> "ModelSource":
+        """Say which of a repository's files is meant."""
+        leaves_a_choice = self.source.startswith("hf:") and self.source.count("/") == 1
+        return replace(self, projector=role == "mmproj", draft=role == "draft" and leaves_a_choice)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +198,12 @@ class ServerSpec:
     jinja: bool = setting("Use the model's own chat template, which tool calls need.", True)
     chat_template_kwargs: str | None = setting(
         "A JSON object for the chat template, in quotes.", None
+    )
+    reasoning: Literal["on", "off", "auto"] | None = setting(
+        "Whether the model thinks before it answers. `auto` leaves that to its template.", None
+    )
+    reasoning_budget: int | None = setting(
+        "Most tokens of thought, after which the model must answer.", None, unit="count", minimum=0
     )
     preserve_reasoning: bool = setting(
         "Keep earlier turns' reasoning in the prompt (llama.cpp).", False
@@ -247,8 +269,7 @@ class ServerSpec:
     )
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
-        is_projector = role == "mmproj"
-        return tuple(replace(source, projector=is_projector) for source in getattr(self, role))
+        return tuple(source.in_role(role) for source in getattr(self, role))
 
     def with_sources(self, change: Callable[[ModelSource], ModelSource]) -> "ServerSpec":
         changed: dict[str, Any] = {role: tuple(map(change, getattr(self, role))) for role in ROLES}
@@ -291,7 +312,12 @@ class RebuildSpec:
 class UserCheck:
     prompt: str = setting("A chat message to send.")
     expect: str = setting("A regular expression that the answer must contain, in any letter case.")
-    max_tokens: int = setting("The longest answer to wait for.", 256, minimum=1)
+    max_tokens: int = setting(
+        "The longest answer to wait for, besides its thought.", 256, minimum=1
+    )
+    reasoning: bool | None = setting(
+        "Whether the model thinks first; as the server has it if unset.", None
+    )
     server: str | None = setting("The server to ask; all of them if unset.", None)
 
 
@@ -302,6 +328,18 @@ class GateSpec:
     )
     time_limit: int = setting(
         "How long to sample speed before giving up.", 150, unit="duration", minimum=1
+    )
+    check_limit: int = setting(
+        "How long the built-in checks may take. Those that do not fit are left out, and named.",
+        360,
+        unit="duration",
+        minimum=1,
+    )
+    max_divergence: float | None = setting(
+        "How far a new build's numbers may be from the incumbent's, on the same model. If unset: "
+        "0.02 nats for chat, 0.01 for embedding and 0.1 for reranking.",
+        None,
+        minimum=0,
     )
     load_timeout: int = setting(
         "How long a model may take to load.", 900, unit="duration", minimum=1

@@ -84,6 +84,7 @@ class Generation:
     projector: Model | None = None
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
+    checks_answered: list[str] = field(default_factory=list)  # rightly or not, with no error
     workload: SampleSize | None = None
     load_seconds: float = 0.0
     exam_seconds: float = 0.0

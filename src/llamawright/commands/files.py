@@ -129,7 +129,9 @@ def _conflicts(file: HostFile) -> list[str]:
     """A warning for each conflict among a server's settings."""
     warnings = []
     for name, server in file.servers.items():
-        for remark in conflicts.among_settings(server, file.engine_of(name)):
+        engine = file.engine_of(name)
+        remarks = [*conflicts.refusals(server, engine), *conflicts.among_settings(server, engine)]
+        for remark in remarks:
             warnings.append(f"{file.name}, `{name}`: {remark}.")
     return warnings
 

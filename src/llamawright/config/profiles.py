@@ -98,6 +98,7 @@ def _parsing(number: int, dice: random.Random) -> Question:
         "messages": [*EXAMPLE, {"role": "user", "content": message}],
         "max_tokens": SHORT_ANSWER_TOKENS,
         "temperature": 0,
+        "thinking_budget_tokens": 0,  # a thought would take all of the answer's tokens
     }
     return Question(request, expect=every_field, line=number + 1)
 

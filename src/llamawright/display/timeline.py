@@ -134,7 +134,8 @@ def _table(moments: list[Moment]) -> Table:
     table = Table(*headings, box=None, padding=(0, 0, 0, 2))
     for moment in moments:
         outcome = moment.outcome
-        explanation = [line for line in (moment.why, outcome.cause, *outcome.warnings) if line]
+        remarks = (moment.why, outcome.cause, *outcome.warnings, outcome.note_on_unbound)
+        explanation = [line for line in remarks if line]
         table.add_row(
             moment.when,
             plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +53,7 @@ class Clone:
         self._git("config", "remote.origin.url", url).check("Cannot make the source folder")
 
     def newest(
-        self, ref: str | None, release_tags: str | None, age: float, current: str | None
+        self, ref: str | None, release_tags: Sequence[str], age: float, current: str | None
     ) -> str:
         """Fetch, and return the newest commit that `ref` allows and that is `age` seconds old.
 
@@ -128,11 +129,19 @@ class Clone:
                 "and that the build account may read it.",
             )
 
-    def _tags_allowed(self, ref: str | None, release_tags: str | None) -> list[tuple[str, int]]:
-        """List the tags that `ref` matches if it is a pattern, or the releases if there is none."""
+    def _tags_allowed(self, ref: str | None, release_tags: Sequence[str]) -> list[tuple[str, int]]:
+        """List the tags that `ref` matches if it is a pattern, or the releases if there is none.
+
+        Each series of releases takes over where the one before it ends.
+        """
         if ref:
             return self._tags(ref) if WILDCARD.search(ref) else []
-        return self._tags(release_tags) if release_tags else []
+        tags: list[tuple[str, int]] = []
+        for pattern in release_tags:
+            end = max((date for _, date in tags), default=0)
+            later = [(commit, date) for commit, date in self._tags(pattern) if date > end]
+            tags = later + tags
+        return tags
 
     def _tags(self, pattern: str) -> list[tuple[str, int]]:
         """List each matching tag's commit and its date, highest version first."""

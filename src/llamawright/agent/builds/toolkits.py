@@ -1,14 +1,18 @@
 """The toolkit and compiler that suit a card and its driver, as CMake options."""
 
+import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ..errors import Failure
 from ..hardware import software
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for, driver_complaint
-from ..hardware.software import version_in
+from ..hardware.software import FIRST_ROCM, version_in
 from ..system import commands
 
 Version = tuple[int, ...]
@@ -27,7 +31,7 @@ NEWEST_GCC_FOR_CUDA: Table = {
 }
 FAULTY_CUDA = (13, 2)  # it miscompiles some IQ kernels
 OLDEST_GCC = 8
-FIRST_ROCM = (6, 3)
+ERROR_IN_A_HEADER = re.compile(r"^/\S+(\(\d+\)|:\d+:\d+): error\b.*", re.MULTILINE)
 INSTALL = (
     "Set `engine.install_driver: true`, "
     "or install the driver and toolkit yourself and reboot the host."
@@ -70,56 +74,74 @@ def objection_to(cuda: Version, capabilities: Sequence[Version], driver: Version
 def _cuda_options(capabilities: list[str], driver: str) -> dict[str, str]:
     cards = [version_in(capability) for capability in capabilities]
     driver_version = version_in(driver) if "nvidia" in driver else ()
-    nvcc, cuda = _choose_cuda(cards, driver_version)
+    nvcc, host_compiler = _choose_cuda(cards, driver_version)
     # Real code only: PTX from a toolkit that is newer than the driver fails at run time.
     architectures = [f"{capability.replace('.', '')}-real" for capability in capabilities]
-    return {
-        "CMAKE_CUDA_COMPILER": nvcc,
-        "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures),
-        **_host_compiler_option(nvcc, cuda),
-    }
+    options = {"CMAKE_CUDA_COMPILER": nvcc, "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures)}
+    if host_compiler:
+        options["CMAKE_CUDA_HOST_COMPILER"] = host_compiler
+    return options
 
 
-def _choose_cuda(capabilities: list[Version], driver: Version) -> tuple[str, Version]:
-    """Return the first nvcc that suits, and its version. A faulty one is the last resort."""
+def _choose_cuda(capabilities: list[Version], driver: Version) -> tuple[str, str | None]:
+    """Return the first nvcc that suits and works, with its g++. A faulty one is the last resort."""
     versions = {nvcc: version_in(software.cuda_version(nvcc)) for nvcc in software.nvcc_programs()}
     if not versions:
         raise Failure("`engine.backend` is cuda, but there is no nvcc.", INSTALL)
-    suitable = []
     objections = []
-    for nvcc, version in versions.items():
-        if objection := objection_to(version, capabilities, driver):
-            objections.append(f"CUDA {_text(version)} ({nvcc}): {objection}.")
-        else:
-            suitable.append(nvcc)
-    if not suitable:
-        cause = "\n".join(["No CUDA toolkit here suits the card.", *objections])
-        raise Failure(cause, "Install one that does, in /usr/local.")
-    sound = [nvcc for nvcc in suitable if versions[nvcc][:2] != FAULTY_CUDA]
-    chosen = sound[0] if sound else suitable[0]
-    return chosen, versions[chosen]
+    fix = "Install one that does, in /usr/local."
+    for nvcc in sorted(versions, key=lambda nvcc: versions[nvcc][:2] == FAULTY_CUDA):
+        version = versions[nvcc]
+        objection = objection_to(version, capabilities, driver)
+        if not objection:
+            try:
+                host_compiler = _host_compiler(nvcc, version)
+                _require_it_to_compile(nvcc, host_compiler)
+                return nvcc, host_compiler
+            except Failure as failure:
+                objection = failure.cause
+                fix = failure.fix
+        objections.append(f"CUDA {_text(version)} ({nvcc}): {objection}.")
+    cause = "\n".join(["No CUDA toolkit here suits the card and the system.", *objections])
+    raise Failure(cause, fix)
 
 
-def _host_compiler_option(nvcc: str, cuda: Version) -> dict[str, str]:
+def _host_compiler(nvcc: str, cuda: Version) -> str | None:
     """Name an older g++ for nvcc, where the default one is too new for it."""
     (newest,) = _look_up(NEWEST_GCC_FOR_CUDA, cuda)
     default = version_in(commands.output_of(["g++", "-dumpversion"]))
     if not default or default[0] <= newest:
-        return {}
+        return None
     for major in reversed(range(OLDEST_GCC, newest + 1)):
         if older := shutil.which(f"g++-{major}"):
-            return {"CMAKE_CUDA_HOST_COMPILER": older}
+            return older
     if Path(nvcc).parent == Path("/usr/bin"):
-        return {}  # a distribution's nvcc picks the compiler that came with it
+        return None  # a distribution's nvcc picks the compiler that came with it
     raise Failure(
-        f"CUDA {_text(cuda)} works with gcc {newest} at most.",
-        f"Install the package g++-{newest} on the host.",
+        f"it works with gcc {newest} at most", f"Install the package g++-{newest} on the host."
     )
+
+
+@cache  # it takes a second, and a run asks many times
+def _require_it_to_compile(nvcc: str, host_compiler: str | None) -> None:
+    """Compile an empty file, which takes in the toolkit's headers and the system's.
+
+    Only an error in those counts. A host that has no g++ yet says nothing of the toolkit.
+    """
+    with_compiler = ["-ccbin", host_compiler] if host_compiler else []
+    with TemporaryDirectory() as folder:
+        files = ["-x", "cu", "-c", os.devnull, "-o", f"{folder}/empty.o"]
+        compiled = commands.run([nvcc, *with_compiler, *files])
+    if not compiled.ok and (error := ERROR_IN_A_HEADER.search(compiled.output)):
+        raise Failure(
+            f"it cannot compile here: {error[0].strip()}",
+            "Install a newer toolkit in /usr/local: glibc 2.42 needs CUDA 13.2 or later.",
+        )
 
 
 def _hip_options(targets: list[str]) -> dict[str, str]:
     hipconfig = software.find_hipconfig()
-    version = version_in(commands.output_of([hipconfig, "--version"])) if hipconfig else ()
+    version = software.rocm_version()
     if not hipconfig or version < FIRST_ROCM:
         installed = f"ROCm {_text(version[:2])}" if version else "none"
         raise Failure(

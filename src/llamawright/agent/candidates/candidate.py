@@ -17,6 +17,7 @@ from ..engines.engine import Option, Spelling
 from ..errors import Failure
 from ..host import Host
 from ..launcher import binary
+from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
 from ..request import Served
@@ -31,6 +32,10 @@ from . import overlay
 
 Models = dict[Role, Model]
 FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}
+OUTWARD_SETTINGS = (
+    *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "metrics"),
+    *("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
+)
 
 
 @dataclass(frozen=True)
@@ -116,14 +121,14 @@ class Wanted:
     def models(self, build: Build | None) -> Models:
         """Return the models, getting them if need be. Only a conversion needs the build."""
 
-        def converter() -> tuple[Source, Build]:
+        def converter(role: Role) -> Tools:
             if build is None:
                 cause = "Converting a model needs the engine's tools."
                 raise Failure(cause, "Put `build` before `models`.")
-            return self.source, build
+            return Tools(self.source, build, self.settings.kind if role == "model" else None)
 
         return {
-            role: ensure_model(self.host, sources, converter, self.hub_token)
+            role: ensure_model(self.host, sources, partial(converter, role), self.hub_token)
             for role, sources in self.sources.items()
         }
 
@@ -148,13 +153,23 @@ class Wanted:
             return False
         return self.incumbent.key == self.key(build, self.models(build))
 
+    def computes_the_same(self, incumbent: Generation, candidate: Generation) -> bool:
+        """Whether they differ only in settings that change neither a kernel nor its speed."""
+        as_before = {name: getattr(incumbent.settings, name) for name in OUTWARD_SETTINGS}
+        but_for_those = replace(self, settings=replace(self.settings, **as_before))
+        return but_for_those.key(candidate.build, candidate.models_by_role) == incumbent.key
+
     def in_effect(self, models: Models) -> ServerSpec:
         """Return the settings, with the defaults that depend on this machine."""
         weights = sum(model.size for model in models.values())
         settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
-        if tenant := self._tenant(settings, models):
-            return room.with_bounded_prompt_cache(self.host, self._room(), tenant)
-        return settings
+        tenant = self._tenant(settings, models)
+        if tenant is None:
+            return settings
+        if settings.kind != "chat":
+            shape = tenant.shapes["model"]
+            return defaults.with_batch_for_whole_texts(settings, self.engine, shape)
+        return room.with_bounded_caches(self.host, self._room(), tenant)
 
     def options(self, settings: ServerSpec) -> list[Option]:
         return arguments.wanted_options(

@@ -4,11 +4,31 @@ from collections.abc import Iterator
 
 from ..hardware.facts import Facts
 from ..spec import EngineSpec, ServerSpec
-from . import flags
+from . import defaults, engine_named, flags
 from .engine import USUAL_BATCH
 from .ik_llama_cpp import IkLlamaCpp
+from .llama_cpp import CUDA_ATTENTION_TYPES
 
 UNQUANTISED = (None, "f32", "f16", "bf16")
+NO_PARALLEL_SPECULATION = (
+    "today's ik_llama.cpp does not start with `speculation` and `parallel` above 1"
+)
+
+
+def refusals(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
+    """Yield each reason why the engine would not start with these settings."""
+    server = flags.lifted(server)
+    for option in engine_named(engine.name).server_options(server):
+        if not option.spellings and not option.speed_only:
+            yield f"this engine has no flag for `{option.setting}`"
+    if engine.name != IkLlamaCpp.name:
+        return
+    if server.kind == "reranking":
+        yield "ik_llama.cpp cannot serve `kind: reranking`"
+    if server.mmproj and server.draft and defaults.uses_draft(server):
+        yield "ik_llama.cpp does not start with both `mmproj` and a `draft` model"
+    if _speculates_in_several_slots(server) and not (engine.source or engine.ref):
+        yield NO_PARALLEL_SPECULATION
 
 
 def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
@@ -35,6 +55,34 @@ def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield "`cache_reuse` is switched off by `mmproj`"
     if server.draft and server.speculating not in ("draft", "mtp"):
         yield "the `draft` model is not used with that `speculation`"
+    if server.reasoning == "off" and server.reasoning_budget:
+        yield "`reasoning_budget` has no effect with `reasoning: off`"
+    if server.reasoning and "enable_thinking" in (server.chat_template_kwargs or ""):
+        yield "`reasoning` overrides `enable_thinking` in `chat_template_kwargs`"
+    if is_ik:
+        yield from _on_ik(server, engine)
+    elif engine.backend in ("cuda", "hip") and server.flash_attention is not False:
+        for cache_type in sorted({server.cache_type_k or "f16", server.cache_type_v or "f16"}):
+            if cache_type not in (*CUDA_ATTENTION_TYPES, "f32"):
+                yield f"flash attention leaves the GPU with a cache of type {cache_type}"
+    for option in engine_named(engine.name).server_options(server):
+        if not option.spellings and option.speed_only:
+            yield f"this engine has no `{option.setting}`, so it is left out"
+
+
+def _on_ik(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
+    if server.speculating == "mtp" and (server.parallel or 1) > 1:
+        yield "ik_llama.cpp drops MTP when `parallel` is above 1"
+    if _speculates_in_several_slots(server) and (engine.source or engine.ref):
+        yield NO_PARALLEL_SPECULATION  # which an older tree does
+    if server.mmproj and (server.speculating or "").startswith("ngram"):
+        yield "ik_llama.cpp drops n-gram `speculation` beside `mmproj`"
+    if server.speculation_autotune and server.draft_length:
+        yield "`draft_length` overrides what `speculation_autotune` picks"
+
+
+def _speculates_in_several_slots(server: ServerSpec) -> bool:
+    return server.speculating not in (None, "mtp") and (server.parallel or 1) > 1
 
 
 def with_the_host(server: ServerSpec, facts: Facts, trained_context: int) -> Iterator[str]:

@@ -26,6 +26,7 @@ class Option:
 
 
 USUAL_BATCH = 2048  # both engines' default
+USUAL_UBATCH = 512
 SHARED_FLAGS = {
     "alias": "--alias",
     "context": "--ctx-size",
@@ -58,6 +59,14 @@ SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
     "mlock": ("--no-mmap", "--mlock"),
     "mmap+mlock": ("--mlock",),
 }
+# A model whose thought just breaks off may start another, in its answer.
+END_OF_A_THOUGHT = "... I must answer now.\n"
+# Trees with no `--reasoning` have only the template's own switch.
+OLDER_REASONING: dict[str, Spelling] = {
+    "on": ("--chat-template-kwargs", '{"enable_thinking": true}'),
+    "off": ("--chat-template-kwargs", '{"enable_thinking": false}'),
+    "auto": (),
+}
 
 
 def on_off(value: object) -> str:
@@ -76,7 +85,7 @@ class Engine(ABC):
 
     name: str
     upstream: str
-    release_tags: str | None  # the tags to follow by default
+    release_tags: tuple[str, ...]  # the series of tags to follow by default
     memory_per_job: int  # bytes, for one compile job
     isa_options: Mapping[str, str]  # feature: CMake option
     report_names: Mapping[str, str]  # feature: its name in the binary's system-info line
@@ -141,6 +150,13 @@ class Engine(ABC):
         if server.kind != "chat":
             kind_flag = "--embeddings" if server.kind == "embedding" else "--reranking"
             yield Option("kind", ((kind_flag,),))
+        if mode := server.reasoning:
+            yield Option("reasoning", (("--reasoning", mode), OLDER_REASONING[mode]))
+        if server.reasoning_budget is not None:
+            budget: Spelling = ("--reasoning-budget", str(server.reasoning_budget))
+            if server.reasoning_budget:  # a tree that lacks this flag would ignore the budget
+                budget += ("--reasoning-budget-message", END_OF_A_THOUGHT)
+            yield Option("reasoning_budget", (budget,))
         if server.flash_attention:
             yield Option("flash_attention", (("--flash-attn", "on"), ("--flash-attn",)))
         elif server.flash_attention is not None:
@@ -157,6 +173,10 @@ class Engine(ABC):
         if server.metrics:
             yield Option("metrics", (("--metrics",),))
         yield from self._own_server_options(server)
+
+    def steady_drafts(self, server: ServerSpec) -> dict[str, object]:
+        """Return what a request must say to keep the server from choosing its drafts' length."""
+        return {}
 
     def knows_tensor_type(self, number: int) -> bool:
         return number not in self.foreign_tensor_types

@@ -28,6 +28,8 @@ OTHER_SPELLINGS = {
     "cache_ram": "-cram",
     "checkpoints": "-ctxcp -ctx-ckpt --swa-checkpoints",
     "verbosity": "-lv --log-verbosity",
+    "reasoning": "-rea --reasoning",
+    "reasoning_budget": "--reasoning-budget",
     "cache_reuse": "--cache-reuse",
     "checkpoint_min_step": "--checkpoint-min-step -cms --ctx-checkpoints-interval -ctx-ckpt-i",
     "override_tensors": "-ot --override-tensor",
@@ -137,6 +139,11 @@ def lifted(server: ServerSpec, only: Collection[str] | None = None) -> ServerSpe
         values["kind"] = "reranking"
     remaining = words_of(group for group in groups if group not in readings)
     return replace(server, args=remaining, **values)
+
+
+def settings_of(server: ServerSpec, arguments: Spelling) -> ServerSpec:
+    """Return the settings of a server that was given these arguments, our defaults among them."""
+    return lifted(replace(server, args=arguments))
 
 
 def _awaits_value(group: Spelling) -> bool:

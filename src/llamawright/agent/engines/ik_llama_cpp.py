@@ -35,6 +35,7 @@ REPORT_NAMES = {
 GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
 ALWAYS_COMPILED = {"f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
 ALWAYS_COMPILED_FOR_CUDA = {"f16", "q8_0", "q4_0", "iq4_nl"}  # where K and V are of one type
+STEADY_DRAFT_LENGTH = 3
 TURING = (7, 5)  # its compute capability
 NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
 # A draft model once needed no flag.
@@ -44,7 +45,7 @@ OLDER_SPECULATION: dict[str, Spelling] = {"draft": (), "mtp": ("-mtp",)}
 class IkLlamaCpp(Engine):
     name = "ik_llama.cpp"
     upstream = "https://github.com/ikawrakow/ik_llama.cpp.git"
-    release_tags = None
+    release_tags = ()
     memory_per_job = 3 << 29  # 1.5 GiB
     isa_options = ISA_OPTIONS
     report_names = REPORT_NAMES
@@ -62,6 +63,13 @@ class IkLlamaCpp(Engine):
                 "but the server says that its AVX-512 kernels were left out"
             )
         return None
+
+    def steady_drafts(self, server: ServerSpec) -> dict[str, object]:
+        if not (server.speculation_autotune and server.speculating) or server.draft_length:
+            return {}
+        # Only a stage's own length overrides the tuner's.
+        stage = {"type": server.speculating, "n_max": STEADY_DRAFT_LENGTH}
+        return {"speculative": {"stages": [stage]}}
 
     def require_backend(self, backend: str, cards: Collection[Gpu]) -> None:
         too_old = any(version_in(card.compute_capability) < TURING for card in cards)

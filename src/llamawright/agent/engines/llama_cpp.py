@@ -35,6 +35,8 @@ REPORT_NAMES = {
     "I8MM": "MATMUL_INT8",
     "SVE": "SVE",
 }
+# The cache types that CUDA's flash attention has kernels for. CMake refuses any other.
+CUDA_ATTENTION_TYPES = {"f16", "bf16", "f8_e4m3", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0"}
 SPECULATION: dict[str, tuple[Spelling, ...]] = {
     "draft": (("--spec-type", "draft-simple"), ()),  # older trees need only the draft model
     "mtp": (("--spec-type", "draft-mtp"), ("--spec-type", "mtp")),
@@ -82,7 +84,7 @@ endif()
 class LlamaCpp(Engine):
     name = "llama.cpp"
     upstream = "https://github.com/ggml-org/llama.cpp.git"
-    release_tags = "b[0-9]*"
+    release_tags = ("b[0-9]*", "v[0-9]*")  # nightly builds, and releases
     memory_per_job = 1 << 30  # 1 GiB
     isa_options = ISA_OPTIONS
     report_names = REPORT_NAMES
@@ -102,7 +104,8 @@ class LlamaCpp(Engine):
     def cuda_cache_options(self, cache_types: Collection[tuple[str, str]] | None) -> dict[str, str]:
         if cache_types is None:
             return {"GGML_CUDA_FA_QUANTS": "all"}
-        pairs = {"f16-f16"} | {f"{k}-{v}" for k, v in cache_types}
+        possible = [pair for pair in cache_types if CUDA_ATTENTION_TYPES.issuperset(pair)]
+        pairs = {"f16-f16"} | {f"{k}-{v}" for k, v in possible}
         return {"GGML_CUDA_FA_QUANTS": ";".join(sorted(pairs))}
 
     def _own_cmake_options(

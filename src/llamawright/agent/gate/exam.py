@@ -1,16 +1,18 @@
 """Whether a candidate is right: it is held to whatever the incumbent passes."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
+from ..candidates.candidate import choices_of
+from ..checks.check import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check, Result
+from ..checks.examinee import Examinee
 from ..errors import Wrong
-from ..measure.checks import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check
+from ..host import Host
 from ..measure.client import Client
-from ..progress import Reporter
 from ..sizing.room import shapes_of
 from ..state import Generation
 
-Faults = dict[Check, str]
+Results = dict[Check, Result]
 OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}
 
 
@@ -18,99 +20,146 @@ class Exam:
     """Running the checks and judging them are apart, since the incumbent may be stopped between."""
 
     def __init__(
-        self,
-        checks: list[Check],
-        candidate: Generation,
-        reporter: Reporter,
-        warn: Callable[[str], None],
+        self, checks: list[Check], candidate: Generation, host: Host, warn: Callable[[str], None]
     ) -> None:
         self._checks = checks
         self._candidate = candidate
-        self._reporter = reporter
+        self._limits = host.spec.gate
+        self._reporter = host.reporter
         self._warn = warn
-        self._unjudged: Faults = {}
-        self._passed_kinds: set[str] = set()
+        self._results: Results = {}
 
-    def run(self, client: Client) -> None:
-        began = time.monotonic()
+    def run(self, examinee: Examinee) -> None:
         for done, check in enumerate(self._checks):
             self._reporter.progress("checking answers", done, len(self._checks))
-            if fault := check.fault(client):
-                self._unjudged[check] = fault
-            else:
-                self._candidate.checks_passed.append(check.name)
-                self._passed_kinds.add(check.kind)
-        self._candidate.exam_seconds = time.monotonic() - began
+            self._results[check] = _result(check, examinee)
+        self._candidate.checks_passed = self._names(lambda result: result.grade == "right")
+        self._candidate.checks_answered = self._names(lambda result: result.is_an_answer)
 
-    def judge(self, incumbent: Generation | None, in_service: Client | None) -> None:
-        """Raise `Wrong` if the candidate fails where the incumbent passes. A fault counts once."""
-        faults = self._unjudged
-        self._unjudged = {}
-        if incumbent and (lost := self._regressions(faults, incumbent, in_service)):
-            raise _wrong(lost)
-        for check, fault in faults.items():
-            if check.kind in (USERS, VISION):
-                self._warn(f"No build has passed {check.name}: {fault}.")
-        if self._knows_nothing and any(check.kind == KNOWN_ANSWERS for check in faults):
-            self._warn(
-                "The model gets no known answer right, "
-                "so later builds cannot be checked for nonsense."
-            )
+    def judge(self, incumbent: Generation | None, in_service: Client | None) -> list[str]:
+        """Raise `Wrong` if the candidate fails where the incumbent passes.
 
-    def _regressions(
-        self, faults: Faults, incumbent: Generation, in_service: Client | None
-    ) -> Faults:
-        """Return the faults that count against the candidate, and warn of those excused."""
+        Returns the checks that bind nothing, since the next build may fail them too.
+        """
+        faults = {
+            check: result
+            for check, result in self._results.items()
+            if result.grade != "right" and not self._is_for_what_it_cannot_do(check, incumbent)
+        }
+        if incumbent:
+            examinee = Examinee(in_service, self._limits.check_limit) if in_service else None
+            worse = {
+                check: result
+                for check, result in faults.items()
+                if _is_worse(check, result, incumbent, examinee)
+            }
+            if lost := self._unexcused(worse, incumbent):
+                raise _wrong(lost)
+            faults_of_both = {check: faults[check] for check in faults if check not in worse}
+        else:
+            faults_of_both = faults
+        for warning in self._warnings(faults_of_both):
+            self._warn(warning)
+        return [check.name for check, result in faults.items() if result.grade != "absent"]
+
+    def _unexcused(self, worse: Results, incumbent: Generation) -> Results:
+        """Return the faults that count against the candidate, and warn of the others."""
         is_another_model = incumbent.model.identity != self._candidate.model.identity
-        # Another model may be weaker by choice, but not senseless, nor wrong where the user cares.
-        binding_on_any_model = (USERS, KNOWN_ANSWERS) if self._knows_nothing else (USERS,)
+        is_an_update = choices_of(incumbent) == choices_of(self._candidate)
         lost = {}
-        for check, fault in faults.items():
-            if not _passes(incumbent, in_service, check):
-                continue
-            if is_another_model and check.kind not in binding_on_any_model:
-                self._warn(
-                    f"The new model fails a check that the old one passed ({check.name}): {fault}."
-                )
-            elif check.kind == TOOL_CALL and self._is_not_made_for_tools():
-                self._warn(
-                    "This build makes no tool calls. "
-                    "The old one improvised them: the model's template has none."
-                )
+        for check, result in worse.items():
+            is_a_feature = result.grade in ("lacking", "absent")
+            if is_another_model and not self._binds_any_model(check, result):
+                news = "The new model fails a check that the old one passed"
+            elif is_a_feature and not is_an_update:
+                news = "The new settings fail a check that the old ones passed"
             else:
-                lost[check] = fault
+                lost[check] = result
+                continue
+            if result.grade != "absent":
+                self._warn(f"{news} ({check.name}): {result.fault}.")
         return lost
 
-    @property
-    def _knows_nothing(self) -> bool:
-        return KNOWN_ANSWERS not in self._passed_kinds
+    def _binds_any_model(self, check: Check, result: Result) -> bool:
+        """Another model may be weaker by choice, but not senseless, nor wrong where it matters."""
+        if check.kind == KNOWN_ANSWERS:
+            return self._is_senseless or result.grade == "error"
+        return check.kind == USERS
 
-    def _is_not_made_for_tools(self) -> bool:
-        if OWN_TEMPLATE_FLAGS & set(self._candidate.arguments):
+    def _warnings(self, faults: Results) -> Iterator[str]:
+        untried = sorted({check.kind for check in faults if faults[check].grade == "untried"})
+        if untried:
+            yield f"`gate.check_limit` left no time for these checks: {', '.join(untried)}."
+        for check, result in faults.items():
+            is_plainly_at_fault = result.grade in ("error", "lacking")
+            if is_plainly_at_fault or (check.kind in (USERS, VISION) and result.grade == "wrong"):
+                yield f"No build has passed {check.name}: {result.fault}."
+        if self._is_senseless:
+            yield (
+                "The model does no better than chance on known answers. Its file may be faulty, "
+                "and later builds cannot be checked for nonsense."
+            )
+
+    @property
+    def _is_senseless(self) -> bool:
+        grades = [
+            result.grade
+            for check, result in self._results.items()
+            if check.kind == KNOWN_ANSWERS and result.grade != "untried"
+        ]
+        by_chance = 0 if self._candidate.settings.kind == "chat" else 1  # of three, among three
+        return len(grades) > by_chance and grades.count("right") <= by_chance
+
+    def _is_for_what_it_cannot_do(self, check: Check, incumbent: Generation | None) -> bool:
+        """Whether it asks for a tool call, where the model's template has no place for one."""
+        if check.kind != TOOL_CALL or OWN_TEMPLATE_FLAGS & set(self._candidate.arguments):
             return False
         shapes = shapes_of({"model": self._candidate.model})
-        return shapes is not None and shapes["model"].lacks_tools
+        if shapes is None or not shapes["model"].lacks_tools:
+            return False
+        if incumbent and check.name in incumbent.checks_passed:
+            self._warn(
+                "This build makes no tool calls. "
+                "The old one improvised them: the model's template has none."
+            )
+        return True
+
+    def _names(self, chosen: Callable[[Result], bool]) -> list[str]:
+        return [check.name for check, result in self._results.items() if chosen(result)]
 
 
-def _passes(incumbent: Generation, in_service: Client | None, check: Check) -> bool:
+def _result(check: Check, examinee: Examinee) -> Result:
+    with examinee.unhurried() if check.kind == USERS else nullcontext():
+        return check.result(examinee)
+
+
+def _is_worse(
+    check: Check, result: Result, incumbent: Generation, in_service: Examinee | None
+) -> bool:
     """Ask the incumbent. If it errs, which must not excuse the candidate, its record decides."""
-    live = check.answers_rightly(in_service) if in_service else None
-    if live is None:
-        return check.name in incumbent.checks_passed
-    return live
+    if result.grade == "untried":
+        return False
+    passed = check.name in incumbent.checks_passed
+    answered = check.name in incumbent.checks_answered
+    live = _result(check, in_service) if in_service else None
+    if live and live.is_an_answer:
+        # Its clients may have pushed our prompt out of its cache.
+        passed = live.grade == "right" or (passed and live.grade == "lacking")
+        answered = True
+    return passed or (answered and result.grade == "error")
 
 
-def _wrong(lost: Faults) -> Wrong:
+def _wrong(lost: Results) -> Wrong:
     kinds = {check.kind for check in lost}
     fix = ""
     if not kinds & {USERS, KNOWN_ANSWERS}:
         fix = f"If you can do without that, set `gate.skip: [{', '.join(sorted(kinds))}]`."
-    shareable = _describe({check: fault for check, fault in lost.items() if check.kind != USERS})
+    shareable = _describe({check: result for check, result in lost.items() if check.kind != USERS})
     if USERS in kinds:
         shareable += "\n(and a private check)"
     return Wrong(_describe(lost), fix, shareable)
 
 
-def _describe(lost: Faults) -> str:
-    lines = [f"{check.name}: {fault}" for check, fault in lost.items()]
+def _describe(lost: Results) -> str:
+    lines = [f"{check.name}: {result.fault}" for check, result in lost.items()]
     return "\n".join(["The candidate is wrong where the incumbent is right.", *lines])

@@ -1,6 +1,7 @@
 """The trial that a candidate must pass: it loads, is right, and is not slower."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..candidates.candidate import choices_of
 from ..codec import changed
@@ -8,13 +9,12 @@ from ..errors import Inconclusive, Slow, Unfit
 from ..history import Outcome
 from ..host import Host
 from ..measure import speed
-from ..measure.checks import checks_for
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
 from ..servers import needs, serving
 from ..sizing.copies import two_copies_fit
 from ..state import Generation, SpeedRecord
-from .exam import Exam
+from .answers import Answers
 from .incumbent import working_client
 from .race import race
 from .sampler import SAMPLE_SECONDS, UNRACED, NoQuietTime, Sampler
@@ -23,6 +23,16 @@ from .trial import on_trial
 from .turns import Turns
 
 Records = dict[Phase, SpeedRecord]
+INHERITED = (
+    "checks_passed",
+    "checks_answered",
+    "exam_seconds",
+    "workload",
+    "gate_speeds",
+    "gate_speeds_busy",
+    "speeds",
+    "speeds_busy",
+)
 
 
 class Gate:
@@ -47,31 +57,33 @@ class Gate:
         self.outcome = outcome
         self.incumbent = host.state.incumbent(rival)
         self.floor = 1 - host.spec.gate.tolerance / 100
-        checks = checks_for(host.spec.gate, outcome.server, candidate.settings)
-        self.exam = Exam(checks, candidate, host.reporter, self._warn)
+        self.answers = Answers(host, candidate, self.incumbent, outcome)
         self.turns = Turns(host, rival, earlier_downtime + outcome.downtime)
         self._earlier_downtime = earlier_downtime
         self.in_service: Client | None = None
         self.phases = serving.client_of(candidate).phases
 
-    def judge(self, against_record: bool = True) -> Records:
+    def judge(self, against_record: bool = True, computes_the_same: bool = False) -> Records:
         """Return the speed records as they stand once the candidate serves.
 
-        Raises `Unfit` or `Inconclusive` if it may not.
+        Raises `Unfit` or `Inconclusive` if it may not. One that `computes_the_same` as the
+        incumbent has only to load, and to answer once.
         """
         try:
-            return self._judge(against_record)
+            return self._judge(against_record, computes_the_same)
         finally:
             self.turns.add_time_since_the_stop()
             self.outcome.downtime = self.turns.downtime - self._earlier_downtime
             self.outcome.busy = self.candidate.gate_speeds_busy
 
-    def _judge(self, against_record: bool) -> Records:
+    def _judge(self, against_record: bool, computes_the_same: bool) -> Records:
         incumbent = self.incumbent
         is_an_update = incumbent is not None and choices_of(self.candidate) == choices_of(incumbent)
         if incumbent:
             self.in_service = working_client(self.host, self.rival, needed_for_a_race=is_an_update)
             self._make_way_if_forced(incumbent)
+        if incumbent and computes_the_same:
+            return self._try_briefly(incumbent)
         if not (incumbent and is_an_update):
             self._try_alone()
             return {phase: SpeedRecord(self.candidate.id) for phase in self.phases}
@@ -99,9 +111,22 @@ class Gate:
             self.turns.stop_for_good()
             self.in_service = None
 
+    def _try_briefly(self, incumbent: Generation) -> Records:
+        """All that the incumbent has proved holds for the candidate too."""
+        candidate = self.candidate
+        with self.turns.trial(candidate, is_examined=False) as client:
+            self.answers.take_one(client)
+        self._judge_answers()
+        for proved in INHERITED:
+            setattr(candidate, proved, getattr(incumbent, proved))
+        records = {phase: self._record_of(incumbent, phase) for phase in self.phases}
+        return {
+            phase: SpeedRecord(candidate.id) if record.generation == incumbent.id else record
+            for phase, record in records.items()
+        }
+
     def _without_a_race(self, incumbent: Generation, why: str) -> Records:
         """Let being right be enough. The records stand, so that a later gate sees any loss."""
-        self.candidate.checks_passed = []
         self._try_alone(incumbent.workload)
         self._warn(f"Its speed could not be compared, since {why}.")
         records = {}
@@ -117,7 +142,7 @@ class Gate:
     def _try_alone(self, size: SampleSize | None = None) -> None:
         """Take a few samples: there is nothing to beat, or the cost is the user's to accept."""
         with self.turns.trial(self.candidate) as client:
-            self.exam.run(client)
+            self.answers.take(client)
             fitting = speed.workload_for(client, SAMPLE_SECONDS)  # which also warms it up
             size = size or fitting
             self.candidate.workload = size
@@ -141,9 +166,12 @@ class Gate:
                 )
 
     def _try_new_build(self, incumbent: Generation) -> Tally:
+        assert incumbent.workload and self.in_service
         self.candidate.workload = incumbent.workload
+        with suppress(NoAnswer, BadAnswer):  # the race will say so
+            self.candidate.workload = speed.filling_a_batch(self.in_service, incumbent.workload)
         floors = dict.fromkeys(self.phases, self.floor)
-        tally = self._compare(self.candidate, floors, self.exam.run)
+        tally = self._compare(self.candidate, floors, self.answers.take)
         self._report(tally, incumbent)
         if lost := tally.lost():
             losses = " and ".join(f"{phase} speed is {tally.ratio(phase)}" for phase in lost)
@@ -178,7 +206,7 @@ class Gate:
         return tally
 
     def _judge_answers(self) -> None:
-        self.exam.judge(self.incumbent, self.in_service)
+        self.answers.judge(self.in_service)
 
     def _keep_speeds(self, speeds: dict[Phase, float]) -> None:
         self.candidate.gate_speeds = speeds

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 
+from ..engines import engine_named, flags
 from ..errors import Inconclusive
 from ..host import Host
 from ..measure import speed
@@ -32,6 +33,10 @@ class Sampler:
         self.size = size
         self.discarded = 0
         self._in_service = serving.running_clients(host)
+        # What autotuning has learnt, or learns from our samples, would favour one side.
+        incumbent = host.state.incumbents()[name]
+        settings = flags.lifted(incumbent.settings)
+        self._steady_drafts = engine_named(incumbent.build.engine).steady_drafts(settings)
         self._waits: dict[Phase, deque[float]] = defaultdict(lambda: deque(maxlen=WAITS_REMEMBERED))
 
     def shorten(self) -> None:
@@ -58,7 +63,7 @@ class Sampler:
             wait_until(lambda: not serving.any_is_busy(serving.activity(self._in_service)), 1)
             return None
         if challenger:
-            taken = speed.take(challenger, phase, self.size)
+            taken = self._take(challenger, phase)
         else:
             taken = self._of_incumbent(phase)
         after = serving.activity(self._in_service)
@@ -70,6 +75,17 @@ class Sampler:
             return None
         return taken.speed
 
+    def _take(self, client: Client, phase: Phase) -> speed.Sample:
+        try:
+            return speed.take(client, phase, self.size, **self._steady_drafts)
+        except BadAnswer:
+            if not self._steady_drafts:
+                raise
+        taken = speed.take(client, phase, self.size)
+        self._steady_drafts = {}
+        self.host.reporter.warn("A build refuses a fixed draft length, so autotuning has its say.")
+        return taken
+
     def _was_queued(self, phase: Phase, taken: speed.Sample, activity: Activity) -> bool:
         """Whether a request was just ahead of ours. With one slot, only our wait shows that."""
         recent = self._waits[phase]
@@ -80,7 +96,7 @@ class Sampler:
 
     def _of_incumbent(self, phase: Phase) -> speed.Sample:
         try:
-            return speed.take(self._in_service[self.name], phase, self.size)
+            return self._take(self._in_service[self.name], phase)
         except (NoAnswer, BadAnswer) as error:
             cause = f"The incumbent stopped answering during the trial: {error.cause}"
             raise Inconclusive(cause) from None

@@ -65,7 +65,7 @@ def _require_gpu_in_use(host: Host, pid: int, memory_before: int) -> None:
 
 
 def _gpu_memory_used() -> int:
-    return sum(card.memory_used for card in gpu.read_gpus())
+    return sum(card.memory_used + card.borrowed for card in gpu.read_gpus())
 
 
 def _read_load_log(host: Host, generation: Generation) -> None:

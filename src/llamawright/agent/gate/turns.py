@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
 from ..errors import Inconclusive
 from ..host import Host
@@ -14,6 +15,7 @@ from ..servers import needs, serving, transitions
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
+from .downtime import too_long_a_turn
 from .sampler import UNRACED, NoQuietTime, Sampler
 from .tally import Floors, Tally
 from .trial import on_trial
@@ -32,7 +34,7 @@ class Turns:
         self._stopped_for_good_at: float | None = None
 
     def trial(
-        self, challenger: Generation, may_stop: bool = True
+        self, challenger: Generation, may_stop: bool = True, is_examined: bool = True
     ) -> AbstractContextManager[Client]:
         """Run the challenger beside the incumbent, or else in its place if `may_stop`."""
         has_rival = serving.is_running(self.host, self.name)
@@ -41,7 +43,7 @@ class Turns:
         if not may_stop:
             cause = f"It does not fit in memory beside `{self.name}`."
             raise Inconclusive(cause, "To stop the server for such trials, add --yes.")
-        return self._in_place_of_incumbent(challenger)
+        return self._in_place_of_incumbent(challenger, is_examined)
 
     def race(
         self,
@@ -57,11 +59,13 @@ class Turns:
         before = self._block(sampler, floors)
         for round_number in range(MOST_ROUNDS):
             downtime_before = self.downtime
-            with self._in_place_of_incumbent(challenger) as client:
-                if round_number == 0:
+            is_first = round_number == 0
+            with self._in_place_of_incumbent(challenger, is_examined=is_first) as client:
+                if is_first:
                     examine(client)
                 of_challenger = self._block(sampler, floors, client)
-            once_back()
+            if is_first:
+                once_back()
             after = self._block(sampler, floors)
             rounds.add(of_challenger, before, after)
             if rounds.are_decisive():
@@ -77,9 +81,9 @@ class Turns:
         )
 
     @contextmanager
-    def _in_place_of_incumbent(self, challenger: Generation) -> Iterator[Client]:
+    def _in_place_of_incumbent(self, challenger: Generation, is_examined: bool) -> Iterator[Client]:
         host = self.host
-        self._require_time_for_a_turn()
+        self._require_time_for_a_turn(is_examined)
         self._require_a_quiet_moment()
         needs.require_a_way_back(host, self.name)
         stopped_at = time.monotonic()
@@ -112,15 +116,13 @@ class Turns:
             cause = "Two copies do not fit in memory, and the server was never idle."
             raise Inconclusive(cause, serving.INTERRUPT)
 
-    def _require_time_for_a_turn(self) -> None:
+    def _require_time_for_a_turn(self, is_examined: bool) -> None:
         """Begin no outage for a trial that cannot end in time."""
-        needed = self.downtime + 2 * self._incumbent.load_seconds + self._incumbent.exam_seconds
-        if needed > self.host.spec.gate.max_downtime:
-            raise Inconclusive(
-                "Two copies do not fit in memory, "
-                f"and taking turns needs over {needed:.0f} s of downtime.",
-                f"Raise `gate.max_downtime`, to about {2 * needed + 60:.0f}s.",
-            )
+        incumbent = self._incumbent
+        if not is_examined:
+            incumbent = replace(incumbent, exam_seconds=0)
+        if obstacle := too_long_a_turn(self.host, incumbent, self.downtime):
+            raise obstacle
 
     @property
     def _allowance(self) -> float:

@@ -3,9 +3,11 @@
 import time
 
 from ..builds.recipe import settings_key, source_key
+from ..builds.store import find_build
 from ..candidates.candidate import Wanted, from_host_file
 from ..candidates.rejections import attempt_key, rollback_key
 from ..errors import Inconclusive, Unfit
+from ..gate.downtime import obstacle_to_a_rebuild
 from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
@@ -39,7 +41,7 @@ def advance(
         if candidate := _candidate(wanted, commit, outcome):
             if not _has_a_later_taker(wanted):
                 host.state.commits.pop(source_key(wanted.engine), None)
-            _try_and_promote(host, wanted.name, candidate, outcome, take_over, earlier_downtime)
+            _try_and_promote(wanted, candidate, outcome, take_over, earlier_downtime)
         else:
             _keep_incumbent(wanted)
     except Unfit as unfit:
@@ -54,6 +56,8 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
     began = time.time()
     if wanted.has_only_host_files():
         wanted.models(None)  # a missing one should not cost a compile
+    if not find_build(wanted.host, wanted.recipe, commit):
+        _require_time_for_its_trial(wanted)
     build = wanted.build(commit)
     if build.built_at >= began:
         outcome.compile_seconds += build.compile_seconds
@@ -61,6 +65,11 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
     if wanted.incumbent and wanted.incumbent.key == wanted.key(build, models):
         return None
     return wanted.assemble(build, models)
+
+
+def _require_time_for_its_trial(wanted: Wanted) -> None:
+    if obstacle := obstacle_to_a_rebuild(wanted.host, wanted.known_as):
+        raise obstacle
 
 
 def _keep_incumbent(wanted: Wanted) -> None:
@@ -95,23 +104,26 @@ def _remember_rejection(wanted: Wanted, commit: str, unfit: Unfit) -> None:
 
 
 def _try_and_promote(
-    host: Host,
-    name: str,
+    wanted: Wanted,
     candidate: Generation,
     outcome: Outcome,
     take_over: bool,
     earlier_downtime: float,
 ) -> None:
+    host = wanted.host
+    name = wanted.name
     rival = known_as(host, name, candidate.settings)
+    incumbent = host.state.incumbent(rival)
+    computes_the_same = incumbent is not None and wanted.computes_the_same(incumbent, candidate)
     began = time.monotonic()
     with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:
-            records = Gate(host, rival, candidate, outcome, earlier_downtime).judge()
+            gate = Gate(host, rival, candidate, outcome, earlier_downtime)
+            records = gate.judge(computes_the_same=computes_the_same)
         finally:
             outcome.gate_seconds += time.monotonic() - began
         _require_idle(host, rival)
         _require_its_files(host, candidate)
-        incumbent = host.state.incumbent(rival)
         host.state.generations_made += 1
         free_the_port()
         switch(host, name, candidate, outcome, is_new=True)
@@ -122,6 +134,10 @@ def _try_and_promote(
         (host.layout.keys / rival).unlink(missing_ok=True)
     outcome.verdict = "promoted"
     host.reporter.note(f"`{name}` now serves {candidate.title}")
+    if obstacle := obstacle_to_a_rebuild(host, name):
+        warning = f"`{name}` cannot be rebuilt. {obstacle.cause} {obstacle.fix}"
+        outcome.warnings.append(warning)
+        host.reporter.warn(warning)
 
 
 def _require_idle(host: Host, name: str) -> None:

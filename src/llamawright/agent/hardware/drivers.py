@@ -49,6 +49,8 @@ def missing(backend: str, cards: tuple[Gpu, ...]) -> list[str]:
 def install(names: list[str], backend: str, reporter: Reporter) -> None:
     """Install what `missing` named and load the drivers, failing if that takes a reboot."""
     distribution = platform.freedesktop_os_release().get("ID", "")
+    if ROCM in names:
+        _require_a_new_enough_rocm()
     _install_packages(names, distribution, reporter)
     if NVIDIA_DRIVER in names and distribution == "ubuntu":
         reporter.progress("installing the driver that Ubuntu recommends")
@@ -62,6 +64,16 @@ def install(names: list[str], backend: str, reporter: Reporter) -> None:
         raise Failure(
             "The GPU's driver is installed, but not loaded yet.",
             "Reboot the host, and run this again.",
+        )
+
+
+def _require_a_new_enough_rocm() -> None:
+    offered = packages.version_on_offer("hipcc")
+    if offered and software.version_in(offered) < software.FIRST_ROCM:
+        needed = ".".join(map(str, software.FIRST_ROCM))
+        raise Failure(
+            f"This distribution has ROCm {offered}, and HIP needs {needed} or later.",
+            "Set `engine.backend: vulkan`, or install ROCm from AMD's own packages.",
         )
 
 

@@ -26,7 +26,9 @@ class Gpu:
     memory_used: int
     busy_percent: int
     vendor: str = "NVIDIA"
-    integrated: bool = False
+    integrated: bool = False  # then `memory` is what the firmware sets aside from the system's
+    borrowable: int = 0  # the most of the system's memory that it may take besides (AMD's GTT)
+    borrowed: int = 0
 
 
 def parse_gpus(text: str) -> tuple[Gpu, ...]:
@@ -126,8 +128,8 @@ def _read_card(system: Path, device: Path, vendor: str) -> Gpu:
     if vendor == "Intel":
         integrated = device.name.endswith(INTEL_INTEGRATED_ADDRESS)
     else:
-        # AMD's built-in graphics take memory that has no maker of its own.
-        integrated = memory > 0 and not (device / "mem_info_vram_vendor").exists()
+        # Only built-in graphics have a sensor for the northbridge's voltage.
+        integrated = any(device.glob("hwmon/hwmon*/in1_label"))
     return Gpu(
         name=_read_value(device / "product_name") or f"{vendor} GPU {device_id.removeprefix('0x')}",
         compute_capability=_amd_target(system, device_id),
@@ -136,6 +138,8 @@ def _read_card(system: Path, device: Path, vendor: str) -> Gpu:
         busy_percent=_number(_read_value(device / "gpu_busy_percent")),
         vendor=vendor,
         integrated=integrated,
+        borrowable=_number(_read_value(device / "mem_info_gtt_total")),
+        borrowed=_number(_read_value(device / "mem_info_gtt_used")),
     )
 
 

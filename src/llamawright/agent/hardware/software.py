@@ -15,6 +15,7 @@ COMPILERS: dict[str | None, tuple[str, str]] = {
 }
 # Each GPU driver's name once it is loaded, and the names that it may have on disk.
 DRIVER_FILES = {"nvidia": ("nvidia", "nvidia-current"), "amdgpu": ("amdgpu",)}
+FIRST_ROCM = (6, 3)  # that llama.cpp builds with
 UNVERSIONED = (99,)  # /usr/local/cuda is the chosen toolkit, so it counts as the newest
 
 
@@ -46,6 +47,11 @@ def cuda_version(nvcc: str) -> str:
 
 def find_hipconfig() -> str | None:
     return shutil.which("hipconfig") or shutil.which("/opt/rocm/bin/hipconfig")
+
+
+def rocm_version() -> tuple[int, ...]:
+    hipconfig = find_hipconfig()
+    return version_in(commands.output_of([hipconfig, "--version"])) if hipconfig else ()
 
 
 def version_in(text: str) -> tuple[int, ...]:
@@ -97,6 +103,8 @@ def _toolkits() -> str:
     programs = nvcc_programs()
     if programs and (cuda := cuda_version(programs[0])):
         toolkits.append(f"CUDA {cuda}")
-    for rocm in read_text("/opt/rocm/.info/version").split():
+    # AMD's own packages have that file, and a distribution's do not.
+    rocm = read_text("/opt/rocm/.info/version").strip() or ".".join(map(str, rocm_version()))
+    if rocm:
         toolkits.append(f"ROCm {rocm}")
     return ", ".join(toolkits)

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -12,8 +13,12 @@ from .phases import PHASES, Phase
 from .slots import Slot
 
 ANSWER_TIMEOUT = 900
+START_OF_A_BATCH = 0.02  # seconds
+PROMPT_ANSWER = 0.1
 USUAL_CONTEXT = 4096
 QUOTED_CHARACTERS = 200
+# What reading an answer of the wrong shape can raise.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 PROBES: dict[Kind, tuple[str, dict[str, Any]]] = {
     "chat": ("/completion", {"prompt": "Hi", "n_predict": 1, "cache_prompt": False}),
     "embedding": ("/v1/embeddings", {"input": ["Hi"]}),
@@ -37,6 +42,16 @@ class KeyRefused(BadAnswer):
     """The server wants an API key, or another one."""
 
 
+class NotFound(BadAnswer):
+    """The server has no such page."""
+
+
+ERRORS: dict[int, type[BadAnswer]] = {
+    HTTPStatus.UNAUTHORIZED: KeyRefused,
+    HTTPStatus.NOT_FOUND: NotFound,
+}
+
+
 @dataclass(frozen=True)
 class Activity:
     busy: bool
@@ -49,6 +64,7 @@ class Client:
     port: int
     key: str | None = field(default=None, repr=False)
     kind: Kind = "chat"
+    batch_to_fill: int = 0  # tokens that a prompt needs to be read at the server's full speed
 
     @property
     def phases(self) -> tuple[Phase, ...]:
@@ -102,16 +118,29 @@ class Client:
         except (KeyError, TypeError):
             return words
 
+    def vectors(self, texts: list[str]) -> list[list[float]]:
+        return [row["embedding"] for row in _in_order(self.embed(texts)["data"])]
+
+    def relevances(self, query: str, documents: list[str]) -> list[float]:
+        rows = _in_order(self.rerank(query, documents)["results"])
+        return [float(row["relevance_score"]) for row in rows]
+
     def embed(self, texts: list[str]) -> Any:
         return self._json("/v1/embeddings", {"input": texts})
 
     def rerank(self, query: str, documents: list[str]) -> Any:
         return self._json("/v1/rerank", {"query": query, "documents": documents})
 
-    def complete(self, prompt: str, tokens: int) -> Any:
+    def complete(self, prompt: str, tokens: int, cached: bool = False, **extras: Any) -> Any:
+        """Continue a text. If it is `cached`, the prompt cache is as the server has it."""
         # Never `ignore_eos`: on ik_llama.cpp it sticks to the slot, for every later client.
-        body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, "cache_prompt": False}
+        body = {"prompt": prompt, "n_predict": tokens, "temperature": 0, **extras}
+        if not cached:
+            body["cache_prompt"] = False
         return self._json("/completion", body)
+
+    def apply_template(self, messages: list[dict[str, str]]) -> str:
+        return str(self._json("/apply-template", {"messages": messages})["prompt"])
 
     def tokenize(self, text: str) -> list[int]:
         answer = self._json("/tokenize", {"content": text, "add_special": True})
@@ -125,7 +154,7 @@ class Client:
     def chat(self, message: str | list[Any], tokens: int, **extras: Any) -> Any:
         return self._json("/v1/chat/completions", _chat_body(message, tokens, extras))
 
-    def chat_stream(self, message: str, tokens: int, **extras: Any) -> list[Any]:
+    def chat_stream(self, message: str | list[Any], tokens: int, **extras: Any) -> list[Any]:
         """Ask for a streamed answer, and return all of its events."""
         body = _chat_body(message, tokens, extras | {"stream": True})
         lines = self._send("/v1/chat/completions", body).split("\n")
@@ -140,6 +169,16 @@ class Client:
         except (BadAnswer, KeyError):
             return USUAL_CONTEXT
 
+    def slot_count(self) -> int:
+        return int(self._json("/props").get("total_slots", 1))
+
+    def has_a_chat_page(self) -> bool:
+        try:
+            self._send("/")
+        except BadAnswer as error:
+            return not isinstance(error, NotFound)  # it may only want a browser
+        return True
+
     def slots(self, timeout: float = 5) -> list[Slot]:
         listed = self._json("/slots", timeout=timeout)
         try:
@@ -151,13 +190,21 @@ class Client:
         """Ask whether any slot is at work, and on which requests."""
         try:
             slots = self.slots(timeout)
+            is_reading = any(slot.may_be_reading for slot in slots) and self._lags(timeout)
         except BadAnswer:
             return Activity(busy=False, tasks=())  # started with --no-slots
         except NoAnswer as silence:
             # Slots are listed between batches, so a long prompt can keep us waiting.
             return Activity(busy=silence.timed_out, tasks=())
-        busy = any(slot.busy for slot in slots)
+        busy = is_reading or any(slot.busy for slot in slots)
         return Activity(busy=busy, tasks=tuple(slot.task for slot in slots))
+
+    def _lags(self, timeout: float) -> bool:
+        """Whether a batch is running. The server answers only between two, so it is asked again."""
+        time.sleep(START_OF_A_BATCH)
+        began = time.monotonic()
+        slots = self.slots(timeout)
+        return time.monotonic() - began > PROMPT_ANSWER or any(slot.busy for slot in slots)
 
     def _json(self, path: str, body: Any = None, timeout: float = ANSWER_TIMEOUT) -> Any:
         return _parse(self._send(path, body, timeout))
@@ -172,7 +219,7 @@ class Client:
         finally:
             connection.close()
         if response.status != HTTPStatus.OK:
-            error_class = KeyRefused if response.status == HTTPStatus.UNAUTHORIZED else BadAnswer
+            error_class = ERRORS.get(response.status, BadAnswer)
             raise error_class(f"{path} answered {response.status}: {text[:QUOTED_CHARACTERS]}")
         return text
 
@@ -191,13 +238,17 @@ def send_request(
     return connection.getresponse()
 
 
+def _in_order(rows: Any) -> list[Any]:
+    """Sort an answer's rows into the order of the request."""
+    return sorted(rows, key=lambda row: int(row["index"]))
+
+
 def _chat_body(message: str | list[Any], tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
     return {
         "messages": [{"role": "user", "content": message}],
         "max_tokens": tokens,
         "temperature": 0,
         "cache_prompt": False,
-        "chat_template_kwargs": {"enable_thinking": False},
         **extras,
     }
 

@@ -1,57 +1,58 @@
-"""What a lossy setting costs: how far it moves the model's next-token probabilities."""
+"""A model's next-token probabilities, and how far two sets of them are apart."""
 
 import math
+import re
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from . import texts
 from .client import BadAnswer, Client
 
 CANDIDATES = 40
-CONTEXT_WORDS = 200
 LEAST_PROBABILITY = 1e-9
+# Special tokens, and parts of a character, which each engine shows in its own way.
+SPELT_DIFFERENTLY = re.compile(r"^$|^<.*>$|^\[.*\]$|^byte: |\ufffd")
 Distribution = dict[str, float]
 
 
-def distributions(client: Client, context: str) -> list[Distribution]:
-    """Get the next token's probabilities at each token of some prose that follows the context.
+def next_distribution(client: Client, tokens: list[int]) -> Distribution:
+    """Return the likeliest tokens to follow, or none where the server does not say."""
+    try:
+        return by_text(_parse(client.next_token(tokens, CANDIDATES)))
+    except BadAnswer:  # ik_llama.cpp fails if one of them is part of a character
+        return {}
 
-    The prose is fixed, so two servers read the same text, whatever they would say themselves.
-    """
-    lead = " ".join(context.split()[:CONTEXT_WORDS]) + "\n\n"
-    lead_length = len(client.tokenize(lead))
-    tokens = client.tokenize(lead + texts.PROSE)
-    ends = range(lead_length + 1, len(tokens))
-    return [_parse(client.next_token(tokens[:end], CANDIDATES)) for end in ends]
+
+def by_text(likeliest: Iterable[tuple[str, float]]) -> Distribution:
+    """Name tokens by their text, which is all that ik_llama.cpp gives."""
+    return {text: share for text, share in likeliest if not SPELT_DIFFERENTLY.search(text)}
 
 
 def mean_divergence(reference: Sequence[Distribution], other: Sequence[Distribution]) -> float:
-    """Return the mean Kullback-Leibler divergence, in nats.
+    """Return the mean Kullback-Leibler divergence, in nats, among the reference's likeliest tokens.
 
-    Tokens that either side did not list count as one token, which can only lower it.
+    Only their ratios count, since ik_llama.cpp scales them all down by counting the rest twice.
     """
     pairs = zip(reference, other, strict=False)
     return statistics.mean(_divergence(p, q) for p, q in pairs if p and q)
 
 
 def _divergence(p: Distribution, q: Distribution) -> float:
-    pairs = [(p[token], q[token]) for token in p.keys() & q.keys()]
-    rest_of_p = 1 - sum(in_p for in_p, _ in pairs)
-    rest_of_q = 1 - sum(in_q for _, in_q in pairs)
-    pairs.append((rest_of_p, rest_of_q))
-    return sum(
-        in_p * math.log(in_p / max(in_q, LEAST_PROBABILITY))
-        for in_p, in_q in pairs
-        if in_p > LEAST_PROBABILITY
-    )
+    most_for_the_unlisted = min(q.values())
+    ours = _normalised(list(p.values()))
+    theirs = _normalised([q.get(token, most_for_the_unlisted) for token in p])
+    return sum(in_p * math.log(in_p / in_q) for in_p, in_q in zip(ours, theirs, strict=True))
 
 
-def _parse(answer: object) -> Distribution:
+def _normalised(shares: list[float]) -> list[float]:
+    shares = [max(share, LEAST_PROBABILITY) for share in shares]
+    total = sum(shares)
+    return [share / total for share in shares]
+
+
+def _parse(answer: object) -> list[tuple[str, float]]:
     match answer:
         case {"completion_probabilities": [{"top_logprobs": list(top)}, *_]}:
-            return {str(token["id"]): math.exp(token["logprob"]) for token in top}
+            return [(token["token"], math.exp(token["logprob"])) for token in top]
         case {"completion_probabilities": [{"probs": list(top)}, *_]}:  # ik_llama.cpp
-            return {token["tok_str"]: token["prob"] for token in top}
-        case {"completion_probabilities": []} | {"content": ""}:  # it would have ended there
-            return {}
-    raise BadAnswer("it does not report probabilities")
+            return [(token["tok_str"], token["prob"]) for token in top]
+    return []  # it would have ended there

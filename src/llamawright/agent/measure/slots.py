@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 CHARACTERS_PER_TOKEN = 4
+NO_TASK = -1
 WAYS_TO_END = ("stopped_eos", "stopped_word", "stopped_limit")  # which only ik_llama.cpp shows
 
 
@@ -18,6 +19,11 @@ class Slot:
     # error empties the slot.
     was_cut_short: bool
     context: int
+
+    @property
+    def may_be_reading(self) -> bool:
+        """ik_llama.cpp shows a slot as idle until its prompt's last batch, and as unfinished."""
+        return self.was_cut_short and not self.busy and self.task != NO_TASK
 
     @staticmethod
     def of(shown: dict[str, Any]) -> "Slot":

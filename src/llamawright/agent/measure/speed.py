@@ -6,6 +6,7 @@ Samples go by the client's clock, so that time lost outside the model counts too
 import statistics
 import time
 from dataclasses import dataclass, replace
+from typing import Any
 
 from . import texts
 from .client import BadAnswer, Client
@@ -16,6 +17,7 @@ LARGEST = SampleSize(prompt_words=384, generated_tokens=128)
 TOKENS_PER_WORD = 1.3
 ONE_BATCH = 512  # which must hold the whole of a text that is to be encoded
 SECONDS_IN_SERVICE = 1.0
+LONGEST_SAMPLE = 10.0  # seconds
 LEAST_SECONDS = 1e-6  # to divide by
 
 
@@ -41,17 +43,17 @@ class _Completion:
         return self.seconds - (self.prompt_ms + self.generation_ms) / 1000
 
 
-def take(client: Client, phase: Phase, workload: SampleSize) -> Sample:
-    """Take one sample of the speed of a phase."""
+def take(client: Client, phase: Phase, workload: SampleSize, **extras: Any) -> Sample:
+    """Take one sample of the speed of a phase. `extras` go into a request to generate."""
     prompt = _prompt_for(phase, workload)
     if client.kind != "chat":
         return _sample_encoding(client, prompt)
     if phase == "prompt":
         return _sample_prompt(client, prompt)
-    completion = _complete(client, prompt, workload.generated_tokens)
+    completion = _complete(client, prompt, workload.generated_tokens, **extras)
     # Prose is the fairer test of speculation, but a model may end it early. None tires of counting.
     if workload.prose and completion.generated_tokens <= workload.generated_tokens // 2:
-        return take(client, phase, replace(workload, prose=False))
+        return take(client, phase, replace(workload, prose=False), **extras)
     if completion.generated_tokens < 2:
         raise BadAnswer("it generates no text")
     tokens = completion.generated_tokens - 1  # the first is the prompt's work
@@ -71,10 +73,21 @@ def workload_for(client: Client, seconds: float) -> SampleSize:
     room = context // 3
     words = max(words, SMALLEST.prompt_words)
     tokens = max(tokens, SMALLEST.generated_tokens)
-    return SampleSize(
+    size = SampleSize(
         prompt_words=int(min(words, LARGEST.prompt_words, room)),
         generated_tokens=int(min(tokens, LARGEST.generated_tokens, room)),
     )
+    return filling_a_batch(client, size)
+
+
+def filling_a_batch(client: Client, size: SampleSize) -> SampleSize:
+    """Lengthen the prompt, where the server reads a short one at a fraction of its speed."""
+    if client.batch_to_fill / TOKENS_PER_WORD <= size.prompt_words + 1:
+        return size
+    words = int(min(client.batch_to_fill / TOKENS_PER_WORD, client.context() // 2))
+    seconds = take(client, "prompt", replace(size, prompt_words=words)).seconds
+    affordable = int(words * min(1, LONGEST_SAMPLE / seconds))
+    return replace(size, prompt_words=max(size.prompt_words, affordable))
 
 
 def halved(workload: SampleSize) -> SampleSize:
@@ -125,9 +138,9 @@ def _sample_prompt(client: Client, prompt: str) -> Sample:
     return Sample(speed, completion.seconds, completion.waited)
 
 
-def _complete(client: Client, prompt: str, tokens: int) -> _Completion:
+def _complete(client: Client, prompt: str, tokens: int, **extras: Any) -> _Completion:
     started = time.perf_counter()
-    answer = client.complete(prompt, tokens)
+    answer = client.complete(prompt, tokens, **extras)
     seconds = time.perf_counter() - started
     try:
         timings = answer["timings"]

@@ -12,8 +12,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from .checks import MALFORMED
-from .client import ANSWER_TIMEOUT, BadAnswer, Client, KeyRefused, NoAnswer, send_request
+from .client import ANSWER_TIMEOUT, MALFORMED, BadAnswer, Client, KeyRefused, NoAnswer, send_request
 from .work import Question, Timing
 
 TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")  # of a streamed delta

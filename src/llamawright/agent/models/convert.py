@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..builds import pip
@@ -11,9 +12,11 @@ from ..builds.workshop import in_workshop
 from ..errors import Failure
 from ..host import Host
 from ..launcher import binary
+from ..spec import Kind
 from ..state import Build
 from ..system import accounts, commands, packages
 from ..system.files import read_text, remove
+from .fidelity import Conversion, require_fidelity
 
 # The engines' own pins suit whichever Python their authors use. These have converted real models.
 TORCH = "torch==2.13.0"
@@ -23,23 +26,27 @@ INSTALL_TIMEOUT = 3600
 CONVERSION_TIMEOUT = 12 * 3600
 
 
+@dataclass(frozen=True)
+class Tools:
+    """What converts a model. With the `kind` of its server, the result is held to the original."""
+
+    source: Source
+    build: Build
+    kind: Kind | None
+
+
 def convert(
-    host: Host,
-    source: Source,
-    build: Build,
-    weights: Path,
-    quantisation: str,
-    target: Path,
-    projector: bool,
+    host: Host, tools: Tools, weights: Path, quantisation: str, target: Path, projector: bool
 ) -> None:
     """Convert a folder of weights to the GGUF file `target`, as the build's account."""
+    build = tools.build
     folder = host.layout.work / "converted"
     result = folder / "model.gguf"
     if not packages.VENV.present():
         packages.install([packages.VENV], host.spec.install_packages, host.reporter)
 
     def work() -> None:
-        script = source.lay_out(build.commit).folder / "convert_hf_to_gguf.py"
+        script = tools.source.lay_out(build.commit).folder / "convert_hf_to_gguf.py"
         python = _python_for(script, host)
         remove(folder)
         folder.mkdir()
@@ -55,6 +62,8 @@ def convert(
         commands.run(command, timeout=CONVERSION_TIMEOUT, env=offline).check(
             f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine."
         )
+        if tools.kind and _uses_torch(script):
+            require_fidelity(host, Conversion(build, tools.kind, weights, output, python))
         if not direct:
             _quantise(host, build, output, result, quantisation)
             output.unlink()
@@ -80,7 +89,7 @@ def _python_for(script: Path, host: Host) -> Path:
     """Return a Python that can run the converter, installing its libraries if it needs them."""
     if not script.exists():
         raise Failure(f"The engine's source has no {script.name}.", "Use a ready GGUF file.")
-    if not re.search(r"^\s*import torch", read_text(script), re.MULTILINE):
+    if not _uses_torch(script):
         return Path(sys.executable)
     python = pip.python_with_pip(host.layout.work, host.reporter)
     host.reporter.progress("installing the converter's libraries")
@@ -88,6 +97,10 @@ def _python_for(script: Path, host: Host) -> Path:
     index_urls = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
     _install_libraries(python, index_urls)
     return python
+
+
+def _uses_torch(script: Path) -> bool:
+    return bool(re.search(r"^\s*import torch", read_text(script), re.MULTILINE))
 
 
 def _install_libraries(python: Path, index_urls: list[str]) -> None:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from ..engines.engine import USUAL_UBATCH
 from ..engines.flags import ALL_LAYERS
 from ..spec import Role, ServerSpec
 from ..system.files import MIB
 from .shape import Shape
 
 IK = "ik_llama.cpp"
-USUAL_UBATCH = 512
 USUAL_SLOTS = {"llama.cpp": 4, IK: 1}
 SHORTEST_FITTED_CONTEXT = 4096
+FEWEST_CHECKPOINTS = 2  # if unset, there are more only as memory allows
+LARGEST_LOADED_TABLE = 4096 * MIB
 CELL_STEP = 256  # a cache holds a multiple of this many tokens
 F32_BYTES = 4
 F16_BYTES = 2
@@ -30,10 +32,11 @@ class Footprint:
     cache: int  # KV, and recurrent state
     compute: int  # with the program itself
     companions: int  # the draft model and the projector
+    checkpoints: int = 0  # which stay in RAM, wherever the cache is
 
     @property
     def total(self) -> int:
-        return self.weights + self.cache + self.compute + self.companions
+        return self.weights + self.cache + self.compute + self.companions + self.checkpoints
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,15 @@ def footprint(shapes: Shapes, server: ServerSpec, engine: str) -> Footprint:
     mapped = server.load_mode in (None, "mmap") and not (engine == IK and server.repack)
     if mapped:
         weights -= shape.lookup_bytes  # rows that no token needs stay on the disk
+    elif engine != IK and not {"-lzm", "--lazy-mode"} & set(server.args):
+        weights -= _lazily_read_bytes(shape)
+    checkpoints = FEWEST_CHECKPOINTS if server.checkpoints is None else server.checkpoints
     return Footprint(
         weights=weights,
         cache=cache_bytes(shape, server, engine, context),
         compute=_compute_bytes(shape, server, engine, context),
         companions=companions,
+        checkpoints=checkpoints * checkpoint_bytes(shape, server, engine),
     )
 
 
@@ -80,6 +87,17 @@ def cache_bytes(shape: Shape, server: ServerSpec, engine: str, context: int) -> 
         window_cells = min(cells, pools * pool_cells)
     attention = shape.cache_bytes(cells, window_cells, server.cache_type_k, server.cache_type_v)
     return attention + slots * shape.recurrent_bytes
+
+
+def checkpoint_bytes(shape: Shape, server: ServerSpec, engine: str) -> int:
+    """Return the size of one checkpoint in every slot: a copy of what cannot be wound back."""
+    if server.kind != "chat":
+        return 0
+    size = shape.recurrent_bytes
+    if _keeps_only_the_window(server, engine):
+        window = min(shape.window, _context_of(shape, server, engine))
+        size += shape.cache_bytes(0, window, server.cache_type_k, server.cache_type_v)
+    return size * (server.parallel or USUAL_SLOTS[engine])
 
 
 def locked_twice(shape: Shape, server: ServerSpec, engine: str) -> int:
@@ -150,6 +168,12 @@ def _context_of(shape: Shape, server: ServerSpec, engine: str) -> int:
     if server.context is None and engine != IK:
         return min(shape.trained_context, SHORTEST_FITTED_CONTEXT)
     return server.context or shape.trained_context
+
+
+def _lazily_read_bytes(shape: Shape) -> int:
+    """Return the size of a table that llama.cpp neither loads nor locks, whatever it is told."""
+    table = shape.header.tensors.get("per_layer_token_embd.weight", 0)
+    return table if table > LARGEST_LOADED_TABLE else 0
 
 
 def _keeps_only_the_window(server: ServerSpec, engine: str) -> bool:

@@ -5,34 +5,43 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from http import HTTPStatus
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote, urljoin
 
 from ..errors import Failure
-from ..system.download import Refused, Remote, open_url
+from ..host import Host
+from ..system.download import Refused, Remote, open_patiently
 from .reference import HubReference, parts_of
 
 HUB = "https://huggingface.co"
 DEFAULT_QUANTISATION = "Q4_K_M"
-COMPANIONS = re.compile(r"mmproj|imatrix|(^|[-_.])(mtp|draft)[-_.]", re.IGNORECASE)
+NO_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
+DRAFT_WORD = re.compile(r"(?<![a-z0-9])(mtp|draft|dflash|eagle3|dspark)[-_.]", re.IGNORECASE)
+PART_NUMBER = re.compile(r"-\d{5}-of-\d{5}")
 POOLING = "1_Pooling/config.json"
 CONVERTER_READS = (".safetensors", ".json", ".txt", ".model", ".tiktoken", ".jinja")
 NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="next"')  # in a Link header
+UNSEEN = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+class NotThere(Failure):
+    """The repository lacks the file."""
 
 
 def list_files(
-    reference: HubReference, revision: str, endpoint: str | None, token: str | None
+    host: Host, reference: HubReference, revision: str, token: str | None
 ) -> dict[str, Remote]:
     """List every file of a repository, by its path."""
-    base = (endpoint or os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
+    base = (host.spec.hf_endpoint or os.environ.get("HF_ENDPOINT") or HUB).rstrip("/")
     authorization = f"Bearer {token}" if token else None
     revision = quote(revision, safe="")
     files_url = f"{base}/{reference.repository}/resolve/{revision}"
     page = f"{base}/api/models/{reference.repository}/tree/{revision}?recursive=true"
     files = {}
     while page.startswith(f"{base}/"):  # the token follows no link to another host
-        with open_url(page, authorization) as response:
+        with open_patiently(page, authorization, host.reporter) as response:
             try:
                 for entry in json.load(response):
                     if entry["type"] == "file":
@@ -49,8 +58,14 @@ def list_files(
 
 
 def explain(refusal: Refused, reference: HubReference) -> Failure:
-    """Add the likely causes to a refusal that means the repository cannot be seen."""
-    if refusal.status not in (401, 403, 404):
+    """Add the likely causes to a refusal that means the repository cannot be had."""
+    if refusal.status == HTTPStatus.TOO_MANY_REQUESTS:
+        return Failure(
+            refusal.cause,
+            "Try again in five minutes. The Hub allows more requests with a token: "
+            "set $HF_TOKEN, or `hf_token`, on the controller.",
+        )
+    if refusal.status not in UNSEEN:
         return refusal
     return Failure(
         f"{refusal.cause} {reference.repository} is misspelt, private or gated.",
@@ -69,21 +84,45 @@ def gguf_models(files: Mapping[str, Remote]) -> list[str]:
     return sorted({parts_of(path)[0] for path in files if path.endswith(".gguf")})
 
 
-def main_models(models: list[str]) -> list[str]:
-    """Leave out projectors, drafts and the like, unless there is nothing else."""
-    main = [path for path in models if not COMPANIONS.search(PurePosixPath(path).name)]
-    return main or models
+def main_models(files: Mapping[str, Remote]) -> list[str]:
+    """List the models without projectors and drafts, or else the drafts."""
+    drafts = draft_models(files)
+    return [path for path in _language_models(files) if path not in drafts] or drafts
+
+
+def draft_models(files: Mapping[str, Remote]) -> list[str]:
+    """List the models that only guess tokens for another.
+
+    A whole model that includes its MTP layers may say so in its name too, though not first. Its
+    size tells it from a draft.
+    """
+    models = _language_models(files)
+    sizes = {path: _size_of(files, path) for path in models}
+    plain_sizes = [sizes[path] for path in models if not DRAFT_WORD.search(_name_of(path))]
+    smallest_whole = min(plain_sizes, default=0) / 2
+    drafts = []
+    for path in models:
+        word = DRAFT_WORD.search(_name_of(path))
+        if word and (word.start() == 0 or sizes[path] < smallest_whole):
+            drafts.append(path)
+    return drafts
 
 
 def choose_gguf(
-    files: Mapping[str, Remote], reference: HubReference, projector: bool = False
+    files: Mapping[str, Remote],
+    reference: HubReference,
+    projector: bool = False,
+    draft: bool = False,
 ) -> list[Remote]:
     """Return the parts of the wanted GGUF model, or none if it has to be converted."""
     models = gguf_models(files)
-    if matches := _matching(models, reference, projector):
+    if reference.file:
+        matches = [path for path in models if path == parts_of(reference.file)[0]]
+    else:
+        matches = _of_quantisation(_for_role(files, projector, draft), reference, projector)
+    if matches:
         # The shortest name, so Q4_K_M comes before UD-Q4_K_M.
-        shortest = min(matches, key=lambda path: len(PurePosixPath(path).name))
-        return parts_in(files, shortest)
+        return parts_in(files, min(matches, key=lambda path: len(_name_of(path))))
     if not reference.file and files_to_convert(files):
         return []
     wanted = reference.file or quantisation_of(reference, projector)
@@ -91,14 +130,14 @@ def choose_gguf(
         wanted += " projector"
     cause = f"{reference.repository} has no {wanted}."
     if not models:
-        raise Failure(cause, "Choose a repository of GGUF or safetensors files.")
-    raise Failure(cause, f"Choose one of: {', '.join(models)}")
+        raise NotThere(cause, "Choose a repository of GGUF or safetensors files.")
+    raise NotThere(cause, f"Choose one of: {', '.join(models)}")
 
 
 def parts_in(files: Mapping[str, Remote], model: str) -> list[Remote]:
     """Return every part of a model, given the path of one."""
     if absent := [part for part in parts_of(model) if part not in files]:
-        raise Failure(f"The repository lacks the part {absent[0]}.")
+        raise NotThere(f"The repository lacks the part {absent[0]}.")
     return [files[part] for part in parts_of(model)]
 
 
@@ -119,21 +158,34 @@ def files_to_convert(files: Mapping[str, Remote]) -> list[Remote]:
     return list(wanted.values())
 
 
-def _matching(models: list[str], reference: HubReference, projector: bool) -> list[str]:
-    """List the models that a reference could mean."""
-    if reference.file:
-        first_part = parts_of(reference.file)[0]
-        return [path for path in models if path == first_part]
+def _language_models(files: Mapping[str, Remote]) -> list[str]:
+    return [path for path in gguf_models(files) if not NO_MODEL.search(_name_of(path))]
+
+
+def _name_of(path: str) -> str:
+    return PART_NUMBER.sub("", PurePosixPath(path).name)
+
+
+def _size_of(files: Mapping[str, Remote], model: str) -> int:
+    return sum(files[part].size or 0 for part in parts_of(model) if part in files)
+
+
+def _for_role(files: Mapping[str, Remote], projector: bool, draft: bool) -> list[str]:
+    """List the models that could serve. A small whole model makes a draft too."""
     if projector:
-        candidates = [path for path in models if "mmproj" in path.lower()]
-    else:
-        candidates = main_models(models)
+        return [path for path in gguf_models(files) if "mmproj" in path.lower()]
+    if draft and (drafts := draft_models(files)):
+        return drafts
+    return main_models(files)
+
+
+def _of_quantisation(candidates: list[str], reference: HubReference, projector: bool) -> list[str]:
     if len(candidates) == 1 and not reference.quantisation:
         return candidates
     quantisation = re.escape(quantisation_of(reference, projector))
     # Q4_K must not match Q4_K_M, nor F16 match BF16.
-    ending = re.compile(rf"(^|[-./_]){quantisation}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
-    return [path for path in candidates if ending.search(path)]
+    ending = re.compile(rf"(^|[-._]){quantisation}(-mtp)?\.gguf$", re.IGNORECASE)
+    return [path for path in candidates if ending.search(_name_of(path))]
 
 
 def _remote_of(entry: Any, files_url: str, authorization: str | None) -> Remote:

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from ..codec import fingerprint
-from ..errors import Failure
+from ..errors import Failure, as_failure
 from ..host import Host
 from ..layout import host_path
 from ..spec import ModelSource
@@ -63,6 +63,16 @@ def adopt(host: Host, source: ModelSource) -> Model:
         sha256=source.sha256,
         mounts=mounts,
     )
+
+
+def fault_of(host: Host, source: ModelSource) -> Failure | None:
+    """Say why the user's files will not do, if that shows without reading them through."""
+    try:
+        for path in paths_of(host, source):
+            _verify(host, path, checksum=None)
+    except (Failure, OSError) as error:
+        return as_failure(error)
+    return None
 
 
 def _verify(host: Host, path: Path, checksum: str | None) -> None:

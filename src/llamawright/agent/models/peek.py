@@ -8,12 +8,12 @@ from typing import Any
 from ..errors import Failure
 from ..host import Host
 from ..spec import ModelSource
-from ..system.download import Refused, Remote, Unreachable, open_url, shown
+from ..system.download import Refused, Remote, Unreachable, open_url, shown, whole_length
 from . import hub, on_host
-from .gguf import Header, read_header
+from .gguf import CutShort, Header, read_header
 from .reference import kind_of, parse_hub
 from .shape import Shape
-from .store import find_model, remotes_at
+from .store import find_model, no_source_worked, remotes_at
 
 FIRST_RANGE = 1 << 18  # bytes
 LARGEST_RANGE = 1 << 22
@@ -34,6 +34,35 @@ def shape_of(host: Host, sources: Sequence[ModelSource], hub_token: str | None) 
     return None
 
 
+def require_a_source(host: Host, sources: Sequence[ModelSource], hub_token: str | None) -> None:
+    """Fail if it is plain already that none of the sources will give the model."""
+    if find_model(host, sources):
+        return
+    failures = []
+    for source in sources:
+        failure = _certain_failure(host, source, hub_token)
+        if failure is None:
+            return
+        failures.append(failure)
+    raise no_source_worked(sources, failures)
+
+
+def _certain_failure(host: Host, source: ModelSource, hub_token: str | None) -> Failure | None:
+    if kind_of(source.source) == "path":
+        return on_host.fault_of(host, source)
+    try:
+        shape_at(host, source, hub_token)
+    except (CutShort, hub.NotThere) as failure:
+        return failure
+    except Refused as refusal:
+        if refusal.status in hub.UNSEEN:
+            reference = parse_hub(source.source)
+            return hub.explain(refusal, reference) if reference else refusal
+    except (Failure, OSError):
+        pass  # the download is more patient, and a newer engine may read what we cannot
+    return None
+
+
 def shape_at(host: Host, source: ModelSource, hub_token: str | None) -> Shape:
     """Read the shape of one source. An upload, or weights to convert, have none yet."""
     if kind_of(source.source) == "path":
@@ -41,8 +70,8 @@ def shape_at(host: Host, source: ModelSource, hub_token: str | None) -> Shape:
     if kind_of(source.source) == "url":
         return shape_of_remotes(remotes_at(source.source))
     if reference := parse_hub(source.source):
-        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
-        if remotes := hub.choose_gguf(files, reference, source.projector):
+        files = hub.list_files(host, reference, source.revision, hub_token)
+        if remotes := hub.choose_gguf(files, reference, source.projector, source.draft):
             return shape_of_remotes(remotes)
     raise Failure(f"{source.source} has no GGUF header to read yet.")
 
@@ -70,12 +99,9 @@ class _Ranges:
         self._position = 0
         self._span = FIRST_RANGE
         self._response = self._next_range()
-        headers = self._response.headers
-        _, _, whole_length = headers.get("Content-Range", "").rpartition("/")
-        length = whole_length or headers.get("Content-Length", "")
-        if not (remote.size or length.isdigit()):
+        self.size = remote.size or whole_length(self._response)
+        if not self.size:
             raise Failure(f"{shown(remote.url)} does not tell its size.")
-        self.size = remote.size or int(length)
 
     def read(self, count: int) -> bytes:
         data = self._read(count)

@@ -27,6 +27,7 @@ BYTES_PER_ELEMENT = {
     "iq4_nl": 18 / 32,
 }
 MOST_LAYERS = 1024
+LAST_TOKEN_POOLING = 3
 # Where the header is silent, the engines know that one layer in this many has no sliding window.
 WINDOW_PERIODS = {
     "gemma2": 2,
@@ -82,13 +83,19 @@ class Shape:
 
     @property
     def lacks_tools(self) -> bool:
-        """Whether it has a chat template, and none with a place for tools."""
+        """Whether it has a chat template, and none that shows the engine what a call looks like."""
         templates = [
             str(text)
             for key, text in self.header.metadata.items()
             if key.startswith("tokenizer.chat_template")
         ]
-        return bool(templates) and not any("tool" in text for text in templates)
+        return bool(templates) and not any("tool_calls" in text for text in templates)
+
+    @property
+    def pools_its_last_token(self) -> bool:
+        """Whether it reads a text from left to right, and encodes it as its last token."""
+        is_causal = self._value("attention.causal") is not False
+        return is_causal and self.number("pooling_type") == LAST_TOKEN_POOLING
 
     @property
     def layers(self) -> int:

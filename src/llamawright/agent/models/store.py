@@ -8,21 +8,20 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from ..builds.source import Source
 from ..codec import fingerprint
 from ..errors import Failure, as_failure
 from ..host import Host
 from ..spec import FilePart, ModelSource
-from ..state import Build, Model
+from ..state import Model
 from ..system import download
 from ..system.download import Refused, Remote
 from ..system.files import digest_of, new_folder, remove, require_space, size_of, size_text
 from . import hub, on_host
-from .convert import convert
+from .convert import Tools, convert
 from .files import require_gguf, stated_checksums
 from .reference import UPLOAD, HubReference, kind_of, parse_hub, parts_of
 
-Converter = Callable[[], tuple[Source, Build]]  # asked only when a conversion is needed
+Converter = Callable[[], Tools]  # asked only when a conversion is needed
 Fetch = Callable[[list[Remote], Path], None]  # puts verified files into a folder
 COPIES_WHILE_CONVERTING = 3  # the weights, an unquantised file, and the result
 
@@ -74,11 +73,15 @@ def ensure_model(
             name = Path(model.path).name
             host.reporter.note(f"got {name} ({size_text(model.size)}) from {title_of(source)}")
             return _record(host, sources, model)
+    raise no_source_worked(sources, failures)
+
+
+def no_source_worked(sources: Sequence[ModelSource], failures: Sequence[Failure]) -> Failure:
     causes = [
         f"{title_of(source)}: {failure.cause}"
         for source, failure in zip(sources, failures, strict=True)
     ]
-    raise Failure("\n".join(["No source gave the model.", *causes]), failures[-1].fix)
+    return Failure("\n".join(["No source gave the model.", *causes]), failures[-1].fix)
 
 
 def title_of(source: ModelSource) -> str:
@@ -153,8 +156,8 @@ def _from_hub(
     reference = parse_hub(source.source)
     assert reference  # the host file's reader saw to that
     try:
-        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
-        if remotes := hub.choose_gguf(files, reference, source.projector):
+        files = hub.list_files(host, reference, source.revision, hub_token)
+        if remotes := hub.choose_gguf(files, reference, source.projector, source.draft):
             return _store(host, source, remotes, fetch=partial(_download, host))
         return _store_converted(host, source, reference, hub.files_to_convert(files), converter)
     except Refused as refusal:
@@ -233,9 +236,7 @@ def _store_converted(
         for remote in remotes:
             download.download(remote, weights / remote.name, host.reporter)
         with new_folder(folder) as staging:
-            engine_source, build = converter()
-            target = staging / name
-            convert(host, engine_source, build, weights, quantisation, target, source.projector)
+            convert(host, converter(), weights, quantisation, staging / name, source.projector)
         remove(weights.parent)
         host.reporter.note(f"converted the safetensors weights to {quantisation}")
     actual = digest_of(folder / name, host.reporter)

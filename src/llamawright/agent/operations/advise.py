@@ -71,10 +71,10 @@ def _readers_for(host: Host, source: ModelSource, hub_token: str | None) -> Read
     if reference is None:
         return {title_of(source): partial(peek.shape_at, host, source, hub_token)}
     try:
-        files = hub.list_files(reference, source.revision, host.spec.hf_endpoint, hub_token)
+        files = hub.list_files(host, reference, source.revision, hub_token)
     except Refused as refusal:
         raise hub.explain(refusal, reference) from None
-    paths = hub.main_models(hub.gguf_models(files))
+    paths = hub.main_models(files)
     if not paths:
         cause = f"{reference.repository} has no GGUF file."
         raise BadInput(cause, "Name a repository of its quantisations.")

@@ -1,13 +1,15 @@
 """Looking any machine over. It changes nothing, and leaves nothing behind."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ..doctor import faults, inspection
-from ..doctor.findings import Diagnosis
+from ..doctor.findings import Diagnosis, Finding
 from ..doctor.inspection import InspectedServer
 from ..doctor.installations import of_installation
 from ..errors import Failure, as_failure
+from ..gate.downtime import obstacle_to_a_rebuild
 from ..hardware.facts import Facts
 from ..hardware.gpu import driver_complaint
 from ..hardware.software import driver_awaiting_reboot
@@ -31,6 +33,7 @@ def diagnose(host: Host, asked: Diagnose) -> Diagnosis:
             diagnosis.findings += of_installation(Layout(root))
         except (Failure, OSError) as error:
             diagnosis.unchecked.append(f"The timers of {root}: {as_failure(error).cause}")
+    diagnosis.findings += _rebuilds_that_cannot_fit(host)
     diagnosis.sort()
     return diagnosis
 
@@ -53,6 +56,13 @@ def _add_server(diagnosis: Diagnosis, server: InspectedServer, facts: Facts) -> 
         diagnosis.unchecked.append(f"The CPU features of {server.title}: {why}.")
     if not server.address_is_known:
         diagnosis.unchecked.append(f"Who can reach {server.title}: {OUT_OF_SIGHT}.")
+
+
+def _rebuilds_that_cannot_fit(host: Host) -> Iterator[Finding]:
+    for name in host.state.incumbents():
+        if obstacle := obstacle_to_a_rebuild(host, name):
+            cause = f"`{name}` cannot be rebuilt."
+            yield Finding("no-time-to-rebuild", "medium", cause, obstacle.cause, obstacle.fix)
 
 
 def _roots(host: Host, servers: list[InspectedServer]) -> list[Path]:

@@ -28,7 +28,13 @@ def check(host: Host, asked: CheckFit) -> None:
         tenant = tenants[wanted.name]
         for remark in _remarks(wanted, tenant):
             host.reporter.warn(f"`{wanted.name}`: {remark}.")
-        if tenant is None or asked.force:
+        if asked.force:
+            continue
+        _require_settings_that_start(wanted)
+        for role, sources in wanted.sources.items():
+            if tenant is None or role not in tenant.shapes:
+                peek.require_a_source(host, sources, asked.hub_token)
+        if tenant is None:
             continue
         _require_engine_to_read(wanted, tenant.shapes)
         if wanted.incumbent is None or wanted.has_new_choices():
@@ -54,6 +60,7 @@ def _tenant(wanted: Wanted) -> Tenant | None:
         return None
     weights = sum(shape.size for shape in shapes.values())
     settings = defaults.with_defaults(wanted.settings, wanted.engine, wanted.host.facts, weights)
+    settings = defaults.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
     return Tenant(settings, wanted.engine, shapes)
 
 
@@ -70,6 +77,19 @@ def _remarks(wanted: Wanted, tenant: Tenant | None) -> list[str]:
             "which `load_mode: none` would not"
         )
     return remarks
+
+
+def _require_settings_that_start(wanted: Wanted) -> None:
+    """Refuse what the engine would, unless the build in service has shown otherwise."""
+    refusals = list(conflicts.refusals(wanted.settings, wanted.engine))
+    if incumbent := wanted.incumbent:
+        disproved = set(conflicts.refusals(incumbent.settings, incumbent.engine))
+        refusals = [refusal for refusal in refusals if refusal not in disproved]
+    if refusals:
+        raise BadInput(
+            f"`{wanted.name}` would not start: {'; '.join(refusals)}.",
+            f"Change that, or give the server the other engine. {OVERRIDE}",
+        )
 
 
 def _require_engine_to_read(wanted: Wanted, shapes: Shapes) -> None:

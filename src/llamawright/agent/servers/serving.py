@@ -4,6 +4,8 @@ import math
 import time
 
 from ..addresses import Address, addresses_of, reachable_address
+from ..engines import flags
+from ..engines.engine import USUAL_UBATCH
 from ..errors import Failure
 from ..host import Host
 from ..launcher import slot_of
@@ -30,7 +32,15 @@ def public_client_of(generation: Generation) -> Client:
 
 def client_at(address: Address, generation: Generation) -> Client:
     host = reachable_address(address.listen)
-    return Client(host, address.port, api_key_of(generation), generation.settings.kind)
+    kind = generation.settings.kind
+    return Client(host, address.port, api_key_of(generation), kind, _batch_to_fill(generation))
+
+
+def _batch_to_fill(generation: Generation) -> int:
+    """A CPU is at full speed from a few dozen tokens. A card waits for weights in every batch."""
+    if not generation.on_gpu or generation.settings.kind != "chat":
+        return 0
+    return flags.lifted(generation.settings).ubatch or USUAL_UBATCH
 
 
 def is_running(host: Host, name: str) -> bool:

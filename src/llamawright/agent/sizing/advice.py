@@ -41,7 +41,7 @@ def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float 
         bits=8 * shape.size / (shape.header.parameters or 1),
         weights=needs.weights,
         cache=needs.cache,
-        compute=needs.compute,
+        compute=needs.compute + needs.checkpoints,
         companions=needs.companions,
         prompt_cache=min(max(0, ram_left) // 2, USUAL_PROMPT_CACHE * MIB),
         cache_type=cache_type,

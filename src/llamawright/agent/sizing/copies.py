@@ -30,7 +30,7 @@ def fits_beside_process(host: Host, candidate: Generation, pid: int) -> bool:
     needed = _weights_of(candidate) + usage.get("RssAnon", 0)
     spare = read_memory().available - usage.get("RssFile", 0)
     cards = cards_for(candidate.engine.backend, read_gpus())
-    return needed * HEADROOM < spare and cards_hold_two(cards)
+    return _holds_a_copy(needed, spare, cards)
 
 
 def own_weights(candidate: Generation, incumbent: Generation) -> int:
@@ -45,12 +45,24 @@ def own_weights(candidate: Generation, incumbent: Generation) -> int:
 def has_room(weights: int, usage: Mapping[str, int], spare: int, cards: tuple[Gpu, ...]) -> bool:
     """Decide by the incumbent's private memory, the best guide to what a copy will take."""
     private = sum(usage.get(kind, 0) for kind in ("RssAnon", "RssShmem", "VmSwap"))
-    return (private + weights) * HEADROOM < spare and cards_hold_two(cards)
+    return _holds_a_copy(private + weights, spare, cards)
 
 
-def cards_hold_two(cards: tuple[Gpu, ...]) -> bool:
-    """Whether each card has room for as much again. One of unknown size has not."""
-    return all(card.memory_used * (1 + HEADROOM) < card.memory for card in cards)
+def _holds_a_copy(ram: int, spare: int, cards: tuple[Gpu, ...]) -> bool:
+    """Whether there is that much RAM, and each card has room for as much again as it holds.
+
+    Built-in graphics borrow what they lack from the system, where no process shows it.
+    """
+    needed = ram * HEADROOM
+    for card in cards:
+        lacking = card.memory_used * HEADROOM - (card.memory - card.memory_used)
+        to_borrow = max(0, lacking + card.borrowed * HEADROOM)
+        if card.integrated and card.borrowed + to_borrow >= card.borrowable:
+            return False
+        if not card.integrated and lacking >= 0:  # as on a card of unknown size
+            return False
+        needed += to_borrow
+    return needed < spare
 
 
 def _fits(host: Host, name: str, candidate: Generation, weights: int) -> bool:

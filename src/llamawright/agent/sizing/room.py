@@ -17,6 +17,7 @@ from ..system.files import MIB
 
 FOR_THE_SYSTEM = 512 * MIB
 USUAL_PROMPT_CACHE = 8192  # MiB; both engines' own limit
+USUAL_CHECKPOINTS = 32  # for each slot, likewise
 PLACING_FLAGS = {
     "-cmoe",
     "--cpu-moe",
@@ -64,14 +65,17 @@ class Room:
 
     ram: int
     vram: int
+    built_in: bool = False  # the GPU goes on into RAM once its own memory is full
 
     def placement(self, tenant: Tenant) -> Placement | None:
-        """Divide a tenant between the GPU and the CPU. None if there is no VRAM to use."""
-        if self.vram <= 0:
+        """Divide a tenant between the GPU and the CPU. None if there is nothing to divide."""
+        if self.vram <= 0 or self.built_in:
             return None
         return footprint.place(tenant.shapes["model"], tenant.needs, self.vram)
 
     def vram_taken_by(self, tenant: Tenant) -> int:
+        if self.built_in:
+            return min(self.vram, tenant.needs.total - tenant.needs.checkpoints)
         placement = self.placement(tenant)
         return placement.on_gpu if placement else 0
 
@@ -85,10 +89,10 @@ def room_for(host: Host, engine: EngineSpec, others: list[Tenant]) -> Room:
     ram = host.facts.memory.total - FOR_THE_SYSTEM
     vram_taken = 0
     for other in others:
-        room = Room(ram, _vram_of(host, other.engine) - vram_taken)
+        room = _room(host, other.engine, ram, vram_taken)
         ram = room.ram_left_by(other)
         vram_taken += room.vram_taken_by(other)
-    return Room(ram, max(0, _vram_of(host, engine) - vram_taken))
+    return _room(host, engine, ram, vram_taken)
 
 
 def shapes_of(models: Mapping[Role, Model | None]) -> Shapes | None:
@@ -111,23 +115,30 @@ def neighbours(host: Host, name: str) -> Iterator[Tenant]:
             yield Tenant(settings, host.engine_of(other), shapes)
 
 
-def with_bounded_prompt_cache(host: Host, room: Room, tenant: Tenant) -> ServerSpec:
-    """Set `cache_ram`, if the user has not and the engines' own limit would be too much.
+def with_bounded_caches(host: Host, room: Room, tenant: Tenant) -> ServerSpec:
+    """Set `cache_ram` and `checkpoints`, where the engines' own limits would be too much.
 
-    The prompt cache fills over days. The chat servers share half of the memory that is left, and
-    the rest is for checkpoints and builds.
+    Both fill over days. Of the memory that is left, the chat servers share half for prompts and a
+    quarter for checkpoints, and the rest is for builds.
     """
-    settings = tenant.settings
-    set_by_hand = settings.cache_ram is not None or {"-cram", "--cache-ram"} & set(settings.args)
-    if set_by_hand or settings.kind != "chat":
-        return settings
     chat_servers = sum(1 for server in host.spec.servers.values() if server.kind == "chat")
-    spare_mib = max(0, room.ram_left_by(tenant)) // MIB
-    share = spare_mib // 2 // max(1, chat_servers)
-    if share >= USUAL_PROMPT_CACHE:
+    spare = max(0, room.ram_left_by(tenant)) // max(1, chat_servers)
+    settings = _with_bounded_prompt_cache(tenant.settings, spare // 2)
+    in_effect = tenant.in_effect
+    one_each = footprint.checkpoint_bytes(tenant.shapes["model"], in_effect, tenant.engine_name)
+    if in_effect.checkpoints is not None or not one_each:
         return settings
-    # A power of two, so that a few pages more or less after a reboot restart nothing.
-    return replace(settings, cache_ram=_down_to_power_of_two(share))
+    count = footprint.FEWEST_CHECKPOINTS + spare // 4 // one_each
+    if count >= USUAL_CHECKPOINTS:
+        return settings
+    return replace(settings, checkpoints=_down_to_power_of_two(count))
+
+
+def _with_bounded_prompt_cache(settings: ServerSpec, share: int) -> ServerSpec:
+    set_by_hand = settings.cache_ram is not None or {"-cram", "--cache-ram"} & set(settings.args)
+    if set_by_hand or share // MIB >= USUAL_PROMPT_CACHE:
+        return settings
+    return replace(settings, cache_ram=_down_to_power_of_two(share // MIB))
 
 
 def with_placement(room: Room, tenant: Tenant) -> ServerSpec:
@@ -149,11 +160,13 @@ def _is_placed_by_hand(settings: ServerSpec) -> bool:
     )
 
 
-def _vram_of(host: Host, engine: EngineSpec) -> int:
+def _room(host: Host, engine: EngineSpec, ram: int, vram_taken: int) -> Room:
     cards = cards_for(engine.backend, host.facts.gpus)
-    return sum(card.memory for card in cards if not card.integrated)
+    discrete = [card for card in cards if not card.integrated]
+    vram = sum(card.memory for card in discrete or cards)
+    return Room(ram, max(0, vram - vram_taken), built_in=bool(cards) and not discrete)
 
 
 def _down_to_power_of_two(number: int) -> int:
-    """Round down to a power of two. 0 stays 0."""
+    """Round down, so that a few pages more or less after a reboot restart nothing. 0 stays 0."""
     return 1 << (number.bit_length() - 1) if number else 0

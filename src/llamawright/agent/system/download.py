@@ -20,6 +20,7 @@ TIMEOUT = 120
 STALLS_AT_FIRST = 2  # a few seconds in all
 STALLS_ONCE_FLOWING = 8  # eight minutes
 LONGEST_RETRY_AFTER = 300
+LARGEST_RANGE = 16 << 30  # the Hub refuses to send one of its largest files in one piece
 
 
 class Unreachable(Failure):
@@ -36,9 +37,10 @@ class Refused(Failure):
     def __init__(self, url: str, error: urllib.error.HTTPError) -> None:
         super().__init__(f"{shown(url)} answered {error.code} {error.reason}.")
         self.status = error.code
-        asked = error.headers.get("Retry-After", "")
-        seconds = int(asked) if re.fullmatch(r"[0-9]{1,9}", asked) else 0
-        self.retry_after = min(seconds, LONGEST_RETRY_AFTER)
+        asked = re.fullmatch(r"([0-9]{1,9})", error.headers.get("Retry-After", ""))
+        if not asked and error.code == HTTPStatus.TOO_MANY_REQUESTS:
+            asked = re.search(r";\s*t=([0-9]{1,9})", error.headers.get("RateLimit", ""))
+        self.retry_after = min(int(asked[1]), LONGEST_RETRY_AFTER) if asked else 0
 
     @property
     def is_temporary(self) -> bool:
@@ -96,6 +98,19 @@ def open_url(
         raise Unreachable(
             f"Cannot reach {shown(url)}: {reason}.", "Check the host's network."
         ) from None
+
+
+def open_patiently(url: str, authorization: str | None, reporter: Reporter) -> Any:
+    """Open a URL, and try again if its server says when."""
+    for _ in range(STALLS_AT_FIRST):
+        try:
+            return open_url(url, authorization)
+        except Refused as refusal:
+            if not (refusal.is_temporary and refusal.retry_after):
+                raise
+            reporter.progress(f"waiting {refusal.retry_after} s, as {shown(url)} asks")
+            time.sleep(refusal.retry_after)
+    return open_url(url, authorization)
 
 
 def download(remote: Remote, target: Path, reporter: Reporter) -> None:
@@ -163,7 +178,9 @@ def _fetch_with_retries(remote: Remote, partial: Path, reporter: Reporter) -> No
 def _try_to_fetch(remote: Remote, partial: Path, reporter: Reporter) -> Failure | None:
     """Try once. A failure that is worth another try is returned, and any other is raised."""
     try:
-        _fetch_the_rest(remote, partial, reporter)
+        is_whole = False
+        while not is_whole:
+            is_whole = _fetch_a_range(remote, partial, reporter)
     except Unreachable as failure:
         return failure
     except Refused as refusal:
@@ -173,32 +190,46 @@ def _try_to_fetch(remote: Remote, partial: Path, reporter: Reporter) -> Failure 
     return None
 
 
-def _fetch_the_rest(remote: Remote, partial: Path, reporter: Reporter) -> None:
+def _fetch_a_range(remote: Remote, partial: Path, reporter: Reporter) -> bool:
+    """Add the next range to the partial file, and return whether that made it whole."""
     offset = partial.stat().st_size
     etag_file = partial.with_suffix(".etag")
-    headers = {}
-    if offset:
-        headers["Range"] = f"bytes={offset}-"
-        # With no checksum, nothing else would notice halves of two files.
-        if not remote.sha256 and (etag := read_text(etag_file)):
-            headers["If-Range"] = etag
+    headers = {"Range": f"bytes={offset}-{offset + LARGEST_RANGE - 1}"}
+    # With no checksum, nothing else would notice halves of two files.
+    if offset and not remote.sha256 and (etag := read_text(etag_file)):
+        headers["If-Range"] = etag
     try:
         response = open_url(remote.url, remote.authorization, headers)
     except Refused as refusal:
-        if offset and refusal.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-            return  # nothing is left to fetch
+        if refusal.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return True  # nothing is left to fetch
         raise
-    resumed = response.status == HTTPStatus.PARTIAL_CONTENT
-    with response, partial.open("ab" if resumed else "wb") as file:
+    is_a_range = response.status == HTTPStatus.PARTIAL_CONTENT
+    with response, partial.open("ab" if is_a_range else "wb") as file:
         etag_file.write_text(response.headers.get("ETag", ""))
+        start = file.tell()
         length = response.headers.get("Content-Length")
-        total = (file.tell() + int(length)) if length else (remote.size or 0)
-        require_space(partial.parent, total - file.tell(), remote.name)
+        end = start + int(length) if length else 0
+        total = whole_length(response) or remote.size or 0
+        require_space(partial.parent, total - start, remote.name)
         while chunk := _read(response, remote):
             file.write(chunk)
             reporter.progress(f"downloading {remote.name}", file.tell(), total, "bytes")
-        if file.tell() < total:
-            raise _broken_off(remote)
+        size = file.tell()
+    if size < end or (size < total and not (is_a_range and size > start)):
+        raise _broken_off(remote)
+    if total or not is_a_range:
+        return size >= total
+    return size - start < LARGEST_RANGE
+
+
+def whole_length(response: Any) -> int:
+    """Return the size of the file that a response is all or part of, or 0 if it does not say."""
+    if response.status == HTTPStatus.PARTIAL_CONTENT:
+        length = response.headers.get("Content-Range", "").rpartition("/")[2]
+    else:
+        length = response.headers.get("Content-Length", "")
+    return int(length) if length.isdecimal() else 0
 
 
 def _read(response: Any, remote: Remote) -> bytes:

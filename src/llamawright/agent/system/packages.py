@@ -1,6 +1,7 @@
 """The tools that a build needs, and installing them from the distribution."""
 
 import os
+import re
 import shlex
 import shutil
 import time
@@ -116,7 +117,7 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
     """Install the tools as root. Where that is not allowed or not possible, say how to by hand."""
     names = _names_of(tools)
     manager, packages = _manager_and_packages(tools)
-    as_root = [] if os.geteuid() == 0 else ["sudo", "-n", "--"]
+    as_root = _as_root()
     verb = "-S" if manager == "pacman" else "install"
     by_hand = f"Run on the host: sudo {manager} {verb} {shlex.join(packages)}"
     if not allowed or not commands.run([*as_root, "true"]).ok:
@@ -128,6 +129,18 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
         _update_apt(as_root)
     installed = commands.run([*as_root, *UNATTENDED, *INSTALL[manager], *packages], timeout=3600)
     installed.check(f"Cannot install {names}", by_hand)
+
+
+def version_on_offer(package: str) -> str:
+    """Return the version that apt would install, or nothing if there is none, or no apt."""
+    _update_apt(_as_root())
+    description = commands.output_of(["apt-cache", "show", "--no-all-versions", package])
+    version = re.search(r"^Version: (?:\d+:)?([\d.]+)", description, re.MULTILINE)
+    return version[1] if version else ""
+
+
+def _as_root() -> list[str]:
+    return [] if os.geteuid() == 0 else ["sudo", "-n", "--"]
 
 
 def _names_of(tools: list[Tool]) -> str:

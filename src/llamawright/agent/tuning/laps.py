@@ -13,13 +13,14 @@ from ..builds.recipe import source_key
 from ..builds.tools import missing_for
 from ..candidates import overlay
 from ..candidates.candidate import Wanted
+from ..checks import likeness
+from ..checks.examinee import Examinee
+from ..checks.likeness import Reading
 from ..codec import fingerprint
 from ..engines import arguments
 from ..errors import Failure
 from ..gate.turns import Turns
-from ..measure import divergence
 from ..measure.client import BadAnswer, Client
-from ..measure.divergence import Distribution
 from ..measure.stopwatch import Endpoint, TooSlow
 from ..measure.work import Question, Timing, Work
 from ..models.shape import Shape
@@ -32,6 +33,7 @@ from . import comparing
 from .levers import Situation
 
 LONGEST_ANSWER = 96  # tokens; a longer one tells little more, and costs trials
+CONTEXT_WORDS = 200
 LONGEST_WAIT = 60  # seconds, for the server in service to be idle
 LEEWAY = 5  # seconds that one request may take beyond its rival's whole lap
 
@@ -62,7 +64,7 @@ class Laps:
         self._incumbent = self.host.state.incumbents()[base.name]
         self._shape = Shape.of(self._incumbent.model)
         self._assembled: dict[str, Generation] = {}
-        self._distributions: dict[str, list[Distribution]] = {}
+        self._readings: dict[str, Reading] = {}
 
     def wanted(self, values: Values) -> Wanted:
         settings, engine = overlay.laid_over(values, self.base.settings, self.base.engine)
@@ -122,19 +124,19 @@ class Laps:
         return self.journal.laps[key]
 
     def divergence(self, reference: Values, other: Values) -> float:
-        of_reference = self._distributions_of(reference)
-        of_other = self._distributions_of(other)
-        return divergence.mean_divergence(of_reference, of_other)
+        return self._reading_of(reference).distance_to(self._reading_of(other))
 
-    def _distributions_of(self, values: Values) -> list[Distribution]:
+    def _reading_of(self, values: Values) -> Reading:
+        """Read fixed text that follows the start of the work's first request."""
         identity = self.identity(values)
-        if identity not in self._distributions:
+        if identity not in self._readings:
             messages = self.work.questions[0].body["messages"]
             context = " ".join(str(message.get("content")) for message in messages)
+            request = " ".join(context.split()[:CONTEXT_WORDS])
             with self._started(values) as client:
                 self.host.reporter.progress("measuring the cost in quality")
-                self._distributions[identity] = divergence.distributions(client, context)
-        return self._distributions[identity]
+                self._readings[identity] = likeness.read(Examinee(client), request=request)
+        return self._readings[identity]
 
     def _attempt(
         self, label: str, values: Values, indexes: Sequence[int], rival: Lap | None

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 
 from ..candidates.overlay import NAME
 from ..engines import ENGINES, engine_named
-from ..engines.engine import USUAL_BATCH
+from ..engines.engine import USUAL_BATCH, USUAL_UBATCH
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
-from ..models.footprint import USUAL_UBATCH
 from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
 from ..tuning_records import Values

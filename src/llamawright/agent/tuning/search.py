@@ -5,6 +5,7 @@ from collections.abc import Collection
 from itertools import count, cycle, islice
 from typing import Protocol
 
+from ..engines import conflicts
 from ..errors import Failure, Inconclusive
 from ..measure.work import Work
 from ..progress import Reporter
@@ -146,6 +147,7 @@ class Search:
     def _next_change(self, lever: Lever) -> Values | None:
         for change in lever.changes(self.runner.situation(self.best)):
             try:
+                self._require_it_to_start(self.best | change)
                 identity = self.runner.identity(self.best | change)
             except Failure as failure:  # such as an engine that this CPU cannot run
                 self._pass_over(lever, change, failure.cause)
@@ -154,6 +156,14 @@ class Search:
                 self._tried.add(identity)
                 return change
         return None
+
+    def _require_it_to_start(self, values: Values) -> None:
+        """Spend no lap on a change that the engine is known to refuse."""
+        after = self.runner.situation(values)
+        before = self.runner.situation(self.best)
+        disproved = set(conflicts.refusals(before.settings, before.engine))
+        if refusals := set(conflicts.refusals(after.settings, after.engine)) - disproved:
+            raise Failure("; ".join(sorted(refusals)))
 
     def _pass_over(self, lever: Lever, change: Values, why: str) -> None:
         if describe(change) not in self._tried:

@@ -58,7 +58,8 @@ def _in_full(outcome: Outcome) -> list[str]:
     if outcome.commit:
         heading += f" (commit {outcome.commit[:9]})"
     downtime = f"downtime: {outcome.downtime:.1f} s"
-    return [heading, outcome.cause, _fix(outcome), *_speeds(outcome), *outcome.warnings, downtime]
+    remarks = [*outcome.warnings, outcome.note_on_unbound]
+    return [heading, outcome.cause, _fix(outcome), *_speeds(outcome), *remarks, downtime]
 
 
 def _fix(outcome: Outcome) -> str:

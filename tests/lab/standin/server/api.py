@@ -20,12 +20,14 @@ class Api:
         self.options = options
         self.alias = options.get("--alias", engine.model if IK else Path(engine.model).name)
         self.routes = {
+            "GET /": self.chat_page,
             "GET /health": self.health,
             "GET /props": self.props,
             "GET /slots": self.slots,
             "GET /metrics": self.metrics,
             "GET /v1/models": self.models,
             "POST /tokenize": self.tokenize,
+            "POST /apply-template": self.apply_template,
             "POST /completion": self.completion,
             "POST /v1/chat/completions": self.chat,
             "POST /v1/embeddings": self.embeddings,
@@ -58,6 +60,14 @@ class Api:
         busy = self._count_busy()
         idle = len(self.engine.slots) - busy
         return {"status": "ok" if idle else "no slot available", "slots_idle": idle, "slots_processing": busy}
+
+    def chat_page(self, _: dict) -> str:
+        if FAULTS.no_chat_page:
+            raise RequestError(404, "File Not Found")
+        return "<html></html>"
+
+    def apply_template(self, request: dict) -> dict:
+        return {"prompt": _rendered(request["messages"])}
 
     def props(self, _: dict) -> dict:
         return {
@@ -98,6 +108,8 @@ class Api:
     def _encode(self, flag: str, texts: list[str]) -> dict:
         if flag not in self.options:
             raise RequestError(501, f"start the server with {flag}")
+        if any(len(language.split(text)) > int(self.options.get("--ubatch-size", 512)) for text in texts):
+            raise RequestError(500, "input is too large to process. increase the physical batch size")
         prompt = language.split(" ".join(texts))
         return {"prompt_tokens": self.engine.generate(prompt, "", 1, {"cache_prompt": False}).prompt_tokens}
 
@@ -106,7 +118,8 @@ class Api:
         given = request["prompt"]
         prompt = language.split(given) if isinstance(given, str) else language.decode(given)
         limit = request.get("n_predict", -1)
-        answer = language.known_answer("".join(prompt)) or (language.SENTENCE if limit < 0 else None)
+        text = "".join(prompt)
+        answer = language.known_answer(text) or language.repetition(text) or (language.SENTENCE if limit < 0 else None)
         result = self.engine.generate(prompt or [""], answer, limit, request)
         reply = {
             "content": "".join(result.pieces),
@@ -129,6 +142,8 @@ class Api:
         return map(json.dumps, [*events, reply | {"content": ""}])
 
     def chat(self, request: dict) -> dict | Iterator[str]:
+        if FAULTS.chat_errors:
+            raise RequestError(500, "the chat template failed")
         if "image_url" in str(request["messages"]) and "--mmproj" not in self.options:
             raise RequestError(500, "image input is not supported")
         jinja = "--jinja" in self.options if IK else "--no-jinja" not in self.options
@@ -137,16 +152,21 @@ class Api:
         tool = (
             request["tools"][0]["function"] if request.get("tools") and not (FAULTS.garble or FAULTS.no_tools) else None
         )
-        prompt = "".join(f"{each['role']}: {_text(each.get('content'))}\n" for each in request["messages"])
+        prompt = _rendered(request["messages"])
         limit = request.get("max_tokens", request.get("n_predict", -1))
         live = bool(request.get("stream"))
-        result = self.engine.generate(language.split(prompt), _answer(prompt, tool, request), limit, request, live)
+        thought = self._thought(request)
+        said = thought + _answer(prompt, tool, request)
+        result = self.engine.generate(language.split(prompt), said, limit, request, live)
+        thought_tokens = 0 if FAULTS.leak else len(language.split(thought))
 
         finish = "length" if result.hit_limit and not IK else "tool_calls" if tool else "stop"
         if live:
-            return self._chat_stream(result, tool, finish)
-        text = "".join(result.pieces)
+            return self._chat_stream(result, tool, finish, thought_tokens)
+        text = "".join(result.pieces[thought_tokens:])
         message = {"role": "assistant"} | (_call(tool, text) if tool else {"content": text})
+        if thought_tokens:
+            message["reasoning_content"] = "".join(result.pieces[:thought_tokens])
         return {
             "object": "chat.completion",
             "model": self.alias,
@@ -159,7 +179,18 @@ class Api:
             "timings": result.timings,
         }
 
-    def _chat_stream(self, result: Result, tool: dict | None, finish: str) -> Iterator[str]:
+    def _thought(self, request: dict) -> str:
+        """A file beside the model says that it thinks: `always`, or unless it is asked not to."""
+        habit = Path(f"{self.engine.model}.thinks")
+        if not habit.exists():
+            return ""
+        by_default = self.options.get("--reasoning") != "off"
+        is_wanted = request.get("chat_template_kwargs", {}).get("enable_thinking", by_default)
+        if habit.read_text() != "always" and (not is_wanted or request.get("thinking_budget_tokens") == 0):
+            return ""
+        return f"<think>{language.THOUGHT}</think>" if FAULTS.leak == "tagged" else f"{language.THOUGHT}."
+
+    def _chat_stream(self, result: Result, tool: dict | None, finish: str, thought_tokens: int) -> Iterator[str]:
         def chunk(delta: dict, finish_reason: str | None = None, **extra: object) -> str:
             choices = [{"index": 0, "delta": delta, "finish_reason": finish_reason}]
             return json.dumps({"object": "chat.completion.chunk", "model": self.alias, "choices": choices} | extra)
@@ -167,22 +198,31 @@ class Api:
         yield chunk({"role": "assistant", "content": None})
         if tool:
             yield chunk(_call(tool, ""))
-        for piece in self.engine.decode(result):
+        for number, piece in enumerate(self.engine.decode(result)):
+            if number < thought_tokens:
+                yield chunk({"reasoning_content": piece})
+                continue
             more_arguments = {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}
             yield chunk(more_arguments if tool else {"content": piece})
         yield chunk({}, finish, timings=result.timings)
         yield "[DONE]"
 
     def _probabilities(self) -> dict:
-        first = 0.6 if self.options.get("--cache-type-k", "f16") == "f16" else 0.5
+        first = (0.6 if self.options.get("--cache-type-k", "f16") == "f16" else 0.5) - FAULTS.skew
         top = list(enumerate([first, 0.9 - first]))
         if IK:
             return {"probs": [{"tok_str": f"t{token}", "prob": share} for token, share in top]}
-        return {"top_logprobs": [{"id": token, "logprob": math.log(share)} for token, share in top]}
+        return {
+            "top_logprobs": [{"id": token, "token": f"t{token}", "logprob": math.log(share)} for token, share in top]
+        }
 
     def _count_busy(self) -> int:
         next(self.engine.task_ids)
         return sum(slot.busy for slot in self.engine.slots)
+
+
+def _rendered(messages: list[dict]) -> str:
+    return "".join(f"{each['role']}: {_text(each.get('content'))}\n" for each in messages)
 
 
 def _text(content: object) -> str:

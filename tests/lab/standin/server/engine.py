@@ -55,7 +55,7 @@ class Engine:
     def __init__(self, options: dict[str, str], seed: int) -> None:
         self.model = options.get("--model", "")
         self.options = options
-        self.drafts = "--model-draft" in options
+        self.drafts = bool({"--model-draft", "--spec-type"} & set(options)) and not FAULTS.no_drafts
         parallel = int(options.get("--parallel", 0))
         self.slots = [Slot(number) for number in range(parallel if parallel > 0 else 1 if IK else 4)]
         self.context = int(options.get("--ctx-size", 0)) or TRAINED_CONTEXT
@@ -94,12 +94,20 @@ class Engine:
             endless = slot.ignores_eos or answer is None
             pieces = list(itertools.islice(itertools.chain(wanted, language.filler() if endless else ()), limit))
 
-            reused = _shared_length(slot.prompt, prompt[:-1]) if request.get("cache_prompt", True) else 0
+            is_cached = request.get("cache_prompt", True) and not FAULTS.dead_cache
+            reused = _shared_length(slot.prompt, prompt[:-1]) if is_cached else 0
             slot.prompt = prompt
             timings = self._timings(len(prompt) - reused, len(pieces))
             self._spend_time(slot, reused, timings, live)
+            if FAULTS.garble_when == "together":
+                time.sleep(0.1)  # for the others to arrive, however busy the machine
+            circumstances = {
+                "together": sum(each.busy for each in self.slots) > 1,
+                "hit": reused > 50,
+                "long": len(prompt) > int(self.options.get("--ubatch-size", 512)),
+            }
         timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
-        pieces = language.garbled(pieces) if FAULTS.garble else pieces
+        pieces = language.garbled(pieces) if FAULTS.garble or circumstances.get(FAULTS.garble_when) else pieces
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
 
     def decode(self, result: Result) -> Iterator[str]:

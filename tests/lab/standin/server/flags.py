@@ -22,6 +22,7 @@ DECIMALS = """
 TEXTS = """
     -m|--model -md|--model-draft --mmproj --lora -a|--alias --host --api-key --api-key-file --samplers
     --chat-template --chat-template-file --chat-template-kwargs --reasoning-format -rea|--reasoning
+    --reasoning-budget-message
     -ot|--override-tensor -ts|--tensor-split -sm|--split-mode -dev|--device --rope-scaling --slot-save-path
 """
 INTEGER, DECIMAL, TEXT = r"-?\d+", r"-?\d*\.?\d+", r"(?s).*"

@@ -10,11 +10,12 @@ KNOWN_ANSWERS = {
     r"image/bmp;base64,.{72}AAD/": " Red",
     r"image/bmp;base64,.{72}/wAA": " Blue",
     r"(?i)capital of France": " Paris",
-    r"1, 2, 3, 4,": " 5, 6, 7",
+    r"(?i)capital of Italy": " Rome",
     r"Monday, Tuesday,": " Wednesday",
     r"(?i)opposite of \W?hot": " cold",
 }
 SENTENCE = " The small boat drifted past the old mill and on toward the sea."
+THOUGHT = "Well, is it spam or ham, is it Paris? " * 12
 VOCABULARY_SIZE = 49152
 
 _pieces_by_id: dict[int, str] = {}
@@ -39,7 +40,16 @@ def known_answer(prompt: str) -> str | None:
     for question, answer in KNOWN_ANSWERS.items():
         if match := re.search(question, prompt):
             return match.expand(answer)
+    if count := re.search(r"\b(\d\d?),$", prompt):
+        return ",".join(f" {int(count[1]) + step}" for step in (1, 2, 3))
     return None
+
+
+def repetition(prompt: str) -> str | None:
+    """Go on as the text did when it last had these words."""
+    if "many times" not in prompt[:80]:
+        return None
+    return prompt.partition(prompt[-30:])[2]
 
 
 def filler() -> Iterator[str]:
