@@ -48,12 +48,12 @@ def hand_built_server() -> str:
 
 
 @contextmanager
-def real_host(folder: Path, model: Path, cold: bool = False):
+def real_host(folder: Path, model: Path, cold: bool = False, archive: tuple[str, str] | None = None):
     """This machine, serving real llama.cpp from a repository that can be committed to."""
     host = Controller(folder)
     host.patience = COMPILE_PATIENCE
     host.root = folder / "root"
-    host.upstream = RealUpstream(folder / "upstream")
+    host.upstream = RealUpstream(folder / "upstream", archive)
     host.environment |= host_ccache()
     if cold:
         host.environment["CCACHE_RECACHE"] = "1"

@@ -121,3 +121,10 @@ def test_an_arg_that_changes_answers_is_never_left_out():
         negotiated("llama.cpp", ["-ser"], args=("-ser", "30,1"))
     with pytest.raises(Unfit, match="unified_kv"):
         negotiated("ik_llama.cpp", ["-kvu"], args=("-kvu", "-np", "4"))
+
+
+@pytest.mark.parametrize("engine", ["llama.cpp", "ik_llama.cpp"])
+def test_reasoning_and_its_budget_on_either_engine_and_on_a_tree_without_the_flag(engine):
+    assert "--reasoning on --reasoning-budget 0 --jinja" in negotiated(engine, reasoning="on", reasoning_budget=0)
+    assert "--reasoning-budget 99 --reasoning-budget-message" in negotiated(engine, reasoning_budget=99)
+    assert '--chat-template-kwargs {"enable_thinking": false}' in negotiated(engine, ["--reasoning"], reasoning="off")

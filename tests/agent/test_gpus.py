@@ -82,6 +82,49 @@ def test_the_toolkit_suits_the_card_and_the_driver(tmp_path, tools, monkeypatch,
             options(card(capability), driver=f"nvidia {driver}")
 
 
+def test_a_toolkit_that_cannot_compile_here_is_passed_over(tmp_path, tools, monkeypatch):
+    cards.program(tools, "g++", "echo 12")
+    programs = [cards.nvcc(tmp_path / "clashing", "13.0.88", error=cards.RSQRT)]
+    monkeypatch.setattr(software, "nvcc_programs", lambda: programs)
+    with pytest.raises(Failure, match=r"(?s)CUDA 13\.0.*cannot compile here.*rsqrt.*CUDA 13\.2 or later"):
+        options(card("8.6"))
+    programs.append(cards.nvcc(tmp_path / "newer", "13.2.51"))
+    assert options(card("8.6"))["CMAKE_CUDA_COMPILER"] == programs[1]
+
+
+def test_a_cache_type_that_cuda_has_no_kernel_for_is_not_asked_of_cmake(tools):
+    cards.nvcc(tools, "13.0.88"), cards.program(tools, "g++", "echo 12")
+    assert options(card("8.6"), cache_type_k="iq4_nl", cache_type_v="iq4_nl")["GGML_CUDA_FA_QUANTS"] == "f16-f16"
+
+
+@pytest.mark.parametrize(
+    ("files", "integrated"),
+    [({}, False), ({"mem_info_vram_vendor": "unknown", "hwmon/hwmon2/in1_label": "vddnb"}, True)],
+    ids=["an RX 580, whose memory names no maker", "an APU on an older kernel, whose memory does"],
+)
+@pytest.mark.usefixtures("tools")
+def test_built_in_graphics_are_told_from_a_card(tmp_path, files, integrated):
+    memory = {"mem_info_vram_total": 8 << 30, "mem_info_gtt_total": 16 << 30, "mem_info_gtt_used": 3}
+    cards.pci_device(tmp_path, "0000:04:00.0", "0x1002", "0x67df", **memory, **files)
+    (found,) = read_gpus(tmp_path)
+    assert (found.integrated, found.borrowable, found.borrowed) == (integrated, 16 << 30, 3)
+
+
+def test_too_old_a_rocm_is_neither_installed_nor_chosen_and_its_upgrade_is_seen(tools, make_host):
+    cards.program(tools, "apt-get", f'echo "$@" >> {tools}/log')
+    cards.program(tools, "apt-cache", "echo 'Version: 5.2.3-8'")
+    cards.program(tools, "sudo", 'shift 2; exec "$@"')
+    with pytest.raises(Failure, match=r"(?s)has ROCm 5\.2\.3.*backend: vulkan"):
+        drivers.install([drivers.ROCM], "hip", Notes())
+    assert "install" not in (tools / "log").read_text()
+    host = make_host(engine=EngineSpec(backend="auto"))
+    host.facts = replace(host.facts, gpus=(RADEON,))
+    for version, backend in (("5.2.21153", "vulkan"), ("6.4.43482", "hip")):
+        cards.program(tools, "hipconfig", f"echo {version}")
+        assert host.engine_of("chat").backend == backend
+        assert f"ROCm {version}" in read_facts().software.toolkit
+
+
 def test_an_older_compiler_and_the_cache_types_in_use(tools):
     cards.nvcc(tools, "12.4.131"), cards.program(tools, "g++", "echo 15")
     older = cards.program(tools, "g++-13", "echo 13")

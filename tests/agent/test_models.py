@@ -9,9 +9,11 @@ from llamawright.agent.builds.store import make_build
 from llamawright.agent.errors import Failure
 from llamawright.agent.models import hub as hub_api
 from llamawright.agent.models import store
+from llamawright.agent.models.convert import Tools
 from llamawright.agent.models.reference import parse_hub
 from llamawright.agent.models.store import ensure_model, find_model
 from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.system import download
 from llamawright.agent.system.download import Remote
 from tests.lab.upstream import Upstream
 
@@ -56,6 +58,46 @@ def test_choosing_a_repositorys_files(source, files):
     assert choose(source) == files
 
 
+GPT_OSS = {"gpt-oss-20b-Q8_0-00001-of-00002.gguf": 6, "gpt-oss-20b-Q8_0-00002-of-00002.gguf": 6}
+GPT_OSS |= {f"{kind}-gpt-oss-20b-Q8_0.gguf": 1 for kind in ("eagle3", "dflash", "dspark")}
+WITH_MTP_LAYERS = {"Qwen-27B-MTP-IQ4_KS.gguf": 15, "Qwen-27B-MTP-BF16.gguf": 54, "mmproj-BF16.gguf": 1}
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "quantisation", "draft", "chosen"),
+    [
+        (GPT_OSS, "Q8_0", False, "gpt-oss-20b-Q8_0-00001-of-00002.gguf"),
+        (WITH_MTP_LAYERS, "BF16", False, "Qwen-27B-MTP-BF16.gguf"),
+        (WITH_MTP_LAYERS | {"Qwen-27B-IQ5_KS.gguf": 18}, "IQ4_KS", False, "Qwen-27B-MTP-IQ4_KS.gguf"),
+        ({"gemma-Q8_0.gguf": 8, "mtp-gemma-Q8_0.gguf": 1}, "Q8_0", True, "mtp-gemma-Q8_0.gguf"),
+        ({"a-long-name-Q8_0.gguf": 8, "a-MTP-Q8_0.gguf": 1}, "Q8_0", False, "a-long-name-Q8_0.gguf"),
+        ({"small-Q8_0.gguf": 1}, "Q8_0", True, "small-Q8_0.gguf"),
+    ],
+)
+def test_a_model_is_told_from_its_companions(gigabytes, quantisation, draft, chosen):
+    files = {path: Remote(path, path, size << 30) for path, size in gigabytes.items()}
+    assert hub_api.choose_gguf(files, parse_hub(f"hf:a/b:{quantisation}"), draft=draft)[0].name == chosen
+
+
+def test_a_file_too_large_to_be_sent_whole_comes_in_ranges(make_host, hub, monkeypatch):
+    hub.add("a/b", {"m-Q4_K_M.gguf": GGUF})
+    hub.largest_piece = 40_000
+    monkeypatch.setattr(download, "LARGEST_RANGE", 30_000)
+    assert Path(get(make_host(hf_endpoint=hub.url), "hf:a/b").path).read_bytes() == GGUF
+
+
+def test_the_hubs_rate_limit_is_waited_out_and_then_a_token_is_suggested(make_host, hub, monkeypatch):
+    hub.add("a/b", {"m-Q4_K_M.gguf": GGUF})
+    host, pauses = make_host(hf_endpoint=hub.url), []
+    monkeypatch.setattr(download.time, "sleep", pauses.append)
+    hub.rate_limited = 99
+    with pytest.raises(Failure, match=r"(?s)429.*HF_TOKEN"):
+        get(host, "hf:a/b")
+    pauses.clear()
+    hub.rate_limited = 1
+    assert get(host, "hf:a/b").size == len(GGUF) and pauses == [217]
+
+
 def test_a_quantisation_that_is_not_there_lists_those_that_are():
     with pytest.raises(Failure, match=r"(?s)has no F16.*m-BF16\.gguf"):
         choose("hf:a/b:F16")
@@ -67,7 +109,7 @@ def test_a_split_model_resumes_after_a_cut(make_host, hub):
     model = get(make_host(hf_endpoint=hub.url), "hf:a/b:IQ4_XS")
     assert [path.read_bytes() for path in Path(model.path).parent.iterdir()] == [GGUF, GGUF]
     assert model.path.endswith("-00001-of-00002.gguf") and model.sha256 == (SHA256, SHA256)
-    assert "bytes=50000-" in [request.headers["Range"] for request in hub.requests]
+    assert any(str(request.headers["Range"]).startswith("bytes=50000-") for request in hub.requests)
 
 
 def test_a_server_that_ignores_ranges_still_gives_a_whole_file(make_host, hub):
@@ -122,7 +164,7 @@ def test_safetensors_are_converted_with_the_engines_own_tools(make_host, hub, tm
     host, engine = make_host(hf_endpoint=hub.url), EngineSpec(source=str(Upstream(tmp_path / "up").path))
     source = Source(host, engine)
     build = make_build(host, Recipe(engine, host.facts, []), source.newest(), 0)
-    model = get(host, f"hf:a/b:{quantisation}", lambda: (source, build))
+    model = get(host, f"hf:a/b:{quantisation}", lambda: Tools(source, build, "chat"))
     assert Path(model.path).read_bytes().strip().endswith(ending)
     assert not any("onnx" in request.path for request in hub.requests)
     assert not list(host.layout.downloads.iterdir())
@@ -130,9 +172,9 @@ def test_safetensors_are_converted_with_the_engines_own_tools(make_host, hub, tm
 
 def test_a_converted_model_is_held_to_its_sha256(make_host, hub, monkeypatch):
     hub.add("a/b", {"config.json": b"{}", "model.safetensors": b"weights"})
-    monkeypatch.setattr(store, "convert", lambda *given: given[5].write_bytes(GGUF))
+    monkeypatch.setattr(store, "convert", lambda *given: given[4].write_bytes(GGUF))
     host = make_host(hf_endpoint=hub.url)
     with pytest.raises(Failure, match=f"has the checksum {SHA256}, not 0{{64}}"):
-        get(host, "hf:a/b:Q8_0", lambda: (None, None), sha256=("0" * 64,))
+        get(host, "hf:a/b:Q8_0", lambda: None, sha256=("0" * 64,))
     assert host.state.models == {}
-    assert get(host, "hf:a/b:Q8_0", lambda: (None, None), sha256=(SHA256.upper(),)).sha256 == (SHA256,)
+    assert get(host, "hf:a/b:Q8_0", lambda: None, sha256=(SHA256.upper(),)).sha256 == (SHA256,)

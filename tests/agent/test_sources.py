@@ -56,6 +56,21 @@ def test_refs_follow_tags_a_branch_or_a_pin(make_host, tmp_path):
         newest("nonesuch")
 
 
+def test_releases_take_over_where_the_nightly_tags_end(make_host, tmp_path):
+    def release(name, age_days):
+        commit = upstream.commit(age_days=age_days, tag=False)
+        subprocess.run(["git", "tag", name], cwd=upstream.path, check=True)
+        return commit
+
+    def newest(ref=None):
+        return Source(make_host(), EngineSpec(source=f"file://{upstream.path}", ref=ref)).newest()
+
+    upstream = Upstream(tmp_path / "up")
+    first_release, nightly = release("v1.0.0", 20), upstream.commit(age_days=10)
+    assert (newest(), newest("v*")) == (nightly, first_release)
+    assert release("v1.1.0", 5) == newest()
+
+
 def test_ik_follows_its_branch_and_not_its_stale_tag(make_host, tmp_path):
     upstream = Upstream(tmp_path / "up", "ik_llama.cpp")
     subprocess.run(["git", "tag", "b2"], cwd=upstream.path, check=True)

@@ -32,8 +32,15 @@ def rendered(name):
     return arguments.preferred(arguments.wanted_options(engine_named(host.engine.name), host.servers["chat"], 4))
 
 
+# llama.cpp has deprecated the example's `enable_thinking`.
+FOUNDRYS_THINKING = {
+    "--reasoning": ["on"],
+    "--chat-template-kwargs": ['{"preserve_thinking": true, "reasoning_effort": "xhigh"}'],
+}
+
+
 @pytest.mark.parametrize(
-    ("name", "example", "added"), [("ironkeep", "cpu", {"--threads": ["4"]}), ("foundry", "gpu", {})]
+    ("name", "example", "added"), [("ironkeep", "cpu", {"--threads": ["4"]}), ("foundry", "gpu", FOUNDRYS_THINKING)]
 )
 def test_flag_for_flag(shared, name, example, added):
     original = shlex.split((shared / f"data/examples/{example}-example.txt").read_text().replace("\\\n", " "))[1:]

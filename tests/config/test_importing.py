@@ -189,7 +189,7 @@ def test_what_surrounds_a_command_takes_nothing_from_it_and_adds_nothing(text):
         ("docker run -v mine:/models x/llama.cpp -m /models/a.gguf", "CHANGE-ME", "mine/a.gguf is not known"),
         (
             "LLAMA_ARG_THINK_BUDGET=0 LLAMA_ARG_ENDPOINT_SLOTS=0 LLAMA_ARG_JINJA=yes llama-server -m /a.gguf",
-            "args: ['--reasoning-budget', '0', '--no-slots']",
+            "reasoning_budget: 0\n    args: ['--no-slots']",
             "$LLAMA_ARG_JINJA is left out",
         ),
     ],

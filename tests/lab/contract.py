@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -19,7 +20,9 @@ from typing import IO
 import pytest
 import requests
 
-from llamawright.agent.measure import divergence
+from llamawright.agent.checks import likeness
+from llamawright.agent.checks.examinee import Examinee
+from llamawright.agent.measure import texts
 from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question
@@ -161,10 +164,10 @@ class EngineContract:
         assert endpoint.models() == ["tiny"]
 
     def test_a_quantised_cache_moves_the_probabilities(self, engine, server):
-        exact = divergence.distributions(Client("127.0.0.1", server.port, KEY), STORY)
+        exact = likeness.read(Examinee(Client("127.0.0.1", server.port, KEY)))
         with engine.serve("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0") as lossy:
-            rounded = divergence.distributions(Client("127.0.0.1", lossy.port), STORY)
-        assert divergence.mean_divergence(exact, exact) == 0 < divergence.mean_divergence(exact, rounded) < 0.1
+            rounded = likeness.read(Examinee(Client("127.0.0.1", lossy.port)), like=exact)
+        assert exact.distance_to(exact) == 0 < exact.distance_to(rounded) < 0.1
 
     def test_version_goes_to_stderr(self, engine):
         result = engine.run("--version")
@@ -301,6 +304,18 @@ class EngineContract:
         else:
             assert later["n_prompt_tokens"] > first["n_prompt_tokens"] >= len(prompt)
             assert later["n_prompt_tokens_processed"] == len(prompt)
+
+    def test_a_server_that_reads_a_long_prompt_is_not_taken_for_idle(self, engine):
+        with engine.serve("-c", 4096, "-b", 512, "--metrics") as server, ThreadPoolExecutor() as pool:
+            client = Client("127.0.0.1", server.port)
+            reading = pool.submit(server.complete, texts.filler(1600), 2)
+            wait_until(lambda: reading.done() or client.activity().busy)
+            wait_until(lambda: not client.activity().busy)
+            assert not re.search(r"^llamacpp:prompt_tokens_total 0$", server.call("/metrics").text, re.M)
+
+    def test_the_template_is_rendered_on_request(self, server):
+        framed = Examinee(Client("127.0.0.1", server.port, KEY)).framed("Count.", "1, 2")
+        assert re.search(r"user\W+Count\..*assistant\W+1, 2$", framed, re.DOTALL)
 
     def test_only_ik_goes_on_showing_the_count_of_a_request_that_has_ended(self, engine, server):
         server.complete(STORY, 4)

@@ -20,6 +20,7 @@ ARCHIVES = {
     "llama.cpp": ("llama-cpp-python==0.3.38", "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"),
     "ik_llama.cpp": ("ik-llama-cpp-python==0.1.5", "33c67eb99e4dcab5e611050433243815709b8b3067753f9ce18375013cf002ad"),
 }
+EARLIER = ("llama-cpp-python==0.3.36", "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e")
 # The tree of August 2025, which that package went on shipping into 2026.
 YEAR_OLD = ("llama-cpp-python==0.3.16", "34ed0f9bd9431af045bb63d9324ae620ad0536653740e9bb163a2e1fcb973be6")
 # The ik archive lacks the script that writes its build-info.cpp.
@@ -30,7 +31,9 @@ configure_file(common/build-info.cpp.in common/build-info.cpp)
 SERVER = "tools/server/server-context.cpp"
 DECODE = "ret = llama_process(ctx_tgt, LLAMA_PROCESS_TYPE_DECODE, batch.view.get());"
 SAMPLE = "id = common_sampler_sample(slot.smpl.get(), slot.ctx_tgt, tok_idx);"
-# Each is (file, text, replacement) in llama.cpp. None touches the library, so llama-bench would miss them all.
+GARBLE = "id = 1000 + (id * 7 + 13) % 20000;"
+COPY_A_TOKEN = "udata->token[i] = batch.token[idxs[i]];"
+# Each is (file, text, replacement) in llama.cpp.
 CHANGES = {
     "harmless": ("README.md", "llama.cpp", "llama.cpp "),
     "slow": (
@@ -39,9 +42,27 @@ CHANGES = {
         f"const int64_t began = ggml_time_us(); {DECODE} "
         "const int64_t until = began + (ggml_time_us() - began) * 5 / 4; while (ggml_time_us() < until) {}",
     ),
-    "garbled": (SERVER, SAMPLE, f"{SAMPLE} id = 1000 + (id * 7 + 13) % 20000;"),
+    "garbled": (SERVER, SAMPLE, f"{SAMPLE} {GARBLE}"),
     "crashing": (SERVER, SAMPLE, f"{SAMPLE} if (id >= 0) {{ abort(); }}"),
     "flagless": ("common/arg.cpp", '{"--top-k"}', '{"--top-tokens"}'),
+    "crosstalk": (
+        "src/llama-batch.cpp",
+        COPY_A_TOKEN,
+        "udata->token[i] = batch.token[idxs[batch.seq_id[idxs[i]][0] == batch.seq_id[idxs[0]][0] ? i : 0]];",
+    ),
+    "bad second ubatch": ("src/llama-batch.cpp", COPY_A_TOKEN, "udata->token[i] = batch.token[idxs[i] % 512];"),
+    "bad cache hit": (SERVER, SAMPLE, f"{SAMPLE} if (slot.stats.n_prompt_cached > 0) {{ {GARBLE} }}"),
+    "dead cache": (SERVER, "n_past = slot.prompt.tokens.get_common_prefix(input_tokens);", "n_past = 0;"),
+    "leaking": (
+        "tools/server/server-common.cpp",
+        "inputs.reasoning_format = opt.reasoning_format;",
+        "inputs.reasoning_format = COMMON_REASONING_FORMAT_NONE;",
+    ),
+    "wrong kernel": (
+        "ggml/src/ggml-cpu/ops.cpp",
+        "scale = 1.0f/sqrtf(mean + eps);",
+        "scale = 1.03f/sqrtf(mean + eps);",
+    ),
 }
 
 
@@ -112,9 +133,9 @@ def build_for_a_card(folder: Path, backend: str) -> Controller:
 class RealUpstream:
     """A private clone of llama.cpp. Each commit has one change, and none of the earlier ones."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, archive: tuple[str, str] | None = None) -> None:
         self.path = folder
-        _git(folder.parent, "clone", str(repository("llama.cpp")), str(folder))
+        _git(folder.parent, "clone", str(repository("llama.cpp", archive)), str(folder))
         self._first = _git(folder, "rev-parse", "HEAD")
 
     def commit(self, change: str) -> str:

@@ -4,7 +4,7 @@ import math
 import struct
 from pathlib import Path
 
-F32, ALIGNMENT = 0, 32
+F32, IQ1_S, ALIGNMENT = 0, 19, 32
 WIDTH, HEAD, HEADS, KV_HEADS, FEED, LAYERS = 256, 64, 4, 2, 512, 12
 TOKENS = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 VOCABULARY = {
@@ -29,8 +29,10 @@ HEAD_NORMS = dict.fromkeys(("attn_q_norm", "attn_k_norm"), (HEAD,))
 DENSE = {"ffn_gate": (WIDTH, FEED), "ffn_up": (WIDTH, FEED), "ffn_down": (FEED, WIDTH)}
 
 
-def header(metadata: dict, tensors: dict[str, tuple[int, ...]], kind: int = F32, bits: float = 32) -> tuple[bytes, int]:
+def header(metadata: dict, tensors: dict, kind: int | None = None, bits: float = 32) -> tuple[bytes, int]:
     """With the size of the whole file."""
+    if kind is None:
+        kind = F32 if bits == 32 else IQ1_S  # which fits in any number of bits
     parts, offset = [struct.pack("<4sIQQ", b"GGUF", 3, len(tensors), len(metadata))], 0
     parts += [_string(key) + _typed(value) for key, value in metadata.items()]
     for name, shape in tensors.items():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import threading
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ class Hub:
         self.cut_after: int | None = None  # drop the next download that is longer than this, once
         self.corrupt = False  # change the last byte of every download
         self.ignore_range = False
+        self.largest_piece = math.inf  # refuse to send more bytes at once
+        self.rate_limited = 0  # answer so many more requests with 429
         self._repos: dict[str, dict[str, _File]] = {}
         self._tokens: dict[str, str | None] = {}
         self._blobs: dict[str, bytes] = {}
@@ -110,6 +113,10 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         self.hub: Hub = self.server.hub
         self.hub.requests.append(Request(self.name, self.path, self.headers))
+        if self.hub.rate_limited:
+            self.hub.rate_limited -= 1
+            self.reply(429, b"", {"RateLimit": '"api";r=0;t=217'})
+            return
         for pattern, method in self.routes:
             if match := re.fullmatch(pattern, urlsplit(self.path).path):
                 try:
@@ -149,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.reply(416, b"", {"Content-Range": f"bytes */{len(data)}"})
             headers["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
             status, data = 206, data[first : last + 1]
+        if len(data) > self.hub.largest_piece:
+            return self.refuse(400, "BadRequest")
         stop_at = None
         if self.command == "GET" and self.hub.cut_after is not None and len(data) > self.hub.cut_after:
             stop_at, self.hub.cut_after = self.hub.cut_after, None

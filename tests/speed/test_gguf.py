@@ -25,7 +25,7 @@ def test_metadata_and_sizes_are_read_and_every_truncation_is_refused(tmp_path):
     header = header_of(content)
     start = len(content) - header.tensors["token_embd.weight"]
     assert header.metadata["llama.block_count"] == 2 and start % 32 == 0 and not any(content[start:])
-    for length in range(start + 1):
+    for length in range(len(content)):
         with pytest.raises(Failure, match="cut short"):
             header_of(content[:length])
 

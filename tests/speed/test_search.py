@@ -108,6 +108,13 @@ def test_a_gain_that_needs_both_the_other_engine_and_speculation_is_found():
     assert machine.tune(skip=["engine"]) is None
 
 
+def test_no_lap_is_spent_on_what_the_engine_would_refuse():
+    machine = Machine(engine=EngineSpec(name="ik_llama.cpp"), parallel=2)
+    machine.tune()
+    speculating = [values for _, values, _ in machine.laps if "speculation" in values]
+    assert [values["engine.name"] for values in speculating] == ["llama.cpp"] and len(machine.rows("not tried")) == 2
+
+
 def test_what_the_user_set_is_only_suggested():
     def cost(now):
         return usual_costs(now) * (0.7 if now.settings.threads == 8 else 1)

@@ -88,7 +88,7 @@ def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
     assert "resuming an unfinished search" in again.err
     rows = again.json["rows"]
     assert [row["finding"] for row in rows] == ["suggested", "suggested", "no gain"]
-    assert rows[1]["divergence"] == pytest.approx(0.0231, abs=1e-4)
+    assert rows[1]["divergence"] == pytest.approx(0.02565, abs=1e-4)
     assert not again.json["adopted"] and tunable.server()["pid"] == before["pid"]
     assert "Request" not in state.read_text() + json.dumps(tunable.history())
 

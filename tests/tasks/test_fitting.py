@@ -67,6 +67,23 @@ def test_what_cannot_run_is_refused_before_its_download(local, hub, share, keys,
     assert any(local.root.glob("builds/*")) == compiled
 
 
+def test_a_missing_or_short_file_and_what_the_engine_refuses_cost_no_compile(local, hub, tmp_path):
+    def refusal(**chat):
+        local.write(servers={"chat": chat})
+        said = local.run("provision", expect=None)
+        assert said.status and not any(local.root.glob("builds/*"))
+        return " ".join(said.err.split())
+
+    (tmp_path / "short.gguf").write_bytes(local.model.read_bytes()[:-100])
+    hub.add(REPOSITORY, {"Big-Q4_K_M.gguf": local.model})
+    assert "has no Q8_0" in refusal(model=f"hf:{REPOSITORY}:Q8_0")
+    assert "misspelt, private or gated" in refusal(model="hf:lab/nothing")
+    assert "cut short" in refusal(model=tmp_path / "short.gguf")
+    assert "no file" in refusal(model=local.model, mmproj=tmp_path / "absent.gguf")
+    local.write(engine={"name": "ik_llama.cpp"})
+    assert "both `mmproj` and a `draft`" in refusal(mmproj=local.model, draft=local.model)
+
+
 def test_weights_that_llama_cpp_repacks_count_twice_when_the_file_is_locked(local, tmp_path):
     model = gguf.write(tmp_path / "a.gguf", *gguf.dense(millions=MEMORY * 0.6 * 8 / 4.5e6), kind=12, bits=4.5)
     local.write(servers={"chat": {"model": model, "context": 4096}})

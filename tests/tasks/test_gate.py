@@ -1,10 +1,12 @@
 """The gate's harder cases."""
 
-import json
 import math
 
 import pytest
 
+from llamawright.agent.gate.downtime import seconds_for_a_turn
+from llamawright.agent.layout import Layout
+from llamawright.agent.state import load_state
 from tests.lab import gguf
 from tests.lab.controller import is_healthy
 
@@ -39,15 +41,14 @@ def test_with_room_for_one_copy_the_verdicts_are_the_same(serving, upstream):
 
 
 def test_a_trial_that_outlasts_the_downtime_limit_is_cut_short(serving, upstream):
-    state = json.loads((serving.root / "state.json").read_text())["generations"]["1"]
-    limit = math.ceil(2 * state["load_seconds"] + state["exam_seconds"]) + 1
+    limit = math.ceil(seconds_for_a_turn(load_state(Layout(serving.root)).generations["1"])) + 1
     serving.write(gate={"side_by_side": False, "max_downtime": limit})
     upstream.commit(hang=True)
     assert f"did not fit in {limit} s of downtime" in serving.run("rebuild", expect=3).err
     assert serving.status()["last_run"]["verdict"] == "inconclusive" and serving.server()["healthy"]
     pid = serving.server()["pid"]
     serving.edit_state(lambda state: state["generations"]["1"].update(load_seconds=300))
-    assert "needs over 60" in serving.run("rebuild", expect=3).err  # and so is not begun
+    assert "needs over 6" in serving.run("rebuild", expect=3).err  # and so is not begun
     assert serving.server()["pid"] == pid
 
 

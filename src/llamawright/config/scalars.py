@@ -43,8 +43,7 @@ def convert(text: str, kind: Any, rules: Rules, folder: Path) -> Any:
     if NUL_OR_SURROGATE.search(text):
         raise Invalid("holds a character that no program can be given.", "Remove it.")
     if get_origin(kind) is Literal:
-        choices = {choice: choice for choice in get_args(kind)}
-        return _choose(text, choices, "is not one of the choices.")
+        return _choose(text, choices_of(kind), "is not one of the choices.")
     if kind is bool:
         return _choose(text, BOOLEANS, "is not true or false.")
     if kind in (int, float):
@@ -55,6 +54,14 @@ def convert(text: str, kind: Any, rules: Rules, folder: Path) -> Any:
         shown = "this" if PASSWORD_OR_TOKEN.search(text) else f"`{text}`"
         raise Invalid(f"{shown} is not in the right form.", f"For example: {rules.example}")
     return controller_path(text, folder) if kind is Path else text
+
+
+def choices_of(kind: Any) -> dict[str, str]:
+    """Each choice by its spellings. A program that rewrites YAML turns `on` into `true`."""
+    choices = {choice: choice for choice in get_args(kind)}
+    if "on" in choices:
+        choices |= {word: "on" if is_true else "off" for word, is_true in BOOLEANS.items()}
+    return choices
 
 
 def controller_path(text: str, folder: Path) -> Path:

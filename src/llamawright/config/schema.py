@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, get_origin
 from llamawright.agent.settings import Rules, rules_of
 from llamawright.config.host_file import HostFile
 from llamawright.config.reader import is_block, settings_of, type_of
-from llamawright.config.scalars import BOOLEANS
+from llamawright.config.scalars import BOOLEANS, choices_of
 
 Schema = dict[str, Any]
 SCALAR = ["string", "number", "boolean"]  # to an editor, `2024` is not text
@@ -53,8 +53,10 @@ def _forms(kind: Any, rules: Rules, definitions: dict[str, Schema]) -> list[Sche
             forms += _forms(type_of(kind, shorthand), rules, definitions)
         return forms
     if get_origin(kind) is Literal:
-        numbers = [int(choice) for choice in get_args(kind) if choice.isdigit()]
-        return [{"enum": [*get_args(kind), *numbers]}]
+        choices = choices_of(kind)
+        numbers = [int(choice) for choice in choices if choice.isdigit()]
+        booleans = [True, False] if "on" in choices else []
+        return [{"enum": [*choices, *numbers, *booleans]}]
     if kind is bool:
         return [{"type": "boolean"}, {"enum": list(BOOLEANS)}]
     if kind in (int, float):

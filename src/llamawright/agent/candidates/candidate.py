@@ -23,7 +23,7 @@ from ..models.store import ensure_model, find_model
 from ..request import Served
 from ..servers.keys import ensure_key
 from ..servers.renaming import inherit_key, known_as
-from ..sizing import room
+from ..sizing import batches, room
 from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
 from ..state import KEY_FLAG, Build, Generation, Model
@@ -168,7 +168,7 @@ class Wanted:
             return settings
         if settings.kind != "chat":
             shape = tenant.shapes["model"]
-            return defaults.with_batch_for_whole_texts(settings, self.engine, shape)
+            return batches.with_batch_for_whole_texts(settings, self.engine, shape)
         return room.with_bounded_caches(self.host, self._room(), tenant)
 
     def options(self, settings: ServerSpec) -> list[Option]:

@@ -146,7 +146,10 @@ def _can_run(host: Host, engine_name: str) -> bool:
 
 
 def _bearing_on_speed(settings: ServerSpec) -> dict[str, Any]:
-    return {key: value for key, value in asdict(settings).items() if key not in NO_BEARING_ON_SPEED}
+    values = asdict(settings)
+    for projector in values["mmproj"]:
+        del projector["draft"]  # which format 1's fingerprints lack
+    return {key: value for key, value in values.items() if key not in NO_BEARING_ON_SPEED}
 
 
 def _turned_off(settings: ServerSpec) -> str:

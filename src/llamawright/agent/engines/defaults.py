@@ -3,10 +3,7 @@
 from dataclasses import replace
 
 from ..hardware.facts import Facts
-from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
-from . import flags
-from .engine import USUAL_BATCH, USUAL_UBATCH
 from .ik_llama_cpp import IkLlamaCpp
 
 # Repacked weights are private memory, and the gate needs room for two copies and their caches.
@@ -23,24 +20,6 @@ def with_defaults(server: ServerSpec, engine: EngineSpec, facts: Facts, weights:
         has_room = weights * MEMORY_FOR_REPACKING < facts.memory.total
         server = replace(server, repack=engine.backend == "cpu" and not loading_chosen and has_room)
     return replace(server, huge_pages=server.huge_pages is not False)
-
-
-def with_batch_for_whole_texts(server: ServerSpec, engine: EngineSpec, shape: Shape) -> ServerSpec:
-    """Let a server that encodes texts take any that fits its context.
-
-    The engines refuse one that is longer than `ubatch`, unless llama.cpp can read it in pieces.
-    """
-    given = flags.lifted(server)
-    in_pieces = engine.name != IkLlamaCpp.name and shape.pools_its_last_token
-    if given.kind == "chat" or given.ubatch or given.batch or in_pieces:
-        return server
-    slots = 1 if given.unified_kv else given.parallel or 1
-    longest = shape.trained_context
-    if given.context:
-        longest = min(longest, given.context // slots)
-    if longest <= USUAL_UBATCH:
-        return server
-    return replace(server, ubatch=longest, batch=max(longest, USUAL_BATCH))
 
 
 def environment_for(server: ServerSpec) -> dict[str, str]:

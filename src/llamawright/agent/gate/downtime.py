@@ -9,10 +9,14 @@ from ..sizing.copies import two_copies_fit
 from ..state import Generation
 
 
+def seconds_for_a_turn(generation: Generation) -> float:
+    """A trial in its place takes two loads, an exam and the fewest samples."""
+    return 2 * generation.load_seconds + generation.exam_seconds + _sampling_seconds(generation)
+
+
 def too_long_a_turn(host: Host, generation: Generation, spent: float = 0) -> Inconclusive | None:
     """Say why a trial in the generation's place cannot end in time, if it cannot."""
-    needed = spent + 2 * generation.load_seconds + generation.exam_seconds
-    needed += _sampling_seconds(generation)
+    needed = spent + seconds_for_a_turn(generation)
     if needed <= host.spec.gate.max_downtime:
         return None
     return Inconclusive(

@@ -68,7 +68,7 @@ def require_fidelity(host: Host, conversion: Conversion) -> None:
 @contextmanager
 def _served(host: Host, conversion: Conversion) -> Iterator[Client]:
     client = Client(LOOPBACK, free_port(), kind=conversion.kind)
-    argv = [binary(host.layout, conversion.build), "--model", conversion.gguf]
+    argv: list[str | Path] = [binary(host.layout, conversion.build), "--model", conversion.gguf]
     argv += ["--host", LOOPBACK, "--port", str(client.port), "--ctx-size", "1024"]
     argv += ["--gpu-layers", "0", "--threads", str(host.facts.cores.physical)]
     argv += KIND_FLAGS[conversion.kind]

@@ -30,6 +30,26 @@ FEWEST_BYTES_IN_A_TENSOR = 24
 FEWEST_BYTES_IN_A_KEY = 13
 USUAL_ALIGNMENT = 32
 LONGEST_ARRAY_KEPT = 1024  # one entry for each layer, and not the vocabulary
+# By tensor type, for those that both engines share and that files commonly end with.
+BITS_PER_PARAMETER = {
+    0: 32,  # F32
+    1: 16,  # F16
+    2: 4.5,  # Q4_0
+    3: 5,  # Q4_1
+    6: 5.5,  # Q5_0
+    7: 6,  # Q5_1
+    8: 8.5,  # Q8_0
+    10: 2.625,  # Q2_K
+    11: 3.4375,  # Q3_K
+    12: 4.5,  # Q4_K
+    13: 5.5,  # Q5_K
+    14: 6.5625,  # Q6_K
+    20: 4.5,  # IQ4_NL
+    23: 4.25,  # IQ4_XS
+    24: 8,  # I8
+    30: 16,  # BF16
+    39: 4.25,  # MXFP4
+}
 
 # Far beyond any real model, and small enough that a false header is refused at once.
 MOST_KEYS = 1 << 16
@@ -72,6 +92,11 @@ class _Tensor(NamedTuple):
     kind: int
     parameters: int
 
+    @property
+    def earliest_end(self) -> float:
+        size = self.parameters * BITS_PER_PARAMETER.get(self.kind, 0) / 8
+        return self.offset + max(size, 1)
+
 
 class _Reader:
     """Reads a header from front to back, and raises ValueError or EOFError at a fault."""
@@ -94,7 +119,7 @@ class _Reader:
         metadata = dict(self._entry() for _ in range(key_count))
         tensors = sorted(self._tensor() for _ in range(tensor_count))
         data_size = self._data_size(metadata.get("general.alignment", USUAL_ALIGNMENT))
-        if tensors and tensors[-1].offset >= data_size:
+        if tensors and tensors[-1].earliest_end > data_size:
             raise EOFError
         # Sizes come from the gaps, which also works for types that only one engine knows.
         bounds = [tensor.offset for tensor in tensors] + [data_size]

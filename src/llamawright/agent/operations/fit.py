@@ -7,6 +7,7 @@ from ..errors import BadInput
 from ..host import Host
 from ..models import footprint, peek
 from ..models.footprint import Shapes
+from ..sizing import batches
 from ..sizing.room import Tenant, room_for
 from ..system.files import MIB, size_text
 from .queries import CheckFit
@@ -60,7 +61,7 @@ def _tenant(wanted: Wanted) -> Tenant | None:
         return None
     weights = sum(shape.size for shape in shapes.values())
     settings = defaults.with_defaults(wanted.settings, wanted.engine, wanted.host.facts, weights)
-    settings = defaults.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
+    settings = batches.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
     return Tenant(settings, wanted.engine, shapes)
 
 
