@@ -16,7 +16,15 @@ from llamawright.tasks.frame import command  # noqa: E402
 
 # Without cached bytecode, each of the tests' processes would compile what it imports.
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
-BENCHMARKS_OF_A_MODEL = ("native", "gate", "guest", "ladder", "memory", "watch")  # each is a module
+BENCHMARKS_OF_A_MODEL = (
+    "native",
+    "gate",
+    "exam",
+    "guest",
+    "ladder",
+    "memory",
+    "watch",
+)  # each is a module
 OTHER_BENCHMARKS = {
     "fleet": ("benchmarks.fleet",),
     "cuda": ("benchmarks.gpu", "cuda"),

@@ -10,7 +10,7 @@ from benchmarks.common import real_host
 from tests.lab.engines import EARLIER, commit_trees, repository
 
 PLANTED = ("crosstalk", "bad cache hit", "bad second ubatch", "dead cache", "wrong kernel")
-PARTS = ("planted", "leak", "harmless", "step")
+PARTS = ("planted", "harmless", "step")
 
 
 def rebuilt(host) -> dict:
@@ -66,12 +66,13 @@ def run(part: str, folder: Path, model: Path, count: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=PARTS, help="`leak` needs a model that thinks")
     parser.add_argument("model", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=(*PARTS, "leak"), default=PARTS, help="leak needs a thinker")
     parser.add_argument("--trials", type=int, default=20)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        run(options.part, Path(folder), options.model.resolve(), options.trials)
+    for part in options.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            run(part, Path(folder), options.model.resolve(), options.trials)
 
 
 if __name__ == "__main__":

@@ -142,6 +142,13 @@ def test_a_faster_server_that_answers_wrongly_does_not_win():
     assert machine.tune() is None and "answers wrong" in machine.report.conclusion
 
 
+@pytest.mark.parametrize("all_wrong", [True, False])
+def test_it_says_when_no_answer_was_right_on_either_server(all_wrong):
+    machine = Machine()
+    machine.wrong = lambda _: all_wrong
+    assert machine.tune() and ("could not be compared" in machine.report.conclusion) == all_wrong
+
+
 def test_experts_move_to_the_gpu_until_it_is_full():
     def cost(now):
         on_cpu = 32 if now.settings.cpu_moe_layers is None else now.settings.cpu_moe_layers

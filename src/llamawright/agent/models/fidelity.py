@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..checks import likeness
 from ..checks.examinee import Examinee
-from ..checks.likeness import BOUNDS, Reading
+from ..checks.likeness import BOUNDS, PROBABILITIES, Reading
 from ..errors import Failure
 from ..hardware.resources import read_memory
 from ..host import Host
@@ -43,6 +43,8 @@ class Conversion:
 
 def require_fidelity(host: Host, conversion: Conversion) -> None:
     """Fail if the file computes something else than the weights. This runs in the workshop."""
+    if PROBABILITIES in host.spec.gate.skip:
+        return
     host.reporter.progress("comparing the converted model with the original")
     try:
         if size_of(conversion.weights) * MEMORY_FOR_THE_ORIGINAL > read_memory().available:
@@ -60,7 +62,8 @@ def require_fidelity(host: Host, conversion: Conversion) -> None:
         raise Failure(
             f"As {conversion.build.engine} converts it, the model is not like the original: "
             f"{original.describe(distance)}, where {bound:g} is allowed.",
-            "Use a ready GGUF file, another model, or a newer engine.",
+            "Use a ready GGUF file, another model, or a newer engine. "
+            f"To serve it all the same, set `gate.skip: [{PROBABILITIES}]`.",
         )
     host.reporter.note(f"the converted model is like the original: {original.describe(distance)}")
 

@@ -32,6 +32,14 @@ class Proof:
     def gain(self) -> Ratio:
         return ratios.estimate(self._gains)
 
+    @property
+    def caveat(self) -> str:
+        """Say so if the requests expect an answer that neither server ever gave."""
+        expects = any(question.expect for question in self.work.questions)
+        if not expects or any(any(pair) for pair in self._rightness.values()):
+            return ""
+        return " Neither server met any `expect`, so their answers could not be compared."
+
     def add_round(self, incumbent: Lap, winner: Lap) -> None:
         before = incumbent.timings
         after = winner.timings

@@ -95,6 +95,7 @@ class Search:
             self.report.conclusion = objection
             return False
         self.report.conclusion = f"On fresh requests the winner was {trial.gain} times as fast."
+        self.report.conclusion += trial.caveat
         return True
 
     def _choose_lap_size(self) -> None:
