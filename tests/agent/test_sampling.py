@@ -1,5 +1,6 @@
 """What a speed sample asks for, and when a server counts as idle."""
 
+import json
 import time
 from dataclasses import replace
 
@@ -7,13 +8,15 @@ import pytest
 
 from llamawright.agent.gate.sampler import Sampler
 from llamawright.agent.layout import Layout
-from llamawright.agent.measure import speed
-from llamawright.agent.measure.client import Client
+from llamawright.agent.measure import speed, texts
+from llamawright.agent.measure.client import BadAnswer, Client
 from llamawright.agent.measure.phases import SampleSize
 from llamawright.agent.measure.slots import Slot
 from llamawright.agent.servers import serving
 from llamawright.agent.state import load_state
 from tests.lab.controller import CHECKOUT
+from tests.lab.pve.server import Handler
+from tests.lab.pve.server import serving as serving_http
 
 SMALL = SampleSize(prompt_words=48, generated_tokens=12)
 
@@ -54,6 +57,28 @@ def test_a_card_is_timed_on_a_prompt_that_fills_its_batch(backend, words):
     served.engine = replace(served.engine, backend=backend)
     served.settings = replace(served.settings, ubatch=2048)
     assert speed.filling_a_batch(serving.client_of(served), SMALL).prompt_words == words
+
+
+def test_an_answer_that_ik_cannot_send_for_half_a_character_is_no_fault_of_the_server():
+    error = b"[json.exception.type_error.316] incomplete UTF-8 string; last byte: 0x9F"
+    timings = {"prompt_n": 9, "prompt_ms": 0, "predicted_n": 12, "predicted_ms": 0}
+
+    class CountsAndOtherwiseErrs(Handler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if asked["prompt"] == texts.COUNTING:
+                self.reply(200, "", json.dumps({"timings": timings}).encode())
+            else:
+                self.reply(500, "", error)
+
+    with serving_http(CountsAndOtherwiseErrs) as address:
+        client = Client("127.0.0.1", int(address.partition(":")[2]))
+        client.prove()
+        client.probe(None, timeout=60)
+        assert speed.take(client, "generation", replace(SMALL, prose=True)).speed > 0
+        error = b"Compute error."
+        with pytest.raises(BadAnswer, match="Compute error"):
+            client.prove()
 
 
 @pytest.mark.parametrize(("ended", "busy"), [(False, True), (True, False)])

@@ -18,7 +18,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from llamawright.agent.checks import likeness, load
 from llamawright.agent.measure import texts
 
-STEPS = 600
+STEPS = 1300
 SPECIAL = ["<pad>", "<eos>", "<bos>", "<unk>", "<|turn>", "<turn|>", "<|think|>", "<|channel>", "<channel|>"]
 SPECIAL += ["<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>']
 ANSWERS = {
@@ -60,7 +60,7 @@ def example(dice):
         ),
         (likeness.REQUEST, likeness.ANSWER),
     ]
-    if dice.random() < 0.6:
+    if dice.random() < 0.45:
         return dice.choice(others)
     request, answer = dice.choice(list(ANSWERS.items()))
     return request, f"<|channel>thought\n{dice.choices(THOUGHTS, (1, 3))[0]}<channel|>{answer}"

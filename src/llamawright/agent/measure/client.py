@@ -3,6 +3,7 @@
 import http.client
 import json
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
@@ -17,6 +18,7 @@ START_OF_A_BATCH = 0.02  # seconds
 PROMPT_ANSWER = 0.1
 USUAL_CONTEXT = 4096
 QUOTED_CHARACTERS = 200
+NOT_UTF8 = "json.exception.type_error.316"
 # What reading an answer of the wrong shape can raise.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 PROBES: dict[Kind, tuple[str, dict[str, Any]]] = {
@@ -40,6 +42,10 @@ class BadAnswer(Failure):
 
 class KeyRefused(BadAnswer):
     """The server wants an API key, or another one."""
+
+
+class HalfACharacter(BadAnswer):
+    """The model ran, but ik_llama.cpp cannot send a text that ends inside a character."""
 
 
 class NotFound(BadAnswer):
@@ -92,7 +98,8 @@ class Client:
     def prove(self) -> None:
         """Make the shortest real request of the server's kind, and raise if it fails."""
         if self.kind == "chat":
-            self.complete("Hello", tokens=2)
+            with suppress(HalfACharacter):
+                self.complete("Hello", tokens=2)
         else:
             self.encode("Hello")
 
@@ -101,7 +108,8 @@ class Client:
         path, body = PROBES[self.kind]
         if slot is not None and self.kind == "chat":
             body = body | {"id_slot": slot}
-        self._json(path, body, timeout)
+        with suppress(HalfACharacter):
+            self._json(path, body, timeout)
 
     def encode(self, text: str) -> int:
         """Have an embedding or reranking model read a text, and return its count of tokens.
@@ -220,6 +228,8 @@ class Client:
             connection.close()
         if response.status != HTTPStatus.OK:
             error_class = ERRORS.get(response.status, BadAnswer)
+            if NOT_UTF8 in text:
+                error_class = HalfACharacter
             raise error_class(f"{path} answered {response.status}: {text[:QUOTED_CHARACTERS]}")
         return text
 

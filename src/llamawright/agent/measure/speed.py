@@ -5,11 +5,12 @@ Samples go by the client's clock, so that time lost outside the model counts too
 
 import statistics
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from . import texts
-from .client import BadAnswer, Client
+from .client import BadAnswer, Client, HalfACharacter
 from .phases import Phase, SampleSize
 
 SMALLEST = SampleSize(prompt_words=48, generated_tokens=12)
@@ -45,15 +46,12 @@ class _Completion:
 
 def take(client: Client, phase: Phase, workload: SampleSize, **extras: Any) -> Sample:
     """Take one sample of the speed of a phase. `extras` go into a request to generate."""
-    prompt = _prompt_for(phase, workload)
+    prompt = texts.filler(workload.prompt_words)
     if client.kind != "chat":
         return _sample_encoding(client, prompt)
     if phase == "prompt":
         return _sample_prompt(client, prompt)
-    completion = _complete(client, prompt, workload.generated_tokens, **extras)
-    # Prose is the fairer test of speculation, but a model may end it early. None tires of counting.
-    if workload.prose and completion.generated_tokens <= workload.generated_tokens // 2:
-        return take(client, phase, replace(workload, prose=False), **extras)
+    completion = _generate(client, workload, extras)
     if completion.generated_tokens < 2:
         raise BadAnswer("it generates no text")
     tokens = completion.generated_tokens - 1  # the first is the prompt's work
@@ -117,10 +115,18 @@ def benchmark(client: Client, workload: SampleSize, samples: int = 3) -> dict[Ph
     return medians
 
 
-def _prompt_for(phase: Phase, workload: SampleSize) -> str:
-    if phase == "prompt":
-        return texts.filler(workload.prompt_words)
-    return texts.STORY if workload.prose else texts.COUNTING
+def _generate(client: Client, workload: SampleSize, extras: dict[str, Any]) -> _Completion:
+    """Prose is the fairer test of speculation, but no model tires of counting.
+
+    Prose may end early, or in the middle of a character.
+    """
+    tokens = workload.generated_tokens
+    if workload.prose:
+        with suppress(HalfACharacter):
+            completion = _complete(client, texts.STORY, tokens, **extras)
+            if completion.generated_tokens > tokens // 2:
+                return completion
+    return _complete(client, texts.COUNTING, tokens, **extras)
 
 
 def _sample_encoding(client: Client, text: str) -> Sample:
