@@ -61,7 +61,7 @@ CHANGES = {
     "wrong kernel": (
         "ggml/src/ggml-cpu/ops.cpp",
         "scale = 1.0f/sqrtf(mean + eps);",
-        "scale = 1.03f/sqrtf(mean + eps);",
+        "scale = 1.05f/sqrtf(mean + eps);",
     ),
 }
 
