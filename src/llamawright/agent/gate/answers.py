@@ -14,7 +14,7 @@ from ..state import Generation
 from .comparison import Comparison
 from .exam import Exam
 
-SHARE_FOR_THE_COMPARISON = 0.2  # of `gate.check_limit`
+SHARE_FOR_THE_COMPARISON = 0.2  # of `gate.check_limit`, at most
 NO_CHAT_PAGE_FLAGS = {"--no-webui", "--no-ui"}
 
 
@@ -36,13 +36,13 @@ class Answers:
 
     def take(self, client: Client) -> None:
         began = time.monotonic()
-        for_the_comparison = self._limits.check_limit * SHARE_FOR_THE_COMPARISON
-        self._exam = Exam(self._checks, self._candidate, self._host, self._warn)
-        self._exam.run(Examinee(client, self._limits.check_limit - for_the_comparison))
-        if self._is_comparable:
+        examinee = Examinee(client, self._limits.check_limit)
+        if self._is_comparable:  # first, so that the checks get whatever time it leaves
             self._host.reporter.progress("reading its probabilities")
-            self._comparison = Comparison(for_the_comparison)
+            self._comparison = Comparison(self._limits.check_limit * SHARE_FOR_THE_COMPARISON)
             self._comparison.run(client)
+        self._exam = Exam(self._checks, self._candidate, self._host, self._warn)
+        self._exam.run(examinee)
         self._candidate.exam_seconds = time.monotonic() - began
         self._warn_of_a_missing_chat_page(client)
 
