@@ -47,8 +47,7 @@ def test_the_check_leaves_a_server_running_whose_model_is_half_copied(bare, room
     bare.model.write_bytes(whole[: len(whole) // 2])
     status = bare.check()
     assert answers(bare.url) and bare.server_pids() == pids
-    assert status == 3
-    assert room_for_two or last_verdict(bare, "rebuild") == "inconclusive"
+    assert status == 1 and last_verdict(bare, "rebuild") == "failed"
     eventually(lambda: open_alerts(bare) == ["fragile"])
 
 
