@@ -27,7 +27,7 @@ def hand_built_folder() -> Path:
     return cache_dir() / f"by-hand-{key}"
 
 
-def build_by_hand(jobs: int) -> float:
+def build_by_hand(jobs: int, *options: str) -> float:
     """Run upstream's documented commands, less the download of its chat page, and return the seconds taken."""
     (tree,) = repository("llama.cpp").glob("*/vendor/llama.cpp")
     folder = hand_built_folder()
@@ -36,14 +36,14 @@ def build_by_hand(jobs: int) -> float:
     quietly = partial(subprocess.run, check=True, capture_output=True, env=environment)
     began = time.monotonic()
     quietly(["cmake", "-S", tree, "-B", folder, "-DLLAMA_USE_PREBUILT_UI=OFF"])
-    quietly(["cmake", "--build", folder, "-j", str(jobs)])
+    quietly(["cmake", "--build", folder, "-j", str(jobs), *options])
     return time.monotonic() - began
 
 
 def hand_built_server() -> str:
     server = hand_built_folder() / "bin/llama-server"
     if not server.exists():
-        build_by_hand(read_cores().logical)
+        build_by_hand(read_cores().logical, "--target", "llama-server")
     return str(server)
 
 

@@ -16,6 +16,7 @@ from llamawright.agent.answers import Limits
 from llamawright.agent.engines.defaults import HUGE_PAGES
 from llamawright.agent.hardware.bandwidth import read_bandwidth
 from llamawright.agent.hardware.facts import read_facts
+from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.state import Model
@@ -23,7 +24,6 @@ from llamawright.agent.system.waiting import wait_until
 from llamawright.bench.contenders import Contender
 from llamawright.bench.rounds import Case
 from llamawright.bench.run import run_bench
-from llamawright.config.profiles import profile
 from llamawright.display import speed
 from llamawright.display.terminal import Terminal
 from tests.lab.contract import free_port

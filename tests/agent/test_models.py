@@ -164,7 +164,7 @@ def test_safetensors_are_converted_with_the_engines_own_tools(make_host, hub, tm
     host, engine = make_host(hf_endpoint=hub.url), EngineSpec(source=str(Upstream(tmp_path / "up").path))
     source = Source(host, engine)
     build = make_build(host, Recipe(engine, host.facts, []), source.newest(), 0)
-    model = get(host, f"hf:a/b:{quantisation}", lambda: Tools(source, build, "chat"))
+    model = get(host, f"hf:a/b:{quantisation}", lambda: Tools(source, build, "chat", recipe=None, work=None))
     assert Path(model.path).read_bytes().strip().endswith(ending)
     assert not any("onnx" in request.path for request in hub.requests)
     assert not list(host.layout.downloads.iterdir())

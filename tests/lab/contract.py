@@ -24,10 +24,10 @@ from llamawright.agent.checks import likeness
 from llamawright.agent.checks.examinee import Examinee
 from llamawright.agent.measure import texts
 from llamawright.agent.measure.client import Client
+from llamawright.agent.measure.profiles import chat_request
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question
 from llamawright.agent.system.ports import listening_ports
-from llamawright.config.profiles import chat_request
 
 KEY = "contract-key"
 PATIENCE = 120  # seconds; a real engine on a busy machine

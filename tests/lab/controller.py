@@ -51,6 +51,7 @@ class Controller:
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "SSH_"))} | {
             "LLAMAWRIGHT_HOSTS": str(self.file.parent),
             "XDG_DATA_HOME": str(folder / "data"),
+            "XDG_CACHE_HOME": str(folder / "cache"),
         }
 
     def write(self, **changes) -> None:

@@ -1,86 +1,22 @@
 """The search, on a simulated machine whose true speeds are known."""
 
-import math
-import random
 from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.candidates import overlay
-from llamawright.agent.engines.defaults import with_defaults
 from llamawright.agent.errors import Inconclusive
-from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.hardware.gpu import Gpu
-from llamawright.agent.hardware.resources import Cores, Memory
-from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
-from llamawright.agent.spec import EngineSpec, ServerSpec
-from llamawright.agent.tuning import comparing
-from llamawright.agent.tuning.levers import Situation
-from llamawright.agent.tuning.search import Search
-from llamawright.agent.tuning_records import Lap, Report
-from llamawright.config.profiles import profile
-from tests.lab.reporter import Notes
+from llamawright.agent.spec import EngineSpec, ModelSource
+from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
 
-GIB = 1 << 30
-FACTS = replace(read_facts(), cores=Cores(16, 8, 1), memory=Memory(64 * GIB, 60 * GIB), gpus=())
-DENSE = Shape(Header({"general.architecture": "a", "a.block_count": 32}, {"blk.0.ffn": 4 * GIB}))
-IK = {"engine.name": "ik_llama.cpp"}
+WITH_MTP = Shape(Header(METADATA | {"a.nextn_predict_layers": 3}, DENSE.header.tensors))
 
 
-def usual_costs(now):
-    return (0.75 if now.is_ik else 1) * {None: 1, "none": 1, "ngram-mod": 0.8}.get(now.settings.speculation, 1.3)
-
-
-class Machine:
-    """Each start of a server has its own luck, and each request some more."""
-
-    work = profile("parsing")
-
-    def __init__(self, cost=usual_costs, noise=0.0, seed=0, engine=None, facts=FACTS, shape=DENSE, **settings):
-        self.cost, self.noise, self.dice, self.facts, self.shape = cost, noise, random.Random(seed), facts, shape
-        self.settings, self.engine = ServerSpec(model=(), **settings), engine or EngineSpec(name="auto")
-        self.laps, self.lossy, self.wrong = [], False, lambda now: False
-
-    def situation(self, values):
-        settings, engine = overlay.laid_over(values, self.settings, self.engine)
-        return Situation(with_defaults(settings, engine, self.facts, 0), engine, self.facts, self.shape, self.lossy)
-
-    def identity(self, values):
-        now = self.situation(values)
-        return repr((now.settings, replace(now.engine, name=now.is_ik)))
-
-    def is_users(self, key):
-        return not overlay.is_unset(key, self.settings, self.engine)
-
-    def downtime_left(self):
-        return math.inf
-
-    def divergence(self, reference, other):
-        return 0.02
-
-    def run(self, label, values, indexes, rival=None):
-        now, timings = self.situation(values), {}
-        self.laps.append((label, values, timings))
-        if (cost := self.cost(now)) is None:
-            return Lap({}, 2, "it does not start")
-        luck = self.dice.gauss(0, self.noise)
-        for index in indexes[1:]:
-            seconds = 3 * cost * math.exp(luck + self.dice.gauss(0, self.noise))
-            timings[str(index)] = Timing(seconds / 5, seconds, 30, 40, right=not self.wrong(now))
-            if rival and comparing.is_hopeless(self.work, rival.timings, timings):
-                break
-        return Lap(timings, 5 + sum(each.total for each in timings.values()))
-
-    def tune(self, start=None, budget=900, skip=()):
-        self.report = Report("chat", "parsing")
-        search = Search(self, start or {}, budget, self.report, Notes())
-        search.explore(skip)
-        return search.best if search.prove() else None
-
-    def rows(self, finding):
-        return [row.change for row in self.report.rows if row.finding == finding]
+def seconds_in_the_budget(machine):
+    counted = [timings for label, _, timings in machine.laps if not label.startswith(("chat", "long-context"))]
+    return sum(5 + sum(each.total for each in timings.values()) for timings in counted)
 
 
 def test_it_finds_what_is_there_within_the_budget_and_proves_it_on_fresh_requests():
@@ -88,8 +24,8 @@ def test_it_finds_what_is_there_within_the_budget_and_proves_it_on_fresh_request
     assert machine.tune() == IK | {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4}
     assert machine.report.speedup.value == pytest.approx(1 / 0.6) and machine.report.seconds < 900
     searched, proved = (
-        {index for label, _, timings in machine.laps if label.startswith("proof") == proof for index in timings}
-        for proof in (False, True)
+        {index for label, _, timings in machine.laps if label.startswith(words) for index in timings}
+        for words in (("the best", "engine", "speculation"), "proof")
     )
     assert len(proved) >= 9 and not searched & proved
     assert [len(timings) for _, values, timings in machine.laps if values.get("speculation") == "ngram-simple"] == [1]
@@ -103,8 +39,8 @@ def test_in_noise_it_finds_real_gains_and_leaves_a_tuned_server_alone():
 
 
 def test_a_gain_that_needs_both_the_other_engine_and_speculation_is_found():
-    machine = Machine(lambda now: 0.7 if now.is_ik and now.settings.speculation == "ngram-simple" else 1)
-    assert machine.tune() == IK | {"speculation": "ngram-simple", "ngram_lookup": 2, "draft_length": 4}
+    machine = Machine(lambda now: 0.7 if now.settings.speculation == "suffix" else 1)
+    assert (IK | {"speculation": "suffix"}).items() <= machine.tune().items()
     assert machine.tune(skip=["engine"]) is None
 
 
@@ -112,7 +48,7 @@ def test_no_lap_is_spent_on_what_the_engine_would_refuse():
     machine = Machine(engine=EngineSpec(name="ik_llama.cpp"), parallel=2)
     machine.tune()
     speculating = [values for _, values, _ in machine.laps if "speculation" in values]
-    assert [values["engine.name"] for values in speculating] == ["llama.cpp"] and len(machine.rows("not tried")) == 2
+    assert [values["engine.name"] for values in speculating] == ["llama.cpp"] and len(machine.rows("not tried")) == 3
 
 
 def test_what_the_user_set_is_only_suggested():
@@ -164,18 +100,111 @@ def test_experts_move_to_the_gpu_until_it_is_full():
 def test_a_short_budget_goes_to_the_largest_gains_and_one_too_short_says_what_it_needs():
     machine = Machine()
     assert IK.items() <= machine.tune(budget=220).items()
-    assert {"engine.lto": True} in machine.rows("not tried") and machine.report.seconds < 220
+    assert {"engine.lto": True} in machine.rows("not tried") and seconds_in_the_budget(machine) < 220
     with pytest.raises(Inconclusive, match=r"--budget leaves no room.*\nFix: Raise it to \d+m"):
         machine.tune(budget=60)
 
 
 def test_a_winner_must_win_every_round_of_the_proof():
     class Fickle(Machine):
-        def run(self, label, values, indexes, rival=None):
-            gain = 0.95 if label.startswith("proof 3") else 1.4
+        def run(self, entry, rival=None):
+            gain = 0.95 if entry.label.startswith("proof 3") else 1.4
             self.cost = lambda now: 1 / gain if now.is_ik else 1
-            return super().run(label, values, indexes, rival)
+            return super().run(entry, rival)
 
     machine = Fickle()
     assert machine.tune(budget=3600) is None and "lost round 3" in machine.report.conclusion
     assert [len(timings) for label, _, timings in machine.laps if label.startswith("proof")] == [8] * 6
+
+
+def test_the_corpus_is_made_from_requests_that_are_never_timed():
+    machine = Machine(
+        lambda now: (0.7 if now.settings.looking_up == "suffix" else 1) * (0.7 if now.settings.suffix_corpus else 1)
+    )
+    assert machine.tune(budget=None)["suffix_corpus"] == "/answers.json"
+    assert max(int(index) for _, _, timings in machine.laps for index in timings) == 47  # of 64
+
+
+def test_a_lookup_goes_before_mtp_and_its_own_options_are_tried():
+    def cost(now):
+        settings = now.settings
+        gains = [settings.speculation == "mtp", settings.looking_up == "suffix" and settings.drafts_with_a_model]
+        return 0.7 ** sum([*gains, settings.mtp_heads == 3, settings.draft_p_min == 0.6])
+
+    found = Machine(cost, engine=EngineSpec(name="ik_llama.cpp"), shape=WITH_MTP).tune(budget=None)
+    assert found.items() >= {"speculation": "mtp", "lookup_first": "suffix", "mtp_heads": 3, "draft_p_min": 0.6}.items()
+
+
+@pytest.mark.parametrize(
+    ("engine", "slots"),
+    [("llama.cpp", {"parallel": 8, "unified_kv": True}), ("ik_llama.cpp", {"parallel": 8, "context": 65536})],
+)
+def test_requests_that_arrive_together_get_slots_and_lose_no_context(engine, slots):
+    def cost(now):
+        return (0.8 if now.settings.looking_up else 1) * (0.5 if now.settings.parallel == 8 else 1)
+
+    machine = Machine(cost, engine=EngineSpec(name=engine))
+    machine.work = replace(machine.work, at_once=8)
+    found = machine.tune()
+    assert found.items() >= slots.items() and ("speculation" in found) == (engine == "llama.cpp")
+    assert machine.report.speedup.pairs == 3  # a batch is one sample
+    assert "parallel" not in (Machine(cost).tune() or {})
+
+
+def test_slots_that_need_more_context_than_the_owner_set_are_only_suggested():
+    machine = Machine(
+        lambda now: 0.5 if now.settings.parallel else 1, engine=EngineSpec(name="ik_llama.cpp"), context=4096
+    )
+    machine.work = replace(machine.work, at_once=4)
+    assert machine.tune() is None and {"parallel": 4, "context": 16384} in machine.rows("suggested")
+
+
+@pytest.mark.parametrize(("needs_the_thought", "finding"), [(False, "suggested"), (True, "no gain")])
+def test_not_thinking_is_suggested_where_the_answers_stay_right(needs_the_thought, finding):
+    machine = Machine(lambda now: 1)
+    machine.thinks = True
+    machine.wrong = lambda now: needs_the_thought and now.settings.reasoning == "off"
+    assert machine.tune(budget=None) is None
+    (row,) = [row for row in machine.report.rows if row.lever == "thinking"]
+    assert (row.finding, row.speedup) == (finding, pytest.approx(5))
+
+
+def test_what_won_before_is_tried_first():
+    machine = Machine()
+    machine.earlier = (IK | {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4},)
+    assert machine.tune(budget=160) == machine.earlier[0] and machine.report.rows[0].lever == "earlier"
+
+
+def repacking_slows_long_prompts():
+    machine = Machine(lambda now: (0.7 if now.is_ik else 1) * (0.8 if now.settings.repack else 1))
+    machine.other_costs["long-context"] = lambda now: 1.3 if now.settings.repack else 1
+    return machine
+
+
+def test_a_winner_that_harms_other_work_gives_way_to_one_that_does_not():
+    machine = repacking_slows_long_prompts()
+    assert machine.tune() == IK | {"repack": False}
+    assert machine.report.profiles == pytest.approx({"chat": 1 / 0.7, "long-context": 1})
+    assert "`long-context` 0.77 times as fast" in machine.report.conclusion and IK in machine.rows("suggested")
+
+
+def test_the_owner_may_accept_the_harm_and_is_told_of_it():
+    machine = repacking_slows_long_prompts()
+    assert machine.tune(accept=["long-context"]) == IK
+    assert machine.report.effects == "On other work: `chat` 1.79 times as fast, `long-context` 0.77 times as fast."
+
+
+def test_with_no_harmless_find_nothing_changes():
+    machine = Machine()
+    machine.other_costs["chat"] = lambda now: 2 if now.is_ik else 1
+    assert machine.tune() is None and "add chat to --accept" in machine.report.conclusion
+
+
+def test_work_that_the_context_cannot_hold_is_named_and_not_timed():
+    machine = Machine(context=1024)
+    assert machine.tune() and machine.report.profiles["long-context"] is None
+
+
+def test_a_draft_model_of_the_owners_keeps_its_kind_of_speculation():
+    machine = Machine(draft=(ModelSource(source="/draft.gguf"),))
+    assert "speculation" not in machine.tune()

@@ -8,25 +8,19 @@ from pathlib import Path
 import pytest
 import yaml
 
-from llamawright.agent.tuning.levers import LEVER_NAMES
 from tests.lab.controller import eventually
-from tests.lab.upstream import Upstream
+from tests.speed.conftest import all_but
 
 
 def only(*levers):
-    return ["--skip", ",".join(name for name in LEVER_NAMES if name not in levers)]
+    return ["--skip", ",".join(all_but(*levers))]
 
 
 @pytest.fixture
-def tunable(local, tmp_path):
-    """Slow enough that a busy test machine blurs no difference, with the fewest requests that will do."""
-    local.other = Upstream(tmp_path / "ik", "ik_llama.cpp")
-    local.write(engine={"name": "auto", "other": local.other.path}, gate={"skip": ["long-prompt"]})
-    (tmp_path / "mine.jsonl").write_text("".join(f'"Request {number}"\n' for number in range(8)))
-    local.worth = lambda levers: Path(f"{local.model}.levers").write_text(json.dumps(levers))
-    local.tune = ["tune", "--workload", tmp_path / "mine.jsonl"]
-    local.run("provision")
-    return local
+def tunable(two_engines):
+    two_engines.tune = ["tune", "--workload", two_engines.requests]
+    two_engines.run("provision")
+    return two_engines
 
 
 @pytest.mark.slow
@@ -40,6 +34,7 @@ def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tu
     assert {"--run-time-repack", "--flash-attn"} <= set(tuned["argv"]) and tuned["stale"] == []
     assert "hugetlb=1" in Path(f"/proc/{tuned['pid']}/environ").read_text()
     assert tunable.run("provision", "--json").json["changed"] is False
+    assert "On other work: `parsing`" in shown and tunable.run("tune", "--last").out == shown
 
     commit = tunable.other.commit()
     tunable.age(days=40)
@@ -105,3 +100,16 @@ def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_bac
     assert "Did you mean `threads`?" in tunable.run("tune", "--skip", "thread", expect=2).err
     tunable.write(servers={"chat": {"top_k": 3}})
     assert "Run provision" in tunable.run(*tunable.tune, expect=1).err
+
+
+def test_another_length_of_draft_is_tried_with_no_restart(two_engines):
+    draft = {"draft": two_engines.model, "speculation": "mtp", "draft_length": 3}
+    two_engines.write(engine={"name": "ik_llama.cpp", "source": two_engines.other.path}, servers={"chat": draft})
+    two_engines.worth({"ik_llama.cpp": 5})
+    two_engines.run("provision")
+    log = two_engines.root / "logs/agent.log"
+    starts_before = log.read_text().count("starting trial")
+    rows = two_engines.run("tune", "--workload", two_engines.requests, *only("draft-length"), "--json").json["rows"]
+    assert [row["change"] for row in rows] == [{"draft_length": 7}, {"draft_length": 1}]
+    assert all(row["speedup"] for row in rows)
+    assert log.read_text().count("starting trial") - starts_before <= 3  # not the four of a start for each lap

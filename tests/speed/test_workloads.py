@@ -3,7 +3,7 @@ import json
 import pytest
 
 from llamawright.agent.errors import BadInput
-from llamawright.config.profiles import PROFILES
+from llamawright.agent.measure.profiles import PROFILES
 from llamawright.config.workload import load_work
 
 HELLO = [{"role": "user", "content": "Grüß\u2028dich"}]

@@ -88,6 +88,8 @@ class ServerStatus:
     ailment: Ailment | None = None  # as the watch has it
     restarts: int = 0
     speeds_busy: bool = False  # they were measured while the machine had other work
+    tunes_itself: bool = False
+    search_waits: str | None = None  # why the host's own search, which is due, is not running
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .layout import Layout
 
-USAGE = "usage: agent.pyz rebuild [--if-due] | watch"
+USAGE = "usage: agent.pyz rebuild [--if-due] | tune --if-due | watch"
 INTERRUPTED = 130
 
 
@@ -50,6 +50,12 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.rebuild_host(installed, if_due=False)
         case ["rebuild", "--if-due"]:
             return unattended.rebuild_host(installed, if_due=True)
+        case ["tune", "--if-due"]:
+            return unattended.tune_host(installed)
+        case ["warm", server]:
+            return unattended.warm(installed, server)
+        case ["renew", server]:
+            return unattended.renew(installed, server)
         case ["recover"]:
             return unattended.recover_host(installed)
         case ["undo", server, generation]:

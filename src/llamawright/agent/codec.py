@@ -34,7 +34,7 @@ def decode(kind: type[T], data: Any) -> T:
 
 def fingerprint(*values: Any) -> str:
     """Hash the values. Fields at their defaults do not count, so a new setting changes no hash."""
-    text = json.dumps(values, default=_chosen_fields, sort_keys=True)
+    text = json.dumps(values, default=chosen_fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
@@ -66,7 +66,8 @@ def _stored_keys(value: Any) -> dict[str, Any]:
     return fields_of(value) | getattr(value, UNKNOWN_KEYS, {})
 
 
-def _chosen_fields(value: Any) -> dict[str, Any]:
+def chosen_fields(value: Any) -> dict[str, Any]:
+    """Return a dataclass's fields that are not at their defaults."""
     defaults = {field.name: _default_of(field) for field in fields(value)}
     return {name: given for name, given in fields_of(value).items() if given != defaults[name]}
 

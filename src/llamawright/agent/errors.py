@@ -53,6 +53,10 @@ class DoesNotBuild(Unfit):
     pass
 
 
+class NotAccepted(Unfit):
+    """The build has no flag for a setting."""
+
+
 class Wrong(Unfit):
     """The candidate answers wrongly. `shareable` is the cause without the user's own checks."""
 
@@ -70,7 +74,8 @@ class Inconclusive(Failure):
 
 
 def restore_failure(record: dict[str, str]) -> Failure:
-    kinds = {kind.__name__: kind for kind in (BadInput, NotPromoted, Unfit, DoesNotBuild)}
+    known = (BadInput, NotPromoted, Unfit, DoesNotBuild, NotAccepted)
+    kinds = {kind.__name__: kind for kind in known}
     failure = kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
     failure.earlier_trace = record.get("trace", "")  # a job of an older release sends none
     return failure

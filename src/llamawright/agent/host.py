@@ -34,6 +34,7 @@ class Host:
         self.spec = setup.spec
         self.reporter = reporter
         self.consent = Consent()
+        self.is_detached = False  # the work has a session of its own, as a job has
         self.lost_state: StateLost | None = None
         try:
             self.state = load_state(layout)

@@ -72,6 +72,11 @@ class Layout:
         return self.private / "predecessors.json"
 
     @property
+    def workloads(self) -> Path:
+        """The requests in the owner's workload files."""
+        return self.private / "workloads.json"
+
+    @property
     def jobs(self) -> Path:
         return self.private / "jobs"
 
@@ -101,6 +106,11 @@ class Layout:
     @property
     def keys(self) -> Path:
         return self.root / "keys"
+
+    @property
+    def corpora(self) -> Path:
+        """What suffix speculation knows from the start: a server's own answers to its workload."""
+        return self.root / "corpora"
 
     @property
     def builds(self) -> Path:
@@ -145,4 +155,4 @@ class Layout:
         """Every folder of ours, with its mode."""
         readable = (self.keys, self.builds, self.models, self.downloads, self.work, self.run)
         closed = (self.private, self.jobs, self.logs)
-        return dict.fromkeys(closed, 0o700) | dict.fromkeys(readable, 0o755)
+        return dict.fromkeys(closed, 0o700) | dict.fromkeys((*readable, self.corpora), 0o755)

@@ -34,6 +34,7 @@ def locked_host(
         setup = setup or load_setup(layout)
         enter_environment(setup)
         host = Host(layout, setup, reporter, needs_state)
+        host.is_detached = bool(job) or subject == lock.GIVES_WAY
         if not host.lost_state:
             _put_right(host)
         yield host

@@ -12,8 +12,8 @@ from .spec import Scope, Spec
 from .stored import FORMAT
 
 CARRIED_VARIABLES = re.compile(
-    r"PATH|HOME|XDG_CONFIG_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)|GIT_SSL_CAINFO"
-    r"|(REQUESTS|CURL)_CA_BUNDLE|PIP_\w+|CCACHE_\w+|HF_ENDPOINT|VULKAN_SDK"
+    r"PATH|HOME|XDG_(CONFIG|CACHE)_HOME|(?i:(https?|all|no)_proxy)|SSL_CERT_(FILE|DIR)"
+    r"|GIT_SSL_CAINFO|(REQUESTS|CURL)_CA_BUNDLE|PIP_\w+|CCACHE_\w+|HF_ENDPOINT|VULKAN_SDK"
 )
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
 

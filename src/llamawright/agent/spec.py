@@ -40,7 +40,9 @@ CacheType = Literal[
     "iq4_nl",
 ]
 LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
-Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple"]
+Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple", "suffix"]
+Lookup = Literal["ngram-mod", "ngram-simple", "suffix"]  # speculation from earlier text
+ProfileName = Literal["parsing", "chat", "long-context"]
 Compiler = Literal["gcc", "clang"]
 Backend = Literal["cpu", "cuda", "hip", "vulkan", "auto"]
 Kind = Literal["chat", "embedding", "reranking"]
@@ -144,6 +146,12 @@ class ModelSource:
         example="64 hex digits",
     )
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
+    quantise: str | None = setting(
+        "Make this type from the source on the host, with an importance matrix.",
+        None,
+        pattern=r"[A-Za-z]\w{1,15}",
+        example="IQ4_XS",
+    )
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
     projector: bool = False  # it is a repository's vision projector that is meant
     draft: bool = False  # or its draft model, if it has one
@@ -152,6 +160,26 @@ class ModelSource:
         """Say which of a repository's files is meant."""
         leaves_a_choice = self.source.startswith("hf:") and self.source.count("/") == 1
         return replace(self, projector=role == "mmproj", draft=role == "draft" and leaves_a_choice)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkloadSpec:
+    SHORTHAND: ClassVar[str] = "requests"
+
+    requests: str = setting(
+        "`parsing`, `chat`, `long-context`, or a JSON Lines file on the controller."
+    )
+    at_once: int = setting("How many requests arrive together.", 1, minimum=1, maximum=16)
+    accept: tuple[ProfileName, ...] = setting(
+        "Built-in workloads that may get slower than `gate.tolerance` allows.", ()
+    )
+    skip: tuple[str, ...] = setting(
+        "Levers to leave alone. The usual three each cost a compile, and seldom gain.",
+        ("compiler", "openblas", "lto"),
+    )
+    idle_for: int = setting(
+        "How long the machine must have been idle for the search to go on.", 120, unit="duration"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +192,9 @@ class ServerSpec:
     kind: Kind = setting("What the model does.", "chat")
     engine: ServerEngine | None = setting(
         "Where this server's engine differs from the host's.", None
+    )
+    workload: WorkloadSpec | None = setting(
+        "What the server is mostly asked. With it, the host tunes itself when idle.", None
     )
     idle_unload: int | None = setting(
         "Stop the server after this long with no client, and start it for the next. Needs systemd.",
@@ -215,7 +246,8 @@ class ServerSpec:
     presence_penalty: float | None = setting("Default presence penalty.", None)
     repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
     speculation: Speculation | None = setting(
-        "Speculative decoding; `draft` if only `draft` is set.", None
+        "Speculative decoding; `draft` if only `draft` is set. Only ik_llama.cpp has `suffix`.",
+        None,
     )
     draft_length: int | None = setting(
         "Most tokens that speculation guesses at once.", None, minimum=1
@@ -225,7 +257,23 @@ class ServerSpec:
         "Lowest probability at which a draft goes on.", None, minimum=0, maximum=1
     )
     ngram_lookup: int | None = setting(
-        "Tokens that must match for n-gram speculation to guess.", None, minimum=1
+        "Tokens that must match for n-gram or suffix speculation to guess.", None, minimum=1
+    )
+    lookup_first: Lookup | None = setting(
+        "With `draft` or `mtp`: guess from earlier text, and ask that model only if none matches.",
+        None,
+    )
+    lookup_length: int | None = setting(
+        "Most tokens that `lookup_first` guesses at once.", None, minimum=1
+    )
+    suffix_corpus: str | None = setting(
+        "A JSON list of texts on the host, which suffix speculation knows from the start.",
+        None,
+        pattern=r"/.*\.json",
+        example="/srv/answers.json",
+    )
+    mtp_heads: int | None = setting(
+        "How many of the model's MTP layers guess (ik_llama.cpp).", None, minimum=1
     )
     speculation_autotune: bool = setting(
         "Let ik_llama.cpp tune the draft length as it runs.", False
@@ -280,6 +328,15 @@ class ServerSpec:
         if self.speculation is None:
             return "draft" if self.draft else None
         return None if self.speculation == "none" else self.speculation
+
+    @property
+    def drafts_with_a_model(self) -> bool:
+        return self.speculating in ("draft", "mtp")
+
+    @property
+    def looking_up(self) -> str | None:
+        """The kind of speculation that guesses from earlier text, alone or as a first stage."""
+        return self.lookup_first if self.drafts_with_a_model else self.speculating
 
 
 @dataclass(frozen=True, kw_only=True)

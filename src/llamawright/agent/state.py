@@ -16,7 +16,7 @@ from .measure.phases import Phase, SampleSize
 from .spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from .stored import FORMAT
 from .system.files import read_text
-from .tuning_records import Journal, Tuning
+from .tuning_records import Journal, Rest, Searched, Tuning
 
 KEY_FLAG = "--api-key-file"
 NO_GPU = {
@@ -164,6 +164,10 @@ class Server:
     declined: list[str] = field(default_factory=list)  # commits and engine settings rolled back
     records: dict[Phase, SpeedRecord] = field(default_factory=dict)
     search: Journal = field(default_factory=Journal)
+    searched: Searched | None = None
+    rest: Rest = field(default_factory=Rest)
+    # The keys of models that were measured for the owner, by the model that they would replace.
+    offers: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def generation_to_run(self) -> str | None:

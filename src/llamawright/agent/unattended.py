@@ -16,10 +16,12 @@ from .launcher import slot_of
 from .layout import Layout
 from .locking import locked_host, recover_if_needed
 from .operations import dispatch, rollback, smoke
-from .operations.changes import Rebuild
+from .operations.changes import Rebuild, Restart, SelfTune
 from .request import Request, enter_environment, load_setup
-from .servers import idle, transitions
+from .servers import idle, transitions, warming
 from .system.files import is_nearly_full
+from .tuning import schedule
+from .upkeep.timing import is_in_use
 from .upkeep.triggers import due_rebuilds
 from .watching.presence import ensure_watch
 
@@ -88,6 +90,30 @@ def undo(layout: Layout, name: str, generation: str) -> int:
     return events.conclude(go_back)
 
 
+def tune_host(layout: Layout) -> int:
+    """Go on with each search that is due, if the machine is idle and no job is running."""
+    events = to_the_journal()
+
+    def tune() -> None:
+        host = _stored_host(layout, events)
+        ready = schedule.ready_searches(host)
+        if not ready or is_in_use(host, max(due.workload.idle_for for due in ready)):
+            return
+        if not lock.holder_of(layout):
+            with locked_host(layout, lock.GIVES_WAY, events) as locked:
+                dispatch.apply(locked, SelfTune())
+
+    return events.conclude(tune)
+
+
+def warm(layout: Layout, name: str) -> int:
+    return _tend(layout, warming.read_the_instruction, name)
+
+
+def renew(layout: Layout, name: str) -> int:
+    return _tend(layout, lambda host, server: dispatch.apply(host, Restart(server)), name)
+
+
 def before_start(layout: Layout, name: str) -> int:
     return _tend(layout, idle.before_start, name)
 
@@ -105,7 +131,7 @@ def rest(layout: Layout, name: str) -> int:
 
 
 def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
-    """Act for a server that unloads when idle. This takes no lock, since a job may be waiting."""
+    """Act for one server. This takes no lock, since a job may be waiting for the result."""
     events = to_the_journal()
 
     def work() -> None:

@@ -7,10 +7,10 @@ from itertools import islice
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.measure import texts
+from llamawright.agent.measure.profiles import chat_request
 from llamawright.agent.measure.work import Question, Timing, Work
 from llamawright.agent.progress import Reporter
 from llamawright.bench.contenders import Contender
-from llamawright.config.profiles import chat_request
 
 ANSWER_TOKENS = 48
 WARM_UP_TOKENS = 8

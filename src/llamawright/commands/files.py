@@ -18,6 +18,7 @@ from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
 from llamawright.config.reader import value_of
 from llamawright.config.text import read_text
+from llamawright.config.workload import workload_files
 from llamawright.display import views
 from llamawright.steps import STEPS
 
@@ -31,6 +32,7 @@ def init(
     port: str,
     answers: dict[str, str | None],
     yes: bool,
+    workload: str,
 ) -> None:
     """Write a new host file. The keys of `answers` are the settings of the `proxmox:` block."""
     api = answers["api"]
@@ -40,7 +42,7 @@ def init(
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
     model = model or starter.STARTER_MODEL
-    serving = starter.serving_text(engine, model, port, remote=bool(ssh or api))
+    serving = starter.serving_text(engine, model, port, workload, remote=bool(ssh or api))
     # Checked for a VM too, so that a bad flag is found before any question is asked.
     text = starter.checked(path, starter.place_text(ssh) + serving)
     if not api:
@@ -116,6 +118,7 @@ def _check_host(
 ) -> HostFile:
     file = load_host(name)
     load_playbook(file.playbook, STEPS)
+    workload_files(file.servers.values())
     result["valid"] = True
     if warnings := _conflicts(file) + shared_ports(file, earlier):
         result["warnings"] = warnings

@@ -100,6 +100,9 @@ def _show_servers(frame: Frame, session: Session) -> None:
     for line in advice_on_staying_up(site):
         frame.terminal.note(line)
     for name, server in servers.items():
+        if server["search_waits"]:
+            frame.terminal.note(f"`{name}` will now tune itself, whenever the machine is idle.")
+    for name, server in servers.items():
         server["speeds_before"] = session.speeds_before.get(name) or None
         if not server["stopped"]:
             frame.show(views.serving, name, server, server["curl"])

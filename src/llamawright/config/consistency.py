@@ -4,12 +4,15 @@ import ipaddress
 import json
 import re
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from llamawright.agent.addresses import addresses_of
 from llamawright.agent.builds.pip import REQUIREMENT
+from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
+from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.host_file import HostFile
 from llamawright.config.layers import PLACES
@@ -158,6 +161,7 @@ def _check_servers(host: HostFile, document: Document) -> None:
             for index, source in enumerate(getattr(server, role)):
                 _check_model(source, (*where, role, index), document)
         _check_settings(server, where, document)
+        _check_workload(server, (*where, "workload"), document)
         _check_args(server.args, (*where, "args"), document)
         _check_environment(server, (*where, "environment"), document)
 
@@ -193,6 +197,20 @@ def _check_settings(server: ServerSpec, block: Where, document: Document) -> Non
         complain("chat_template_kwargs", "this is not a JSON object.", fix)
     if server.speculation == "draft" and not server.draft:
         complain("speculation", "`draft` needs a draft model.", "Add `draft:`.")
+
+
+def _check_workload(server: ServerSpec, where: Where, document: Document) -> None:
+    if server.workload is None:
+        return
+    if server.kind != "chat":
+        document.complain(where, "only a chat server can be tuned.", "Remove it.")
+    path = Path(server.workload.requests)
+    if server.workload.requests not in PROFILES and not path.suffix and not path.exists():
+        document.complain(where, "this is no profile, and no file.", nearest(path.name, PROFILES))
+    for index, lever in enumerate(server.workload.skip):
+        if lever not in LEVER_NAMES:
+            cause = f"there is no lever `{lever}`."
+            document.complain((*where, "skip", index), cause, nearest(lever, LEVER_NAMES))
 
 
 def _check_args(args: tuple[str, ...], block: Where, document: Document) -> None:

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
+from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.models.reference import UPLOAD, kind_of
-from llamawright.agent.spec import EngineSource, ModelSource, ServerSpec
+from llamawright.agent.spec import EngineSource, ModelSource, ServerSpec, WorkloadSpec
 from llamawright.config import consistency, folders, layers
 from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
@@ -99,8 +100,14 @@ def _with_absolute_paths(host: HostFile, folder: Path) -> HostFile:
             return replace(engine, source=absolute(engine.source))
         return engine
 
+    def in_workload(workload: WorkloadSpec) -> WorkloadSpec:
+        name = workload.requests.lower()
+        return replace(workload, requests=name if name in PROFILES else absolute(workload.requests))
+
     def in_server(server: ServerSpec) -> ServerSpec:
         server = server.with_sources(in_model)
+        if server.workload:
+            server = replace(server, workload=in_workload(server.workload))
         return replace(server, engine=in_engine(server.engine)) if server.engine else server
 
     servers = {name: in_server(server) for name, server in host.servers.items()}

@@ -75,6 +75,8 @@ def _default(declared: Field[Any]) -> str:
         return f"`{{env: {value.env}}}`"
     if value in (MISSING, None, ()) or is_dataclass(value):
         return ""
+    if isinstance(value, tuple):
+        return f"`[{', '.join(value)}]`"
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
     steps = UNIT_STEPS.get(rules_of(declared).unit or "", {})

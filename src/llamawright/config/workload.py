@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from llamawright.agent.errors import BadInput
+from llamawright.agent.measure.profiles import PROFILES, profile
 from llamawright.agent.measure.work import Question, Work
+from llamawright.agent.spec import ServerSpec
 from llamawright.config.document import nearest
-from llamawright.config.profiles import PROFILES, profile
 from llamawright.config.text import read_text
 
 LARGEST_MIB = 16
@@ -21,6 +23,24 @@ OUR_KEYS = ("model", "stream", "stream_options", "n", "id_slot", "expect", "prom
 LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
 DROPPED_KEYS = (*STICKY_KEYS, *OUR_KEYS, *LENGTH_KEYS)
 USUAL_LENGTH = 1024
+FEWEST_TO_TUNE_WITH = 8  # half to search with, and half to prove the winner on
+FEWEST_BATCHES = 4
+MOST_FOR_THE_HOST = 256  # requests; no search times more
+
+
+def work_to_tune_with(name: str, at_once: int = 1) -> Work:
+    work = load_work(name, max(FEWEST_TO_TUNE_WITH, FEWEST_BATCHES * at_once))
+    return replace(work, at_once=at_once)
+
+
+def workload_files(servers: Iterable[ServerSpec]) -> dict[str, Work]:
+    """The files that these servers name, by their paths, as the host is to keep them."""
+    files = {}
+    for server in servers:
+        if server.workload and server.workload.requests not in PROFILES:
+            work = work_to_tune_with(server.workload.requests, server.workload.at_once)
+            files[server.workload.requests] = Work(work.name, work.questions[:MOST_FOR_THE_HOST])
+    return files
 
 
 def load_work(name: str, fewest: int = 1) -> Work:

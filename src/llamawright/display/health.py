@@ -111,7 +111,10 @@ def _remarks(host: dict[str, Any]) -> list[str]:
             remarks.append(f"`{name}` is not using the GPU; run doctor")
         if server["stale"]:
             changed = ", ".join(server["stale"])
-            remarks.append(f"the tuning of `{name}` is stale (changed: {changed}); run tune again")
+            way_out = "" if server["tunes_itself"] else "; run tune again"
+            remarks.append(f"the tuning of `{name}` is stale (changed: {changed}){way_out}")
+        if server["search_waits"]:
+            remarks.append(f"`{name}` will tune itself, but {server['search_waits']}")
     if host.get("running"):
         remarks.append(f"a {host['running']} job is running")
     if host.get("due"):

@@ -2,6 +2,7 @@
 
 from llamawright.agent.operations.changes import Compile, NotePredecessors, Serve, Smoke, Toolchain
 from llamawright.agent.operations.queries import InstallScript, TheirServers
+from llamawright.config.workload import workload_files
 from llamawright.steps.session import Session
 from llamawright.steps.takeover import may_take_over
 
@@ -9,12 +10,13 @@ from llamawright.steps.takeover import may_take_over
 def toolchain(session: Session) -> list[str]:
     if not session.provisioning:
         return session.change(Toolchain())
+    workloads = workload_files(session.host.servers.values())
     changes = []
     if session.host.proxmox:
         changes += session.change(NotePredecessors())
     take_over = may_take_over(session)  # asked now, so that nobody must wait for a compile first
     changes += _install_with_a_password(session)
-    changes += session.change(Toolchain(take_over))
+    changes += session.change(Toolchain(take_over, workloads))
     return changes
 
 

@@ -28,6 +28,7 @@ ns = Collection(
     provisioning.provision,
     rebuilding.rebuild,
     speed.tune,
+    speed.quantise,
     provisioning.rollback,
     control.start,
     control.stop,

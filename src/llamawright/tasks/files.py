@@ -2,14 +2,16 @@
 
 from invoke.context import Context
 
-from llamawright.tasks.frame import command, framed
+from llamawright.tasks.frame import Unchosen, chosen, command, framed
 
 
 @command(
     ssh="user@address of an existing machine.",
     proxmox="The address of a Proxmox VE node. In a terminal, or with --token-id, the cluster is "
     "looked at.",
-    engine="llama.cpp or ik_llama.cpp.",
+    engine="llama.cpp or ik_llama.cpp. Without it, llama.cpp serves until the other is faster.",
+    workload="What the host tunes itself for: parsing, chat, long-context, a JSON Lines file, or "
+    "none.",
     model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by "
     "default.",
     port="The server's port.",
@@ -32,7 +34,7 @@ def init(
     host: str | None = None,
     ssh: str | None = None,
     proxmox: str | None = None,
-    engine: str = "llama.cpp",
+    engine: str = Unchosen("llama.cpp"),
     model: str | None = None,
     port: str = "8080",
     json: bool = False,
@@ -52,6 +54,7 @@ def init(
     memory: str | None = None,
     disk: str | None = None,
     yes: bool = False,
+    workload: str = "chat",
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.
@@ -59,7 +62,8 @@ def init(
     from llamawright.commands import files
 
     with framed(context, json) as frame:
-        files.init(frame, host, ssh, engine, model, port, answers, yes)
+        engine = chosen(engine) or "auto"
+        files.init(frame, host, ssh, engine, model, port, answers, yes, workload)
 
 
 @command(

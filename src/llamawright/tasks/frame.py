@@ -24,6 +24,20 @@ COMMON_HELP = {
 SEVERAL_HOSTS = {"host": "Host files' names, without .yaml, with commas."}
 
 
+class Unchosen(str):
+    """A flag's default, which can be told from the same text typed."""
+
+
+def chosen(value: str) -> str | None:
+    return None if isinstance(value, Unchosen) else value
+
+
+class Command(Task[Any]):
+    def arg_opts(self, name: str, default: Any, taken_names: set[str]) -> dict[str, Any]:
+        options = super().arg_opts(name, default, taken_names)
+        return options | {"kind": str} if isinstance(default, Unchosen) else options
+
+
 def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
     """Declare a task, with the help for its flags. It has no short ones, or -h would be --host."""
 
@@ -32,7 +46,7 @@ def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
         usual = {name: text for name, text in COMMON_HELP.items() if name in parameters}
         if "group" in parameters and "host" in parameters:
             usual |= SEVERAL_HOSTS
-        return Task(body, help=usual | flags, auto_shortflags=False)
+        return Command(body, help=usual | flags, auto_shortflags=False)
 
     return declare
 

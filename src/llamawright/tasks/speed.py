@@ -2,7 +2,12 @@
 
 from invoke.context import Context
 
-from llamawright.tasks.frame import command, framed
+from llamawright.tasks.frame import Unchosen, chosen, command, framed
+
+WORKLOADS = (
+    "a JSON Lines file, or parsing, chat or long-context. By default the server's own, or chat."
+)
+AT_ONCE = "How many of them arrive together."
 
 
 @command(
@@ -36,7 +41,10 @@ def bench(
 
 
 @command(
-    workload="The requests to make fast: a JSON Lines file, or parsing, chat or long-context.",
+    workload=f"The requests to make fast: {WORKLOADS}",
+    at_once=AT_ONCE,
+    accept="Built-in workloads that the winner may make slower, with commas.",
+    last="Do not search: show what the last search found, such as the host's own.",
     budget="How long to search, builds aside.",
     skip="Levers to leave alone, with commas, such as engine,threads.",
     lossy="Also measure quantised KV caches, with their cost in quality. They are only ever "
@@ -48,7 +56,7 @@ def tune(
     context: Context,
     host: str | None = None,
     server: str | None = None,
-    workload: str = "chat",
+    workload: str = Unchosen("chat"),
     budget: str = "15m",
     skip: str = "",
     lossy: bool = False,
@@ -56,9 +64,38 @@ def tune(
     forget: bool = False,
     yes: bool = False,
     json: bool = False,
+    at_once: str = "",
+    accept: str = "",
+    last: bool = False,
 ) -> None:
     """Search for the settings that do your work soonest, and serve them if they pass the gate."""
-    from llamawright.commands import speed
+    from llamawright.commands import tuning
 
     with framed(context, json) as frame:
-        speed.tune(frame, host, server, workload, budget, skip, lossy, model, forget, yes)
+        job = tuning.Job(host, server, chosen(workload), at_once)
+        if last:
+            tuning.show_last(frame, job)
+        else:
+            tuning.tune(frame, job, budget, skip, accept, lossy, model, forget, yes)
+
+
+@command(
+    workload=f"The requests to measure on: {WORKLOADS}",
+    at_once=AT_ONCE,
+    types="The quantisations to try, with commas, such as Q4_K_M,IQ4_XS. By default a usual few.",
+)
+def quantise(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    workload: str | None = None,
+    at_once: str = "",
+    types: str = "",
+    yes: bool = False,
+    json: bool = False,
+) -> None:
+    """Measure smaller quantisations of a server's model, for you to choose from. None is served."""
+    from llamawright.commands import tuning
+
+    with framed(context, json) as frame:
+        tuning.quantise(frame, tuning.Job(host, server, workload, at_once), types, yes)

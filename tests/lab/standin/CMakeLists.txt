@@ -67,6 +67,8 @@ endif()
 
 add_custom_target(llama-quantize ALL
     COMMAND install -D -m 755 ${CMAKE_SOURCE_DIR}/quantize.py ${CMAKE_BINARY_DIR}/bin/llama-quantize)
+add_custom_target(llama-imatrix
+    COMMAND install -D -m 755 ${CMAKE_SOURCE_DIR}/imatrix.py ${CMAKE_BINARY_DIR}/bin/llama-imatrix)
 
 if(LLAMA_BUILD_SERVER)
     file(COPY server DESTINATION .)

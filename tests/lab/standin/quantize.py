@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 parser = argparse.ArgumentParser()
+parser.add_argument("--allow-requantize", action="store_true")
+parser.add_argument("--imatrix", type=Path)
 parser.add_argument("source", type=Path)
 parser.add_argument("target", type=Path)
 parser.add_argument("type", type=str.upper)
@@ -18,4 +20,7 @@ if not re.fullmatch(r"I?Q[1-8]_\w+|B?F16|F32", args.type):
 model = args.source.read_bytes()
 if not model.startswith(b"GGUF"):
     sys.exit(f"{args.source} is not a GGUF file")
+if b"quantized to" in model and not args.allow_requantize:
+    sys.exit("requantizing is disabled")
+model += args.imatrix.read_bytes() if args.imatrix else b""
 args.target.write_bytes(model + f"quantized to {args.type}\n".encode())

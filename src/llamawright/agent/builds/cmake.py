@@ -102,13 +102,13 @@ class Project:
         _require_options_taken(output, options, may_lack)
         marker.write_text(wanted)
 
-    def compile(self, jobs: int) -> None:
+    def compile(self, jobs: int, targets: Collection[str] = TARGETS) -> None:
         def show(line: str) -> None:
             if counts := parse_progress(line):
                 self.reporter.progress(f"compiling, {jobs} at a time", *counts)
 
         build: commands.Argv = ["cmake", "--build", self.folder, "--parallel", str(jobs)]
-        self._run([*build, "--target", *TARGETS], "compile", show)
+        self._run([*build, "--target", *targets], "compile", show)
 
     def _run(
         self, argv: commands.Argv, verb: str, show: Callable[[str], None] = lambda line: None

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from .. import codec
 from ..hardware.isa import features_of, names
+from ..hardware.resources import read_memory
 from ..host import Host
 from ..launcher import binary
 from ..state import Build
@@ -55,7 +56,7 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
     folder = host.layout.work / "build"
     with host.layout.log("build").open("w") as log:
         work = partial(_compile, host, recipe, commit, folder, spare_memory, log)
-        build = in_workshop(host, Build, work)
+        build = in_workshop(host, Build, work, yielding=True)
     # The id becomes a path, so it is not taken on the build account's word.
     build = replace(build, id=recipe.build_id(commit))
     _store(host, build, folder)
@@ -64,6 +65,34 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
         f"built {build.engine} {build.label} in {build.compile_seconds:.0f} s; it uses {uses}"
     )
     return build
+
+
+def make_tool(host: Host, recipe: Recipe, build: Build, name: str) -> Path:
+    """Compile one more of a build's programs, which few hosts need. It stays in the workshop."""
+    folder = host.layout.work / "build"
+
+    def work(log: TextIO) -> None:
+        tree = Source(host, recipe.spec).lay_out(build.commit)
+        project = _configured(host, recipe, build.commit, tree.folder, build.cmake, log)
+        project.compile(recipe.jobs(read_memory().available), targets=(name,))
+
+    with host.layout.log("build").open("w") as log:
+        in_workshop(host, type(None), partial(work, log), yielding=True)
+    return folder / "bin" / name
+
+
+def _configured(
+    host: Host, recipe: Recipe, commit: str, source: Path, options: dict[str, str], log: TextIO
+) -> cmake.Project:
+    engine = recipe.engine
+    project = cmake.Project(source, host.layout.work / "build", log, host.reporter)
+    project.configure(
+        {**engine.older_options, **options},
+        may_lack=[*engine.newer_options, *engine.older_options],
+        identity=recipe.build_id(commit),
+        script=engine.build_script,
+    )
+    return project
 
 
 def _store(host: Host, build: Build, folder: Path) -> None:
@@ -87,13 +116,7 @@ def _compile(
     options, features = _options_and_features(host, recipe)
 
     started = time.monotonic()
-    project = cmake.Project(tree.folder, folder, log, host.reporter)
-    project.configure(
-        {**engine.older_options, **options},
-        may_lack=[*engine.newer_options, *engine.older_options],
-        identity=recipe.build_id(commit),
-        script=engine.build_script,
-    )
+    project = _configured(host, recipe, commit, tree.folder, options, log)
     architectures = ARCHITECTURE.findall(read_text(tree.folder / "src/llama-arch.cpp"))
     (folder / ARCHITECTURES).write_text("\n".join(architectures))
     project.compile(recipe.jobs(spare_memory))

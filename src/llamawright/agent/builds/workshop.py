@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TypeVar
 
 from ..host import Host
-from ..system import accounts, commands
+from ..system import accounts, priority
 from ..system.files import remove
+from . import compiler_cache
 
 T = TypeVar("T")
 
@@ -15,27 +17,27 @@ T = TypeVar("T")
 GIT_CONFIG = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n"
 
 
-def in_workshop(host: Host, returns: type[T], work: Callable[[], T]) -> T:
+def in_workshop(host: Host, returns: type[T], work: Callable[[], T], yielding: bool = False) -> T:
     """Run `work` as the build account, in its folder, and behind the server for CPU and memory.
 
-    Anything that runs upstream's code must go through here.
+    Anything that runs upstream's code must go through here. What takes minutes is `yielding`: it
+    then gets next to nothing while a server works.
     """
     account = host.build_account
     folder = host.layout.work
+    cache = compiler_cache.join(host) if yielding else None
 
     def prepare_and_work() -> T:
-        _lower_priority()
+        priority.lower_for_good()
         if account:
             os.environ["HOME"] = str(folder)
         _enter(folder)
+        if cache:
+            compiler_cache.use(cache, folder)
         return work()
 
-    return accounts.run_as(account, returns, prepare_and_work)
-
-
-def _lower_priority() -> None:
-    os.nice(19)
-    commands.run(["ionice", "-c", "3", "-p", str(os.getpid())])
+    with priority.session_lowered() if yielding and host.is_detached else nullcontext():
+        return accounts.run_as(account, returns, prepare_and_work)
 
 
 def _enter(folder: Path) -> None:
@@ -45,14 +47,9 @@ def _enter(folder: Path) -> None:
     scratch.mkdir()
     git_config = folder / "gitconfig"
     git_config.write_text(GIT_CONFIG)
-    os.environ.setdefault("CCACHE_DIR", str(folder / "ccache"))
     os.environ.update(
         TMPDIR=str(scratch),
         XDG_CACHE_HOME=str(folder / "cache"),
-        CCACHE_TEMPDIR=str(scratch),
-        CCACHE_BASEDIR=str(folder),
-        CCACHE_NOHASHDIR="1",
-        CCACHE_SLOPPINESS="pch_defines,time_macros,include_file_mtime,include_file_ctime",
         # An archive must not take on an outer checkout's commit.
         GIT_CEILING_DIRECTORIES=str(folder),
         GIT_CONFIG_SYSTEM=str(git_config),

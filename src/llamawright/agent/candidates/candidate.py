@@ -17,6 +17,8 @@ from ..engines.engine import Option, Spelling
 from ..errors import Failure
 from ..host import Host
 from ..launcher import binary
+from ..measure.profiles import profile
+from ..measure.work import Work
 from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
@@ -28,6 +30,7 @@ from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
 from ..state import KEY_FLAG, Build, Generation, Model
 from ..tuning_records import Tuning
+from ..workloads import work_of
 from . import overlay
 
 Models = dict[Role, Model]
@@ -49,11 +52,12 @@ class Wanted:
     tuning: Tuning | None = None
     restoring: Served | None = None  # what a lost host served
     hub_token: str | None = field(default=None, repr=False)
+    work: Work | None = field(default=None, repr=False)  # to quantise for, if not the server's own
 
     @staticmethod
     def tuned(host: Host, name: str, settings: ServerSpec, tuning: Tuning | None) -> "Wanted":
         """Lay as much of the tuning as still applies over the settings."""
-        settings = replace(settings, engine=None)
+        settings = replace(settings, engine=None, workload=None)
         engine = host.engine_of(name)
         if tuning:
             tuning = overlay.what_applies(host, tuning, settings, engine)
@@ -125,7 +129,9 @@ class Wanted:
             if build is None:
                 cause = "Converting a model needs the engine's tools."
                 raise Failure(cause, "Put `build` before `models`.")
-            return Tools(self.source, build, self.settings.kind if role == "model" else None)
+            kind = self.settings.kind if role == "model" else None
+            work = self.work or work_of(self.host, self.name) or profile("chat")
+            return Tools(self.source, build, kind, self.recipe, work)
 
         return {
             role: ensure_model(self.host, sources, partial(converter, role), self.hub_token)
@@ -133,8 +139,8 @@ class Wanted:
         }
 
     def has_only_host_files(self) -> bool:
-        kinds = {kind_of(source.source) for sources in self.model_sources for source in sources}
-        return kinds <= {"path"}
+        everyone = [source for sources in self.model_sources for source in sources]
+        return all(kind_of(source.source) == "path" and not source.quantise for source in everyone)
 
     def has_new_choices(self) -> bool:
         """Whether the user has chosen anything that the incumbent does not have."""
@@ -163,13 +169,13 @@ class Wanted:
         """Return the settings, with the defaults that depend on this machine."""
         weights = sum(model.size for model in models.values())
         settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
-        tenant = self._tenant(settings, models)
+        tenant = self.tenant(settings, models)
         if tenant is None:
             return settings
         if settings.kind != "chat":
             shape = tenant.shapes["model"]
             return batches.with_batch_for_whole_texts(settings, self.engine, shape)
-        return room.with_bounded_caches(self.host, self._room(), tenant)
+        return room.with_bounded_caches(self.host, self.room_left(), tenant)
 
     def options(self, settings: ServerSpec) -> list[Option]:
         return arguments.wanted_options(
@@ -243,14 +249,14 @@ class Wanted:
     def _with_layers_placed(self, settings: ServerSpec, models: Models) -> ServerSpec:
         if self.engine.backend == "cpu":
             return settings
-        tenant = self._tenant(settings, models)
-        return room.with_placement(self._room(), tenant) if tenant else settings
+        tenant = self.tenant(settings, models)
+        return room.with_placement(self.room_left(), tenant) if tenant else settings
 
-    def _tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
+    def tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
         shapes = room.shapes_of(models)
         return room.Tenant(settings, self.engine, shapes) if shapes else None
 
-    def _room(self) -> room.Room:
+    def room_left(self) -> room.Room:
         others = list(room.neighbours(self.host, self.name))
         return room.room_for(self.host, self.engine, others)
 

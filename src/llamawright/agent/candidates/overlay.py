@@ -4,8 +4,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..codec import changed, fingerprint
+from ..codec import changed, decode, fingerprint
 from ..engines import engine_named
+from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..errors import BadInput
 from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
@@ -22,17 +23,23 @@ SETTINGS = "settings"
 TURNED_OFF = "turned off"
 BUFFERS = ("gpu_layers", "cpu_moe_layers", "batch", "ubatch")
 PLACEMENT = (*BUFFERS, "repack", "load_mode")
+SLOTS = ("parallel", "context", "unified_kv")
 # A stale value goes on serving, unless it could now do harm.
 LAPSES_WITH = {
     "cores": ("threads", "batch_threads", "numa"),
-    "memory": PLACEMENT,
-    "GPUs": PLACEMENT,
-    "model": (*PLACEMENT, "speculation", "draft_length", "ngram_lookup"),
+    "memory": (*PLACEMENT, *SLOTS),
+    "GPUs": (*PLACEMENT, *SLOTS),
+    "model": (*PLACEMENT, *SLOTS, "mtp_heads"),
     # A longer context needs room, and a quantised cache needs flash attention.
-    SETTINGS: (*BUFFERS, "flash_attention"),
+    SETTINGS: (*BUFFERS, *SLOTS, "flash_attention"),
 }
+# Another model may lack the layers for MTP. A lookup needs nothing from it, and stays.
+LAPSES_WITH_MTP = ("speculation", "draft_length", "draft_p_min", "lookup_first", "lookup_length")
+LOOKUP_FIRST = ("lookup_first", "lookup_length", "ngram_lookup", "suffix_corpus")
+LOOKUP_ALONE = ("speculation", "draft_length", "draft_p_min")
+UNSET = asdict(ServerSpec(model=()))
 NO_BEARING_ON_SPEED = {
-    *("model", "draft", "alias", "metrics", "warmup", "verbosity"),
+    *("model", "draft", "alias", "metrics", "warmup", "verbosity", "workload"),
     *("listen", "port", "api_key", "idle_unload", "inner_port"),
 }
 
@@ -47,7 +54,7 @@ def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
         return engine.name == "auto"
     if key.startswith(ENGINE):
         return getattr(engine, key.removeprefix(ENGINE)) is None
-    return getattr(settings, key) is None
+    return key != "model" and getattr(settings, key) is UNSET[key]
 
 
 def laid_over(
@@ -59,7 +66,8 @@ def laid_over(
         if key.startswith(ENGINE):
             of_engine[key.removeprefix(ENGINE)] = value
         elif key == "model":
-            of_server[key] = (ModelSource(source=value),)
+            source = {"source": value} if isinstance(value, str) else value
+            of_server[key] = (decode(ModelSource, source),)
         else:
             of_server[key] = value
     if engine_named(values.get(NAME, engine.name)) is not engine_named(engine.name):
@@ -70,7 +78,7 @@ def laid_over(
 def untuned(generation: Generation) -> ServerSpec:
     """Return the settings as the host file gave them."""
     tuned = generation.tuning.values if generation.tuning else {}
-    unset: Values = {key: None for key in tuned if not key.startswith(ENGINE)}
+    unset: Values = {key: UNSET[key] for key in tuned if key in UNSET}
     return replace(generation.settings, **unset)
 
 
@@ -120,11 +128,13 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
     """Return the tuning without the values that the user has set, or that have lapsed."""
     stale = stale_facts(host, tuning, settings, engine)
     values = _left_to_tuning(tuning, settings, engine)
-    for fact in stale:
-        for key in LAPSES_WITH.get(fact, ()):
-            values.pop(key, None)
+    lapsed = {key for fact in stale for key in LAPSES_WITH.get(fact, ())}
+    if "model" in stale and values.get("speculation") == "mtp":
+        lapsed.update(LAPSES_WITH_MTP)
+    values = {key: value for key, value in values.items() if key not in lapsed}
     if NAME in values and not _can_run(host, values[NAME]):
         del values[NAME]
+    values = _that_still_start(values, settings, engine)
     facts = dict(tuning.facts)
     if SETTINGS not in stale:  # what has lapsed is no change of the user's
         now = facts_of(host, *laid_over(values, settings, engine))
@@ -135,6 +145,18 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
 
 def _left_to_tuning(tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Values:
     return {key: value for key, value in tuning.values.items() if is_unset(key, settings, engine)}
+
+
+def _that_still_start(values: Values, settings: ServerSpec, engine: EngineSpec) -> Values:
+    """Drop a tuned lookup that the engine or the slots, as the user now has them, rule out."""
+    tuned, its_engine = laid_over(values, settings, engine)
+    is_ik = its_engine.name == IkLlamaCpp.name
+    has_slots = (tuned.parallel or 1) > 1
+    is_ruled_out = has_slots if is_ik else tuned.looking_up == "suffix"
+    if not (tuned.looking_up and is_ruled_out):
+        return values
+    lookup = LOOKUP_FIRST if tuned.drafts_with_a_model else (*LOOKUP_FIRST, *LOOKUP_ALONE)
+    return {key: value for key, value in values.items() if key not in lookup}
 
 
 def _can_run(host: Host, engine_name: str) -> bool:
@@ -148,12 +170,11 @@ def _can_run(host: Host, engine_name: str) -> bool:
 def _bearing_on_speed(settings: ServerSpec) -> dict[str, Any]:
     values = asdict(settings)
     for projector in values["mmproj"]:
-        del projector["draft"]  # which format 1's fingerprints lack
+        del projector["draft"], projector["quantise"]  # which format 1's fingerprints lack
     return {key: value for key, value in values.items() if key not in NO_BEARING_ON_SPEED}
 
 
 def _turned_off(settings: ServerSpec) -> str:
-    usual = asdict(ServerSpec(model=()))
     given = _bearing_on_speed(settings)
-    turned_off = [key for key, value in given.items() if not value and value != usual[key]]
+    turned_off = [key for key, value in given.items() if not value and value != UNSET[key]]
     return ", ".join(sorted(turned_off))

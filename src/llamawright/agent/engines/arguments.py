@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from ..errors import Unfit
+from ..errors import NotAccepted, Unfit
 from ..progress import Reporter
 from ..spec import ServerSpec
 from . import flags
@@ -110,9 +110,9 @@ def _note_on_respelling(written: str, spelling: Spelling) -> str:
 def _refusal(option: Option, complaint: Complaint) -> Unfit:
     fix = "Change or remove that setting, or choose an `engine.ref` that has the flag."
     if not option.spellings:
-        return Unfit(f"The engine has no flag for the setting `{option.setting}`.", fix)
+        return NotAccepted(f"The engine has no flag for the setting `{option.setting}`.", fix)
     spelling = option.spellings[0]
-    return Unfit(
+    return NotAccepted(
         f"The build does not accept `{shlex.join(spelling)}`, "
         f"from the setting `{option.setting}`: {complaint(spelling)}",
         fix,

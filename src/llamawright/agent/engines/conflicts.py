@@ -55,6 +55,10 @@ def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield "`cache_reuse` is switched off by `mmproj`"
     if server.draft and server.speculating not in ("draft", "mtp"):
         yield "the `draft` model is not used with that `speculation`"
+    if server.lookup_first and not server.drafts_with_a_model:
+        yield "`lookup_first` has no effect unless `speculation` is draft or mtp"
+    if server.suffix_corpus and server.looking_up != "suffix":
+        yield "`suffix_corpus` has no effect without suffix speculation"
     if server.reasoning == "off" and server.reasoning_budget:
         yield "`reasoning_budget` has no effect with `reasoning: off`"
     if server.reasoning and "enable_thinking" in (server.chat_template_kwargs or ""):
@@ -75,14 +79,15 @@ def _on_ik(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield "ik_llama.cpp drops MTP when `parallel` is above 1"
     if _speculates_in_several_slots(server) and (engine.source or engine.ref):
         yield NO_PARALLEL_SPECULATION  # which an older tree does
-    if server.mmproj and (server.speculating or "").startswith("ngram"):
-        yield "ik_llama.cpp drops n-gram `speculation` beside `mmproj`"
+    if server.mmproj and server.looking_up:
+        yield "ik_llama.cpp drops n-gram `speculation` beside `mmproj`, and suffix too"
     if server.speculation_autotune and server.draft_length:
         yield "`draft_length` overrides what `speculation_autotune` picks"
 
 
 def _speculates_in_several_slots(server: ServerSpec) -> bool:
-    return server.speculating not in (None, "mtp") and (server.parallel or 1) > 1
+    keeps_a_stage = bool(server.looking_up) or server.speculating == "draft"
+    return keeps_a_stage and (server.parallel or 1) > 1
 
 
 def with_the_host(server: ServerSpec, facts: Facts, trained_context: int) -> Iterator[str]:

@@ -203,6 +203,8 @@ def _read(group: Spelling) -> dict[str, object]:
 def _read_speculation(text: str) -> dict[str, object]:
     """Read `TYPE` or `TYPE:KEY=VALUE,KEY=VALUE`."""
     kind, _, pairs = text.partition(":")
+    if kind == "suffix":  # the setting has defaults of its own, so it would not say the same
+        raise ValueError(text)
     texts = {"speculation": SPECULATION_TYPES.get(kind, kind)}
     for pair in pairs.split(","):
         if pair:

@@ -9,7 +9,8 @@ from ..hardware.gpu import Gpu
 from ..hardware.isa import Feature, arm_architecture
 from ..hardware.software import version_in
 from ..spec import EngineSpec, ServerSpec
-from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, cache_pairs
+from . import ik_speculation
+from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, cache_pairs
 
 ISA_OPTIONS = {
     "AVX": "GGML_AVX",
@@ -35,11 +36,8 @@ REPORT_NAMES = {
 GIVEN_TO_THE_COMPILER = ("BMI2", "AVX-VNNI", "AVX-512")
 ALWAYS_COMPILED = {"f16", "bf16", "q8_0", "q6_0"}  # cache types of the CPU's flash attention
 ALWAYS_COMPILED_FOR_CUDA = {"f16", "q8_0", "q4_0", "iq4_nl"}  # where K and V are of one type
-STEADY_DRAFT_LENGTH = 3
 TURING = (7, 5)  # its compute capability
 NEEDS = {"x86_64": ("AVX2", "FMA", "F16C"), "aarch64": ("DOTPROD", "FP16")}
-# A draft model once needed no flag.
-OLDER_SPECULATION: dict[str, Spelling] = {"draft": (), "mtp": ("-mtp",)}
 
 
 class IkLlamaCpp(Engine):
@@ -65,11 +63,10 @@ class IkLlamaCpp(Engine):
         return None
 
     def steady_drafts(self, server: ServerSpec) -> dict[str, object]:
-        if not (server.speculation_autotune and server.speculating) or server.draft_length:
-            return {}
-        # Only a stage's own length overrides the tuner's.
-        stage = {"type": server.speculating, "n_max": STEADY_DRAFT_LENGTH}
-        return {"speculative": {"stages": [stage]}}
+        return ik_speculation.steadied(server)
+
+    def drafts_by_request(self, server: ServerSpec) -> dict[str, object]:
+        return ik_speculation.by_request(server)
 
     def require_backend(self, backend: str, cards: Collection[Gpu]) -> None:
         too_old = any(version_in(card.compute_capability) < TURING for card in cards)
@@ -104,7 +101,7 @@ class IkLlamaCpp(Engine):
 
     def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
         if server.speculation not in (None, "none"):
-            yield Option("speculation", _speculation(server))
+            yield Option("speculation", ik_speculation.spellings(server))
         if server.speculation_autotune:
             yield Option("speculation_autotune", (("--spec-autotune",),), speed_only=True)
         if mode := server.load_mode:
@@ -121,25 +118,3 @@ class IkLlamaCpp(Engine):
             yield Option("unified_kv", (), speed_only=one_slot)
         if server.preserve_reasoning:
             yield Option("preserve_reasoning", ())
-
-
-def _speculation(server: ServerSpec) -> tuple[Spelling, ...]:
-    """Spell speculation for newer trees, with the lengths as keys of the type, then for older."""
-    kind = str(server.speculation)
-    lookup = server.ngram_lookup if kind.startswith("ngram") else None
-    pairs = []
-    older = OLDER_SPECULATION.get(kind, ("--spec-type", kind))
-    for key, older_flag, value in (
-        ("n_max", "--draft-max", server.draft_length),
-        ("n_min", "--draft-min", server.draft_min),
-        ("p_min", "--draft-p-min", server.draft_p_min),
-        ("ngram_size_n", "--spec-ngram-size-n", lookup),
-    ):
-        if value is not None:
-            pairs.append(f"{key}={value}")
-            older += (older_flag, str(value))
-    if kind == "ngram-simple" and server.draft_length is not None:
-        # Else it guesses 48 tokens, and logs a warning for each guess that it cuts short.
-        older += ("--spec-ngram-size-m", str(server.draft_length))
-    newer = ("--spec-type", f"{kind}:{','.join(pairs)}" if pairs else kind)
-    return newer, older

@@ -1,6 +1,7 @@
 """ggml-org's llama.cpp."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture
@@ -148,9 +149,26 @@ class LlamaCpp(Engine):
 
 
 def _speculation_options(server: ServerSpec) -> Iterator[Option]:
-    """Yield the kind of speculation, and then each length that is set and that this kind has."""
+    """Yield the kinds of speculation, and then each length that is set and that they have."""
     kind = str(server.speculation)
-    yield Option("speculation", SPECULATION.get(kind, (("--spec-type", kind),)))
+    lookup = server.looking_up
+    types = SPECULATION.get(kind, (("--spec-type", kind),))
+    if lookup == "suffix":
+        yield Option("speculation: suffix", ())
+        return
+    if lookup and server.drafts_with_a_model:
+        flag, drafting = types[0]
+        yield Option("lookup_first", ((flag, f"{lookup},{drafting}"),))
+        first_stage = replace(server, draft_length=server.lookup_length, draft_min=None)
+        yield from _length_options(lookup, first_stage)
+    else:
+        yield Option("speculation", types)
+    yield from _length_options(kind, server)
+    if server.mtp_heads:
+        yield Option("mtp_heads", (), speed_only=True)
+
+
+def _length_options(kind: str, server: ServerSpec) -> Iterator[Option]:
     for name, prefixes in LENGTH_FLAGS[kind].items():
         if (value := getattr(server, name)) is not None:
             spellings = tuple((*prefix, str(value)) for prefix in prefixes)

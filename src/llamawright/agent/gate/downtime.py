@@ -9,6 +9,10 @@ from ..sizing.copies import two_copies_fit
 from ..state import Generation
 
 
+class OutOfDowntime(Inconclusive):
+    """What is left of `gate.max_downtime` is too little for a trial in the server's place."""
+
+
 def seconds_for_a_turn(generation: Generation) -> float:
     """A trial in its place takes two loads, an exam and the fewest samples."""
     return 2 * generation.load_seconds + generation.exam_seconds + _sampling_seconds(generation)
@@ -19,7 +23,7 @@ def too_long_a_turn(host: Host, generation: Generation, spent: float = 0) -> Inc
     needed = spent + seconds_for_a_turn(generation)
     if needed <= host.spec.gate.max_downtime:
         return None
-    return Inconclusive(
+    return OutOfDowntime(
         f"Two copies do not fit in memory, and taking turns needs over {needed:.0f} s of downtime.",
         f"Raise `gate.max_downtime`, to about {2 * needed + 60:.0f}s.",
     )

@@ -15,7 +15,7 @@ from ..servers import needs, serving, transitions
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
-from .downtime import too_long_a_turn
+from .downtime import OutOfDowntime, too_long_a_turn
 from .sampler import UNRACED, NoQuietTime, Sampler
 from .tally import Floors, Tally
 from .trial import on_trial
@@ -34,16 +34,13 @@ class Turns:
         self._stopped_for_good_at: float | None = None
 
     def trial(
-        self, challenger: Generation, may_stop: bool = True, is_examined: bool = True
+        self, challenger: Generation, is_examined: bool = True
     ) -> AbstractContextManager[Client]:
-        """Run the challenger beside the incumbent, or else in its place if `may_stop`."""
+        """Run the challenger beside the incumbent, or else in its place."""
         has_rival = serving.is_running(self.host, self.name)
         if not has_rival or two_copies_fit(self.host, self.name, challenger):
             return on_trial(self.host, challenger)
-        if not may_stop:
-            cause = f"It does not fit in memory beside `{self.name}`."
-            raise Inconclusive(cause, "To stop the server for such trials, add --yes.")
-        return self._in_place_of_incumbent(challenger, is_examined)
+        return self.in_place_of_incumbent(challenger, is_examined)
 
     def race(
         self,
@@ -60,7 +57,7 @@ class Turns:
         for round_number in range(MOST_ROUNDS):
             downtime_before = self.downtime
             is_first = round_number == 0
-            with self._in_place_of_incumbent(challenger, is_examined=is_first) as client:
+            with self.in_place_of_incumbent(challenger, is_examined=is_first) as client:
                 if is_first:
                     examine(client)
                 of_challenger = self._block(sampler, floors, client)
@@ -81,7 +78,7 @@ class Turns:
         )
 
     @contextmanager
-    def _in_place_of_incumbent(self, challenger: Generation, is_examined: bool) -> Iterator[Client]:
+    def in_place_of_incumbent(self, challenger: Generation, is_examined: bool) -> Iterator[Client]:
         host = self.host
         self._require_time_for_a_turn(is_examined)
         self._require_a_quiet_moment()
@@ -94,7 +91,7 @@ class Turns:
                 with alarm(seconds_left), on_trial(host, challenger) as client:
                     yield client
         except Expired:
-            raise Inconclusive(
+            raise OutOfDowntime(
                 f"The trial did not fit in {host.spec.gate.max_downtime} s of downtime.",
                 "Raise `gate.max_downtime`.",
             ) from None

@@ -9,21 +9,27 @@ from ..state import Generation, Model
 from ..system.files import remove
 
 REJECTIONS_KEPT = 100
-REMADE_WHEN_NEEDED = ("build", "venv", "archives", "cache", "tmp", "converted", "parked")
+REMADE_WHEN_NEEDED = (
+    *("build", "venv", "archives", "cache", "tmp"),
+    *("converted", "matrices", "parked"),
+)
 
 
 def garbage(host: Host, thorough: bool) -> list[Path]:
     """List what can go.
 
-    `thorough` adds what only saves time: unfinished downloads, tuning's builds, and most of the
-    workshop.
+    `thorough` adds what only saves time: unfinished downloads, tuning's builds, the
+    quantisations that were not chosen, and most of the workshop.
     """
     layout = host.layout
-    used = _model_folders_in_use(host) | _builds_in_use(host)
+    used = _model_folders_in_use(host, thorough) | _builds_in_use(host) | _corpora_in_use(host)
     if not thorough:
         for server in host.state.servers.values():
             used |= {layout.builds / build for build in server.search.builds}
+            if server.search.key:  # an unfinished search may have made one
+                used.update(layout.corpora.glob("*"))
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
+    ours += layout.corpora.glob("*")
     unneeded = [path for path in ours if path not in used]
     if host.lost_state:
         unneeded = []  # there is no knowing which are in use
@@ -38,7 +44,7 @@ def collect(host: Host, thorough: bool) -> None:
         for path in _scratch(host):  # first, since saving the state takes room
             remove(path)
     unneeded = garbage(host, thorough)
-    state.models = _wanted_models(host)
+    state.models = _wanted_models(host, thorough)
     state.generations = _kept_generations(host)
     for server in state.servers.values():
         server.previous = server.previous[: host.spec.rebuild.keep]
@@ -63,16 +69,25 @@ def _kept_generations(host: Host) -> dict[str, Generation]:
     return {number: generation for number, generation in generations.items() if number in kept}
 
 
-def _wanted_models(host: Host) -> dict[str, Model]:
+def _wanted_models(host: Host, thorough: bool) -> dict[str, Model]:
     servers = list(host.spec.servers.values())
     servers += [generation.settings for generation in _kept_generations(host).values()]
     keys = {sources_key(host, server.sources(role)) for server in servers for role in ROLES}
+    if not thorough:
+        for name, incumbent in host.state.incumbents().items():
+            keys.update(host.state.servers[name].offers.get(incumbent.model.identity, ()))
     return {key: model for key, model in host.state.models.items() if key in keys}
 
 
-def _model_folders_in_use(host: Host) -> set[Path]:
+def _corpora_in_use(host: Host) -> set[Path]:
+    servers = [generation.settings for generation in _kept_generations(host).values()]
+    servers += host.spec.servers.values()
+    return {Path(server.suffix_corpus) for server in servers if server.suffix_corpus}
+
+
+def _model_folders_in_use(host: Host, thorough: bool) -> set[Path]:
     """Return each model with all its parents, because a user's own may lie in a folder of ours."""
-    models = list(_wanted_models(host).values())
+    models = list(_wanted_models(host, thorough).values())
     for generation in _kept_generations(host).values():
         models += generation.models
     used = set()

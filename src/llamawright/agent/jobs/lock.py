@@ -16,6 +16,8 @@ from ..state import boot_id
 from ..system import locks
 from ..system.files import read_text
 
+GIVES_WAY = "self-tune"  # the subject of the one job that every other ends
+
 
 @dataclass(frozen=True)
 class Holder:
@@ -38,6 +40,9 @@ def holder_of(layout: Layout) -> Holder | None:
 def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
     """Hold the lock, as the leader of a process group. `locking.locked_host` is built on this."""
     end_leftovers(layout)
+    running = holder_of(layout)
+    if running and running.subject == GIVES_WAY and subject != GIVES_WAY:
+        cancel(layout)
     with _opened(layout) as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         with suppress(PermissionError):  # already a session's leader

@@ -71,6 +71,8 @@ class Client:
     key: str | None = field(default=None, repr=False)
     kind: Kind = "chat"
     batch_to_fill: int = 0  # tokens that a prompt needs to be read at the server's full speed
+    # What a speed sample must say, so that nothing that the server has learnt flatters it.
+    steady_drafts: dict[str, object] = field(default_factory=dict, compare=False)
 
     @property
     def phases(self) -> tuple[Phase, ...]:

@@ -51,7 +51,7 @@ def take(client: Client, phase: Phase, workload: SampleSize, **extras: Any) -> S
         return _sample_encoding(client, prompt)
     if phase == "prompt":
         return _sample_prompt(client, prompt)
-    completion = _generate(client, workload, extras)
+    completion = _generate(client, workload, client.steady_drafts | extras)
     if completion.generated_tokens < 2:
         raise BadAnswer("it generates no text")
     tokens = completion.generated_tokens - 1  # the first is the prompt's work

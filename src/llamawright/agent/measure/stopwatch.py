@@ -8,14 +8,17 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
+from ..codec import fingerprint
 from .client import ANSWER_TIMEOUT, MALFORMED, BadAnswer, Client, KeyRefused, NoAnswer, send_request
 from .work import Question, Timing
 
-TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")  # of a streamed delta
+ANSWER_FIELDS = ("content", "tool_calls")  # of a streamed delta
+THOUGHT_FIELDS = ("reasoning_content", "reasoning")
 STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 LISTING_TIMEOUT = 10
 QUOTED_CHARACTERS = 300
@@ -44,6 +47,23 @@ class Endpoint:
 
     def time(self, question: Question, patience: float = math.inf) -> Timing:
         """Ask a question and time the answer. Raise `TooSlow` after `patience` seconds."""
+        timing, _ = self._ask(question, patience)
+        return timing
+
+    def answer(self, question: Question) -> str:
+        _, text = self._ask(question, math.inf)
+        return text
+
+    def time_together(
+        self, questions: Sequence[Question], patience: float = math.inf
+    ) -> list[Timing]:
+        """Ask all the questions at once, and time each answer."""
+        if len(questions) == 1:  # with no thread, which an alarm would have to wait for
+            return [self.time(questions[0], patience)]
+        with ThreadPoolExecutor(len(questions)) as clients:
+            return list(clients.map(partial(self.time, patience=patience), questions))
+
+    def _ask(self, question: Question, patience: float) -> tuple[Timing, str]:
         body = {**question.body, **STREAMING, "model": self.model}
         stream = _Stream()
         began = time.perf_counter()
@@ -54,12 +74,7 @@ class Endpoint:
                     raise TooSlow
                 stream.add(event, elapsed)
             total = time.perf_counter() - began
-            return stream.timing(question, total)
-
-    def time_together(self, questions: Sequence[Question]) -> list[Timing]:
-        """Ask all the questions at once, and time each answer."""
-        with ThreadPoolExecutor(len(questions)) as clients:
-            return list(clients.map(self.time, questions))
+            return stream.timing(question, total), stream.answer
 
     @contextmanager
     def _request(self, path: str, body: Any = None) -> Iterator[http.client.HTTPResponse]:
@@ -92,17 +107,20 @@ class Endpoint:
 class _Stream:
     """What has arrived so far of a streamed answer."""
 
-    text: str = ""
+    answer: str = ""
+    has_thought: bool = False
     arrivals: list[float] = field(default_factory=list)  # seconds to each piece of the text
     counts: dict[str, Any] = field(default_factory=dict)  # the server's usage and timings
     finished: bool = False
 
     def add(self, event: Any, elapsed: float) -> None:
         for choice in event.get("choices") or ():
-            piece = "".join(_text_of(choice["delta"].get(name)) for name in TEXT_FIELDS)
-            if piece:
+            piece = "".join(_text_of(choice["delta"].get(name)) for name in ANSWER_FIELDS)
+            thought = "".join(_text_of(choice["delta"].get(name)) for name in THOUGHT_FIELDS)
+            if piece or thought:
                 self.arrivals.append(elapsed)
-                self.text += piece
+            self.answer += piece
+            self.has_thought = self.has_thought or bool(thought.strip())
             if choice.get("finish_reason"):
                 self.finished = True
         self.counts |= event.get("usage") or {}
@@ -122,9 +140,11 @@ class _Stream:
             total=total,
             prompt_tokens=int(counts.get("prompt_n") or counts.get("prompt_tokens", 0) - cached),
             tokens=tokens,
-            right=question.is_answered_by(self.text),
+            right=question.is_answered_by(self.answer),
             cut=tokens >= question.body["max_tokens"],
             streamed=len(self.arrivals) > 1,
+            thought=self.has_thought,
+            digest=fingerprint(self.answer.strip()),
         )
 
 

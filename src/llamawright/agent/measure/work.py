@@ -1,6 +1,8 @@
 """The user's own requests, and how long one took."""
 
 import re
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +16,8 @@ class Timing:
     right: bool | None = None  # where the request says what to expect
     cut: bool = False  # it ended at the limit of tokens
     streamed: bool = True  # false if it came in one piece, which hides the speed of generation
+    thought: bool = False  # the model thought before it answered
+    digest: str = ""  # of the answer, so that two can be compared and neither kept
 
     @property
     def generation_speed(self) -> float:
@@ -29,6 +33,20 @@ class Timing:
         return self.first + (tokens - 1) / self.generation_speed
 
 
+def shared_out(together: Sequence[Timing]) -> list[Timing]:
+    """Give each of the requests that were sent at once an equal share of the time for them all.
+
+    Their own times would only tell which of them happened to be served first.
+    """
+    count = len(together)
+    if count == 1:
+        return list(together)
+    first = min(timing.first for timing in together) / count
+    total = max(timing.total for timing in together) / count
+    tokens = round(statistics.mean(timing.tokens for timing in together))
+    return [replace(timing, first=first, total=total, tokens=tokens) for timing in together]
+
+
 @dataclass(frozen=True)
 class Question:
     body: dict[str, Any]  # a chat completion request
@@ -37,6 +55,10 @@ class Question:
 
     def asked_with(self, **changes: Any) -> "Question":
         return replace(self, body=self.body | changes)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(str(message.get("content") or "") for message in self.body["messages"])
 
     def is_answered_by(self, text: str) -> bool | None:
         """Whether the text holds what is expected. None if nothing is."""
@@ -49,3 +71,9 @@ class Question:
 class Work:
     name: str
     questions: tuple[Question, ...]
+    at_once: int = 1  # how many requests arrive together
+    whole_answers: bool = False  # or else a trial cuts long ones short
+
+    @property
+    def has_known_answers(self) -> bool:
+        return any(question.expect for question in self.questions)

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..builds import pip
+from ..builds.recipe import Recipe
 from ..builds.source import Source
 from ..builds.workshop import in_workshop
 from ..errors import Failure
 from ..host import Host
 from ..launcher import binary
+from ..measure.work import Work
 from ..spec import Kind
 from ..state import Build
 from ..system import accounts, commands, packages
@@ -33,6 +35,8 @@ class Tools:
     source: Source
     build: Build
     kind: Kind | None
+    recipe: Recipe
+    work: Work  # whose words an importance matrix is measured on
 
 
 def convert(
@@ -65,20 +69,27 @@ def convert(
         if tools.kind and _uses_torch(script):
             require_fidelity(host, Conversion(build, tools.kind, weights, output, python))
         if not direct:
-            _quantise(host, build, output, result, quantisation)
+            run_the_quantiser(host, build, output, result, quantisation)
             output.unlink()
 
     try:
-        in_workshop(host, type(None), work)
+        in_workshop(host, type(None), work, yielding=True)
         accounts.take_file(host.build_account, result, target, 0o644)
     finally:
         in_workshop(host, type(None), lambda: remove(folder))
 
 
-def _quantise(host: Host, build: Build, unquantised: Path, result: Path, quantisation: str) -> None:
+def run_the_quantiser(
+    host: Host,
+    build: Build,
+    original: Path,
+    result: Path,
+    quantisation: str,
+    options: commands.Argv = (),
+) -> None:
     host.reporter.progress(f"quantising to {quantisation}")
     quantiser = binary(host.layout, build, "llama-quantize")
-    command: commands.Argv = [quantiser, unquantised, result, quantisation.upper()]
+    command: commands.Argv = [quantiser, *options, original, result, quantisation.upper()]
     commands.run(command, timeout=CONVERSION_TIMEOUT).check(
         f"Cannot quantise to {quantisation}",
         "Name a type that the engine has, such as Q4_K_M or Q6_K.",

@@ -110,6 +110,15 @@ def locked_twice(shape: Shape, server: ServerSpec, engine: str) -> int:
     return sum(shape.header.types[kind] for kind in REPACKED_TYPES) if locks_both else 0
 
 
+def mapped_bytes(shape: Shape, server: ServerSpec, engine: str) -> int:
+    """Return the bytes of weights that are used where they lie in the file, which servers share."""
+    if "mmap" not in (server.load_mode or "mmap") or (engine == IK and server.repack):
+        return 0
+    if engine == IK or server.repack is False:
+        return shape.size
+    return shape.size - sum(shape.header.types[kind] for kind in REPACKED_TYPES)
+
+
 def longest_context(shapes: Shapes, server: ServerSpec, engine: str, room: int) -> int:
     """Find the longest context with which the server fits in `room` bytes, by bisection."""
     trained_context = shapes["model"].trained_context

@@ -53,7 +53,9 @@ def adopt(host: Host, source: ModelSource) -> Model:
             if mounts:
                 _make_mount_points(folder, paths)
             else:
-                _copy(host, folder, paths, size)
+                note = f"the server's account cannot read {paths[0]}, so it gets a copy"
+                host.reporter.note(note)
+                copy(host, folder, paths, size)
     return Model(
         path=str(first_part),
         origin=source.source,
@@ -116,13 +118,12 @@ def _make_mount_points(folder: Path, paths: list[Path]) -> None:
             (staging / path.name).touch(0o644)
 
 
-def _copy(host: Host, folder: Path, paths: list[Path], size: int) -> None:
+def copy(host: Host, folder: Path, paths: list[Path], size: int) -> None:
     require_space(host.layout.models, size, f"a copy of {paths[0].name}")
-    host.reporter.note(f"the server's account cannot read {paths[0]}, so it gets a copy")
     host.reporter.progress(f"copying {paths[0].name}")
     with new_folder(folder) as staging:
         for path in paths:
-            copy = staging / path.name
-            copy.touch(0o644)  # else cp gives it the original's mode
-            command: commands.Argv = ["cp", "--reflink=auto", "--", path, copy]
+            target = staging / path.name
+            target.touch(0o644)  # else cp gives it the original's mode
+            command: commands.Argv = ["cp", "--reflink=auto", "--", path, target]
             commands.run(command, timeout=COPY_TIMEOUT).check("Cannot copy the model")

@@ -19,6 +19,7 @@ from ..system.files import digest_of, new_folder, remove, require_space, size_of
 from . import hub, on_host
 from .convert import Tools, convert
 from .files import require_gguf, stated_checksums
+from .quantising import quantise
 from .reference import UPLOAD, HubReference, kind_of, parse_hub, parts_of
 
 Converter = Callable[[], Tools]  # asked only when a conversion is needed
@@ -86,7 +87,8 @@ def no_source_worked(sources: Sequence[ModelSource], failures: Sequence[Failure]
 
 def title_of(source: ModelSource) -> str:
     """Name a source for people, without the secrets that a URL may hold."""
-    return download.shown(source.source) if kind_of(source.source) == "url" else source.source
+    title = download.shown(source.source) if kind_of(source.source) == "url" else source.source
+    return f"{title} as {source.quantise}" if source.quantise else title
 
 
 def is_ours(path: Path) -> bool:
@@ -119,6 +121,9 @@ def _record(host: Host, sources: Sequence[ModelSource], model: Model) -> Model:
 
 
 def _get(host: Host, source: ModelSource, converter: Converter, hub_token: str | None) -> Model:
+    if source.quantise:
+        original = ensure_model(host, [replace(source, quantise=None)], converter, hub_token)
+        return _store_quantised(host, source, original, converter)
     match kind_of(source.source):
         case "path":
             return on_host.adopt(host, source)
@@ -246,6 +251,18 @@ def _store_converted(
             "Correct `sha256`, or remove it: another commit of the engine may convert differently.",
         )
     return _stored_model(folder / name, source, (actual,))
+
+
+def _store_quantised(
+    host: Host, source: ModelSource, original: Model, converter: Converter
+) -> Model:
+    kind = str(source.quantise).upper()
+    name = f"{Path(original.name).stem.split('-00001-of-')[0]}-as-{kind}.gguf"
+    folder = host.layout.model(fingerprint(original.identity, name))
+    if not folder.exists():
+        with new_folder(folder) as staging:
+            quantise(host, converter(), original, kind, staging / name)
+    return _stored_model(folder / name, source, (digest_of(folder / name, host.reporter),))
 
 
 def _total_size(remotes: list[Remote]) -> int:

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from ..gate.bisection import Bisection
 from ..history import Run
 from ..host import Consent
+from ..jobs.lock import GIVES_WAY
 from ..measure.work import Work
 from ..request import Notifier, Served
 from ..spec import ModelSource
-from ..tuning_records import Report
+from ..tuning_records import Quantisations, Report
 from .operation import Change, secret
 
-LONG_JOBS = ("rebuild", "tune", "bisect")  # which take up their work again when next run
+# They take up their work again when next run.
+LONG_JOBS = ("rebuild", "tune", "quantise", "bisect")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Toolchain(Change[None]):
     module = "toolchain"
 
     take_over: bool = False
+    # The workload files, by their paths on the controller. None keeps those that the host has.
+    workloads: dict[str, Work] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,24 @@ class Tune(Change[Report]):
     lossy: bool = False
     other_models: tuple[str, ...] = ()
     # Whether a trial that does not fit beside the server may take its place.
+    may_stop: bool = field(default=False, compare=False)
+    hub_token: str | None = secret()
+    accept: tuple[str, ...] = ()  # built-in workloads that the winner may make slower
+
+
+@dataclass(frozen=True)
+class SelfTune(Change[None]):
+    module = "self_tune"
+    subject = GIVES_WAY
+
+
+@dataclass(frozen=True)
+class Quantise(Change[Quantisations]):
+    module = "quantise"
+
+    server: str | None
+    work: Work = field(repr=False)
+    types: tuple[str, ...] = ()
     may_stop: bool = field(default=False, compare=False)
     hub_token: str | None = secret()
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from .. import stored
+from ..builds import compiler_cache
 from ..host import Host
 from ..jobs import lock
 from ..layout import SYSTEM_FOLDER
@@ -42,6 +43,7 @@ def apply(host: Host, asked: Destroy) -> None:
         transitions.remove_all(host)
         for name in predecessors.taken_over(host):
             transitions.bring_back_predecessor(host, name)
+        compiler_cache.leave(host)
         _remove_files(host)
     _remove_empty_folders(host)
     is_the_last = not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours()

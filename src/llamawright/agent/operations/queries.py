@@ -8,6 +8,7 @@ from ..hardware.cpu import Cpu
 from ..history import Run
 from ..measure.work import Question, Timing
 from ..spec import FilePart
+from ..tuning_records import Report
 from ..upkeep.messages import Delivery
 from .operation import Query, secret
 
@@ -74,6 +75,14 @@ class TheirServers(Query[dict[str, TheirServer]]):
 class Status(Query[HostStatus]):
     module = "status"
     function = "status"
+
+
+@dataclass(frozen=True)
+class LastSearch(Query[Report]):
+    module = "status"
+    function = "last_search"
+
+    server: str | None
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from .. import clock
 from ..addresses import addresses_of
 from ..answers import HostStatus, ServerStatus
 from ..candidates.overlay import stale_facts
+from ..errors import Failure
 from ..hardware.gpu import is_used_by
 from ..host import Host
-from ..jobs.lock import holder_of
+from ..jobs.lock import GIVES_WAY, holder_of
 from ..launcher import argv_of, slot_of
 from ..request import load_setup
 from ..servers import serving
@@ -17,10 +18,14 @@ from ..servers.needs import what_it_lacks
 from ..state import Generation
 from ..stored import Damaged
 from ..system.processes import is_working
+from ..tuning import schedule
+from ..tuning_records import Report
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
 from ..watch_record import Sighting, WatchRecord, is_watched, load_record, open_alerts
-from .queries import Keys, Status
+from ..workloads import work_of
+from .choosing import chosen_chat_server
+from .queries import Keys, LastSearch, Status
 
 
 def status(host: Host, asked: Status) -> HostStatus:
@@ -105,7 +110,28 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         ailment=None if healthy else ailment,
         restarts=seen.restarts,
         speeds_busy=generation.was_measured_busy,
+        tunes_itself=work_of(host, name) is not None,
+        search_waits=_why_the_search_waits(host, name),
     )
+
+
+def last_search(host: Host, asked: LastSearch) -> Report:
+    name = chosen_chat_server(host, asked.server)
+    searched = host.state.servers[name].searched
+    if searched is None:
+        raise Failure(f"No search has ended for `{name}`.", "Run tune, or set its `workload`.")
+    return searched.report
+
+
+def _why_the_search_waits(host: Host, name: str) -> str | None:
+    if name not in [due.served.name for due in schedule.due_searches(host)]:
+        return None
+    holder = holder_of(host.layout)
+    if holder and holder.subject == GIVES_WAY:
+        return None
+    if reason := schedule.reason_to_wait(host, name):
+        return reason
+    return "a rebuild comes first" if due_rebuilds(host) else "the machine must first be idle"
 
 
 def _would_load(host: Host, name: str, generation: Generation) -> bool:

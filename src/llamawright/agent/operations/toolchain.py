@@ -2,7 +2,7 @@
 
 import os
 
-from .. import archive, codec, stored
+from .. import archive, codec, stored, workloads
 from ..builds.tools import missing_for
 from ..candidates.candidate import from_host_file
 from ..errors import BadInput, Failure
@@ -32,6 +32,8 @@ def pending(host: Host, asked: Toolchain) -> list[Planned]:
         planned.append(Planned(f"install the agent in {host.layout.root}"))
     if read_text(host.layout.setup) != _setup_text(host):
         planned.append(Planned("store the settings on the host"))
+    if asked.workloads is not None and not workloads.are_stored(host, asked.workloads):
+        planned.append(Planned("store the workloads' requests on the host"))
     return planned
 
 
@@ -45,6 +47,11 @@ def apply(host: Host, asked: Toolchain) -> None:
         _try_to_install(host, tool)
     _make_accounts(host)
     replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
+    if asked.workloads is not None:
+        workloads.store(host, asked.workloads)
+    if read_text(host.layout.setup) != _setup_text(host):
+        for server in host.state.servers.values():
+            server.rest.until = 0  # the new settings may give its search another window or source
     stored.save(host.layout, host.layout.setup, _setup_text(host))
     host.save()
 

@@ -4,7 +4,7 @@ import math
 import time
 
 from ..addresses import Address, addresses_of, reachable_address
-from ..engines import flags
+from ..engines import engine_named, flags
 from ..engines.engine import USUAL_UBATCH
 from ..errors import Failure
 from ..host import Host
@@ -33,7 +33,16 @@ def public_client_of(generation: Generation) -> Client:
 def client_at(address: Address, generation: Generation) -> Client:
     host = reachable_address(address.listen)
     kind = generation.settings.kind
-    return Client(host, address.port, api_key_of(generation), kind, _batch_to_fill(generation))
+    key = api_key_of(generation)
+    batch = _batch_to_fill(generation)
+    return Client(host, address.port, key, kind, batch, _without_recall(generation))
+
+
+def _without_recall(generation: Generation) -> dict[str, object]:
+    """A suffix tree knows every sample after the first, and so would show a speed of no use."""
+    if generation.settings.looking_up != "suffix":
+        return {}
+    return engine_named(generation.build.engine).steady_drafts(generation.settings)
 
 
 def _batch_to_fill(generation: Generation) -> int:

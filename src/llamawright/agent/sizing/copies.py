@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from ..hardware.gpu import Gpu, cards_for, read_gpus
 from ..hardware.resources import read_memory
 from ..host import Host
+from ..models import footprint
 from ..state import Generation
+from .room import Tenant
 from .usage import memory_of, memory_of_process, spare_memory
 
 HEADROOM = 1.1
@@ -20,6 +22,15 @@ def other_settings_fit(host: Host, name: str) -> bool:
     """Whether the incumbent fits beside itself with other settings, which may share no weights."""
     incumbent = host.state.incumbents()[name]
     return _fits(host, name, incumbent, _weights_of(incumbent))
+
+
+def trial_fits(host: Host, name: str, trial: Tenant, has_the_same_model: bool) -> bool:
+    """Whether a short trial fits beside the incumbent, with the mapped weights that they share."""
+    if host.spec.gate.side_by_side is not None or trial.engine.backend != "cpu":
+        return other_settings_fit(host, name)
+    mapped = footprint.mapped_bytes(trial.shapes["model"], trial.in_effect, trial.engine_name)
+    held = memory_of(host, name).get("RssFile", 0) if has_the_same_model else 0
+    return (trial.needs.total - min(mapped, held)) * HEADROOM < spare_memory(host)
 
 
 def fits_beside_process(host: Host, candidate: Generation, pid: int) -> bool:

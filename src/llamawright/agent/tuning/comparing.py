@@ -1,6 +1,7 @@
 """What two laps over the same requests say about each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..measure.work import Timing, Work
 
@@ -24,7 +25,10 @@ def paired_seconds(work: Work, reference: Timings, other: Timings) -> list[tuple
 
 def speedup(work: Work, reference: Timings, other: Timings) -> float | None:
     """Return how many times as fast `other` is, or None if the laps share no request."""
-    pairs = paired_seconds(work, reference, other)
+    return overall(paired_seconds(work, reference, other))
+
+
+def overall(pairs: Sequence[tuple[float, float]]) -> float | None:
     if not pairs:
         return None
     return sum(before for before, _ in pairs) / sum(after for _, after in pairs)
@@ -35,10 +39,35 @@ def is_hopeless(work: Work, reference: Timings, so_far: Timings) -> bool:
     return (speedup(work, reference, so_far) or 1) < HOPELESS
 
 
+def with_the_prompts_of(reference: Timings, other: Timings) -> dict[str, Timing]:
+    """Give each answer the reference's wait for its first token, which a cache has hidden."""
+    return {
+        index: replace(
+            timing,
+            first=reference[index].first,
+            total=reference[index].first + timing.total - timing.first,
+        )
+        for index, timing in other.items()
+    }
+
+
 def prompt_share(work: Work, timings: Timings) -> float:
     """Return the share of a lap's time that goes on waiting for first tokens."""
     whole = sum(seconds for seconds, _ in paired_seconds(work, timings, timings))
     return sum(timing.first for timing in timings.values()) / whole
+
+
+def more_wrong(rightness: Sequence[tuple[bool, bool]]) -> int:
+    """Count the answers that the second of two servers loses, or 0 if that is within chance."""
+    lost = rightness.count((True, False)) - rightness.count((False, True))
+    tolerated = max(1, len(rightness) // 8)  # other rounding can tip an answer
+    return lost if lost > tolerated else 0
+
+
+def rightness(reference: Timings, other: Timings) -> dict[str, tuple[bool, bool]]:
+    """Pair whether the two laps were right, for each request that both answered."""
+    both = reference.keys() & other.keys()
+    return {index: (bool(reference[index].right), bool(other[index].right)) for index in both}
 
 
 def _full_length(work: Work, index: str, timing: Timing) -> int:

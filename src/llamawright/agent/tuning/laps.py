@@ -1,47 +1,49 @@
-"""Timing one set-up: a fresh server on trial, one request to warm it, then the ones that count.
+"""Timing one set-up: a server on trial, one request to warm it, then the ones that count.
 
-Every lap starts a new process, because a server answers from its caches what it has seen before.
+A lap starts a new process, because a server answers from its caches what it has seen before. Only
+another length of draft is tried on the same one.
 """
 
+import json
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ..builds.recipe import source_key
-from ..builds.tools import missing_for
 from ..candidates import overlay
 from ..candidates.candidate import Wanted
 from ..checks import likeness
 from ..checks.examinee import Examinee
 from ..checks.likeness import Reading
 from ..codec import fingerprint
-from ..engines import arguments
-from ..errors import Failure
-from ..gate.turns import Turns
+from ..errors import BadInput, Failure, NotAccepted, Unfit
 from ..measure.client import BadAnswer, Client
 from ..measure.stopwatch import Endpoint, TooSlow
-from ..measure.work import Question, Timing, Work
-from ..models.shape import Shape
-from ..servers import serving
+from ..measure.work import Question, Timing, Work, shared_out
 from ..servers.transitions import NotReady
-from ..state import Generation
-from ..system import packages
-from ..tuning_records import Journal, Lap, Values
-from . import comparing
-from .levers import Situation
+from ..system.files import replace_private_file
+from ..tuning_records import Journal, Lap, Values, applied
+from . import comparing, quiet
+from .parts import Parts
+from .setups import Setups
+from .situation import Situation
+from .spell import Spell
+from .track import Entry
+from .trials import Trials
 
 LONGEST_ANSWER = 96  # tokens; a longer one tells little more, and costs trials
 CONTEXT_WORDS = 200
-LONGEST_WAIT = 60  # seconds, for the server in service to be idle
 LEEWAY = 5  # seconds that one request may take beyond its rival's whole lap
 
 Timings = dict[str, Timing]  # by the request's index
 
 
 class Laps:
-    """Runs the search's laps on real servers, and keeps them in the journal."""
+    """Runs the search's laps on real servers, and keeps them in the journal.
+
+    In a `spell`, whatever would disturb a lap pauses the search.
+    """
 
     def __init__(
         self,
@@ -51,168 +53,179 @@ class Laps:
         lossy: bool = False,
         other_models: tuple[str, ...] = (),
         may_stop: bool = False,
+        spell: Spell | None = None,
     ) -> None:
         self.host = base.host
         self.base = base
         self.work = work
         self.journal = journal
-        self.turns = Turns(self.host, base.name)
-        self.build_seconds = 0.0
+        self.setups = Setups(base, work, journal)
+        self.trials = Trials(self.setups, may_stop, spell)
+        self.passing_fault: Failure | None = None  # such as a source that was out of reach
         self._lossy = lossy
-        self._may_stop = may_stop
         self._other_models = other_models
-        self._incumbent = self.host.state.incumbents()[base.name]
-        self._shape = Shape.of(self._incumbent.model)
-        self._assembled: dict[str, Generation] = {}
+        self._spell = spell
         self._readings: dict[str, Reading] = {}
-
-    def wanted(self, values: Values) -> Wanted:
-        settings, engine = overlay.laid_over(values, self.base.settings, self.base.engine)
-        return replace(self.base, settings=settings, engine=engine)
+        self._teaching = [work.questions[index] for index in Parts.of(work).teaching]
+        name = fingerprint(self._teaching, self.setups.incumbent.model.identity)
+        self._corpus = self.host.layout.corpora / f"{name}.json"
 
     def situation(self, values: Values) -> Situation:
-        wanted = self.wanted(values)
         return Situation(
-            settings=wanted.in_effect(self._incumbent.models_by_role),
-            engine=wanted.engine,
+            settings=self.setups.settings(values),
+            engine=self.setups.wanted(values).engine,
             facts=self.host.facts,
-            shape=self._shape,
+            shape=self.setups.shape,
             lossy=self._lossy,
             other_models=self._other_models,
+            at_once=self.work.at_once,
+            corpus=str(self._corpus) if self._teaching else None,
+            earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
         )
 
     def identity(self, values: Values) -> str:
-        """Return the same for values that come to the same server."""
-        wanted = self.wanted(values)
-        settings = self.situation(values).settings
-        words = arguments.preferred(wanted.options(settings))
-        recipe = wanted.recipe.fingerprint
-        return fingerprint(recipe, words, settings.huge_pages, wanted.model_sources)
+        return self.setups.identity(values)
 
     def is_users(self, key: str) -> bool:
         return not overlay.is_unset(key, self.base.settings, self.base.engine)
 
+    def obstacle(self, values: Values) -> str | None:
+        if self._spell and self.setups.needs_an_unnamed_source(values):
+            return "`engine.source` is set and `engine.other` is not, so nothing is fetched unasked"
+        return "it would not fit in memory" if self.setups.is_too_large(values) else None
+
+    def takes_a_turn(self, values: Values) -> bool:
+        return self.setups.takes_a_turn(values)
+
     def downtime_left(self) -> float:
-        if not self.turns.downtime:  # the trials run beside the incumbent
-            return math.inf
-        return self.host.spec.gate.max_downtime - self.turns.downtime
+        return self.host.spec.gate.max_downtime - self.trials.turns.downtime
 
-    def commit_for(self, wanted: Wanted) -> str:
-        """Return the commit of that source, which stays the same throughout a search."""
-        commits = self.journal.commits
-        key = source_key(wanted.engine)
-        if key not in commits:
-            least_age = self.host.spec.rebuild.commit_age
-            commits[key] = wanted.settled_commit() or wanted.source.newest(least_age)
-        return commits[key]
-
-    def run(
-        self, label: str, values: Values, indexes: Sequence[int], rival: Lap | None = None
-    ) -> Lap:
-        """Time those requests, of which the first only warms the server up.
-
-        A lap that falls far behind `rival` is given up. One that is in the journal is not repeated.
-        """
-        key = fingerprint(label, self.identity(values), list(indexes))
+    def run(self, entry: Entry, rival: Lap | None = None) -> Lap:
+        """Time a lap, unless the journal has it. One that falls far behind `rival` is given up."""
+        key = fingerprint(entry.label, self.identity(entry.values), entry.block)
         if key not in self.journal.laps:
             began = time.monotonic()
-            built_before = self.build_seconds
-            timings, fault = self._attempt(label, values, indexes, rival)
-            building = self.build_seconds - built_before
-            self.journal.laps[key] = Lap(timings, time.monotonic() - began - building, fault)
+            built_before = self.setups.build_seconds
+            lap = self._attempt(entry, rival)
+            building = self.setups.build_seconds - built_before
+            seconds = time.monotonic() - began - building
+            self.journal.laps[key] = replace(lap, seconds=seconds, spell=self.journal.spell)
             self.host.save()
         return self.journal.laps[key]
 
     def divergence(self, reference: Values, other: Values) -> float:
         return self._reading_of(reference).distance_to(self._reading_of(other))
 
+    def _earlier_winners(self) -> Iterator[Values]:
+        """Yield what kept generations were tuned to, such as values that have lapsed since."""
+        state = self.host.state
+        server = state.servers[self.base.name]
+        for number in (self.setups.incumbent.id, *server.previous):
+            tuning = state.generations[number].tuning
+            if tuning and tuning.values and not any(map(self.is_users, tuning.values)):
+                yield applied(tuning.values, {"suffix_corpus": None})
+
     def _reading_of(self, values: Values) -> Reading:
         """Read fixed text that follows the start of the work's first request."""
         identity = self.identity(values)
         if identity not in self._readings:
-            messages = self.work.questions[0].body["messages"]
-            context = " ".join(str(message.get("content")) for message in messages)
-            request = " ".join(context.split()[:CONTEXT_WORDS])
-            with self._started(values) as client:
+            request = " ".join(self.work.questions[0].text.split()[:CONTEXT_WORDS])
+            with self.trials.started(values) as client:
                 self.host.reporter.progress("measuring the cost in quality")
                 self._readings[identity] = likeness.read(Examinee(client), request=request)
         return self._readings[identity]
 
-    def _attempt(
-        self, label: str, values: Values, indexes: Sequence[int], rival: Lap | None
-    ) -> tuple[Timings, str]:
-        """Return the timings, or else what went wrong."""
+    def _attempt(self, entry: Entry, rival: Lap | None) -> Lap:
+        """Return a lap with its timings, or else with what went wrong."""
         has_seen_requests = False
         try:
-            with self._started(values) as client:
+            self._prepare(entry.values)
+            has_seen_requests = self._corpus_is_due(entry.values)
+            if has_seen_requests:
+                self._teach(entry.values)
+            reusing = self._can_reuse(entry, rival)
+            with self.trials.started(entry.values, reusing) as client:
                 has_seen_requests = True
-                return self._answers(label, client, indexes, rival), ""
+                return Lap(self._answers(entry, client, rival, reusing), 0)
         except TooSlow:
-            return {}, "one request took longer than a whole trial should"
+            return Lap({}, 0, "one request took longer than a whole trial should")
         except NotReady:  # the incumbent did not come back
             raise
         except Failure as failure:
             cause = failure.cause
             if has_seen_requests:  # a fault is kept and sent on, so leave out the server's log
                 cause = cause.partition("\n")[0]
-            return {}, f"{cause} {failure.fix}".strip()
+            if isinstance(failure, NotAccepted):
+                return Lap({}, 0, cause, was_refused=True)
+            return Lap({}, 0, f"{cause} {failure.fix}".strip())
 
-    @contextmanager
-    def _started(self, values: Values) -> Iterator[Client]:
-        identity = self.identity(values)
-        if identity not in self._assembled:
-            quiet = values | {"verbosity": None}  # or it would log the requests
-            self._assembled[identity] = self._assemble(self.wanted(quiet))
-        with self.turns.trial(self._assembled[identity], self._may_stop) as client:
-            yield client
-
-    def _assemble(self, wanted: Wanted) -> Generation:
-        host = self.host
-        began = time.monotonic()
+    def _prepare(self, values: Values) -> None:
         try:
-            if tools := missing_for(wanted.engine):
-                # A mere trial leaves the system alone in user scope.
-                allowed = host.spec.install_packages and host.setup.scope == "system"
-                packages.install(tools, allowed, host.reporter)
-            build = wanted.build(self.commit_for(wanted))
-            self.journal.builds = sorted({*self.journal.builds, build.id})
-            host.save()
-            models = wanted.models(build)
-        finally:
-            self.build_seconds += time.monotonic() - began
-        return wanted.assemble(build, models)
+            self.setups.on_trial(values)
+        except Failure as failure:
+            if not isinstance(failure, Unfit | BadInput):
+                self.passing_fault = failure
+            raise
 
-    def _answers(
-        self, label: str, client: Client, indexes: Sequence[int], rival: Lap | None
-    ) -> Timings:
-        in_service = serving.running_clients(self.host)
+    def _can_reuse(self, entry: Entry, rival: Lap | None) -> bool:
+        """The rival must have read the same prompts, since the server may have them cached."""
+        if rival is None or entry.work.at_once > 1 or not self.trials.can_reuse(entry.values):
+            return False
+        return all(str(index) in rival.timings for index in entry.block[1:])
+
+    def _corpus_is_due(self, values: Values) -> bool:
+        return values.get("suffix_corpus") == str(self._corpus) and not self._corpus.exists()
+
+    def _teach(self, values: Values) -> None:
+        """Make the corpus from the server's own answers, which are what it will have to guess."""
+        answers = []
+        untaught = applied(values, {"suffix_corpus": None})
+        with self.trials.started(untaught) as client, quiet.kept(self.host, self._spell) as calm:
+            for place, question in enumerate(self._teaching):
+                self.host.reporter.progress("making a corpus", place, len(self._teaching))
+                with calm.watching(), self._keeping_private(question):
+                    answers.append(Endpoint.of(client).answer(_for_a_trial(question, self.work)))
+        text = json.dumps(answers)
+        replace_private_file(self._corpus, text, self.host.server_group)
+
+    def _answers(self, entry: Entry, client: Client, rival: Lap | None, reusing: bool) -> Timings:
+        warm_up, *timed = entry.block
+        size = entry.work.at_once
+        batches = [timed[first : first + size] for first in range(0, len(timed), size)]
+        drafts = self.trials.by_request(entry.values) if reusing else {}
         patience = rival.seconds + LEEWAY if rival else math.inf
-        timings = {}
-        for place, index in enumerate(indexes):
-            if not self._wait_for_quiet(in_service):
-                break
-            self.host.reporter.progress(label, place, len(indexes))
-            before = serving.activity(in_service)
-            timing = self._time(client, self.work.questions[index], patience)
-            disturbed = serving.activity(in_service) != before or serving.any_is_busy(before)
-            if place == 0 or disturbed:
-                continue
-            timings[str(index)] = timing
-            if rival and comparing.is_hopeless(self.work, rival.timings, timings):
-                break
+        timings: Timings = {}
+        with quiet.kept(self.host, self._spell) as calm:
+            for batch in batches if reusing else [[warm_up], *batches]:
+                if not calm.comes():
+                    break
+                self.host.reporter.progress(entry.label, len(timings), len(timed))
+                questions = [_for_a_trial(entry.work.questions[at], entry.work) for at in batch]
+                asked = [question.asked_with(**drafts) for question in questions]
+                with calm.watching(), self._keeping_private(asked[0]):
+                    together = Endpoint.of(client).time_together(asked, patience)
+                if batch == [warm_up] or calm.was_disturbed:
+                    continue
+                timings |= zip(map(str, batch), shared_out(together), strict=True)
+                if rival and reusing:
+                    timings = comparing.with_the_prompts_of(rival.timings, timings)
+                if rival and comparing.is_hopeless(entry.work, rival.timings, timings):
+                    break
         return timings
 
-    def _wait_for_quiet(self, in_service: dict[str, Client]) -> bool:
-        clients = in_service.values()
-        return all(serving.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
-
-    def _time(self, client: Client, question: Question, patience: float) -> Timing:
-        """Time a request at its usual temperature, on which the worth of speculation depends."""
-        longest = min(question.body["max_tokens"], LONGEST_ANSWER)
-        shortened = question.asked_with(max_tokens=longest, seed=1)
+    @contextmanager
+    def _keeping_private(self, question: Question) -> Iterator[None]:
+        """A refusal may quote the request, so it is shown to whoever asked, and is not kept."""
         try:
-            return Endpoint.of(client).time(shortened, patience)
+            yield
         except BadAnswer as error:
-            # The answer may quote the request, so it is shown and not kept.
-            self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")
+            if not self._spell:
+                self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")
             raise BadAnswer(f"it refused request {question.line} of the workload.") from None
+
+
+def _for_a_trial(question: Question, work: Work) -> Question:
+    """It keeps its usual temperature, on which the worth of speculation depends."""
+    if work.whole_answers:
+        return question.asked_with(seed=1)
+    return question.asked_with(max_tokens=min(question.body["max_tokens"], LONGEST_ANSWER), seed=1)

@@ -4,23 +4,18 @@ A new lever is a function and an entry in `LEVERS`.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from ..candidates.overlay import NAME
 from ..engines import ENGINES, engine_named
 from ..engines.engine import USUAL_BATCH, USUAL_UBATCH
-from ..engines.ik_llama_cpp import IkLlamaCpp
-from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
-from ..models.shape import Shape
-from ..spec import EngineSpec, ServerSpec
+from ..models.footprint import USUAL_SLOTS
 from ..tuning_records import Values
+from . import speculation
+from .situation import Lever, Situation
 
-LONGEST_DRAFT = 64
-FIRST_NGRAM_LOOKUPS = {"ngram-simple": 2, "ngram-mod": 3}
+SPECULATION_FLAGS = "--spec-type -mtp"
 VRAM_FOR_WEIGHTS = 0.8  # a share of the whole
-RAM_FOR_WEIGHTS = 0.7
 PLACEMENT_STEPS = 16  # a step moves the layers divided by this
 SMALLEST_UBATCH = 64
 LARGEST_UBATCH = 8192
@@ -35,96 +30,53 @@ WITH_MAPPING_SWITCHED = {
 }
 
 
-@dataclass(frozen=True)
-class Situation:
-    """The best set-up so far, with every default filled in."""
-
-    settings: ServerSpec
-    engine: EngineSpec
-    facts: Facts
-    shape: Shape
-    lossy: bool = False
-    other_models: tuple[str, ...] = ()
-
-    @property
-    def is_ik(self) -> bool:
-        return self.engine.name == IkLlamaCpp.name
-
-    @property
-    def fits_unmapped(self) -> bool:
-        """Whether the weights fit in memory when they are read whole, and not mapped."""
-        return (
-            self.engine.backend != "cpu"
-            or self.shape.size < self.facts.memory.total * RAM_FOR_WEIGHTS
-        )
-
-
-@dataclass(frozen=True)
-class Lever:
-    """One thing that tuning can change, and what it is expected to gain."""
-
-    name: str
-    # Asked again after each change that is kept, so offering a value's neighbours finds the best.
-    changes: Callable[[Situation], list[Values]]
-    prompt_gain: float  # expected, in percent
-    generation_gain: float
-    flags: str = ""  # in `args`, any of these overrides the lever
-    lossy: bool = False
-    involves: tuple[str, ...] = ()  # skipping one of these levers skips this one
-
-    def expected_gain(self, prompt_share: float) -> float:
-        """Weigh the two gains for work that spends that share of its time on prompts."""
-        return self.prompt_gain * prompt_share + self.generation_gain * (1 - prompt_share)
+def _earlier(now: Situation) -> list[Values]:
+    return list(now.earlier)
 
 
 def _engine(now: Situation) -> list[Values]:
     current = engine_named(now.engine.name)
-    return [{NAME: name} for name, engine in ENGINES.items() if engine is not current]
-
-
-def _speculation(now: Situation) -> list[Values]:
-    """Offer each other kind of speculation, the most promising first."""
-    # The engines' own lengths suit a GPU. A CPU pays for each guess, and short answers repeat only
-    # short runs.
-    length = 4 if now.engine.backend == "cpu" else 16
-    changes: list[Values] = []
-    if now.shape.mtp_layers or now.settings.speculation == "mtp":
-        changes.append({"speculation": "mtp", "draft_length": 2})
-    elif now.settings.draft:
-        changes.append({"speculation": "draft", "draft_length": length})
-    for kind, lookup in FIRST_NGRAM_LOOKUPS.items():
-        changes.append({"speculation": kind, "ngram_lookup": lookup, "draft_length": length})
-    if now.settings.speculating:
-        changes.append({"speculation": "none"})
-    return [change for change in changes if change["speculation"] != now.settings.speculating]
+    left_behind = speculation.without_the_lookup(now) if now.settings.looking_up == "suffix" else {}
+    return [{NAME: name} | left_behind for name, engine in ENGINES.items() if engine is not current]
 
 
 def _other_engine_speculating(now: Situation) -> list[Values]:
     """Offer the other engine and speculation as one change.
 
     Checking guesses is a small batch, whose cost differs far more between the engines than a single
-    token's does.
+    token's does. And only ik_llama.cpp has the suffix tree.
     """
-    if now.settings.speculating:
+    if now.settings.drafts_with_a_model or (now.is_ik and now.settings.speculating):
         return []
-    speculation = _speculation(now)[0]
-    return [engine | speculation for engine in _engine(now)]
+    best_guesses = speculation.kinds_on(now, is_ik=not now.is_ik)[:1]
+    return [engine | guess for engine in _engine(now) for guess in best_guesses]
 
 
-def _lengths(now: Situation) -> list[Values]:
-    """Offer the neighbours of speculation's lengths, or a few values where they are unset."""
-    kind = now.settings.speculating
-    if not kind:
-        return []
+def _slots(now: Situation) -> list[Values]:
+    """Offer a slot for each request that arrives with others, and half as many.
+
+    No request gets less context than it had.
+    """
+    settings = now.settings
+    slots = settings.parallel or USUAL_SLOTS[engine_named(now.engine.name).name]
+    shares_one_context = not now.is_ik and (settings.unified_kv or not settings.parallel)
     changes: list[Values] = []
-    if kind.startswith("ngram"):
-        lookup = now.settings.ngram_lookup
-        lookups = (lookup - 1, lookup + 1) if lookup else (3, 6)
-        changes += [{"ngram_lookup": tokens} for tokens in lookups if tokens]
-    length = now.settings.draft_length
-    lengths = (length * 2, length // 2) if length else (2, 4, 8)
-    changes += [{"draft_length": tokens} for tokens in lengths if 0 < tokens <= LONGEST_DRAFT]
+    for count in (now.at_once, now.at_once // 2):
+        if count <= 1 or count == slots:
+            continue
+        change: Values = {"parallel": count}
+        if shares_one_context:
+            change["unified_kv"] = True
+        else:
+            change["context"] = (settings.context or now.shape.trained_context) // slots * count
+        if now.is_ik:  # which does not speculate in several slots
+            change |= speculation.without_the_lookup(now)
+        changes.append(change)
     return changes
+
+
+def _thinking(now: Situation) -> list[Values]:
+    return [] if now.settings.reasoning == "off" else [{"reasoning": "off"}]
 
 
 def _placement(now: Situation) -> list[Values]:
@@ -243,6 +195,7 @@ def _model(now: Situation) -> list[Values]:
 
 
 LEVERS = (
+    Lever("earlier", _earlier, prompt_gain=500, generation_gain=500),
     Lever(
         "placement",
         _placement,
@@ -252,21 +205,49 @@ LEVERS = (
     ),
     Lever("engine", _engine, prompt_gain=100, generation_gain=60),
     Lever("model", _model, prompt_gain=50, generation_gain=50, lossy=True),
-    Lever("speculation", _speculation, prompt_gain=0, generation_gain=40, flags="--spec-type -mtp"),
+    Lever(
+        "speculation", speculation.kinds, prompt_gain=0, generation_gain=40, flags=SPECULATION_FLAGS
+    ),
     Lever(
         "speculation",
         _other_engine_speculating,
         prompt_gain=0,
-        generation_gain=30,
-        flags="--spec-type -mtp",
+        generation_gain=35,
+        flags=SPECULATION_FLAGS,
         involves=("engine",),
     ),
     Lever(
+        "first-stage",
+        speculation.first_stages,
+        prompt_gain=0,
+        generation_gain=30,
+        flags=SPECULATION_FLAGS,
+        involves=("speculation",),
+    ),
+    Lever(
+        "slots",
+        _slots,
+        prompt_gain=0,
+        generation_gain=25,
+        flags="-np --parallel -c --ctx-size",
+    ),
+    Lever(
         "draft-length",
-        _lengths,
+        speculation.lengths,
         prompt_gain=0,
         generation_gain=20,
-        flags="--draft-max --spec-draft-n-max",
+        flags=f"--draft-max --spec-draft-n-max {SPECULATION_FLAGS}",
+    ),
+    Lever(
+        "drafting",
+        speculation.drafting,
+        prompt_gain=0,
+        generation_gain=19,
+        flags=f"--draft-p-min --spec-draft-p-min {SPECULATION_FLAGS}",
+        involves=("speculation",),
+    ),
+    Lever(
+        "corpus", speculation.corpus, prompt_gain=0, generation_gain=18, involves=("speculation",)
     ),
     Lever(
         "cache-type",
@@ -318,4 +299,8 @@ LEVERS = (
     Lever("openblas", _openblas, prompt_gain=1, generation_gain=0),
     Lever("lto", _lto, prompt_gain=0.1, generation_gain=0.1),
 )
-LEVER_NAMES = tuple(dict.fromkeys(lever.name for lever in LEVERS))
+# It changes the answers' length, so it is measured apart from the others, on whole answers.
+THINKING = Lever(
+    "thinking", _thinking, prompt_gain=0, generation_gain=0, flags="-rea --reasoning", lossy=True
+)
+LEVER_NAMES = tuple(dict.fromkeys(lever.name for lever in (*LEVERS, THINKING)))

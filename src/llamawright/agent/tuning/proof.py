@@ -35,8 +35,7 @@ class Proof:
     @property
     def caveat(self) -> str:
         """Say so if the requests expect an answer that neither server ever gave."""
-        expects = any(question.expect for question in self.work.questions)
-        if not expects or any(any(pair) for pair in self._rightness.values()):
+        if not self.work.has_known_answers or any(any(pair) for pair in self._rightness.values()):
             return ""
         return " Neither server met any `expect`, so their answers could not be compared."
 
@@ -47,9 +46,9 @@ class Proof:
         if not pairs:
             raise Inconclusive("Real traffic left no quiet time to prove the winner in.")
         self.rounds += 1
-        self._gains += [old / new for old, new in pairs]
-        for index in before.keys() & after.keys():
-            self._rightness[index] = (bool(before[index].right), bool(after[index].right))
+        # Requests that are sent together share their time, so they are one sample.
+        self._gains += [old / new for old, new in pairs[:: self.work.at_once]]
+        self._rightness |= comparing.rightness(before, after)
         seconds_saved = sum(old - new for old, new in pairs)
         self.lost_a_round = seconds_saved <= 0
 
@@ -61,9 +60,7 @@ class Proof:
         if self.lost_a_round:
             return f"No real difference: on fresh requests the best find lost round {self.rounds}."
         answers = list(self._rightness.values())
-        more_wrong = answers.count((True, False)) - answers.count((False, True))
-        tolerated = max(1, len(answers) // 8)  # other rounding can tip an answer
-        if more_wrong > tolerated:
+        if more_wrong := comparing.more_wrong(answers):
             return (
                 f"The winner was faster, but got {more_wrong} more of {len(answers)} answers wrong."
             )

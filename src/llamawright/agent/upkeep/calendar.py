@@ -37,6 +37,12 @@ def is_within(window: str, now: time) -> bool:
     return now >= start or now < end  # it spans midnight
 
 
+def next_opening(window: str, now: datetime) -> float:
+    start, _ = parse_window(window)
+    day = now.date() if now.time() < start else now.date() + timedelta(days=1)
+    return datetime.combine(day, start).timestamp()
+
+
 def _ask_systemd(schedule: str, moment: float) -> float | None:
     base_time = f"--base-time=@{int(moment)}"
     answer = commands.run(["systemd-analyze", "calendar", base_time, "--", schedule])

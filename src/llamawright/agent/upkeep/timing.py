@@ -32,8 +32,7 @@ def reason_to_wait(host: Host, may_watch: bool = True, is_urgent: bool = False) 
     if settings.window and not is_within(settings.window, now.time()):
         return f"it is outside the window {settings.window}"
     if settings.often_off and may_watch:
-        with locks.holding(host.layout.quiet_lock):
-            return "the machine is in use" if _is_in_use(host) else None
+        return "the machine is in use" if is_in_use(host, settings.idle_for) else None
     return None
 
 
@@ -49,12 +48,17 @@ def _reason_to_rest(last: LastRun | None) -> str | None:
     return f"{last.setbacks} runs in a row reached no verdict, so it rests until {rested:%F %R}"
 
 
-def _is_in_use(host: Host) -> bool:
-    """Watch for `idle_for`, and stop at the first sign of use."""
+def is_in_use(host: Host, seconds: float) -> bool:
+    """Watch for that long, and stop at the first sign of use."""
+    with locks.holding(host.layout.quiet_lock):
+        return _shows_use(host, seconds)
+
+
+def _shows_use(host: Host, seconds: float) -> bool:
     host.reporter.progress("seeing whether the machine stays idle")
     servers = serving.running_clients(host)
     at_first = serving.activity(servers)
-    deadline = time.monotonic() + host.spec.rebuild.idle_for
+    deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         bystanders = Bystanders()
         time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))

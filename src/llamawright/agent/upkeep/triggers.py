@@ -48,7 +48,7 @@ def due_rebuilds(host: Host) -> list[Due]:
     ignored = host.spec.rebuild.ignore
     rebuilds = []
     for name, incumbent in host.state.incumbents().items():
-        wanted = _wanted_unattended(host, name, incumbent)
+        wanted = wanted_unattended(host, name, incumbent)
         fired = _reasons(wanted, incumbent)
         due = Due(
             wanted, {trigger: why for trigger, why in fired.items() if trigger not in ignored}
@@ -63,7 +63,7 @@ def reasons_for(rebuilds: list[Due]) -> list[str]:
     return list(dict.fromkeys(reasons))
 
 
-def _wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
+def wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
     """Keep the server's own settings: only a person changes them, so no timer undoes a rollback."""
     wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
     was_rolled_back = settings_key(wanted.engine) in host.state.servers[name].declined

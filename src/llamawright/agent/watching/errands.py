@@ -1,4 +1,4 @@
-"""Work that needs the host's lock. The watch hands it to another process, and goes on watching."""
+"""Work that takes time, or the host's lock. The watch hands it to another process."""
 
 import time
 
@@ -16,6 +16,18 @@ def check(host: Host) -> None:
 
 def recover(host: Host) -> None:
     _detach(host, "recover")
+
+
+def tune(host: Host) -> None:
+    _detach(host, "tune", "--if-due")
+
+
+def warm(host: Host, name: str) -> None:
+    _detach(host, "warm", name)
+
+
+def renew(host: Host, name: str) -> None:
+    _detach(host, "renew", name)
 
 
 def _detach(host: Host, verb: str, *words: str) -> None:

@@ -31,6 +31,7 @@ from ..watch_record import (
 )
 from . import alerts, errands
 from .alarms import Alarms
+from .chores import Chores
 from .patient import Patient
 
 INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
@@ -47,6 +48,7 @@ class Watch:
         may_be_stale = is_read_only(layout.root) or self._record.boot != boot_id()
         self._alarms = Alarms(dict(self._record.alerts), may_be_stale)
         self._outbox = Outbox()
+        self._chores = Chores()
         self._patients: dict[str, Patient] = {}
         self._holder_pid: int | None = None
         self._write_due_at = 0.0
@@ -78,6 +80,8 @@ class Watch:
         self._tell(host, wrong)
         self._write_down(host)
         self._beat(host)
+        if not self._alarms.open:
+            self._chores.see_to(host, self._record.servers)
 
     def hand_over(self) -> None:
         """Write what the disk may have refused so far, for the watch that comes next."""

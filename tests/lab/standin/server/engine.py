@@ -1,11 +1,13 @@
 """Slots, and generation that takes simulated time."""
 
 import contextlib
+import fnmatch
 import itertools
 import json
 import math
 import os
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -55,6 +57,9 @@ class Engine:
     def __init__(self, options: dict[str, str], seed: int) -> None:
         self.model = options.get("--model", "")
         self.options = options
+        made_as = re.search(r"-as-I?Q(\d)", self.model)  # by the product, with an importance matrix
+        self.bits = int(made_as[1]) if made_as else 8
+        self.levers = Path(os.environ.get("LEVERS", f"{self.model}.levers"))
         self.drafts = bool({"--model-draft", "--spec-type"} & set(options)) and not FAULTS.no_drafts
         parallel = int(options.get("--parallel", 0))
         self.slots = [Slot(number) for number in range(parallel if parallel > 0 else 1 if IK else 4)]
@@ -107,7 +112,8 @@ class Engine:
                 "long": len(prompt) > int(self.options.get("--ubatch-size", 512)),
             }
         timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
-        pieces = language.garbled(pieces) if FAULTS.garble or circumstances.get(FAULTS.garble_when) else pieces
+        is_garbled = FAULTS.garble or circumstances.get(FAULTS.garble_when) or self.bits == 1
+        pieces = language.garbled(pieces) if is_garbled else pieces
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
 
     def decode(self, result: Result) -> Iterator[str]:
@@ -178,15 +184,14 @@ class Engine:
     def _pace(self) -> float:
         slowdown = Path(f"{self.model}.slowdown")
         machine = float(slowdown.read_text()) if slowdown.exists() else 1
-        return machine * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
+        return machine * self.bits / 8 * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
 
     def _worth_of_levers(self) -> float:
         """A test says beside the model what the dialect, a flag with its value, or both multiply the time by."""
-        levers = Path(f"{self.model}.levers")
         dialect, flags = "ik_llama.cpp" if IK else "llama.cpp", [" ".join(pair) for pair in self.options.items()]
         pulled = {dialect, *flags, *(f"{dialect} {flag}" for flag in flags)}
-        worth = json.loads(levers.read_text()) if levers.exists() else {}
-        return math.prod(factor for lever, factor in worth.items() if lever in pulled)
+        worth = json.loads(self.levers.read_text()) if self.levers.exists() else {}
+        return math.prod(factor for lever, factor in worth.items() if fnmatch.filter(pulled, lever))
 
 
 def compute(seconds: float) -> None:

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable
 
-from llamawright.agent.measure import texts
-from llamawright.agent.measure.work import Question, Work
+from . import texts
+from .work import Question, Work
 
 QUESTIONS_IN_A_PROFILE = 64
 ITEMS = (
@@ -127,8 +127,9 @@ PROFILES: dict[str, Callable[[int, random.Random], Question]] = {
 }
 
 
-def profile(name: str) -> Work:
-    dice = random.Random(name)
+def profile(name: str, seed: str = "", count: int = QUESTIONS_IN_A_PROFILE) -> Work:
+    """Make a built-in workload. Another `seed` gives other messages to parse, and other reports."""
+    dice = random.Random(name + seed)
     make_question = PROFILES[name]
-    questions = tuple(make_question(number, dice) for number in range(QUESTIONS_IN_A_PROFILE))
+    questions = tuple(make_question(number, dice) for number in range(count))
     return Work(name, questions)

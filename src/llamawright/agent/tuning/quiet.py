@@ -1,0 +1,46 @@
+"""Noticing what disturbs a lap: a client of the servers in service, or other work."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..host import Host
+from ..launcher import TRIAL
+from ..servers import serving
+from ..system import locks
+from ..system.load import Bystanders
+from .spell import IN_USE, Paused, Spell
+
+LONGEST_WAIT = 60  # seconds, for a server in service to be idle
+
+
+class Quiet:
+    def __init__(self, host: Host, spell: Spell | None) -> None:
+        self.host = host
+        self.was_disturbed = False  # in the last block of `watching`
+        self._spell = spell
+        self._in_service = serving.running_clients(host)
+        self._ours = [host.supervisor.pid(TRIAL), *serving.pids(host)]
+
+    def comes(self) -> bool:
+        clients = self._in_service.values()
+        came = all(serving.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
+        if self._spell and not came:
+            raise Paused(IN_USE)
+        return came
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        before = serving.activity(self._in_service)
+        bystanders = Bystanders(self._ours)
+        yield
+        has_moved = serving.activity(self._in_service) != before
+        self.was_disturbed = has_moved or serving.any_is_busy(before)
+        if self._spell:
+            self._spell.require_quiet(self.was_disturbed, bystanders)
+
+
+@contextmanager
+def kept(host: Host, spell: Spell | None) -> Iterator[Quiet]:
+    """Keep the watch's own requests away for the block."""
+    with locks.holding(host.layout.quiet_lock):
+        yield Quiet(host, spell)

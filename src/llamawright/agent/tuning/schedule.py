@@ -1,0 +1,73 @@
+"""Whether the host should tune a server unasked. Looking takes no lock and changes nothing."""
+
+import time
+from dataclasses import dataclass
+
+from .. import workloads
+from ..candidates import overlay
+from ..candidates.candidate import Wanted
+from ..codec import fingerprint
+from ..host import Host
+from ..measure.work import Work
+from ..servers import serving
+from ..servers.probation import is_on_probation
+from ..spec import WorkloadSpec
+from ..state import Server
+from ..upkeep.triggers import due_rebuilds, wanted_unattended
+
+LONGEST_REST = 3 * 86400  # a longer one was set by a clock that was ahead
+
+
+@dataclass(frozen=True)
+class Due:
+    served: Wanted
+    workload: WorkloadSpec
+    work: Work
+
+
+def due_searches(host: Host) -> list[Due]:
+    """List the servers whose workload has not been searched for on this machine as it is now."""
+    searches = []
+    for name, incumbent in host.state.incumbents().items():
+        work = workloads.work_of(host, name)
+        searched = host.state.servers[name].searched
+        if work is None or (searched and searched.occasion == occasion(host, name)):
+            continue
+        workload = host.spec.servers[name].workload
+        assert workload
+        searches.append(Due(wanted_unattended(host, name, incumbent), workload, work))
+    return searches
+
+
+def ready_searches(host: Host) -> list[Due]:
+    """List those that need wait only for the machine to be idle."""
+    ready = [due for due in due_searches(host) if not reason_to_wait(host, due.served.name)]
+    return [] if ready and due_rebuilds(host) else ready  # a new build would come first anyway
+
+
+def reason_to_wait(host: Host, name: str) -> str | None:
+    server = host.state.servers[name]
+    if is_resting(server):
+        return server.rest.reason
+    if serving.is_stopped(host, name) or not serving.is_available(host, name):
+        return "the server is not running"
+    if is_on_probation(host, name):
+        return "the server is on probation"
+    return None
+
+
+def is_resting(server: Server) -> bool:
+    return 0 < server.rest.until - time.time() <= LONGEST_REST
+
+
+def occasion(host: Host, name: str) -> str:
+    """Fingerprint all that calls for a new search when it changes.
+
+    No tuned value is part of it, so neither a rollback nor `tune --forget` is undone.
+    """
+    settings = overlay.untuned(host.state.incumbents()[name])
+    engine = host.engine_of(name)
+    workload = host.spec.servers[name].workload if name in host.spec.servers else None
+    choices = (workload.accept, workload.skip) if workload else None
+    facts = overlay.facts_of(host, settings, engine)
+    return fingerprint(facts, engine.name, engine.other, workloads.work_of(host, name), choices)

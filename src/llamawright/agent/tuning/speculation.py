@@ -1,0 +1,107 @@
+"""The values worth trying for speculation: its kind, its stages and its lengths."""
+
+from ..candidates.overlay import LOOKUP_ALONE, LOOKUP_FIRST
+from ..engines.ik_speculation import SUFFIX_KEYS
+from ..tuning_records import Values
+from .situation import Situation
+
+LONGEST_DRAFT = 64
+FIRST_LOOKUPS = {"ngram-simple": 2, "ngram-mod": 3}  # tokens that must match
+SUFFIX_LENGTH = int(SUFFIX_KEYS["n_max"])
+SUFFIX_LOOKUP = int(SUFFIX_KEYS["suffix_min_match_len"])
+LEAST_PROBABILITIES = (0.0, 0.6)
+
+
+def kinds(now: Situation) -> list[Values]:
+    """Offer each other kind of speculation, the most promising first."""
+    changes = kinds_on(now, now.is_ik)
+    if now.settings.speculating:
+        changes.append({"speculation": "none"})
+    return [change for change in changes if change["speculation"] != now.settings.speculating]
+
+
+def kinds_on(now: Situation, is_ik: bool) -> list[Values]:
+    changes: list[Values] = []
+    if now.shape.mtp_layers or now.settings.speculation == "mtp":
+        changes.append({"speculation": "mtp", "draft_length": 2})
+    elif now.settings.draft:
+        changes.append({"speculation": "draft", "draft_length": _first_length(now, "draft")})
+    for kind, lookup in _lookups(now, is_ik).items():
+        length = _first_length(now, kind)
+        changes.append({"speculation": kind, "ngram_lookup": lookup, "draft_length": length})
+    return changes
+
+
+def first_stages(now: Situation) -> list[Values]:
+    """Offer a lookup before the drafting model, which is then asked only where nothing matches."""
+    if not now.settings.drafts_with_a_model:
+        return []
+    changes: list[Values] = []
+    for kind, lookup in _lookups(now, now.is_ik).items():
+        if kind != now.settings.lookup_first:
+            length = _first_length(now, kind)
+            changes.append({"lookup_first": kind, "ngram_lookup": lookup, "lookup_length": length})
+    return changes
+
+
+def lengths(now: Situation) -> list[Values]:
+    """Offer the neighbours of speculation's lengths, or a few values where they are unset."""
+    settings = now.settings
+    if not settings.speculating:
+        return []
+    changes = _neighbours("draft_length", settings.draft_length)
+    if settings.looking_up:
+        lookup = settings.ngram_lookup
+        lookups = (lookup - 1, lookup + 1) if lookup else (3, 6)
+        changes += [{"ngram_lookup": tokens} for tokens in lookups if tokens]
+    if settings.looking_up and settings.drafts_with_a_model:
+        changes += _neighbours("lookup_length", settings.lookup_length)
+    return changes
+
+
+def drafting(now: Situation) -> list[Values]:
+    """Offer the drafting model's own options: when it gives up, and how many MTP layers guess."""
+    settings = now.settings
+    if not settings.drafts_with_a_model:
+        return []
+    changes: list[Values] = [{"draft_p_min": least} for least in LEAST_PROBABILITIES]
+    if now.is_ik and settings.speculating == "mtp" and now.shape.mtp_layers > 1:
+        changes += [{"mtp_heads": heads} for heads in (now.shape.mtp_layers, 1)]
+    return changes
+
+
+def corpus(now: Situation) -> list[Values]:
+    if now.settings.looking_up != "suffix" or not now.corpus:
+        return []
+    return [{"suffix_corpus": now.corpus}]
+
+
+def without_the_lookup(now: Situation) -> Values:
+    if not now.settings.looking_up:
+        return {}
+    if now.settings.drafts_with_a_model:
+        return now.without(*LOOKUP_FIRST)
+    return now.without(*LOOKUP_FIRST, *LOOKUP_ALONE)
+
+
+def _lookups(now: Situation, is_ik: bool) -> dict[str, int]:
+    if not is_ik:
+        return FIRST_LOOKUPS
+    if now.settings.mmproj:  # beside which it would drop them
+        return {}
+    return {"suffix": SUFFIX_LOOKUP, **FIRST_LOOKUPS}
+
+
+def _first_length(now: Situation, kind: str) -> int:
+    """The engines' own lengths suit a GPU. A CPU pays for each guess."""
+    if now.engine.backend != "cpu":
+        return 16
+    return SUFFIX_LENGTH if kind == "suffix" else 4
+
+
+def _neighbours(setting: str, length: int | None) -> list[Values]:
+    """Double and halve the tokens that are checked at once, which are one more than are guessed."""
+    if length is None:
+        return [{setting: tokens} for tokens in (2, 4, 8)]
+    lengths = (2 * length + 1, length // 2)
+    return [{setting: tokens} for tokens in lengths if 0 < tokens <= LONGEST_DRAFT]

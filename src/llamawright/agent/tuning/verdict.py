@@ -1,0 +1,100 @@
+"""From a search's finds to a winner: one that harms no other work, and wins on fresh requests."""
+
+from collections.abc import Collection
+
+from ..tuning_records import Row, Values
+from . import proof, side_effects
+from .search import Find, Search
+from .track import Entry
+
+RUNNERS_UP = 3
+
+
+class Verdict:
+    def __init__(self, search: Search, tolerance: float, accepted: Collection[str]) -> None:
+        """`tolerance` is the gate's, in percent. The `accepted` workloads may lose more."""
+        self.search = search
+        self.report = search.report
+        self.floor = 1 - tolerance / 100
+        self.accepted = accepted
+
+    def winner(self) -> Values | None:
+        """Return the values that should serve, or None if the incumbent's should."""
+        search = self.search
+        if search.runner.identity(search.best) == search.runner.identity(search.start):
+            self.report.conclusion = (
+                "No real difference: nothing that is free to change beat the server as it is."
+            )
+            return None
+        try:
+            harmless = self._harmless()
+            return harmless if harmless is not None and self._prove(harmless) else None
+        finally:
+            self.report.seconds = search.track.seconds
+
+    def _harmless(self) -> Values | None:
+        """Return the best find, or else the fastest runner-up, that harms no other work."""
+        search = self.search
+        harmed = self._harmed_by(search.best)
+        if harmed is None:
+            return search.best
+        effects = self.report.profiles
+        loss = f"it does `{harmed}` {effects[harmed]:.2f} times as fast"
+        way_out = f"to allow that, add {harmed} to --accept or to `workload.accept`"
+        note = f"{loss}; {way_out}"
+        self.report.rows.append(
+            Row("all kept", search.best, "suggested", search.speedup, note=note)
+        )
+        for find in self._runners_up(harmed):
+            if self._harmed_by(find.values) is None:
+                self.report.conclusion = f"The best find was passed over, since {loss}. "
+                return find.values
+        self.report.profiles = effects
+        self.report.conclusion = f"Nothing was changed: the best find was faster, but {note}."
+        return None
+
+    def _harmed_by(self, values: Values) -> str | None:
+        """Measure the other workloads into the report, and name the one that loses most, if any."""
+        search = self.search
+        others = [name for name in side_effects.SAMPLES if name != search.runner.work.name]
+        self.report.profiles = {
+            name: side_effects.speedup_on(name, search.track, search.start, values, self.floor)
+            for name in others
+        }
+        losses = {
+            name: speedup
+            for name, speedup in self.report.profiles.items()
+            if speedup and speedup < self.floor and name not in self.accepted
+        }
+        return min(losses, key=losses.__getitem__, default=None)
+
+    def _runners_up(self, harmed: str) -> list[Find]:
+        """Take the fastest other find of each of the levers that bear most on that workload."""
+        share = side_effects.SAMPLES[harmed].prompt_share
+        finds = [find for find in self.search.others if find.speedup >= proof.WORTH_A_RESTART]
+        finds.sort(key=lambda find: find.speedup)
+        fastest = list({find.lever.name: find for find in finds}.values())
+        fastest.sort(key=lambda find: find.lever.expected_gain(share), reverse=True)
+        return sorted(fastest[:RUNNERS_UP], key=lambda find: find.speedup, reverse=True)
+
+    def _prove(self, winner: Values) -> bool:
+        """Whether the winner beats the incumbent on requests that the search never saw."""
+        search = self.search
+        work = search.runner.work
+        trial = proof.Proof(work)
+        while not trial.is_over:
+            block = search.block(search.parts.fresh, trial.rounds)
+            title = f"proof {trial.rounds + 1}"
+            laps = search.track.round(
+                trial.rounds,
+                Entry(f"{title}: the incumbent", search.start, work, block),
+                Entry(f"{title}: the winner", winner, work, block),
+            )
+            trial.add_round(*laps)
+        self.report.speedup = trial.gain
+        if objection := trial.objection():
+            self.report.conclusion += objection
+            return False
+        self.report.conclusion += f"On fresh requests the winner was {trial.gain} times as fast."
+        self.report.conclusion += trial.caveat
+        return True

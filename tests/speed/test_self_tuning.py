@@ -1,0 +1,160 @@
+"""The host tunes itself, on the stand-in engine."""
+
+import json
+import time
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.lab.controller import Poller, eventually
+from tests.speed.conftest import all_but
+
+pytestmark = pytest.mark.slow
+FASTER_IK = {"llama.cpp": 12, "ik_llama.cpp": 4}
+
+
+def opt_in(host, *levers, **more):
+    workload = {"requests": host.requests, "skip": all_but(*levers), "idle_for": 0}
+    host.write(servers={"chat": {"workload": workload | more}}, watch={"interval": 1}, gate={"probation": 0})
+    return host.run("provision")
+
+
+def record(host):
+    return host.state()["servers"]["chat"]
+
+
+def searches(host):
+    return [run for run in host.history() if run["action"] == "tune"]
+
+
+def hours_from_now(start, end):
+    return "-".join(f"{datetime.now() + timedelta(hours=hours):%H:%M}" for hours in (start, end))
+
+
+def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_when_stale(two_engines, tmp_path):
+    host, told = two_engines, tmp_path / "told"
+    host.requests.write_text("".join(f'"Private request {number}"\n' for number in range(16)))
+    host.write(notify=[{"type": "command", "command": ["sh", "-c", f"cat >> {told}"]}])
+    host.worth(FASTER_IK | {"--spec-type suffix:*": 0.5, "--spec-type *suffix_corpus*": 0.5})
+    host.run("provision")
+    first = host.server()
+    assert "will now tune itself" in opt_in(host, "engine", "speculation", "corpus").err
+    eventually(lambda: record(host)["searched"] and "tuned itself" in told.read_text(), 240)
+    tuned = host.server()
+    assert (tuned["engine"], tuned["tuning"]["values"]["speculation"]) == ("ik_llama.cpp", "suffix")
+    corpus = Path(tuned["tuning"]["values"]["suffix_corpus"])
+    assert len(json.loads(corpus.read_text())) == 4 and corpus.stat().st_mode & 0o007 == 0
+    assert "times as fast" in told.read_text() and "On other work" in told.read_text()
+    assert "suffix" in host.run("tune", "--last").out and tuned["search_waits"] is None
+    kept = [host.root / "state.json", host.root / "history.jsonl", told, *host.root.glob("logs/*")]
+    assert not any("Private" in path.read_text() for path in kept)
+
+    host.run("rollback")
+    assert host.server()["argv"] == first["argv"] and host.server()["search_waits"] is None
+
+    host.write(servers={"chat": {"batch": 1024}})
+    opt_in(host, "earlier")
+    eventually(lambda: len(searches(host)) == 2, 120)
+    assert searches(host)[-1]["outcomes"][0]["verdict"] in ("promoted", "unchanged")
+
+
+def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_engines):
+    host = two_engines
+    host.worth(FASTER_IK)
+    host.write(rebuild={"window": hours_from_now(2, 3)})
+    opt_in(host, "engine")
+    eventually(lambda: "outside the window" in host.server()["search_waits"])
+    assert "will tune itself, but it is outside" in host.run("status").out and not record(host)["search"]["laps"]
+
+    host.other.commit(compile_seconds=600)
+    with Poller(host.url, every=0.2) as client:
+        host.write(rebuild={"window": hours_from_now(-1, 1)})
+        opt_in(host, "engine")
+        eventually(lambda: record(host)["rest"]["reason"] == "the machine is in use")
+    assert not client.failed
+    eventually(
+        lambda: (
+            host.status()["running"] == "self-tune"
+            and record(host)["search"]["commits"].keys()
+            and len(record(host)["search"]["commits"]) == 2
+        )
+    )
+    began = time.monotonic()
+    host.write(servers={"chat": {"workload": None, "top_k": 20}})
+    host.run("provision")
+    assert time.monotonic() - began < 120 and searches(host) == [] and len(host.server_pids()) == 1
+    assert not (host.root / "private/workloads.json").exists()
+
+
+def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_within_the_limit(two_engines):
+    host = two_engines
+    host.worth(FASTER_IK)
+    host.write(gate={"side_by_side": False, "max_downtime": 20}, rebuild={"window": hours_from_now(-1, 1)})
+    opt_in(host, "engine")
+    spells = 0
+    while eventually(lambda: record(host)["searched"] or record(host)["rest"]["until"] > time.time()) is True:
+        eventually(lambda: host.status()["running"] is None)
+        rest = record(host)["rest"]
+        assert "used up `gate.max_downtime`" in rest["reason"] and 0 < rest["downtime"] < 25
+        assert host.server()["healthy"]
+        host.edit_state(lambda state: state["servers"]["chat"]["rest"].update(until=0, downtime_since=0))
+        spells += 1
+    assert spells >= 1 and host.server()["engine"] == "ik_llama.cpp" and len(searches(host)) == 1
+
+
+def test_a_source_out_of_reach_is_tried_again_later_and_an_unnamed_one_is_never_fetched(two_engines, tmp_path):
+    host = two_engines
+    host.write(engine={"other": tmp_path / "gone"})
+    opt_in(host, "engine")
+    eventually(lambda: record(host)["rest"]["setbacks"] == 1)
+    assert record(host)["rest"]["until"] == pytest.approx(time.time() + 6 * 3600, abs=300)
+
+    del host.settings["engine"]["other"]
+    opt_in(host, "engine")
+    eventually(lambda: record(host)["searched"]["occasion"])
+    (row,) = host.run("tune", "--last", "--json").json["rows"]
+    assert row["finding"] == "not tried" and "`engine.other`" in row["note"]
+
+
+def test_a_shared_instruction_is_read_again_after_a_restart(two_engines):
+    host = two_engines
+    instruction = {"role": "system", "content": "Sort each message into its proper tray. " * 20}
+    chats = [{"messages": [instruction, {"role": "user", "content": f"Message {number}"}]} for number in range(9)]
+    host.requests.write_text("\n".join(map(json.dumps, chats[:8])))
+    host.write(rebuild={"window": hours_from_now(2, 3)})
+    opt_in(host)
+    host.run("restart")
+    eventually(lambda: any(slot.get("n_prompt_tokens", 0) > 100 for slot in requests.get(f"{host.url}/slots").json()))
+    answer = requests.post(f"{host.url}/v1/chat/completions", json=chats[8] | {"max_tokens": 2}).json()
+    assert answer["timings"]["cache_n"] > 100 > answer["timings"]["prompt_n"]
+
+
+@pytest.mark.parametrize(
+    ("workload", "words"),
+    [
+        ("parsng", "Did you mean `parsing`?"),
+        ("gone.jsonl", "gone.jsonl"),
+        ({"requests": "chat", "skip": ["thread"]}, "Did you mean `threads`?"),
+        ({"requests": "../mine.jsonl", "at_once": 8}, "has 8 request(s), and 32 are needed"),
+    ],
+)
+def test_a_workload_that_would_not_do_is_refused_before_anything_is_built(two_engines, workload, words):
+    two_engines.write(servers={"chat": {"workload": workload}})
+    for task in ("check", "provision"):
+        assert words in two_engines.run(task, expect=2).err
+    assert not any(two_engines.root.glob("builds/*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "engine", "workload"),
+    [
+        ((), "auto", "workload: chat"),
+        (("--engine", "llama.cpp", "--workload", "parsing"), "llama.cpp", "workload: parsing"),
+        (("--workload", "none"), "auto", ""),
+    ],
+)
+def test_a_new_host_file_opts_in(local, flags, engine, workload):
+    text = local.run("init", "--host", "new", "--json", *flags, host=False).json["text"]
+    assert f"name: {engine}\n" in text and text.endswith(f"context: 8192\n    {workload}".rstrip() + "\n")

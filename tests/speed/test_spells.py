@@ -1,0 +1,73 @@
+"""The search on a host like ironkeep, with room for one copy, in simulated time."""
+
+from dataclasses import replace
+
+import pytest
+
+from llamawright.agent.codec import fingerprint
+from llamawright.agent.hardware.resources import Cores, Memory
+from llamawright.agent.measure.work import Timing
+from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, WorkloadSpec
+from llamawright.agent.tuning.spell import Paused
+from llamawright.agent.tuning_records import Lap
+from tests.speed.machine import FACTS, GIB, Machine
+
+PROMPT_SPEED, GENERATION_SPEED = 75, 15
+LOAD_SECONDS = 15
+TOKENS = {"parsing": (25, 37), "chat": (30, 96), "long-context": (2000, 60)}
+IRONKEEP = replace(FACTS, cores=Cores(8, 8, 1), memory=Memory(16 * GIB, 4 * GIB))
+
+
+class Ironkeep(Machine):
+    """Every trial stops the server. The machine's own speed is another in each spell."""
+
+    def __init__(self):
+        draft = (ModelSource(source="/mtp.gguf"),)
+        settings = {"draft": draft, "speculation": "mtp", "speculation_autotune": True, "context": 65536}
+        engine = EngineSpec(name="ik_llama.cpp")
+        super().__init__(self.true_cost, engine=engine, facts=IRONKEEP, flash_attention=True, **settings)
+        self.journal, self.downtimes = {}, []
+
+    @staticmethod
+    def true_cost(now):
+        return 0.6 if now.settings.lookup_first == "suffix" else 1
+
+    def takes_a_turn(self, values):
+        return True
+
+    def run(self, entry, rival=None):
+        key = fingerprint(entry.label, self.identity(entry.values), entry.block)
+        if key not in self.journal:
+            spell = len(self.downtimes) - 1
+            drift = (1, 0.7, 1.2)[spell % 3]
+            read, written = TOKENS[entry.work.name]
+            first = drift * read / PROMPT_SPEED
+            total = first + drift * self.cost(self.situation(entry.values)) * written / GENERATION_SPEED
+            timings = {str(index): Timing(first, total, read, written, right=True) for index in entry.block[1:]}
+            seconds = 2 * LOAD_SECONDS + 4 + total * len(timings)
+            if self.downtimes[-1] + seconds > GateSpec().max_downtime:
+                raise Paused("out of downtime")
+            self.downtimes[-1] += seconds
+            self.journal[key] = Lap(timings, seconds, spell=spell)
+        return self.journal[key]
+
+    def tune_itself(self):
+        while len(self.downtimes) < 14:  # nights, after which a journal is too old
+            self.downtimes.append(0)
+            try:
+                return self.tune(budget=None, skip=WorkloadSpec(requests="parsing").skip)
+            except Paused:
+                continue
+        raise AssertionError("the search never ended")
+
+
+def test_every_lever_is_tried_within_the_limit_and_drift_between_spells_fools_nobody():
+    host = Ironkeep()
+    found = host.tune_itself()
+    assert found.keys() == {"lookup_first", "ngram_lookup", "lookup_length"} and found["lookup_first"] == "suffix"
+    assert host.rows("not tried") == [] and host.rows("suggested") == []
+    tried = {row.lever for row in host.report.rows}
+    assert tried >= {"engine", "speculation", "first-stage", "draft-length", "drafting", "corpus", "repack"}
+    assert tried >= {"memory", "threads", "flash-attention", "batch"}
+    assert 1 < len(host.downtimes) <= 5 and max(host.downtimes) <= 600
+    assert host.report.speedup.value == pytest.approx(1.54, abs=0.01)
