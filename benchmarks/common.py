@@ -22,15 +22,16 @@ from tests.lab.controller import Controller
 from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache, repository
 
 
-def hand_built_folder() -> Path:
-    key = fingerprint(version_of("c++"), sorted(read_cpu().flags))
+def hand_built_folder(tree: Path | None = None) -> Path:
+    which_tree = [str(tree), (tree / "CMakeLists.txt").stat().st_mtime] if tree else []
+    key = fingerprint(version_of("c++"), sorted(read_cpu().flags), *which_tree)
     return cache_dir() / f"by-hand-{key}"
 
 
-def build_by_hand(jobs: int, *options: str) -> float:
+def build_by_hand(jobs: int, *options: str, tree: Path | None = None) -> float:
     """Run upstream's documented commands, less the download of its chat page, and return the seconds taken."""
-    (tree,) = repository("llama.cpp").glob("*/vendor/llama.cpp")
-    folder = hand_built_folder()
+    folder = hand_built_folder(tree)
+    tree = tree or next(repository("llama.cpp").glob("*/vendor/llama.cpp"))
     remove(folder)
     environment = os.environ | {"CCACHE_DISABLE": "1"}
     quietly = partial(subprocess.run, check=True, capture_output=True, env=environment)
@@ -40,10 +41,11 @@ def build_by_hand(jobs: int, *options: str) -> float:
     return time.monotonic() - began
 
 
-def hand_built_server() -> str:
-    server = hand_built_folder() / "bin/llama-server"
+def hand_built_server(tree: Path | None = None) -> str:
+    """Of that llama.cpp, or of the pinned one."""
+    server = hand_built_folder(tree) / "bin/llama-server"
     if not server.exists():
-        build_by_hand(read_cores().logical, "--target", "llama-server")
+        build_by_hand(read_cores().logical, "--target", "llama-server", tree=tree)
     return str(server)
 
 
@@ -96,3 +98,8 @@ def seconds_for(action) -> float:
 
 def longest_gap(moments: list[float]) -> float:
     return max(later - earlier for earlier, later in pairwise(moments))
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    pairs = Path(f"/proc/{pid}/environ").read_text().rstrip("\0").split("\0")
+    return dict(pair.split("=", 1) for pair in pairs)

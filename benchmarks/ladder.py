@@ -1,63 +1,31 @@
-"""The ladder: five ways to serve one model, raced in one interleaved run. It rewrites docs/performance.md's figures."""
+"""The ladder: ways to serve one model, raced in one interleaved run. It rewrites docs/performance.md's figures."""
 
 import argparse
-import json
+import secrets
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import ladder_page
+from benchmarks import ladder_page as page
 from benchmarks.common import hand_built_server, running, started_by_hand
-from llamawright.agent.answers import Limits
-from llamawright.agent.engines.defaults import HUGE_PAGES
-from llamawright.agent.hardware.bandwidth import read_bandwidth
-from llamawright.agent.hardware.facts import read_facts
+from benchmarks.ladder_host import AT_ONCE, LadderHost
 from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.stopwatch import Endpoint
-from llamawright.agent.models.shape import Shape
-from llamawright.agent.state import Model
+from llamawright.agent.measure.work import Work
+from llamawright.agent.servers import warming
+from llamawright.agent.spec import ServerSpec
 from llamawright.agent.system.waiting import wait_until
 from llamawright.bench.contenders import Contender
-from llamawright.bench.rounds import Case
-from llamawright.bench.run import run_bench
-from llamawright.display import speed
+from llamawright.bench.rounds import Case, Heat, run_heat
 from llamawright.display.terminal import Terminal
 from tests.lab.contract import free_port
-from tests.lab.controller import Controller, is_healthy
-from tests.lab.engines import COMPILE_PATIENCE, build_without_avx, host_ccache, repository
+from tests.lab.controller import is_healthy
+from tests.lab.engines import repository
 
-DEPTH = 200
-UNSEEN = slice(-16, None)  # `tune` neither searches nor proves on these
-
-
-def our_host(folder: Path, model: Path) -> Controller:
-    host = Controller(folder)
-    host.patience = 3 * COMPILE_PATIENCE
-    host.root = folder / "root"
-    host.environment |= host_ccache()
-    if not host.file.exists():
-        engine = {"name": "auto", "source": repository("llama.cpp"), "other": repository("ik_llama.cpp")}
-        servers = {"chat": {"model": model, "port": free_port()}}
-        host.write(local=True, root=host.root, supervisor="background", engine=engine, servers=servers)
-    host.run("provision")
-    return host
-
-
-def tune(host: Controller) -> dict:
-    process = host.start("tune", "--workload", "parsing", "--budget", "15m", "--yes", "--json")
-    sys.stderr.writelines(process.stderr)
-    return host.finish(process).json
-
-
-def once(path: Path, make):
-    """Keep the result of `make` in a file, so that `--folder` can race again without tuning again."""
-    if not path.exists():
-        path.write_text(json.dumps(make()))
-    return json.loads(path.read_text())
+LONG_PROMPT = 2000
+MESSAGES_FOR_A_CASE = 200
 
 
 @contextmanager
@@ -72,69 +40,90 @@ def ollama(program: str, model: Path, folder: Path):
         yield Endpoint(f"http://{address}/v1", "ladder")
 
 
-def limits_for(model: Path) -> Limits:
-    facts = read_facts()
-    shape = Shape.of(Model(path=str(model), origin="", size=0, identity="", acquired_at=0))
-    bytes_per_token = shape.weights_read_per_token() + shape.cache_read_per_token(DEPTH)
-    return Limits(
-        context=4096,
-        bandwidth=read_bandwidth(facts.cores.logical, facts.memory.available),
-        bytes_per_token={str(DEPTH): bytes_per_token},
-        speculating=False,
-        tuned=False,
-        hidden_vectors=False,
-    )
+def fresh_messages() -> tuple[Work, Work]:
+    """Two sets of messages to parse. None is in both, nor in what the host tuned itself on."""
+    seen = {question.text for question in profile("parsing").questions}
+    made = profile("parsing", secrets.token_hex(), 2 * MESSAGES_FOR_A_CASE).questions
+    fresh = tuple({question.text: question for question in made if question.text not in seen}.values())
+    return Work("parsing", fresh[::2]), Work("parsing", fresh[1::2])
 
 
-def race(host: Controller, provisioned: list[str], options: argparse.Namespace):
-    """Start all five servers, and return their results on the parsing job and on made-up prompts."""
-    model = options.model.resolve()
-    parsing = profile("parsing")
-    work = replace(parsing, questions=parsing.questions[UNSEEN])
-    terminal = Terminal()
-    portable = build_without_avx(host.folder / "portable", model)
+def started(stack: ExitStack, server: dict) -> Endpoint:
+    """Run a command that the host had, and send it what the host's watch would after a start."""
+    endpoint = Endpoint.of(stack.enter_context(started_by_hand(server["argv"], server["environment"])))
+    has_a_tree = any(word.startswith("suffix") for word in server["argv"])
+    settings = ServerSpec(model=(), speculation="suffix" if has_a_tree else None)
+    for question in warming.requests_for(profile("parsing"), settings):
+        endpoint.time(question)
+    return endpoint
+
+
+def race(ours: dict[str, dict], folder: Path, options: argparse.Namespace) -> dict[str, Heat]:
+    """Start every server, and time each case. The others are compared with the first."""
+    singly, together = fresh_messages()
+    few = options.rounds // 4
     with ExitStack() as stack:
-
-        def start(argv, environment=None):
-            client = stack.enter_context(started_by_hand([*map(str, argv)], environment))
-            return Endpoint.of(client)
-
-        endpoints = {  # the others are compared with the first
-            ladder_page.BY_HAND: start([hand_built_server(), "-m", model]),
-            "llama.cpp without AVX": start([portable, "-m", model]),
-            ladder_page.OLLAMA: stack.enter_context(ollama(options.ollama, model, host.folder)),
-            "llamawright, as provisioned": start(provisioned, HUGE_PAGES),
-            ladder_page.TUNED: start(host.server()["argv"], HUGE_PAGES),
+        by_hand = started_by_hand([hand_built_server(options.llama_cpp), "-m", str(options.model)])
+        endpoints = {
+            page.BY_HAND: Endpoint.of(stack.enter_context(by_hand)),
+            page.OLLAMA: stack.enter_context(ollama(options.ollama, options.model, folder)),
+            **{name: started(stack, server) for name, server in ours.items()},
         }
-        limits = limits_for(model)
-        contenders = [Contender(name, endpoint.time_together, limits) for name, endpoint in endpoints.items()]
-        job = run_bench(contenders, [Case(depth=None)], work, options.rounds, terminal)
-        speeds = run_bench(contenders, [Case(DEPTH)], None, options.rounds // 3, terminal)
-    speed.bench(job)
-    speed.bench(speeds)
-    return job, speeds
+
+        def heat(case: Case, work: Work | None, rounds: int, leaving_out: set[str]) -> Heat:
+            names = [name for name in endpoints if name not in leaving_out]
+            contenders = [Contender(name, endpoints[name].time_together, None) for name in names]
+            result = run_heat(contenders, case, work, rounds, Terminal())
+            assert not result.faults, result.faults
+            return result
+
+        return {
+            "singly": heat(Case(None), singly, options.rounds, set()),
+            "together": heat(Case(None, AT_ONCE), together, few, {page.OLLAMA, page.PROVISIONED}),
+            "long": heat(Case(LONG_PROMPT), None, few, {page.OLLAMA, page.PROVISIONED, page.SLOTS}),
+        }
+
+
+def version_of(source: Path) -> str:
+    words = ["git", "-C", source, "log", "-1", "--format=%s"]
+    return subprocess.check_output(words, text=True).strip()
+
+
+def full_path(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=full_path, help="SmolLM2-1.7B-Instruct at Q6_K")
+    parser.add_argument("--llama-cpp", type=full_path, help="a git checkout; the pinned source by default")
+    parser.add_argument("--ik", type=full_path, help="likewise, of ik_llama.cpp")
+    installed_ollama = shutil.which("ollama")
+    parser.add_argument("--ollama", default=installed_ollama, required=not installed_ollama)
+    parser.add_argument("--types", default="Q4_K_M,Q4_0,IQ4_KS", help="the quantisations to try")
+    parser.add_argument("--rounds", type=int, default=12, help="messages to parse; the other cases get a quarter")
+    parser.add_argument("--folder", type=full_path, help="keep the host here, and reuse each stage that is done")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", type=Path, help="SmolLM2-1.7B-Instruct at Q6_K")
-    installed_ollama = shutil.which("ollama")
-    parser.add_argument("--ollama", default=installed_ollama, required=not installed_ollama)
-    parser.add_argument("--rounds", type=int, default=9, help="messages to parse; 0 for no race")
-    parser.add_argument("--again", type=int, default=0, help="times to tune the tuned server")
-    parser.add_argument("--folder", type=Path, help="keep the host here, and reuse its tuning")
-    options = parser.parse_args()
+    options = arguments()
+    llama_cpp = options.llama_cpp or repository("llama.cpp")
+    ik = options.ik or repository("ik_llama.cpp")
     with tempfile.TemporaryDirectory() as scratch:
-        host = our_host(options.folder or Path(scratch), options.model.resolve())
+        host = LadderHost(options.folder or Path(scratch), options.model, llama_cpp, ik)
         try:
-            provisioned = once(host.folder / "provisioned.json", lambda: host.server()["argv"])
-            report = once(host.folder / "tuned.json", lambda: tune(host))
-            if options.rounds:
-                job, speeds = race(host, provisioned, options)
-                ladder_page.write(job, speeds, report)
-            for _ in range(options.again):
-                again = tune(host)
-                print(f"tuned again in {again['seconds']:.0f} s, changed: {again['adopted']}. {again['conclusion']}")
+            ours = {
+                page.PROVISIONED: host.stage("provisioned", host.provisioned),
+                page.TUNED: host.stage("tuned", host.tuned_by_itself),
+                page.QUANTISED: host.stage("quantised", lambda: host.quantised(options.types)),
+                page.SLOTS: host.stage("slots", host.with_slots),
+            }
+            host.run("stop")
+            heats = race(ours, host.folder, options)
+            ollama_version = subprocess.check_output([options.ollama, "--version"], text=True).split()[-1]
+            versions = {"llama.cpp": version_of(llama_cpp), "ik_llama.cpp": version_of(ik), "Ollama": ollama_version}
+            page.write(heats, ours, versions)
         finally:
             if not options.folder:
                 host.run("destroy", "--yes")

@@ -1,15 +1,21 @@
 """The ladder's tables and chart."""
 
 import re
+import statistics
 from datetime import date
 
 from llamawright.agent.hardware.facts import read_facts
+from llamawright.agent.measure import ratios
+from llamawright.agent.system.files import size_text
 from llamawright.agent.tuning_records import describe
 from tests.lab.controller import CHECKOUT
 
 BY_HAND = "llama.cpp, built natively by hand"
 OLLAMA = "Ollama"
-TUNED = "llamawright, tuned"
+PROVISIONED = "llamawright, as provisioned"
+TUNED = "llamawright, having tuned itself"
+QUANTISED = "llamawright, with a smaller file"
+SLOTS = "llamawright, with slots"
 PAGE = CHECKOUT / "docs/performance.md"
 CHART = CHECKOUT / "docs/ladder.svg"
 MESSAGES_IN_A_JOB = 3
@@ -17,14 +23,36 @@ ROW_HEIGHT = 32
 LONGEST_BAR = 380
 
 
-def write(job, speeds, report) -> None:
-    parsing = job.cases[0].servers
-    assert job.cases[0].same_work and speeds.cases[0].same_work, "the servers did not do the same work"
-    seconds = {name: MESSAGES_IN_A_JOB * figures.values["latency"].value for name, figures in parsing.items()}
+def write(heats, ours, versions) -> None:
+    singly = heats["singly"].turns
+    seconds = {name: MESSAGES_IN_A_JOB * statistics.mean(_seconds(singly, name)) for name in singly}
     slowest_first = dict(sorted(seconds.items(), key=lambda item: -item[1]))
     CHART.write_text(_chart(slowest_first))
-    _replace("ladder", [*_ladder(slowest_first, parsing, speeds), "", *_summary(seconds, speeds)])
-    _replace("levers", _levers(report))
+    _replace("ladder", [*_ladder(slowest_first, heats), "", *_summary(singly, ours, versions)])
+    _replace("quantisations", _quantisations(ours[QUANTISED]["table"]))
+
+
+def _seconds(turns, name: str) -> list[float]:
+    """Each message's time, for an answer as long as the by-hand server's."""
+    return [ours.seconds_for(theirs.tokens) for (ours,), (theirs,) in zip(turns[name], turns[BY_HAND], strict=True)]
+
+
+def _batch_seconds(turns, name: str) -> list[float]:
+    return [max(timing.total for timing in turn) for turn in turns[name]]
+
+
+def _reading_seconds(turns, name: str) -> list[float]:
+    return [timing.first for (timing,) in turns[name]]
+
+
+def _speed(seconds_of, turns, name: str, against: str = BY_HAND) -> str:
+    if name not in turns:
+        return ""
+    if name == against:
+        return "1"
+    pairs = zip(seconds_of(turns, against), seconds_of(turns, name), strict=True)
+    ratio = ratios.estimate([theirs / ours for theirs, ours in pairs])
+    return f"{ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})"
 
 
 def _table(headings, rows) -> list[str]:
@@ -33,61 +61,54 @@ def _table(headings, rows) -> list[str]:
     return [f"| {' | '.join(cells)} |" for cells in (headings, rule, *rows)]
 
 
-def _ladder(seconds, parsing, speeds) -> list[str]:
-    headings = [
-        "Server",
-        "Job, s",
-        "Speed against by hand",
-        "Answers right",
-        "Tokens in an answer",
-        "Prompt, tokens/s",
-        "Generation, tokens/s",
-        "Share of the limit",
-    ]
+def _ladder(seconds, heats) -> list[str]:
+    headings = ["Server", "Job, s", "Speed", "Answers right", "Tokens in an answer", "Eight at once", "Long prompt"]
     rows = []
     for name, time in seconds.items():
-        job = parsing[name]
-        values = speeds.cases[0].servers[name].values
-        ratio = job.ratios.get("latency")
-        against_by_hand = f"{1 / ratio.value:.2f} ({1 / ratio.high:.2f} to {1 / ratio.low:.2f})" if ratio else "1"
+        answers = [timing for (timing,) in heats["singly"].turns[name]]
         row = [
             name,
             f"{time:.1f}",
-            against_by_hand,
-            f"{job.right} of {job.checked}",
-            f"{job.answer_tokens:.1f}",
-            f"{values['prompt'].value:.1f}",
-            f"{values['generation'].value:.1f}",
-            f"{speeds.diagnoses[name].share:.0%}",
+            _speed(_seconds, heats["singly"].turns, name),
+            f"{sum(timing.right for timing in answers)} of {len(answers)}",
+            f"{statistics.mean(timing.tokens for timing in answers):.1f}",
+            _speed(_batch_seconds, heats["together"].turns, name),
+            _speed(_reading_seconds, heats["long"].turns, name),
         ]
         rows.append(row)
     return _table(headings, rows)
 
 
-def _summary(seconds, speeds) -> list[str]:
+def _summary(singly, ours, versions) -> list[str]:
     facts = read_facts()
-    tuned = speeds.diagnoses[TUNED]
-    servers = speeds.cases[0].servers
-    job_speedup = seconds[OLLAMA] / seconds[TUNED]
-    prompt_speedup = servers[TUNED].values["prompt"].value / servers[OLLAMA].values["prompt"].value
+    report = ours[TUNED]["report"]
+    slots = {key: value for key, value in ours[SLOTS]["change"].items() if value is not None}
+    engines = ", ".join(f"{name} `{version}`" for name, version in versions.items())
     return [
-        f"Against Ollama, the tuned one does the job {job_speedup:.2f} times as fast, "
-        f"and reads prompts {prompt_speedup:.2f} times as fast.",
-        f"Memory read at {tuned.bandwidth / 1e9:.1f} GB/s and a token takes {tuned.bytes_per_token / 1e9:.2f} GB, "
-        f"which limits generation to {tuned.limit:.1f} tokens/s.",
-        f"Measured on {date.today()}: {facts.cores.logical} cores of {facts.cpu.model}, {facts.software.compiler}.",
+        f"- The host chose `{describe(report['values'])}`, in {report['seconds'] / 60:.0f} minutes of trials.",
+        f"- That is {_speed(_seconds, singly, TUNED, against=OLLAMA)} times as fast as Ollama.",
+        f"- The smaller file is {ours[QUANTISED]['table']['recommended']}, and the slots are `{describe(slots)}`.",
+        f"- Engines: {engines}.",
+        f"- Measured on {date.today()}: {facts.cores.logical} cores of {facts.cpu.model}, {facts.software.compiler}.",
     ]
 
 
-def _levers(report) -> list[str]:
+def _quantisations(table) -> list[str]:
     rows = []
-    for row in report["rows"]:
-        speedup = f"{row['speedup']:.2f}" if row["speedup"] else ""
-        note = row["note"].partition("\n")[0]
-        finding = f"{row['finding']}: {note}" if note else row["finding"]
-        rows.append([row["lever"], f"`{describe(row['change'])}`", speedup, finding])
-    table = _table(["Lever", "Change", "Speed", "Finding"], rows)
-    return [*table, "", f"The trials took {report['seconds'] / 60:.1f} minutes. {report['conclusion']}"]
+    for file in table["files"]:
+        if file["note"]:
+            continue
+        speedup = file["speedup"]
+        row = [
+            file["name"],
+            size_text(file["size"]),
+            "{value:.2f} ({low:.2f} to {high:.2f})".format(**speedup) if speedup else "1",
+            f"{file['right']} of {file['checked']}",
+            f"{file['same']} of {file['asked']}" if speedup else "",
+            f"{file['divergence']:.3f}" if speedup else "",
+        ]
+        rows.append(row)
+    return _table(["File", "Size", "Speed", "Answers right", "Same answer", "Divergence, nats"], rows)
 
 
 def _chart(seconds) -> str:

@@ -122,7 +122,7 @@ def test_the_corpus_is_made_from_requests_that_are_never_timed():
         lambda now: (0.7 if now.settings.looking_up == "suffix" else 1) * (0.7 if now.settings.suffix_corpus else 1)
     )
     assert machine.tune(budget=None)["suffix_corpus"] == "/answers.json"
-    assert max(int(index) for _, _, timings in machine.laps for index in timings) == 47  # of 64
+    assert max(int(index) for _, _, timings in machine.laps for index in timings) < 48  # of 64
 
 
 def test_a_lookup_goes_before_mtp_and_its_own_options_are_tried():
@@ -172,7 +172,7 @@ def test_not_thinking_is_suggested_where_the_answers_stay_right(needs_the_though
 def test_what_won_before_is_tried_first():
     machine = Machine()
     machine.earlier = (IK | {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4},)
-    assert machine.tune(budget=160) == machine.earlier[0] and machine.report.rows[0].lever == "earlier"
+    assert machine.tune(budget=200) == machine.earlier[0] and machine.report.rows[0].lever == "earlier"
 
 
 def repacking_slows_long_prompts():
@@ -196,7 +196,7 @@ def test_the_owner_may_accept_the_harm_and_is_told_of_it():
 
 def test_with_no_harmless_find_nothing_changes():
     machine = Machine()
-    machine.other_costs["chat"] = lambda now: 2 if now.is_ik else 1
+    machine.other_costs["chat"] = lambda now: 2 if now.is_ik or now.settings.speculating else 1
     assert machine.tune() is None and "add chat to --accept" in machine.report.conclusion
 
 

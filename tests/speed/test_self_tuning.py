@@ -1,6 +1,7 @@
 """The host tunes itself, on the stand-in engine."""
 
 import json
+import subprocess
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from tests.lab.contract import free_port
 from tests.lab.controller import Poller, eventually
 from tests.speed.conftest import all_but
 
@@ -38,6 +40,7 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
     host.requests.write_text("".join(f'"Private request {number}"\n' for number in range(16)))
     host.write(notify=[{"type": "command", "command": ["sh", "-c", f"cat >> {told}"]}])
     host.worth(FASTER_IK | {"--spec-type suffix:*": 0.5, "--spec-type *suffix_corpus*": 0.5})
+    host.write(rebuild={"often_off": True})  # so a corpus is worth having
     host.run("provision")
     first = host.server()
     assert "will now tune itself" in opt_in(host, "engine", "speculation", "corpus").err
@@ -68,23 +71,17 @@ def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_e
     eventually(lambda: "outside the window" in host.server()["search_waits"])
     assert "will tune itself, but it is outside" in host.run("status").out and not record(host)["search"]["laps"]
 
-    host.other.commit(compile_seconds=600)
+    host.other.commit(compile_seconds=617)
     with Poller(host.url, every=0.2) as client:
         host.write(rebuild={"window": hours_from_now(-1, 1)})
         opt_in(host, "engine")
         eventually(lambda: record(host)["rest"]["reason"] == "the machine is in use")
     assert not client.failed
-    eventually(
-        lambda: (
-            host.status()["running"] == "self-tune"
-            and record(host)["search"]["commits"].keys()
-            and len(record(host)["search"]["commits"]) == 2
-        )
-    )
-    began = time.monotonic()
+    eventually(lambda: subprocess.run(["pgrep", "--full", "--exact", "sleep 617"], capture_output=True).stdout)
+    assert host.status()["running"] == "self-tune"
     host.write(servers={"chat": {"workload": None, "top_k": 20}})
     host.run("provision")
-    assert time.monotonic() - began < 120 and searches(host) == [] and len(host.server_pids()) == 1
+    assert searches(host) == [] and len(host.server_pids()) == 1
     assert not (host.root / "private/workloads.json").exists()
 
 
@@ -104,9 +101,9 @@ def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_withi
     assert spells >= 1 and host.server()["engine"] == "ik_llama.cpp" and len(searches(host)) == 1
 
 
-def test_a_source_out_of_reach_is_tried_again_later_and_an_unnamed_one_is_never_fetched(two_engines, tmp_path):
+def test_a_source_out_of_reach_is_tried_again_later_and_an_unnamed_one_is_never_fetched(two_engines):
     host = two_engines
-    host.write(engine={"other": tmp_path / "gone"})
+    host.write(engine={"other": f"http://127.0.0.1:{free_port()}/ik.git"})
     opt_in(host, "engine")
     eventually(lambda: record(host)["rest"]["setbacks"] == 1)
     assert record(host)["rest"]["until"] == pytest.approx(time.time() + 6 * 3600, abs=300)

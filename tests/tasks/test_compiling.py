@@ -37,14 +37,15 @@ def test_a_second_root_and_a_new_commit_come_from_the_cache_and_the_last_root_re
 
 
 def test_the_compiler_and_its_whole_session_yield_and_the_server_does_not(local):
-    local.upstream.commit(compile_seconds=4.321)
-    provision = local.start("provision")
-    pgrep = ["pgrep", "--newest", "--full", "--exact", "sleep 4.321.*"]
+    local.run("provision")
+    local.upstream.commit(compile_seconds=4.25)
+    rebuild = local.start("rebuild")
+    pgrep = ["pgrep", "--newest", "--full", "--exact", "sleep 4.25"]
     compiler = int(eventually(lambda: subprocess.run(pgrep, capture_output=True).stdout))
     assert os.sched_getscheduler(compiler) == os.SCHED_IDLE and os.getsid(compiler) != os.getsid(0)
     autogroup = Path(f"/proc/{compiler}/autogroup")
     assert not autogroup.exists() or autogroup.read_text().endswith("nice 19\n")
-    local.finish(provision)
+    local.finish(rebuild)
     server = local.server()["pid"]
     assert os.sched_getscheduler(server) == os.SCHED_OTHER
     assert os.getpriority(os.PRIO_PROCESS, server) == os.nice(0)

@@ -107,7 +107,7 @@ def tune_host(layout: Layout) -> int:
 
 
 def warm(layout: Layout, name: str) -> int:
-    return _tend(layout, warming.read_the_instruction, name)
+    return _tend(layout, warming.warm, name)
 
 
 def renew(layout: Layout, name: str) -> int:

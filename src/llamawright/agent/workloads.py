@@ -1,19 +1,15 @@
 """The requests that the host file names for a server, as the host has them."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
 from . import codec
 from .host import Host
 from .measure.profiles import PROFILES, profile
-from .measure.work import Question, Work
+from .measure.work import Work
 from .stored import MISSHAPEN
 from .system.files import read_text, remove, replace_file
-
-OPENING = 200  # characters that requests must begin with alike, to share an instruction
-SHARED_BY = 0.25  # of the requests
 
 
 def work_of(host: Host, server: str) -> Work | None:
@@ -24,18 +20,6 @@ def work_of(host: Host, server: str) -> Work | None:
     requests = settings.workload.requests
     work = profile(requests) if requests in PROFILES else _stored(host).get(requests)
     return replace(work, at_once=settings.workload.at_once) if work else None
-
-
-def bearer_of_the_instruction(host: Host, server: str) -> Question | None:
-    """Return a request of the owner's that begins as many of the others do."""
-    work = work_of(host, server)
-    if work is None or work.name in PROFILES:  # whose instruction no real client sends
-        return None
-    openings = [question.text[:OPENING] for question in work.questions]
-    ((commonest, count),) = Counter(openings).most_common(1)
-    if len(commonest) < OPENING or count < max(2, SHARED_BY * len(openings)):
-        return None
-    return work.questions[openings.index(commonest)]
 
 
 def are_stored(host: Host, files: Mapping[str, Work]) -> bool:

@@ -36,7 +36,8 @@ def in_workshop(host: Host, returns: type[T], work: Callable[[], T], yielding: b
             compiler_cache.use(cache, folder)
         return work()
 
-    with priority.session_lowered() if yielding and host.is_detached else nullcontext():
+    lowers_the_session = yielding and host.is_detached and host.state.incumbents()
+    with priority.session_lowered() if lowers_the_session else nullcontext():
         return accounts.run_as(account, returns, prepare_and_work)
 
 

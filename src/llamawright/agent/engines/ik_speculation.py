@@ -7,14 +7,8 @@ from ..spec import ServerSpec
 from .engine import Spelling
 
 STEADY_DRAFT_LENGTH = 3
-# The engine's own suffix settings suit a GPU and long repeats. See docs/performance.md for these.
-SUFFIX_KEYS = {
-    "n_max": 7,
-    "n_min": 1,
-    "p_min": 0.1,
-    "suffix_min_match_len": 2,
-    "suffix_max_depth": 16,
-}
+# The engine's own suffix settings suit a GPU and long repeats. A CPU pays for each wrong guess.
+SUFFIX_KEYS = {"n_max": 3, "n_min": 1, "p_min": 0.5, "suffix_min_match_len": 2}
 # A draft model once needed no flag.
 OLDER_TYPES: dict[str, Spelling] = {"draft": (), "mtp": ("-mtp",)}
 OLDER_FLAGS = {
@@ -94,9 +88,10 @@ def _lookup(server: ServerSpec, kind: str, lengths: dict[str, object]) -> Stage:
         return Stage(kind, _given(lengths | {"ngram_size_n": server.ngram_lookup}))
     own = {"suffix_min_match_len": server.ngram_lookup, "suffix_corpus": server.suffix_corpus}
     keys = SUFFIX_KEYS | _given(lengths | own)
-    # The tree must be deep enough to hold a match and the draft that follows it.
-    least_depth = sum(int(str(keys[key])) for key in ("n_max", "suffix_min_match_len"))
-    keys["suffix_max_depth"] = max(int(SUFFIX_KEYS["suffix_max_depth"]), least_depth)
+    # Just deep enough for a match and its draft. A deeper tree takes more memory, and trusts a long
+    # match that it has seen only once.
+    match_and_draft = sum(int(str(keys[key])) for key in ("suffix_min_match_len", "n_max"))
+    keys["suffix_max_depth"] = match_and_draft + 1
     return Stage(kind, keys)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+LONGEST_ANSWER = 96  # tokens, in a trial; a longer one tells little more
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -77,3 +79,9 @@ class Work:
     @property
     def has_known_answers(self) -> bool:
         return any(question.expect for question in self.questions)
+
+    def shortened(self, question: Question) -> Question:
+        """Make it a trial's request. It keeps its temperature, on which speculation depends."""
+        allowed = question.body["max_tokens"]
+        longest = allowed if self.whole_answers else min(allowed, LONGEST_ANSWER)
+        return question.asked_with(max_tokens=longest, seed=1)

@@ -78,7 +78,8 @@ def _fault_of(host: Host, model: Model) -> str | None:
 
 def _is_the_users_file(host: Host, model: Model) -> bool:
     """Whether the server reads the user's own file, and no copy of ours."""
-    if kind_of(model.origin) != "path":
+    was_made_here = Path(model.path).parent.name == model.identity
+    if was_made_here or kind_of(model.origin) != "path":
         return False
     return bool(model.mounts) or Path(model.path).parent != host.layout.model(model.identity)
 

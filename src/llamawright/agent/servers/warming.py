@@ -1,18 +1,62 @@
-"""Having a server that has just started read its clients' shared instruction, before they ask."""
+"""Giving a server that has just started what its clients would otherwise have to teach it."""
 
+from collections import Counter
 from contextlib import suppress
 
 from .. import workloads
 from ..host import Host
+from ..jobs.lock import holder_of
 from ..measure.client import BadAnswer, NoAnswer
+from ..measure.profiles import PROFILES
 from ..measure.stopwatch import Endpoint
+from ..measure.work import Question, Work
+from ..spec import ServerSpec
 from . import serving
 
+OPENING = 200  # characters that requests must begin with alike, to share an instruction
+SHARED_BY = 0.25  # of the requests
+FOR_THE_SUFFIX_TREE = 12  # requests; more teach it little more
+MOST_CHARACTERS = 16000  # in those together, since long prompts take minutes on a CPU
 
-def read_the_instruction(host: Host, name: str) -> None:
-    """Send one request again. A cache saved to a file would suit only the build that wrote it."""
-    question = workloads.bearer_of_the_instruction(host, name)
+
+def requests_for(work: Work | None, settings: ServerSpec) -> list[Question]:
+    """Choose requests that fill the suffix tree, and leave a shared instruction in the cache."""
+    if work is None or settings.idle_unload:  # that one is started by a client, who comes first
+        return []
+    requests = []
+    if settings.looking_up == "suffix":
+        requests = [work.shortened(question) for question in _a_few_of(work)]
+    if bearer := _bearer_of_the_instruction(work):
+        requests.append(bearer.asked_with(max_tokens=1))
+    return requests
+
+
+def warm(host: Host, name: str) -> None:
+    """Send them until a client or a job comes. A cache in a file would suit only one build."""
     client = serving.running_clients(host).get(name)
-    if question and client and not client.activity().busy:
-        with suppress(NoAnswer, BadAnswer):  # which the watch will see too, and may quote it
-            Endpoint.of(client).time(question.asked_with(max_tokens=1))
+    if client is None:
+        return
+    settings = host.state.incumbents()[name].settings
+    with suppress(NoAnswer, BadAnswer):  # which may quote the request, and which the watch will see
+        for question in requests_for(workloads.work_of(host, name), settings):
+            if client.activity().busy or holder_of(host.layout):
+                return
+            Endpoint.of(client).time(question)
+
+
+def _a_few_of(work: Work) -> list[Question]:
+    chosen = list(work.questions[-FOR_THE_SUFFIX_TREE:])
+    while sum(len(question.text) for question in chosen) > MOST_CHARACTERS:
+        chosen.pop()
+    return chosen
+
+
+def _bearer_of_the_instruction(work: Work) -> Question | None:
+    """Return a request of the owner's that begins as many of the others do."""
+    if work.name in PROFILES:  # whose instruction no real client sends
+        return None
+    openings = [question.text[:OPENING] for question in work.questions]
+    ((commonest, count),) = Counter(openings).most_common(1)
+    if len(commonest) < OPENING or count < max(2, SHARED_BY * len(openings)):
+        return None
+    return work.questions[openings.index(commonest)]

@@ -32,7 +32,6 @@ from .spell import Spell
 from .track import Entry
 from .trials import Trials
 
-LONGEST_ANSWER = 96  # tokens; a longer one tells little more, and costs trials
 CONTEXT_WORDS = 200
 LEEWAY = 5  # seconds that one request may take beyond its rival's whole lap
 
@@ -79,7 +78,7 @@ class Laps:
             lossy=self._lossy,
             other_models=self._other_models,
             at_once=self.work.at_once,
-            corpus=str(self._corpus) if self._teaching else None,
+            corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
         )
 
@@ -115,6 +114,10 @@ class Laps:
 
     def divergence(self, reference: Values, other: Values) -> float:
         return self._reading_of(reference).distance_to(self._reading_of(other))
+
+    def _starts_often(self) -> bool:
+        """Only then does a corpus help. A tree that has seen a few answers does better alone."""
+        return bool(self.base.settings.idle_unload) or self.host.spec.rebuild.often_off
 
     def _earlier_winners(self) -> Iterator[Values]:
         """Yield what kept generations were tuned to, such as values that have lapsed since."""
@@ -184,7 +187,7 @@ class Laps:
             for place, question in enumerate(self._teaching):
                 self.host.reporter.progress("making a corpus", place, len(self._teaching))
                 with calm.watching(), self._keeping_private(question):
-                    answers.append(Endpoint.of(client).answer(_for_a_trial(question, self.work)))
+                    answers.append(Endpoint.of(client).answer(self.work.shortened(question)))
         text = json.dumps(answers)
         replace_private_file(self._corpus, text, self.host.server_group)
 
@@ -200,7 +203,7 @@ class Laps:
                 if not calm.comes():
                     break
                 self.host.reporter.progress(entry.label, len(timings), len(timed))
-                questions = [_for_a_trial(entry.work.questions[at], entry.work) for at in batch]
+                questions = [entry.work.shortened(entry.work.questions[at]) for at in batch]
                 asked = [question.asked_with(**drafts) for question in questions]
                 with calm.watching(), self._keeping_private(asked[0]):
                     together = Endpoint.of(client).time_together(asked, patience)
@@ -222,10 +225,3 @@ class Laps:
             if not self._spell:
                 self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")
             raise BadAnswer(f"it refused request {question.line} of the workload.") from None
-
-
-def _for_a_trial(question: Question, work: Work) -> Question:
-    """It keeps its usual temperature, on which the worth of speculation depends."""
-    if work.whole_answers:
-        return question.asked_with(seed=1)
-    return question.asked_with(max_tokens=min(question.body["max_tokens"], LONGEST_ANSWER), seed=1)

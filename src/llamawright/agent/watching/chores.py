@@ -7,7 +7,7 @@ from .. import workloads
 from ..hardware.resources import read_memory
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..servers import serving
+from ..servers import serving, warming
 from ..sizing.usage import memory_of_process, spare_memory
 from ..system import locks
 from ..system.files import MIB
@@ -47,8 +47,7 @@ class Chores:
         settings = host.state.incumbents()[name].settings
         if known is None or known.pid != pid:
             self._known[name] = Acquaintance(pid, _own_memory(pid))
-            # One that unloads when idle is started by a client, who comes first.
-            if not settings.idle_unload and workloads.bearer_of_the_instruction(host, name):
+            if warming.requests_for(workloads.work_of(host, name), settings):
                 errands.warm(host, name)
         elif settings.looking_up == "suffix" and _has_outgrown_the_host(host, name, known):
             host.reporter.note(f"restarting `{name}`, whose suffix tree has filled the memory")

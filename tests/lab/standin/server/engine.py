@@ -102,7 +102,7 @@ class Engine:
             is_cached = request.get("cache_prompt", True) and not FAULTS.dead_cache
             reused = _shared_length(slot.prompt, prompt[:-1]) if is_cached else 0
             slot.prompt = prompt
-            timings = self._timings(len(prompt) - reused, len(pieces))
+            timings = self._timings(len(prompt) - reused, len(pieces), request.get("speculative", {}))
             self._spend_time(slot, reused, timings, live)
             if FAULTS.garble_when == "together":
                 time.sleep(0.1)  # for the others to arrive, however busy the machine
@@ -166,11 +166,11 @@ class Engine:
             compute((moment - now) * CPU_SHARE)
         time.sleep(max(0, moment - time.monotonic()))
 
-    def _timings(self, prompt_n: int, predicted_n: int) -> dict[str, float]:
+    def _timings(self, prompt_n: int, predicted_n: int, drafts: dict) -> dict[str, float]:
         """The nominal times, so that a busy test machine changes no verdict."""
         decodes = max(predicted_n - 1, 1)  # the first token comes with the prompt
-        prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace()
-        predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace()
+        prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace(drafts)
+        predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace(drafts)
         timings = {
             "prompt_n": 0 if FAULTS.no_prompt_count else prompt_n,
             "prompt_ms": prompt_ms,
@@ -181,15 +181,16 @@ class Engine:
         }
         return timings | ({"draft_n": decodes, "draft_n_accepted": decodes // 2} if self.drafts else {})
 
-    def _pace(self) -> float:
+    def _pace(self, drafts: dict) -> float:
         slowdown = Path(f"{self.model}.slowdown")
         machine = float(slowdown.read_text()) if slowdown.exists() else 1
-        return machine * self.bits / 8 * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
+        return machine * self.bits / 8 * self._worth_of_levers(drafts) * self._random.uniform(1 - JITTER, 1 + JITTER)
 
-    def _worth_of_levers(self) -> float:
+    def _worth_of_levers(self, drafts: dict) -> float:
         """A test says beside the model what the dialect, a flag with its value, or both multiply the time by."""
         dialect, flags = "ik_llama.cpp" if IK else "llama.cpp", [" ".join(pair) for pair in self.options.items()]
         pulled = {dialect, *flags, *(f"{dialect} {flag}" for flag in flags)}
+        pulled |= {f"n_max {stage.get('n_max')} by request" for stage in drafts.get("stages", ())}
         worth = json.loads(self.levers.read_text()) if self.levers.exists() else {}
         return math.prod(factor for lever, factor in worth.items() if fnmatch.filter(pulled, lever))
 
