@@ -17,6 +17,7 @@ servers:
   chat:
     model: hf:unsloth/gemma-4-E4B-it-GGUF:Q6_K
     draft: hf:unsloth/gemma-4-E4B-it-GGUF/mtp-gemma-4-E4B-it.gguf
+    workload: parsing  # or a file of the cron jobs' own requests; the host tunes itself for it
     speculation: mtp
     speculation_autotune: true
     listen: 0.0.0.0  # the LAN, so it gets an API key

@@ -36,7 +36,7 @@ def lab_ironkeep(folder: Path, engine: str, source: Path, model: Path, more_node
         lab.controller.environment["PROXMOX_TOKEN_SECRET"] = lab.pve.secret
         lab.controller.settings = yaml.safe_load((CHECKOUT / "hosts/ironkeep.yaml").read_text())
         # SmolLM2 has no MTP draft, and was trained on 8,192 tokens.
-        chat = {"model": MODEL, "draft": None, "speculation": None, "context": 8192}
+        chat = {"model": MODEL, "draft": None, "speculation": None, "context": 8192, "workload": None}
         lab.controller.write(
             proxmox=lab.pve.settings() | {"image": "debian-13", "address": network.cidr, "gateway": network.gateway},
             engine={"name": engine, "source": "/srv/engine"},

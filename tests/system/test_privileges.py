@@ -34,10 +34,13 @@ def test_root_runs_nothing_of_the_engines_or_that_a_service_account_can_write(bo
         box.run(task)
     assert set(guest.run("cat /var/tmp/who").stdout.split()) == {"llamawright-build"}
 
-    own = {"llamawright-build": f"{ROOT}/work", "llamawright": "/var/cache/llamawright-box-"}
-    for account, place in own.items():
+    own = {
+        "llamawright-build": (f"{ROOT}/work", "/var/cache/llamawright/ccache"),
+        "llamawright": ("/var/cache/llamawright-box-",),
+    }
+    for account, places in own.items():
         writable = guest.run(f"runuser -u {account} -- find / -xdev -writable ! -type l", check=False).stdout.split()
-        assert writable and [path for path in writable if not path.startswith((place, *SCRATCH, "/run/lock"))] == []
+        assert writable and [path for path in writable if not path.startswith((*places, *SCRATCH, "/run/lock"))] == []
     print(guest.run(f"systemd-analyze security --threshold=20 {SERVER}").stdout.splitlines()[-1])
 
 

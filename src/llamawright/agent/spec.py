@@ -85,10 +85,10 @@ class EngineSpec(EngineSource):
     SHORTHAND: ClassVar[str] = "name"
 
     name: EngineName = setting(
-        "The engine. `auto` means llama.cpp, until `tune` finds the other faster.", "llama.cpp"
+        "The engine. `auto` means llama.cpp, until a search finds the other faster.", "llama.cpp"
     )
     other: EngineSource = setting(
-        "Where `tune` gets the other engine, which for `auto` is ik_llama.cpp; upstream if unset.",
+        "Where a search gets the other engine: for `auto`, ik_llama.cpp. Upstream if unset.",
         EngineSource(),
     )
     backend: Backend = setting(
@@ -178,7 +178,9 @@ class WorkloadSpec:
         ("compiler", "openblas", "lto"),
     )
     idle_for: int = setting(
-        "How long the machine must have been idle for the search to go on.", 120, unit="duration"
+        "How long the machine must have been idle. With 0, only a client pauses the search.",
+        120,
+        unit="duration",
     )
 
 

@@ -36,8 +36,8 @@ def in_workshop(host: Host, returns: type[T], work: Callable[[], T], yielding: b
             compiler_cache.use(cache, folder)
         return work()
 
-    lowers_the_session = yielding and host.is_detached and host.state.incumbents()
-    with priority.session_lowered() if lowers_the_session else nullcontext():
+    has_a_server_to_spare = yielding and host.is_detached and host.state.incumbents()
+    with host.supervisor.yielding() if has_a_server_to_spare else nullcontext():
         return accounts.run_as(account, returns, prepare_and_work)
 
 

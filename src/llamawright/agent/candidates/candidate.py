@@ -217,7 +217,7 @@ class Wanted:
             engine=self.engine,
             settings=self.settings,
             arguments=(*files, *accepted),
-            environment=defaults.environment_for(settings),
+            environment=defaults.environment_for(settings) | defaults.waiting_for(settings),
             tuning=self.tuning,
             **_as_fields(models),
         )

@@ -3,12 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import BadInput
 from ..layout import Layout
 from ..request import Setup
+from ..system import priority
 from ..system.files import read_text
 
 # With a request open, the engines close their port on SIGTERM and hang; a second one ends them.
@@ -81,6 +83,10 @@ class Supervisor(ABC):
 
     def trim_log(self, slot: str) -> None:  # noqa: B027
         pass
+
+    def yielding(self) -> AbstractContextManager[None]:
+        """Give the job that this process belongs to the least share of the CPU, for a block."""
+        return priority.session_lowered()
 
     def start_watch(self, argv: Sequence[str]) -> None:
         self.detach(f"watch-{time.time_ns()}", argv, yielding=False)

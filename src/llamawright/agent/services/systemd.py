@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED
 WATCH = "watch"
+CGROUPS = "/proc/self/cgroup"
+JOB_WEIGHT = 10  # a server has 100
+LEAST_WEIGHT = 1
 HELD = "# Written by the stop task, and removed by start.\n[Unit]\nConditionPathExists=!/\n"
 
 
@@ -167,11 +171,27 @@ class Systemd(Supervisor):
     ) -> None:
         properties = ["OOMPolicy=continue"]
         if yielding:
-            properties += ["CPUWeight=10", "IOWeight=10", "TimeoutStopSec=20min"]
+            properties += [f"CPUWeight={JOB_WEIGHT}", "IOWeight=10", "TimeoutStopSec=20min"]
         if afterwards:
             properties.append(f"ExecStopPost=-{transient_line(afterwards)}")
         options = [f"--property={line}" for line in properties]
         self.run_transient(self.unit(name), f"llamawright {name}", options, argv)
+
+    @contextmanager
+    def yielding(self) -> Iterator[None]:
+        """A job otherwise keeps some weight, or it could not time or stop a busy server."""
+        prefix = re.escape(unit_prefix(self.setup.spec.name))
+        own_units = re.findall(rf"/({prefix}-[^/]*\.service)$", read_text(CGROUPS), re.MULTILINE)
+        self._weigh(own_units[:1], LEAST_WEIGHT)
+        try:
+            with super().yielding():  # which counts where control groups do not divide the CPU
+                yield
+        finally:
+            self._weigh(own_units[:1], JOB_WEIGHT)
+
+    def _weigh(self, units: Sequence[str], weight: int) -> None:
+        for unit in units:
+            self.systemctl("set-property", "--runtime", unit, f"CPUWeight={weight}")
 
     def run_transient(
         self, unit: str, description: str, options: Sequence[str], argv: Sequence[str]
