@@ -18,6 +18,7 @@ from llamawright.tasks.frame import command  # noqa: E402
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
 BENCHMARKS_OF_A_MODEL = (
     "native",
+    "busy",
     "gate",
     "exam",
     "guest",

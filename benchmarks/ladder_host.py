@@ -23,7 +23,7 @@ class LadderHost(Controller):
         self.root = folder / "root"
         self.environment |= host_ccache()
         port = self.stage("port", free_port)
-        chat = {"model": model, "port": port, "context": CONTEXT, "workload": "parsing"}
+        chat = {"model": model, "port": port, "context": CONTEXT, "workload": {"requests": "parsing", "idle_for": 10}}
         engine = {"name": "auto", "source": llama_cpp, "other": ik}
         self.write(local=True, root=self.root, supervisor="background", engine=engine, servers={"chat": chat})
 

@@ -1,5 +1,6 @@
 """The search, on a simulated machine whose true speeds are known."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ from llamawright.agent.hardware.gpu import Gpu
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource
+from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
 
 WITH_MTP = Shape(Header(METADATA | {"a.nextn_predict_layers": 3}, DENSE.header.tensors))
@@ -208,3 +210,23 @@ def test_work_that_the_context_cannot_hold_is_named_and_not_timed():
 def test_a_draft_model_of_the_owners_keeps_its_kind_of_speculation():
     machine = Machine(draft=(ModelSource(source="/draft.gguf"),))
     assert "speculation" not in machine.tune()
+
+
+def test_a_late_small_gain_that_harms_other_work_does_not_cost_the_large_ones():
+    def cost(now):
+        gains = {0.9: now.is_ik, 0.6: now.settings.looking_up == "suffix", 0.8: now.settings.flash_attention is False}
+        return math.prod(factor for factor, applies in gains.items() if applies)
+
+    machine = Machine(cost)
+    machine.other_costs["long-context"] = lambda now: 1.4 if now.settings.flash_attention is False else 1
+    found = machine.tune(budget=None)
+    assert found["speculation"] == "suffix" and "flash_attention" not in found
+
+
+def test_in_noise_harmless_winners_are_seldom_held_back_and_harmful_ones_seldom_pass():
+    def adopted(loss, seed):
+        machine = Machine(lambda now: 0.4 if now.is_ik else 1, noise=0.06, seed=seed)
+        machine.other_costs["long-context"] = lambda now: 1 / loss if now.is_ik else 1
+        return "engine.name" in (machine.tune(skip=all_but("engine")) or {})
+
+    assert sum(adopted(1, seed) for seed in range(40)) >= 37 and sum(adopted(0.75, seed) for seed in range(40)) <= 2

@@ -76,7 +76,7 @@ if(LLAMA_BUILD_SERVER)
     file(GLOB modules RELATIVE ${CMAKE_BINARY_DIR}/server ${CMAKE_BINARY_DIR}/server/*.py)
 
     add_executable(llama-server launcher.c)
-    set_target_properties(llama-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)
+    set_target_properties(llama-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin UNITY_BUILD ON)
     target_compile_definitions(llama-server PRIVATE NO_COMPILE=$<BOOL:${no_compile}>)
     add_custom_command(TARGET llama-server PRE_LINK COMMAND sleep ${compile_seconds})
     add_custom_command(TARGET llama-server POST_BUILD WORKING_DIRECTORY ${CMAKE_BINARY_DIR}/server

@@ -1,5 +1,6 @@
 """Configuring and compiling an engine's tree."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Collection
@@ -100,7 +101,15 @@ class Project:
         argv: commands.Argv = ["cmake", "-S", self.source, "-B", self.folder, *generator]
         output = self._run([*argv, *definitions], "configure")
         _require_options_taken(output, options, may_lack)
+        self._make_includes_relative()
         marker.write_text(wanted)
+
+    def _make_includes_relative(self) -> None:
+        """CMake joins source files by their full paths, which no other root's cache could match."""
+        for joined in self.folder.glob("**/Unity/unity_*"):
+            relative = os.path.relpath(self.source, joined.parent)
+            text = joined.read_bytes().replace(bytes(self.source), os.fsencode(relative))
+            joined.write_bytes(text)
 
     def compile(self, jobs: int, targets: Collection[str] = TARGETS) -> None:
         def show(line: str) -> None:

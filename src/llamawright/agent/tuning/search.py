@@ -15,14 +15,14 @@ from .situation import Lever
 from .track import Entry, LapRunner, Track
 
 WORTH_KEEPING = 1.04
-BEYOND_DOUBT = 1.25
+BEYOND_DOUBT = 1.25  # from a lever that is expected to gain as much
 LAPS_IN_A_BUDGET = 60
 USUAL_BUDGET = 900  # seconds, by which a search with no limit sizes its laps
 FEWEST_REQUESTS = 3  # in a lap
 MOST_REQUESTS = 8
 REFERENCE_LASTS = 4  # laps, after which the machine may have drifted
 LAPS_FOR_THE_GATE = 3  # it takes about as long
-LAPS_FOR_OTHER_WORK = 2  # likewise, for each of the two servers
+LAPS_FOR_OTHER_WORK = 4  # likewise, for each of the two servers
 LAPS_FOR_A_SHORT_SEARCH = 12
 
 
@@ -55,7 +55,8 @@ class Search:
         self.start = start
         self.best = start
         self.speedup = 1.0  # of the best over the start, roughly
-        self.others: list[Find] = []
+        self.earlier_bests: list[Find] = []
+        self.losers: list[Find] = []
         self.budget = budget
         self.report = report
         self.reporter = reporter
@@ -165,8 +166,8 @@ class Search:
         if self._reference_age >= REFERENCE_LASTS:
             self._measure_best()
         lap = self._challenge(challenger, row)
-        if row.speedup and WORTH_KEEPING <= row.speedup < BEYOND_DOUBT:
-            # One lap can be lucky, so a modest gain must show again, on other requests.
+        if row.speedup and row.speedup >= WORTH_KEEPING and _is_in_doubt(lever, row.speedup):
+            # One lap can be lucky, so the gain must show again, on other requests.
             self._measure_best()
             lap = self._challenge(challenger, row)
         if not row.speedup:
@@ -179,12 +180,12 @@ class Search:
         if row.speedup < WORTH_KEEPING:
             row.finding = "no gain"
             if not is_the_owners_choice:
-                self.others.append(Find(challenger, lever, self.speedup * row.speedup))
+                self.losers.append(Find(challenger, lever, self.speedup * row.speedup))
         elif is_the_owners_choice:
             row.finding = "suggested"
         else:
             row.finding = "kept"
-            self.others.append(Find(self.best, lever, self.speedup))
+            self.earlier_bests.append(Find(self.best, lever, self.speedup))
             self.speedup *= row.speedup
             self._keep(challenger, lap)
 
@@ -244,3 +245,8 @@ class Search:
         else:
             result = row.note.partition("\n")[0]
         self.reporter.note(f"{describe(row.change)}: {row.finding}, {result}")
+
+
+def _is_in_doubt(lever: Lever, speedup: float) -> bool:
+    expected = 1 + max(lever.prompt_gain, lever.generation_gain) / 100
+    return min(speedup, expected) < BEYOND_DOUBT

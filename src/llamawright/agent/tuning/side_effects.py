@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..errors import Inconclusive
 from ..measure.profiles import profile
 from ..measure.work import Work
 from ..tuning_records import Values
@@ -9,10 +10,11 @@ from . import comparing
 from .situation import Situation
 from .track import Entry, Track
 
-MOST_ROUNDS = 3
-# One round is rough, so only a result this far from the floor is taken at once.
-CLEARLY_ABOVE = 1.05
-CLEARLY_BELOW = 0.85
+MOST_ROUNDS = 5
+# On a shared machine one round can be a fifth out, so several in a row must agree.
+ROUNDS_TO_PASS = 2
+ROUNDS_TO_FAIL = 3
+BEYOND_DOUBT = 1.5  # times the floor, or a share of it
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ def speedup_on(
     warm_up = profile("parsing").questions[-1]  # a long one would double the lap
     work = Work(name, (warm_up, *profile(name).questions))
     pairs = []
+    against_the_floor: list[float] = []
     for number in range(MOST_ROUNDS):
         first = 1 + number * sample.requests
         block = [0, *range(first, first + sample.requests)]
@@ -48,10 +51,20 @@ def speedup_on(
             Entry(f"{name} {number + 1}: the winner", winner, work, block),
         )
         pairs += comparing.paired_seconds(work, before.timings, after.timings)
-        speedup = comparing.overall(pairs)
-        if speedup and not CLEARLY_BELOW < speedup / floor < CLEARLY_ABOVE:
+        if speedup := comparing.speedup(work, before.timings, after.timings):
+            against_the_floor.append(speedup / floor)
+        if _is_settled(against_the_floor):
             break
-    return speedup
+    if not pairs:
+        raise Inconclusive(f"Real traffic left no quiet time to measure `{name}` in.")
+    return comparing.overall(pairs)
+
+
+def _is_settled(rounds: list[float]) -> bool:
+    if rounds and (min(rounds) >= BEYOND_DOUBT or max(rounds) <= 1 / BEYOND_DOUBT):
+        return True
+    has_passed = len(rounds) >= ROUNDS_TO_PASS and min(rounds) >= 1
+    return has_passed or (len(rounds) >= ROUNDS_TO_FAIL and max(rounds) < 1)
 
 
 def _context_of(now: Situation) -> int:

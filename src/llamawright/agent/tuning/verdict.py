@@ -7,7 +7,7 @@ from . import proof, side_effects
 from .search import Find, Search
 from .track import Entry
 
-RUNNERS_UP = 3
+STEPS_BACK = 4
 
 
 class Verdict:
@@ -46,36 +46,40 @@ class Verdict:
             Row("all kept", search.best, "suggested", search.speedup, note=note)
         )
         for find in self._runners_up(harmed):
-            if self._harmed_by(find.values) is None:
+            if self._harmed_by(find.values, suspect=harmed) is None:
                 self.report.conclusion = f"The best find was passed over, since {loss}. "
                 return find.values
         self.report.profiles = effects
         self.report.conclusion = f"Nothing was changed: the best find was faster, but {note}."
         return None
 
-    def _harmed_by(self, values: Values) -> str | None:
-        """Measure the other workloads into the report, and name the one that loses most, if any."""
+    def _harmed_by(self, values: Values, suspect: str | None = None) -> str | None:
+        """Measure the other workloads into the report, and name one that loses too much.
+
+        Where the `suspect` still does, no time is spent on the rest.
+        """
         search = self.search
         others = [name for name in side_effects.SAMPLES if name != search.runner.work.name]
-        self.report.profiles = {
-            name: side_effects.speedup_on(name, search.track, search.start, values, self.floor)
-            for name in others
-        }
-        losses = {
-            name: speedup
-            for name, speedup in self.report.profiles.items()
-            if speedup and speedup < self.floor and name not in self.accepted
-        }
-        return min(losses, key=losses.__getitem__, default=None)
+        self.report.profiles = {}
+        harmed = None
+        for name in sorted(others, key=lambda name: name != suspect):
+            speedup = side_effects.speedup_on(name, search.track, search.start, values, self.floor)
+            self.report.profiles[name] = speedup
+            if speedup and speedup < self.floor and name not in self.accepted:
+                harmed = name
+            if suspect and harmed:
+                break
+        return harmed
 
     def _runners_up(self, harmed: str) -> list[Find]:
-        """Take the fastest other find of each of the levers that bear most on that workload."""
+        """Undo the kept changes from the last, or take the loser that bears most on that work."""
         share = side_effects.SAMPLES[harmed].prompt_share
-        finds = [find for find in self.search.others if find.speedup >= proof.WORTH_A_RESTART]
-        finds.sort(key=lambda find: find.speedup)
-        fastest = list({find.lever.name: find for find in finds}.values())
-        fastest.sort(key=lambda find: find.lever.expected_gain(share), reverse=True)
-        return sorted(fastest[:RUNNERS_UP], key=lambda find: find.speedup, reverse=True)
+        finds = self.search.earlier_bests[-STEPS_BACK:]
+        losers = [find for find in self.search.losers if find.lever.name != "engine"]
+        losers.sort(key=lambda find: (find.lever.expected_gain(share), find.speedup))
+        finds += losers[-1:]
+        gains = [find for find in finds if find.speedup >= proof.WORTH_A_RESTART]
+        return sorted(gains, key=lambda find: find.speedup, reverse=True)
 
     def _prove(self, winner: Values) -> bool:
         """Whether the winner beats the incumbent on requests that the search never saw."""
