@@ -128,3 +128,28 @@ def test_reasoning_and_its_budget_on_either_engine_and_on_a_tree_without_the_fla
     assert "--reasoning on --reasoning-budget 0 --jinja" in negotiated(engine, reasoning="on", reasoning_budget=0)
     assert "--reasoning-budget 99 --reasoning-budget-message" in negotiated(engine, reasoning_budget=99)
     assert '--chat-template-kwargs {"enable_thinking": false}' in negotiated(engine, ["--reasoning"], reasoning="off")
+
+
+@pytest.mark.parametrize(
+    ("settings", "stages"),
+    [
+        ({"speculation": "suffix"}, ["suffix:n_max=3,n_min=1,p_min=0.5,suffix_min_match_len=2,suffix_max_depth=6"]),
+        (
+            {"speculation": "suffix", "draft_length": 7, "suffix_corpus": "/a,b.json"},
+            [r"suffix:n_max=7,n_min=1,p_min=0.5,suffix_min_match_len=2,suffix_corpus=/a\,b.json,suffix_max_depth=10"],
+        ),
+        (
+            {"speculation": "mtp", "mtp_heads": 2, "lookup_first": "ngram-mod", "lookup_length": 4},
+            ["ngram-mod:n_max=4", "mtp:heads=2"],
+        ),
+    ],
+)
+def test_each_stage_of_speculation_has_its_own_keys(settings, stages):
+    _, *found = negotiated("ik_llama.cpp", **settings).split(" --spec-type ")
+    assert found == stages
+
+
+def test_a_speed_sample_turns_the_suffix_tree_off_and_leaves_the_drafting_model_on():
+    server = ServerSpec(model=(), speculation="mtp", lookup_first="suffix")
+    stages = engine_named("ik_llama.cpp").steady_drafts(server)["speculative"]["stages"]
+    assert stages == [{"type": "suffix", "n_max": 0, "n_min": 0}, {"type": "mtp"}]

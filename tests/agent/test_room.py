@@ -9,6 +9,7 @@ from llamawright.agent.hardware.resources import Memory
 from llamawright.agent.layout import Layout
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
+from llamawright.agent.sizing import copies
 from llamawright.agent.sizing.copies import has_room, own_weights
 from llamawright.agent.sizing.room import Room, Tenant, room_for, with_bounded_caches
 from llamawright.agent.spec import EngineSpec, ServerSpec
@@ -77,3 +78,16 @@ def test_checkpoints_are_counted_and_held_to_the_memory_that_is_left(make_host):
 def test_a_large_lookup_table_is_not_counted_even_when_the_model_is_locked(gibibytes, counted):
     table = shapes({"per_layer_token_embd.weight": gibibytes * GIB})
     assert Tenant(ServerSpec(model=(), load_mode="mlock"), EngineSpec(), table).needs.weights == counted * GIB
+
+
+@pytest.mark.parametrize(
+    ("changes", "same_model", "fits"),
+    [({}, True, True), ({}, False, False), ({"repack": True}, True, False), ({"load_mode": "none"}, True, False)],
+    ids=["mapped weights are shared", "another model is not", "nor are repacked ones", "nor unmapped ones"],
+)
+def test_a_short_trial_fits_where_it_shares_the_weights(make_host, monkeypatch, changes, same_model, fits):
+    monkeypatch.setattr(copies, "memory_of", lambda host, name: {"RssFile": 7 * GIB, "RssAnon": 4 * GIB})
+    monkeypatch.setattr(copies, "spare_memory", lambda host: 4 * GIB)
+    settings = ServerSpec(model=(), context=4096, **changes)
+    trial = Tenant(settings, EngineSpec(name="ik_llama.cpp"), shapes({"blk.0.ffn": 7 * GIB}))
+    assert copies.trial_fits(make_host(), "chat", trial, same_model) == fits

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..candidates import overlay
 from ..candidates.candidate import Wanted
-from ..codec import chosen_fields
+from ..codec import chosen_fields, plain
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..engines.llama_cpp import LlamaCpp
 from ..errors import Failure
@@ -99,7 +99,7 @@ def _source_for(served: Wanted, incumbent: Generation, kind: str, token: str | N
 def _get(laps: Laps, tuned: Values, kind: str, source: ModelSource) -> Quantisation:
     """Get the file, and keep it for the owner to choose. One that cannot be had says why."""
     host = laps.host
-    file = Quantisation(kind, {"model": chosen_fields(source)})
+    file = Quantisation(kind, {"model": plain(chosen_fields(source))})
     try:
         model = laps.setups.on_trial(tuned | file.values).model
     except Failure as failure:

@@ -56,11 +56,11 @@ def _tune(due: Due, spell: Spell) -> None:
     # No run is open during the search, so a job that ends it leaves nothing to tell of.
     found = _search(due, spell, report)
     with recorder.attempt(name) as outcome:
+        outcome.downtime = spell.rest.downtime
         if isinstance(found, Failure):
             raise found
         searching.adopt(found.laps, found.values, report, outcome)
     outcome.compile_seconds += report.build_seconds
-    outcome.downtime += spell.rest.downtime
     missed_a_trial = isinstance(found, Found) and found.laps.passing_fault is not None
     setbacks = spell.rest.setbacks
     is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from .. import workloads
+from ..builds.recipe import settings_key
 from ..candidates import overlay
 from ..candidates.candidate import Wanted
 from ..codec import fingerprint
@@ -47,16 +48,25 @@ def ready_searches(host: Host) -> list[Due]:
 
 def reason_to_wait(host: Host, name: str) -> str | None:
     server = host.state.servers[name]
-    if is_resting(server):
+    if _is_resting(server):
         return server.rest.reason
     if serving.is_stopped(host, name) or not serving.is_available(host, name):
         return "the server is not running"
+    if not _has_the_host_files_engine(host, name):
+        return "the host file's engine is not the one that serves"
     if is_on_probation(host, name):
         return "the server is on probation"
     return None
 
 
-def is_resting(server: Server) -> bool:
+def _has_the_host_files_engine(host: Host, name: str) -> bool:
+    """A search starts from that engine, and must not bring it back where its owner would not."""
+    incumbent = host.state.incumbents()[name]
+    wanted = Wanted.tuned(host, name, overlay.untuned(incumbent), overlay.tuning_of(incumbent))
+    return settings_key(wanted.engine) == settings_key(incumbent.engine)
+
+
+def _is_resting(server: Server) -> bool:
     return 0 < server.rest.until - time.time() <= LONGEST_REST
 
 
