@@ -16,6 +16,7 @@ ENTRY_POINTS = ["cli", "unattended", "calls", "locking"]
 AGENT_LAYERS = [
     *ENTRY_POINTS,
     "operations",
+    "keeper",
     "watching",
     "generations",
     "tuning",
@@ -112,7 +113,7 @@ def test_one_module_stops_and_starts_servers():
 
     modules = {module for module, called, call in calls() if is_a_transition(called, call)}
     supervisors = {module for module in modules if module.startswith("agent.services.")}  # which only know how
-    assert modules - supervisors == {"agent.servers.transitions"}
+    assert modules - supervisors == {"agent.servers.transitions", "agent.door.process"}  # that, only its own two
 
 
 def test_one_module_keeps_the_debt_of_a_start():

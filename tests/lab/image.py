@@ -12,7 +12,7 @@ INSTALLED = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,python3,python3-venv,"
     "ca-certificates,curl,iproute2,procps,cron,build-essential,cmake,git,libssl-dev,pkg-config"
 )
-INSTALLABLE = "ccache ninja-build qemu-guest-agent libopenblas-dev"
+INSTALLABLE = "ccache ninja-build qemu-guest-agent libopenblas-dev nginx libnginx-mod-http-js"
 
 # A guest reaches no mirror, so its only apt source is a folder of what the product may install.
 LOCAL_REPOSITORY = f"""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import NamedTuple
 
+from .door_spec import DoorSpec
 from .spec import ServerSpec
 from .system.ports import LOOPBACK
 
@@ -23,7 +24,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Addresses:
-    """A server's two addresses. They differ where a proxy stands before it."""
+    """A server's two addresses. They differ where a door or a proxy stands before it."""
 
     public: Address  # what clients call
     process: Address  # what llama-server binds
@@ -31,13 +32,13 @@ class Addresses:
 
 def addresses_of(server: ServerSpec) -> Addresses:
     public = Address(server.listen, server.port)
-    if not server.idle_unload:
+    if not (server.idle_unload or server.behind_door):
         return Addresses(public, process=public)
     inner_port = server.inner_port or FIRST_INNER_PORT + server.port % 10000
     return Addresses(public, process=Address(LOOPBACK, inner_port))
 
 
-def needs_key(server: ServerSpec) -> bool:
+def needs_key(server: ServerSpec | DoorSpec) -> bool:
     if server.api_key is None:
         return not ip_address(server.listen).is_loopback
     return server.api_key

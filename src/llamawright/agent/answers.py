@@ -81,7 +81,8 @@ class ServerStatus:
     tuning: Tuning | None
     stale: tuple[str, ...]  # the facts that have changed since it was tuned
     kind: Kind = "chat"
-    unloaded: bool = False  # for being idle; the next request loads it
+    alias: str | None = None
+    unloaded: bool = False  # for being idle or in the way; the next request loads it
     busy: bool = False
     uses_gpu: bool | None = None  # None where none is expected
     stopped: bool = False  # with the stop task
@@ -90,6 +91,16 @@ class ServerStatus:
     speeds_busy: bool = False  # they were measured while the machine had other work
     tunes_itself: bool = False
     search_waits: str | None = None  # why the host's own search, which is due, is not running
+
+
+@dataclass(frozen=True)
+class DoorStatus:
+    listen: str
+    port: int
+    hostname: str | None
+    tls: bool
+    healthy: bool
+    models: dict[str, str]  # each name that it knows, with a server's kind or `remote`
 
 
 @dataclass(frozen=True)
@@ -103,6 +114,7 @@ class HostStatus:
     missing: tuple[str, ...] = ()  # servers that were asked for, and have never come up
     watched: bool = False
     alerts: tuple[Alert, ...] = ()
+    door: DoorStatus | None = None
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def pack(
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, source in sources.items():
             archive.writestr(zipfile.ZipInfo(name), source)
-            if code_of:
+            if code_of and name.endswith(".py"):
                 bytecode = marshal.dumps(code_of(name, source))
                 archive.writestr(zipfile.ZipInfo(f"{name}c"), UNCHECKED_HEADER + bytecode)
         archive.comment = (digest_of(sources) + (MAGIC if code_of else "")).encode()
@@ -69,7 +69,7 @@ def with_bytecode(installed: Path) -> bytes:
         if is_current(copy):
             return copy.read_bytes()
     with zipfile.ZipFile(OWN_FILE) as own:
-        sources = {name: own.read(name) for name in own.namelist() if name.endswith(".py")}
+        sources = {name: own.read(name) for name in own.namelist() if not name.endswith(".pyc")}
     return pack(sources, compiled)
 
 

@@ -21,6 +21,14 @@ def run(archive: Path, words: list[str]) -> int:
     """Each verb imports only what it needs: the launcher's start-up is downtime, for one."""
     installed = Layout(archive.parent)
     match words:
+        case ["launch", "door"]:
+            from .door import folder, nginx
+
+            return nginx.become(folder.Folder.of(installed))
+        case ["launch", "keeper"]:
+            from .keeper.service import keep
+
+            return keep(installed)
         case ["launch", slot]:
             from .launcher import launch
 
@@ -68,6 +76,10 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.wake(installed, server)
         case ["rest", server]:
             return unattended.rest(installed, server)
+        case ["load", server]:
+            return unattended.load(installed, server)
+        case ["unload", server]:
+            return unattended.unload(installed, server)
     print(USAGE, file=sys.stderr)
     return 2
 

@@ -19,6 +19,8 @@ from .state import Build, Generation, load_state
 from .system.ports import LOOPBACK
 
 TRIAL = "trial"
+DOOR = "door"
+KEEPER = "keeper"
 CANNOT_RUN = 78  # the units do not restart on this status
 
 

@@ -68,6 +68,29 @@ class Layout:
         return self.private / "notifiers.json"
 
     @property
+    def door(self) -> Path:
+        return self.private / "door.json"
+
+    @property
+    def door_lock(self) -> Path:
+        """Held while the door's files are written and loaded."""
+        return self.private / "door.lock"
+
+    @property
+    def door_folder(self) -> Path:
+        return self.run / "door"
+
+    @property
+    def admission_lock(self) -> Path:
+        """Held from deciding that a server fits until it has been started."""
+        return self.private / "admission.lock"
+
+    @property
+    def samples(self) -> Path:
+        """The door's requests that the host now tunes itself on."""
+        return self.private / "samples.json"
+
+    @property
     def predecessors(self) -> Path:
         return self.private / "predecessors.json"
 
@@ -147,6 +170,14 @@ class Layout:
 
     def model(self, identity: str) -> Path:
         return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
+
+    def unloaded(self, slot: str) -> Path:
+        """Exists while the door has the server unloaded, through a reboot too."""
+        return self.run / f"{slot}.unloaded"
+
+    def loading_lock(self, slot: str) -> Path:
+        """Held while a server loads, which is no time to unload it."""
+        return self.private / f"{slot}.loading.lock"
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from . import stored
+from .door.record import parse_door
 from .host import Host
 from .request import parse_notifiers, parse_setup
 from .state import parse_state
@@ -15,6 +16,7 @@ def damaged_files(host: Host) -> list[Path]:
         layout.state: parse_state,
         layout.setup: parse_setup,
         layout.notifiers: parse_notifiers,
+        layout.door: parse_door,
     }
     damaged = []
     for path, parse in parsers.items():

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
+from .door_spec import MODEL_NAME, DoorSpec
 from .settings import setting
 
 EngineName = Literal["llama.cpp", "ik_llama.cpp", "auto"]
@@ -167,7 +168,8 @@ class WorkloadSpec:
     SHORTHAND: ClassVar[str] = "requests"
 
     requests: str = setting(
-        "`parsing`, `chat`, `long-context`, or a JSON Lines file on the controller."
+        "`parsing`, `chat`, `long-context`, a JSON Lines file on the controller, or `door`, which "
+        "keeps a sample of the real requests on the host."
     )
     at_once: int = setting("How many requests arrive together.", 1, minimum=1, maximum=16)
     accept: tuple[ProfileName, ...] = setting(
@@ -199,14 +201,15 @@ class ServerSpec:
         "What the server is mostly asked. With it, the host tunes itself when idle.", None
     )
     idle_unload: int | None = setting(
-        "Stop the server after this long with no client, and start it for the next. Needs systemd.",
+        "Stop the server after this long with no client, and start it for the next. Needs a door, "
+        "or systemd.",
         None,
         unit="duration",
         minimum=1,
     )
     inner_port: int | None = setting(
-        "With `idle_unload`, the loopback port behind the proxy. If unset, 2 before the last four "
-        "digits of `port`.",
+        "With a door or `idle_unload`, the loopback port that the engine binds. If unset, 2 before "
+        "the last four digits of `port`.",
         None,
         minimum=1024,
         maximum=65535,
@@ -217,6 +220,10 @@ class ServerSpec:
         "Require a generated key. If unset, everywhere but on loopback.", None
     )
     alias: str | None = setting("The model's name in the API.", None)
+    aliases: tuple[str, ...] = setting(
+        "More names for it at the door.", (), pattern=MODEL_NAME, example="gpt-4o"
+    )
+    pinned: bool = setting("The door never unloads it to make room for another.", False)
     context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
     threads: int | None = setting(
         "Generation threads; the usable physical cores if unset.", None, minimum=1
@@ -317,6 +324,11 @@ class ServerSpec:
     wrapper: tuple[str, ...] = setting(
         "A program and its arguments that start the server, such as numactl.", ()
     )
+    behind_door: bool = False  # set by the agent, for each generation
+
+    def of_a_generation(self) -> "ServerSpec":
+        """Leave out what can change with no new process."""
+        return replace(self, engine=None, workload=None, aliases=(), pinned=False)
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
         return tuple(source.in_role(role) for source in getattr(self, role))
@@ -467,9 +479,17 @@ class Spec:
     )
     engine: EngineSpec = setting("What to build.", EngineSpec())
     servers: dict[str, ServerSpec] = setting("The servers, by name.")
+    door: DoorSpec | None = setting("One address for all the models.", None)
     rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())
     gate: GateSpec = setting("What a candidate must prove.", GateSpec())
     watch: WatchSpec = setting("How the host watches its servers.", WatchSpec())
+
+    def servers_as_placed(self) -> dict[str, ServerSpec]:
+        """Return the servers, each of which knows whether it is behind a door."""
+        has_door = self.door is not None
+        return {
+            name: replace(server, behind_door=has_door) for name, server in self.servers.items()
+        }
 
     def engine_of(self, server: str) -> EngineSpec:
         """Return the host's engine, with whatever that server says of its own."""

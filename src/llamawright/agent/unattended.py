@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from . import codec, debug_log, stored
 from .calls import apply_under_the_lock, run_as_a_job
+from .door import process as door
 from .errors import Failure, as_failure
 from .generations.runs import record_check
 from .host import Host
@@ -18,12 +19,14 @@ from .locking import locked_host, recover_if_needed
 from .operations import dispatch, rollback, smoke
 from .operations.changes import Rebuild, Restart, SelfTune
 from .request import Request, enter_environment, load_setup
-from .servers import idle, transitions, warming
+from .servers import idle, on_demand, transitions, warming
 from .system.files import is_nearly_full
 from .tuning import schedule
 from .upkeep.timing import is_in_use
 from .upkeep.triggers import due_rebuilds
 from .watching.presence import ensure_watch
+
+NOT_NOW = 75
 
 
 def run_job(layout: Layout, job_id: str) -> int:
@@ -130,6 +133,21 @@ def rest(layout: Layout, name: str) -> int:
     return _tend(layout, idle.rest, name)
 
 
+def load(layout: Layout, name: str) -> int:
+    return _try_for_the_keeper(layout, on_demand.load, name)
+
+
+def unload(layout: Layout, name: str) -> int:
+    return _try_for_the_keeper(layout, on_demand.unload_if_idle, name)
+
+
+def _try_for_the_keeper(layout: Layout, act: Callable[[Host, str], bool], name: str) -> int:
+    """End with 0 only if it was done. The keeper otherwise pauses before it asks again."""
+    results = []
+    _tend(layout, lambda host, server: results.append(act(host, server)), name)
+    return 0 if any(results) else NOT_NOW
+
+
 def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
     """Act for one server. This takes no lock, since a job may be waiting for the result."""
     events = to_the_journal()
@@ -170,6 +188,8 @@ def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
 
 def _start_the_dead(host: Host) -> None:
     """Return once the servers answer, as a cron line at boot should. The watch tells of failure."""
+    with suppress(Failure, OSError):
+        door.mend(host)
     for name in host.state.incumbents():
         if not host.supervisor.condition(slot_of(name)).is_dead:
             continue

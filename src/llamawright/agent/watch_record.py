@@ -21,7 +21,9 @@ from .system.files import (
 )
 
 Ailment = Literal["down", "crashed", "hung", "errors"]
-AlertId = Literal["down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only"]
+AlertId = Literal[
+    "down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only", "door"
+]
 
 
 @dataclass(frozen=True)

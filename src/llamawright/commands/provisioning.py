@@ -90,7 +90,8 @@ def _make_change(change: Change[Any], frame: Frame, host: HostFile) -> None:
 
 
 def _show_servers(frame: Frame, session: Session) -> None:
-    servers = access.status_of(session)["servers"]
+    status = access.status_of(session)
+    servers = status["servers"]
     frame.document["servers"] = servers
     for name, server in servers.items():
         if not server["healthy"] and not server["stopped"]:
@@ -105,4 +106,8 @@ def _show_servers(frame: Frame, session: Session) -> None:
     for name, server in servers.items():
         server["speeds_before"] = session.speeds_before.get(name) or None
         if not server["stopped"]:
-            frame.show(views.serving, name, server, server["curl"])
+            frame.show(views.serving, name, server, None if status["door"] else server["curl"])
+    if servers and (door := status["door"]):
+        door["curl"] = access.curl_line_of_door(session, door)
+        frame.document["door"] = door
+        frame.show(views.door, session.host.name, door)

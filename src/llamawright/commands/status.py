@@ -115,6 +115,8 @@ def _state_of(status: dict[str, Any]) -> str:
     started = [server for server in servers if not server["stopped"]]
     if status["missing"] or not all(server["healthy"] for server in started):
         return "down"
+    if status["door"] and not status["door"]["healthy"]:
+        return "down"
     if not started:
         return "stopped"
     if any(server["uses_gpu"] is False for server in servers):

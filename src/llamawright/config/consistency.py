@@ -3,7 +3,6 @@
 import ipaddress
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,10 +13,13 @@ from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document, Where, nearest
+from llamawright.config.door_rules import check_door
 from llamawright.config.host_file import HostFile
 from llamawright.config.layers import PLACES
 from llamawright.config.proxmox import ProxmoxSpec
+from llamawright.config.scalars import parses
 from llamawright.config.secret import Secret
+from llamawright.config.workload import NAMED_WORKLOADS
 
 OWNED_FLAGS = {
     **dict.fromkeys(("-m", "--model", "-hf", "-hfr", "--hf-repo", "-mu", "--model-url"), "model"),
@@ -49,6 +51,7 @@ def check(host: HostFile, document: Document) -> None:
     _check_cmake(host.engine, document)
     _check_servers(host, document)
     _check_ports(host, document)
+    check_door(host, document)
     _check_gate(host, document)
     _check_notifiers(host, document)
     _check_secrets(host, document)
@@ -100,21 +103,21 @@ def _check_vm_network(vm: ProxmoxSpec, document: Document) -> None:
         if vm.gateway or not (vm.hostname or may_have_agent):
             fix = "Name where the VM will answer: a stock image has no guest agent to tell it."
             complain("address", "`dhcp` needs `hostname`, and no `gateway`.", fix)
-    elif "/" not in vm.address or not _parses(ipaddress.ip_interface, vm.address):
+    elif "/" not in vm.address or not parses(ipaddress.ip_interface, vm.address):
         cause = f"`{vm.address}` is not an address with a prefix length."
         complain("address", cause, "For example: 10.0.0.5/24")
     elif vm.gateway:
         same_version = (":" in vm.gateway) == (":" in vm.address)
-        if not same_version or not _parses(ipaddress.ip_address, vm.gateway):
+        if not same_version or not parses(ipaddress.ip_address, vm.gateway):
             cause = f"`{vm.gateway}` is not an address of the same kind."
             complain("gateway", cause, "For example: 10.0.0.1")
     for server in vm.nameservers:
-        if not _parses(ipaddress.ip_address, server):
+        if not parses(ipaddress.ip_address, server):
             complain("nameservers", f"`{server}` is not an IP address.", "For example: 10.0.0.1")
 
 
 def _check_url(url: str, where: Where, document: Document) -> None:
-    if not _parses(lambda text: urlsplit(text).port, url):
+    if not parses(lambda text: urlsplit(text).port, url):
         document.complain(where, "this is not a URL.", "Correct its host and port.")
     elif "@" in urlsplit(url).netloc:
         cause = "a login in a URL would show in logs and process lists."
@@ -167,18 +170,19 @@ def _check_servers(host: HostFile, document: Document) -> None:
 
 
 def _check_ports(host: HostFile, document: Document) -> None:
-    owners: dict[int, str] = {}
-    for name, server in host.servers.items():
+    owners = {host.door.port: "door"} if host.door else {}
+    for name, server in host.servers_as_placed().items():
         if server.port in owners:
             cause = f"`{owners[server.port].strip()}` has port {server.port}."
             document.complain(("servers", name, "port"), cause, "Choose another.")
             continue
         owners[server.port] = name
-        if server.idle_unload:
+        if server.idle_unload or server.behind_door:
             inner_port = addresses_of(server).process.port
             if inner_port in owners:
                 cause = f"the port {inner_port} behind it is taken."
-                document.complain(("servers", name, "idle_unload"), cause, "Set `inner_port`.")
+                key = "idle_unload" if server.idle_unload else "port"
+                document.complain(("servers", name, key), cause, "Set `inner_port`.")
             else:
                 owners[inner_port] = name
 
@@ -189,7 +193,7 @@ def _check_settings(server: ServerSpec, block: Where, document: Document) -> Non
 
     if not server.model:
         complain("model", "the list is empty.", "Give at least one source.")
-    if not _parses(ipaddress.ip_address, server.listen):
+    if not parses(ipaddress.ip_address, server.listen):
         complain("listen", f"`{server.listen}` is not an IP address.", "Try 127.0.0.1 or 0.0.0.0.")
     kwargs = server.chat_template_kwargs
     if kwargs is not None and not _is_json_object(kwargs):
@@ -205,7 +209,7 @@ def _check_workload(server: ServerSpec, where: Where, document: Document) -> Non
     if server.kind != "chat":
         document.complain(where, "only a chat server can be tuned.", "Remove it.")
     path = Path(server.workload.requests)
-    if server.workload.requests not in PROFILES and not path.suffix and not path.exists():
+    if server.workload.requests not in NAMED_WORKLOADS and not path.suffix and not path.exists():
         document.complain(where, "this is no profile, and no file.", nearest(path.name, PROFILES))
     for index, lever in enumerate(server.workload.skip):
         if lever not in LEVER_NAMES:
@@ -253,7 +257,7 @@ def _check_model(model: ModelSource, where: Where, document: Document) -> None:
 def _check_gate(host: HostFile, document: Document) -> None:
     for index, gate_check in enumerate(host.gate.checks):
         where = ("gate", "checks", index)
-        if not _parses(re.compile, gate_check.expect):
+        if not parses(re.compile, gate_check.expect):
             fix = r"Put \ before ( [ * + and ?."
             document.complain((*where, "expect"), "this is not a regular expression.", fix)
         if gate_check.server is not None and gate_check.server not in host.servers:
@@ -281,6 +285,11 @@ def _check_secrets(host: HostFile, document: Document) -> None:
     for index, notify in enumerate(host.notify):
         secrets["notify", index, "url_from"] = notify.url_from
         secrets["notify", index, "token"] = notify.token
+    if host.door:
+        for index, key in enumerate(host.door.keys):
+            secrets["door", "keys", index] = key
+        for name, remote in host.door.remotes.items():
+            secrets["door", "remotes", name, "api_key"] = remote.api_key
     for where, secret in secrets.items():
         if secret is None:
             continue
@@ -290,13 +299,5 @@ def _check_secrets(host: HostFile, document: Document) -> None:
             document.complain(where, "a secret has exactly one place.", fix)
 
 
-def _parses(parser: Callable[[str], object], text: str) -> bool:
-    try:
-        parser(text)
-    except (ValueError, re.error, RecursionError):
-        return False
-    return True
-
-
 def _is_json_object(text: str) -> bool:
-    return _parses(json.loads, text) and isinstance(json.loads(text), dict)
+    return parses(json.loads, text) and isinstance(json.loads(text), dict)

@@ -7,6 +7,7 @@ from typing import ClassVar
 from llamawright.agent.request import Notifier, NotifierKind
 from llamawright.agent.settings import setting
 from llamawright.agent.spec import Spec
+from llamawright.config.door import DoorBlock
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.config.secret import Secret
 
@@ -48,6 +49,7 @@ class NotifySpec:
 
 @dataclass(frozen=True, kw_only=True)
 class HostFile(Spec):
+    door: DoorBlock | None = setting("One address for all the models.", None)
     local: bool = setting("The host is this machine.", False)
     ssh: SshSpec | None = setting("The host is reached over SSH.", None)
     proxmox: ProxmoxSpec | None = setting("The host is a VM, to be made on Proxmox VE.", None)
@@ -71,4 +73,6 @@ class HostFile(Spec):
     @property
     def spec(self) -> Spec:
         """The settings that the agent is given."""
-        return Spec(**{field.name: getattr(self, field.name) for field in fields(Spec)})
+        values = {field.name: getattr(self, field.name) for field in fields(Spec)}
+        values["door"] = self.door.spec if self.door else None
+        return Spec(**values)

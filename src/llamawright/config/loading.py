@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
-from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.models.reference import UPLOAD, kind_of
 from llamawright.agent.spec import EngineSource, ModelSource, ServerSpec, WorkloadSpec
 from llamawright.config import consistency, folders, layers
@@ -15,6 +14,7 @@ from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
 from llamawright.config.reader import read
 from llamawright.config.scalars import controller_path
+from llamawright.config.workload import NAMED_WORKLOADS
 
 AnySource = TypeVar("AnySource", bound=EngineSource)
 
@@ -102,7 +102,8 @@ def _with_absolute_paths(host: HostFile, folder: Path) -> HostFile:
 
     def in_workload(workload: WorkloadSpec) -> WorkloadSpec:
         name = workload.requests.lower()
-        return replace(workload, requests=name if name in PROFILES else absolute(workload.requests))
+        requests = name if name in NAMED_WORKLOADS else absolute(workload.requests)
+        return replace(workload, requests=requests)
 
     def in_server(server: ServerSpec) -> ServerSpec:
         server = server.with_sources(in_model)

@@ -31,7 +31,9 @@ def _share_a_machine(file: HostFile, other: HostFile) -> bool:
 
 
 def _addresses(file: HostFile) -> Iterator[tuple[str, Address]]:
-    for name, server in file.servers.items():
+    if file.door:
+        yield "door", Address(file.door.listen, file.door.port)
+    for name, server in file.servers_as_placed().items():
         addresses = addresses_of(server)
         yield name, addresses.public
         if addresses.process != addresses.public:

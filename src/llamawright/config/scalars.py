@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -118,3 +119,11 @@ def _check_bounds(value: float, rules: Rules) -> None:
         raise Invalid(f"{value}{unit} is too small.", f"The least is {rules.minimum}{unit}.")
     if rules.maximum is not None and value > rules.maximum:
         raise Invalid(f"{value}{unit} is too large.", f"The most is {rules.maximum}{unit}.")
+
+
+def parses(parser: Callable[[str], object], text: str) -> bool:
+    try:
+        parser(text)
+    except (ValueError, re.error, RecursionError):
+        return False
+    return True

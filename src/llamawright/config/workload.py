@@ -7,24 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from llamawright.agent.door_spec import SAMPLED
 from llamawright.agent.errors import BadInput
 from llamawright.agent.measure.profiles import PROFILES, profile
-from llamawright.agent.measure.work import Question, Work
+from llamawright.agent.measure.requests import fault_in, question_of
+from llamawright.agent.measure.work import FEWEST_BATCHES, Question, Work
 from llamawright.agent.spec import ServerSpec
 from llamawright.config.document import nearest
 from llamawright.config.text import read_text
 
+NAMED_WORKLOADS = (*PROFILES, SAMPLED)  # any other is a file
 LARGEST_MIB = 16
 EXAMPLE = (
     """Each line is a chat request, such as {"messages": [{"role": "user", "content": "Hi"}]}."""
 )
-STICKY_KEYS = ("ignore_eos", "logit_bias")  # ik_llama.cpp's slot keeps them for later clients
-OUR_KEYS = ("model", "stream", "stream_options", "n", "id_slot", "expect", "prompt")
-LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "n_predict")
-DROPPED_KEYS = (*STICKY_KEYS, *OUR_KEYS, *LENGTH_KEYS)
-USUAL_LENGTH = 1024
 FEWEST_TO_TUNE_WITH = 8  # half to search with, and half to prove the winner on
-FEWEST_BATCHES = 4
 MOST_FOR_THE_HOST = 256  # requests; no search times more
 
 
@@ -37,7 +34,7 @@ def workload_files(servers: Iterable[ServerSpec]) -> dict[str, Work]:
     """The files that these servers name, by their paths, as the host is to keep them."""
     files = {}
     for server in servers:
-        if server.workload and server.workload.requests not in PROFILES:
+        if server.workload and server.workload.requests not in NAMED_WORKLOADS:
             work = work_to_tune_with(server.workload.requests, server.workload.at_once)
             files[server.workload.requests] = Work(work.name, work.questions[:MOST_FOR_THE_HOST])
     return files
@@ -47,6 +44,9 @@ def load_work(name: str, fewest: int = 1) -> Work:
     """The profile or the file of that name. A file needs at least `fewest` requests."""
     if name.lower() in PROFILES:
         return profile(name.lower())
+    if name.lower() == SAMPLED:
+        cause = "The requests that the door keeps never leave the host, which tunes itself on them."
+        raise BadInput(cause, "Name a file or a profile with --workload.")
     path = Path(name).expanduser()
     advice = f"Give a JSON Lines file or a profile. {nearest(path.name, PROFILES)}"
     text = read_text(path, LARGEST_MIB, if_absent=advice)
@@ -78,11 +78,9 @@ def _entries(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 def _question(entry: Any, path: Path, line: int) -> Question:
     """Check an entry and make it a question. No error quotes it, since it may be private."""
     request = _as_chat_request(entry)
-    if fault := _fault_in(request):
+    if fault := fault_in(request):
         raise BadInput(f"{path}:{line}: {fault}.", EXAMPLE)
-    body = {key: value for key, value in request.items() if key not in DROPPED_KEYS}
-    body["max_tokens"] = _answer_length(request)
-    return Question(body, expect=request.get("expect"), line=line)
+    return question_of(request, line)
 
 
 def _as_chat_request(entry: Any) -> dict[str, Any]:
@@ -97,28 +95,3 @@ def _as_chat_request(entry: Any) -> dict[str, Any]:
     if isinstance(request.get("prompt"), str):
         request.setdefault("messages", [{"role": "user", "content": request["prompt"]}])
     return request
-
-
-def _answer_length(request: dict[str, Any]) -> int:
-    for key in LENGTH_KEYS:
-        length: int = request.get(key) or 0
-        if length > 0:
-            return length
-    return USUAL_LENGTH
-
-
-def _fault_in(request: dict[str, Any]) -> str | None:
-    messages = request.get("messages")
-    if not isinstance(messages, list) or not messages:
-        return "there is no list of `messages`, and no `prompt`"
-    if not all(isinstance(message, dict) and "role" in message for message in messages):
-        return "a message has no `role`"
-    for key in LENGTH_KEYS:
-        if not isinstance(request.get(key), int | None):
-            return f"`{key}` is not a whole number"
-    if request.get("expect") is not None:
-        try:
-            re.compile(request["expect"])
-        except (re.error, TypeError, RecursionError, OverflowError):
-            return "`expect` is not a regular expression"
-    return None

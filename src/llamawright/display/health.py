@@ -102,6 +102,9 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     for alert in host.get("alerts", ()):
         cause = alert["cause"].partition("\n")[0]
         remarks.append(f"{alert['headline']}, on {day(alert['since'])}. {cause} {alert['fix']}")
+    if door := host.get("door"):
+        state = "is open" if door["healthy"] else "is down; see logs --door, or run provision"
+        remarks.append(f"the door at {door['url']} {state}")
     if host["servers"] and not host["watched"]:
         remarks.append("the watch is not running; run provision")
     for name, server in host["servers"].items():

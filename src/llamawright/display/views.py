@@ -28,7 +28,7 @@ def draw(table: Table) -> None:
     console_for(stderr=False).print(table, soft_wrap=False)
 
 
-def serving(name: str, server: dict[str, Any], curl: str) -> None:
+def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
     """Say where a server is, what it runs, how fast, and how to ask it something."""
     say(f"\n{name} is serving at {server['url']}", "bold green")
     say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
@@ -38,8 +38,16 @@ def serving(name: str, server: dict[str, Any], curl: str) -> None:
         speeds += ", measured while the machine was busy"
     if server["speeds_before"]:
         speeds += f"; before, {speeds_text(server['speeds_before'])}"
-    say(f"  {speeds}\n")
-    say(curl)
+    say(f"  {speeds}")
+    if curl:
+        say(f"\n{curl}")
+
+
+def door(host: str, found: dict[str, Any]) -> None:
+    say(f"\nThe door is open at {found['url']}", "bold green")
+    say(f"  for {', '.join(found['models'])}")
+    say(f"  connect --host {host} prints the settings for your clients.\n")
+    say(found["curl"])
 
 
 def plan(document: dict[str, Any]) -> None:

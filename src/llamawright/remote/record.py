@@ -12,6 +12,7 @@ from llamawright.agent.stored import FORMAT, read_versioned
 from llamawright.agent.system.files import read_text, replace_file
 
 NOTES_FILE = "notes.json"
+DOOR_KEY = "_door"  # in place of a server's name, which cannot begin so
 
 
 @dataclass(frozen=True)

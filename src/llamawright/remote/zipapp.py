@@ -12,6 +12,7 @@ from llamawright.agent.archive import MAGIC, compiled, digest_of, pack
 PACKAGE = "llamawright_agent"
 MAIN = f"import sys\nfrom {PACKAGE}.cli import main\nsys.exit(main())\n"
 FOLDER = Path(agent.__file__).parent
+SUFFIXES = (".py", ".conf", ".js", ".html")
 
 # The bootstrap's answers. Bytecode is worth sending only to the same version of Python.
 ALREADY_THERE = "the agent is here"
@@ -73,8 +74,9 @@ def compiled_zipapp() -> bytes:
 @cache
 def _sources() -> dict[str, bytes]:
     sources = {"__main__.py": MAIN.encode()}
-    for path in sorted(FOLDER.rglob("*.py")):
-        sources[f"{PACKAGE}/{path.relative_to(FOLDER)}"] = path.read_bytes()
+    for path in sorted(FOLDER.rglob("*")):
+        if path.suffix in SUFFIXES:
+            sources[f"{PACKAGE}/{path.relative_to(FOLDER)}"] = path.read_bytes()
     return sources
 
 

@@ -9,16 +9,17 @@ from typing import Any
 
 from llamawright.agent import codec
 from llamawright.agent.addresses import Address
-from llamawright.agent.answers import HostStatus, ServerStatus
+from llamawright.agent.answers import DoorStatus, HostStatus, ServerStatus
 from llamawright.agent.errors import BadInput
-from llamawright.agent.operations.queries import Keys, Status
+from llamawright.agent.operations.queries import DoorKey, Keys, Status
 from llamawright.agent.request import Served
+from llamawright.remote.record import DOOR_KEY
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
 QUESTION = "What is the capital of France?"
 DOCUMENTS = ["Paris is in France.", "Bread needs flour."]
-REQUESTS = {
+REQUESTS: dict[str, tuple[str, dict[str, Any]]] = {
     "chat": ("chat/completions", {"messages": [{"role": "user", "content": QUESTION}]}),
     "embedding": ("embeddings", {"input": QUESTION}),
     "reranking": ("rerank", {"query": QUESTION, "documents": DOCUMENTS}),
@@ -26,9 +27,21 @@ REQUESTS = {
 
 
 def url_of(session: Session, server: ServerStatus) -> str:
-    listens_everywhere = ip_address(server.listen).is_unspecified
-    host = session.shell.runner.address if listens_everywhere else server.listen
-    return f"http://{Address(host, server.port)}"
+    return f"http://{Address(_seen_from_here(session, server.listen), server.port)}"
+
+
+def url_of_door(session: Session, door: DoorStatus) -> str:
+    scheme = "https" if door.tls else "http"
+    hostname = door.hostname or _seen_from_here(session, door.listen)
+    return f"{scheme}://{Address(hostname, door.port)}"
+
+
+def door_key(session: Session) -> str | None:
+    """Ask for the door's key, and keep it for curl, and for a host that has lost it."""
+    key = session.agent.ask(DoorKey())
+    if key and not session.dry:
+        session.record.header_file(DOOR_KEY, key)
+    return key
 
 
 def status_of(session: Session) -> dict[str, Any]:
@@ -40,6 +53,8 @@ def status_of(session: Session) -> dict[str, Any]:
         name: {"url": url_of(session, server), **codec.plain(server)}
         for name, server in status.servers.items()
     }
+    if status.door:
+        document["door"]["url"] = url_of_door(session, status.door)
     return document
 
 
@@ -56,7 +71,15 @@ def last_served(session: Session) -> dict[str, Served]:
 
 def curl_line(session: Session, name: str, server: dict[str, Any]) -> str:
     """Return a command that asks the server something, with its key in a file."""
-    key = session.agent.ask(Keys())[name]
+    return _curl_line(session, name, session.agent.ask(Keys())[name], server)
+
+
+def curl_line_of_door(session: Session, door: dict[str, Any]) -> str:
+    model, kind = next(iter(door["models"].items()))
+    return _curl_line(session, DOOR_KEY, door_key(session), door | {"kind": kind, "asks": model})
+
+
+def _curl_line(session: Session, name: str, key: str | None, server: dict[str, Any]) -> str:
     header_file = session.record.header_file(name, key) if key else None
     only_on_the_host = ip_address(server["listen"]).is_loopback
     login = session.shell.runner.by_hand() if only_on_the_host else []
@@ -76,8 +99,14 @@ def is_on(session: Session) -> bool:
     return True
 
 
+def _seen_from_here(session: Session, listen: str) -> str:
+    return session.shell.runner.address if ip_address(listen).is_unspecified else listen
+
+
 def _curl(server: dict[str, Any], header: str | None) -> str:
     path, body = REQUESTS[server["kind"]]
+    if "asks" in server:
+        body = {"model": server["asks"], **body}
     words = ["curl", "-sS", f"{server['url']}/v1/{path}"]
     if header:
         words += ["-H", header]

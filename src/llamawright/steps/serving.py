@@ -1,8 +1,12 @@
 """The steps from a bare host to a measured server."""
 
+from dataclasses import replace
+
+from llamawright.agent.door_spec import DoorSecrets
 from llamawright.agent.operations.changes import Compile, NotePredecessors, Serve, Smoke, Toolchain
 from llamawright.agent.operations.queries import InstallScript, TheirServers
 from llamawright.config.workload import workload_files
+from llamawright.remote.record import DOOR_KEY
 from llamawright.steps.session import Session
 from llamawright.steps.takeover import may_take_over
 
@@ -11,6 +15,7 @@ def toolchain(session: Session) -> list[str]:
     if not session.provisioning:
         return session.change(Toolchain())
     workloads = workload_files(session.host.servers.values())
+    _door_secrets(session)  # a missing one should not cost a compile
     changes = []
     if session.host.proxmox:
         changes += session.change(NotePredecessors())
@@ -25,20 +30,24 @@ def build(session: Session) -> list[str]:
 
 
 def serve(session: Session) -> list[str]:
+    change = Serve(restore=session.restore, consent=session.consent, door=_door_secrets(session))
     if not may_take_over(session):
-        return session.change(Serve(restore=session.restore, consent=session.consent))
+        return session.change(change)
     if not session.dry:
         session.change(NotePredecessors())
     theirs = session.agent.ask(TheirServers())
     session.speeds_before |= {name: server.speeds for name, server in theirs.items()}
-    changes = session.change(
-        Serve(take_over=True, restore=session.restore, consent=session.consent)
-    )
+    changes = session.change(replace(change, take_over=True))
     return changes + [f"take over from {server.title}" for server in theirs.values()]
 
 
 def smoke(session: Session) -> list[str]:
     return session.change(Smoke())
+
+
+def _door_secrets(session: Session) -> DoorSecrets:
+    door = session.host.door
+    return door.revealed(session.record.saved_key(DOOR_KEY)) if door else DoorSecrets()
 
 
 def _install_with_a_password(session: Session) -> list[str]:

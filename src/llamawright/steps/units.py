@@ -8,12 +8,13 @@ from llamawright.agent.operations.changes import InstallUnits
 from llamawright.agent.operations.queries import DescribeSite
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
-from llamawright.agent.system.accounts import SERVER_ACCOUNT
+from llamawright.agent.system.accounts import DOOR_ACCOUNT, SERVER_ACCOUNT
 from llamawright.agent.upkeep.calendar import parse_window
 from llamawright.config import templates
 from llamawright.steps.session import Session
 
 UPKEEP_UNITS = ("rebuild.service", "rebuild.timer", "check.timer", "check.path", "watch.service")
+DOOR_UNITS = ("door.service", "keeper.service")
 
 
 def units(session: Session) -> list[str]:
@@ -50,6 +51,7 @@ def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
         "prefix": prefix,
         "system": scope == "system",
         "account": SERVER_ACCOUNT,
+        "door_account": DOOR_ACCOUNT,
         "cannot_run": CANNOT_RUN,
         "window_opens": _window_opens(spec),
     }
@@ -60,7 +62,7 @@ def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
             environment, "server.service.j2", **shared, slot=slot, server=server
         )
         rendered[f"{prefix}-{slot}.service"] = text
-    for unit in UPKEEP_UNITS:
+    for unit in (*UPKEEP_UNITS, *DOOR_UNITS) if spec.door else UPKEEP_UNITS:
         rendered[f"{prefix}-{unit}"] = templates.render(environment, f"{unit}.j2", **shared)
     return rendered
 

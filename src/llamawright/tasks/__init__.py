@@ -8,6 +8,7 @@ from invoke.program import Program
 
 from llamawright.tasks import (
     advice,
+    connecting,
     control,
     doctor,
     files,
@@ -26,6 +27,8 @@ ns = Collection(
     files.check,
     provisioning.plan,
     provisioning.provision,
+    connecting.connect,
+    connecting.rotate_key,
     rebuilding.rebuild,
     speed.tune,
     speed.quantise,

@@ -51,7 +51,7 @@ def restart(
     json: bool = False,
     group: str | None = None,
 ) -> None:
-    """Restart servers at once, cutting any open request, and wait until they answer."""
+    """Restart servers, and wait until they answer. With no door, open requests are cut."""
     from llamawright.commands import control, targets
 
     with framed(context, json) as frame:

@@ -35,6 +35,8 @@ def status(
     build="The last compile's output.",
     trial="What the last candidate printed while on trial.",
     agent="The agent's debug log: its commands, starts and stops, and tracebacks.",
+    door="What the door's nginx has said, which is only of its own faults.",
+    keeper="What the door's keeper has loaded, unloaded and failed at.",
     lines="How many lines to show.",
     follow="Go on showing new lines.",
 )
@@ -48,11 +50,13 @@ def logs(
     follow: bool = False,
     json: bool = False,
     agent: bool = False,
+    door: bool = False,
+    keeper: bool = False,
 ) -> None:
-    """Show the log of a server, of the last compile, of the last trial or of the agent."""
+    """Show the log of a server, the last compile, the last trial, the agent or the door."""
     from llamawright.commands import status
 
-    flags = {"build": build, "trial": trial, "agent": agent}
+    flags = {"build": build, "trial": trial, "agent": agent, "door": door, "keeper": keeper}
     log = next((name for name, given in flags.items() if given), None)
     with framed(context, json) as frame:
         status.logs(frame, host, server, log, lines, follow)

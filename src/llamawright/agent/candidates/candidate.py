@@ -36,7 +36,8 @@ from . import overlay
 Models = dict[Role, Model]
 FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}
 OUTWARD_SETTINGS = (
-    *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "metrics"),
+    *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "behind_door"),
+    "metrics",
     *("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
 )
 
@@ -57,7 +58,7 @@ class Wanted:
     @staticmethod
     def tuned(host: Host, name: str, settings: ServerSpec, tuning: Tuning | None) -> "Wanted":
         """Lay as much of the tuning as still applies over the settings."""
-        settings = replace(settings, engine=None, workload=None)
+        settings = settings.of_a_generation()
         engine = host.engine_of(name)
         if tuning:
             tuning = overlay.what_applies(host, tuning, settings, engine)
@@ -198,6 +199,8 @@ class Wanted:
             parts.append(settings.wrapper)
         if settings.idle_unload:
             parts.append((settings.idle_unload, addresses.process))
+        if settings.behind_door:
+            parts.append(("door", addresses.process))
         return fingerprint(*parts)
 
     def assemble(self, build: Build, models: Models) -> Generation:
@@ -250,7 +253,10 @@ class Wanted:
         if self.engine.backend == "cpu":
             return settings
         tenant = self.tenant(settings, models)
-        return room.with_placement(self.room_left(), tenant) if tenant else settings
+        if tenant is None:
+            return settings
+        beside_it = list(room.neighbours(self.host, self.name, only_lasting=True))
+        return room.with_placement(room.room_for(self.host, self.engine, beside_it), tenant)
 
     def tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
         shapes = room.shapes_of(models)
@@ -277,7 +283,7 @@ def from_host_file(
 ) -> list[Wanted]:
     """Return what each server of the host file should be running."""
     everyone = []
-    for name, settings in host.spec.servers.items():
+    for name, settings in host.spec.servers_as_placed().items():
         incumbent = host.state.incumbent(known_as(host, name, settings))
         tuning = overlay.tuning_of(incumbent) if incumbent else None
         wanted = Wanted.tuned(host, name, settings, tuning)

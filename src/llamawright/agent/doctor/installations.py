@@ -47,7 +47,7 @@ def _faults(layout: Layout) -> Iterator[Finding]:
     down = []
     for name, generation in state.incumbents().items():
         slot = slot_of(name)
-        is_up = supervisor.pid(slot) or supervisor.has_proxy(slot)
+        is_up = supervisor.pid(slot) or supervisor.has_proxy(slot) or layout.unloaded(slot).exists()
         server = state.servers[name]
         if not is_up and not server.paused and not server.stopped:
             down.append(name)

@@ -1,6 +1,9 @@
 """Speed samples that no real request disturbed."""
 
+import time
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from ..engines import engine_named, flags
 from ..errors import Inconclusive
@@ -8,12 +11,14 @@ from ..host import Host
 from ..measure import speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
-from ..servers import serving
+from ..servers import draining, serving
 from ..system.waiting import wait_until
 
 SAMPLE_SECONDS = 0.2
 WAITS_REMEMBERED = 3
 LEAST_SIGN_OF_A_QUEUE = 0.02  # seconds
+DISCARDS_BEFORE_HOLDING = 2
+SECONDS_FOR_THE_WAITING = 0.1  # to get in between two holds
 UNRACED = (
     "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help. "
     "To serve the build without knowing its speed, run rebuild with --force."
@@ -45,7 +50,8 @@ class Sampler:
 
     def sample(self, phase: Phase, challenger: Client | None = None) -> float | None:
         """Measure the challenger, or else the incumbent. Returns None for a sample thrown away."""
-        measured = self._undisturbed(phase, challenger)
+        with self._clients_kept_away():
+            measured = self._undisturbed(phase, challenger)
         if not measured:
             self.discarded += 1
             return None
@@ -56,6 +62,20 @@ class Sampler:
         if measured is None:
             measured = self.sample(phase, challenger)
         return measured
+
+    @contextmanager
+    def _clients_kept_away(self) -> Iterator[None]:
+        """Where they leave no quiet time, a door makes some: they wait for one sample."""
+        incumbents = self.host.state.incumbents()
+        held = [name for name in self._in_service if incumbents[name].settings.behind_door]
+        if not held or self.discarded < DISCARDS_BEFORE_HOLDING:
+            yield
+            return
+        with ExitStack() as stack:
+            for name in held:
+                stack.enter_context(draining.emptied(self.host, name, draining.BRIEF))
+            yield
+        time.sleep(SECONDS_FOR_THE_WAITING)
 
     def _undisturbed(self, phase: Phase, challenger: Client | None) -> float | None:
         before = serving.activity(self._in_service)

@@ -11,7 +11,7 @@ from ..host import Host
 from ..measure.client import Client
 from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
-from ..servers import needs, serving, transitions
+from ..servers import draining, needs, serving, transitions
 from ..sizing.copies import two_copies_fit
 from ..state import Generation
 from ..system.alarm import Expired, alarm
@@ -81,8 +81,14 @@ class Turns:
     def in_place_of_incumbent(self, challenger: Generation, is_examined: bool) -> Iterator[Client]:
         host = self.host
         self._require_time_for_a_turn(is_examined)
-        self._require_a_quiet_moment()
-        needs.require_a_way_back(host, self.name)
+        with self._at_a_quiet_moment():
+            needs.require_a_way_back(host, self.name)
+            with self._in_its_place(challenger) as client:
+                yield client
+
+    @contextmanager
+    def _in_its_place(self, challenger: Generation) -> Iterator[Client]:
+        host = self.host
         stopped_at = time.monotonic()
         try:
             # Outermost, so that no alarm cuts the incumbent's return short.
@@ -100,18 +106,21 @@ class Turns:
 
     def stop_for_good(self) -> None:
         """Stop an incumbent that may not start again. If nothing replaces it, recovery tries."""
-        self._require_a_quiet_moment()
-        self._stopped_for_good_at = time.monotonic()
-        transitions.pause(self.host, [self.name])
+        with self._at_a_quiet_moment():
+            self._stopped_for_good_at = time.monotonic()
+            transitions.pause(self.host, [self.name])
 
     def add_time_since_the_stop(self) -> None:
         if self._stopped_for_good_at is not None:
             self.downtime += time.monotonic() - self._stopped_for_good_at
 
-    def _require_a_quiet_moment(self) -> None:
-        if not serving.may_be_interrupted(self.host, serving.client_of(self._incumbent)):
-            cause = "Two copies do not fit in memory, and the server was never idle."
-            raise Inconclusive(cause, serving.INTERRUPT)
+    @contextmanager
+    def _at_a_quiet_moment(self) -> Iterator[None]:
+        with draining.emptied(self.host, self.name) as is_empty:
+            if not is_empty:
+                cause = "Two copies do not fit in memory, and the server was never idle."
+                draining.require_consent_to_cut(self.host, cause)
+            yield
 
     def _require_time_for_a_turn(self, is_examined: bool) -> None:
         """Begin no outage for a trial that cannot end in time."""

@@ -6,13 +6,15 @@ from ..builds.recipe import settings_key, source_key
 from ..builds.store import find_build
 from ..candidates.candidate import Wanted, from_host_file
 from ..candidates.rejections import attempt_key, rollback_key
-from ..errors import Inconclusive, Unfit
+from ..door.record import has_door
+from ..errors import BadInput, Inconclusive, Unfit
 from ..gate.downtime import obstacle_to_a_rebuild
 from ..gate.gate import Gate
 from ..history import Outcome
 from ..host import Host
 from ..measure.phases import Phase
-from ..servers import needs, ports, serving, transitions
+from ..servers import draining, needs, ports, serving, transitions
+from ..servers.handover import making_way
 from ..servers.probation import begin_probation
 from ..servers.renaming import inherit_generations, known_as
 from ..servers.switch import switch
@@ -35,6 +37,8 @@ def advance(
     """
     host = wanted.host
     serving.require_started(host, wanted.known_as)
+    if wanted.settings.behind_door and not has_door(host.layout):
+        raise BadInput("The host file's door has not been opened.", "Run provision.")
     outcome.commit = commit
     try:
         ports.require_port(host, wanted.name, wanted.settings, take_over)
@@ -122,14 +126,17 @@ def _try_and_promote(
             records = gate.judge(computes_the_same=computes_the_same)
         finally:
             outcome.gate_seconds += time.monotonic() - began
-        _require_idle(host, rival)
-        _require_its_files(host, candidate)
-        host.state.generations_made += 1
-        free_the_port()
-        switch(host, name, candidate, outcome, is_new=True)
-        if rival != name:
-            inherit_generations(host, name, rival)
-        _record_promotion(host, name, candidate, incumbent, records)
+        with making_way(host, rival, candidate) as is_empty:
+            if not is_empty:
+                cause = "The candidate passed, but the server always had a request open."
+                draining.require_consent_to_cut(host, cause)
+            _require_its_files(host, candidate)
+            host.state.generations_made += 1
+            free_the_port()
+            switch(host, name, candidate, outcome, is_new=True)
+            if rival != name:
+                inherit_generations(host, name, rival)
+            _record_promotion(host, name, candidate, incumbent, records)
     if rival != name:
         (host.layout.keys / rival).unlink(missing_ok=True)
     outcome.verdict = "promoted"
@@ -138,13 +145,6 @@ def _try_and_promote(
         warning = f"`{name}` cannot be rebuilt. {obstacle.cause} {obstacle.fix}"
         outcome.warnings.append(warning)
         host.reporter.warn(warning)
-
-
-def _require_idle(host: Host, name: str) -> None:
-    client = serving.running_clients(host).get(name)
-    if client and not serving.may_be_interrupted(host, client):
-        cause = "The candidate passed, but the server always had a request open."
-        raise Inconclusive(cause, serving.INTERRUPT)
 
 
 def _require_its_files(host: Host, candidate: Generation) -> None:

@@ -5,15 +5,15 @@ import time
 from ..builds.recipe import settings_key
 from ..candidates.candidate import Wanted
 from ..candidates.rejections import rollback_key
+from ..codec import changed
 from ..errors import BadInput, Failure
 from ..history import Outcome
 from ..host import Host
-from ..servers import needs, serving
+from ..servers import draining, needs
+from ..servers.handover import making_way
 from ..servers.probation import end_probation
 from ..servers.switch import switch
 from ..state import Generation
-
-LONGEST_WAIT = 30  # seconds, since a bad build may never finish its request
 
 
 def target_of(host: Host, name: str, number: str | None = None) -> Generation:
@@ -35,21 +35,28 @@ def target_of(host: Host, name: str, number: str | None = None) -> Generation:
 def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> None:
     server = host.state.servers[name]
     undone = host.state.incumbents()[name]
-    if client := serving.running_clients(host).get(name):
-        serving.wait_for_idle(host, client, at_most=LONGEST_WAIT)
-    if server.stopped:
-        server.current = target.id
-    else:
-        switch(host, name, target, outcome, is_new=False)
-    server.previous = server.previous[server.previous.index(target.id) + 1 :]
-    server.records = {}
-    end_probation(server)
-    server.refreshed_at = time.time()
-    _decline(host, name, undone, target)
-    host.save()
+    _keep_the_door_as_it_is(undone, target)
+    with making_way(host, name, target, at_most=draining.BRIEF):
+        if server.stopped:
+            server.current = target.id
+        else:
+            switch(host, name, target, outcome, is_new=False)
+        server.previous = server.previous[server.previous.index(target.id) + 1 :]
+        server.records = {}
+        end_probation(server)
+        server.refreshed_at = time.time()
+        _decline(host, name, undone, target)
+        host.save()
     outcome.verdict = "rolled back"
     outcome.commit = target.build.commit
     host.reporter.note(f"`{name}` is back on {target.title}")
+
+
+def _keep_the_door_as_it_is(undone: Generation, target: Generation) -> None:
+    """Clients depend on the door, so no rollback takes a server out from behind it, or back."""
+    if target.settings.behind_door != undone.settings.behind_door:
+        target.settings = changed(target.settings, behind_door=undone.settings.behind_door)
+        target.key = ""
 
 
 def _decline(host: Host, name: str, undone: Generation, target: Generation) -> None:

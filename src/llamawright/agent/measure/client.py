@@ -18,6 +18,7 @@ START_OF_A_BATCH = 0.02  # seconds
 PROMPT_ANSWER = 0.1
 USUAL_CONTEXT = 4096
 QUOTED_CHARACTERS = 200
+USER_AGENT = "llamawright"  # by which the door leaves our own requests out of its sample
 NOT_UTF8 = "json.exception.type_error.316"
 # What reading an answer of the wrong shape can raise.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
@@ -240,7 +241,7 @@ def send_request(
     connection: http.client.HTTPConnection, path: str, body: Any, key: str | None
 ) -> http.client.HTTPResponse:
     """POST a body as JSON, or GET if there is none, and return the response unread."""
-    headers = {"Content-Type": "application/json"}
+    headers = {"Content-Type": "application/json", "User-Agent": USER_AGENT}
     if key:
         headers["Authorization"] = f"Bearer {key}"
     if body:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 LONGEST_ANSWER = 96  # tokens, in a trial; a longer one tells little more
+FEWEST_BATCHES = 4  # of requests that arrive together, to tune with
 
 
 @dataclass(frozen=True)

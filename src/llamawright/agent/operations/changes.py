@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..door_spec import DoorSecrets
 from ..gate.bisection import Bisection
 from ..history import Run
 from ..host import Consent
@@ -74,6 +75,16 @@ class Serve(Change[Run]):
     take_over: bool = False
     restore: dict[str, Served] = field(default_factory=dict)
     consent: Consent = field(default=Consent(), compare=False)
+    door: DoorSecrets = field(default=DoorSecrets(), repr=False)
+
+
+@dataclass(frozen=True)
+class RotateKey(Change[None]):
+    module = "rotate_key"
+    subject = "rotate-key"
+    is_a_job = False  # so that it waits for no compile
+
+    overlap: int  # seconds
 
 
 @dataclass(frozen=True)

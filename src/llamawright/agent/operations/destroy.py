@@ -48,7 +48,7 @@ def apply(host: Host, asked: Destroy) -> None:
     _remove_empty_folders(host)
     is_the_last = not SYSTEM_FOLDER.exists() and not host.supervisor.has_neighbours()
     if host.setup.scope == "system" and is_the_last:
-        for name in accounts.ACCOUNTS:
+        for name in (*accounts.ACCOUNTS, accounts.DOOR_ACCOUNT):
             accounts.delete_if_ours(name)
 
 

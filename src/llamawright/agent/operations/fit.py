@@ -39,7 +39,7 @@ def check(host: Host, asked: CheckFit) -> None:
             continue
         _require_engine_to_read(wanted, tenant.shapes)
         if wanted.incumbent is None or wanted.has_new_choices():
-            others = [other for name, other in tenants.items() if other and name != wanted.name]
+            others = {name: each for name, each in tenants.items() if each and name != wanted.name}
             _check_room(host, wanted.name, tenant, others)
 
 
@@ -118,27 +118,32 @@ def _way_to_a_newer_engine(host: Host) -> str:
     return "Use a newer source"
 
 
-def _check_room(host: Host, name: str, tenant: Tenant, others: list[Tenant]) -> None:
+def _check_room(host: Host, name: str, tenant: Tenant, others: dict[str, Tenant]) -> None:
     if tenant.engine.backend != "cpu" and not any(card.memory for card in host.facts.gpus):
         return  # the card's size is unknown
-    always_beside_it = []
-    if not tenant.settings.idle_unload:
-        always_beside_it = [other for other in others if not other.settings.idle_unload]
+    always_beside_it = [others[other] for other in others if _is_beside(host, name, other)]
     left = room_for(host, tenant.engine, always_beside_it).ram_left_by(tenant)
     if left < 0:
         raise _too_large(name, tenant, space=tenant.needs.total + left)
 
-    left = room_for(host, tenant.engine, others).ram_left_by(tenant)
+    left = room_for(host, tenant.engine, list(others.values())).ram_left_by(tenant)
     prompt_cache = (tenant.in_effect.cache_ram or 0) * MIB
     if left < 0:
-        host.reporter.warn(
-            f"`{name}` fits only while other servers are unloaded: {size_text(-left)} is lacking."
-        )
+        tell = host.reporter.note if host.spec.door else host.reporter.warn
+        tell(f"`{name}` fits only while other servers are unloaded: {size_text(-left)} is lacking.")
     elif prompt_cache > left:
         host.reporter.warn(
             f"`{name}`: `cache_ram` will grow to {size_text(prompt_cache)}, "
             f"and {size_text(left)} is left for it."
         )
+
+
+def _is_beside(host: Host, name: str, other: str) -> bool:
+    """Whether the other server will be loaded whenever this one is."""
+    servers = host.spec.servers
+    if host.spec.door:
+        return servers[other].pinned
+    return not (servers[name].idle_unload or servers[other].idle_unload)
 
 
 def _too_large(name: str, tenant: Tenant, space: int) -> BadInput:

@@ -8,7 +8,7 @@ import threading
 from ..errors import Failure
 from ..history import Run, read
 from ..host import Host
-from ..launcher import slot_of
+from ..launcher import DOOR, KEEPER, slot_of
 from ..services.supervisor import tail_command
 from .choosing import chosen_server
 from .queries import History, Logs
@@ -32,6 +32,8 @@ def _command_for(host: Host, asked: Logs) -> list[str]:
     if asked.log is None:
         slot = slot_of(chosen_server(host, asked.server))
         return host.supervisor.log_command(slot, asked.lines, asked.follow)
+    if asked.log in (DOOR, KEEPER):
+        return host.supervisor.log_command(asked.log, asked.lines, asked.follow)
     path = host.layout.log(asked.log)
     if not asked.follow and not path.exists():
         raise Failure(f"There is no {asked.log} log on {host.spec.name} yet.")

@@ -92,6 +92,13 @@ class Keys(Query[dict[str, str | None]]):
 
 
 @dataclass(frozen=True)
+class DoorKey(Query[str | None]):
+    module = "door"
+    function = "key"
+    needs_state = False
+
+
+@dataclass(frozen=True)
 class TryNotifiers(Query[list[Delivery]]):
     module = "notifications"
     function = "try_each"

@@ -60,7 +60,8 @@ def _due(host: Host) -> list[Due]:
         name = due.wanted.name
         if serving.is_stopped(host, name):
             continue
-        if host.supervisor.stopped_by_owner(slot_of(name)) and not host.state.servers[name].paused:
+        is_ours_to_start = host.state.servers[name].paused or serving.is_unloaded(host, name)
+        if host.supervisor.stopped_by_owner(slot_of(name)) and not is_ours_to_start:
             host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
         else:
             wanted_now.append(due)

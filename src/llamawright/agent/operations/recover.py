@@ -8,6 +8,7 @@ from .. import history, stored
 from ..addresses import addresses_of
 from ..builds.store import read_build
 from ..candidates.candidate import Wanted, from_host_file
+from ..door.record import has_door
 from ..errors import Failure
 from ..history import Run
 from ..host import Host
@@ -79,7 +80,8 @@ def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
 def _as_last_applied(wanted: Wanted) -> Wanted:
     """Leave out later edits to the host file, which no gate has seen."""
     applied = load_setup(wanted.host.layout).spec.servers.get(wanted.name)
-    return replace(wanted, settings=replace(applied, engine=None)) if applied else wanted
+    settings = (applied or wanted.settings).of_a_generation()
+    return replace(wanted, settings=replace(settings, behind_door=has_door(wanted.host.layout)))
 
 
 def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:

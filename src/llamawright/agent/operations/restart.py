@@ -1,8 +1,10 @@
-"""Replacing a server's process at once, whatever it is doing."""
+"""Replacing a server's process, whatever it is doing."""
+
+from contextlib import nullcontext
 
 from ..errors import Failure
 from ..host import Host
-from ..servers import needs, serving, transitions
+from ..servers import draining, needs, serving, transitions
 from .changes import Restart
 from .choosing import chosen_or_all
 from .operation import Planned
@@ -19,15 +21,24 @@ def apply(host: Host, asked: Restart) -> None:
             needs.require_a_way_back(host, name, "To restart it all the same, add --force.")
     for name in names:
         host.reporter.progress(f"restarting `{name}`")
-        pid = transitions.condition(host, name).pid
-        if not transitions.replace_unless_held(host, name, pid):
-            cause = f"A job or the watch is restarting `{name}` already."
-            raise Failure(cause, "Wait for that, or run the cancel task.")
+        if serving.is_unloaded(host, name):
+            continue  # its next request gets a new process
+        _replace(host, name, asked.force)
         try:
             transitions.wait_until_ready(host, name)
         except transitions.NotReady as failure:
             cause = f"The server `{name}` did not come back: {failure.cause}"
             raise Failure(cause, "The watch goes on trying. Run provision, or roll back.") from None
+
+
+def _replace(host: Host, name: str, force: bool) -> None:
+    """Behind a door its open requests end first, since new ones can wait."""
+    waits = host.state.incumbents()[name].settings.behind_door and not force
+    with draining.emptied(host, name, draining.BRIEF) if waits else nullcontext():
+        pid = transitions.condition(host, name).pid
+        if not transitions.replace_unless_held(host, name, pid):
+            cause = f"A job or the watch is restarting `{name}` already."
+            raise Failure(cause, "Wait for that, or run the cancel task.")
 
 
 def _to_restart(host: Host, asked: Restart) -> list[str]:

@@ -14,6 +14,7 @@ from ..request import Served
 from ..servers import serving
 from ..servers.keys import ensure_key
 from ..servers.switch import departed, retire_departed
+from . import door
 from .changes import Serve
 from .operation import Planned
 
@@ -21,7 +22,7 @@ ONE_WORD = re.compile(r"[\w.+-]{1,40}")
 
 
 def pending(host: Host, asked: Serve) -> list[Planned]:
-    planned = []
+    planned = door.pending(host, asked.door)
     for wanted in from_host_file(host, asked.restore):
         if serving.is_stopped(host, wanted.known_as):
             host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
@@ -33,6 +34,7 @@ def pending(host: Host, asked: Serve) -> list[Planned]:
 
 def apply(host: Host, asked: Serve) -> Run:
     host.consent = asked.consent
+    door.open_if_wanted(host, asked.door)
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied"]
     for wanted in everyone:
@@ -52,7 +54,9 @@ def apply(host: Host, asked: Serve) -> Run:
             advance(wanted, commit, outcome, asked.take_over)
     if recorder.went_well:
         retire_departed(host)
-    return recorder.close()
+    run = recorder.close()
+    door.settle(host)
+    return run
 
 
 def _what_it_needs(wanted: Wanted) -> str | None:

@@ -23,7 +23,8 @@ from ..tuning_records import Report
 from ..upkeep.calendar import next_after
 from ..upkeep.triggers import due_rebuilds, reasons_for
 from ..watch_record import Sighting, WatchRecord, is_watched, load_record, open_alerts
-from ..workloads import work_of
+from ..workloads import awaits_samples, work_of
+from . import door
 from .choosing import chosen_chat_server
 from .queries import Keys, LastSearch, Status
 
@@ -47,6 +48,7 @@ def status(host: Host, asked: Status) -> HostStatus:
         missing=_never_came_up(host),
         watched=watched,
         alerts=tuple(open_alerts(host.layout)),
+        door=door.status_of(host),
     )
 
 
@@ -103,6 +105,7 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         tuning=generation.tuning,
         stale=_stale_facts(host, generation),
         kind=generation.settings.kind,
+        alias=generation.settings.alias,
         unloaded=unloaded,
         busy=busy,
         uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
@@ -110,7 +113,7 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         ailment=None if healthy else ailment,
         restarts=seen.restarts,
         speeds_busy=generation.was_measured_busy,
-        tunes_itself=work_of(host, name) is not None,
+        tunes_itself=work_of(host, name) is not None or awaits_samples(host, name),
         search_waits=_why_the_search_waits(host, name),
     )
 
@@ -124,6 +127,8 @@ def last_search(host: Host, asked: LastSearch) -> Report:
 
 
 def _why_the_search_waits(host: Host, name: str) -> str | None:
+    if awaits_samples(host, name):
+        return "the door must first see enough different requests"
     if name not in [due.served.name for due in schedule.due_searches(host)]:
         return None
     holder = holder_of(host.layout)

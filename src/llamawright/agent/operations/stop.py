@@ -1,12 +1,10 @@
 """Stopping servers until their owner starts them."""
 
 from ..host import Host
-from ..servers import needs, serving, transitions
+from ..servers import draining, needs, serving, transitions
 from .changes import Stop
 from .choosing import chosen_or_all
 from .operation import Planned
-
-LONGEST_WAIT = 30  # seconds, for open requests
 
 
 def pending(host: Host, asked: Stop) -> list[Planned]:
@@ -15,12 +13,10 @@ def pending(host: Host, asked: Stop) -> list[Planned]:
 
 def apply(host: Host, asked: Stop) -> None:
     for name in _to_stop(host, asked):
-        if serving.is_running(host, name):
-            if not asked.force:
-                needs.require_a_way_back(host, name, "To stop it all the same, add --force.")
-            client = serving.client_of(host.state.incumbents()[name])
-            serving.wait_for_idle(host, client, at_most=LONGEST_WAIT)
-        transitions.set_stopped(host, name, stopped=True)
+        if serving.is_running(host, name) and not asked.force:
+            needs.require_a_way_back(host, name, "To stop it all the same, add --force.")
+        with draining.emptied(host, name, at_most=draining.BRIEF):
+            transitions.set_stopped(host, name, stopped=True)
 
 
 def _to_stop(host: Host, asked: Stop) -> list[str]:

@@ -5,10 +5,12 @@ import os
 from .. import archive, codec, stored, workloads
 from ..builds.tools import missing_for
 from ..candidates.candidate import from_host_file
+from ..door.certificate import read_certificate
+from ..door.nginx import NGINX
 from ..errors import BadInput, Failure
 from ..hardware import drivers
 from ..host import Host
-from ..servers.ports import require_port
+from ..servers.ports import require_port, require_port_for_the_door
 from ..system import accounts, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool
@@ -71,8 +73,11 @@ def _require_what_serving_needs(host: Host, take_over: bool) -> None:
     next_after(host.spec.rebuild.schedule, 0)  # which refuses a schedule that it cannot read
     for name, settings in host.spec.servers.items():
         require_port(host, name, settings, take_over)
-        if settings.idle_unload:
+        if settings.idle_unload and not host.spec.door:
             host.supervisor.require_socket_activation()
+    if host.spec.door:
+        require_port_for_the_door(host, host.spec.door)
+        read_certificate(host, host.spec.door.tls)
 
 
 def _try_to_install(host: Host, tool: Tool) -> None:
@@ -106,6 +111,8 @@ def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
         needed += missing_for(wanted.engine)
     if any(server.wrapper[:1] == ("numactl",) for server in host.spec.servers.values()):
         needed += packages.missing([packages.NUMACTL])
+    if host.spec.door:
+        needed += packages.missing([NGINX])
     if not needed and host.setup.scope == "user":
         return [], []  # the system is left alone unless there is no way round it
     tried_before = host.state.unavailable_tools
@@ -126,4 +133,5 @@ def _missing_drivers(host: Host) -> dict[str, list[str]]:
 def _missing_accounts(host: Host) -> list[str]:
     if host.setup.scope != "system":
         return []
-    return [name for name in accounts.ACCOUNTS if not accounts.find(name)]
+    names = [*accounts.ACCOUNTS, accounts.DOOR_ACCOUNT] if host.spec.door else accounts.ACCOUNTS
+    return [name for name in names if not accounts.find(name)]

@@ -3,7 +3,7 @@
 from ..errors import Failure, NotPromoted
 from ..host import Host
 from ..launcher import slot_of
-from ..servers import needs, serving, transitions
+from ..servers import draining, needs, serving, transitions
 from ..services.systemd import WATCH, Systemd
 from ..system.files import read_text, replace_file
 from ..watch_record import is_watched
@@ -35,15 +35,15 @@ def apply(host: Host, asked: InstallUnits) -> None:
     before = {unit: read_text(systemd.folder / unit) for unit in changed}
     running = serving.running_clients(host)
     _write(systemd, changed)
-    for name, client in running.items():
+    for name in running:
         unit = systemd.unit(slot_of(name))
         if unit not in changed or before[unit] == changed[unit]:
             continue
         if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):
             host.reporter.warn(f"`{name}` takes its new unit at its next start, since {lack}.")
             continue
-        serving.wait_for_idle(host, client)
-        _restart_or_restore(host, systemd, name, before)
+        with draining.emptied(host, name):
+            _restart_or_restore(host, systemd, name, before)
     if systemd.unit(WATCH) in changed:
         end_watch(host.layout)  # which may be running with no unit
     for unit in _watchers(systemd, asked.units):

@@ -24,7 +24,7 @@ def before_start(host: Host, name: str) -> None:
     """Give the generation that is about to start the proxy that it needs, or none."""
     systemd = Systemd(host.layout, host.setup)
     generation = host.state.generation_to_run(name)
-    if generation is None or not generation.settings.idle_unload:
+    if generation is None or not generation.settings.idle_unload or generation.settings.behind_door:
         systemd.remove_proxy(slot_of(name))
         return
     if not _has_proxy_for(systemd, name, generation.settings):

@@ -3,9 +3,13 @@
 import socket
 
 from ..addresses import Address, addresses_of
+from ..door import nginx
+from ..door.folder import Folder
+from ..door_spec import DoorSpec
 from ..engines import engine_named
 from ..errors import Failure
 from ..host import Host
+from ..launcher import DOOR
 from ..spec import ServerSpec
 from ..state import Generation
 from ..system import commands
@@ -14,6 +18,7 @@ from ..system.waiting import wait_until
 from . import predecessors, serving
 
 LONGEST_LINGERING = 125  # seconds
+SECONDS_TO_ANSWER = 5
 
 
 def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
@@ -32,7 +37,7 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     listen, port = addresses_of(settings).public
     if take_over and predecessors.holder_of(port):
         return
-    if any(serving.is_available(host, holder) for holder in holders_of_port(host, name, settings)):
+    if any(_has_its_port(host, holder) for holder in holders_of_port(host, name, settings)):
         return
     reason = why_unavailable(listen, port)
     if reason is None:
@@ -47,6 +52,24 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     else:
         fix = "Stop what is using the port, or change `port` or `listen`."
     raise Failure(f"The server `{name}` cannot listen on {listen}, port {port}: {reason}.", fix)
+
+
+def require_port_for_the_door(host: Host, settings: DoorSpec) -> None:
+    """Fail unless the port is free, the door's already, or one that a server is leaving."""
+    ours = [generation.settings.port for generation in host.state.incumbents().values()]
+    running = nginx.greeting(Folder.of(host.layout), SECONDS_TO_ANSWER)
+    if settings.port in ours or (running and settings.port in running.ports):
+        return
+    if running is None and host.supervisor.pid(DOOR):  # it hangs, and will be replaced
+        return
+    if reason := why_unavailable(settings.listen, settings.port):
+        cause = f"The door cannot listen on {settings.listen}, port {settings.port}: {reason}."
+        raise Failure(cause, "Stop what is using the port, or change `door.port` or `door.listen`.")
+
+
+def _has_its_port(host: Host, name: str) -> bool:
+    """A door keeps the port of a server that is stopped, or down."""
+    return host.state.incumbents()[name].settings.behind_door or serving.is_available(host, name)
 
 
 def wait_until_bindable(host: Host, generation: Generation) -> None:

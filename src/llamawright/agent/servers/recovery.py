@@ -1,11 +1,12 @@
 """Undoing whatever a run that failed, or was killed, left half done."""
 
+from ..door import process as door
 from ..errors import Failure
 from ..history import Outcome
 from ..host import Host
 from ..mending import damaged_files
 from ..state import boot_id
-from . import predecessors, transitions
+from . import draining, predecessors, transitions
 
 
 def needs_recovery(host: Host) -> bool:
@@ -53,9 +54,18 @@ def _undo_switch(host: Host, name: str) -> None:
         return
     # After a reboot the switch has lapsed, and what runs is the incumbent.
     if server.switch.boot == boot_id():
-        if server.current:
+        _stop_the_unproved(host, name)
+    server.switch = None
+    host.save()
+    door.follow(host)
+
+
+def _stop_the_unproved(host: Host, name: str) -> None:
+    """Behind a door, it has been serving clients if its job was killed."""
+    generation = host.state.generation_to_run(name)
+    seconds = draining.BRIEF if generation and generation.settings.behind_door else 0
+    with draining.emptied(host, name, at_most=seconds):
+        if host.state.servers[name].current:
             transitions.stop(host, name)
         else:
             transitions.close(host, name)
-    server.switch = None
-    host.save()

@@ -17,7 +17,6 @@ from ..system.waiting import wait_until
 from .keys import api_key_of
 
 LOG_LINES_SHOWN = 8
-INTERRUPT = "To cut its requests after `gate.idle_wait`, run provision or rebuild with --yes."
 
 
 def client_of(generation: Generation) -> Client:
@@ -62,7 +61,16 @@ def is_available(host: Host, name: str) -> bool:
     """Whether the server is running, or unloaded until the next request."""
     if host.state.incumbent(name) is None:
         return False
-    return is_running(host, name) or host.supervisor.has_proxy(slot_of(name))
+    return is_running(host, name) or wakes_for_a_client(host, name)
+
+
+def wakes_for_a_client(host: Host, name: str) -> bool:
+    return is_unloaded(host, name) or host.supervisor.has_proxy(slot_of(name))
+
+
+def is_unloaded(host: Host, name: str) -> bool:
+    """Whether the door has unloaded it, until the next request."""
+    return host.layout.unloaded(slot_of(name)).exists()
 
 
 def is_stopped(host: Host, name: str) -> bool:
@@ -106,15 +114,6 @@ def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool
         return True
 
     return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait))
-
-
-def may_be_interrupted(host: Host, client: Client) -> bool:
-    """Wait for open requests to end. If they never do, the owner's consent decides."""
-    if wait_for_idle(host, client):
-        return True
-    if host.consent.interrupt:
-        host.reporter.warn("The server was never idle, so its open requests are cut.")
-    return host.consent.interrupt
 
 
 def fate(host: Host, slot: str) -> str:

@@ -3,12 +3,13 @@
 import time
 
 from ..debug_log import log
+from ..door import process as door
 from ..errors import Failure, Unfit
 from ..history import Outcome
 from ..host import Host
 from ..launcher import slot_of
 from ..state import Generation, Server, Switch, boot_id, mounts_of
-from . import ports, serving, smoke, transitions
+from . import draining, ports, serving, smoke, transitions
 from .recovery import recover_after
 from .renaming import known_as
 
@@ -57,14 +58,18 @@ def departed(host: Host) -> list[str]:
 
 def retire_departed(host: Host) -> None:
     for name in departed(host):
-        host.state.servers[name] = Server()
-        host.save()  # first, or the watch would start it again
-        transitions.remove(host, name)
+        with draining.emptied(host, name, at_most=draining.BRIEF):
+            host.state.servers[name] = Server()
+            host.save()  # first, or the watch would start it again
+            transitions.remove(host, name)
         del host.state.servers[name]
 
 
 def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_new: bool) -> None:
-    client = serving.public_client_of(generation)
+    if generation.settings.behind_door:  # which is keeping requests from it, ours too
+        client = serving.client_of(generation)
+    else:
+        client = serving.public_client_of(generation)
     client.prove()
     if is_new and not smoke.measure_unless_in_use(host, name, generation, client):
         outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
@@ -74,8 +79,9 @@ def _load_in_their_place(
     host: Host, name: str, generation: Generation, making_way: set[str]
 ) -> None:
     transitions.pause(host, making_way)
-    for other in making_way - {name}:
+    for other in making_way if generation.settings.behind_door else making_way - {name}:
         transitions.close(host, other)
+    door.publish(host)
     ports.wait_until_bindable(host, generation)
     began = time.monotonic()
     transitions.start(host, name, generation)

@@ -9,10 +9,13 @@ import signal
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from typing import IO
 
 from .. import archive, codec
 from ..debug_log import log
-from ..errors import Failure
+from ..door import holds
+from ..door import process as door
+from ..errors import Failure, Inconclusive
 from ..host import Host
 from ..launcher import TRIAL, TrialOrder, slot_of
 from ..measure.client import Client
@@ -22,7 +25,7 @@ from ..system import locks
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
 from ..system.waiting import wait_until
-from . import ports, predecessors, serving
+from . import draining, ports, predecessors, residents, serving
 
 # Each signal for the user's own server, and the seconds to wait after it.
 STOP_SIGNALS = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
@@ -34,13 +37,51 @@ class NotReady(Failure):
 
 def start(host: Host, name: str, generation: Generation) -> int:
     """Start the server unless it runs, and return its pid once `generation` answers."""
-    return _start_slot(host, slot_of(name), serving.client_of(generation))
+    slot = slot_of(name)
+    client = serving.client_of(generation)
+    if not generation.settings.behind_door:
+        _launch(host, slot)
+        return _wait_for_slot(host, slot, client)
+    with locks.opened(host.layout.admission_lock) as admission:
+        locks.take(admission)
+        plan = (
+            residents.Plan() if _has_its_room(host, name) else residents.plan_for(host, generation)
+        )
+        with admitted(host, name, plan, admission):
+            return _wait_for_slot(host, slot, client)
+
+
+@contextmanager
+def admitted(host: Host, name: str, plan: residents.Plan, admission: IO[bytes]) -> Iterator[None]:
+    """Make room, start the server, and release the lock. For the block, nothing unloads it."""
+    for other in plan.unload:
+        unload(host, other)
+    with locks.holding(host.layout.loading_lock(slot_of(name))):
+        _launch(host, slot_of(name))
+        locks.release(admission)
+        yield
+
+
+def unload(host: Host, name: str) -> None:
+    """Stop a server behind the door until the next request. The caller has the admission lock."""
+    slot = slot_of(name)
+    host.reporter.progress(f"unloading `{name}`")
+    with suppress(OSError):
+        host.supervisor.mind_unloading(slot)
+    with locks.holding(host.layout.loading_lock(slot)), draining.emptied(host, name) as is_empty:
+        if not is_empty:
+            raise Inconclusive(f"`{name}` is in the way, and has a request that does not end.")
+        log.info("unloading %s", slot)
+        with locks.holding(host.layout.transition_lock):
+            host.layout.unloaded(slot).touch()
+            host.supervisor.stop(slot)
 
 
 def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
     serving.require_started(host, name)
     incumbent = host.state.incumbents()[name]
+    door.follow(host)
     ports.wait_until_bindable(host, incumbent)
     try:
         return start(host, name, incumbent)
@@ -69,7 +110,7 @@ def repay(host: Host, name: str) -> Failure | None:
     elif server.current:
         try:
             wake(host, name)
-        except NotReady as not_ready:
+        except (NotReady, Inconclusive) as not_ready:
             failure = not_ready
     clear_debt(host, name)
     host.save()
@@ -124,7 +165,10 @@ def restart(host: Host, name: str) -> None:
 def condition(host: Host, name: str) -> Condition:
     """Ask the supervisor between transitions, since half of a restart looks like a crash."""
     with locks.holding(host.layout.transition_lock):
-        return host.supervisor.condition(slot_of(name))
+        found = host.supervisor.condition(slot_of(name))
+        if found.pid is None and serving.is_unloaded(host, name):
+            return Condition(None, 0, is_at_rest=True)
+        return found
 
 
 def start_unless_held(host: Host, name: str) -> bool:
@@ -149,10 +193,11 @@ def replace_unless_held(host: Host, name: str, pid: int | None) -> bool:
 
 @contextmanager
 def _unless_held(host: Host, name: str) -> Iterator[bool]:
-    """Yield whether neither a job nor its owner has the server. No stop can come in the block."""
+    """Yield whether no job, door or owner has the server. No stop can come in the block."""
     with locks.holding(host.layout.transition_lock):
         server = load_state(host.layout).servers.get(name, Server())
-        yield bool(server.current) and not (server.paused or server.switch or server.stopped)
+        is_held = server.paused or server.switch or server.stopped
+        yield bool(server.current) and not is_held and not serving.is_unloaded(host, name)
 
 
 def wait_until_ready(host: Host, name: str) -> None:
@@ -174,19 +219,22 @@ def stop(host: Host, name: str) -> None:
 
 
 def close(host: Host, name: str) -> None:
-    """Stop the server and free its port."""
+    """Stop the server so that no client wakes it, and free its port unless a door keeps it."""
     host.supervisor.remove_proxy(slot_of(name))
+    _forget_unloading(host, slot_of(name))
     stop(host, name)
+    door.follow(host)
 
 
 def remove(host: Host, name: str) -> None:
     """Stop the server, and remove what was installed for it."""
     log.info("removing %s", slot_of(name))
-    stop(host, name)
+    close(host, name)
     host.supervisor.forget(slot_of(name))
 
 
 def remove_all(host: Host) -> None:
+    door.close(host)
     _stop_slot(host, TRIAL)
     for name in {*host.state.servers, *host.spec.servers}:
         close(host, name)
@@ -198,12 +246,19 @@ def start_trial(host: Host, generation: Generation, client: Client) -> int:
     # Otherwise one that never starts would be blamed for the last one's words.
     host.layout.log(TRIAL).unlink(missing_ok=True)
     order = TrialOrder(generation, client.port)
-    replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
+    with locks.holding(host.layout.admission_lock):
+        if not _has_a_rival(host, generation):  # beside one, the caller has seen to the room
+            for other in residents.plan_for(host, generation).unload:
+                unload(host, other)
+        replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
-    return _start_slot(host, TRIAL, client)
+    _launch(host, TRIAL)
+    return _wait_for_slot(host, TRIAL, client)
 
 
 def stop_trial(host: Host) -> None:
+    for port in holds.end_detours(host.layout):  # it was serving in a switch
+        draining.connections_end(host, port, draining.BRIEF)
     _stop_slot(host, TRIAL)
     host.layout.trial.unlink(missing_ok=True)
 
@@ -251,11 +306,28 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
     return failure
 
 
-def _start_slot(host: Host, slot: str, client: Client) -> int:
+def _has_its_room(host: Host, name: str) -> bool:
+    return bool(host.supervisor.pid(slot_of(name))) and not serving.is_unloaded(host, name)
+
+
+def _has_a_rival(host: Host, generation: Generation) -> bool:
+    return any(
+        incumbent.settings.port == generation.settings.port and _has_its_room(host, name)
+        for name, incumbent in host.state.incumbents().items()
+    )
+
+
+def _launch(host: Host, slot: str) -> None:
     log.info("starting %s, unless it runs", slot)
     with locks.holding(host.layout.transition_lock):
+        _forget_unloading(host, slot)
         host.supervisor.start(slot)
-    return _wait_for_slot(host, slot, client)
+
+
+def _forget_unloading(host: Host, slot: str) -> None:
+    mark = host.layout.unloaded(slot)
+    if mark.exists():  # on a read-only disk, even removing nothing fails
+        mark.unlink()
 
 
 def _wait_for_slot(host: Host, slot: str, client: Client) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import archive
 from ..errors import Failure
-from ..launcher import TRIAL
+from ..launcher import DOOR, KEEPER, TRIAL
 from ..layout import Layout
 from ..request import Setup
 from ..system import accounts, locks
@@ -35,7 +35,7 @@ class Background(Supervisor):
     def start(self, slot: str) -> None:
         if self.pid(slot):
             return
-        account = accounts.for_scope(accounts.SERVER_ACCOUNT, self.setup.scope)
+        account = self._account_of(slot)
         log = self.layout.log(slot)
         self.trim_log(slot)
         starting = self.layout.run / f"{slot}.starting"
@@ -123,6 +123,12 @@ class Background(Supervisor):
 
     def forget(self, slot: str) -> None:
         self.stop(slot)
+
+    def _account_of(self, slot: str) -> accounts.Account:
+        if slot == KEEPER:  # which starts servers, as the watch does
+            return None
+        name = accounts.DOOR_ACCOUNT if slot == DOOR else accounts.SERVER_ACCOUNT
+        return accounts.for_scope(name, self.setup.scope)
 
     def _remove_pid_files(self, slot: str) -> None:
         for path in self._pid_files(slot):

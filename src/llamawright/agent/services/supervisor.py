@@ -1,4 +1,4 @@
-"""What runs servers. A slot is one server, or the trial."""
+"""What runs servers. A slot is one server, the trial, the door or its keeper."""
 
 import time
 from abc import ABC, abstractmethod
@@ -78,6 +78,9 @@ class Supervisor(ABC):
     def hold(self, slot: str, held: bool) -> None:  # noqa: B027
         """Keep the slot from starting at boot, or let it again."""
 
+    def mind_unloading(self, slot: str) -> None:  # noqa: B027
+        """Keep the slot from starting at boot whenever the door has it unloaded."""
+
     def is_held(self, slot: str) -> bool:
         return False
 
@@ -110,7 +113,9 @@ class Supervisor(ABC):
 
     def require_socket_activation(self) -> None:
         cause = "`idle_unload` needs systemd, which does not run the servers here."
-        raise BadInput(cause, "Remove that setting.")
+        raise BadInput(
+            cause, "Add a `door` block, which unloads with any supervisor, or remove it."
+        )
 
     def has_proxy(self, slot: str) -> bool:
         """Whether a socket holds the slot's port, and starts it for a client."""

@@ -156,11 +156,15 @@ class Systemd(Supervisor):
             drop_in.unlink()
         self.reload()
 
+    def mind_unloading(self, slot: str) -> None:
+        mark = str(self.layout.unloaded(slot)).replace("%", "%%")
+        self._set_drop_in(slot, "door.conf", f"[Unit]\nConditionPathExists=!{mark}\n")
+
     def is_held(self, slot: str) -> bool:
         return self._hold_file(slot).exists()
 
     def _hold_file(self, slot: str) -> Path:
-        return self.folder / f"{self.unit(slot)}.d" / "stopped.conf"
+        return self._drop_in(slot, "stopped.conf")
 
     def start_watch(self, argv: Sequence[str]) -> None:
         if not self.systemctl("start", self.unit(WATCH)).ok:  # older releases had no such unit
@@ -202,11 +206,18 @@ class Systemd(Supervisor):
         finished.check(f"Cannot start {unit}")
 
     def mount(self, slot: str, mounts: Mapping[str, str]) -> None:
-        drop_in = self.folder / f"{self.unit(slot)}.d" / "models.conf"
         text = "[Service]\n"
         for at, file in sorted(mounts.items()):
             text += f"BindReadOnlyPaths={quoted('-' + file)}:{quoted(at)}\n"
-        if (mounts or drop_in.exists()) and read_text(drop_in) != text:
+        if mounts or self._drop_in(slot, "models.conf").exists():
+            self._set_drop_in(slot, "models.conf", text)
+
+    def _drop_in(self, slot: str, name: str) -> Path:
+        return self.folder / f"{self.unit(slot)}.d" / name
+
+    def _set_drop_in(self, slot: str, name: str, text: str) -> None:
+        drop_in = self._drop_in(slot, name)
+        if read_text(drop_in) != text:
             drop_in.parent.mkdir(exist_ok=True)
             replace_file(drop_in, text)
             self.reload()

@@ -105,10 +105,25 @@ def shapes_of(models: Mapping[Role, Model | None]) -> Shapes | None:
         return None
 
 
-def neighbours(host: Host, name: str) -> Iterator[Tenant]:
-    """Yield each other server whose model is on the host."""
+def fit_together(host: Host, tenants: list[Tenant]) -> bool:
+    """Whether all can be loaded at once, each with as much on the GPU as it has when alone."""
+    ram_left = host.facts.memory.total - FOR_THE_SYSTEM
+    vram_taken = 0
+    for tenant in tenants:
+        alone = room_for(host, tenant.engine, [])
+        on_gpu = alone.vram_taken_by(tenant)
+        ram_left -= tenant.needs.total - on_gpu
+        vram_taken += on_gpu
+        if on_gpu and vram_taken > alone.vram:
+            return False
+    return ram_left >= 0
+
+
+def neighbours(host: Host, name: str, only_lasting: bool = False) -> Iterator[Tenant]:
+    """Yield each other server whose model is on the host, or only those that no door unloads."""
     for other, settings in host.spec.servers.items():
-        if other == name:
+        gives_way = host.spec.door is not None and not settings.pinned
+        if other == name or (only_lasting and gives_way):
             continue
         models = {role: find_model(host, settings.sources(role)) for role in ROLES}
         if shapes := shapes_of(models):

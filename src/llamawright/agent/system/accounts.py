@@ -18,7 +18,8 @@ from .files import CHUNK
 
 SERVER_ACCOUNT = "llamawright"
 BUILD_ACCOUNT = "llamawright-build"
-ACCOUNTS = (SERVER_ACCOUNT, BUILD_ACCOUNT)
+DOOR_ACCOUNT = "llamawright-door"
+ACCOUNTS = (SERVER_ACCOUNT, BUILD_ACCOUNT)  # those that every host has
 COMMENT = "llamawright service account"
 
 Account = pwd.struct_passwd | None  # None is whoever runs the agent

@@ -42,6 +42,15 @@ def replace_file(path: Path, content: str | bytes, mode: int = 0o644, group: int
     sync(path.parent)
 
 
+def stamp_of(path: Path) -> tuple[int, int] | None:
+    """Return what changes when the file is replaced, or None if it is not there."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
 def unfinished_versions(path: Path) -> list[Path]:
     """List what kills in the middle of `replace_file` have left beside the file."""
     return list(path.parent.glob(f".{path.name}.*.new"))

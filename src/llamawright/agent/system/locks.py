@@ -16,6 +16,14 @@ def try_to_take(file: IO[bytes], kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
+def take(file: IO[bytes]) -> None:
+    fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def release(file: IO[bytes]) -> None:
+    fcntl.flock(file, fcntl.LOCK_UN)
+
+
 def is_held(path: Path) -> bool:
     try:
         with path.open("rb") as file:
@@ -32,5 +40,5 @@ def opened(path: Path) -> IO[bytes]:
 @contextmanager
 def holding(path: Path) -> Iterator[None]:
     with opened(path) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        take(file)
         yield

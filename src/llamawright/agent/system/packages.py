@@ -21,6 +21,18 @@ INSTALL = {
     "pacman": ("pacman", "-S", "--needed", "--noconfirm"),
 }
 UNATTENDED = ("env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1")
+# Runs "$@" while Debian's policy forbids the service $1 to start, and then disables it.
+WITHOUT_ITS_SERVICE = """
+service=$1 policy=/usr/sbin/policy-rc.d; shift
+if [ ! -e $policy ]; then
+    trap 'rm -f $policy' EXIT; trap 'exit 1' HUP INT TERM
+    printf '#!/bin/sh\\ncase " $* " in *" %s "* | *" %s.service "*) exit 101;; esac\\n' \\
+        "$service" "$service" > $policy
+    chmod 755 $policy
+fi
+"$@" || exit
+systemctl disable --now "$service" || update-rc.d "$service" disable
+"""
 UPDATE_ATTEMPTS = 30
 LISTS_ARE_LOCKED = "Could not get lock"  # apt has one status for every error, so its words must do
 PACMAN_LOCK = Path("/var/lib/pacman/db.lck")  # it exists only while it is held
@@ -34,6 +46,7 @@ class Tool:
     name: str
     present: Callable[[], bool]
     packages: tuple[str, str, str]  # for apt, dnf and pacman, as in INSTALL; separated by spaces
+    unwanted_service: str | None = None  # that its package would start, and enable
 
     def packages_for(self, manager: str) -> list[str]:
         by_manager = dict(zip(INSTALL, self.packages, strict=True))
@@ -107,7 +120,7 @@ def missing(tools: Iterable[Tool]) -> list[Tool]:
 def install_script(tools: list[Tool]) -> str:
     """Write a shell command that installs the tools, for whoever can give sudo a password."""
     manager, packages = _manager_and_packages(tools)
-    script = shlex.join([*UNATTENDED, *INSTALL[manager], *packages])
+    script = shlex.join(_install_command(manager, packages, tools))
     if manager == "apt-get":
         return f"{shlex.join(APT)} update; {script}"
     return script
@@ -127,7 +140,7 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
     reporter.progress(f"installing {' '.join(packages)}")
     if manager == "apt-get":
         _update_apt(as_root)
-    installed = commands.run([*as_root, *UNATTENDED, *INSTALL[manager], *packages], timeout=3600)
+    installed = commands.run([*as_root, *_install_command(manager, packages, tools)], timeout=3600)
     installed.check(f"Cannot install {names}", by_hand)
 
 
@@ -137,6 +150,16 @@ def version_on_offer(package: str) -> str:
     description = commands.output_of(["apt-cache", "show", "--no-all-versions", package])
     version = re.search(r"^Version: (?:\d+:)?([\d.]+)", description, re.MULTILINE)
     return version[1] if version else ""
+
+
+def _install_command(manager: str, packages: list[str], tools: list[Tool]) -> list[str]:
+    """Only Debian's packages start their services. One that the user had before is theirs."""
+    command = [*UNATTENDED, *INSTALL[manager], *packages]
+    services = [tool.unwanted_service for tool in tools if tool.unwanted_service]
+    for service in services if manager == "apt-get" else ():
+        if not Path("/etc/init.d", service).exists():
+            command = ["sh", "-c", WITHOUT_ITS_SERVICE, "sh", service, *command]
+    return command
 
 
 def _as_root() -> list[str]:

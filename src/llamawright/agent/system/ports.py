@@ -1,12 +1,16 @@
-"""Which TCP ports are free."""
+"""Which TCP ports are free, and which are in use."""
 
 import errno
 import socket
+import sys
+from collections.abc import Iterator
 
 from .files import read_text
 
 LOOPBACK = "127.0.0.1"
 LISTENING = "0A"  # a socket's state in /proc/net/tcp
+CONNECTED = ("01", "02")  # established, or being so
+LOOPBACK_IN_TABLES = f"{int.from_bytes(socket.inet_aton(LOOPBACK), sys.byteorder):08X}"
 
 
 def free_port() -> int:
@@ -17,15 +21,24 @@ def free_port() -> int:
 
 def listening_ports(pid: int | str = "self") -> set[int]:
     """List the ports that anything in that process's network listens on."""
-    ports = set()
+    return {_port_of(local) for local, _, state in _sockets(pid) if state == LISTENING}
+
+
+def connections_to(port: int) -> int:
+    """Count the connections that this machine has made to that port of its own loopback."""
+    wanted = f"{LOOPBACK_IN_TABLES}:{port:04X}"
+    return sum(1 for _, far, state in _sockets("self") if far == wanted and state in CONNECTED)
+
+
+def _sockets(pid: int | str) -> Iterator[list[str]]:
+    """Yield each TCP socket's own address, its far end and its state."""
     for table in ("tcp", "tcp6"):
         rows = read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]  # after the headings
-        for row in rows:
-            _, local_address, _, state, *_ = row.split()
-            if state == LISTENING:
-                hexadecimal_port = local_address.rpartition(":")[2]
-                ports.add(int(hexadecimal_port, 16))
-    return ports
+        yield from (row.split()[1:4] for row in rows)
+
+
+def _port_of(address: str) -> int:
+    return int(address.rpartition(":")[2], 16)
 
 
 def why_unavailable(listen: str, port: int) -> str | None:

@@ -68,12 +68,16 @@ def exposition(host: Host, record: WatchRecord) -> str:
         samples += _of_last_run(state.last_run)
     for name, generation in state.incumbents().items():
         samples += _of_server(name, generation)
+    return lines_of(host.spec.name, MEANINGS, samples)
+
+
+def lines_of(host_name: str, meanings: dict[str, str], samples: list[Sample]) -> str:
     lines = []
-    for metric, meaning in MEANINGS.items():
+    for metric, meaning in meanings.items():
         kind = "counter" if metric.endswith("_total") else "gauge"
         lines.append(f"# HELP llamawright_{metric} {meaning}")
         lines.append(f"# TYPE llamawright_{metric} {kind}")
-        lines += [_line(host.spec.name, sample) for sample in samples if sample.metric == metric]
+        lines += [_line(host_name, sample) for sample in samples if sample.metric == metric]
     return "\n".join(lines) + "\n"
 
 

@@ -43,6 +43,10 @@ def fragile(name: str, lack: str) -> Alert:
     )
 
 
+def of_the_door(failure: Failure) -> Alert:
+    return Alert("door", None, "its door is not as it should be", failure.cause, failure.fix)
+
+
 def lost_file(failure: Failure) -> Alert:
     return Alert("state", None, "its state cannot be read", failure.cause, failure.fix)
 
@@ -50,6 +54,8 @@ def lost_file(failure: Failure) -> Alert:
 def ending_of(host: Host, alert: Alert) -> str:
     """Return the headline for when the alert is over."""
     name = alert.server
+    if alert.id == "door":
+        return "its door is in order again"
     if name is None:
         subject = "state can be read" if alert.id == "state" else "disk can be written"
         return f"its {subject} again"

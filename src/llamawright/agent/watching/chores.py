@@ -1,6 +1,7 @@
 """What the watch does for a server that is well: warming it, renewing it, and having it tuned."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .. import workloads
@@ -61,8 +62,11 @@ class Chores:
         if circumstances == self._circumstances and now < self._search_due_at:
             return
         self._circumstances = circumstances
+        with suppress(OSError):
+            workloads.take_up_samples(host)
         is_due = bool(schedule.due_searches(host))
-        intervals = INTERVALS_WHILE_DUE if is_due else INTERVALS_OTHERWISE
+        is_near = is_due or any(workloads.awaits_samples(host, name) for name in host.spec.servers)
+        intervals = INTERVALS_WHILE_DUE if is_near else INTERVALS_OTHERWISE
         self._search_due_at = now + intervals * host.spec.watch.interval
         if is_due and schedule.ready_searches(host):
             errands.tune(host)

@@ -6,7 +6,7 @@ from .. import debug_log
 from ..errors import Failure
 from ..host import Host
 from ..launcher import slot_of
-from ..servers import transitions
+from ..servers import serving, transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, is_on_probation
 from ..services.supervisor import Condition, is_alive
 from ..system import locks
@@ -104,7 +104,7 @@ class Patient:
         self.vitals = None
         self._crashes = 0
         self._needs_restart = False
-        self._up = host.supervisor.has_proxy(slot_of(self.name))
+        self._up = serving.wakes_for_a_client(host, self.name)
         self._discharge()
 
     def _examine(self, host: Host, condition: Condition) -> Ailment | None:

@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from .. import archive, debug_log
 from ..errors import as_failure
@@ -16,6 +15,7 @@ from ..request import enter_environment
 from ..services.supervisor import is_alive
 from ..state import boot_id
 from ..system import locks
+from ..system.files import stamp_of
 from ..system.waiting import wait_until
 from ..watch_record import is_watched
 from .watch import Watch, setup_or_defaults
@@ -62,7 +62,7 @@ def stay(layout: Layout) -> int:
 
 def _stay(layout: Layout, reporter: Reporter) -> None:
     """Watch until the host is destroyed. A new agent takes over in this same process."""
-    agent = _stamp(layout.agent)
+    agent = stamp_of(layout.agent)
     with locks.opened(layout.watch_lock) as lock:
         _inherit(lock.fileno())
         # More than one try, since whoever asks whether it is held takes it for a moment.
@@ -71,7 +71,7 @@ def _stay(layout: Layout, reporter: Reporter) -> None:
         with suppress(PermissionError):  # already a session's leader
             os.setpgid(0, 0)
         watch = Watch(layout, reporter)
-        while _stamp(layout.agent) == agent and layout.watch_lock.exists():
+        while stamp_of(layout.agent) == agent and layout.watch_lock.exists():
             _mark(layout)
             _look_and_wait(watch)
         if layout.agent.exists() and layout.private.exists():
@@ -99,8 +99,8 @@ def _look_and_wait(watch: Watch) -> None:
     layout = watch.layout
     began = time.monotonic()
     files = (layout.agent, layout.setup, layout.watch_lock)
-    stamps = list(map(_stamp, files))
-    state = _stamp(layout.state)
+    stamps = list(map(stamp_of, files))
+    state = stamp_of(layout.state)
     try:
         enter_environment(watch.setup)
         watch.look()
@@ -111,12 +111,12 @@ def _look_and_wait(watch: Watch) -> None:
     interval = watch.setup.spec.watch.interval
 
     def is_time() -> bool:
-        if list(map(_stamp, files)) != stamps:
+        if list(map(stamp_of, files)) != stamps:
             return True
         if time.monotonic() - began < SHORTEST_PAUSE * interval:
             return False
         has_lost_a_process = not all(map(is_alive, watch.pids))
-        return has_lost_a_process or watch.awaits_a_load or _stamp(layout.state) != state
+        return has_lost_a_process or watch.awaits_a_load or stamp_of(layout.state) != state
 
     glance = min(SECONDS_BETWEEN_GLANCES, SHORTEST_PAUSE * interval)
     time.sleep(glance)
@@ -132,11 +132,3 @@ def _mark(layout: Layout) -> None:
         for stale in layout.run.glob("watch.*.*"):
             stale.unlink()
         marker.touch()
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns

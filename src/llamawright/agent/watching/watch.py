@@ -5,16 +5,19 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from .. import history
-from ..errors import Failure
+from .. import debug_log, history
+from ..door import process as door
+from ..door.record import has_door
+from ..errors import Failure, as_failure
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..launcher import slot_of
+from ..launcher import DOOR, KEEPER, slot_of
 from ..layout import Layout
 from ..progress import Reporter
 from ..request import Setup, load_setup
 from ..servers import needs
 from ..servers.recovery import needs_recovery
+from ..services.supervisor import is_alive
 from ..spec import Spec
 from ..state import boot_id, load_state
 from ..system.files import is_read_only
@@ -51,6 +54,7 @@ class Watch:
         self._chores = Chores()
         self._patients: dict[str, Patient] = {}
         self._holder_pid: int | None = None
+        self._door_pids: list[int] = []
         self._write_due_at = 0.0
         self._recovery_due_at = 0.0
         self._heartbeat_due_at = 0.0
@@ -59,7 +63,7 @@ class Watch:
     def pids(self) -> list[int]:
         """The processes whose end calls for a look."""
         pids = [patient.sighting.pid for patient in self._patients.values()]
-        return list(filter(None, [*pids, self._holder_pid]))
+        return list(filter(None, [*pids, *self._door_pids, self._holder_pid]))
 
     @property
     def awaits_a_load(self) -> bool:
@@ -69,6 +73,7 @@ class Watch:
     def look(self) -> None:
         wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
         host = self._load_host(wrong)
+        wrong |= self._look_at_the_door(host)
         if host.lost_state:
             self._patients = {}  # the time in which they go unwatched must not count against them
         else:
@@ -108,6 +113,22 @@ class Watch:
         elif now >= self._recovery_due_at and not is_read_only(self.layout.root):
             self._recovery_due_at = now + INTERVALS_BETWEEN_RECOVERIES * host.spec.watch.interval
             errands.recover(host)
+
+    def _look_at_the_door(self, host: Host) -> dict[str, Alert]:
+        if not has_door(self.layout):
+            self._door_pids = []
+            return {}
+        try:
+            with debug_log.written_to(self.layout.debug_log):
+                door.mend(host)
+        except (Failure, OSError) as error:
+            self._door_pids = []
+            return {"door": alerts.of_the_door(as_failure(error))}
+        if not self._door_pids or not all(map(is_alive, self._door_pids)):
+            self._door_pids = list(filter(None, map(host.supervisor.pid, (DOOR, KEEPER))))
+        for slot in (DOOR, KEEPER):
+            host.supervisor.trim_log(slot)
+        return {}
 
     def _look_at_servers(self, host: Host) -> dict[str, Alert]:
         incumbents = host.state.incumbents()

@@ -1,0 +1,1 @@
+"""The door: a private nginx before the servers. This package writes its files and runs it."""

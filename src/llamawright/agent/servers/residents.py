@@ -1,0 +1,133 @@
+"""Which servers behind a door must be unloaded, so that another fits. This only decides."""
+
+import json
+from dataclasses import dataclass
+
+from .. import codec
+from ..addresses import addresses_of
+from ..door import traffic
+from ..door.folder import Folder
+from ..door.record import Door, sound_door
+from ..engines import flags
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..launcher import TrialOrder, slot_of
+from ..sizing import room
+from ..state import Generation
+from ..stored import MISSHAPEN
+from ..system import locks
+from ..system.files import read_text
+from . import needs, serving
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A server that has its share of the memory, or is about to take it again."""
+
+    name: str
+    tenant: room.Tenant | None  # None if its model's header cannot be read
+    port: int  # which a server has in common with its trials
+    is_pinned: bool = False
+    is_lent: bool = False  # to a job, for now
+    must_stay: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    unload: tuple[str, ...] = ()
+    waits_for_a_job: bool = False  # there will be room only once that has ended
+
+
+def plan_for(host: Host, newcomer: Generation) -> Plan:
+    """Choose the idle before the busy, and of those the least recently used."""
+    door = sound_door(host.layout)
+    if door is None:
+        return Plan()
+    everyone = _residents(host, door)
+    port = newcomer.settings.port
+    others = [resident for resident in everyone if resident.port != port]
+    if not others:
+        return Plan()
+    arrival = _arrival(host, door, newcomer)
+
+    def fits_beside(neighbours: list[Resident]) -> bool:
+        return _fit(host, door, [*neighbours, arrival])
+
+    for_good = [other for other in others if other.is_pinned or other.must_stay]
+    staying = [other for other in others if other in for_good or other.is_lent]
+    waits_for_a_job = fits_beside(for_good) and not fits_beside(staying)
+    movable = [other for other in others if other not in staying]
+    unload = []
+    for other in sorted(movable, key=lambda other: _worth(host, other), reverse=True):
+        if fits_beside([*staying, other]):
+            staying.append(other)
+        else:
+            unload.append(other.name)
+    return Plan(tuple(unload), waits_for_a_job)
+
+
+def is_loading(host: Host, name: str) -> bool:
+    return locks.is_held(host.layout.loading_lock(slot_of(name)))
+
+
+def _worth(host: Host, resident: Resident) -> tuple[bool, float]:
+    generation = host.state.generation_to_run(resident.name)
+    assert generation
+    is_busy = traffic.has_open_requests(addresses_of(generation.settings).process.port)
+    last_use = traffic.last_use(Folder.of(host.layout), resident.name)
+    return is_busy or is_loading(host, resident.name), last_use
+
+
+def _fit(host: Host, door: Door, residents: list[Resident]) -> bool:
+    taking_turns = {resident.port for resident in residents if not resident.is_pinned}
+    if len(taking_turns) > (door.settings.max_loaded or len(taking_turns)):
+        return False
+    return room.fit_together(host, [resident.tenant for resident in residents if resident.tenant])
+
+
+def _arrival(host: Host, door: Door, generation: Generation) -> Resident:
+    port = generation.settings.port
+    names = [name for name, settings in host.spec.servers.items() if settings.port == port]
+    is_pinned = any(door.listing(name).pinned for name in names)
+    return Resident("", _tenant_of(generation), port, is_pinned)
+
+
+def _residents(host: Host, door: Door) -> list[Resident]:
+    state = host.state
+    in_hand = state.open_run.server if state.open_run and holder_of(host.layout) else None
+    trial = _on_trial(host)
+    residents = []
+    for name, server in state.servers.items():
+        generation = state.generation_to_run(name)
+        if generation is None or server.stopped or serving.is_unloaded(host, name):
+            continue
+        settings = generation.settings
+        has_a_stand_in = trial is not None and trial.settings.port == settings.port
+        if has_a_stand_in and server.paused and not server.switch:
+            continue
+        residents.append(
+            Resident(
+                name,
+                _tenant_of(generation),
+                settings.port,
+                is_pinned=door.listing(name).pinned,
+                is_lent=bool(server.paused or server.switch or has_a_stand_in or name == in_hand),
+                must_stay=not settings.behind_door or bool(needs.what_it_lacks(host, generation)),
+            )
+        )
+    if trial:
+        residents.append(Resident("", _tenant_of(trial), trial.settings.port, is_lent=True))
+    return residents
+
+
+def _on_trial(host: Host) -> Generation | None:
+    try:
+        return codec.decode(TrialOrder, json.loads(read_text(host.layout.trial))).generation
+    except MISSHAPEN:
+        return None
+
+
+def _tenant_of(generation: Generation) -> room.Tenant | None:
+    shapes = room.shapes_of(generation.models_by_role)
+    settings = flags.settings_of(generation.settings, generation.arguments)
+    return room.Tenant(settings, generation.engine, shapes) if shapes else None
