@@ -13,6 +13,15 @@ proxmox:
   disk: 64G
 engine:
   name: ik_llama.cpp
+door:  # one address for the house: `connect --host ironkeep` prints it
+  listen: 0.0.0.0
+  port: 8000
+  remotes:
+    big:  # foundry's model. While foundry wakes up, this host's own answers in its place.
+      url: http://foundry.example:8090/v1
+      api_key: {env: FOUNDRY_KEY}  # from `connect --host foundry`
+      wake: CHANGE-ME              # foundry's MAC address
+      fallback: chat
 servers:
   chat:
     model: hf:unsloth/gemma-4-E4B-it-GGUF:Q6_K

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from llamawright.agent import archive
 from llamawright.agent.jobs.events import Events
+from llamawright.agent.system.files import stamp_of
 from llamawright.agent.watching import presence
 from llamawright.agent.watching.watch import Watch
 from tests.year.agents import NOWHERE, Agent
@@ -93,7 +94,7 @@ class Watcher:
         self._due_at = machine.clock.now + INTERVAL
         self.is_looking = True
         with machine.agents.process(Agent(self.pid, "watch")):
-            agent = presence._stamp(machine.layout.agent)
+            agent = stamp_of(machine.layout.agent)
             if self._watch is None or agent != self._agent:  # a new agent takes over, with none of its memory
                 if self._watch:
                     self._watch.hand_over()

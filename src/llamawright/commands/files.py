@@ -12,7 +12,7 @@ from llamawright.commands.targets import Targets
 from llamawright.config import starter
 from llamawright.config.document import LARGEST_MIB
 from llamawright.config.host_file import HostFile, SshSpec
-from llamawright.config.importing.host_text import KINDS, host_text, servers_in
+from llamawright.config.importing.host_text import KINDS, front_of, host_text, servers_in
 from llamawright.config.loading import host_files, load_host
 from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
@@ -33,6 +33,7 @@ def init(
     answers: dict[str, str | None],
     yes: bool,
     workload: str,
+    door: str,
 ) -> None:
     """Write a new host file. The keys of `answers` are the settings of the `proxmox:` block."""
     api = answers["api"]
@@ -42,7 +43,7 @@ def init(
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
     model = model or starter.STARTER_MODEL
-    serving = starter.serving_text(engine, model, port, workload, remote=bool(ssh or api))
+    serving = starter.serving_text(engine, model, port, workload, door, remote=bool(ssh or api))
     # Checked for a VM too, so that a bad flag is found before any question is asked.
     text = starter.checked(path, starter.place_text(ssh) + serving)
     if not api:
@@ -69,6 +70,8 @@ def import_command(
     text = host_text(servers, starter.place_text(address))
     problems = _problems_in(path, text)
     notes = [note for server in servers.values() for note in server.notes]
+    if front := front_of(servers):
+        notes += front.notes
 
     first = next(iter(servers.values()))
     frame.document.update(

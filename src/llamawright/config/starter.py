@@ -9,15 +9,15 @@ from typing import Any
 import yaml
 
 from llamawright.agent.errors import BadInput
-from llamawright.agent.measure.profiles import PROFILES
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name
 from llamawright.config.reader import NOTHING
-from llamawright.config.workload import work_to_tune_with
+from llamawright.config.workload import NAMED_WORKLOADS, work_to_tune_with
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M"
-NO_WORKLOAD = "none"
+NONE = "none"
+USUAL_DOOR_PORTS = ("8000", "8001")
 NEEDS_NO_QUOTES = re.compile(r"(~/|[\w/])([\w./@:+!-]*\w)?")
 PROXMOX_TO_FILL_IN = """\
 proxmox:
@@ -40,16 +40,20 @@ def new_path(name: str) -> Path:
     return folders.hosts_folder() / f"{name}.yaml"
 
 
-def serving_text(engine: str, model: str, port: str, workload: str, remote: bool) -> str:
-    """The `engine` and `servers` blocks of a host with one chat server."""
+def serving_text(engine: str, model: str, port: str, workload: str, door: str, remote: bool) -> str:
+    """The `engine`, `door` and `servers` blocks of a host with one chat server."""
     listen = "0.0.0.0" if remote else "127.0.0.1"
     chat = {"model": model, "listen": listen, "port": port, "context": "8192"}
-    if workload.lower() in PROFILES:
+    if workload.lower() in NAMED_WORKLOADS:
         chat["workload"] = workload
-    elif workload.lower() != NO_WORKLOAD:
+    elif workload.lower() != NONE:
         work_to_tune_with(workload)  # which refuses a file that would not do
         chat["workload"] = str(Path(workload).expanduser().absolute())
-    return yaml_text({"engine": {"name": engine}, "servers": {"chat": chat}})
+    blocks: dict[str, Any] = {"engine": {"name": engine}}
+    if door.lower() != NONE:
+        usual_port = next(each for each in USUAL_DOOR_PORTS if each != port)
+        blocks["door"] = {"listen": listen, "port": door or usual_port}
+    return yaml_text(blocks | {"servers": {"chat": chat}})
 
 
 def place_text(ssh: str | None) -> str:

@@ -10,11 +10,12 @@ from llamawright.tasks.frame import Unchosen, chosen, command, framed
     proxmox="The address of a Proxmox VE node. In a terminal, or with --token-id, the cluster is "
     "looked at.",
     engine="llama.cpp or ik_llama.cpp. Without it, llama.cpp serves until the other is faster.",
-    workload="What the host tunes itself for: parsing, chat, long-context, a JSON Lines file, or "
-    "none.",
+    workload="What the host tunes itself for: parsing, chat, long-context, a JSON Lines file, "
+    "door or none.",
     model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by "
     "default.",
     port="The server's port.",
+    door="The port of the door, the one address for all models: 8000, by default, or none.",
     token_id="The Proxmox API token: USER@REALM!NAME.",
     token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
     fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it "
@@ -55,6 +56,7 @@ def init(
     disk: str | None = None,
     yes: bool = False,
     workload: str = "chat",
+    door: str = "",
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.
@@ -63,7 +65,7 @@ def init(
 
     with framed(context, json) as frame:
         engine = chosen(engine) or "auto"
-        files.init(frame, host, ssh, engine, model, port, answers, yes, workload)
+        files.init(frame, host, ssh, engine, model, port, answers, yes, workload, door)
 
 
 @command(

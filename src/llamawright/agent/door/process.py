@@ -2,8 +2,10 @@
 
 import os
 import signal
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from .. import codec, stored
 from ..debug_log import log, log_failure
@@ -22,6 +24,7 @@ from .folder import Folder
 from .record import Door, has_door, load_door, save_door
 
 SECONDS_TO_APPEAR = 20
+OLD_WORKER_LISTENS_FOR = 0.15  # seconds, beside the new one, after a reload
 LOG_LINES_SHOWN = 3
 
 
@@ -124,6 +127,8 @@ def _load(
         with suppress(OSError):
             _write(host, before)
         raise
+    if running:
+        time.sleep(OLD_WORKER_LISTENS_FOR)
     given_up = set(ours) - set(edition.greeting.ports)
     wait_until(lambda: given_up.isdisjoint(listening_ports()), SECONDS_TO_APPEAR, 0.01)
 
@@ -169,11 +174,16 @@ def _late_greeting(host: Host) -> nginx.Greeting | None:
 
 
 def _wait_for(host: Host, slot: str, is_ready: Callable[[], bool]) -> None:
-    wait_until(lambda: is_ready() or not host.supervisor.pid(slot), SECONDS_TO_APPEAR, 0.02)
-    if not is_ready():
+    has_ended = partial(_has_ended, host, slot)
+    in_time = wait_until(lambda: is_ready() or has_ended(), SECONDS_TO_APPEAR, 0.02)
+    if not in_time or has_ended():
         output = commands.output_of(host.supervisor.log_command(slot, LOG_LINES_SHOWN))
         cause = f"The {slot} did not come up.\n{last_lines(output, LOG_LINES_SHOWN)}".strip()
         raise Failure(cause, "Put that right, and run provision.")
+
+
+def _has_ended(host: Host, slot: str) -> bool:
+    return host.supervisor.pid(slot) is None
 
 
 def _outdated(host: Host, texts: Mapping[str, str]) -> dict[str, str]:

@@ -80,6 +80,8 @@ class FlagReader:
         block = {"listen": str(address), "port": port}
         if has_key:
             block["api_key"] = "true"
+        elif address.is_loopback and self.invocation.front:
+            pass  # clients come by the door
         elif address.is_loopback:
             self.notes.append(
                 "The command has no API key, and the server has none while it listens on loopback."

@@ -4,10 +4,12 @@ import re
 from contextlib import suppress
 
 from llamawright.config.importing.invocation import Invocation
+from llamawright.config.importing.presets import are_presets, in_presets
 from llamawright.config.importing.scripts import in_script
 from llamawright.config.importing.systemd import in_unit
 from llamawright.config.importing.words import UNKNOWN, Script, Unreadable
-from llamawright.config.importing.yaml_entries import in_yaml, parse_yaml
+from llamawright.config.importing.yaml_entries import in_yaml
+from llamawright.config.importing.yaml_values import parse_yaml
 from llamawright.config.text import FENCE
 
 WINDOWS_PATH = re.compile(r"(?<!\w)[A-Z]:\\\w|llama-server\.exe")
@@ -24,6 +26,8 @@ def invocations_in(text: str) -> list[Invocation]:
         text = _in_unix_spelling(text)
     if UNIT_KEY.search(text):
         return in_unit(text)
+    if are_presets(text):
+        return in_presets(text)
     if YAML_KEY.search(text):
         return in_yaml(text)
     if listed := LISTED_WORDS.search(text):

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from llamawright.agent.errors import BadInput
 from llamawright.config.importing.formats import invocations_in
-from llamawright.config.importing.invocation import USUAL_PORT
+from llamawright.config.importing.invocation import USUAL_PORT, Front
+from llamawright.config.importing.presets import with_its_presets
 from llamawright.config.importing.translation import Imported, translate
 from llamawright.config.importing.words import Unreadable
 from llamawright.config.starter import yaml_text
 
-KINDS = "a shell command, a systemd unit, a compose or llama-swap entry, or a line from a log"
+KINDS = "a shell command, a systemd unit, a compose or llama-swap file, presets or a log's line"
 MOST_SERVERS = 100
 
 
 def servers_in(text: str, path: Path, engine: str | None = None) -> dict[str, Imported]:
     """A server for each llama-server command in the text, with a name and a port of its own."""
     try:
-        invocations = invocations_in(text)
+        found = invocations_in(text)
+        invocations = [each for one in found for each in with_its_presets(one, path.parent)]
     except Unreadable as fault:
         fix = "Correct it, or copy the command again."
         raise BadInput(f"{path}:{fault.line}: {fault.cause}.", fix) from None
@@ -27,7 +29,8 @@ def servers_in(text: str, path: Path, engine: str | None = None) -> dict[str, Im
     servers: dict[str, Imported] = {}
     for invocation in invocations:
         server = translate(invocation, engine)
-        _move_to_a_free_port(server, taken=[other.block["port"] for other in servers.values()])
+        taken = [other.block["port"] for other in servers.values()]
+        _move_to_a_free_port(server, [*taken, server.front.port] if server.front else taken)
         name = invocation.name
         if name in servers:
             name = f"{name}-{len(servers) + 1}"
@@ -40,13 +43,18 @@ def _move_to_a_free_port(server: Imported, taken: list[str]) -> None:
     if wanted in taken:
         free = next(str(port) for port in count(USUAL_PORT) if str(port) not in taken)
         server.block["port"] = free
-        server.notes.append(f"Another server has port {wanted}, so this one gets {free}.")
+        if server.front is None:
+            server.notes.append(f"Another server has port {wanted}, so this one gets {free}.")
 
 
 def host_text(servers: dict[str, Imported], place: str) -> str:
     """Write the host file, with notes as comments. The first server's engine is the host's."""
     host_engine = _engine_block(next(iter(servers.values())))
-    parts = [place, yaml_text({"engine": host_engine}), "servers:\n"]
+    parts = [place, yaml_text({"engine": host_engine})]
+    if front := front_of(servers):
+        parts += [f"# {_printable(note)}\n" for note in front.notes]
+        parts.append(yaml_text({"door": _door_block(front)}))
+    parts.append("servers:\n")
     for name, server in servers.items():
         block = dict(server.block)
         if _engine_block(server) != host_engine:
@@ -54,6 +62,19 @@ def host_text(servers: dict[str, Imported], place: str) -> str:
         parts += [f"  # {_printable(note)}\n" for note in server.notes]
         parts.append(yaml_text({name: block}, indent="  "))
     return "".join(parts)
+
+
+def front_of(servers: dict[str, Imported]) -> Front | None:
+    return next((server.front for server in servers.values() if server.front), None)
+
+
+def _door_block(front: Front) -> dict[str, str]:
+    block = {"listen": front.listen, "port": front.port}
+    if front.has_key is not None:
+        block["api_key"] = str(front.has_key).lower()
+    if front.max_loaded:
+        block["max_loaded"] = front.max_loaded
+    return block
 
 
 def _engine_block(server: Imported) -> dict[str, str]:

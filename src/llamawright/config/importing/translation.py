@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from llamawright.agent.door_spec import MODEL_NAME
 from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
 from llamawright.config.consistency import UNSUPPORTED_FLAGS
 from llamawright.config.importing import dialects, variables
 from llamawright.config.importing.flag_reader import FlagReader
-from llamawright.config.importing.invocation import Invocation
+from llamawright.config.importing.invocation import Front, Invocation
 from llamawright.config.importing.words import UNKNOWN
 
 KEY_FLAGS = ("--api-key", "--api-key-file")
@@ -29,6 +30,7 @@ class Imported:
     notes: list[str]
     backend: str
     block: dict[str, Any]  # as it is to be written
+    front: Front | None = None
 
 
 def translate(invocation: Invocation, engine: str | None = None) -> Imported:
@@ -52,13 +54,29 @@ def translate(invocation: Invocation, engine: str | None = None) -> Imported:
         notes.append(f"{', '.join(environment)} is carried over in `environment`.")
     if invocation.idle_seconds:
         block["idle_unload"] = invocation.idle_seconds
+    if invocation.front:
+        block |= _at_the_door(invocation, notes)
     return Imported(
         engine=engine,
         args=list(flags.words_of(groups)),
         notes=[note.replace(UNKNOWN, "") for note in dict.fromkeys(notes)],
         backend=_backend(invocation, block),
         block=block,
+        front=invocation.front,
     )
+
+
+def _at_the_door(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
+    """The keys `aliases` and `pinned`."""
+    block: dict[str, Any] = {}
+    names = [name for name in dict.fromkeys(invocation.names) if name != invocation.name]
+    if aliases := [name for name in names if re.fullmatch(MODEL_NAME, name)]:
+        block["aliases"] = aliases
+    if unfit := [name for name in names if name not in aliases]:
+        notes.append(f"These names cannot be aliases; one can be the `alias`: {', '.join(unfit)}.")
+    if invocation.is_pinned:
+        block["pinned"] = "true"
+    return block
 
 
 def _grouped(args: list[str]) -> list[Spelling]:

@@ -63,18 +63,23 @@ def split_environment(
 def _as_flag(variable: str, value: str, notes: list[str]) -> Spelling | None:
     name = variable.removeprefix(PREFIX).removeprefix("ENDPOINT_")
     name = name.lower().replace("_", "-")
-    flag = f"--{OTHER_NAMES.get(name, name)}"
+    return flag_with(f"--{OTHER_NAMES.get(name, name)}", value, f"${variable}", notes)
+
+
+def flag_with(flag: str, value: str, written_as: str, notes: list[str]) -> Spelling | None:
+    """Spell a flag whose value was given apart from it, as even a switch's is there."""
+    name = flag.lstrip("-")
     is_switch = (
         flag in flags.SWITCHES
         or name in WITH_AN_OPPOSITE
         or name in OTHER_SWITCHES
         or name.startswith("no-")
     )
-    if not is_switch or name == "flash-attn":
+    if not is_switch or name in ("flash-attn", "fa"):
         return (flag, value)
     if value.lower() in ON:
         return (flag,)
     if value.lower() in OFF:
         return (f"--no-{name}",) if name in WITH_AN_OPPOSITE else None
-    notes.append(f"${variable} is left out, since `{value}` is neither on nor off to the engine.")
+    notes.append(f"{written_as} is left out, since `{value}` is neither on nor off to the engine.")
     return None

@@ -3,48 +3,40 @@
 import re
 from typing import Any
 
-import yaml
-
-from llamawright.config.importing import containers
+from llamawright.config.importing import containers, llama_swap
 from llamawright.config.importing.invocation import (
     LONGEST_NAME_SHOWN,
     MOST_NAMES_SHOWN,
     USUAL_NAME,
     USUAL_PORT,
     Invocation,
+    server_name,
 )
 from llamawright.config.importing.scripts import in_script
-from llamawright.config.importing.words import Script, Unreadable
+from llamawright.config.importing.words import Script
+from llamawright.config.importing.yaml_values import all_words, block_of, parse_yaml, text_of
 
-LLAMA_SWAP_KEYS = {"cmd", "env", "ttl"}
 COMPOSE_KEYS = {"image", "command", "entrypoint", "environment", "volumes", "ports", "<<"}
-LONGEST_SERVER_NAME = 60
-LONGEST_EXPANSION = 1 << 20
-
-
-def parse_yaml(text: str) -> Any:
-    try:
-        return yaml.load(text, yaml.BaseLoader)  # every value as text
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else 1
-        problem = getattr(error, "problem", "it is not text")
-        raise Unreadable(line, f"not YAML: {problem}") from None
 
 
 def in_yaml(text: str) -> list[Invocation]:
-    top = _block(parse_yaml(text))
-    macros = _macros(top)
+    top = block_of(parse_yaml(text))
+    entries = _entries(top)
+    # One entry's body has no name for a door to keep.
+    front = None if "cmd" in top else llama_swap.front_of(top, list(entries))
     invocations = []
     others = []
-    for index, (name, value) in enumerate(_entries(top).items()):
-        entry = _block(value)
+    for index, (name, value) in enumerate(entries.items(), start=1 if front else 0):
+        entry = block_of(value)
         if "cmd" in entry:
-            started = _in_llama_swap_model(entry, macros, port=USUAL_PORT + index)
+            started = llama_swap.in_model(top, name, entry, port=USUAL_PORT + index)
+            for invocation in started:
+                invocation.environment |= _environment(entry.get("env"))
+                invocation.front = front
         else:
             started = _in_compose_service(name, entry)
         for invocation in started:
-            invocation.name = _server_name(name)
+            invocation.name = server_name(name)
             invocations.append(invocation)
         if not started:
             others.append(name[:LONGEST_NAME_SHOWN])
@@ -57,57 +49,16 @@ def in_yaml(text: str) -> list[Invocation]:
 
 def _entries(top: dict[str, Any]) -> dict[str, Any]:
     """The services or models by name: of a whole file, of a part, or of one entry's body."""
-    if entries := _block(top.get("services") or top.get("models")):
+    if entries := block_of(top.get("services") or top.get("models")):
         return entries
     is_one_entry = any(key in top for key in ("cmd", "image", "command"))
     return {USUAL_NAME: top} if is_one_entry else top
 
 
-def _server_name(entry_name: str) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]+", "-", entry_name).strip("-_")
-    return name[:LONGEST_SERVER_NAME] or USUAL_NAME
-
-
-def _in_llama_swap_model(
-    entry: dict[str, Any], macros: dict[str, str], port: int
-) -> list[Invocation]:
-    script = Script(variables={"PORT": [str(port)]})
-    command = _with_macros(_text(entry["cmd"]), macros)
-    words = _all_words(script.read(command))
-    script.commands = [words] if words else []
-    ttl = _text(entry.get("ttl"))
-    unloads_when_idle = ttl.isdecimal() and ttl.strip("0") != ""
-    left_out = sorted(entry.keys() - LLAMA_SWAP_KEYS)
-
-    invocations = in_script(script)
-    for invocation in invocations:
-        invocation.environment |= _environment(entry.get("env"))
-        invocation.idle_seconds = ttl if unloads_when_idle else None
-        invocation.notes.append("Each model gets a port of its own, in place of llama-swap's one.")
-        if left_out:
-            invocation.notes.append(f"These keys of the entry are left out: {', '.join(left_out)}.")
-    return invocations
-
-
-def _macros(top: dict[str, Any]) -> dict[str, str]:
-    """llama-swap's macros, each with those before it expanded."""
-    macros: dict[str, str] = {}
-    for name, value in _block(top.get("macros")).items():
-        macros[name] = _with_macros(_text(value), macros)
-    return macros
-
-
-def _with_macros(text: str, macros: dict[str, str]) -> str:
-    longest_macro = max(map(len, macros.values()), default=0)
-    if text.count("${") * longest_macro > LONGEST_EXPANSION:
-        raise Unreadable(1, "its macros make it too long for a command")
-    return re.sub(r"\$\{([\w-]+)\}", lambda match: macros.get(match[1], match[0]), text)
-
-
 def _in_compose_service(name: str, entry: dict[str, Any]) -> list[Invocation]:
-    entry = _block(entry.get("<<")) | entry  # YAML's merge key
+    entry = block_of(entry.get("<<")) | entry  # YAML's merge key
     words = _compose_words(entry.get("entrypoint")) + _compose_words(entry.get("command"))
-    image = _text(entry.get("image"))
+    image = text_of(entry.get("image"))
     if not containers.runs_llama_server(image or name, words):
         return []
     started = in_script(Script(commands=[words])) if words else []
@@ -127,8 +78,8 @@ def _in_compose_service(name: str, entry: dict[str, Any]) -> list[Invocation]:
 def _compose_words(value: Any) -> list[str]:
     """The words of a command that is written as a list or as text."""
     if isinstance(value, list):
-        return [_interpolated(_text(word)) for word in value]
-    return _all_words(Script().read(_text(value)))
+        return [_interpolated(text_of(word)) for word in value]
+    return all_words(Script().read(text_of(value)))
 
 
 def _mappings(value: Any, outside_key: str) -> list[str]:
@@ -137,10 +88,10 @@ def _mappings(value: Any, outside_key: str) -> list[str]:
         return []
     mappings = []
     for item in value:
-        mapping = _text(item)
+        mapping = text_of(item)
         if not mapping:
-            outside = _text(_block(item).get(outside_key))
-            inside = _text(_block(item).get("target"))
+            outside = text_of(block_of(item).get(outside_key))
+            inside = text_of(block_of(item).get("target"))
             mapping = f"{outside}:{inside}"
         mappings.append(_interpolated(mapping))
     return mappings
@@ -149,10 +100,10 @@ def _mappings(value: Any, outside_key: str) -> list[str]:
 def _environment(value: Any) -> dict[str, str]:
     """Variables from a block, or from a list of `NAME=value`."""
     if not isinstance(value, list):
-        return {name: _interpolated(_text(text)) for name, text in _block(value).items()}
+        return {name: _interpolated(text_of(text)) for name, text in block_of(value).items()}
     environment = {}
     for assignment in value:
-        name, _, text = _text(assignment).partition("=")
+        name, _, text = text_of(assignment).partition("=")
         environment[name] = _interpolated(text)
     return environment
 
@@ -164,16 +115,3 @@ def _interpolated(text: str) -> str:
         return "$" if match[0] == "$$" else Script().expanded(match[0])
 
     return re.sub(r"\$(\$|\{[^{}]*\}|\w+)", meaning, text)
-
-
-def _all_words(script: Script) -> list[str]:
-    """A script's lines as one command, since in YAML they need no backslashes."""
-    return [word for command in script.commands for word in command]
-
-
-def _block(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else ""

@@ -1,0 +1,101 @@
+"""A llama-swap configuration: each model's command, its names, and how the models take turns."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from llamawright.config.importing.invocation import USUAL_PORT, Front, Invocation
+from llamawright.config.importing.scripts import in_script
+from llamawright.config.importing.words import Script, Unreadable
+from llamawright.config.importing.yaml_values import all_words, block_of, text_of, texts_of
+
+OF_A_MODEL = {"cmd", "env", "ttl", "aliases", "macros"}
+OF_THE_FILE = {"models", "macros", "groups", "globalTTL", "apiKeys", "startPort"}
+LONGEST_EXPANSION = 1 << 20
+AS_THE_FILE_SAYS = "-1"  # a model's ttl
+
+
+@dataclass(frozen=True)
+class Group:
+    members: list[str]
+    at_once: int
+    is_exclusive: bool
+    is_pinned: bool
+
+
+def front_of(top: dict[str, Any], names: list[str]) -> Front:
+    """Describe the door that stands for llama-swap itself."""
+    groups = _groups(top, names)
+    taking_turns = [group for group in groups if not group.is_pinned]
+    alone = [group.at_once for group in taking_turns if group.is_exclusive]
+    beside = [group.at_once for group in taking_turns if not group.is_exclusive]
+    most_loaded = max(alone, default=0) + sum(beside)
+    front = Front(listen="0.0.0.0", port=str(USUAL_PORT), max_loaded=str(max(1, most_loaded)))
+    front.notes.append(
+        f"The door takes llama-swap's usual port, {USUAL_PORT}, and asks for a new key. "
+        "Give your own in `door.keys`, or set `door.api_key: false`."
+    )
+    if most_loaded > 1 and len(taking_turns) > 1:
+        front.notes.append(
+            f"The groups become a limit of {most_loaded} loaded models, of any group that fits."
+        )
+    if "models" in top and (left_out := sorted(top.keys() - OF_THE_FILE)):
+        front.notes.append(f"These keys of the file are left out: {', '.join(left_out)}.")
+    return front
+
+
+def in_model(top: dict[str, Any], name: str, entry: dict[str, Any], port: int) -> list[Invocation]:
+    script = Script(variables={"PORT": [str(port)]})
+    macros = _macros(entry, over=_macros(top, over={"MODEL_ID": name}))
+    words = all_words(script.read(_with_macros(text_of(entry["cmd"]), macros)))
+    script.commands = [words] if words else []
+    is_pinned = any(group.is_pinned and name in group.members for group in _groups(top, [name]))
+    left_out = sorted(entry.keys() - OF_A_MODEL)
+
+    invocations = in_script(script)
+    for invocation in invocations:
+        invocation.names = [name, *texts_of(entry.get("aliases"))]
+        invocation.is_pinned = is_pinned
+        invocation.idle_seconds = None if is_pinned else _idle_seconds(top, entry)
+        if left_out:
+            invocation.notes.append(f"These keys of the entry are left out: {', '.join(left_out)}.")
+    return invocations
+
+
+def _idle_seconds(top: dict[str, Any], entry: dict[str, Any]) -> str | None:
+    ttl = text_of(entry.get("ttl"))
+    if ttl in ("", AS_THE_FILE_SAYS):
+        ttl = text_of(top.get("globalTTL"))
+    return ttl if ttl.isdecimal() and ttl.strip("0") else None
+
+
+def _groups(top: dict[str, Any], names: list[str]) -> list[Group]:
+    """The models that are in none of the file's groups make one, in which they swap."""
+    groups = []
+    for block in map(block_of, block_of(top.get("groups")).values()):
+        members = texts_of(block.get("members"))
+        at_once = 1 if _is_on(block, "swap", usually=True) else len(members)
+        is_pinned = _is_on(block, "persistent", usually=False) and at_once == len(members)
+        groups.append(Group(members, at_once, _is_on(block, "exclusive", usually=True), is_pinned))
+    if rest := [name for name in names if not any(name in group.members for group in groups)]:
+        groups.append(Group(rest, at_once=1, is_exclusive=True, is_pinned=False))
+    return groups
+
+
+def _is_on(block: dict[str, Any], key: str, usually: bool) -> bool:
+    return {"true": True, "false": False}.get(text_of(block.get(key)).lower(), usually)
+
+
+def _macros(block: dict[str, Any], over: dict[str, str]) -> dict[str, str]:
+    """The block's macros over earlier ones, each with those before it expanded."""
+    macros = dict(over)
+    for name, value in block_of(block.get("macros")).items():
+        macros[name] = _with_macros(text_of(value), macros)
+    return macros
+
+
+def _with_macros(text: str, macros: dict[str, str]) -> str:
+    longest_macro = max(map(len, macros.values()), default=0)
+    if text.count("${") * longest_macro > LONGEST_EXPANSION:
+        raise Unreadable(1, "its macros make it too long for a command")
+    return re.sub(r"\$\{([\w-]+)\}", lambda match: macros.get(match[1], match[0]), text)
