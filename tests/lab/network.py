@@ -1,9 +1,14 @@
 """A network namespace with one link, to the test. It has no route to anywhere else."""
 
+import ctypes
 import ipaddress
 import random
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 POOL = ipaddress.ip_network("198.18.0.0/15")  # set aside for testing by RFC 2544
 
@@ -56,6 +61,34 @@ class Network:
                 return subnet
             if not Path("/run/netns", self.name).exists():
                 raise RuntimeError(f"cannot make a network namespace (guests need root): {attempt.stderr}")
+
+
+@contextmanager
+def joined(near: Network, far: Network):
+    """Lay a cable between two namespaces. Its addresses are known only inside them."""
+    _ip(f"link add eth1 netns {near.name} type veth peer name eth1 netns {far.name}")
+    try:
+        for number, network in enumerate((near, far), start=1):
+            _ip(f"-netns {network.name} address add 192.0.2.{number}/24 broadcast + dev eth1")
+            _ip(f"-netns {network.name} link set eth1 up")
+        yield SimpleNamespace(far_end="192.0.2.2", broadcast="192.0.2.255")
+    finally:
+        _ip(f"-netns {near.name} link delete eth1")
+
+
+def packets_to(network: Network, port: int) -> socket.socket:
+    """Return a UDP socket inside the namespace, which hears even while its guest is off."""
+
+    def open_inside() -> socket.socket:
+        with network.path.open() as namespace:
+            assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+        return socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+
+    with ThreadPoolExecutor(1) as thread:  # which alone enters the namespace
+        listener = thread.submit(open_inside).result()
+    listener.bind(("", port))
+    listener.settimeout(60)
+    return listener
 
 
 def _ip(arguments: str) -> None:

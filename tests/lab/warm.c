@@ -26,8 +26,9 @@ int main(int argc, char **argv) {
     int server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     char accepted, *ending = NULL;
     size_t size = 0;
+    int needs_its_signals = !strcmp(argv[argc - 1], "keeper");
 
-    if (connect(server, (struct sockaddr *)&address, sizeof address) || !send_streams(server) ||
+    if (needs_its_signals || connect(server, (struct sockaddr *)&address, sizeof address) || !send_streams(server) ||
         read(server, &accepted, 1) != 1) {
         argv[0] = PYTHON;
         execv(PYTHON, argv);

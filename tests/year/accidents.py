@@ -57,6 +57,10 @@ def kill_the_watch(machine):
     return machine.watcher.pid is not None and machine.watcher.end()
 
 
+def kill_the_door(machine):
+    machine.door.lose_both()
+
+
 def reboot(machine):
     machine.lose_power()
     machine.boot()

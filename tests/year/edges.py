@@ -18,6 +18,7 @@ import pytest
 import llamawright.agent
 from llamawright.agent import archive, debug_log, errors, history, services, watch_record
 from llamawright.agent.builds import git
+from llamawright.agent.door import nginx
 from llamawright.agent.hardware import gpu, resources, software
 from llamawright.agent.jobs import events
 from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
@@ -66,6 +67,7 @@ def _attributes(machine):
     yield _clock_of_runs(), "cell_contents", lambda: machine.clock.time()
     yield os, "getpid", lambda: machine.agents.pid
     yield os, "killpg", lambda pid, signal: machine.agents.kill_group(pid, signal)
+    yield os, "kill", lambda pid, signal: machine.door.reload()  # which is all that it is used for here
     yield os, "execvpe", _execvpe
     yield os, "environ", {"PATH": "/usr/bin", "HOME": str(machine.disk.models)}
     for name in ("chdir", "nice", "setpgid", "umask"):
@@ -93,11 +95,17 @@ def _functions(machine):
         errors.as_failure: partial(_as_failure, machine, errors.as_failure),
         git.Clone: partial(_clone, machine),
         gpu.read_gpus: lambda: (),
+        nginx.check: lambda texts: None,
+        nginx.greeting: lambda folder, timeout: machine.door.greeting,
+        nginx.is_installed: lambda: True,
+        nginx.reaches_the_keeper: lambda folder, timeout: machine.door.is_up,
+        nginx.script_module: lambda: Path("/njs.so"),
         packages.missing: lambda tools: [],
         packages.manager_is_busy: lambda: False,
         ports._bind_error: lambda listen, port, option: system.bind_error(machine, port),
         ports.free_port: lambda: system.TRIAL_PORT,
-        ports.listening_ports: lambda: {server.port for server in machine.servers.values()},
+        ports.listening_ports: lambda: {server.port for server in machine.servers.values()} | machine.door.ports,
+        ports.connections_to: lambda port: machine.door.connections_to(port),
         processes.llama_servers: list,
         resources.read_cores: lambda: resources.Cores(system.CORES, system.CORES, 1),
         software.nvcc_programs: list,

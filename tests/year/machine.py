@@ -8,6 +8,7 @@ from llamawright.agent.layout import Layout
 from tests.year.agents import Agents
 from tests.year.clock import DAY, Clock
 from tests.year.disk import Disk
+from tests.year.door import SLOTS, Door
 from tests.year.records import Doubt, Start, Stop
 from tests.year.server import Program, Server
 from tests.year.upstream import Upstream
@@ -22,7 +23,8 @@ class Became(BaseException):
 
 
 class Machine:
-    def __init__(self, folder, has_systemd):
+    def __init__(self, folder, has_systemd, has_door):
+        self.has_door = has_door
         self.has_systemd = has_systemd
         self.clock = Clock()
         self.disk = Disk(folder)
@@ -30,6 +32,7 @@ class Machine:
         self.upstream = Upstream(self.clock)
         self.agents = Agents(self)
         self.watcher = Watcher(self)
+        self.door = Door(self)
         self.cpu_flags = CPU_FLAGS
         self.kernel = 1
         self.libc = 36
@@ -91,6 +94,7 @@ class Machine:
             "fragile": serving and self.in_service.program.lacks(self.cpu_flags),
             "disk-full": self.disk.is_full,
             "read-only": self.disk.is_read_only,
+            "door": self.has_door and not self.door.is_up,
         }
         return {name for name, is_so in troubles.items() if is_so}
 
@@ -115,6 +119,9 @@ class Machine:
         self._make_changes()
 
     def start(self, slot):
+        if slot in SLOTS:
+            self.door.start(slot)
+            return
         if slot in self.servers:
             return
         self.restarts_due.pop(slot, None)
@@ -127,7 +134,8 @@ class Machine:
             self.exit_statuses[slot] = launcher.CANNOT_RUN
             return
         lacks = program.lacks(self.cpu_flags)
-        if self.server_at(int(program.value_of("--port"))):
+        port = int(program.value_of("--port"))
+        if self.server_at(port) or port in self.door.ports:
             lacks.add("port")
         self.tell(f"{slot} starts {str(program.commit)[:9]} ({program.flaw}), lacking {lacks or 'nothing'}")
         self.records.append(Start(in_service, program, can_start=not lacks))
@@ -138,6 +146,8 @@ class Machine:
             self.servers[slot].set_traffic(self.has_traffic)
 
     def stop(self, slot):
+        if slot in SLOTS:
+            self.door.stop(slot)
         self.restarts_due.pop(slot, None)
         self.exit_statuses.pop(slot, None)
         self.crashes.pop(slot, None)
@@ -162,6 +172,7 @@ class Machine:
         self.records.append(Doubt())
         self.agents.forget_all()
         self.watcher.end()
+        self.door.lose_both()
         for slot in list(self.servers):
             self.crash(slot)
         if self.has_systemd:  # whereas a pid file that is left behind still counts as a crash

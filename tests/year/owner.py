@@ -3,6 +3,7 @@
 from typing import get_args
 
 from llamawright.agent import calls, codec, errors
+from llamawright.agent.door_spec import DoorSpec
 from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
 from llamawright.agent.jobs.events import Events
@@ -12,9 +13,11 @@ from llamawright.agent.request import Notifier, Request, Setup
 from llamawright.agent.spec import CheckName, EngineSpec, GateSpec, ModelSource, RebuildSpec, ServerSpec, Spec
 from tests.year.agents import NOWHERE, Agent
 from tests.year.disk import MODELS
+from tests.year.door import SLOTS
 from tests.year.server import CONTEXT
 
 PORT = 8080
+INNER_PORT = 28080
 ALIAS = "house-model"
 NAMES = ("chat", "assistant")
 NOTIFIER = Notifier("webhook", "http://owner.invalid/")
@@ -89,6 +92,7 @@ class Owner:
     def _install_units(self):
         if self.machine.has_systemd:
             self.machine.units.add(slot_of(self.name))
+            self.machine.units.update(SLOTS if self.machine.has_door else ())
             self.machine.watcher.start()
         else:
             self._change(changes.InstallUnits({}))
@@ -125,6 +129,7 @@ class Owner:
             textfile_folder=str(machine.disk.models),
             engine=EngineSpec(source="https://upstream.invalid/llama.cpp"),
             servers={self.name: server},
+            door=DoorSpec(api_key=True) if machine.has_door else None,
             rebuild=RebuildSpec(schedule="weekly"),
             gate=GateSpec(side_by_side=self.fits_two, skip=ELABORATE_CHECKS),
         )

@@ -2,7 +2,7 @@
 
 from tests.year.clock import DAY, HOUR, MINUTE
 from tests.year.inbox import UNDECIDED, trouble_in
-from tests.year.owner import ALIAS, PORT
+from tests.year.owner import ALIAS, INNER_PORT, PORT
 from tests.year.records import Amnesia, Bug, Doubt, Kill, Message, Start, Stop
 
 TIME_TO_MEND = 12 * MINUTE  # of which cron may take five to bring back the watch
@@ -128,10 +128,23 @@ def the_host_has_caught_up(witness):
 def clients_keep_working(witness):
     for start in witness.news.of_kind(Start):
         if start.in_service and start.program:
-            require(start.program.value_of("--port") == str(PORT), "5: the port changed")
+            port = INNER_PORT if witness.machine.has_door else PORT
+            require(start.program.value_of("--port") == str(port), "5: the port changed")
             require(start.program.value_of("--alias") == ALIAS, "5: the model's name changed")
     if witness.machine.is_serving:
         require(witness.key in witness.machine.in_service.keys, "5: the clients' key is refused")
+    if witness.machine.door.is_up:
+        require(witness.machine.door.accepted == witness.door_keys, "5: the door's key changed")
+
+
+def the_door_leads_to_the_server(witness, waited):
+    """Return whether it does. Like a server, it has some time to be mended."""
+    machine = witness.machine
+    if not (machine.has_door and machine.is_serving and witness.is_known) or machine.disk.is_read_only:
+        return True
+    is_right = machine.door.is_up and machine.door.leads_to(machine.in_service, PORT, ALIAS, witness.key)
+    require(is_right or waited < TIME_TO_MEND, "5: the door does not lead to the server")
+    return is_right
 
 
 def the_way_out_always_works(witness):
@@ -144,7 +157,8 @@ def the_way_out_always_works(witness):
         if command.state_was_lost and machine.disk.is_sound and command.name != "recover":
             require("recover" in str(command.failure), f"6: {command.name} does not name recover", command.failure)
     elif command.name == "destroy":
-        left = [*machine.servers, *machine.layout.root.rglob("*"), *filter(None, [machine.watcher.pid])]
+        left = [*machine.servers, *machine.door.pids, *machine.layout.root.rglob("*")]
+        left += filter(None, [machine.watcher.pid])
         require(not left, "6: destroy left something", left)
     elif command.name == "rollback" and command.earlier_program:
         is_back = witness.program.argv == command.earlier_program.argv or command.earlier_program.fails_in_service
@@ -165,7 +179,8 @@ AT_ALL_TIMES = (
 def are_fulfilled(witness, waited):
     """Check the promises that take time, of a host that has been left alone for `waited` seconds."""
     is_mended = what_serves_is_watched(witness, waited)
-    return the_owner_knows(witness, waited) and is_mended
+    is_reachable = the_door_leads_to_the_server(witness, waited)
+    return the_owner_knows(witness, waited) and is_mended and is_reachable
 
 
 def _is_worse(change):
@@ -190,6 +205,8 @@ def _why_it_should_serve(witness):
 
 def _troubles(witness):
     troubles = witness.machine.troubles()
+    if witness.machine.watcher.pid is None:
+        troubles.discard("door")  # which the next watch mends, and so need not tell of
     if witness.program.fails_in_service:
         troubles.add("server")  # though it works for a minute after each start
     if not witness.lacks:

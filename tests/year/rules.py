@@ -32,8 +32,9 @@ steps_it_lasts = one_of(1, 2, 3, 5)
 class Rules(RuleBasedStateMachine):
     """`folder` is the year's own. `exits` ends what it mounts, and `years` gets the year as it begins."""
 
-    def __init__(self, folder, exits, years):
+    def __init__(self, folder, exits, years, has_door):
         super().__init__()
+        self._has_door = has_door
         self._begin = lambda kind: exits.enter_context(new_year(folder, kind))
         self._years = years
         self._ends = {}  # the steps left until each
@@ -41,7 +42,7 @@ class Rules(RuleBasedStateMachine):
     @initialize(has_systemd=st.booleans(), fits_two=st.booleans(), salt=st.integers(0, 2**32))
     def provision_a_host(self, has_systemd, fits_two, salt):
         assume(salt)  # Hypothesis begins with the simplest run, which is one event over and over
-        self.year = self._begin(Kind(has_systemd, fits_two))
+        self.year = self._begin(Kind(has_systemd, fits_two, self._has_door))
         self._years.append(self.year)
 
     @rule(edit=edits, flags=flags, pause=pauses)
@@ -89,7 +90,8 @@ class Rules(RuleBasedStateMachine):
         name=one_of("reboot", "kill_the_watch", "upgrade_kernel", "upgrade_libc", "delete_build", "check"), pause=pauses
     )
     def accident(self, name, pause):
-        self._step(pause, (name,))
+        with_it = [("kill_the_door",)] if self._has_door and name in ("kill_the_watch", "check") else []
+        self._step(pause, *with_it, (name,))
 
     @rule(name=one_of("full_disk", "read_only_disk", "older_cpu"), lasts=steps_it_lasts, pause=pauses)
     def trouble_of_the_machine(self, name, lasts, pause):

@@ -19,7 +19,7 @@ class Simulated(Supervisor):
 
     def pid(self, slot):
         server = self.machine.servers.get(slot)
-        return server.pid if server else None
+        return server.pid if server else self.machine.door.pids.get(slot)
 
     def exit_status(self, slot):
         return self.machine.exit_statuses.get(slot)

@@ -57,20 +57,23 @@ def run_program(machine, argv):
 
 
 def bind_error(machine, port):
-    return OSError(errno.EADDRINUSE, "Address already in use") if machine.server_at(port) else None
+    is_taken = machine.server_at(port) or port in machine.door.ports
+    return OSError(errno.EADDRINUSE, "Address already in use") if is_taken else None
 
 
 def send(machine, client, path, body, timeout):
     """Do what `Client._send` does."""
     machine.effect(f"request {path}")
-    server = machine.server_at(client.port)
+    machine.door.regulate_traffic()
+    port = machine.door.inner_port_of(client.port)
+    server = machine.server_at(port)
     if server is None:
         raise NoAnswer(f"{path} got no answer (refused)") from ConnectionRefusedError()
     seconds, status, content = server.answer(path, body, client.key, 0.5 if machine.is_loaded else 1)
     dies_in = server.dies_at - machine.clock.now
     if waited := min(seconds, timeout, max(dies_in, 0)):
         machine.wait(waited)
-    if machine.server_at(client.port) is not server:
+    if machine.server_at(port) is not server:
         raise NoAnswer(f"{path} got no answer (reset)") from ConnectionResetError()
     if seconds > timeout or math.isinf(seconds):
         raise NoAnswer(f"{path} got no answer (timed out)") from TimeoutError()
@@ -97,7 +100,7 @@ def post(machine, body):
 
 def _process_stat(machine, pid):
     server = machine.server_with(pid)
-    if not server and not machine.agents.is_alive(pid) and pid != machine.watcher.pid:
+    if not server and not machine.agents.is_alive(pid) and pid not in (machine.watcher.pid, *machine.door.pids.values()):
         raise FileNotFoundError(errno.ENOENT, "No such process")
     ticks = int(server.cpu_seconds() * CORES * TICKS) if server else 0
     return f"{pid} (simulated) S 1 {'0 ' * 9}{ticks} {'0 ' * 38}"

@@ -33,30 +33,36 @@ def test_a_few_years(seed, tmp_path, record_property):
     keep_the_promises(seed, tmp_path, record_property)
 
 
+@pytest.mark.parametrize("seed", range(2000, 2004))
+def test_a_few_years_with_a_door(seed, tmp_path, record_property):
+    keep_the_promises(seed, tmp_path, record_property, has_door=True)
+
+
 @pytest.mark.extended
+@pytest.mark.parametrize("has_door", [False, True])
 @pytest.mark.parametrize("seed", range(200))
-def test_two_hundred_years(seed, tmp_path, record_property):
-    keep_the_promises(seed, tmp_path, record_property)
+def test_two_hundred_years(seed, has_door, tmp_path, record_property):
+    keep_the_promises(seed, tmp_path, record_property, has_door)
 
 
-def keep_the_promises(seed, folder, record_property):
+def keep_the_promises(seed, folder, record_property, has_door=False):
     years = []
     try:
-        year = full_year(seed, folder, years)
+        year = full_year(seed, folder, years, has_door)
     except Broken as broken:
         pytest.fail(shortest_account(folder, years[-1], broken), pytrace=False)
     assert events_in(year) >= FEWEST_EVENTS
     record_property("year", {"events": dict(year.counts), "verdicts": dict(year.witness.inbox.verdicts)})
 
 
-def full_year(seed, folder, years):
+def full_year(seed, folder, years, has_door):
     """Hypothesis cuts some runs short. Those must keep the promises too, but they do not count."""
     for attempt in range(TRIES):
         with ExitStack() as exits:
 
             @hypothesis.seed(seed * TRIES + attempt)
             def new_rules(exits=exits):
-                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years)
+                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years, has_door)
 
             run_state_machine_as_test(new_rules, settings=SETTINGS)
             if events_in(years[-1]) >= FEWEST_EVENTS:

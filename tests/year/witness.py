@@ -64,6 +64,7 @@ class Witness:
         self.state_is_lost = False
         self.is_forgotten = False  # the state was started afresh, and has no server yet
         self.key = None  # the one that clients were given
+        self.door_keys = None  # likewise
         self.program = None  # that the launcher would start, or last did
         self.last_change = None
         self.is_on_probation = False
@@ -108,6 +109,7 @@ class Witness:
             self._notifier_failed_at = machine.clock.now
         if self.key is None:
             (self.key,) = machine.in_service.keys
+            self.door_keys = machine.door.accepted if machine.has_door else None
         if self.is_stopped or self.state_is_lost or self.is_forgotten or not machine.disk.is_sound:
             self.sound_since = machine.clock.now
 

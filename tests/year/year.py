@@ -33,6 +33,7 @@ class Kind:
 
     has_systemd: bool
     fits_two: bool
+    has_door: bool = False
 
 
 @contextmanager
@@ -50,7 +51,7 @@ def new_year(folder, kind):
 class Year:
     def __init__(self, folder, kind):
         self.kind = kind
-        self.machine = Machine(folder, kind.has_systemd)
+        self.machine = Machine(folder, kind.has_systemd, kind.has_door)
         self.owner = Owner(self.machine, kind.fits_two)
         self.witness = Witness(self.machine)
         self.events = []  # each a name and its arguments, from which the year can be replayed

@@ -71,7 +71,7 @@ def become(folder: Folder) -> int:
         Path(left_by_a_kill).unlink(missing_ok=True)
     Path(PID_FILE).symlink_to(os.devnull)  # so that it starts on a full disk
     command = _command(folder.path)
-    return os.execve(command[0], command, {})
+    return os.execvpe(command[0], command, {})
 
 
 def greeting(folder: Folder, timeout: float) -> Greeting | None:

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 
 from .. import codec
-from ..addresses import addresses_of
 from ..door import traffic
 from ..door.folder import Folder
 from ..door.record import Door, sound_door
@@ -66,16 +65,14 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
     return Plan(tuple(unload), waits_for_a_job)
 
 
-def is_loading(host: Host, name: str) -> bool:
-    return locks.is_held(host.layout.loading_lock(slot_of(name)))
-
-
 def _worth(host: Host, resident: Resident) -> tuple[bool, float]:
     generation = host.state.generation_to_run(resident.name)
     assert generation
-    is_busy = traffic.has_open_requests(addresses_of(generation.settings).process.port)
+    client = serving.client_of(generation)
+    is_busy = traffic.has_open_requests(client.port)
+    is_awaited = locks.is_held(host.layout.loading_lock(slot_of(resident.name)))
     last_use = traffic.last_use(Folder.of(host.layout), resident.name)
-    return is_busy or is_loading(host, resident.name), last_use
+    return is_busy or (is_awaited and not client.health()), last_use
 
 
 def _fit(host: Host, door: Door, residents: list[Resident]) -> bool:

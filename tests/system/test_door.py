@@ -1,0 +1,87 @@
+"""The door under real systemd, from a guest that has no nginx."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.lab.controller import eventually, is_healthy, run_printed_curl
+from tests.lab.door import ANSWERED_BY, ask, magic_packet
+from tests.lab.network import joined, packets_to
+from tests.lab.ssh_host import ROOT, ssh_host
+
+pytestmark = pytest.mark.system
+
+DOOR = {"listen": "0.0.0.0", "port": 8000}
+MAC = "52:54:00:12:34:56"
+
+
+def running(box):
+    """List the servers that have a process."""
+    units = box.guest.run("systemctl list-units --no-legend --plain --state=running '*-server-*'").stdout
+    return [line.split()[0].removesuffix(".service").rpartition("-")[2] for line in units.splitlines()]
+
+
+def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
+    box.write(servers={"chat": {"idle_unload": 3600}})  # so that systemd's socket has the port at first
+    box.run("provision")
+    box.write(door=DOOR | {"port": 443, "max_loaded": 1}, servers={"coder": {"model": "/srv/model.gguf", "port": 8889}})
+    provisioned = box.run("provision")
+    assert "install nginx with njs" in provisioned.err and "Paris" in run_printed_curl(provisioned.out)
+    assert box.run("provision", "--json").json["changed"] is False
+
+    guest = box.guest
+    assert guest.run("systemctl is-enabled nginx", check=False).stdout.strip() == "disabled"
+    assert guest.run("systemctl show --value -p ExecMainStartTimestampMonotonic nginx").stdout.strip() == "0"
+    assert set(guest.run("ps -o user:20= -C nginx").stdout.split()) == {"llamawright-door"}
+    guest.run("test ! -e /usr/sbin/policy-rc.d")
+    for account, file in (("llamawright-door", "keys/chat state.json"), ("llamawright", "run/door/routes.json")):
+        assert guest.run(f"cd {ROOT}; runuser -u {account} -- cat {file}", check=False).stdout == ""
+
+    url, key = f"http://{guest.address}:443", box.run("connect", "--json").json["api_key"]
+    assert ask(url, "coder", key).ok and running(box) == ["coder"]
+    guest.reset()
+    eventually(lambda: is_healthy(url))
+    assert ask(url, "coder", key).ok and running(box) == ["coder"]
+    assert ask(box.url).ok and running(box) == ["chat"]
+    assert ":80 " not in guest.run("ss -ltn").stdout
+    assert guest.run("systemctl --failed --no-legend 'llamawright*'").stdout == ""
+
+    guest.run("pkill -9 nginx; pkill -9 -f 'launc[h] keeper'")
+    eventually(lambda: is_healthy(url))
+    assert ask(url, "coder", key).ok
+
+    box.run("destroy", "--yes")
+    left = "ls -d /var/lib/llamawright /etc/systemd/system/{,*/}llamawright*; pgrep nginx; id llamawright-door"
+    assert guest.run(left, check=False).stdout == ""
+
+
+def test_a_request_wakes_the_other_guest_and_is_answered_by_it_or_by_the_fallback(tmp_path):
+    for name in ("small", "desktop"):
+        (tmp_path / name).mkdir()
+    with (
+        ssh_host(tmp_path / "small") as small,
+        ssh_host(tmp_path / "desktop") as desktop,
+        joined(small.guest.network, desktop.guest.network) as lan,
+        ThreadPoolExecutor() as pool,
+    ):
+        desktop.write(door=DOOR, servers={"chat": {"aliases": ["large"]}})
+        desktop.run("provision")
+        small.environment["DESKTOP_KEY"] = desktop.run("connect", "--json").json["api_key"]
+        wake = {"mac": MAC, "broadcast": lan.broadcast}
+        there = {"url": f"http://{lan.far_end}:8000/v1", "model": "large", "api_key": {"env": "DESKTOP_KEY"}}
+        remotes = {"patient": there | {"wake": wake}, "quick": there | {"wake": wake, "fallback": "own"}}
+        small.settings["servers"] = {"own": small.settings["servers"]["chat"]}
+        small.write(door=DOOR | {"api_key": False, "remotes": remotes})
+        small.run("provision")
+        url = f"http://{small.guest.address}:8000"
+        desktop.guest.stop()
+
+        with packets_to(desktop.guest.network, port=9) as card:
+            assert ask(url, "quick").headers[ANSWERED_BY] == "own"
+            assert card.recv(200) == magic_packet(MAC)
+
+            waiting = pool.submit(ask, url, "patient", timeout=300)
+            assert card.recv(200) == magic_packet(MAC) and not waiting.done()
+            desktop.guest.start()  # as its network card would
+        assert waiting.result().ok and waiting.result().headers[ANSWERED_BY] == "chat"
+        eventually(lambda: ask(url, "quick").headers[ANSWERED_BY] == "chat")
