@@ -19,6 +19,7 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYT
 BENCHMARKS_OF_A_MODEL = (
     "native",
     "busy",
+    "door",
     "gate",
     "exam",
     "guest",
@@ -48,11 +49,12 @@ def run_tests(context: Context, markers: list[str], *options: str) -> None:
 
 
 def install_test_tools(context: Context) -> None:
+    from llamawright.agent.door.nginx import NGINX
     from llamawright.agent.system import packages
 
     curl = packages.Tool("curl", packages.programs("curl"), ("curl", "curl", "curl"))
     pgrep = packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
-    lacking = packages.missing([packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep])
+    lacking = packages.missing([packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep, NGINX])
     if not lacking or context.config.run.dry:
         return
     names = ", ".join(tool.name for tool in lacking)

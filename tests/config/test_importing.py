@@ -132,8 +132,8 @@ def test_each_model_of_llama_swap_becomes_a_server():
         "  embed:\n    cmd: /ik_llama.cpp/llama-server --port ${PORT} -m /b.gguf --embeddings\n"
     )
     assert {name: (each.port, each.idle_unload, each.kind) for name, each in host.servers.items()} == {
-        "qwen-7b": (8080, 300, "chat"),
-        "embed": (8081, None, "embedding"),
+        "qwen-7b": (8081, 300, "chat"),
+        "embed": (8082, None, "embedding"),
     }
     assert [host.engine_of(name).name for name in host.servers] == ["llama.cpp", "ik_llama.cpp"]
 

@@ -44,7 +44,7 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     assert ask(url, "coder", key).ok and running(box) == ["coder"]
     assert ask(box.url).ok and running(box) == ["chat"]
     assert ":80 " not in guest.run("ss -ltn").stdout
-    assert guest.run("systemctl --failed --no-legend 'llamawright*'").stdout == ""
+    assert guest.run("systemctl list-units --failed --no-legend 'llamawright*'").stdout == ""
 
     guest.run("pkill -9 nginx; pkill -9 -f 'launc[h] keeper'")
     eventually(lambda: is_healthy(url))

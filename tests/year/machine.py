@@ -116,6 +116,8 @@ class Machine:
     def leap(self, seconds):
         """Pass a long time at once. A crash loop goes round only once in it."""
         self.clock.now += seconds
+        for server in self.servers.values():
+            server.put_off_its_flaw(seconds)
         self._make_changes()
 
     def start(self, slot):

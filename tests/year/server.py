@@ -115,6 +115,11 @@ class Server:
         self._ailment = ailment
         self._ails_from = self.clock.now
 
+    def put_off_its_flaw(self, seconds):
+        """One that would have shown in a leap shows at its end, since nobody could have looked before."""
+        if self.clock.now - seconds < self._ails_from < self.clock.now:
+            self._ails_from = self.clock.now
+
     def set_traffic(self, is_constant):
         self.cpu_seconds()
         self.has_traffic = is_constant

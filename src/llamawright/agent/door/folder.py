@@ -40,6 +40,10 @@ class Folder:
     def samples(self) -> Path:
         return self.path / OWN / "samples"
 
+    @property
+    def is_whole(self) -> bool:
+        return all(folder.is_dir() for folder in (self.held, self.used, self.samples))
+
     def make(self, account: Account) -> None:
         ours = (self.path, self.held)
         for folder in (*ours, self.path / OWN, self.used, self.samples):

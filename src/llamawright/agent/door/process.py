@@ -126,6 +126,8 @@ def _load(
     except (Failure, OSError):
         with suppress(OSError):
             _write(host, before)
+        if running is None:
+            host.supervisor.stop(DOOR)  # or systemd would go on starting it
         raise
     if running:
         time.sleep(OLD_WORKER_LISTENS_FOR)
@@ -187,8 +189,10 @@ def _has_ended(host: Host, slot: str) -> bool:
 
 
 def _outdated(host: Host, texts: Mapping[str, str]) -> dict[str, str]:
-    folder = host.layout.door_folder
-    return {name: text for name, text in texts.items() if read_text(folder / name) != text}
+    folder = Folder.of(host.layout)
+    if not folder.is_whole:
+        return dict(texts)
+    return {name: text for name, text in texts.items() if read_text(folder.path / name) != text}
 
 
 def _write(host: Host, texts: Mapping[str, str]) -> None:

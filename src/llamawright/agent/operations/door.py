@@ -1,6 +1,6 @@
 """Opening and closing the door, which `serve` does, and what clients need to know of it."""
 
-from .. import workloads
+from .. import codec, workloads
 from ..answers import DoorStatus
 from ..door import process, routes
 from ..door.certificate import read_certificate
@@ -21,7 +21,7 @@ def pending(host: Host, secrets: DoorSecrets) -> list[Planned]:
     if door is None:
         return [Planned(f"open the door on port {wanted.settings.port}")]
     planned = [Planned(f"load `{name}`, which is pinned") for name in _pinned_and_unloaded(host)]
-    if door != wanted:
+    if codec.dumps(door) != codec.dumps(wanted):  # in which the servers' order counts
         planned.append(Planned("give the door its new settings"))
     elif not is_installed() or not process.is_up_to_date(host, door):
         planned.append(Planned("bring the door up"))

@@ -26,7 +26,7 @@ def site(host: Host, asked: DescribeSite) -> Site:
         lowest_port = min(addresses_of(settings).public.port for settings in possible)
         if lowest_port < FIRST_UNPRIVILEGED_PORT:
             privileged.append(slot_of(name))
-        if any(settings.idle_unload for settings in possible):
+        if any(_may_need_a_proxy(host, settings) for settings in possible):
             unloading.append(slot_of(name))
     engines = [host.engine_of(name) for name in host.spec.servers]
     engines += [generation.engine for generation in host.state.generations.values()]
@@ -47,7 +47,13 @@ def _possible_settings(host: Host, name: str) -> list[ServerSpec]:
     """Return the host file's settings, and those that a rollback could bring back."""
     server = host.state.servers.get(name, Server())
     kept = [number for number in (server.current, *server.previous) if number]
-    return [host.spec.servers[name], *(host.state.generations[number].settings for number in kept)]
+    asked = host.spec.servers_as_placed()[name]
+    return [asked, *(host.state.generations[number].settings for number in kept)]
+
+
+def _may_need_a_proxy(host: Host, settings: ServerSpec) -> bool:
+    stays_behind_the_door = settings.behind_door and host.spec.door is not None
+    return bool(settings.idle_unload) and not stays_behind_the_door
 
 
 def _survives_logout(host: Host) -> bool:

@@ -5,6 +5,7 @@ import socket
 from ..addresses import Address, addresses_of
 from ..door import nginx
 from ..door.folder import Folder
+from ..door.record import has_door
 from ..door_spec import DoorSpec
 from ..engines import engine_named
 from ..errors import Failure
@@ -37,7 +38,11 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     listen, port = addresses_of(settings).public
     if take_over and predecessors.holder_of(port):
         return
-    if any(_has_its_port(host, holder) for holder in holders_of_port(host, name, settings)):
+    holders = holders_of_port(host, name, settings)
+    if any(serving.is_available(host, holder) for holder in holders):
+        return
+    # A door keeps the port of a server that is stopped, down, or lost with the state.
+    if port in _ports_of_the_door(host) and (holders or port not in _ports_of_servers(host)):
         return
     reason = why_unavailable(listen, port)
     if reason is None:
@@ -56,20 +61,25 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
 
 def require_port_for_the_door(host: Host, settings: DoorSpec) -> None:
     """Fail unless the port is free, the door's already, or one that a server is leaving."""
-    ours = [generation.settings.port for generation in host.state.incumbents().values()]
-    running = nginx.greeting(Folder.of(host.layout), SECONDS_TO_ANSWER)
-    if settings.port in ours or (running and settings.port in running.ports):
+    held = _ports_of_the_door(host)
+    if settings.port in (*held, *_ports_of_servers(host)):
         return
-    if running is None and host.supervisor.pid(DOOR):  # it hangs, and will be replaced
+    if not held and host.supervisor.pid(DOOR):  # it hangs, and will be replaced
         return
     if reason := why_unavailable(settings.listen, settings.port):
         cause = f"The door cannot listen on {settings.listen}, port {settings.port}: {reason}."
         raise Failure(cause, "Stop what is using the port, or change `door.port` or `door.listen`.")
 
 
-def _has_its_port(host: Host, name: str) -> bool:
-    """A door keeps the port of a server that is stopped, or down."""
-    return host.state.incumbents()[name].settings.behind_door or serving.is_available(host, name)
+def _ports_of_the_door(host: Host) -> tuple[int, ...]:
+    if not has_door(host.layout):
+        return ()
+    running = nginx.greeting(Folder.of(host.layout), SECONDS_TO_ANSWER)
+    return running.ports if running else ()
+
+
+def _ports_of_servers(host: Host) -> list[int]:
+    return [generation.settings.port for generation in host.state.incumbents().values()]
 
 
 def wait_until_bindable(host: Host, generation: Generation) -> None:

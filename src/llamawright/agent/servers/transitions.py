@@ -54,6 +54,9 @@ def start(host: Host, name: str, generation: Generation) -> int:
 @contextmanager
 def admitted(host: Host, name: str, plan: residents.Plan, admission: IO[bytes]) -> Iterator[None]:
     """Make room, start the server, and release the lock. For the block, nothing unloads it."""
+    if plan.unload:  # should the others not make way, its next request tries again
+        with suppress(OSError):
+            _mark_unloaded(host, slot_of(name))
     for other in plan.unload:
         unload(host, other)
     with locks.holding(host.layout.loading_lock(slot_of(name))):
@@ -66,14 +69,12 @@ def unload(host: Host, name: str) -> None:
     """Stop a server behind the door until the next request. The caller has the admission lock."""
     slot = slot_of(name)
     host.reporter.progress(f"unloading `{name}`")
-    with suppress(OSError):
-        host.supervisor.mind_unloading(slot)
     with locks.holding(host.layout.loading_lock(slot)), draining.emptied(host, name) as is_empty:
         if not is_empty:
             raise Inconclusive(f"`{name}` is in the way, and has a request that does not end.")
         log.info("unloading %s", slot)
         with locks.holding(host.layout.transition_lock):
-            host.layout.unloaded(slot).touch()
+            _mark_unloaded(host, slot)
             host.supervisor.stop(slot)
 
 
@@ -322,6 +323,12 @@ def _launch(host: Host, slot: str) -> None:
     with locks.holding(host.layout.transition_lock):
         _forget_unloading(host, slot)
         host.supervisor.start(slot)
+
+
+def _mark_unloaded(host: Host, slot: str) -> None:
+    with suppress(OSError):
+        host.supervisor.mind_unloading(slot)
+    host.layout.unloaded(slot).touch()
 
 
 def _forget_unloading(host: Host, slot: str) -> None:

@@ -1,8 +1,10 @@
 """Noticing what disturbs a lap: a client of the servers in service, or other work."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..door import traffic
 from ..host import Host
 from ..launcher import TRIAL
 from ..servers import serving
@@ -32,11 +34,13 @@ class Quiet:
     def watching(self) -> Iterator[None]:
         before = serving.activity(self._in_service)
         bystanders = Bystanders(self._ours)
+        began = time.time()
         yield
         has_moved = serving.activity(self._in_service) != before
         self.was_disturbed = has_moved or serving.any_is_busy(before)
         if self._spell:
-            self._spell.require_quiet(self.was_disturbed, bystanders)
+            is_wanted = traffic.was_used(self.host.layout, self.host.state.servers, since=began)
+            self._spell.require_quiet(self.was_disturbed or is_wanted, bystanders)
 
 
 @contextmanager

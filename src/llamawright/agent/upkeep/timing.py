@@ -5,7 +5,6 @@ from datetime import datetime
 
 from .. import clock
 from ..door import traffic
-from ..door.folder import Folder
 from ..hardware.gpu import read_gpus
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
@@ -59,7 +58,7 @@ def is_in_use(host: Host, seconds: float) -> bool:
 def _shows_use(host: Host, seconds: float) -> bool:
     host.reporter.progress("seeing whether the machine stays idle")
     began = time.time()
-    if _door_was_used(host, since=began - seconds):
+    if traffic.was_used(host.layout, host.state.servers, since=began - seconds):
         return True
     servers = serving.running_clients(host)
     at_first = serving.activity(servers)
@@ -67,16 +66,12 @@ def _shows_use(host: Host, seconds: float) -> bool:
     while (left := deadline - time.monotonic()) > 0:
         bystanders = Bystanders()
         time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
-        if bystanders.share() > BUSY_CPU_SHARE or _door_was_used(host, since=began):
+        if bystanders.share() > BUSY_CPU_SHARE:
+            return True
+        if traffic.was_used(host.layout, host.state.servers, since=began):
             return True
         if serving.any_is_busy(at_first) or serving.activity(servers) != at_first:
             return True
         if any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus()):
             return True
     return False
-
-
-def _door_was_used(host: Host, since: float) -> bool:
-    folder = Folder.of(host.layout)
-    uses = [traffic.last_use(folder, name) for name in host.state.incumbents()]
-    return any(since < at <= time.time() for at in uses)
