@@ -119,6 +119,7 @@ def main() -> None:
                 page.QUANTISED: host.stage("quantised", lambda: host.quantised(options.types)),
                 page.SLOTS: host.stage("slots", host.with_slots),
             }
+            ours = {name: server for name, server in ours.items() if server}
             host.run("stop")
             heats = race(ours, host.folder, options)
             ollama_version = subprocess.check_output([options.ollama, "--version"], text=True).split()[-1]

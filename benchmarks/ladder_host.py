@@ -52,11 +52,14 @@ class LadderHost(Controller):
         server["argv"][server["argv"].index("--model") + 1] = str(file)
         return server | {"table": table}
 
-    def with_slots(self) -> dict:
-        """Take what `tune` suggests for requests that come together. It will not enlarge `context` by itself."""
+    def with_slots(self) -> dict | None:
+        """Take what `tune` suggests for requests that come together, if anything. It will not enlarge `context` by itself."""
         others = ",".join(name for name in LEVER_NAMES if name != "slots")
         rows = self._aloud("tune", "--at-once", AT_ONCE, "--skip", others, "--yes")["rows"]
-        best = max((row for row in rows if row["finding"] == "suggested"), key=lambda row: row["speedup"])
+        suggested = [row for row in rows if row["finding"] == "suggested"]
+        if not suggested:
+            return None
+        best = max(suggested, key=lambda row: row["speedup"])
         self.write(servers={"chat": best["change"] | {"workload": None}})
         self._aloud("provision")
         return self._serving() | {"change": best["change"]}

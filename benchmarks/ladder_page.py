@@ -82,15 +82,21 @@ def _ladder(seconds, heats) -> list[str]:
 def _summary(singly, ours, versions) -> list[str]:
     facts = read_facts()
     report = ours[TUNED]["report"]
-    slots = {key: value for key, value in ours[SLOTS]["change"].items() if value is not None}
     engines = ", ".join(f"{name} `{version}`" for name, version in versions.items())
     return [
         f"- The host chose `{describe(report['values'])}`, in {report['seconds'] / 60:.0f} minutes of trials.",
         f"- That is {_speed(_seconds, singly, TUNED, against=OLLAMA)} times as fast as Ollama.",
-        f"- The smaller file is {ours[QUANTISED]['table']['recommended']}, and the slots are `{describe(slots)}`.",
+        f"- The smaller file is {ours[QUANTISED]['table']['recommended']}. {_slots(ours.get(SLOTS))}",
         f"- Engines: {engines}.",
         f"- Measured on {date.today()}: {facts.cores.logical} cores of {facts.cpu.model}, {facts.software.compiler}.",
     ]
+
+
+def _slots(server) -> str:
+    if server is None:
+        return "`tune --at-once 8` found that more slots gain nothing."
+    slots = {key: value for key, value in server["change"].items() if value is not None}
+    return f"The slots are `{describe(slots)}`."
 
 
 def _quantisations(table) -> list[str]:

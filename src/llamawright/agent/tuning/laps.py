@@ -195,11 +195,12 @@ class Laps:
         warm_up, *timed = entry.block
         size = entry.work.at_once
         batches = [timed[first : first + size] for first in range(0, len(timed), size)]
+        warming = [warm_up] * min(size, client.slot_count()) if size > 1 else [warm_up]  # each slot
         drafts = self.trials.by_request(entry.values) if reusing else {}
         patience = rival.seconds + LEEWAY if rival else math.inf
         timings: Timings = {}
         with quiet.kept(self.host, self._spell) as calm:
-            for batch in batches if reusing else [[warm_up], *batches]:
+            for batch in batches if reusing else [warming, *batches]:
                 if not calm.comes():
                     break
                 self.host.reporter.progress(entry.label, len(timings), len(timed))
@@ -207,7 +208,7 @@ class Laps:
                 asked = [question.asked_with(**drafts) for question in questions]
                 with calm.watching(), self._keeping_private(asked[0]):
                     together = Endpoint.of(client).time_together(asked, patience)
-                if batch == [warm_up] or calm.was_disturbed:
+                if batch is warming or calm.was_disturbed:
                     continue
                 timings |= zip(map(str, batch), shared_out(together), strict=True)
                 if rival and reusing:
