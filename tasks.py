@@ -54,7 +54,9 @@ def install_test_tools(context: Context) -> None:
 
     curl = packages.Tool("curl", packages.programs("curl"), ("curl", "curl", "curl"))
     pgrep = packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
-    lacking = packages.missing([packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep, NGINX])
+    lacking = packages.missing(
+        [packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep, NGINX]
+    )
     if not lacking or context.config.run.dry:
         return
     names = ", ".join(tool.name for tool in lacking)

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -83,7 +84,10 @@ def started_by_hand(argv: list[str], environment: dict[str, str] | None = None):
 def running(argv: list[str], environment: dict[str, str]):
     """Run a program for as long as the block lasts, and then kill it with its children."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(argv, env=os.environ | environment, start_new_session=True, **quiet) as process:
+    with (
+        tempfile.TemporaryDirectory() as folder,  # ik_llama.cpp writes a log where it runs
+        subprocess.Popen(argv, cwd=folder, env=os.environ | environment, start_new_session=True, **quiet) as process,
+    ):
         try:
             yield
         finally:

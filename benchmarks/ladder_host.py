@@ -53,7 +53,7 @@ class LadderHost(Controller):
         return server | {"table": table}
 
     def with_slots(self) -> dict | None:
-        """Take what `tune` suggests for requests that come together, if anything. It will not enlarge `context` by itself."""
+        """Take what `tune` suggests for requests that come together. It will not enlarge `context` by itself."""
         others = ",".join(name for name in LEVER_NAMES if name != "slots")
         rows = self._aloud("tune", "--at-once", AT_ONCE, "--skip", others, "--yes")["rows"]
         suggested = [row for row in rows if row["finding"] == "suggested"]

@@ -100,7 +100,8 @@ def test_llama_swaps_names_macros_and_times_are_kept():
     host = imported(
         "globalTTL: 600\nmacros: {ctx: 4096}\nmodels:\n"
         "  'org/qwen:7b':\n    cmd: llama-server --port ${PORT} -m /a.gguf -c ${ctx}\n    aliases: [gpt-4o]\n"
-        "  big:\n    cmd: llama-server --port ${PORT} -m /${MODEL_ID}.gguf -c ${ctx}\n    macros: {ctx: 65536}\n    ttl: 0\n"
+        "  big:\n    cmd: llama-server --port ${PORT} -m /${MODEL_ID}.gguf -c ${ctx}\n"
+        "    macros: {ctx: 65536}\n    ttl: 0\n"
     )
     first, big = host.servers.values()
     assert (first.aliases, first.context, first.idle_unload) == (("org/qwen:7b", "gpt-4o"), 4096, 600)
@@ -134,7 +135,9 @@ def test_a_routers_presets_become_servers_behind_a_door():
 
 
 def test_a_routers_command_brings_its_presets_its_address_and_its_limit(tmp_path):
-    command = "llama-server --models-preset /etc/presets.ini --models-max 1 --host 0.0.0.0 --port 9000 --api-key s3 -t 3"
+    command = (
+        "llama-server --models-preset /etc/presets.ini --models-max 1 --host 0.0.0.0 --port 9000 --api-key s3 -t 3"
+    )
     (alone,) = servers_in(command, tmp_path / "start.sh").values()
     assert "Put a copy of that beside" in alone.notes[0]
     (tmp_path / "presets.ini").write_text(PRESETS)

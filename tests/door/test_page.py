@@ -37,7 +37,11 @@ def test_it_shows_what_is_loaded_the_speeds_and_the_last_runs_to_whoever_has_the
     assert "coder" not in shown(url.replace("//", "//me:wrong@"), tmp_path / "stranger")
     page = shown(url.replace("//", f"//me:{key}@"), tmp_path / "owner")
     models = rows(page, "models")
-    assert [row[:2] for row in models] == [["chat", "unloaded"], [f"coder, {HOSTILE}", "loaded"], ["big", "not yet asked"]]
+    assert [row[:2] for row in models] == [
+        ["chat", "unloaded"],
+        [f"coder, {HOSTILE}", "loaded"],
+        ["big", "not yet asked"],
+    ]
     speeds = local.server("coder")["speeds"]
     assert models[1][3] == f"{speeds['prompt']:.1f} / {speeds['generation']:.1f}"
     assert [row[1:4] for row in rows(page, "runs")] == [["promoted", "provision", name] for name in ("chat", "coder")]

@@ -57,7 +57,9 @@ def test_the_openai_client_streams_calls_tools_keeps_to_a_schema_and_embeds(clie
     chat = client.chat.completions.create
 
     chunks = list(chat(model="chat", messages=QUESTION, max_tokens=20, stream=True))
-    assert len(chunks) > 5 and "Paris" in "".join(each.choices[0].delta.content or "" for each in chunks if each.choices)
+    assert len(chunks) > 5 and "Paris" in "".join(
+        each.choices[0].delta.content or "" for each in chunks if each.choices
+    )
 
     schema = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
     answer = chat(model="chat", messages=QUESTION, max_tokens=60, response_format=schema)
@@ -77,7 +79,9 @@ def test_the_openai_client_streams_calls_tools_keeps_to_a_schema_and_embeds(clie
 
 def test_anthropics_route_and_the_script_that_connect_prints_work(house):
     request = {"model": "chat", "messages": QUESTION, "max_tokens": 20}
-    answer = requests.post(f"{house.door}/v1/messages", json=request, headers={"x-api-key": house.connection["api_key"]})
+    answer = requests.post(
+        f"{house.door}/v1/messages", json=request, headers={"x-api-key": house.connection["api_key"]}
+    )
     assert "Paris" in answer.json()["content"][0]["text"]
     script = house.connection["clients"]["The openai library"]
     assert "Paris" in subprocess.run([sys.executable], input=script, capture_output=True, text=True).stdout
@@ -99,7 +103,9 @@ def test_a_client_that_hangs_up_frees_its_slot(house, client):
 @pytest.mark.parametrize("fits_two", [True, False])
 def test_steady_clients_lose_none_of_a_thousand_requests(house, fits_two, record_property):
     house.write(gate={"side_by_side": fits_two})
-    with Clients([(house.door, "chat"), (house.door, "chat"), (house.url, "chat")], house.connection["api_key"]) as clients:
+    with Clients(
+        [(house.door, "chat"), (house.door, "chat"), (house.url, "chat")], house.connection["api_key"]
+    ) as clients:
         for number in range(2):
             house.write(servers={"chat": {"batch": 256 * (number + 1) + 64 * fits_two}})
             house.run("provision")
@@ -122,7 +128,9 @@ def test_three_models_that_fit_two_at_a_time_answer_a_mixed_load(smol, tmp_path,
     servers = {name: server_block(smol, context=65536, parallel=8) for name in names}
     door = {"port": server_block(smol)["port"]}
     engine = {"source": repository("llama.cpp")}
-    host.write(local=True, supervisor="background", engine=engine, door=door, servers=servers, gate={"skip": LONG_CHECKS})
+    host.write(
+        local=True, supervisor="background", engine=engine, door=door, servers=servers, gate={"skip": LONG_CHECKS}
+    )
     with memory_limit(f"lwlab{os.getpid()}", mebibytes=4200) as limit:
         host.command = limit.wrap([sys.executable, *host.command[1:]])
         try:

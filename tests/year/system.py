@@ -100,7 +100,11 @@ def post(machine, body):
 
 def _process_stat(machine, pid):
     server = machine.server_with(pid)
-    if not server and not machine.agents.is_alive(pid) and pid not in (machine.watcher.pid, *machine.door.pids.values()):
+    if (
+        not server
+        and not machine.agents.is_alive(pid)
+        and pid not in (machine.watcher.pid, *machine.door.pids.values())
+    ):
         raise FileNotFoundError(errno.ENOENT, "No such process")
     ticks = int(server.cpu_seconds() * CORES * TICKS) if server else 0
     return f"{pid} (simulated) S 1 {'0 ' * 9}{ticks} {'0 ' * 38}"
