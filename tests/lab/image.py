@@ -12,14 +12,15 @@ INSTALLED = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,python3,python3-venv,"
     "ca-certificates,curl,iproute2,procps,cron,build-essential,cmake,git,libssl-dev,pkg-config"
 )
-INSTALLABLE = "ccache ninja-build qemu-guest-agent libopenblas-dev nginx libnginx-mod-http-js"
+PYTHON = "'~i~npython3'"  # apt's pattern for its installed packages, which a container's template lacks
+INSTALLABLE = f"ccache ninja-build qemu-guest-agent libopenblas-dev nginx libnginx-mod-http-js {PYTHON}"
 
 # A guest reaches no mirror, so its only apt source is a folder of what the product may install.
 LOCAL_REPOSITORY = f"""
 set -e
 mkdir -p "$1/srv/packages/partial"
 APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only \
-    -o Dir::Cache::Archives="$1/srv/packages" -o APT::Sandbox::User=root {INSTALLABLE}
+    -o Dir::Cache::Archives="$1/srv/packages" -o APT::Sandbox::User=root --reinstall {INSTALLABLE}
 rm -r "$1/srv/packages/partial" "$1/srv/packages/lock"
 chroot "$1" sh -c 'cd /srv/packages && dpkg-scanpackages . > Packages && gzip -k Packages'
 rm -f "$1"/etc/apt/sources.list.d/*
