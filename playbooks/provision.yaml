@@ -4,8 +4,8 @@
 #     unless: ufw status | grep -q 8888
 #     sudo: true
 steps:
-  - vm             # Proxmox hosts: fetch the image, create the VM and start it
-  - guest          # Proxmox hosts: wait for SSH and cloud-init, install the guest agent
+  - vm             # Proxmox hosts: fetch the image, create the VM or container, and start it
+  - guest          # Proxmox hosts: wait for SSH; install the guest agent, or a container's Python
   - detect         # CPU features, cores, memory, and what the hypervisor hides
   - toolchain      # compiler, service accounts, the agent and its settings
   - fit            # refuse a model that cannot run here, from its header alone

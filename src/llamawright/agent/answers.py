@@ -36,6 +36,13 @@ class Site:
     unloading: tuple[str, ...]  # the slots that unload when idle
     has_gpu: bool
     device_groups: tuple[str, ...]
+    can_sandbox: bool = True  # whether a unit may have a view of the files of its own
+
+
+@dataclass(frozen=True)
+class DeviceAccess:
+    faults: dict[str, str]  # by the path of each device that the server could not use
+    group: int  # the one that should own them
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .errors import BadInput
+from .hardware.drivers import has_mesa
 from .hardware.facts import Facts, read_facts
-from .hardware.gpu import backend_for
+from .hardware.gpu import backend_for, has_only_built_in
 from .hardware.software import FIRST_ROCM, rocm_version
 from .layout import Layout
 from .progress import Reporter
@@ -76,6 +77,13 @@ class Host:
             return engine
         has_rocm = rocm_version() >= FIRST_ROCM
         return replace(engine, backend=backend_for(self.facts.gpus, has_rocm))
+
+    def may_race_vulkan(self, server: str) -> bool:
+        """Whether `auto` has built-in graphics to try. They serve only if they beat the CPU."""
+        engine = self.spec.engine_of(server)
+        if engine.backend != "auto" or not has_only_built_in(self.facts.gpus):
+            return False
+        return engine.install_driver or has_mesa()
 
     @property
     def supervisor_name(self) -> SupervisorName:

@@ -93,7 +93,9 @@ class EngineSpec(EngineSource):
         EngineSource(),
     )
     backend: Backend = setting(
-        "What does the work. `auto` picks by the host's card, and `cpu` if it has none.", "cpu"
+        "What does the work. `auto` picks by the host's card, and `cpu` if it has none. "
+        "Tuning then races built-in graphics against the CPU.",
+        "cpu",
     )
     install_driver: bool = setting(
         "Install the GPU's driver and toolkit from the distribution if need be.", False

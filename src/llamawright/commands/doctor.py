@@ -5,6 +5,9 @@ from llamawright.agent.errors import BadInput
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets, to_look_at
+from llamawright.config.host_file import HostFile
+from llamawright.config.proxmox import USUAL_TOKEN, ProxmoxSpec
+from llamawright.config.reader import value_of
 from llamawright.display import health
 from llamawright.steps.doctor import diagnosis_of
 
@@ -17,6 +20,41 @@ def doctor(frame: Frame, targets: Targets, ssh: str | None, local: bool) -> None
         on_named(frame, targets, lambda frame, host: _examine(frame, host.name, ssh=None))
     else:
         _examine(frame, host=None, ssh=ssh)
+
+
+def of_the_node(
+    frame: Frame,
+    targets: Targets,
+    names_a_machine: bool,
+    api: str | None,
+    token_id: str | None,
+    fingerprint: str | None,
+) -> None:
+    if names_a_machine or targets.are_named == (api is not None):
+        raise BadInput("Which Proxmox?", "Give either --host NAME --node, or --proxmox ADDRESS.")
+    if api is None:
+        on_named(frame, targets, lambda frame, host: _examine_guests(frame, _proxmox_of(host)))
+        return
+    given = {"api": api, "token_id": token_id or USUAL_TOKEN, "fingerprint": fingerprint}
+    values = {key: value_of(ProxmoxSpec, key, text) for key, text in given.items() if text}
+    if "api" not in values:
+        raise BadInput("--proxmox is empty.", "Give the API's address.")
+    _examine_guests(frame, ProxmoxSpec(**values))
+
+
+def _proxmox_of(host: HostFile) -> ProxmoxSpec:
+    if host.proxmox is None:
+        raise BadInput(f"{host.name} has no `proxmox:` block.", "Give --proxmox ADDRESS instead.")
+    return host.proxmox
+
+
+def _examine_guests(frame: Frame, spec: ProxmoxSpec) -> None:
+    from llamawright.proxmox import node_doctor  # slow to import
+
+    frame.terminal.begin("doctor")
+    diagnosis = node_doctor.diagnose(spec)
+    frame.document.update(codec.plain(diagnosis))
+    frame.show(health.diagnosis, diagnosis)
 
 
 def _examine(frame: Frame, host: str | None, ssh: str | None) -> None:

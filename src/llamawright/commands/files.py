@@ -16,6 +16,7 @@ from llamawright.config.importing.host_text import KINDS, front_of, host_text, s
 from llamawright.config.loading import host_files, load_host
 from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
+from llamawright.config.proxmox import PROPOSED_IMAGE, ProxmoxSpec
 from llamawright.config.reader import value_of
 from llamawright.config.text import read_text
 from llamawright.config.workload import workload_files
@@ -51,7 +52,10 @@ def init(
     elif answers["token_id"] or answers["vmid"] or frame.terminal.can_ask:
         _interview(frame, path, answers, serving, yes)
     else:
-        blanks = starter.PROXMOX_TO_FILL_IN.format(api=starter.scalar(api))
+        kind = value_of(ProxmoxSpec, "kind", answers["kind"] or "vm")
+        blanks = starter.PROXMOX_TO_FILL_IN.format(
+            api=starter.scalar(api), kind=kind, image=PROPOSED_IMAGE
+        )
         _write(frame, path, blanks + serving, to_do_first="replace each CHANGE-ME in it")
 
 

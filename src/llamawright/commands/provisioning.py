@@ -43,6 +43,7 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
         vm_plan = session.vm_plan
         differences = [
             {"setting": change.setting, "now": change.now, "wanted": change.wanted}
+            | ({} if change.needs_restart else {"at_once": True})
             for change in (vm_plan.changes if vm_plan else [])
         ]
         frame.document.update(

@@ -16,7 +16,7 @@ from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door_rules import check_door
 from llamawright.config.host_file import HostFile
 from llamawright.config.layers import PLACES
-from llamawright.config.proxmox import ProxmoxSpec
+from llamawright.config.proxmox_rules import check_proxmox
 from llamawright.config.scalars import parses
 from llamawright.config.secret import Secret
 from llamawright.config.workload import NAMED_WORKLOADS
@@ -44,8 +44,7 @@ def check(host: HostFile, document: Document) -> None:
         _check_root(host.root, document)
     _check_schedule(host.rebuild.schedule, document)
     if host.proxmox:
-        _check_vm(host.proxmox, document)
-        _check_vm_network(host.proxmox, document)
+        check_proxmox(host.proxmox, document)
     _check_source(host.engine, ("engine",), document)
     _check_source(host.engine.other, ("engine", "other"), document)
     _check_cmake(host.engine, document)
@@ -79,41 +78,6 @@ def _check_schedule(schedule: str, document: Document) -> None:
     if not schedule.isprintable() or re.search(r"[%\\]", schedule):
         fix = "For example: Sun *-*-1..7 04:00"
         document.complain(("rebuild", "schedule"), "this is not a calendar.", fix)
-
-
-def _check_vm(vm: ProxmoxSpec, document: Document) -> None:
-    if vm.adopt and (not vm.vmid or vm.template):
-        cause = "an adopted VM has a `vmid`, and no `template`."
-        document.complain(("proxmox", "adopt"), cause, "Give the id of the VM that you have.")
-    if vm.cores and vm.sockets and vm.cores % vm.sockets:
-        cause = f"{vm.cores} cores cannot be shared equally among them."
-        document.complain(("proxmox", "sockets"), cause, "Change one of the two.")
-
-
-def _check_vm_network(vm: ProxmoxSpec, document: Document) -> None:
-    def complain(key: str, cause: str, fix: str) -> None:
-        document.complain(("proxmox", key), cause, fix)
-
-    if vm.address is None:
-        if not vm.adopt:
-            fix = "Give the new VM's address, such as 10.0.0.5/24, or `dhcp`."
-            complain("address", "this is required.", fix)
-    elif vm.address == "dhcp":
-        may_have_agent = vm.adopt or vm.template or vm.image_url or vm.vendor_data
-        if vm.gateway or not (vm.hostname or may_have_agent):
-            fix = "Name where the VM will answer: a stock image has no guest agent to tell it."
-            complain("address", "`dhcp` needs `hostname`, and no `gateway`.", fix)
-    elif "/" not in vm.address or not parses(ipaddress.ip_interface, vm.address):
-        cause = f"`{vm.address}` is not an address with a prefix length."
-        complain("address", cause, "For example: 10.0.0.5/24")
-    elif vm.gateway:
-        same_version = (":" in vm.gateway) == (":" in vm.address)
-        if not same_version or not parses(ipaddress.ip_address, vm.gateway):
-            cause = f"`{vm.gateway}` is not an address of the same kind."
-            complain("gateway", cause, "For example: 10.0.0.1")
-    for server in vm.nameservers:
-        if not parses(ipaddress.ip_address, server):
-            complain("nameservers", f"`{server}` is not an IP address.", "For example: 10.0.0.1")
 
 
 def _check_url(url: str, where: Where, document: Document) -> None:

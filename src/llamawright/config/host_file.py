@@ -52,7 +52,7 @@ class HostFile(Spec):
     door: DoorBlock | None = setting("One address for all the models.", None)
     local: bool = setting("The host is this machine.", False)
     ssh: SshSpec | None = setting("The host is reached over SSH.", None)
-    proxmox: ProxmoxSpec | None = setting("The host is a VM, to be made on Proxmox VE.", None)
+    proxmox: ProxmoxSpec | None = setting("The host is a VM or container on Proxmox VE.", None)
     sudo_password: Secret | None = setting(
         "The login's sudo password; asked for if needed and unset.", None
     )

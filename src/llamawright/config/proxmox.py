@@ -1,5 +1,6 @@
 """The `proxmox:` block of a host file."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,20 @@ USUAL_MEMORY = 8192
 USUAL_DISK = 65536
 USUAL_BRIDGE = "vmbr0"
 USUAL_USER = "llama"
+USUAL_TOKEN = "llamawright@pve!provision"
+PROPOSED_IMAGE = "debian-13"  # the one that the lab boots
+NVIDIA_CONTROLS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+FIRST_DEVICE_OF = {"intel": "renderD128", "amd": "renderD128", "nvidia": "nvidia0"}
+
+
+def devices_of(gpu: str) -> tuple[str, ...]:
+    """The device files behind an entry of a container's `gpus`, or none if it names no card."""
+    name = FIRST_DEVICE_OF.get(gpu.lower(), gpu)
+    if re.fullmatch(r"renderD\d+", name):
+        return (f"/dev/dri/{name}",)
+    if re.fullmatch(r"nvidia\d+", name):
+        return (f"/dev/{name}", *NVIDIA_CONTROLS)
+    return ("/dev/kfd",) if name == "kfd" else ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +46,9 @@ class ProxmoxSpec:
         example="llamawright@pve!provision",
     )
     token_secret: Secret = setting("The API token's secret.", Secret(env="PROXMOX_TOKEN_SECRET"))
+    kind: Literal["vm", "container"] = setting(
+        "A VM, or an unprivileged LXC container. Below, VM stands for either.", "vm"
+    )
     fingerprint: str | None = setting(
         "SHA-256 fingerprint of the API's certificate. Without it, the certificate must be signed "
         "by `ca_file` or by an authority that the controller trusts.",
@@ -59,12 +77,15 @@ class ProxmoxSpec:
         "Storage for the VM's disk.", "local-lvm", pattern=IDENTIFIER, example="local-zfs"
     )
     image_storage: str = setting(
-        "File storage, with `import` content, for the cloud image.",
+        "File storage for the image, with `import` content, or `vztmpl` for a container.",
         "local",
         pattern=IDENTIFIER,
         example="nas",
     )
-    image: ImageName = setting("The cloud image.", "ubuntu-26.04")
+    image: ImageName = setting(
+        "The cloud image, or a container's standard template. `init` writes `debian-13`.",
+        "ubuntu-26.04",
+    )
     image_url: str | None = setting(
         "A mirror's URL for that image file. The checksum list is looked for beside it.",
         None,
@@ -94,7 +115,9 @@ class ProxmoxSpec:
         example="host",
     )
     cores: int | None = setting(
-        "Virtual cores in all. A new VM gets the node's physical cores.", None, minimum=1
+        "Virtual cores in all. A new VM gets the node's physical cores, and a container all.",
+        None,
+        minimum=1,
     )
     sockets: int | None = setting(
         "Virtual sockets; the node's, if the cores need more than one.", None, minimum=1
@@ -121,7 +144,11 @@ class ProxmoxSpec:
         "The VM's disk. A VM that llamawright makes gets 64G.", None, unit="size", minimum=8192
     )
     gpus: tuple[str, ...] = setting(
-        "PCI resource mappings to pass through.", (), pattern=IDENTIFIER, example="rtx3060"
+        "PCI resource mappings to pass through. A container shares the node's `intel`, `amd` or "
+        "`nvidia` card, or a device such as `renderD129`.",
+        (),
+        pattern=IDENTIFIER,
+        example="rtx3060",
     )
     bridge: str | None = setting(
         "The network bridge. A new VM gets `vmbr0`.", None, pattern=IDENTIFIER, example="vmbr0"
@@ -146,7 +173,8 @@ class ProxmoxSpec:
     )
     nameservers: tuple[str, ...] = setting("DNS servers' addresses; the node's if unset.", ())
     user: str | None = setting(
-        "The login. In a new VM, cloud-init makes it, and it is `llama` if unset.",
+        "The login. In a new VM, cloud-init makes it, and it is `llama` if unset. "
+        "A container's is `root`.",
         None,
         pattern=r"[a-z_][a-z0-9_-]*",
         example="me",
@@ -160,6 +188,20 @@ class ProxmoxSpec:
         pattern=r"(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/=]+( .*)?",
         example="ssh-ed25519 AAAA... me@laptop",
     )
+
+    @property
+    def is_container(self) -> bool:
+        return self.kind == "container"
+
+    @property
+    def pci_mappings(self) -> tuple[str, ...]:
+        return () if self.is_container else self.gpus
+
+    @property
+    def shared_devices(self) -> tuple[str, ...]:
+        """The files of the node's that a container needs for its `gpus`."""
+        names = self.gpus if self.is_container else ()
+        return tuple(dict.fromkeys(path for name in names for path in devices_of(name)))
 
     @property
     def guest_address(self) -> str | None:

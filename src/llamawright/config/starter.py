@@ -23,7 +23,9 @@ PROXMOX_TO_FILL_IN = """\
 proxmox:
   api: {api}
   token_id: CHANGE-ME      # user@realm!name; the secret is read from $PROXMOX_TOKEN_SECRET
-  fingerprint: CHANGE-ME   # of the API's certificate: `pvenode cert info` on the node
+  fingerprint: CHANGE-ME   # `pvenode cert info`: of pveproxy-ssl.pem if listed, else of pve-ssl.pem
+  kind: {kind}
+  image: {image}
   node: CHANGE-ME
   address: CHANGE-ME       # the VM's own, such as 10.0.0.5/24
   gateway: CHANGE-ME

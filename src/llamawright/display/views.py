@@ -56,7 +56,8 @@ def plan(document: dict[str, Any]) -> None:
         when = "after a restart" if document["restarts_vm"] else "when it starts"
         table = Table("The VM's", "Now", "Host file", "Takes effect", box=None)
         for change in document["vm"]:
-            cells = (change["setting"], change["now"], change["wanted"], when)
+            effect = "at once" if change.get("at_once") else when
+            cells = (change["setting"], change["now"], change["wanted"], effect)
             table.add_row(*map(plain, cells))
         draw(table)
     if document["changed"]:

@@ -8,6 +8,7 @@ from llamawright.agent.progress import Reporter
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import privileges, tasks
 from llamawright.proxmox.client import Client, Parameters
+from llamawright.proxmox.kinds import Kind, kind_of
 from llamawright.proxmox.refusals import Reason, Refused
 
 ATTEMPTS = 5
@@ -30,6 +31,10 @@ class Cluster:
     spec: ProxmoxSpec
     client: Client
     reporter: Reporter
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.spec)
 
     def task(
         self, action: str, method: str, path: str, parameters: Parameters | None = None

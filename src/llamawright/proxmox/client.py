@@ -55,11 +55,24 @@ class Client:
         session.hooks["response"].append(_keep_the_message)
 
     def get(self, path: str, /, **parameters: str | int) -> Any:
-        return self._call("get", path, parameters)
+        return self._required(self._call("get", path, parameters))
+
+    def get_if_any(self, path: str) -> Any:
+        """Like `get`, where Proxmox may have nothing to tell."""
+        return self._call("get", path, {})
+
+    def put(self, path: str, parameters: Parameters) -> None:
+        """Ask for a change that is made at once, with no task."""
+        self._call("put", path, parameters)
 
     def begin(self, method: str, path: str, parameters: Parameters | None = None) -> str:
         """Ask for a change, and return the UPID of the task that makes it."""
-        return str(self._call(method, path, parameters or {}))
+        return str(self._required(self._call(method, path, parameters or {})))
+
+    def _required(self, data: Any) -> Any:
+        if data is None:
+            raise self._not_proxmox()
+        return data
 
     def _call(self, method: str, path: str, parameters: Parameters) -> Any:
         try:
@@ -77,7 +90,7 @@ class Client:
         except (AttributeError, KeyError, TypeError):  # proxmoxer, on JSON of another shape
             raise self._not_proxmox() from None
         # This is what proxmoxer makes of a web page.
-        if data is None or (isinstance(data, dict) and "errors" in data):
+        if isinstance(data, dict) and "errors" in data:
             raise self._not_proxmox()
         return data
 

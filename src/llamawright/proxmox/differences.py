@@ -4,38 +4,18 @@ What the file leaves unset stays as it is. Nothing here does I/O.
 """
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from llamawright.config.proxmox import ProxmoxSpec
-from llamawright.proxmox import options
-from llamawright.proxmox.node import Hardware
+from llamawright.proxmox import network, options
+from llamawright.proxmox.changes import Change, Target, changed_by
+from llamawright.proxmox.kinds import kind_of
 from llamawright.proxmox.options import Config, joined, properties, size_text
 
 FIRST_BOOT_AGAIN = ("ipconfig0", "nameserver")  # cloud-init then makes new SSH host keys
 WHILE_OFF = ("net0", *FIRST_BOOT_AGAIN)  # on a running VM these would not wait as pending
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a VM should be like on one node."""
-
-    spec: ProxmoxSpec
-    node: Hardware
-    cpu: str  # with `cluster` worked out
-
-
-@dataclass(frozen=True)
-class Change:
-    """A difference that we can remove. Each takes a restart."""
-
-    setting: str  # this and the next two are words for people
-    now: str
-    wanted: str
-    options: dict[str, str]  # what to set on the VM
-
-    def __str__(self) -> str:
-        return f"change the {self.setting} from {self.now} to {self.wanted}"
+HOT_PLUGGED_WITH = {"memory": "memory", "vcpus": "cpu"}  # nor these, with that word in `hotplug`
 
 
 def differences(target: Target, config: Config) -> list[Change]:
@@ -44,34 +24,33 @@ def differences(target: Target, config: Config) -> list[Change]:
     return [
         *_cpu(target, config),
         *_cores(target, config),
+        *_throttles(target, config),
         *_numa(target, config),
         *_memory(spec, config),
         *_firmware(spec, config),
         *_gpus(spec, config),
         *_network_card(spec, config),
         *_address(spec, config),
-        *_nameservers(spec, config),
+        *(network.nameservers(spec, config) if options.has_cloud_init(config) else ()),
     ]
 
 
-def options_of(changes: Iterable[Change]) -> dict[str, str]:
-    """All that those changes set."""
-    merged: dict[str, str] = {}
-    for change in changes:
-        merged |= change.options
-    return merged
+def set_only_while_off(option: str, config: Config) -> bool:
+    hot_plugged = config.get("hotplug", "").split(",")
+    return option in WHILE_OFF or HOT_PLUGGED_WITH.get(option) in hot_plugged
 
 
 def left_to_the_user(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
     """A warning for each difference that we cannot or will not remove."""
     yield from _left_to_root(spec, vmid, config)
     disk = options.disk_mib(config)
+    label = f"{kind_of(spec).noun} {vmid}"
     if spec.disk_wanted and disk and disk > spec.disk_wanted:
-        yield f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match VM {vmid}."
+        yield f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match {label}."
     mac = options.mac(config)
     if spec.mac and spec.mac.upper() != mac:
-        yield f"A MAC address is never changed, so set `mac: {mac}` to match VM {vmid}."
-    if spec.gpus:
+        yield f"A MAC address is never changed, so set `mac: {mac}` to match {label}."
+    if spec.pci_mappings:
         yield from _obstacles_to_a_gpu(spec, vmid, config)
 
 
@@ -145,6 +124,16 @@ def _cores(target: Target, config: Config) -> Iterator[Change]:
         yield Change("cores", str(now), str(wanted), to_set)
 
 
+def _throttles(target: Target, config: Config) -> Iterator[Change]:
+    """Remove what keeps the VM from using all its cores."""
+    topology = _topology_wanted(target, config)
+    cores = topology.sockets * topology.cores_per_socket
+    if int(config.get("vcpus", cores)) != cores:
+        yield Change("plugged-in cores (vcpus)", config["vcpus"], "all", {"vcpus": None})
+    if 0 < options.cpu_limit(config) < cores:
+        yield Change("CPU limit (cpulimit)", config["cpulimit"], "none", {"cpulimit": None})
+
+
 def _numa(target: Target, config: Config) -> Iterator[Change]:
     spec = target.spec
     topology = _topology_wanted(target, config)
@@ -201,7 +190,7 @@ def _firmware(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
 
 
 def _gpus(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
-    after = {**config, **options_of(_firmware(spec, config))}
+    after = changed_by(_firmware(spec, config), config)
     devices = [value for key, value in config.items() if key.startswith("hostpci")]
     attached = [properties(device).get("mapping") for device in devices]
     for name in spec.gpus:
@@ -217,45 +206,17 @@ def _network_card(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
     now = properties(config.get("net0", ""))
     if not now:
         return
-    wanted = dict(now)  # with its MAC, or it would get a new one
-    wanted["bridge"] = spec.bridge or now.get("bridge", "")
-    if spec.vlan is not None:
-        wanted["tag"] = str(spec.vlan)
-    if wanted.get("tag") == "0":
-        del wanted["tag"]
-    wanted = {key: value for key, value in wanted.items() if value}
+    wanted = network.plugged_in(spec, now)
     if wanted != now:
-        yield Change("network", _network_name(now), _network_name(wanted), {"net0": joined(wanted)})
-
-
-def _network_name(card: dict[str, str]) -> str:
-    bridge = str(card.get("bridge"))
-    return f"{bridge} VLAN {card['tag']}" if "tag" in card else bridge
+        yield Change("network", network.name(now), network.name(wanted), {"net0": joined(wanted)})
 
 
 def _address(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
-    if not spec.address or not options.has_cloud_init(config):
-        return
     now = properties(config.get("ipconfig0", ""))
-    family = "6" if ":" in spec.address else ""
-    wanted = now | {f"ip{family}": spec.address}
-    if spec.address == "dhcp":
-        wanted.pop("gw", None)
-    elif spec.gateway:
-        wanted[f"gw{family}"] = spec.gateway
-    if wanted != now:
+    wanted = network.addressed(spec, now)
+    if wanted != now and options.has_cloud_init(config):
         text = joined(wanted)
         yield Change("address", joined(now) or "none", text, {"ipconfig0": text})
-
-
-def _nameservers(spec: ProxmoxSpec, config: Config) -> Iterator[Change]:
-    wanted = " ".join(spec.nameservers)
-    if not wanted or not options.has_cloud_init(config):
-        return
-    servers_now = config.get("nameserver", "").replace(",", " ").split()
-    if wanted.split() != servers_now:
-        now = config.get("nameserver", "the node's")
-        yield Change("DNS servers", now, wanted, {"nameserver": wanted})
 
 
 def _is_q35(config: Config) -> bool:
@@ -268,4 +229,6 @@ def _is_ovmf(config: Config) -> bool:
 
 def _efi_disk(config: Config) -> str:
     """A new EFI disk beside the system disk, with Secure Boot off so that DKMS drivers load."""
-    return f"{options.disk_storage(config)}:1,efitype=4m,pre-enrolled-keys=0"
+    disk = f"{options.disk_storage(config)}:1,efitype=4m,pre-enrolled-keys=0"
+    # On file storage it would be raw, and one raw disk ends the VM's snapshots.
+    return f"{disk},format=qcow2" if options.disk_is_qcow2(config) else disk

@@ -1,6 +1,7 @@
 """Asking the QEMU guest agent, whose channel does not cross the guest's network."""
 
 import ipaddress
+from collections.abc import Iterable
 from typing import Any
 
 from llamawright.proxmox import options
@@ -17,13 +18,18 @@ def address_of(client: Client, vm: Vm) -> str | None:
     None while the agent is silent, or the guest has no address yet.
     """
     answer = _ask(client, vm, "network-get-interfaces") or {}
+    return best_address(answer.get("result", ()), vm)
+
+
+def best_address(cards: Iterable[dict[str, Any]], vm: Vm) -> str | None:
+    """Pick from the cards that a guest has. A container's node lists them as an agent does."""
     usable = []
-    for card in answer.get("result", ()):
-        if card.get("hardware-address", "").upper() != options.mac(vm.config):
+    for card in cards:
+        if (card.get("hardware-address") or "").upper() != options.mac(vm.config):
             continue
         for entry in card.get("ip-addresses", ()):
             without_zone = entry["ip-address"].partition("%")[0]
-            address = ipaddress.ip_address(without_zone)
+            address = ipaddress.ip_interface(without_zone).ip
             if not address.is_link_local:
                 usable.append(address)
     if not usable:

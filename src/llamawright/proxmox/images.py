@@ -1,4 +1,4 @@
-"""The cloud images: where they are published, their checksums, and getting one onto the node."""
+"""The images of new guests: where they are published, their checksums, and getting one onto the node."""
 
 import re
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
 
-from llamawright.agent.errors import Failure
+from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.progress import Reporter
 from llamawright.config.proxmox import ImageName, ProxmoxSpec
 from llamawright.proxmox import tasks
 from llamawright.proxmox.client import Client, root_cause
+from llamawright.proxmox.kinds import CONTAINER, kind_of
 
 LIST_TIMEOUT_SECONDS = 60
 ALGORITHM_BY_DIGITS = {64: "sha256", 128: "sha512"}
@@ -47,18 +48,14 @@ PUBLICATIONS: dict[ImageName, Publication] = {
 class Image:
     name: ImageName
     url: str
-    checksum: str
+    checksum: str  # empty for one in the node's catalogue, which the node checks by itself
     storage: str
-
-    @property
-    def filename(self) -> str:
-        # Publishers replace images in place, hence the checksum. Proxmox goes by the extension,
-        # and Ubuntu's ".img" is qcow2 too.
-        return f"llamawright-{self.name}-{self.checksum[:16]}.qcow2"
+    content: str
+    filename: str
 
     @property
     def volume(self) -> str:
-        return f"{self.storage}:import/{self.filename}"
+        return f"{self.storage}:{self.content}/{self.filename}"
 
 
 def resolve(spec: ProxmoxSpec) -> Image:
@@ -66,7 +63,31 @@ def resolve(spec: ProxmoxSpec) -> Image:
     publication = PUBLICATIONS[spec.image]
     url = spec.image_url or publication.url
     checksum = spec.image_checksum or _published_checksum(url, publication.checksum_list)
-    return Image(spec.image, url, checksum.lower(), spec.image_storage)
+    checksum = checksum.lower()
+    # Publishers replace images in place, hence the checksum. Proxmox goes by the extension,
+    # and Ubuntu's ".img" is qcow2 too.
+    extension = _archive_extension(url) if spec.is_container else ".qcow2"
+    filename = f"llamawright-{spec.image}-{checksum[:16]}{extension}"
+    content = kind_of(spec).image_content
+    return Image(spec.image, url, checksum, spec.image_storage, content, filename)
+
+
+def from_the_catalogue(client: Client, node: str, spec: ProxmoxSpec) -> Image:
+    """The newest standard template of that system, of those that the node knows."""
+    catalogue = client.get(f"/nodes/{node}/aplinfo")
+    offered = {
+        entry["template"]: entry
+        for entry in catalogue
+        if entry["package"] == f"{spec.image}-standard" and "_amd64." in entry["template"]
+    }
+    if not offered:
+        raise BadInput(
+            f"The catalogue of {node} has no template for {spec.image}.",
+            "Run `pveam update` there, or choose another `image`.",
+        )
+    filename = max(offered, key=lambda name: [int(part) for part in re.findall(r"\d+", name)])
+    url = offered[filename]["location"]
+    return Image(spec.image, url, "", spec.image_storage, CONTAINER.image_content, filename)
 
 
 def parse_checksums(text: str) -> dict[str, str]:
@@ -84,26 +105,42 @@ def is_stored(client: Client, node: str, image: Image) -> bool:
 
     The name is proof enough: the node gives it to a download only once the checksum has matched.
     """
-    volumes = client.get(f"/nodes/{node}/storage/{image.storage}/content", content="import")
+    volumes = client.get(f"/nodes/{node}/storage/{image.storage}/content", content=image.content)
     return any(volume["volid"] == image.volume for volume in volumes)
 
 
 def download(client: Client, node: str, image: Image, reporter: Reporter) -> None:
-    parameters = {
-        "content": "import",
-        "url": image.url,
-        "filename": image.filename,
-        "checksum": image.checksum,
-        "checksum-algorithm": ALGORITHM_BY_DIGITS[len(image.checksum)],
-    }
-    path = f"/nodes/{node}/storage/{image.storage}/download-url"
+    if image.checksum:
+        path = f"/nodes/{node}/storage/{image.storage}/download-url"
+        parameters = {
+            "content": image.content,
+            "url": image.url,
+            "filename": image.filename,
+            "checksum": image.checksum,
+            "checksum-algorithm": ALGORITHM_BY_DIGITS[len(image.checksum)],
+        }
+    else:
+        path = f"/nodes/{node}/aplinfo"
+        parameters = {"storage": image.storage, "template": image.filename}
     upid = client.begin("post", path, parameters)
     fix = (
         f"Check that {node} can fetch {image.url}. A checksum mismatch follows a new release of "
         "the image: update `image_checksum` if it is set, or else try again once the mirrors have "
         "caught up."
     )
+    if not image.checksum:
+        fix = f"Check that {node} can fetch {image.url}, and run `pveam update` there."
     tasks.finish(client, upid, f"download {image.name}", reporter, fix)
+
+
+def _archive_extension(url: str) -> str:
+    extension = re.search(r"\.tar\.(gz|xz|zst)$", urlsplit(url).path)
+    if not extension:
+        raise BadInput(
+            f"A container is made from an archive, and {url} is none.",
+            "Remove `image_url`, or name a .tar.zst, .tar.xz or .tar.gz file.",
+        )
+    return extension[0]
 
 
 def _published_checksum(image_url: str, list_name: str) -> str:

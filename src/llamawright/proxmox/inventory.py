@@ -3,28 +3,38 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from llamawright.agent.errors import BadInput
+from llamawright.agent.errors import BadInput, Failure
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import options, wanted
 from llamawright.proxmox.client import Client, Unreachable
-from llamawright.proxmox.refusals import FIXES, Reason, Refused
+from llamawright.proxmox.kinds import BY_API_NAME, VM, Kind, kind_of
+from llamawright.proxmox.refusals import Reason, Refused
 
 
 @dataclass(frozen=True)
 class Vm:
+    """A VM or a container: Proxmox keeps both under one series of ids, and calls both so."""
+
     vmid: int
     node: str
     running: bool
-    identity: str  # its SMBIOS UUID: ids and names are reused, and this is not
+    identity: str  # ids and names are reused, and this is not
     config: options.Config = field(compare=False, repr=False)
+    kind: Kind = VM
+    ha_state: str | None = None  # None unless the cluster's HA manager starts and stops it
+    halted_as: str | None = None  # QEMU's word for why a running VM's CPUs stand still
 
     @property
     def path(self) -> str:
-        return f"/nodes/{self.node}/qemu/{self.vmid}"
+        return _path(self.node, self.kind, self.vmid)
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind.noun} {self.vmid}"
 
     @property
     def title(self) -> str:
-        return f"VM {self.vmid} ({self.config.get('name')})"
+        return f"{self.label} ({options.name(self.config)})"
 
     @property
     def static_address(self) -> str | None:
@@ -41,6 +51,8 @@ class Vm:
 
     @property
     def tells_its_address(self) -> bool:
+        if self.kind is not VM:  # the node looks inside
+            return True
         return self.static_address is not None or options.has_guest_agent(self.config)
 
 
@@ -50,7 +62,7 @@ class Guest:
 
     vmid: int
     node: str
-    is_vm: bool
+    kind: Kind
     name: str  # empty for the first seconds of its life
     config: options.Config = field(default_factory=dict)
 
@@ -72,7 +84,7 @@ def survey(client: Client, name: str, spec: ProxmoxSpec, last_id: int | None = N
     def competes(guest: Guest) -> bool:
         return guest.vmid == spec.vmid or guest.name.lower() == wanted.dns_name(name)
 
-    guests = _listed(client)
+    guests = listed(client)
     every_node = {guest.node for guest in guests}
     likely = [guest for guest in guests if competes(guest) or guest.vmid == last_id]
     seen = list(_inspect(client, likely, vital_nodes=every_node))
@@ -93,16 +105,17 @@ def survey(client: Client, name: str, spec: ProxmoxSpec, last_id: int | None = N
 
 
 def by_id(client: Client, vmid: int) -> Vm | None:
-    """The VM or template with that id, whoever made it. A container is refused."""
-    guest = next((guest for guest in _listed(client) if guest.vmid == vmid), None)
-    if guest is None:
-        return None
-    if not guest.is_vm:
+    """The guest or template with that id, whoever made it."""
+    guest = next((guest for guest in listed(client) if guest.vmid == vmid), None)
+    return read(client, guest.node, vmid, guest.kind) if guest else None
+
+
+def check_kind(vm: Vm, spec: ProxmoxSpec) -> None:
+    if vm.kind is not kind_of(spec):
         raise BadInput(
-            f"{vmid} is a container, which already sees the node's whole CPU.",
-            "Reach it with `ssh:`.",
+            f"{vm.vmid} is a {vm.kind.noun}, and the host file has `kind: {spec.kind}`.",
+            f"Set `kind: {vm.kind.setting}`. One kind cannot be turned into the other.",
         )
-    return read(client, guest.node, vmid)
 
 
 def pending_options(client: Client, vm: Vm) -> dict[str, str | None]:
@@ -116,20 +129,30 @@ def pending_options(client: Client, vm: Vm) -> dict[str, str | None]:
     return pending
 
 
-def read(client: Client, node: str, vmid: int) -> Vm:
-    config = _config(client, node, vmid)
-    return _with_status(client, node, vmid, config)
+def read(client: Client, node: str, vmid: int, kind: Kind = VM) -> Vm:
+    guest = Guest(vmid, node, kind, name="")
+    return _with_status(client, _with_config(client, guest))
+
+
+def check_not_halted(vm: Vm) -> None:
+    """Refuse a paused VM, which Proxmox lists as running but will not shut down."""
+    if vm.halted_as:
+        raise Failure(
+            f"{vm.title} is not running its CPUs: QEMU says `{vm.halted_as}`.",
+            "If that is `io-error`, its storage is full or broken: see to that first. "
+            f"Then run on {vm.node}: qm resume {vm.vmid}",
+        )
 
 
 def check_unlocked(vm: Vm, action: str) -> None:
     """Refuse to act on a locked VM, as Proxmox would after we had stopped it."""
     if lock := vm.config.get("lock"):
-        raise Refused(action, f"VM is locked ({lock})", FIXES[Reason.VM_LOCKED])
+        raise Refused(action, f"{vm.kind.noun} is locked ({lock})")
 
 
 def rival_failure(name: str, spec: ProxmoxSpec, rival: Guest) -> BadInput:
     """Say that somebody else's guest has the id or the name that this host asks for."""
-    kind = "VM" if rival.is_vm else "Container"
+    kind = "VM" if rival.kind is VM else "Container"
     if rival.vmid == spec.vmid:
         shared = "id"
         fix = "Choose another `vmid`, or leave it out"
@@ -144,12 +167,13 @@ def rival_failure(name: str, spec: ProxmoxSpec, rival: Guest) -> BadInput:
     )
 
 
-def _listed(client: Client) -> list[Guest]:
+def listed(client: Client) -> list[Guest]:
+    """The guests that the token may see."""
     return [
         Guest(
             vmid=int(entry["vmid"]),
             node=entry["node"],
-            is_vm=entry["type"] == "qemu",
+            kind=BY_API_NAME[entry["type"]],
             name=entry.get("name", ""),
         )
         for entry in client.get("/cluster/resources", type="vm")
@@ -157,23 +181,22 @@ def _listed(client: Client) -> list[Guest]:
 
 
 def _inspect(client: Client, guests: Iterable[Guest], vital_nodes: set[str]) -> Iterator[Guest]:
-    """Add each VM's configuration, passing over nodes that are down unless they are vital."""
+    """Add each guest's configuration, passing over nodes that are down unless they are vital."""
     down = set()
     for guest in guests:
-        if not guest.is_vm:
-            yield guest
-        elif guest.node not in down:
-            try:
-                config = _config(client, guest.node, guest.vmid)
-            except Unreachable:
-                if guest.node in vital_nodes:
-                    raise
-                down.add(guest.node)
-            except Refused as refusal:
-                if not refusal.because(Reason.NO_SUCH_VM):  # deleted since it was listed
-                    raise
-            else:
-                yield replace(guest, name=config.get("name", ""), config=config)
+        if guest.node in down:
+            continue
+        try:
+            inspected = _with_config(client, guest)
+        except Unreachable:
+            if guest.node in vital_nodes:
+                raise
+            down.add(guest.node)
+        except Refused as refusal:
+            if not refusal.because(Reason.NO_SUCH_VM):  # deleted since it was listed
+                raise
+        else:
+            yield inspected
 
 
 def _choose(client: Client, name: str, spec: ProxmoxSpec, marked: list[Guest]) -> Vm:
@@ -184,23 +207,38 @@ def _choose(client: Client, name: str, spec: ProxmoxSpec, marked: list[Guest]) -
     matching = [guest for guest in marked if spec.vmid in (None, guest.vmid)]
     if len(matching) == 1:
         [guest] = matching
-        return _with_status(client, guest.node, guest.vmid, guest.config)
+        return _with_status(client, guest)
     vmids = sorted(guest.vmid for guest in marked)
     ids = " or ".join(map(str, vmids))
     problem = "does not say which" if matching else f"says {spec.vmid}"
     raise BadInput(
-        f"The VM made for {name} has the id {ids}, but the host file {problem}.",
+        f"The {marked[0].kind.noun} made for {name} has the id {ids}, but the host file {problem}.",
         f"Set `vmid` to {ids}.",
     )
 
 
-def _config(client: Client, node: str, vmid: int) -> options.Config:
+def _path(node: str, kind: Kind, vmid: int) -> str:
+    return f"/nodes/{node}/{kind.api}/{vmid}"
+
+
+def _with_config(client: Client, guest: Guest) -> Guest:
     # Without `current`, changes that wait for a restart are shown as if they had been made.
-    config = client.get(f"/nodes/{node}/qemu/{vmid}/config", current=1)
-    return {key: str(value) for key, value in config.items()}
+    given = client.get(f"{_path(guest.node, guest.kind, guest.vmid)}/config", current=1)
+    config = {key: str(value) for key, value in given.items()}
+    return replace(guest, name=options.name(config), config=config)
 
 
-def _with_status(client: Client, node: str, vmid: int, config: options.Config) -> Vm:
-    status = client.get(f"/nodes/{node}/qemu/{vmid}/status/current")
-    running = status["status"] == "running"
-    return Vm(vmid, node, running, options.identity(config), config)
+def _with_status(client: Client, guest: Guest) -> Vm:
+    status = client.get(f"{_path(guest.node, guest.kind, guest.vmid)}/status/current")
+    ha = status.get("ha", {})
+    cpus = status.get("qmpstatus", status["status"])
+    return Vm(
+        vmid=guest.vmid,
+        node=guest.node,
+        running=status["status"] == "running",
+        identity=options.identity(guest.config),
+        config=guest.config,
+        kind=guest.kind,
+        ha_state=ha.get("state", "") if ha.get("managed") else None,
+        halted_as=cpus if cpus != status["status"] else None,
+    )

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from llamawright.proxmox.differences import Change
+from llamawright.proxmox.changes import Change
+from llamawright.proxmox.options import Config
 
 
 class Instance(Protocol):
@@ -24,7 +25,15 @@ class Instance(Protocol):
         """What tells it from a later guest with the same id and name."""
 
     @property
-    def title(self) -> str: ...
+    def label(self) -> str:
+        """Its kind and id."""
+
+    @property
+    def title(self) -> str:
+        """Those, and its name."""
+
+    @property
+    def config(self) -> Config: ...
 
     @property
     def static_address(self) -> str | None: ...
@@ -80,6 +89,14 @@ class Machine(Protocol):
 
     def host_key(self, kind: str) -> str | None:
         """Return its SSH host key of that kind, if Proxmox can tell."""
+
+    def instance_id(self) -> str | None:
+        """Return what cloud-init knows it by. With a new one, it makes new SSH host keys."""
+
+    def restart(self) -> None: ...
+
+    def account_of_itself(self) -> list[str]:
+        """Return what the node knows that bears on the guest's silence, a line each."""
 
     def destroy(self) -> list[str]:
         """Stop the guest that we made, and delete it with its disks."""

@@ -1,5 +1,6 @@
 """What a node has, and whether a VM can run there. Nothing here changes anything."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -7,14 +8,17 @@ from typing import Any
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.config.proxmox import USUAL_BRIDGE, USUAL_MEMORY, ProxmoxSpec
-from llamawright.proxmox import processors
+from llamawright.proxmox import privileges, processors
 from llamawright.proxmox.client import Client
+from llamawright.proxmox.kinds import kind_of
 from llamawright.proxmox.options import properties, size_text
 from llamawright.proxmox.refusals import Reason, Refused
 
 BYTES_PER_MIB = 2**20
 FIRST_RELEASE_TO_IMPORT = (8, 4)
 ROOM_FOR_AN_IMAGE = 4096  # MiB; thin storage may promise more than it has, but must hold this much
+FILE_STORAGE_WITH_QCOW2 = ("dir", "nfs", "cifs", "glusterfs")
+TAILSCALE_RESOLVERS = ("100.100.100.100", "fd7a:115c:a1e0::53")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Storage:
     content: tuple[str, ...]
     free: int  # MiB
     shared: bool
+    takes_qcow2: bool = False
 
 
 def release(client: Client) -> tuple[int, ...]:
@@ -79,6 +84,7 @@ def storages(client: Client, node: str) -> dict[str, Storage]:
                 content=tuple(entry["content"].split(",")),
                 free=int(entry.get("avail", 0)) // BYTES_PER_MIB,
                 shared=entry.get("shared") == 1,
+                takes_qcow2=entry.get("type") in FILE_STORAGE_WITH_QCOW2,
             )
     return active
 
@@ -88,20 +94,56 @@ def bridges(client: Client, node: str) -> list[str]:
     return sorted(interface["iface"] for interface in interfaces)
 
 
+def resolvers(client: Client, node: str) -> list[str]:
+    """The node's DNS servers, which a guest is given unless it has its own."""
+    settings = client.get(f"/nodes/{node}/dns")
+    return [settings[key] for key in ("dns1", "dns2", "dns3") if key in settings]
+
+
+def resolver_warning(client: Client, node: str) -> str | None:
+    """Say so if the node has no DNS server that a guest could reach."""
+    servers = resolvers(client, node)
+    if not all(map(_answers_only_on_the_node, servers)):
+        return None
+    return (
+        f"A guest gets the DNS servers of {node} ({', '.join(servers) or 'none'}), and could not "
+        "use them: nothing would install. Set `nameservers`, for instance to your router."
+    )
+
+
+def is_taken(client: Client, vmid: int) -> bool:
+    """Whether any guest has that id, even one that the token may not see."""
+    try:
+        client.get("/cluster/nextid", vmid=vmid)
+    except Refused as refusal:
+        if refusal.because(Reason.ID_TAKEN):
+            return True
+        raise
+    return False
+
+
 def free_id(client: Client, spec: ProxmoxSpec) -> int:
     """An id that is free at this moment. Nothing reserves it."""
     if spec.vmid is None:
         return int(client.get("/cluster/nextid"))
-    try:
-        return int(client.get("/cluster/nextid", vmid=spec.vmid))
-    except Refused as refusal:
-        if not refusal.because(Reason.ID_TAKEN):
-            raise
+    if is_taken(client, spec.vmid):
         raise BadInput(
             f"The id {spec.vmid} belongs to a guest that the API token cannot see.",
             f"Grant VM.Audit on /vms/{spec.vmid} if it is this host's VM. "
             "Otherwise choose another `vmid`.",
-        ) from None
+        )
+    return spec.vmid
+
+
+def check_pool(client: Client, pool: str) -> None:
+    """Refuse a pool that does not exist. Only a token that may audit it can tell."""
+    if not privileges.holds(client, f"/pool/{pool}", "Pool.Audit"):
+        return
+    if pool not in [entry["poolid"] for entry in client.get("/pools")]:
+        raise BadInput(
+            f"There is no pool named {pool}.",
+            f"Correct `pool`, or run on a node: pveum pool add {pool}",
+        )
 
 
 def check_can_import(version: tuple[int, ...]) -> None:
@@ -117,11 +159,12 @@ def check_can_import(version: tuple[int, ...]) -> None:
 def check_new_vm(client: Client, spec: ProxmoxSpec, node: Hardware) -> None:
     """Refuse what would fail half way, or be saved happily and then not start."""
     active = storages(client, node.name)
-    _check_storage(node.name, active, spec.storage, setting="storage", content="images")
+    kind = kind_of(spec)
+    _check_storage(node.name, active, spec.storage, "storage", kind.disk_content)
     if not spec.template:
-        _check_storage(
-            node.name, active, spec.image_storage, setting="image_storage", content="import"
-        )
+        _check_storage(node.name, active, spec.image_storage, "image_storage", kind.image_content)
+    if spec.vendor_data:
+        _check_snippet(client, node.name, active, spec.vendor_data)
     free = active[spec.storage].free
     if free < ROOM_FOR_AN_IMAGE:
         raise Failure(
@@ -152,12 +195,12 @@ def check_cpu_and_memory(spec: ProxmoxSpec, node: Hardware, memory: int) -> None
         )
     if spec.cores and spec.cores > node.threads:
         raise BadInput(
-            f"The VM asks for {spec.cores} cores, and {node.name} has {node.threads} threads.",
+            f"The {kind_of(spec).noun} asks for {spec.cores} cores, and {node.name} has {node.threads} threads.",
             f"Leave `cores` out, to get its {node.cores} physical cores.",
         )
     if memory >= node.memory:
         raise BadInput(
-            f"The VM asks for {size_text(memory)} of memory, "
+            f"The {kind_of(spec).noun} asks for {size_text(memory)} of memory, "
             f"and {node.name} has {size_text(node.memory)} in all.",
             "Lower `memory`, leaving some for the node and its other guests.",
         )
@@ -165,12 +208,12 @@ def check_cpu_and_memory(spec: ProxmoxSpec, node: Hardware, memory: int) -> None
 
 def check_mappings(client: Client, spec: ProxmoxSpec, node: str) -> None:
     """Refuse a GPU whose PCI mapping is missing, or does not work on the node."""
-    if not spec.gpus:
+    if not spec.pci_mappings:
         return
     listed = client.get("/cluster/mapping/pci", **{"check-node": node})
     mappings = {entry["id"]: entry for entry in listed}
     fix = "Enable IOMMU on the node, and map the card under Datacenter > Resource Mappings."
-    for name in spec.gpus:
+    for name in spec.pci_mappings:
         if name not in mappings:
             known = ", ".join(mappings) or "none"
             raise BadInput(f"There is no PCI mapping named {name}.", f"{fix} There are: {known}.")
@@ -189,6 +232,28 @@ def command_to_add_content(name: str, storage: Storage, content: str) -> str:
     """
     kinds = sorted([*storage.content, content])
     return f"pvesm set {name} --content {','.join(kinds)}"
+
+
+def _answers_only_on_the_node(resolver: str) -> bool:
+    return resolver in TAILSCALE_RESOLVERS or ipaddress.ip_address(resolver).is_loopback
+
+
+def _check_snippet(client: Client, node: str, active: dict[str, Storage], volume: str) -> None:
+    """Refuse a missing snippet. Proxmox lists them only to an administrator of their storage."""
+    storage = volume.partition(":")[0]
+    path = f"/storage/{storage}"
+    if not privileges.holds(client, path, "Datastore.Audit", "Datastore.AllocateSpace"):
+        return
+    _check_storage(node, active, storage, "vendor_data", "snippets")
+    if not privileges.holds(client, path, "Datastore.Allocate"):
+        return
+    snippets = client.get(f"/nodes/{node}/storage/{storage}/content", content="snippets")
+    there = [snippet["volid"] for snippet in snippets]
+    if volume not in there:
+        raise BadInput(
+            f"{node} has no snippet {volume}.",
+            f"Put it there, or set `vendor_data` to one that it has{_such_as(there)}.",
+        )
 
 
 def _has_card_on(mapping: dict[str, Any], node: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reading a VM's options as Proxmox stores them. Nothing here does I/O."""
+"""Reading a guest's options as Proxmox stores them. Nothing here does I/O."""
 
 import re
 from collections.abc import Mapping
@@ -31,8 +31,18 @@ def joined(values: Config, default_key: str = "") -> str:
 
 
 def identity(config: Config) -> str:
-    """The VM's SMBIOS UUID."""
+    """What a clone of the guest does not share: a VM's SMBIOS UUID, or a container's MAC."""
+    if is_container(config):
+        return mac(config)
     return properties(config.get("smbios1", "")).get("uuid", "")
+
+
+def is_container(config: Config) -> bool:
+    return "rootfs" in config
+
+
+def name(config: Config) -> str:
+    return config.get("name") or config.get("hostname", "")
 
 
 def is_template(config: Config) -> bool:
@@ -40,7 +50,8 @@ def is_template(config: Config) -> bool:
 
 
 def cpu(config: Config) -> dict[str, str]:
-    return {"cputype": "kvm64"} | properties(config.get("cpu", ""), "cputype")
+    unless_set = "host" if is_container(config) else "kvm64"
+    return {"cputype": unless_set} | properties(config.get("cpu", ""), "cputype")
 
 
 def sockets(config: Config) -> int:
@@ -54,6 +65,17 @@ def cores_per_socket(config: Config) -> int:
 def cores(config: Config) -> int:
     """The cores over all sockets."""
     return sockets(config) * cores_per_socket(config)
+
+
+def cpu_limit(config: Config) -> float:
+    """The guest's quota of CPU time, in cores, or 0 for none. It cannot be seen from inside."""
+    return float(config.get("cpulimit", 0))
+
+
+def numbered(config: Config, kind: str) -> list[dict[str, str]]:
+    """The properties of each option of that kind, such as `net0` and `net1`."""
+    keys = [key for key in sorted(config) if re.fullmatch(rf"{kind}\d+", key)]
+    return [properties(config[key]) for key in keys]
 
 
 def memory(config: Config) -> int:
@@ -75,10 +97,10 @@ def has_cloud_init(config: Config) -> bool:
 
 
 def static_address(config: Config) -> str | None:
-    """The address that cloud-init gives the VM, IPv4 for choice, without its prefix length."""
-    if not has_cloud_init(config):
+    """The address that Proxmox gives the guest, IPv4 for choice, without its prefix length."""
+    if not (has_cloud_init(config) or is_container(config)):
         return None
-    addressing = properties(config.get("ipconfig0", ""))
+    addressing = properties(config.get("net0" if is_container(config) else "ipconfig0", ""))
     for key in ("ip", "ip6"):
         address, slash, _ = addressing.get(key, "").partition("/")
         if slash:  # `dhcp` and `auto` have none
@@ -88,6 +110,8 @@ def static_address(config: Config) -> str | None:
 
 def system_disk(config: Config) -> str | None:
     """The option that holds the disk that the VM boots from, or else its first disk."""
+    if is_container(config):
+        return "rootfs"
     boot_order = properties(config.get("boot", "")).get("order", "").split(";")
     for key in (*boot_order, config.get("bootdisk", ""), *sorted(config)):
         if DRIVE.fullmatch(key) and key in config and "media=cdrom" not in config[key]:
@@ -108,6 +132,11 @@ def disk_storage(config: Config) -> str:
     """The storage that holds the system disk."""
     volume = _system_disk_properties(config).get("file", "")
     return volume.partition(":")[0]
+
+
+def disk_is_qcow2(config: Config) -> bool:
+    disk = _system_disk_properties(config)
+    return disk.get("format") == "qcow2" or disk.get("file", "").endswith(".qcow2")
 
 
 def free_slot(config: Config, kind: str) -> str:

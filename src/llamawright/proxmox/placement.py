@@ -33,7 +33,7 @@ def choose(client: Client, spec: ProxmoxSpec, template: Vm | None, reporter: Rep
     """The node for a new VM, with a warning if it is short of free memory."""
     memory = spec.memory or USUAL_MEMORY
     chosen = best(_suitable_nodes(client, spec, template), memory)
-    if chosen.free_memory < memory:
+    if chosen.free_memory < memory and not spec.is_container:  # whose memory is only a limit
         free = options.round_down_to_gib(chosen.free_memory)
         reporter.warn(
             f"{chosen.name} has about {options.size_text(free)} of memory free, "
@@ -71,7 +71,7 @@ def _suitable_nodes(client: Client, spec: ProxmoxSpec, template: Vm | None) -> l
         try:
             hardware = node.hardware(client, name)
             node.check_new_vm(client, spec, hardware)
-            _check_can_clone_to(client, name, template)
+            _check_can_clone_to(client, spec, name, template)
             suitable.append(hardware)
         except Failure as failure:
             if spec.node != ANY_NODE:
@@ -83,8 +83,8 @@ def _suitable_nodes(client: Client, spec: ProxmoxSpec, template: Vm | None) -> l
     return suitable
 
 
-def _check_can_clone_to(client: Client, name: str, template: Vm | None) -> None:
-    """Refuse a node that cannot reach the template's disk."""
+def _check_can_clone_to(client: Client, spec: ProxmoxSpec, name: str, template: Vm | None) -> None:
+    """Refuse another node than the template's, unless both can reach the old disk and the new."""
     if not template or template.node == name:
         return
     storages = node.storages(client, template.node)
@@ -93,4 +93,10 @@ def _check_can_clone_to(client: Client, name: str, template: Vm | None) -> None:
         raise BadInput(
             f"The template {template.vmid} is on storage that only {template.node} has.",
             f"Set `node: {template.node}`, or move the template to shared storage.",
+        )
+    if not node.storages(client, name)[spec.storage].shared:
+        raise BadInput(
+            f"Proxmox clones from {template.node} to {name} only onto shared storage, "
+            f"which {spec.storage} is not.",
+            f"Set `node: {template.node}`, or name a shared `storage`.",
         )

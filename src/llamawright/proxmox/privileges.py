@@ -4,14 +4,15 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import ANY_NODE, CLUSTER_CPU, USUAL_BRIDGE, ProxmoxSpec
+from llamawright.proxmox import options
 from llamawright.proxmox.client import Client
 
 OPTIONS_BY_PRIVILEGE = {  # each option is named without its number
-    "VM.Config.CPU": ("cpu", "cores", "sockets", "numa"),
+    "VM.Config.CPU": ("cpu", "cores", "sockets", "numa", "vcpus", "cpulimit"),
     "VM.Config.Memory": ("memory", "balloon"),
     "VM.Config.Network": ("net",),
     "VM.Config.Cloudinit": ("ipconfig", "nameserver", "ciuser", "sshkeys", "cicustom"),
@@ -21,6 +22,7 @@ OPTIONS_BY_PRIVILEGE = {  # each option is named without its number
     "VM.Config.Options": ("bios", "description", "onboot", "agent"),
 }
 TO_CHANGE = ("VM.Audit", "VM.PowerMgmt", *OPTIONS_BY_PRIVILEGE)
+ONLY_FOR_A_VM = ("VM.Config.Cloudinit", "VM.Config.HWType", "VM.Config.CDROM")
 FIRST_RELEASE_WITH_AGENT_PRIVILEGES = (9,)
 
 
@@ -43,26 +45,33 @@ class Need:
 
 
 def to_look_around(vmid: int | None) -> list[Need]:
-    """What `init` needs, before anything has been chosen."""
+    """What `init` needs, before anything has been chosen. `vmid` is a guest that it is to read."""
     places = {"/nodes": "Sys.Audit", "/storage": "Datastore.Audit", "/sdn": "SDN.Audit"}
     if vmid:
         places[f"/vms/{vmid}"] = "VM.Audit"
     return [Need("Look", path, (privilege,)) for path, privilege in places.items()]
 
 
+def to_examine() -> list[Need]:
+    """What `doctor` needs, to look at every guest."""
+    return [Need("Examine", "/vms", ("VM.Audit",)), Need("Examine", "/nodes", ("Sys.Audit",))]
+
+
 def for_everything(spec: ProxmoxSpec, release: tuple[int, ...]) -> list[Need]:
     """All that this host file can come to need."""
-    extras = list(for_guest_agent(release))
+    extras = [] if spec.is_container else list(for_guest_agent(release))
     if spec.snapshot:
         extras.append("VM.Snapshot")
     if spec.adopt and spec.vmid:
         return _to_adopt(spec, spec.vmid, extras)
+    if spec.pool:
+        extras.append("Pool.Audit")
     any_id = 0  # these needs are only granted, and a new VM's grants do not name its id
     return [*to_create(spec, spec.vmid or any_id), on_vm(spec, any_id, *extras), on_nodes()]
 
 
 def _to_adopt(spec: ProxmoxSpec, vmid: int, extras: list[str]) -> list[Need]:
-    to_change = [privilege for privilege in TO_CHANGE if privilege != "VM.Config.CDROM"]
+    to_change = [privilege for privilege in _to_change(spec) if privilege != "VM.Config.CDROM"]
     needs = [on_vm(spec, vmid, *to_change, *extras), on_nodes()]
     if spec.disk:
         needs.append(on_disks(spec.storage))
@@ -74,7 +83,7 @@ def _to_adopt(spec: ProxmoxSpec, vmid: int, extras: list[str]) -> list[Need]:
 def to_create(spec: ProxmoxSpec, vmid: int) -> list[Need]:
     looks_at_every_node = spec.node == ANY_NODE or spec.cpu == CLUSTER_CPU
     return [
-        on_future_vm(spec, vmid, "VM.Allocate", *TO_CHANGE),
+        on_future_vm(spec, vmid, "VM.Allocate", *_to_change(spec)),
         on_nodes(None if looks_at_every_node else spec.node),
         *_on_template_or_image(spec),
         on_disks(spec.storage),
@@ -83,19 +92,39 @@ def to_create(spec: ProxmoxSpec, vmid: int) -> list[Need]:
     ]
 
 
+def to_clone(template: options.Config) -> list[Need]:
+    """A clone begins with the template's cards and devices, so the token must be allowed them."""
+    needs = []
+    for card in options.numbered(template, "net"):
+        if "bridge" in card:
+            needs.append(on_bridge(card["bridge"], card.get("tag")))
+    for option, bus in (("hostpci", "pci"), ("usb", "usb")):
+        for device in options.numbered(template, option):
+            if "mapping" in device:
+                needs.append(_on_mapping(bus, device["mapping"]))
+    return needs
+
+
+def _to_change(spec: ProxmoxSpec) -> list[str]:
+    needless = ONLY_FOR_A_VM if spec.is_container else ()
+    return [privilege for privilege in TO_CHANGE if privilege not in needless]
+
+
 def _on_template_or_image(spec: ProxmoxSpec) -> list[Need]:
     if spec.template:
         return [Need("Template", f"/vms/{spec.template}", ("VM.Audit", "VM.Clone"))]
     node = "/nodes" if spec.node == ANY_NODE else f"/nodes/{spec.node}"
     storage = f"/storage/{spec.image_storage}"
-    return [
-        Need("Download", node, ("Sys.AccessNetwork",)),
-        Need("Images", storage, ("Datastore.AllocateTemplate", "Datastore.Audit")),
-    ]
+    to_store = Need("Images", storage, ("Datastore.AllocateTemplate", "Datastore.Audit"))
+    if spec.is_container and not spec.image_url:  # the node's own catalogue
+        return [to_store]
+    return [Need("Download", node, ("Sys.AccessNetwork",)), to_store]
 
 
-def to_set(option: str) -> str:
-    """The privilege that it takes to set a VM's option."""
+def to_set(spec: ProxmoxSpec, option: str) -> str:
+    """The privilege that it takes to set a guest's option."""
+    if spec.is_container and option == "nameserver":
+        return "VM.Config.Network"
     name = re.sub(r"\d+$", "", option)
     return next(privilege for privilege, names in OPTIONS_BY_PRIVILEGE.items() if name in names)
 
@@ -124,7 +153,11 @@ def on_bridge(bridge: str, vlan: int | str | None) -> Need:
 
 
 def on_mappings(spec: ProxmoxSpec) -> list[Need]:
-    return [Need("GPU", f"/mapping/pci/{name}", ("Mapping.Use",)) for name in spec.gpus]
+    return [_on_mapping("pci", name) for name in spec.pci_mappings]
+
+
+def _on_mapping(bus: str, name: str) -> Need:
+    return Need("GPU", f"/mapping/{bus}/{name}", ("Mapping.Use",))
 
 
 def on_vm(spec: ProxmoxSpec, vmid: int, *privileges: str) -> Need:
@@ -166,12 +199,17 @@ def require(client: Client, token_id: str, needs: Sequence[Need]) -> None:
     raise Failure("\n  ".join(cause), "\n  ".join(fix))
 
 
-def _missing_by_path(client: Client, needs: Sequence[Need]) -> dict[str, set[str]]:
-    @cache
-    def held(path: str) -> set[str]:
-        permissions = client.get("/access/permissions", path=path)
-        return set(permissions.get(path, ()))
+def holds(client: Client, path: str, *any_of: str) -> bool:
+    return not _held(client, path).isdisjoint(any_of)
 
+
+def _held(client: Client, path: str) -> set[str]:
+    permissions = client.get("/access/permissions", path=path)
+    return set(permissions.get(path, ()))
+
+
+def _missing_by_path(client: Client, needs: Sequence[Need]) -> dict[str, set[str]]:
+    held = cache(partial(_held, client))
     missing: dict[str, set[str]] = {}
     for need in needs:
         lacking = set(need.privileges)

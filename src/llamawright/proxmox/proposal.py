@@ -6,6 +6,7 @@ from llamawright.agent.errors import BadInput
 from llamawright.config.proxmox import USUAL_BRIDGE, USUAL_DISK
 from llamawright.proxmox import node, placement
 from llamawright.proxmox.client import Client
+from llamawright.proxmox.kinds import VM, Kind
 from llamawright.proxmox.node import Hardware, Storage
 from llamawright.proxmox.options import GIB, round_down_to_gib
 
@@ -37,11 +38,11 @@ def nodes(client: Client) -> list[Hardware]:
     return [best, *others]
 
 
-def offer(client: Client, here: Hardware) -> Offer:
+def offer(client: Client, here: Hardware, kind: Kind = VM) -> Offer:
     storages = node.storages(client, here.name)
-    for_disks = _roomiest_first(storages, "images")
-    # A storage that holds ISO files can be made to hold imported images.
-    for_images = _roomiest_first(storages, "import") + _roomiest_first(storages, "iso")
+    for_disks = _roomiest_first(storages, kind.disk_content)
+    # A storage that holds ISO files can be made to hold other images.
+    for_images = _roomiest_first(storages, kind.image_content) + _roomiest_first(storages, "iso")
     bridges = sorted(node.bridges(client, here.name), key=lambda name: name != USUAL_BRIDGE)
     if not for_disks or not bridges:
         missing = "bridge" if for_disks else "storage for disks"

@@ -1,38 +1,39 @@
-"""Bringing an existing VM into line with its host file, and back if it then does not start."""
+"""Bringing an existing guest into line with its host file, and back if it then does not start."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 
 from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import CLUSTER_CPU, ProxmoxSpec
-from llamawright.proxmox import inventory, node, options, placement, privileges, wanted
-from llamawright.proxmox.actions import Cluster, Step, do_nothing, retry
-from llamawright.proxmox.differences import (
-    FIRST_BOOT_AGAIN,
-    WHILE_OFF,
-    Change,
-    Target,
+from llamawright.proxmox import (
+    container_differences,
     differences,
-    left_to_the_user,
-    options_of,
+    inventory,
+    node,
+    options,
+    placement,
+    power,
+    privileges,
+    wanted,
 )
+from llamawright.proxmox.actions import Cluster, Step, do_nothing, retry
+from llamawright.proxmox.changes import Change, Edits, Target, edited, options_of
+from llamawright.proxmox.differences import FIRST_BOOT_AGAIN, left_to_the_user
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.kinds import VM, Kind
 from llamawright.proxmox.refusals import Reason, Refused
 
-SHUTDOWN_SECONDS = 300
 SNAPSHOT_PREFIX = "llamawright-"
 SNAPSHOT_SERVES_SECONDS = 3600  # so that a run which is repeated does not take another
 
 # The words that list an action.
 SET_UP_CLONE = "set up the clone"
 SNAPSHOT = "take a snapshot"
-START = "start the VM"
-RESTART = "shut the VM down and start it"
 
 
 class Reshaping:
-    """The work that brings one VM into line with its host file, and starts it.
+    """The work that brings one guest into line with its host file, and starts it.
 
     The constructor looks and checks, and changes nothing.
     """
@@ -40,17 +41,21 @@ class Reshaping:
     def __init__(self, cluster: Cluster, vm: Vm) -> None:
         self._cluster = cluster
         self._vm = vm
+        self._rules = differences if vm.kind is VM else container_differences
+        inventory.check_not_halted(vm)
         self._is_fresh_clone = wanted.is_fresh_clone(cluster.name, vm.vmid, vm.config)
         self._target = self._find_target()
         pending = inventory.pending_options(cluster.client, vm)
         self.changes: list[Change] = []  # how the VM differs as it is now
-        self._to_send: dict[str, str] = {}  # what it would still lack at its next start
+        self._to_send: dict[str, str | None] = {}  # what it would still lack at its next start
         if not self._is_fresh_clone:  # a fresh clone gets all its options in one step
-            self.changes = differences(self._target, vm.config)
-            at_next_start = _with_pending(vm.config, pending)
-            self._to_send = options_of(differences(self._target, at_next_start))
+            self.changes = self._rules.differences(self._target, vm.config)
+            at_next_start = self._rules.differences(self._target, edited(vm.config, pending))
+            self._to_send = options_of(each for each in at_next_start if each.needs_restart)
             for warning in left_to_the_user(cluster.spec, vm.vmid, vm.config):
                 cluster.reporter.warn(warning)
+        self._at_a_start = [change for change in self.changes if change.needs_restart]
+        self._at_once = [change for change in self.changes if not change.needs_restart]
         ours = options_of(self.changes) | self._to_send
         self.also_pending = {key: value for key, value in pending.items() if key not in ours}
         self._check_privileges()
@@ -58,7 +63,7 @@ class Reshaping:
 
     @property
     def needs_restart(self) -> bool:
-        return self._vm.running and bool(self.changes)
+        return self._vm.running and bool(self._at_a_start)
 
     @property
     def grows_disk(self) -> bool:
@@ -75,21 +80,25 @@ class Reshaping:
             steps.append(Step(SET_UP_CLONE, partial(self._set_up_clone, public_key)))
         if self.grows_disk:
             steps.append(Step(grow_disk_action(self._cluster.spec), self._grow_disk))
-        if self.changes and (may_restart or not self._vm.running):
+        steps += [Step(str(each), partial(self._set, each.options)) for each in self._at_once]
+        if self._at_a_start and (may_restart or not self._vm.running):
             steps += self._steps_to_change(before_first_boot)
-        elif self._to_send and not self.changes:
+        elif self._to_send and not self._at_a_start:
             withdraw = f"withdraw the pending change of {', '.join(self._to_send)}"
             steps.append(Step(withdraw, partial(self._set, self._to_send)))
         if steps and self._needs_snapshot():
             steps.insert(0, Step(SNAPSHOT, self._take_snapshot))
-        if not self._vm.running and not self.changes:
-            steps.append(Step(START, self._start))
+        if not self._vm.running and not self._at_a_start:
+            steps.append(Step(start_action(self._vm.kind), self._start))
         return steps
 
     def _steps_to_change(self, before_first_boot: Callable[[], None]) -> list[Step]:
         """List each change as a step, though the last step, the start, makes them all."""
-        listed = [Step(str(change), do_nothing) for change in self.changes]
-        action = RESTART if self._vm.running else START
+        listed = [Step(str(change), do_nothing) for change in self._at_a_start]
+        kind = self._vm.kind
+        action = (
+            f"shut the {kind.noun} down and start it" if self._vm.running else start_action(kind)
+        )
         return [*listed, Step(action, partial(self._change_and_start, before_first_boot))]
 
     def _find_target(self) -> Target:
@@ -105,7 +114,7 @@ class Reshaping:
     @property
     def _new_network_card(self) -> dict[str, str]:
         """The card's properties, or none if it stays as it is."""
-        return options.properties(self._to_send.get("net0", ""))
+        return options.properties(self._to_send.get("net0") or "")
 
     @property
     def _adds_gpu(self) -> bool:
@@ -114,14 +123,15 @@ class Reshaping:
     def _check_privileges(self) -> None:
         vm = self._vm
         spec = self._cluster.spec
-        on_vm = {privileges.to_set(option) for option in self._to_send}
+        to_set = self._to_send | options_of(self._at_once)
+        on_vm = {privileges.to_set(spec, option) for option in to_set}
         needs = []
         if self.grows_disk or "efidisk0" in self._to_send:
             on_vm.add("VM.Config.Disk")
             needs.append(privileges.on_disks(options.disk_storage(vm.config)))
         if on_vm and spec.snapshot:
             on_vm.add("VM.Snapshot")
-        if self.changes or not vm.running:
+        if self._at_a_start or not vm.running:
             on_vm.add("VM.PowerMgmt")
         if on_vm:
             needs.insert(0, privileges.on_vm(spec, vm.vmid, *sorted(on_vm)))
@@ -152,14 +162,19 @@ class Reshaping:
     def _change_and_start(self, before_first_boot: Callable[[], None]) -> None:
         """Make the changes and start the VM. One that ran before, and now will not, is put back."""
         vm = self._vm
-        inventory.check_unlocked(vm, f"change VM {vm.vmid}")
-        while_off = {key: value for key, value in self._to_send.items() if key in WHILE_OFF}
-        beforehand = {key: value for key, value in self._to_send.items() if key not in WHILE_OFF}
+        inventory.check_unlocked(vm, f"change {vm.label}")
+        while_off = {}
+        beforehand = {}
+        for key, value in self._to_send.items():
+            if self._rules.set_only_while_off(key, vm.config):
+                while_off[key] = value
+            else:
+                beforehand[key] = value
         self._set(beforehand)  # these wait as pending, so that a refusal costs no outage
         if vm.running:
-            self._shut_down()
+            power.shut_down(self._cluster, vm)
         try:
-            if any(key in while_off for key in FIRST_BOOT_AGAIN):
+            if vm.kind is VM and any(key in while_off for key in FIRST_BOOT_AGAIN):
                 before_first_boot()
             self._set(while_off)
             self._start()
@@ -168,37 +183,33 @@ class Reshaping:
                 raise
             self._restore()
             self._start()
-            cause = f"{refusal.cause}\nThe VM has its old settings back, and is running."
+            cause = (
+                f"{refusal.cause}\nThe {vm.kind.noun} has its old settings back, and is running."
+            )
             raise Failure(cause, refusal.fix) from None
 
     def _restore(self) -> None:
         """Give the options that we changed their old values, and remove those that we added."""
-        before = self._vm.config
-        now = inventory.read(self._cluster.client, self._vm.node, self._vm.vmid).config
+        vm = self._vm
+        now = inventory.read(self._cluster.client, vm.node, vm.vmid, vm.kind).config
         # The EFI disk stays: it is harmless, and removing it would leave an unused disk.
-        ours = options_of(self.changes).keys() - {"efidisk0"}
-        changed = [key for key in sorted(ours) if now.get(key) != before.get(key)]
-        settings = {key: before[key] for key in changed if key in before}
-        added = [key for key in changed if key not in before]
-        if added:
-            settings["delete"] = ",".join(added)
-        self._set(settings)
+        ours = options_of(self._at_a_start).keys() - {"efidisk0"}
+        before = {key: vm.config.get(key) for key in sorted(ours)}
+        self._set({key: value for key, value in before.items() if now.get(key) != value})
 
-    def _set(self, settings: Mapping[str, str]) -> None:
-        if settings:
-            self._cluster.task("change the VM", "post", f"{self._vm.path}/config", settings).run()
-
-    def _shut_down(self) -> None:
-        path = f"{self._vm.path}/status/shutdown"
-        self._cluster.task("shut the VM down", "post", path, {"timeout": SHUTDOWN_SECONDS}).run()
+    def _set(self, edits: Edits) -> None:
+        if not edits:
+            return
+        removed = [key for key, value in edits.items() if value is None]
+        parameters = {**edits, "delete": ",".join(removed) or None}  # a None is not sent
+        path = f"{self._vm.path}/config"
+        if self._vm.kind is VM:
+            self._cluster.task("change the VM", "post", path, parameters).run()
+        else:
+            retry(partial(self._cluster.client.put, path, parameters), when=Reason.VM_BUSY)
 
     def _start(self) -> None:
-        try:
-            self._cluster.task(START, "post", f"{self._vm.path}/status/start").run()
-        except Refused as refusal:
-            # The cluster's HA manager, or a person, may have been quicker.
-            if not refusal.because(Reason.ALREADY_RUNNING):
-                raise
+        power.start(self._cluster, self._vm)
 
     def _grow_disk(self) -> None:
         spec = self._cluster.spec
@@ -228,7 +239,7 @@ class Reshaping:
         description = "; ".join(map(str, self.changes))
         parameters = {"snapname": name, "description": description or None}
         self._cluster.task(SNAPSHOT, "post", f"{vm.path}/snapshot", parameters).run()
-        rollback = f"qm rollback {vm.vmid} {name}"
+        rollback = f"{vm.kind.tool} rollback {vm.vmid} {name}"
         self._cluster.reporter.note(f"to go back to this moment, run on {vm.node}: {rollback}")
 
 
@@ -236,7 +247,5 @@ def grow_disk_action(spec: ProxmoxSpec) -> str:
     return f"grow the disk to {options.size_text(spec.disk_wanted or 0)}"
 
 
-def _with_pending(config: options.Config, pending: Mapping[str, str | None]) -> options.Config:
-    """The configuration as it will be at the VM's next start."""
-    merged = {**config, **pending}
-    return {key: value for key, value in merged.items() if value is not None}
+def start_action(kind: Kind) -> str:
+    return f"start the {kind.noun}"

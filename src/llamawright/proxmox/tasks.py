@@ -20,6 +20,8 @@ PATIENCE_SECONDS = 3600
 MOST_TASKS_LISTED = 1000
 # wget writes " 26% ", and a disk import "(26.04%)". An escape in a URL is neither.
 PERCENTAGE = re.compile(r"[ (](\d{1,3})(?:\.\d+)?%(?:[ )]|$)", re.MULTILINE)
+NO_NEWS = re.compile(rf"^(TASK |no content$|\s*$)|{PERCENTAGE.pattern}")
+LAST_WORDS = 5  # lines
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,24 @@ def finish(client: Client, upid: str, action: str, reporter: Reporter, fix: str 
         warnings = [line for line in _log(client, task).splitlines() if line.startswith("WARN")]
         reporter.warn(f"Proxmox could {action}, but said: {' '.join(warnings) or result}")
     elif result != "OK":
-        read_the_log = f"Read the log on {task.node}: pvenode task log '{upid}'"
-        raise Refused(action, result, fix or read_the_log)
+        read_the_log = f"The whole log is on {task.node}: pvenode task log '{upid}'"
+        raise Refused(action, result, fix or read_the_log, last_words(client, task))
+
+
+def last_on(client: Client, node: str, vmid: int) -> Task | None:
+    """The latest task that has ended for that guest."""
+    listed = client.get(f"/nodes/{node}/tasks", vmid=vmid, limit=1)
+    return Task.parse(listed[0]["upid"]) if listed else None
+
+
+def last_words(client: Client, task: Task) -> list[str]:
+    """The end of a task's log, less its progress and its result. QEMU's complaints are there."""
+    try:
+        lines = _log(client, task).splitlines()
+    except Failure:  # it must not hide the task's own failure
+        return []
+    said = [line.strip() for line in lines if not NO_NEWS.search(line)]
+    return said[-LAST_WORDS:]
 
 
 def wait(client: Client, task: Task, label: str, reporter: Reporter) -> str:

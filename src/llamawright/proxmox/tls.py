@@ -10,6 +10,11 @@ from llamawright.agent.errors import BadInput, Failure
 from llamawright.config.proxmox import ProxmoxSpec
 
 HANDSHAKE_SECONDS = 10
+# The command lists the cluster's CA first, and that is not the one.
+WHERE_TO_COMPARE = (
+    "the one that `pvenode cert info` on the node shows for pveproxy-ssl.pem, "
+    "or else for pve-ssl.pem,"
+)
 
 
 class TrustAdapter(HTTPAdapter):
@@ -56,8 +61,8 @@ def handshake_failure(spec: ProxmoxSpec, host: str, port: int, reason: str) -> F
     problem = "is not the pinned one" if spec.fingerprint else f"is not trusted ({reason})"
     return Failure(
         f"The certificate of {spec.api} {problem}. Its SHA-256 fingerprint is {fingerprint}.",
-        "If `pvenode cert info` on the node shows the same, "
-        "put this line in the `proxmox:` block:\n"
+        f"If {WHERE_TO_COMPARE} is the same, give it as --fingerprint, "
+        "or put this line in the `proxmox:` block:\n"
         f'  fingerprint: "{fingerprint}"',
     )
 

@@ -20,6 +20,10 @@ from llamawright.remote.zipapp import BOOTSTRAP, agent_digest, zipapp_asked_for
 NOT_FOUND = 127
 
 
+class NoPython(Failure):
+    """The agent cannot start on the host."""
+
+
 class Agent:
     def __init__(
         self,
@@ -106,7 +110,7 @@ class Agent:
     def _why_it_ended(self) -> Failure:
         status, errors = self._process.finish()
         if status == NOT_FOUND or "python3: command not found" in errors:
-            return Failure("The host has no python3.", "Install Python 3.10 or newer there.")
+            return NoPython("The host has no python3.", "Install Python 3.10 or newer there.")
         if errors.strip():
             return Failure(f"The agent cannot run on the host: {last_lines(errors, 3)}")
         fix = "Run this again; a job that had started goes on."

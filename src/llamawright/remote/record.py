@@ -32,6 +32,8 @@ class Notes:
     vmid: int | None = None
     address: str | None = None  # where that VM last answered
     new_host_keys: bool = False  # we changed something that makes cloud-init replace them
+    awaits_first_login: bool = False  # we made it, and a restart cannot yet disturb anybody
+    instance_id: str | None = None  # cloud-init's, when the keys were pinned
     agent: str = ""  # where the host has it, with its bytecode
     # As of the host's last answer, in case the host is lost.
     served: dict[str, Served] = field(default_factory=dict)

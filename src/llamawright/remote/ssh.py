@@ -42,6 +42,8 @@ class Login:
     # For a VM: fetches its host key of a given kind, by a way other than SSH.
     # A VM's pin follows it to any address.
     vouch: Callable[[str], str | None] | None = None
+    # For a VM: whether its cloud-init has had reason to make new host keys since they were pinned.
+    may_have_new_keys: Callable[[], bool] = lambda: False
 
 
 class _FirstUse(paramiko.MissingHostKeyPolicy):
@@ -52,25 +54,37 @@ class _FirstUse(paramiko.MissingHostKeyPolicy):
         self._last_hop = last_hop  # the host itself, as opposed to a jump host
         self.accepted: dict[str, paramiko.PKey] = {}
         self.vouched = False
+        self.replaces_the_pins = False
 
     def missing_host_key(
         self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey
     ) -> None:
         if self._login.vouch and client is self._last_hop:
+            if _host_keys(self._login.pins).check(hostname, key):
+                return
             self._check_the_vm(hostname, key)
         if not self._login.ours and not self.vouched:
             _check_the_users_known_hosts(hostname, key)
         self.accepted[hostname] = key
 
     def _check_the_vm(self, hostname: str, key: paramiko.PKey) -> None:
-        """Require a key that is pinned for any address. If none is, ask the guest agent."""
+        """Require a key that is pinned for any address, or that Proxmox accounts for."""
         pinned: list[paramiko.PKey] = []
         for keys_by_kind in _host_keys(self._login.pins).values():
             pinned.extend(keys_by_kind.values())
         if not pinned:
             self.vouched = is_vouched_for(self._login, hostname, key)
         elif key not in pinned:
-            raise paramiko.BadHostKeyException(hostname, key, pinned[-1])
+            self.replaces_the_pins = self._is_accounted_for(hostname, key)
+            if not self.replaces_the_pins:
+                raise paramiko.BadHostKeyException(hostname, key, pinned[-1])
+
+    def _is_accounted_for(self, hostname: str, key: paramiko.PKey) -> bool:
+        try:
+            self.vouched = is_vouched_for(self._login, hostname, key)
+            return self.vouched or self._login.may_have_new_keys()
+        except Failure:  # the guest agent denies it, or Proxmox cannot be asked
+            return False
 
 
 def _check_the_users_known_hosts(hostname: str, key: paramiko.PKey) -> None:
@@ -157,6 +171,7 @@ class SshRunner(Runner):
         first_use = _FirstUse(login, last_hop=self._connection.client)
         self._check_every_hop_with(first_use)
         self._open()
+        self.has_pinned = pin and bool(first_use.accepted)
         if pin:  # only now: a stranger who answered at this address would not have let us in
             self._pin(first_use, reporter)
 
@@ -195,7 +210,9 @@ class SshRunner(Runner):
         pins = self._login.pins
         hop = self._connection
         while isinstance(hop, fabric.Connection):
-            if pins.exists():
+            # The policy judges a VM's key, since that may have changed for a good reason.
+            is_the_vm = hop is self._connection and self._login.vouch is not None
+            if pins.exists() and not is_the_vm:
                 hop.client.get_host_keys().load(str(pins))
             hop.client.set_missing_host_key_policy(first_use)
             hop = hop.gateway
@@ -203,6 +220,12 @@ class SshRunner(Runner):
     def _pin(self, first_use: _FirstUse, reporter: Reporter) -> None:
         pins = self._login.pins
         how = ", as the guest agent reports it" if first_use.vouched else ""
+        if first_use.replaces_the_pins:
+            reporter.warn(
+                f"{self.address} has new SSH host keys. cloud-init makes them after a change of "
+                "the VM's name, keys or network, or of its node's DNS."
+            )
+            pins.unlink()
         for hostname, key in first_use.accepted.items():
             pins.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with pins.open("a") as file:

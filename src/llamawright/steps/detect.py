@@ -45,6 +45,8 @@ def way_to_show_features(session: Session) -> str:
 
 def _warn_of_hidden_features(session: Session) -> None:
     cpu = session.agent.ask(ReadCpu())
+    if session.host.proxmox and session.host.proxmox.is_container:
+        return  # it has its node's own CPU
     if session.host.proxmox:
         if hidden := ", ".join(hidden_features(cpu, session.machine.node_cpu_flags())):
             fix = way_to_show_features(session)

@@ -8,14 +8,15 @@ from typing import Any
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.layout import user_data_folder
-from llamawright.config.proxmox import ProxmoxSpec
+from llamawright.config.proxmox import PROPOSED_IMAGE, USUAL_TOKEN, ProxmoxSpec
 from llamawright.config.reader import value_of
 from llamawright.config.secret import Secret
 from llamawright.proxmox import inventory, node, options, privileges, processors, proposal, tls
 from llamawright.proxmox.client import Client, host_and_port, root_cause
+from llamawright.proxmox.creation import needs_of_a_clone
+from llamawright.proxmox.kinds import CONTAINER, kind_of
 from llamawright.steps.session import Watcher
 
-USUAL_TOKEN = "llamawright@pve!provision"
 USUAL_POOL = "llamawright"
 USUAL_SECRET = "env:PROXMOX_TOKEN_SECRET"
 
@@ -43,6 +44,8 @@ class Interview:
             self._ask_about_new_vm(client, release)
         spec = self._spec
         needs = privileges.for_everything(spec, release)
+        if spec.template and (template := inventory.by_id(client, spec.template)):
+            needs += needs_of_a_clone(spec, template)
         self.commands += privileges.commands_to_grant(spec.token_id, needs)
 
     @property
@@ -98,11 +101,13 @@ class Interview:
         self._settle("api", "The API's address")
         self._pin_certificate()
         self._settle("token_id", "The API token", USUAL_TOKEN)
-        vmid = self._settle("vmid", "The id of a VM of yours to adopt, or nothing for a new VM")
+        vmid = self._settle("vmid", "The id of a guest of yours to adopt, or nothing for a new one")
         if vmid:
             self.block["adopt"] = "true"
         spec = self._spec
-        needs = privileges.to_look_around(spec.vmid)
+        template = self.given.get("template")
+        to_read = value_of(ProxmoxSpec, "template", template) if template else spec.vmid
+        needs = privileges.to_look_around(to_read)
         how_to_get_a_token = [
             "To make a token that can only look, run these as root on a node:",
             *privileges.commands_to_make_token(spec.token_id),
@@ -126,7 +131,7 @@ class Interview:
                 f"No answer from {api}: {root_cause(error)}", "Check --proxmox."
             ) from None
         self.watcher.note(f"its certificate's SHA-256 fingerprint is {fingerprint}")
-        question = "Does `pvenode cert info` on the node show the same?"
+        question = f"Is {tls.WHERE_TO_COMPARE} the same?"
         if not (self.yes or self.watcher.confirm(question)):
             raise BadInput(
                 "The certificate is not trusted yet.",
@@ -166,24 +171,35 @@ class Interview:
         vmid = self.block["vmid"]
         vm = inventory.by_id(client, int(vmid))
         if vm is None:
-            raise BadInput(f"There is no VM {vmid}.", "`qm list` on its node shows the ids.")
+            fix = "`qm list` and `pct list` on its node show the ids."
+            raise BadInput(f"There is no VM {vmid}, nor such a container.", fix)
+        if vm.kind is CONTAINER:
+            self.block["kind"] = vm.kind.setting
         cost = processors.cost_of(vm.cpu_type, node.hardware(client, vm.node).cpu)
         self.watcher.note(f"{vm.title} on {vm.node} has the CPU type {vm.cpu_type}, which {cost}")
-        self._settle("user", "Your login on it", vm.login)
+        self._settle("user", "Your login on it", "root" if vm.kind is CONTAINER else vm.login)
         if self.given.get("hostname") or not vm.tells_its_address:
             self._require("hostname", "Its name or address")
 
     def _ask_about_new_vm(self, client: Client, release: tuple[int, ...]) -> None:
+        if not self.given.get("template"):
+            question = "A VM, or a container, which sets no memory aside and can share a GPU"
+            self._settle("kind", question, choices=["vm", "container"])
         here = self._settle_node(client)
-        offer = proposal.offer(client, here)
+        offer = proposal.offer(client, here, kind_of(self._spec))
         storage = self._settle("storage", "Storage for its disk", choices=offer.for_disks)
         self._settle_image_or_template(offer, release)
         self._settle("bridge", "Bridge", choices=offer.bridges)
-        self._settle("cores", "Cores", str(here.cores))
+        if self._spec.is_container:  # a number would be that many threads, picked at random
+            self._settle("cores", "Cores, or nothing for all")
+        else:
+            self._settle("cores", "Cores", str(here.cores))
         self._settle("memory", "Memory", options.size_text(offer.memory))
         disk = proposal.disk_size(offer.storages[storage], self._spec.memory or 0)
         self._settle("disk", "Disk", options.size_text(disk))
         self._settle_address()
+        if warning := node.resolver_warning(client, here.name):
+            self.watcher.warn(warning)
         self.block["pool"] = USUAL_POOL  # which keeps the token away from every other VM
         self.commands.append(f"pveum pool add {USUAL_POOL}")
 
@@ -195,7 +211,7 @@ class Interview:
         chosen = self._settle("node", "Node", choices=list(nodes))
         here = nodes[chosen]
         shared = processors.shared_type([hardware.cpu for hardware in nodes.values()])
-        if shared != "host":
+        if shared != "host" and not self._spec.is_container:
             cost = processors.cost_of(shared, here.cpu)
             self.watcher.note(
                 f"to migrate while it runs, the VM needs `cpu: cluster`: {shared}, which {cost}"
@@ -203,23 +219,29 @@ class Interview:
         return here
 
     def _settle_image_or_template(self, offer: proposal.Offer, release: tuple[int, ...]) -> None:
+        spec = self._spec
+        content = kind_of(spec).image_content
+        if spec.is_container and not offer.for_images:
+            fix = f"Let a file storage take `{content}` content."
+            raise BadInput("No storage can hold a container's template.", fix)
         can_import = release >= node.FIRST_RELEASE_TO_IMPORT and bool(offer.for_images)
-        if self.given.get("template") or not can_import:
+        if self.given.get("template") or not (can_import or spec.is_container):
             self._require("template", "The id of a cloud-init template to clone")
             return
         name = offer.for_images[0]
+        self.block["image"] = PROPOSED_IMAGE
         self.block["image_storage"] = name
         storage = offer.storages[name]
-        if "import" not in storage.content:
-            self.commands.append(node.command_to_add_content(name, storage, "import"))
+        if content not in storage.content:
+            self.commands.append(node.command_to_add_content(name, storage, content))
 
     def _settle_address(self) -> None:
         question = "Its address with the prefix length, such as 10.0.0.5/24, or dhcp"
         address = self._require("address", question)
-        if address == "dhcp":
-            self._settle("hostname", "The name or address at which it will answer")
-        else:
+        if address != "dhcp":
             self._settle("gateway", "Gateway", _first_host(address))
+        elif self.given.get("hostname") or not self._spec.is_container:  # whose node can tell
+            self._settle("hostname", "The name or address at which it will answer")
 
 
 def _description_of(hardware: node.Hardware) -> str:

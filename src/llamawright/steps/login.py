@@ -1,6 +1,7 @@
 """Working out the SSH login to a host."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from llamawright.agent.errors import Failure
@@ -21,10 +22,10 @@ def login_to(host: HostFile, record: Record, machine: Callable[[], "Machine"]) -
         assert host.ssh
         return Login(host.ssh.address, host.ssh.key, record.pins)
     if spec.adopt:
-        user = spec.user
+        user = spec.user or ("root" if spec.is_container else None)
         key = spec.ssh_key
     elif record.ssh_key.exists():
-        user = spec.user or USUAL_USER
+        user = "root" if spec.is_container else spec.user or USUAL_USER
         key = record.ssh_key
     else:
         raise Failure(
@@ -38,7 +39,20 @@ def login_to(host: HostFile, record: Record, machine: Callable[[], "Machine"]) -
         record.pins,
         ours=not spec.adopt,
         vouch=lambda kind: machine().host_key(kind),
+        may_have_new_keys=lambda: _is_a_new_instance(record, machine()),
     )
+
+
+def note_the_instance(record: Record, machine: "Machine") -> None:
+    """Remember what cloud-init knew the guest by when its host keys were pinned."""
+    with suppress(Failure):  # the login has worked, and needs no Proxmox
+        record.notes.instance_id = machine.instance_id()
+        record.save()
+
+
+def _is_a_new_instance(record: Record, machine: "Machine") -> bool:
+    noted = record.notes.instance_id
+    return noted is not None and machine.instance_id() not in (None, noted)
 
 
 def _address_of(
@@ -52,6 +66,11 @@ def _address_of(
         if not last:
             raise
         address = last
+    if not address and spec.is_container:
+        raise Unreachable(
+            f"The container of {name} has no address.",
+            "Check that it runs, and that its bridge has a DHCP server; or set `address`.",
+        )
     if not address:
         raise Unreachable(
             f"No guest agent tells the address of {name}.",

@@ -32,7 +32,8 @@ def run_playbook(session: Session, name: str) -> list[StepResult]:
 
 def _run_entry(session: Session, entry: Entry) -> list[str]:
     if session.awaits_vm:
-        return ["run once the VM is up"]
+        is_container = session.host.proxmox and session.host.proxmox.is_container
+        return ["run once the container is ready" if is_container else "run once the VM is up"]
     if session.awaits_cpu and entry.step in FOLLOW_THE_CPU:
         return ["run once the VM has its new CPU type"]
     if entry.step:

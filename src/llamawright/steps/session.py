@@ -70,11 +70,13 @@ class Session:
     @lazy
     def machine(self) -> "Machine":
         # Imported here, since its libraries are slow to import and most commands need none.
+        from llamawright.proxmox.container import Container
         from llamawright.proxmox.virtual_machine import VirtualMachine
 
         assert self.host.proxmox
         last_id = self.record.notes.vmid
-        return VirtualMachine(self.host.name, self.host.proxmox, self.watcher, last_id)
+        kind = Container if self.host.proxmox.is_container else VirtualMachine
+        return kind(self.host.name, self.host.proxmox, self.watcher, last_id)
 
     @lazy
     def shell(self) -> Shell:
@@ -141,10 +143,14 @@ class Session:
         if self.host.local:
             return LocalRunner()
         from llamawright.remote.ssh import SshRunner  # slow to import as well
-        from llamawright.steps.login import login_to
+        from llamawright.steps.login import login_to, note_the_instance
 
         login = login_to(self.host, self.record, lambda: self.machine)
-        return SshRunner(login, self.watcher, pin=not self.dry)
+        runner = SshRunner(login, self.watcher, pin=not self.dry)
+        was_never_noted = self.provisioning and self.record.notes.instance_id is None
+        if self.host.proxmox and not self.dry and (runner.has_pinned or was_never_noted):
+            note_the_instance(self.record, self.machine)
+        return runner
 
     def _scope(self) -> Scope:
         if self.host.scope:

@@ -11,7 +11,7 @@ def pending(session: Session) -> list[str]:
     instance = session.machine.find()
     if instance is None:
         return []
-    return [f"delete VM {instance.vmid} on {instance.node}, with its disks and all that is on them"]
+    return [f"delete {instance.label} on {instance.node}, with its disks and all that is on them"]
 
 
 def apply(session: Session) -> None:

@@ -19,6 +19,11 @@ DOOR_UNITS = ("door.service", "keeper.service")
 
 def units(session: Session) -> list[str]:
     site = session.agent.ask(DescribeSite())
+    if not site.can_sandbox:
+        session.watcher.warn(
+            "This container may not mount, so the units run unprivileged but see all its files. "
+            "For their whole sandbox, run on its node: pct set ID --features nesting=1"
+        )
     rendered = {}
     if site.supervisor == "systemd":
         rendered = render(session.host, session.agent.setup.scope, site)

@@ -1,6 +1,5 @@
 """The steps that bring a Proxmox guest into being and into shape, and wait for it."""
 
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -10,14 +9,15 @@ from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.operations.changes import NotePredecessors, PrepareGuest
 from llamawright.agent.operations.queries import ReadCpu, Status
 from llamawright.proxmox import processors
+from llamawright.remote.agent import NoPython
 from llamawright.remote.runner import Unreachable
+from llamawright.steps import container
+from llamawright.steps.first_login import wait_for_ssh
 from llamawright.steps.session import Session
 
 if TYPE_CHECKING:
     from llamawright.proxmox.machine import Instance, Plan
 
-BOOT_TIMEOUT = 900
-LOGIN_TIMEOUT = 120  # sshd can answer before cloud-init has made the user
 FILL_THE_DISK = (
     "cloud-init single --name growpart --frequency always; "
     "cloud-init single --name resizefs --frequency always"
@@ -40,6 +40,7 @@ def vm(session: Session) -> list[str]:
         instance = session.machine.find()
     if instance:
         _recognise(session, instance)
+        session.record.notes.awaits_first_login |= plan.existing is None
         session.record.save()
     return changes
 
@@ -47,6 +48,9 @@ def vm(session: Session) -> list[str]:
 def guest(session: Session) -> list[str]:
     if not session.dry:
         _reach_guest(session)
+    assert session.host.proxmox
+    if session.host.proxmox.is_container:
+        return container.prepare(session)
     if not session.owns_machine:
         return []
     changes = session.change(PrepareGuest())
@@ -80,6 +84,7 @@ def _recognise(session: Session, instance: "Instance") -> None:
         session.record.pins.unlink(missing_ok=True)
         notes.new_host_keys = False
         notes.address = None
+        notes.instance_id = None
     notes.vm = instance.identity
     notes.vmid = instance.vmid
     if instance.static_address or spec.guest_address:
@@ -101,7 +106,7 @@ def _show_what_a_restart_means(session: Session, plan: "Plan", instance: "Instan
             f"{key}={value}" if value else f"no {key}" for key, value in plan.also_pending.items()
         )
         session.watcher.warn(
-            f"A restart also applies what else is pending on VM {instance.vmid}: {waiting}"
+            f"A restart also applies what else is pending on {instance.label}: {waiting}"
         )
 
 
@@ -117,7 +122,7 @@ def _features_hidden_from(session: Session, instance: "Instance") -> list[str]:
 def _agrees_to_a_restart(session: Session, plan: "Plan") -> bool:
     assert plan.existing
     title = plan.existing.title
-    changes = "; ".join(map(str, plan.changes))
+    changes = "; ".join(str(change) for change in plan.changes if change.needs_restart)
     if session.agrees(f"Shut {title} down and start it, to {changes}?"):
         return True
     session.watcher.warn(f"It takes a restart of {title} to {changes}. To agree to one, add --yes.")
@@ -126,7 +131,8 @@ def _agrees_to_a_restart(session: Session, plan: "Plan") -> bool:
 
 def _prepare_for_a_restart(session: Session) -> None:
     """Note what runs in the guest and how fast, and hang up."""
-    with suppress(Unreachable):  # a wrong address may be the very thing to change
+    # A wrong address may be the very thing to change, and a container may have no Python yet.
+    with suppress(Unreachable, NoPython):
         session.change(NotePredecessors())
         servers = session.agent.ask(Status()).servers
         session.speeds_before |= {name: server.speeds for name, server in servers.items()}
@@ -137,11 +143,12 @@ def _reach_guest(session: Session) -> None:
     spec = session.host.proxmox
     plan = session.vm_plan
     assert spec
-    _wait_for_ssh(session)
+    wait_for_ssh(session)
     if not spec.guest_address:
         session.record.notes.address = session.shell.runner.address
         session.record.save()
-    if plan and plan.is_running and plan.grows_disk:  # at a boot, cloud-init does this itself
+    # At a boot cloud-init does this itself, and for a container Proxmox does.
+    if plan and plan.is_running and plan.grows_disk and not spec.is_container:
         _fill_the_disk(session)
 
 
@@ -153,23 +160,3 @@ def _fill_the_disk(session: Session) -> None:
     session.watcher.note(
         "the disk has grown; growpart and resize2fs in the guest give its file system the room"
     )
-
-
-def _wait_for_ssh(session: Session) -> None:
-    from llamawright.remote.ssh import LoginRefused
-
-    plan = session.vm_plan
-    is_theirs_and_untouched = not session.owns_machine and plan is not None and not plan.actions
-    patience = 0 if is_theirs_and_untouched else BOOT_TIMEOUT
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            session.connect()
-            return
-        except (Unreachable, LoginRefused) as failure:
-            if isinstance(failure, LoginRefused):
-                deadline = min(deadline, time.monotonic() + LOGIN_TIMEOUT)
-            if time.monotonic() > deadline:
-                raise
-        session.watcher.progress("waiting for SSH")
-        time.sleep(1)

@@ -20,7 +20,8 @@ from llamawright.tasks.frame import Unchosen, chosen, command, framed
     token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
     fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it "
     "shows.",
-    adopt="The id of a VM of yours, in place of a new one.",
+    kind="vm or container.",
+    adopt="The id of a VM or container of yours, in place of a new one.",
     user="Your login on that VM.",
     hostname="Where the VM answers, if it has no static address.",
     address="The new VM's address with its prefix length, or dhcp.",
@@ -57,6 +58,7 @@ def init(
     yes: bool = False,
     workload: str = "chat",
     door: str = "",
+    kind: str | None = None,
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.

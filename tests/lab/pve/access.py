@@ -9,7 +9,7 @@ SHARED_PRIVILEGES = {
     *(f"VM.Config.{name}" for name in ("CDROM", "CPU", "Cloudinit", "Disk", "HWType", "Memory")),
     *(f"VM.Config.{name}" for name in ("Network", "Options")),
     *(f"Datastore.{name}" for name in ("Allocate", "AllocateSpace", "AllocateTemplate", "Audit")),
-    *("SDN.Audit", "SDN.Use", "Sys.AccessNetwork", "Sys.Audit", "Sys.Modify", "Mapping.Use"),
+    *("SDN.Audit", "SDN.Use", "Sys.AccessNetwork", "Sys.Audit", "Sys.Modify", "Mapping.Use", "Pool.Audit"),
 }
 AGENT_PRIVILEGES = {
     8: {"VM.Monitor"},

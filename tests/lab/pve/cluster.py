@@ -9,6 +9,13 @@ from tests.lab.pve.access import Access
 from tests.lab.pve.tasks import Tasks
 
 LISTING_LAG_SECONDS = 10
+CATALOGUE = (
+    "alpine-3.22-default_20250617_amd64.tar.xz",
+    "debian-13-standard_13.10-1_amd64.tar.zst",
+    "debian-13-standard_13.6-1_amd64.tar.zst",
+    "debian-13-standard_13.11-1_arm64.tar.zst",
+    "ubuntu-26.04-standard_26.04-1_amd64.tar.zst",
+)
 
 
 def properties(text: str) -> dict[str, str]:
@@ -28,6 +35,11 @@ class SimulatedVm:
     listed_by_name_at: float = 0
     snapshots: dict[str, tuple[float, dict[str, str]]] = field(default_factory=dict)
     guest_agent: Callable[[str, str], object] | None = None  # takes a command and its file; None while it is silent
+    ha: str | None = None  # the state that the HA manager wants, if it manages the guest
+    halted_as: str | None = None  # QEMU's state, such as "paused"
+    leased: list[str] = field(default_factory=list)  # the addresses that DHCP has given a container
+    root_keys: list[str] = field(default_factory=list)  # a container's, which are not among its options
+    starts: int = 0
 
     def apply_pending(self) -> None:
         self.config = {key: value for key, value in (self.config | self.pending).items() if value is not None}
@@ -35,7 +47,11 @@ class SimulatedVm:
 
     @property
     def mac(self) -> str:
-        return properties(self.config["net0"])["virtio"]
+        return properties(self.config["net0"])["virtio" if self.kind == "qemu" else "hwaddr"]
+
+    @property
+    def noun(self) -> str:
+        return "VM" if self.kind == "qemu" else "CT"
 
     @property
     def user(self) -> str | None:
@@ -43,7 +59,7 @@ class SimulatedVm:
 
     @property
     def ssh_keys(self) -> list[str]:
-        return unquote(self.config.get("sshkeys", "")).splitlines()
+        return self.root_keys or unquote(self.config.get("sshkeys", "")).splitlines()
 
     @property
     def address(self) -> str | None:
@@ -59,14 +75,15 @@ class SimulatedVm:
         row = {"id": f"{self.kind}/{self.vmid}", "vmid": self.vmid, "node": self.node, "type": self.kind}
         if time.monotonic() < self.listed_by_name_at or not node_is_up:
             return row | {"status": "unknown"}
-        return row | {"status": self.status, "name": self.config.get("name", f"VM {self.vmid}")}
+        name = self.config.get("name") or self.config.get("hostname", f"VM {self.vmid}")
+        return row | {"status": self.status, "name": name}
 
     @property
     def status(self) -> str:
         return "running" if self.running else "stopped"
 
     def _addressing(self, key: str) -> str | None:
-        settings = properties(self.config.get("ipconfig0", ""))
+        settings = properties(self.config.get("ipconfig0" if self.kind == "qemu" else "net0", ""))
         return settings.get(key) or settings.get(f"{key}6")
 
 
@@ -81,6 +98,7 @@ class Node:
     sockets: int = 1
     used_memory: int = 8 * 2**30
     model: str = "A simulated CPU"
+    dns: dict[str, str] = field(default_factory=lambda: {"search": "example", "dns1": "192.0.2.53"})
 
 
 @dataclass
@@ -90,6 +108,7 @@ class Storage:
     free: int = 2**41
     shared: bool = False
     takes_snapshots: bool = True
+    type: str = "lvmthin"  # on "dir", a disk is a file whose name ends in its format
 
 
 Callback = Callable[[SimulatedVm], object]
@@ -109,6 +128,8 @@ class Cluster:
     on_resize: Callback | None = None
     mappings: dict[str, list[str]] = field(default_factory=dict)  # the nodes that have each PCI device
     vms: dict[int, SimulatedVm] = field(default_factory=dict)
+    catalogue: list[str] = field(default_factory=lambda: list(CATALOGUE))
+    ha_seconds: float = 0.3  # until the HA manager's next round
 
     @property
     def pools(self) -> set[str]:

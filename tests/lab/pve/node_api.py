@@ -34,6 +34,14 @@ def nodes(cluster: Cluster, _: Arguments) -> object:
     return [{"node": name, "status": "online" if node.online else "offline"} for name, node in cluster.nodes.items()]
 
 
+def pools(cluster: Cluster, _: Arguments) -> object:
+    return [{"poolid": name} for name in cluster.pools if cluster.access.allows(f"/pool/{name}", "Pool.Audit")]
+
+
+def dns(cluster: Cluster, given: Arguments) -> object:
+    return cluster.nodes[given["node"]].dns
+
+
 def mappings(cluster: Cluster, given: Arguments) -> object:
     absent = [{"severity": "warning", "message": f"No mapping for node {given['check-node']}."}]
     return [
@@ -68,7 +76,7 @@ def bridges(cluster: Cluster, given: Arguments) -> object:
 def storages(cluster: Cluster, _: Arguments) -> object:
     return [
         {"storage": name, "content": ",".join(storage.content), "active": 1, "enabled": 1}
-        | {"avail": storage.free, "shared": int(storage.shared)}
+        | {"avail": storage.free, "shared": int(storage.shared), "type": storage.type}
         for name, storage in cluster.storages.items()
         if cluster.access.allows(f"/storage/{name}", *MAY_SEE_STORAGE)
     ]
@@ -82,7 +90,11 @@ def storage_named(cluster: Cluster, name: str) -> Storage:
 
 def content(cluster: Cluster, given: Arguments) -> object:
     volumes = list(storage_named(cluster, given["storage"]).volumes)
-    return [{"volid": f"{given['storage']}:{name}"} for name in volumes if name.startswith("import/")]
+    if given["content"] == "snippets" and not cluster.access.allows(
+        f"/storage/{given['storage']}", "Datastore.Allocate"
+    ):
+        return []
+    return [{"volid": f"{given['storage']}:{name}"} for name in volumes if name.startswith(f"{given['content']}/")]
 
 
 def download(cluster: Cluster, given: Arguments) -> object:
@@ -91,13 +103,15 @@ def download(cluster: Cluster, given: Arguments) -> object:
     if ("checksum" in given) != ("checksum-algorithm" in given):
         raise bad_parameter("checksum", "missing property - 'checksum' and 'checksum-algorithm' go together")
     storage = storage_named(cluster, given["storage"])
-    if "import" not in storage.content:
-        raise Rejection(500, f"storage '{given['storage']}' is not configured for content-type 'import'")
+    if (kind := given["content"]) not in storage.content:
+        raise Rejection(500, f"storage '{given['storage']}' is not configured for content-type '{kind}'")
     endings = (".ova",) if cluster.release < "8.4" else (".qcow2", ".raw", ".vmdk", ".ova")
+    if kind == "vztmpl":
+        endings = (".tar.gz", ".tar.xz", ".tar.zst")
     if not given["filename"].endswith(endings):
         raise bad_parameter("filename", "invalid filename or wrong extension")
     filename = re.sub(r"[^\w.-]", "_", given["filename"])
-    volume = f"import/{filename}"
+    volume = f"{kind}/{filename}"
 
     def work() -> None:
         if volume in storage.volumes and "checksum" not in given:
@@ -135,11 +149,12 @@ def tasks(cluster: Cluster, given: Arguments) -> object:
     unwanted = {"archive": {"running"}, "active": {"stopped"}, "all": set()}[given.get("source", "archive")]
     return [
         {"upid": task.upid} | ({"endtime": 1, "status": task.result} if task.result else {})
-        for task in list(cluster.tasks.by_upid.values())
+        for task in reversed(list(cluster.tasks.by_upid.values()))
         if task.upid.startswith(f"UPID:{given['node']}:")
+        and given.get("vmid") in (None, task.upid.split(":")[6])
         and ("stopped" if task.result else "running") not in unwanted
         and (sees_all or task.upid.endswith(f":{cluster.access.token_id}:"))
-    ]
+    ][: int(given.get("limit", 50))]
 
 
 def _task(cluster: Cluster, given: Arguments) -> Task:
@@ -165,7 +180,9 @@ ROUTES = [
     Route("GET", "/cluster/resources", resources, required={"type": matching("vm")}),
     Route("GET", "/cluster/nextid", next_id, optional={"vmid": VMID}),
     Route("GET", "/cluster/mapping/pci", mappings, required={"check-node": TEXT}),
+    Route("GET", "/pools", pools),
     Route("GET", "/nodes", nodes),
+    Route("GET", NODE + "/dns", dns, needs=(NODE, "Sys.Audit")),
     Route("GET", NODE + "/status", status, needs=(NODE, "Sys.Audit")),
     Route("GET", NODE + "/network", bridges, required={"type": matching("any_bridge")}),
     Route("GET", NODE + "/storage", storages),
@@ -174,21 +191,21 @@ ROUTES = [
         NODE + "/storage/{storage}/content",
         content,
         needs=("/storage/{storage}", *MAY_SEE_STORAGE),
-        required={"content": matching("import")},
+        required={"content": matching("import|vztmpl|snippets")},
     ),
     Route(
         "POST",
         NODE + "/storage/{storage}/download-url",
         download,
         needs=("/storage/{storage}", "Datastore.AllocateTemplate"),
-        required={"content": matching("import"), "url": matching("https?://.*"), "filename": TEXT},
+        required={"content": matching("import|vztmpl"), "url": matching("https?://.*"), "filename": TEXT},
         optional={"checksum": TEXT, "checksum-algorithm": matching("md5|sha(1|224|256|384|512)")},
     ),
     Route(
         "GET",
         NODE + "/tasks",
         tasks,
-        optional={"source": matching("archive|active|all"), "limit": between(0)},
+        optional={"source": matching("archive|active|all"), "limit": between(0), "vmid": VMID},
     ),
     Route("GET", NODE + "/tasks/{upid}/status", task_status),
     Route("GET", NODE + "/tasks/{upid}/log", task_log, optional={"limit": between(0)}),

@@ -44,6 +44,7 @@ def _ipconfig(text: str) -> bool:
 TEXT = matching(".*")
 BOOLEAN = matching("[01]")
 VMID = between(100, 999_999_999)
+_UNICAST_MAC = matching(r"[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}")
 _CPU_MODEL = matching(r"[\w.-]+")
 _DRIVE = property_string(
     {
@@ -51,6 +52,7 @@ _DRIVE = property_string(
         "import-from": TEXT,
         "discard": matching("on|ignore"),
         "iothread": BOOLEAN,
+        "format": matching("raw|qcow2"),
         "efitype": matching("2m|4m"),
         "pre-enrolled-keys": BOOLEAN,
     }
@@ -58,10 +60,11 @@ _DRIVE = property_string(
 _NETWORK_CARD = property_string(
     {
         "": matching("virtio"),
-        "virtio": matching(r"[0-9A-Fa-f][02468ACEace](:[0-9A-Fa-f]{2}){5}"),  # unicast only
+        "virtio": _UNICAST_MAC,
         "bridge": matching(r"[\w.-]+"),
         "tag": between(1, 4094),
         "firewall": BOOLEAN,
+        "mtu": between(1, 65520),
     }
 )
 _CPU = property_string(
@@ -83,6 +86,9 @@ VM_OPTIONS: dict[str, tuple[Check, str]] = {
     "cpu": (_CPU, "CPU"),
     "sockets": (between(1), "CPU"),
     "cores": (between(1), "CPU"),
+    "vcpus": (between(1), "CPU"),
+    "cpulimit": (matching(r"[\d.]+"), "CPU"),
+    "cipassword": (TEXT, "Cloudinit"),
     "memory": (between(16), "Memory"),
     "balloon": (between(0), "Memory"),
     "numa": (BOOLEAN, "CPU"),
@@ -100,6 +106,35 @@ VM_OPTIONS: dict[str, tuple[Check, str]] = {
     "nameserver": (lambda text: all(map(ipaddress.ip_address, text.split())), "Cloudinit"),
     "ciuser": (TEXT, "Cloudinit"),
     "sshkeys": (matching(r"[-%A-Za-z0-9_.!~*'()]*"), "Cloudinit"),
+}
+
+
+_CONTAINER_CARD = {
+    "name": matching(r"[\w.-]+"),
+    "bridge": matching(r"[\w.-]+"),
+    "hwaddr": _UNICAST_MAC,
+    "type": matching("veth"),
+    "tag": between(1, 4094),
+    "firewall": BOOLEAN,
+    **dict.fromkeys(("ip", "ip6", "gw", "gw6"), TEXT),
+}
+
+
+def _container_card(text: str) -> bool:
+    card = properties(text)
+    addressing = ",".join(f"{key}={card[key]}" for key in ("ip", "ip6", "gw", "gw6") if key in card)
+    return "name" in card and bool(property_string(_CONTAINER_CARD)(text)) and _ipconfig(addressing)
+
+
+CONTAINER_OPTIONS: dict[str, tuple[Check, str]] = {
+    **{name: VM_OPTIONS[name] for name in ("description", "onboot", "cores", "cpulimit", "memory")},
+    "hostname": (VM_OPTIONS["name"][0], "Network"),
+    "nameserver": (VM_OPTIONS["nameserver"][0], "Network"),
+    "net0": (_container_card, "Network"),
+    "swap": (between(0), "Memory"),
+    "rootfs": (matching(r"[\w.-]+:\d+(\.\d+)?"), "Disk"),
+    "unprivileged": (BOOLEAN, "Options"),
+    **dict.fromkeys(("features", "dev0", "mp0"), (TEXT, "Options")),
 }
 
 

@@ -32,9 +32,9 @@ class Request:
 class Rejection(Exception):
     """An error reply or, inside a task, the task's failure. Status 0 hangs up instead of replying."""
 
-    def __init__(self, status: int, reason: str, errors: dict[str, str] | None = None) -> None:
+    def __init__(self, status: int, reason: str, errors: dict[str, str] | None = None, log: str = "") -> None:
         super().__init__(reason)
-        self.status, self.reason, self.errors = status, reason, errors
+        self.status, self.reason, self.errors, self.log = status, reason, errors, log
 
 
 def bad_parameter(name: str, problem: str) -> Rejection:
@@ -61,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def api_handler(answer: Callable[[Request], object], behind_a_proxy: Callable[[], bool]) -> type[Handler]:
-    """An error's text is the reason phrase. A reverse proxy drops that, which leaves PVE 9's copy in the body."""
+    """An error's text is the reason phrase. A reverse proxy drops that, which leaves the copy in the body."""
 
     class ApiHandler(Handler):
         def respond(self) -> None:
@@ -76,17 +76,20 @@ def api_handler(answer: Callable[[Request], object], behind_a_proxy: Callable[[]
             except Rejection as rejection:
                 self.close_connection = True
                 if rejection.status:
-                    body = {"data": None} | ({"errors": rejection.errors} if rejection.errors else {})
-                    body |= {"message": f"{rejection.reason}\n"} if behind_a_proxy() else {}
-                    self.reply(
-                        rejection.status, "" if behind_a_proxy() else rejection.reason, json.dumps(body).encode()
-                    )
+                    self.reply(rejection.status, "" if behind_a_proxy() else rejection.reason, _body_of(rejection))
             else:
                 self.reply(200, "OK", json.dumps({"data": data}).encode())
 
         do_GET = do_POST = do_PUT = do_DELETE = respond
 
     return ApiHandler
+
+
+def _body_of(rejection: Rejection) -> bytes:
+    if rejection.status == 401:
+        return b""
+    errors = {"errors": rejection.errors} if rejection.errors else {}
+    return json.dumps({"data": None, "message": f"{rejection.reason}\n"} | errors).encode()
 
 
 class _Server(ThreadingHTTPServer):

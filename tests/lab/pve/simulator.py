@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.lab.pve import guest_api, node_api, power_api, vm_api
+from tests.lab.pve import container_api, guest_api, node_api, power_api, vm_api
 from tests.lab.pve.access import Access
 from tests.lab.pve.cluster import Callback, Cluster, Node, SimulatedVm, Storage
 from tests.lab.pve.mirror import IMAGE_PATH, Mirror
@@ -21,7 +21,7 @@ NODE = "pve"
 TOKEN_ID = "llamawright@pve!provision"
 RELEASES = {8: "8.4.14", 9: "9.1.4"}
 ZEN_3_FLAGS = "fpu sse sse2 pni ssse3 sse4_1 sse4_2 popcnt aes avx avx2 fma f16c bmi1 bmi2 abm movbe xsave svm"
-ROUTES = [*node_api.ROUTES, *vm_api.ROUTES, *power_api.ROUTES, *guest_api.ROUTES]
+ROUTES = [*node_api.ROUTES, *vm_api.ROUTES, *power_api.ROUTES, *guest_api.ROUTES, *container_api.ROUTES]
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Simulator:
             release=RELEASES[version],
             nodes={NODE: Node(node_flags)},
             storages={
-                "local": Storage({"backup", "import", "iso", "vztmpl"}),
+                "local": Storage({"backup", "import", "iso", "vztmpl"}, type="dir"),
                 "local-lvm": Storage({"images", "rootdir"}),
             },
             access=Access(version, TOKEN_ID),
@@ -113,6 +113,20 @@ class Simulator:
             "net0": "virtio=BC:24:11:AA:BB:CC,bridge=vmbr0,firewall=1",
         }
         return self.add_vm(vmid, node, **usual | config)
+
+    def add_container(self, vmid: int, node: str = NODE, **config: str) -> SimulatedVm:
+        """Add a running container as Proxmox's own wizard makes them."""
+        self.cluster.storages["local-lvm"].volumes[f"vm-{vmid}-disk-0"] = b"theirs"
+        usual = {
+            "hostname": "llama-box",
+            "unprivileged": "1",
+            "cores": "4",
+            "memory": "16384",
+            "rootfs": f"local-lvm:vm-{vmid}-disk-0,size=32G",
+            "net0": "name=eth0,bridge=vmbr0,firewall=1,hwaddr=BC:24:11:AA:BB:CC,ip=dhcp,type=veth",
+        }
+        self.vms[vmid] = SimulatedVm(vmid, node, usual | config, running=True, kind="lxc")
+        return self.vms[vmid]
 
     def add_template(self, vmid: int, node: str = NODE, **config: str) -> None:
         self.add_usual_vm(vmid, node, name="template", template="1", **config).running = False

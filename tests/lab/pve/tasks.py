@@ -55,6 +55,12 @@ class Tasks:
         thread.start()
         return upid
 
+    def later(self, seconds: float, work: Callable[[], None]) -> None:
+        """Do what no task stands for, as the HA manager does."""
+        timer = threading.Timer(seconds, work)
+        self._threads.append(timer)
+        timer.start()
+
     def join(self) -> None:
         for thread in self._threads:
             thread.join()
@@ -73,7 +79,8 @@ class Tasks:
             work()
         except Exception as error:  # a test's callback too: the client then shows what went wrong
             result = str(error) or repr(error)
+            task.log += getattr(error, "log", "").splitlines()
             if undo:
                 undo()
-        task.log.append(f"TASK {result}")
+        task.log.append(f"TASK {result}" if result.startswith(("OK", "WARNINGS")) else f"TASK ERROR: {result}")
         task.result = result

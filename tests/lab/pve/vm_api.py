@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from cryptography.hazmat.primitives.serialization import load_ssh_public_key
 
+from tests.lab.pve import cloud_init
 from tests.lab.pve.cluster import LISTING_LAG_SECONDS, Cluster, SimulatedVm, properties
 from tests.lab.pve.mirror import QCOW2_MAGIC
 from tests.lab.pve.node_api import MAY_SEE_STORAGE, storage_named
@@ -20,7 +21,8 @@ from tests.lab.pve.server import Rejection, bad_parameter
 
 DRIVES = ("scsi0", "scsi1", "efidisk0")
 APPLIED_AT_ONCE = ("name", "description", "onboot", "net0", "ipconfig0", "nameserver", "ciuser", "sshkeys", "cicustom")
-NUMBERS = {"cores", "sockets", "balloon", "onboot", "numa", "protection", "template"}  # `memory` is a string
+HOT_PLUGGED = {"memory": "memory", "vcpus": "cpu"}
+NUMBERS = {"cores", "sockets", "balloon", "onboot", "numa", "protection", "template", "vcpus"}  # `memory` is a string
 UNITS = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
 IMAGE_SIZE = "3584M"
 
@@ -28,43 +30,52 @@ IMAGE_SIZE = "3584M"
 def create(cluster: Cluster, given: Arguments) -> object:
     vmid, pool = int(given["vmid"]), given.get("pool")
     options = {name: value for name, value in given.items() if name in VM_OPTIONS}
-    _check_options(cluster, vmid, _check_may_allocate(cluster, vmid, pool), options)
+    _check_options(cluster, vmid, check_may_allocate(cluster, vmid, pool), options)
     if vmid in cluster.vms:
         owner = cluster.vms[vmid].node
         raise Rejection(500, f"unable to create VM {vmid} - VM {vmid} already exists on node '{owner}'")
-    vm = _reserve(cluster, vmid, given["node"], "create")
+    vm = reserve(cluster, vmid, given["node"], "create")
+    leftovers = [name for storage in cluster.storages.values() for name in storage.volumes if f"vm-{vmid}-" in name]
 
     def work() -> None:
-        _finish(cluster, vm, {name: _as_stored(cluster, vmid, name, value) for name, value in options.items()}, pool)
+        if leftovers:
+            raise Rejection(500, f"unable to create VM {vmid} - disk image '/images/{leftovers[0]}' already exists")
+        finish(cluster, vm, {name: _as_stored(cluster, vmid, name, value) for name, value in options.items()}, pool)
 
     log = ("transferred 1.2 GiB of 3.5 GiB (34.29%)",)
-    return spawn(cluster, vm, "qmcreate", work, log=log, undo=lambda: _remove(cluster, vm))
+    return spawn(cluster, vm, "qmcreate", work, log=log, undo=lambda: remove(cluster, vm, leftovers))
 
 
 def clone(cluster: Cluster, given: Arguments) -> object:
     source, vmid, storage = vm_named(cluster, given), int(given["newid"]), given["storage"]
-    _check_may_allocate(cluster, vmid, given.get("pool"))
+    check_may_allocate(cluster, vmid, given.get("pool"))
     if given.get("full") != "1":
         raise Rejection(500, "parameter 'storage' not allowed for linked clones")
     cluster.access.check(f"/storage/{storage}", "Datastore.AllocateSpace")
-    _check_card(cluster, source.config["net0"])
+    for name, value in source.config.items():
+        if re.fullmatch(r"net\d+", name):
+            check_card(cluster, value)
+        elif name.startswith("hostpci"):
+            cluster.access.check(f"/mapping/pci/{properties(value)['mapping']}", "Mapping.Use")
+    if "target" in given and not cluster.storages[storage].shared:
+        raise Rejection(500, f"can't clone to non-shared storage '{storage}'")
     disks = {key: properties(value) for key, value in source.config.items() if f"-{source.vmid}-" in value}
     if "target" in given and not all(cluster.storages[d[""].partition(":")[0]].shared for d in disks.values()):
         raise Rejection(500, f"can't clone VM to node '{given['target']}' (VM uses local storage)")
     if vmid in cluster.vms:
         raise Rejection(500, f"unable to create VM {vmid}: config file already exists")
-    vm = _reserve(cluster, vmid, given.get("target", source.node), "clone")
+    vm = reserve(cluster, vmid, given.get("target", source.node), "clone")
 
     def work() -> None:
         config = {key: value for key, value in source.config.items() if key not in ("template", "smbios1")}
         for key, drive in disks.items():
             volume = drive[""].partition(":")[2].replace(f"-{source.vmid}-", f"-{vmid}-")
-            _store(cluster, storage, volume, b"cloned")
+            store(cluster, storage, volume, b"cloned")
             config[key] = config[key].replace(drive[""], f"{storage}:{volume}")
         config["net0"] = _as_stored(cluster, vmid, "net0", config["net0"].replace(f"={source.mac}", ""))
-        _finish(cluster, vm, config | {key: given[key] for key in ("name", "description")}, given.get("pool"))
+        finish(cluster, vm, config | {key: given[key] for key in ("name", "description")}, given.get("pool"))
 
-    return spawn(cluster, source, "qmclone", work, undo=lambda: _remove(cluster, vm))
+    return spawn(cluster, source, "qmclone", work, undo=lambda: remove(cluster, vm))
 
 
 def update(cluster: Cluster, given: Arguments) -> object:
@@ -75,10 +86,10 @@ def update(cluster: Cluster, given: Arguments) -> object:
         raise Rejection(500, "no options specified")
     _check_options(cluster, vm.vmid, cluster.access.held(f"/vms/{vm.vmid}"), options, deleted)
     if "net0" in options and "net0" in vm.config:
-        _check_card(cluster, vm.config["net0"])
+        check_card(cluster, vm.config["net0"])
+    check_unlocked(vm)
 
     def work() -> None:
-        check_unlocked(vm)
         if any("cloudinit" in value for value in options.values()) and "cloudinit" in str(vm.config.values()):
             raise Rejection(500, "cloud-init drive is already attached")
         stored = {name: _as_stored(cluster, vm.vmid, name, value) for name, value in options.items()}
@@ -86,6 +97,8 @@ def update(cluster: Cluster, given: Arguments) -> object:
             vm.pending[name] = value
             if name in APPLIED_AT_ONCE and value is not None:
                 vm.config[name] = value
+            if vm.running and HOT_PLUGGED.get(name) in vm.config.get("hotplug", "").split(","):
+                raise Rejection(400, f"{name}: hotplug problem - error unplug")
             if vm.config.get(name) == value:
                 del vm.pending[name]
         if not vm.running:
@@ -112,29 +125,30 @@ def snapshot(cluster: Cluster, given: Arguments) -> object:
 
     def work() -> None:
         check_unlocked(vm)
-        if not cluster.storages[vm.config["scsi0"].partition(":")[0]].takes_snapshots:
+        disks = [properties(vm.config[key])[""] for key in ("scsi0", "efidisk0", "rootfs") if key in vm.config]
+        if not all(cluster.storages[d.partition(":")[0]].takes_snapshots and not d.endswith(".raw") for d in disks):
             raise Rejection(500, "snapshot feature is not available")
         vm.snapshots[given["snapname"]] = (time.time(), dict(vm.config))
 
     return spawn(cluster, vm, "qmsnapshot", work)
 
 
-def _reserve(cluster: Cluster, vmid: int, node: str, lock: str) -> SimulatedVm:
+def reserve(cluster: Cluster, vmid: int, node: str, lock: str) -> SimulatedVm:
     cluster.vms[vmid] = SimulatedVm(
         vmid, node, {"lock": lock}, listed_by_name_at=time.monotonic() + LISTING_LAG_SECONDS
     )
     return cluster.vms[vmid]
 
 
-def _finish(cluster: Cluster, vm: SimulatedVm, config: dict[str, str], pool: str | None) -> None:
-    vm.config = {"smbios1": f"uuid={uuid.uuid4()}"} | config
+def finish(cluster: Cluster, vm: SimulatedVm, config: dict[str, str], pool: str | None) -> None:
+    vm.config = {"smbios1": f"uuid={uuid.uuid4()}"} | config if vm.kind == "qemu" else config
     if pool:
         cluster.access.pool_of[f"/vms/{vm.vmid}"] = f"/pool/{pool}"
 
 
-def _check_may_allocate(cluster: Cluster, vmid: int, pool: str | None) -> set[str]:
+def check_may_allocate(cluster: Cluster, vmid: int, pool: str | None) -> set[str]:
     if pool and pool not in cluster.pools:
-        raise Rejection(500, f"pool '{pool}' does not exist")
+        raise Rejection(403, f"Permission check failed (pool '{pool}' does not exist)")
     held = cluster.access.held(f"/vms/{vmid}") | (cluster.access.held(f"/pool/{pool}") if pool else set())
     if "VM.Allocate" not in held:
         raise Rejection(403, "Permission check failed")
@@ -156,17 +170,17 @@ def _check_options(
             if "mapping" not in properties(value):
                 raise Rejection(500, f"only root can set '{name}' config for non-mapped devices")
             cluster.access.check(f"/mapping/pci/{properties(value)['mapping']}", "Mapping.Use")
-    _check_card(cluster, options.get("net0", ""))
-    _check_keys(options.get("sshkeys", ""))
+    check_card(cluster, options.get("net0", ""))
+    check_keys(options.get("sshkeys", ""))
 
 
-def _check_card(cluster: Cluster, text: str) -> None:
+def check_card(cluster: Cluster, text: str) -> None:
     if "bridge" in (card := properties(text)):
         vlan = f"/{card['tag']}" if "tag" in card else ""
         cluster.access.check(f"/sdn/zones/localnetwork/{card['bridge']}{vlan}", "SDN.Use")
 
 
-def _check_keys(encoded: str) -> None:
+def check_keys(encoded: str) -> None:
     try:
         for line in unquote(encoded).splitlines():
             load_ssh_public_key(line.encode())
@@ -198,21 +212,25 @@ def _as_stored(cluster: Cluster, vmid: int, name: str, value: str) -> str:
 def _allocate(cluster: Cluster, vmid: int, drive: dict[str, str]) -> str:
     storage, _, size = drive.pop("").partition(":")
     if size == "cloudinit":
-        _store(cluster, storage, f"vm-{vmid}-cloudinit", b"")
+        store(cluster, storage, f"vm-{vmid}-cloudinit", b"")
         return f"{storage}:vm-{vmid}-cloudinit,media=cdrom"
     data, drive["size"] = b"", f"{size}G"
+    asked_format = drive.pop("format", "qcow2" if "import-from" in drive else "raw")
+    if asked_format == "qcow2" and "import-from" not in drive and cluster.storages[storage].type != "dir":
+        raise Rejection(500, "unsupported format 'qcow2'")
+    extension = f".{asked_format}" if cluster.storages[storage].type == "dir" else ""
     if source := drive.pop("import-from", None):
         source_storage, _, volume = source.partition(":")
         data = storage_named(cluster, source_storage).volumes.get(volume, b"")
         if not (volume.endswith(".qcow2") and data.startswith(QCOW2_MAGIC)):
             raise Rejection(500, f"unable to create VM {vmid} - cannot import from '{source}'")
         drive["size"] = IMAGE_SIZE
-    names = (f"vm-{vmid}-disk-{number}" for number in itertools.count())
-    _store(cluster, storage, volume := next(n for n in names if n not in cluster.storages[storage].volumes), data)
+    names = (f"vm-{vmid}-disk-{number}{extension}" for number in itertools.count())
+    store(cluster, storage, volume := next(n for n in names if n not in cluster.storages[storage].volumes), data)
     return ",".join([f"{storage}:{volume}", *(f"{key}={drive[key]}" for key in sorted(drive))])
 
 
-def _store(cluster: Cluster, storage: str, volume: str, data: bytes) -> None:
+def store(cluster: Cluster, storage: str, volume: str, data: bytes) -> None:
     if len(data) > cluster.storages[storage].free:
         raise Rejection(500, f"cannot allocate '{volume}': No space left on device")
     cluster.storages[storage].volumes[volume] = data
@@ -230,7 +248,14 @@ def config(cluster: Cluster, given: Arguments) -> object:
 
 def status(cluster: Cluster, given: Arguments) -> object:
     vm = vm_named(cluster, given)
-    return {"vmid": vm.vmid, "status": vm.status}
+    ha = {"managed": 1, "state": vm.ha} if vm.ha else {"managed": 0}
+    of_qemu = {"qmpstatus": (vm.running and vm.halted_as) or vm.status} if vm.kind == "qemu" else {}
+    return {"vmid": vm.vmid, "status": vm.status, "ha": ha} | of_qemu
+
+
+def cloud_init_file(cluster: Cluster, given: Arguments) -> object:
+    vm = vm_named(cluster, given)
+    return cloud_init.files_of(vm, cluster.nodes[vm.node].dns)[given["type"]]
 
 
 def resize(cluster: Cluster, given: Arguments) -> object:
@@ -255,7 +280,9 @@ def resize(cluster: Cluster, given: Arguments) -> object:
 def destroy(cluster: Cluster, given: Arguments) -> object:
     vm = vm_named(cluster, given)
     if vm.config.get("protection") == "1":
-        raise Rejection(500, f"can't remove VM {vm.vmid} - protection mode enabled")
+        raise Rejection(500, f"can't remove {vm.noun} {vm.vmid} - protection mode enabled")
+    if vm.running and vm.kind == "lxc":
+        raise Rejection(500, f"unable to destroy CT {vm.vmid} - container is running")
     if vm.running:
         raise Rejection(500, f"VM {vm.vmid} is running - destroy failed")
 
@@ -263,15 +290,16 @@ def destroy(cluster: Cluster, given: Arguments) -> object:
         check_unlocked(vm)
         if cluster.on_destroy:
             cluster.on_destroy(vm)
-        _remove(cluster, vm)
+        remove(cluster, vm)
 
     return spawn(cluster, vm, "qmdestroy", work)
 
 
-def _remove(cluster: Cluster, vm: SimulatedVm) -> None:
+def remove(cluster: Cluster, vm: SimulatedVm, keeping: Sequence[str] = ()) -> None:
     for storage in cluster.storages.values():
         for volume in [name for name in storage.volumes if name.startswith(f"vm-{vm.vmid}-")]:
-            del storage.volumes[volume]
+            if volume not in keeping:
+                del storage.volumes[volume]
     del cluster.vms[vm.vmid]
     cluster.access.pool_of.pop(f"/vms/{vm.vmid}", None)
     cluster.access.grants.pop(f"/vms/{vm.vmid}", None)
@@ -279,19 +307,21 @@ def _remove(cluster: Cluster, vm: SimulatedVm) -> None:
 
 def vm_named(cluster: Cluster, given: Arguments) -> SimulatedVm:
     vm = cluster.vms.get(int(given["vmid"]))
-    if vm is None or (vm.node, vm.kind) != (given["node"], "qemu"):
-        file = f"nodes/{given['node']}/qemu-server/{given['vmid']}.conf"
+    kind = given.get("kind", "qemu")
+    if vm is None or (vm.node, vm.kind) != (given["node"], kind):
+        file = f"nodes/{given['node']}/{'lxc' if kind == 'lxc' else 'qemu-server'}/{given['vmid']}.conf"
         raise Rejection(500, f"Configuration file '{file}' does not exist")
     return vm
 
 
 def spawn(cluster: Cluster, vm: SimulatedVm, kind: str, work: Callable[[], None], **extras: Any) -> str:
+    kind = kind.replace("qm", "vz") if vm.kind == "lxc" else kind
     return cluster.tasks.spawn(vm.node, kind, vm.vmid, cluster.access.token_id, work, **extras)
 
 
 def check_unlocked(vm: SimulatedVm) -> None:
     if "lock" in vm.config:
-        raise Rejection(500, f"VM is locked ({vm.config['lock']})")
+        raise Rejection(500, f"{vm.noun} is locked ({vm.config['lock']})")
 
 
 def _bytes(size: str) -> int:
@@ -316,7 +346,14 @@ ROUTES = [
         VM + "/resize",
         resize,
         needs=(ACL, "VM.Config.Disk"),
-        required={"disk": matching(r"scsi\d+"), "size": matching(r"\+?\d+(\.\d+)?[KMGT]?")},
+        required={"disk": matching(r"scsi\d+|rootfs"), "size": matching(r"\+?\d+(\.\d+)?[KMGT]?")},
+    ),
+    Route(
+        "GET",
+        VM + "/cloudinit/dump",
+        cloud_init_file,
+        needs=(ACL, "VM.Audit"),
+        required={"type": matching("user|network|meta")},
     ),
     Route("GET", VM + "/pending", pending, needs=(ACL, "VM.Audit")),
     Route("POST", VM + "/config", update, optional={"delete": TEXT} | OPTIONS),

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..errors import Failure
-from ..hardware import software
+from ..hardware import container, software
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for, driver_complaint
 from ..hardware.software import FIRST_ROCM, version_in
@@ -45,9 +45,11 @@ def options_for(backend: str, facts: Facts) -> dict[str, str]:
     cards = cards_for(backend, facts.gpus)
     if not cards:
         why = f" ({driver_complaint()})" if backend == "cuda" else ""
+        has_nvidia = any(card.vendor == "NVIDIA" for card in facts.gpus)
+        follows_a_node = has_nvidia and container.manager()
         raise Failure(
             f"`engine.backend` is {backend}, but the host shows no working card for it{why}.",
-            INSTALL,
+            container.how_to_match_nvidia(facts.software.driver) if follows_a_node else INSTALL,
         )
     targets = sorted({card.compute_capability for card in cards})
     if backend == "cuda":

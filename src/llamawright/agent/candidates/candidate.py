@@ -60,6 +60,8 @@ class Wanted:
         """Lay as much of the tuning as still applies over the settings."""
         settings = settings.of_a_generation()
         engine = host.engine_of(name)
+        if tuning and not host.may_race_vulkan(name):
+            tuning = overlay.on_the_cpu(tuning)
         if tuning:
             tuning = overlay.what_applies(host, tuning, settings, engine)
             settings, engine = overlay.laid_over(tuning.values, settings, engine)

@@ -18,6 +18,7 @@ from ..tuning_records import Tuning, Values
 
 ENGINE = "engine."
 NAME = f"{ENGINE}name"
+BACKEND = f"{ENGINE}backend"
 SETTINGS = "settings"
 # The settings that are zero or false. Format 1 left them out of the fingerprint in SETTINGS.
 TURNED_OFF = "turned off"
@@ -53,6 +54,8 @@ def is_unset(key: str, settings: ServerSpec, engine: EngineSpec) -> bool:
         return False
     if key == NAME:
         return engine.name == "auto"
+    if key == BACKEND:  # `auto` has been worked out by now, so the caller has asked the host
+        return engine.backend == "cpu"
     if key.startswith(ENGINE):
         return getattr(engine, key.removeprefix(ENGINE)) is None
     return key != "model" and getattr(settings, key) is UNSET[key]
@@ -142,6 +145,12 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
         facts[SETTINGS] = now[SETTINGS]
         facts[TURNED_OFF] = now[TURNED_OFF]
     return changed(tuning, values=values, facts=facts)
+
+
+def on_the_cpu(tuning: Tuning) -> Tuning:
+    """Return the tuning without its move to built-in graphics."""
+    values = {key: value for key, value in tuning.values.items() if key != BACKEND}
+    return changed(tuning, values=values)
 
 
 def _left_to_tuning(tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Values:

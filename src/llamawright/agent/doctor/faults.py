@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..builds.probe import parse_report
 from ..engines import engine_named
+from ..hardware import container
 from ..hardware.cpu import Cpu
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
@@ -73,7 +74,11 @@ def broken_driver(facts: Facts, complaint: str, awaiting_reboot: str | None) -> 
     """Find a GPU driver that was updated but not loaded, or that does not work at all."""
     mismatched = DRIVER_MISMATCH in complaint
     has_nvidia_card = any(card.vendor == "NVIDIA" for card in facts.gpus)
-    if mismatched or awaiting_reboot:
+    if container.manager() and has_nvidia_card and not cards_for("cuda", facts.gpus):
+        cause = "The container's NVIDIA libraries do not work with its node's driver."
+        fix = container.how_to_match_nvidia(facts.software.driver)
+        yield Finding("gpu-driver", "high", cause, f"nvidia-smi: {complaint}", fix)
+    elif mismatched or awaiting_reboot:
         cause = "The GPU's driver is not the one that is installed."
         evidence = f"nvidia-smi: {complaint}" if mismatched else f"{awaiting_reboot} is installed."
         if facts.software.driver:

@@ -8,8 +8,8 @@ from ..errors import Failure
 from ..progress import Reporter
 from ..system import commands, packages
 from ..system.packages import Tool
-from . import software
-from .gpu import Gpu, cards_for, read_gpus
+from . import container, software
+from .gpu import Gpu, cards_for, driver_complaint, read_gpus
 
 NVIDIA_DRIVER = "NVIDIA's driver"
 AMD_DRIVER = "AMD's driver"
@@ -43,7 +43,19 @@ def missing(backend: str, cards: tuple[Gpu, ...]) -> list[str]:
             f"`engine.backend` is {backend}, but the host has no GPU.",
             "On Proxmox, name one in `gpus`.",
         )
-    return list(_missing(backend, cards))
+    names = list(_missing(backend, cards))
+    if container.manager() and NVIDIA_DRIVER in names:
+        raise Failure(
+            f"NVIDIA's driver does not work in this container: {driver_complaint()}",
+            container.how_to_match_nvidia(software.read_software().driver),
+        )
+    if container.manager() and AMD_DRIVER in names:
+        raise Failure("The AMD card has no driver.", "Load amdgpu on the node: a container cannot.")
+    return names
+
+
+def has_mesa() -> bool:
+    return any(VULKAN_DRIVERS.glob("radeon*"))
 
 
 def install(names: list[str], backend: str, reporter: Reporter) -> None:
@@ -113,5 +125,5 @@ def _missing(backend: str, cards: tuple[Gpu, ...]) -> Iterator[str]:
         yield CUDA_TOOLKIT
     if backend == "hip" and not software.find_hipconfig():
         yield ROCM
-    if backend == "vulkan" and vendors - {"NVIDIA"} and not any(VULKAN_DRIVERS.glob("radeon*")):
+    if backend == "vulkan" and vendors - {"NVIDIA"} and not has_mesa():
         yield MESA

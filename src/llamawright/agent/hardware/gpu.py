@@ -8,6 +8,7 @@ from pathlib import Path
 from ..spec import Backend
 from ..system import commands
 from ..system.files import MIB, read_text
+from . import container
 
 QUERY = "name,compute_cap,memory.total,memory.used,utilization.gpu"
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
@@ -82,6 +83,10 @@ def backend_for(cards: tuple[Gpu, ...], has_rocm: bool) -> Backend:
     return "vulkan" if vendors else "cpu"
 
 
+def has_only_built_in(cards: tuple[Gpu, ...]) -> bool:
+    return bool(cards) and all(card.integrated for card in cards)
+
+
 def driver_complaint() -> str:
     """Return the first line that nvidia-smi prints, which gives the reason if it does not work."""
     listing = commands.run(["nvidia-smi", "-L"])
@@ -117,9 +122,18 @@ def _cards_on_the_bus(system: Path) -> list[Gpu]:
     for device in sorted(system.glob("sys/bus/pci/devices/*")):
         if not read_text(device / "class").startswith(DISPLAY_CLASS):
             continue
-        if vendor := VENDORS.get(_read_value(device / "vendor")):
+        vendor = VENDORS.get(_read_value(device / "vendor"))
+        if vendor and (not container.manager(system) or _is_shared(system, device, vendor)):
             cards.append(_read_card(system, device, vendor))
     return cards
+
+
+def _is_shared(system: Path, device: Path, vendor: str) -> bool:
+    """A container sees all its node's cards on the bus, and has files only for those it may use."""
+    files = [system / "dev/dri" / node.name for node in device.glob("drm/renderD*")]
+    if vendor == "NVIDIA":
+        files.append(system / "dev/nvidiactl")
+    return any(file.exists() for file in files)
 
 
 def _read_card(system: Path, device: Path, vendor: str) -> Gpu:

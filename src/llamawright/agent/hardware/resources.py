@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..system.files import read_text
+from .container import is_lxc
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def read_cores(
 ) -> Cores:
     """Count the cores that a process may use. A `pid` of 0 is this process."""
     allowed = set(affinity or os.sched_getaffinity(pid))
-    physical = _count_physical(system, allowed)
+    # Proxmox moves a container's threads about, so which of them share a core means nothing.
+    physical = _count_physical(system, _every_cpu(system) | allowed if is_lxc(system) else allowed)
     # Threads that outnumber a quota are all throttled together, so it is rounded down.
     limit = min([len(allowed), *_cpu_quotas(system, pid)])
     logical = max(1, int(limit))
@@ -60,6 +62,12 @@ def read_memory(system: Path = Path("/")) -> Memory:
             total = min(total, limit)
             available = min(available, limit - _memory_used(group))
     return Memory(total, available)
+
+
+def _every_cpu(system: Path) -> set[int]:
+    """List the machine's CPUs by their folders, since lxcfs renumbers the list of those online."""
+    folders = system.glob("sys/devices/system/cpu/cpu[0-9]*/topology")
+    return {int(folder.parent.name.removeprefix("cpu")) for folder in folders}
 
 
 def _count_physical(system: Path, allowed: set[int]) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..answers import Advice, Detection, HostStatus, Limits, Site, TheirServer
+from ..answers import Advice, Detection, DeviceAccess, HostStatus, Limits, Site, TheirServer
 from ..doctor.findings import Diagnosis
 from ..hardware.cpu import Cpu
 from ..history import Run
@@ -57,6 +57,13 @@ class Advise(Query[Advice]):
 class InstallScript(Query[str]):
     module = "toolchain"
     function = "script_for_sudo"
+
+
+@dataclass(frozen=True)
+class CheckDevices(Query[DeviceAccess]):
+    module = "devices"
+    function = "check"
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """How the host runs things, which the unit templates need."""
 
-import grp
 import os
 import pwd
 from pathlib import Path
@@ -8,14 +7,18 @@ from pathlib import Path
 from .. import archive
 from ..addresses import addresses_of
 from ..answers import Site
+from ..hardware import container
 from ..host import Host
 from ..launcher import slot_of
 from ..spec import ServerSpec
 from ..state import Server
+from ..system import commands
+from .devices import device_groups
 from .queries import DescribeSite
 
 FIRST_UNPRIVILEGED_PORT = 1024
-DEVICE_GROUPS = ("video", "render")
+SANDBOX = ("ProtectSystem=strict", "BindReadOnlyPaths=/usr", "ProtectProc=invisible")
+NAMESPACE_FAILED = 226  # systemd's exit status
 
 
 def site(host: Host, asked: DescribeSite) -> Site:
@@ -30,7 +33,7 @@ def site(host: Host, asked: DescribeSite) -> Site:
             unloading.append(slot_of(name))
     engines = [host.engine_of(name) for name in host.spec.servers]
     engines += [generation.engine for generation in host.state.generations.values()]
-    groups = [group.gr_name for group in grp.getgrall()]
+    may_race_on_a_gpu = any(host.may_race_vulkan(name) for name in host.spec.servers)
     return Site(
         root=str(host.layout.root),
         agent_command=tuple(archive.command(host.layout.agent)),
@@ -38,9 +41,20 @@ def site(host: Host, asked: DescribeSite) -> Site:
         survives_logout=_survives_logout(host),
         privileged_ports=tuple(privileged),
         unloading=tuple(unloading),
-        has_gpu=any(engine.backend != "cpu" for engine in engines),
-        device_groups=tuple(group for group in groups if group in DEVICE_GROUPS),
+        has_gpu=may_race_on_a_gpu or any(engine.backend != "cpu" for engine in engines),
+        device_groups=tuple(group.gr_name for group in device_groups()),
+        can_sandbox=_can_sandbox(host),
     )
+
+
+def _can_sandbox(host: Host) -> bool:
+    """Try it, in a container: one without nesting may not mount anything."""
+    has_a_sandbox = host.setup.scope == "system" and host.supervisor_name == "systemd"
+    if not (has_a_sandbox and container.manager()):
+        return True
+    properties = [f"--property={line}" for line in SANDBOX]
+    tried = commands.run(["systemd-run", "--quiet", "--wait", "--collect", *properties, "true"])
+    return tried.status != NAMESPACE_FAILED
 
 
 def _possible_settings(host: Host, name: str) -> list[ServerSpec]:

@@ -122,9 +122,13 @@ def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
 
 def _missing_drivers(host: Host) -> dict[str, list[str]]:
     """Return the packages that each backend lacks."""
-    engines = [host.engine_of(name) for name in host.spec.servers]
+    backends = set()
+    for name in host.spec.servers:
+        engine = host.engine_of(name)
+        if engine.install_driver:
+            backends.add("vulkan" if host.may_race_vulkan(name) else engine.backend)
     missing = {}
-    for backend in sorted({engine.backend for engine in engines if engine.install_driver}):
+    for backend in sorted(backends):
         if names := drivers.missing(backend, host.facts.gpus):
             missing[str(backend)] = names
     return missing

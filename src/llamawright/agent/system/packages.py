@@ -110,6 +110,7 @@ GUEST_AGENT = Tool(
     programs("qemu-ga"),
     ("qemu-guest-agent", "qemu-guest-agent", "qemu-guest-agent"),
 )
+PYTHON = Tool("Python", programs("python3"), ("python3 ca-certificates", "python3", "python"))
 VENV = Tool("Python's venv", _has_venv, ("python3-venv", "python3", "python"))
 
 
@@ -119,7 +120,21 @@ def missing(tools: Iterable[Tool]) -> list[Tool]:
 
 def install_script(tools: list[Tool]) -> str:
     """Write a shell command that installs the tools, for whoever can give sudo a password."""
-    manager, packages = _manager_and_packages(tools)
+    manager, _ = _manager_and_packages(tools)
+    return _script_for(manager, tools)
+
+
+def script_for_any_manager(tools: list[Tool]) -> str:
+    """Do as `install_script`, for a host on which the agent cannot run yet."""
+    branches = [
+        f"if command -v {manager} >/dev/null; then {_script_for(manager, tools)}; exit; fi"
+        for manager in INSTALL
+    ]
+    return "; ".join([*branches, f"echo 'It has none of {', '.join(INSTALL)}.'", "exit 1"])
+
+
+def _script_for(manager: str, tools: list[Tool]) -> str:
+    packages = [package for tool in tools for package in tool.packages_for(manager)]
     script = shlex.join(_install_command(manager, packages, tools))
     if manager == "apt-get":
         return f"{shlex.join(APT)} update; {script}"

@@ -80,12 +80,15 @@ class Laps:
             at_once=self.work.at_once,
             corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
+            may_race_vulkan=self.host.may_race_vulkan(self.base.name),
         )
 
     def identity(self, values: Values) -> str:
         return self.setups.identity(values)
 
     def is_users(self, key: str) -> bool:
+        if key == overlay.BACKEND:
+            return not self.host.may_race_vulkan(self.base.name)
         return not overlay.is_unset(key, self.base.settings, self.base.engine)
 
     def obstacle(self, values: Values) -> str | None:

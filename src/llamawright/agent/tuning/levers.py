@@ -5,7 +5,7 @@ A new lever is a function and an entry in `LEVERS`.
 
 import math
 
-from ..candidates.overlay import NAME
+from ..candidates.overlay import BACKEND, NAME
 from ..engines import ENGINES, engine_named
 from ..engines.engine import USUAL_BATCH, USUAL_UBATCH
 from ..hardware.gpu import cards_for
@@ -34,7 +34,17 @@ def _earlier(now: Situation) -> list[Values]:
     return list(now.earlier)
 
 
+def _vulkan(now: Situation) -> list[Values]:
+    """Offer built-in graphics, which only llama.cpp can use."""
+    if not now.may_race_vulkan or now.engine.backend != "cpu":
+        return []
+    engine = _engine(now)[0] if now.is_ik else {}
+    return [engine | {BACKEND: "vulkan"}]
+
+
 def _engine(now: Situation) -> list[Values]:
+    if now.may_race_vulkan and now.engine.backend == "vulkan":
+        return []
     current = engine_named(now.engine.name)
     left_behind = speculation.without_the_lookup(now) if now.settings.looking_up == "suffix" else {}
     return [{NAME: name} | left_behind for name, engine in ENGINES.items() if engine is not current]
@@ -204,6 +214,7 @@ LEVERS = (
         flags="-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -cmoe --cpu-moe",
     ),
     Lever("engine", _engine, prompt_gain=100, generation_gain=60),
+    Lever("vulkan", _vulkan, prompt_gain=90, generation_gain=10),
     Lever("model", _model, prompt_gain=50, generation_gain=50, lossy=True),
     Lever(
         "speculation", speculation.kinds, prompt_gain=0, generation_gain=40, flags=SPECULATION_FLAGS

@@ -25,6 +25,7 @@ class Situation:
     at_once: int = 1  # requests that arrive together
     corpus: str | None = None  # the file of answers that can be made from the workload
     earlier: tuple[Values, ...] = ()  # changes back to what won earlier searches
+    may_race_vulkan: bool = False
 
     @property
     def is_ik(self) -> bool:

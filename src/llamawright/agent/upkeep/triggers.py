@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from datetime import date
+from itertools import pairwise
 
 from .. import clock
 from ..builds.recipe import settings_key, software_changes
@@ -10,6 +11,7 @@ from ..candidates.candidate import Wanted
 from ..candidates.overlay import tuning_of, untuned
 from ..candidates.rejections import was_turned_down
 from ..errors import Failure
+from ..hardware.container import is_lxc
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..launcher import binary, features_lost
@@ -81,6 +83,8 @@ def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
         reasons[trigger] = f"{trigger} {old or 'none'} -> {new or 'none'}"
     if features := _changed_features(host, incumbent.build):
         reasons["cpu"] = f"CPU features {' '.join(features)}"
+    elif cores := _changed_cores(host, incumbent):
+        reasons["cpu"] = f"usable cores {cores}"
     if not binary(host.layout, incumbent.build).exists():
         reasons["missing"] = "the build's program is gone"
     if settings_key(wanted.engine) != settings_key(incumbent.engine):
@@ -105,6 +109,17 @@ def _changed_features(host: Host, build: Build) -> list[str]:
     gained = [f"+{name}" for name in now if name not in build.cpu_features]
     lost = [f"-{name}" for name in build.cpu_features if name not in now]
     return gained + lost
+
+
+def _changed_cores(host: Host, incumbent: Generation) -> str | None:
+    """A container's cores can be changed on its node while it runs, and its threads must follow."""
+    settings = incumbent.settings
+    arguments = incumbent.arguments
+    if not is_lxc() or settings.threads or {"-t", "--threads"} & set(settings.args):
+        return None
+    before = dict(pairwise(arguments)).get("--threads")
+    now = str(host.facts.cores.physical)
+    return f"{before} -> {now}" if before not in (None, now) else None
 
 
 def _was_rejected(wanted: Wanted) -> bool:
