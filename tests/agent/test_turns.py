@@ -1,14 +1,16 @@
 """What keeps a trial from taking the incumbent's place."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from llamawright.agent.errors import Inconclusive
 from llamawright.agent.gate.gate import Gate
-from llamawright.agent.gate.turns import Turns
 from llamawright.agent.history import Outcome
 from llamawright.agent.layout import Layout
 from llamawright.agent.spec import GateSpec
 from llamawright.agent.state import Server, load_state
+from llamawright.agent.tuning.trials import Trials
 from tests.lab.controller import CHECKOUT
 
 
@@ -24,8 +26,10 @@ def host(make_host, monkeypatch):
 
 
 def test_a_trial_that_turns_out_not_to_fit_needs_consent(host):
-    with pytest.raises(Inconclusive, match="--yes"):
-        Turns(host, "chat").trial(host.state.generations["1"], may_stop=False)
+    setups = SimpleNamespace(host=host, base=SimpleNamespace(name="chat"), takes_a_turn=lambda values: True)
+    setups.on_trial = lambda values: host.state.generations["1"]
+    with pytest.raises(Inconclusive, match="--yes"), Trials(setups, may_stop=False, spell=None).started({}):
+        pass
 
 
 def test_the_limit_on_downtime_holds_for_all_of_a_runs_attempts(host, monkeypatch):

@@ -1,5 +1,7 @@
 """More models than may be loaded at once."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import requests
 
@@ -48,3 +50,16 @@ def test_an_idle_server_is_unloaded_with_no_systemd_and_a_stranger_does_not_wake
     eventually(lambda: not local.server_pids())
     local.run("stop")
     assert ask(url).status_code == 503 and not local.server_pids()
+
+
+def test_a_server_that_is_loading_for_a_request_is_not_called_unwell(local, url):
+    local.upstream.commit(load_seconds=4)
+    local.write(servers={"chat": {"idle_unload": 1}})
+    local.run("provision")
+    local.run("rebuild")
+    eventually(lambda: not local.server_pids())
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(ask, url)
+        eventually(local.server_pids)
+        assert local.status()["state"] == "healthy"
+    assert asked.result().ok

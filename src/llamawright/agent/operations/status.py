@@ -17,6 +17,7 @@ from ..servers.keys import api_key_of
 from ..servers.needs import what_it_lacks
 from ..state import Generation
 from ..stored import Damaged
+from ..system import locks
 from ..system.processes import is_working
 from ..tuning import schedule
 from ..tuning_records import Report
@@ -69,6 +70,7 @@ def _never_came_up(host: Host) -> tuple[str, ...]:
 def _server_status(host: Host, name: str, generation: Generation, seen: Sighting) -> ServerStatus:
     build = generation.build
     address = addresses_of(generation.settings).public
+    was_taking_turns = _is_taking_turns(host, name)
     pid = host.supervisor.pid(slot_of(name))
     if pid is None:
         busy = False
@@ -80,6 +82,11 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         busy = not answers and is_working(pid) and client.activity(timeout=1).busy
         unloaded = False
         healthy = answers or busy
+    if not healthy and generation.settings.behind_door:
+        has_changed = host.supervisor.pid(slot_of(name)) != pid
+        if was_taking_turns or _is_taking_turns(host, name) or has_changed:
+            unloaded = True  # for the moment, and its requests wait at the door
+            healthy = _would_load(host, name, generation)
     # The watch sees what one look cannot, unless its finding is about a process that has gone.
     ailment = seen.ailment if not healthy or seen.pid == pid else None
     if ailment in ("hung", "errors"):
@@ -116,6 +123,11 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         tunes_itself=work_of(host, name) is not None or awaits_samples(host, name),
         search_waits=_why_the_search_waits(host, name),
     )
+
+
+def _is_taking_turns(host: Host, name: str) -> bool:
+    """Whether it is being loaded or unloaded just now."""
+    return locks.is_held(host.layout.loading_lock(slot_of(name)))
 
 
 def last_search(host: Host, asked: LastSearch) -> Report:
