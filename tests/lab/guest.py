@@ -20,6 +20,7 @@ from tests.lab.network import Network
 __all__ = ["Guest", "Network"]
 
 PATIENCE = 120  # seconds for a boot or a shutdown, on a machine that is also compiling
+UNPRIVILEGED = ("--private-users=100000:65536", "--private-users-ownership=auto", "--setenv=container=lxc")
 ENVIRONMENT = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
     "HOME": "/root",
@@ -41,7 +42,10 @@ class Guest:
         binds: Mapping[Path | str, Path | str] | None = None,
         sudo: bool = True,
         cloud_init: bool = False,
+        as_lxc: bool = False,
     ) -> None:
+        """`as_lxc` makes it as Proxmox makes a container: unprivileged, and with no sudo and no Python."""
+        self._as_lxc = as_lxc
         self.user = user
         self._binds = dict(binds or {})
         self._nspawn: subprocess.Popen | None = None
@@ -57,6 +61,9 @@ class Guest:
             seed.add_identity(self.root, self.network.name)
             seed.add_user(self.root, user, ssh_keys, sudo)
             seed.adapt_to_lab(self.root)
+            if as_lxc:
+                seed.strip_to_a_template(self.root, self.network.cidr)
+                self.network.add_bridge()
             if cloud_init:
                 seed.add_cloud_init(self.root)
             self._cleanup = cleanup.pop_all()
@@ -141,8 +148,11 @@ class Guest:
         ccache = cache_dir() / "ccache-shared"
         ccache.mkdir(exist_ok=True)
         ccache.chmod(0o777)
+        nspawn = ["systemd-nspawn", f"--network-namespace-path={self.network.path}"]
+        if self._as_lxc:  # a user namespace may not join a network that it does not own
+            nspawn = ["nsenter", f"--net={self.network.path}", "systemd-nspawn", "--network-bridge=br0", *UNPRIVILEGED]
         return [
-            "systemd-nspawn",
+            *nspawn,
             "--boot",
             "--register=no",
             "--keep-unit",
@@ -151,7 +161,6 @@ class Guest:
             "--resolv-conf=off",
             f"--machine={self.network.name}",
             f"--directory={self.root}",
-            f"--network-namespace-path={self.network.path}",
             f"--bind={ccache}:{seed.SHARED_CCACHE}",
             *(f"--bind-ro={outside}:{inside}" for outside, inside in self._binds.items()),
         ]

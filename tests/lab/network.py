@@ -38,10 +38,15 @@ class Network:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def add_bridge(self) -> None:
+        """Put a bridge at the guest's end of the link, for a guest that sets its own address."""
+        for command in ("address flush dev eth0", "link add br0 up type bridge", "link set eth0 master br0"):
+            _ip(f"-netns {self.name} {command}")
+
     def add_tap(self) -> None:
-        """Hand the guest's end of the link to a VM, which sets its own address."""
-        inside = "address flush dev eth0; link add br0 type bridge; tuntap add tap0 mode tap; link set br0 up"
-        for command in (*inside.split("; "), "link set eth0 master br0", "link set tap0 master br0 up"):
+        """Hand the guest's end of the link to a VM."""
+        self.add_bridge()
+        for command in ("tuntap add tap0 mode tap", "link set tap0 master br0 up"):
             _ip(f"-netns {self.name} {command}")
 
     def close(self) -> None:

@@ -28,6 +28,13 @@ GUEST_AGENT_UNIT = """[Service]
 ExecStartPre=test -x /usr/sbin/qemu-ga
 ExecStart=sleep infinity
 """
+ADDRESS_UNIT = """[Service]
+Type=oneshot
+ExecStart=ip address add {cidr} dev host0
+ExecStart=ip link set host0 up
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def add_identity(root: Path, hostname: str) -> None:
@@ -56,6 +63,12 @@ def add_cloud_init(root: Path) -> None:
     _write(root, "usr/bin/cloud-init", CLOUD_INIT, 0o755)
     _write(root, "etc/systemd/system/cloud-final.service", CLOUD_FINAL_UNIT)
     _inside(root, "systemctl enable cloud-final.service")
+
+
+def strip_to_a_template(root: Path, cidr: str) -> None:
+    _write(root, "etc/systemd/system/address.service", ADDRESS_UNIT.format(cidr=cidr))
+    _inside(root, "systemctl enable address.service")
+    _inside(root, "SUDO_FORCE_REMOVE=yes apt-get purge --yes sudo '~i~npython3'")
 
 
 def adapt_to_lab(root: Path) -> None:

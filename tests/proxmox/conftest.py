@@ -1,6 +1,6 @@
 import pytest
 
-from llamawright.proxmox import tasks
+from llamawright.proxmox import power, tasks
 from llamawright.proxmox.virtual_machine import VirtualMachine
 from tests.lab.pve import Simulator
 from tests.proxmox.support import Recorder, spec_for
@@ -15,6 +15,7 @@ def version():
 @pytest.fixture
 def pve(version, monkeypatch):
     monkeypatch.setattr(tasks, "FIRST_PAUSE_SECONDS", 0.002)
+    monkeypatch.setattr(power, "HA_PAUSE_SECONDS", 0.02)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Simulator(version=version, task_seconds=0.001) as simulator:
         monkeypatch.setenv("PROXMOX_TOKEN_SECRET", simulator.secret)
@@ -30,3 +31,9 @@ def reporter():
 def machine(pve, reporter):
     """Each call gives a new object, as each run of the command does."""
     return lambda name="ironkeep", **settings: VirtualMachine(name, spec_for(pve, **settings), reporter)
+
+
+@pytest.fixture
+def adopted(pve, machine):
+    pve.add_usual_vm(105)
+    return lambda **settings: machine(**{"vmid": 105, "adopt": True, "address": None, "gateway": None} | settings)

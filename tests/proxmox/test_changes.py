@@ -8,12 +8,6 @@ from tests.proxmox.support import KEY, disks
 RESTART = "shut the VM down and start it"
 
 
-@pytest.fixture
-def adopted(pve, machine):
-    pve.add_usual_vm(105)
-    return lambda **settings: machine(**{"vmid": 105, "adopt": True, "address": None, "gateway": None} | settings)
-
-
 @pytest.mark.parametrize("version", [8, 9])
 def test_what_was_planned_is_done_once_a_restart_is_agreed(pve, machine):
     pve.cluster.nodes["pve"].bridges += ("vmbr1",)
@@ -63,7 +57,7 @@ def test_a_pending_change_against_the_host_file_is_withdrawn_with_no_restart(pve
 
 def test_a_vm_that_does_not_start_gets_its_old_settings_back(pve, adopted):
     before = dict(pve.vms[105].config)
-    with pytest.raises(Failure, match=r"QEMU exited.*\nThe VM has its old settings back"):
+    with pytest.raises(Failure, match=r"QEMU exited.*\n.*\nThe VM has its old settings back"):
         adopted(cpu="SapphireRapids", vlan=7).ensure("", may_restart=True)
     assert (pve.vms[105].running, pve.vms[105].config) == (True, before)
 
@@ -108,12 +102,6 @@ def test_a_guest_that_does_not_shut_down_is_left_running(pve, adopted):
     with pytest.raises(Failure, match="did not shut down"):
         adopted().ensure("", may_restart=True)
     assert pve.vms[105].running
-
-
-def test_a_container_is_sent_to_ssh(pve, adopted):
-    pve.vms[105].kind = "lxc"
-    with pytest.raises(BadInput, match="Reach it with `ssh:`"):
-        adopted().plan()
 
 
 def test_what_only_the_user_can_change_is_explained(pve, adopted, reporter):

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import subprocess
 from dataclasses import replace
 
@@ -10,9 +11,10 @@ import pytest
 from llamawright.agent.errors import Failure
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
+from llamawright.proxmox.container import Container
 from llamawright.proxmox.virtual_machine import VirtualMachine
 from tests.lab.pve.cluster import Node
-from tests.proxmox.support import KEY
+from tests.proxmox.support import KEY, spec_for
 
 
 def init(controller, pve, *flags, expect=0):
@@ -32,7 +34,10 @@ def from_a_bare_token(controller, pve, reporter, *flags):
     access.run_pveum(said)
     assert pve.changes == [] and pve.secret not in controller.file.read_text()
     spec = replace(parse_host(Document(controller.file)).proxmox, image_url=pve.settings()["image_url"])
-    return said, spec, lambda **changes: VirtualMachine("box", replace(spec, **changes), reporter)
+    kind = VirtualMachine
+    if spec.is_container:
+        kind, spec = Container, replace(spec, image_url=None)
+    return said, spec, lambda **changes: kind("box", replace(spec, **changes), reporter)
 
 
 def use_the_guest_agent(vm, machine):
@@ -78,6 +83,39 @@ def test_the_token_for_an_adopted_vm_is_enough_and_cannot_delete_it(controller, 
     assert machine(disk=65536).ensure("") == ["grow the disk to 64G"]
 
 
+@pytest.mark.parametrize("version", [8, 9])
+def test_the_token_for_a_new_container_is_enough_and_no_more(controller, pve, reporter):
+    said, spec, machine = from_a_bare_token(controller, pve, reporter, "--kind", "container", "--address", "dhcp")
+    assert (spec.kind, spec.image, spec.cores, spec.hostname) == ("container", "debian-13", None, None)
+    assert not [word for word in ("Cloudinit", "HWType", "AccessNetwork", "Monitor", "GuestAgent") if word in said]
+    machine().ensure(KEY)
+    machine(cores=2, memory=4096, vlan=7, disk=2**20, nameservers=("192.0.2.2",)).ensure(KEY, may_restart=True)
+    machine().destroy()
+    assert pve.vms == {}
+
+
+def test_a_container_is_adopted_as_one(controller, pve, reporter):
+    container = pve.add_container(105, cpulimit="1")
+    _, spec, machine = from_a_bare_token(controller, pve, reporter, "--adopt", 105)
+    assert (spec.kind, spec.user, spec.hostname) == ("container", "root", None)
+    machine().ensure("")
+    assert "cpulimit" not in container.config
+
+
+def test_the_token_for_a_clone_may_use_the_templates_bridge(controller, pve, reporter):
+    pve.add_template(9000, net0="virtio=BC:24:11:AA:BB:CC,bridge=vmbr1,tag=5")
+    _, _, machine = from_a_bare_token(controller, pve, reporter, "--template", 9000, "--address", "192.0.2.10/24")
+    assert "start the VM" in machine().ensure(KEY)
+
+
+def test_it_proposes_the_image_that_the_lab_boots_and_warns_of_a_local_resolver(controller, pve):
+    controller.environment["PROXMOX_TOKEN_SECRET"] = pve.secret
+    pve.cluster.nodes["pve"].dns["dns1"] = "127.0.0.1"
+    assert "Set `nameservers`" in init(controller, pve, "--yes", "--address", "192.0.2.10/24").err
+    assert parse_host(Document(controller.file)).proxmox.image == "debian-13"
+    assert spec_for(pve).image == "ubuntu-26.04"  # for the files that do not say
+
+
 def test_nothing_is_sent_to_a_certificate_that_nobody_vouched_for(controller, pve):
     controller.environment["PROXMOX_TOKEN_SECRET"] = pve.secret
     assert f"--fingerprint {pve.certificate.fingerprint}" in init(controller, pve, expect=2).err
@@ -94,10 +132,11 @@ def test_the_questions_in_a_terminal(controller, pve):
     process = subprocess.Popen(argv, env=controller.environment, start_new_session=True, **terminal)
     os.close(theirs)
     conversation = [
-        ("show the same?", "y"),
+        ("pve-ssl.pem, the same?", "y"),
         ("The API token", ""),
         ("to adopt", ""),
         ("The token's secret", pve.secret),
+        ("(vm, container)", ""),
         ("Cores [8]", ""),
         ("Memory [32G]", "lots"),
         ("Memory [32G]", "16 GB"),
@@ -108,7 +147,8 @@ def test_the_questions_in_a_terminal(controller, pve):
     ]
     shown, seen = "", 0
     for question, answer in conversation:
-        while question not in shown[seen:]:
+        while question not in " ".join(shown[seen:].split()):
+            assert select.select([ours], [], [], 60)[0], f"It did not ask {question!r}:\n{shown}"
             shown += os.read(ours, 4096).decode()
         seen = len(shown)
         os.write(ours, f"{answer}\n".encode())

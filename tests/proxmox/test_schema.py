@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.errors import Failure
+from llamawright.proxmox.container import Container
 from tests.lab.pve.cluster import Node
 from tests.lab.pve.simulator import ROUTES
-from tests.proxmox.support import KEY
+from tests.proxmox.support import KEY, spec_for
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference"
+
+NOT_IN_THE_EXTRACT = r"/(dns|aplinfo|lxc/[^/]+/(pending|resize|snapshot))$"
 
 pytestmark = pytest.mark.skipif(
     not REFERENCE.is_dir(), reason="../shared/reference, which holds the Proxmox API schema, is absent"
@@ -53,8 +56,18 @@ def endpoint_for(request, endpoints):
     pytest.fail(f"Proxmox has no {request.method} {request.path}")
 
 
+def use_a_container(pve, reporter):
+    def container(**settings):
+        return Container("ct", spec_for(pve, kind="container", image_url=None, **settings), reporter)
+
+    container(pool="ai", vlan=7, cores=2, nameservers=("192.0.2.2",)).ensure(KEY)
+    container(memory=4096, address="dhcp", gateway=None).ensure(KEY, may_restart=True)
+    container().address()
+    container().destroy()
+
+
 @pytest.mark.parametrize("version", [8, 9])
-def test_every_request_fits_the_schema(pve, machine, version):
+def test_every_request_fits_the_schema(pve, machine, reporter, version):
     pve.cluster.pools.add("ai")
     pve.cluster.tasks.end_next("qmstart", "WARNINGS: 1")  # so that a log is read
     unusual = {"vmid": 120, "pool": "ai", "vlan": 7, "mac": "BC:24:11:00:00:01", "disk": 10000}
@@ -63,7 +76,9 @@ def test_every_request_fits_the_schema(pve, machine, version):
         machine(**settings).destroy()
     pve.cluster.nodes["other"], pve.cluster.mappings["rtx"] = Node("avx2", sockets=2), ["other"]
     pve.cluster.storages["local-lvm"].shared = True
-    pve.add_template(9000)
+    pve.cluster.storages["local"].content.add("snippets")
+    pve.cluster.storages["local"].volumes["snippets/a.yaml"] = b""
+    pve.add_template(9000, cipassword="secret")
     fast = {"node": "auto", "gpus": ("rtx",), "numa_bind": True, "vendor_data": "local:snippets/a.yaml"}
     for name, source in (("imported", {}), ("cloned", {"template": 9000, "pool": "ai"})):
         machine(name, address="dhcp", **fast, **source).ensure(KEY)
@@ -72,11 +87,16 @@ def test_every_request_fits_the_schema(pve, machine, version):
     with pytest.raises(Failure, match="old settings back"):
         machine(vmid=105, adopt=True, snapshot=True, vlan=7, cpu="SapphireRapids").ensure("", may_restart=True)
 
+    machine("cloned").instance_id(), machine("cloned").account_of_itself()
+    use_a_container(pve, reporter)
+
     schema = json.loads((REFERENCE / "proxmox-api-schema.json").read_text())
     used = set()
     for request in pve.requests:
+        if re.search(NOT_IN_THE_EXTRACT, request.path):
+            continue
         endpoint, variables = endpoint_for(request, schema["versions"][str(version)]["endpoints"])
         assert endpoint["allowtoken"]
         check_all(request.parameters | variables, endpoint["parameters"].get("properties", {}))
         used.add((endpoint["method"], endpoint["path"]))
-    assert used == {(route.method, route.path) for route in ROUTES}
+    assert used == {(route.method, route.path) for route in ROUTES if not re.search(NOT_IN_THE_EXTRACT, route.path)}

@@ -144,7 +144,19 @@ def test_a_vms_host_key_is_checked_by_its_guest_agent_and_follows_it(tmp_path):
         vm.guest_agent = lambda command, file: (lab.guest.root / file[1:]).read_text()
         assert "as the guest agent reports it" in run("provision").err
 
-        lab.guest.run("rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
+        def with_new_host_keys(expect):
+            lab.guest.run("rm /etc/ssh/ssh_host_*; ssh-keygen -A; systemctl restart ssh")
+            return run("detect", expect=expect).err
+
+        assert "has new SSH host keys" in with_new_host_keys(expect=0)
+        vm.guest_agent = None  # from here on, only cloud-init's instance id can account for them
+        assert "not the pinned" in with_new_host_keys(expect=1)
+        vm.config["name"] = "renamed"
+        assert "has new SSH host keys" in run("provision").err
+        lab.pve.cluster.nodes["pve"].dns["search"] = "elsewhere"
+        assert "has new SSH host keys" in with_new_host_keys(expect=0)
+        assert "not the pinned" in with_new_host_keys(expect=1)
+
         pins = tmp_path / "data/llamawright/controller/ironkeep/known_hosts"
         pins.write_text(pins.read_text().replace(lab.guest.address, "its-last-lease"))
         lab.controller.write(proxmox={"memory": "4G"})

@@ -1,5 +1,6 @@
 """The one door to the Proxmox API. Whatever goes wrong behind it comes out as a Failure."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -20,6 +21,9 @@ DEFAULT_PORT = 8006
 # To connect and to answer. A node waits up to 30 s for another node before it says so itself.
 TIMEOUT_SECONDS = (10, 45)
 GATEWAY_STATUSES = {502, 503, 504, 595, 596}
+
+# At that level it logs whole replies, and an error's may repeat the secret.
+logging.getLogger("proxmoxer.core").addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
 class Unreachable(Failure):

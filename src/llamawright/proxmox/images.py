@@ -1,4 +1,4 @@
-"""The images of new guests: where they are published, their checksums, and getting one onto the node."""
+"""The guests' images: where they are published, their checksums, and getting one onto the node."""
 
 import re
 from dataclasses import dataclass

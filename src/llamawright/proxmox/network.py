@@ -31,7 +31,7 @@ def addressed(spec: ProxmoxSpec, now: Config) -> dict[str, str]:
     family = "6" if ":" in spec.address else ""
     address, gateway = f"ip{family}", f"gw{family}"
     wanted = {**now, address: spec.address}
-    if spec.gateway:
+    if spec.gateway and spec.address != "dhcp":
         wanted[gateway] = spec.gateway
     elif wanted != now and gateway in now and not _reaches(spec.address, now[gateway]):
         del wanted[gateway]

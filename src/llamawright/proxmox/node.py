@@ -195,7 +195,8 @@ def check_cpu_and_memory(spec: ProxmoxSpec, node: Hardware, memory: int) -> None
         )
     if spec.cores and spec.cores > node.threads:
         raise BadInput(
-            f"The {kind_of(spec).noun} asks for {spec.cores} cores, and {node.name} has {node.threads} threads.",
+            f"The {kind_of(spec).noun} asks for {spec.cores} cores, "
+            f"and {node.name} has {node.threads} threads.",
             f"Leave `cores` out, to get its {node.cores} physical cores.",
         )
     if memory >= node.memory:

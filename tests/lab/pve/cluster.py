@@ -129,7 +129,7 @@ class Cluster:
     mappings: dict[str, list[str]] = field(default_factory=dict)  # the nodes that have each PCI device
     vms: dict[int, SimulatedVm] = field(default_factory=dict)
     catalogue: list[str] = field(default_factory=lambda: list(CATALOGUE))
-    ha_seconds: float = 0.3  # until the HA manager's next round
+    ha_seconds: float = 0.2  # until the HA manager's next round
 
     @property
     def pools(self) -> set[str]:

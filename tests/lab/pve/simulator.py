@@ -73,7 +73,7 @@ class Simulator:
             self._mirror_address = stack.enter_context(serving(self.mirror.handler()))
             handler = api_handler(self._answer, lambda: self.behind_a_proxy)
             self._address = stack.enter_context(serving(handler, self.certificate.context))
-            stack.callback(self.cluster.tasks.join)
+            stack.callback(lambda: self.cluster.tasks.join())
             self._stack = stack.pop_all()
         return self
 
