@@ -42,12 +42,15 @@ class Machine:
         self.laps, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
         self.other_costs = {}  # by the built-in workload, where they are not the same
         self.earlier = ()
+        self.may_race_vulkan = False
 
     def situation(self, values):
         settings, engine = overlay.laid_over(values, self.settings, self.engine)
         settings = with_defaults(settings, engine, self.facts, 0)
         more = {"at_once": self.work.at_once, "corpus": "/answers.json", "earlier": self.earlier}
-        return Situation(settings, engine, self.facts, self.shape, self.lossy, **more)
+        return Situation(
+            settings, engine, self.facts, self.shape, self.lossy, **more, may_race_vulkan=self.may_race_vulkan
+        )
 
     def identity(self, values):
         now = self.situation(values)

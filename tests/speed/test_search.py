@@ -46,6 +46,16 @@ def test_a_gain_that_needs_both_the_other_engine_and_speculation_is_found():
     assert machine.tune(skip=["engine"]) is None
 
 
+@pytest.mark.parametrize(("on_vulkan", "wins"), [(0.3, True), (1.5, False)])
+def test_built_in_graphics_serve_only_if_they_win_the_race(on_vulkan, wins):
+    machine = Machine(lambda now: usual_costs(now) * (on_vulkan if now.engine.backend == "vulkan" else 1))
+    assert "engine.backend" not in machine.tune()
+    machine.may_race_vulkan = True
+    assert ("engine.backend" in machine.tune()) == wins
+    raced = [machine.situation(values) for _, values, _ in machine.laps if "engine.backend" in values]
+    assert raced and not any(now.is_ik for now in raced)
+
+
 def test_no_lap_is_spent_on_what_the_engine_would_refuse():
     machine = Machine(engine=EngineSpec(name="ik_llama.cpp"), parallel=2)
     machine.tune()

@@ -18,7 +18,7 @@ def lab(tmp_path_factory):
     with container_host(folder, "llama.cpp", Upstream(folder / "up").path, tiny_gguf(folder / "m.gguf")) as lab:
         (folder / "playbooks").mkdir()
         (folder / "playbooks/bare.yaml").write_text("steps: [vm]")
-        lab.controller.run("provision", "--playbook", "bare")
+        lab.controller.run("provision", "--playbook", "bare", expect=1)  # which leaves it with no Python
         yield lab
 
 

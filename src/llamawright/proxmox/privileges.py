@@ -47,9 +47,10 @@ class Need:
 def to_look_around(vmid: int | None) -> list[Need]:
     """What `init` needs, before anything has been chosen. `vmid` is a guest that it is to read."""
     places = {"/nodes": "Sys.Audit", "/storage": "Datastore.Audit", "/sdn": "SDN.Audit"}
+    needs = [Need("Look", path, (privilege,)) for path, privilege in places.items()]
     if vmid:
-        places[f"/vms/{vmid}"] = "VM.Audit"
-    return [Need("Look", path, (privilege,)) for path, privilege in places.items()]
+        needs.append(Need("Read", f"/vms/{vmid}", ("VM.Audit",)))
+    return needs
 
 
 def to_examine() -> list[Need]:

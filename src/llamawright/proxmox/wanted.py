@@ -139,6 +139,6 @@ def _keys(spec: ProxmoxSpec, public_key: str) -> str:
     lines = []
     for key in (public_key, *spec.ssh_keys):
         words = key.split()
-        comment = [re.sub(r"[^\w@.+-]", "", word, flags=re.ASCII) for word in words[2:]]
+        comment = [re.sub(r"[:#]|[^!-~]", "", word) for word in words[2:]]
         lines.append(" ".join(filter(None, [*words[:2], *comment])))
     return "\n".join(dict.fromkeys(lines))

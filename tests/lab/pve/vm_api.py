@@ -248,7 +248,7 @@ def config(cluster: Cluster, given: Arguments) -> object:
 
 def status(cluster: Cluster, given: Arguments) -> object:
     vm = vm_named(cluster, given)
-    ha = {"managed": 1, "state": vm.ha} if vm.ha else {"managed": 0}
+    ha = {"managed": int(bool(vm.ha))} | ({"state": "error"} if vm.ha == "error" else {})
     of_qemu = {"qmpstatus": (vm.running and vm.halted_as) or vm.status} if vm.kind == "qemu" else {}
     return {"vmid": vm.vmid, "status": vm.status, "ha": ha} | of_qemu
 
