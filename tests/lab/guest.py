@@ -46,6 +46,7 @@ class Guest:
     ) -> None:
         """`as_lxc` makes it as Proxmox makes a container: unprivileged, and with no sudo and no Python."""
         self._as_lxc = as_lxc
+        self.may_mount = True  # from its next boot; an LXC container without nesting may not
         self.user = user
         self._binds = dict(binds or {})
         self._nspawn: subprocess.Popen | None = None
@@ -153,6 +154,7 @@ class Guest:
             nspawn = ["nsenter", f"--net={self.network.path}", "systemd-nspawn", "--network-bridge=br0", *UNPRIVILEGED]
         return [
             *nspawn,
+            *([] if self.may_mount else ["--system-call-filter=~unshare"]),
             "--boot",
             "--register=no",
             "--keep-unit",

@@ -48,7 +48,8 @@ def test_a_card_is_shared_by_root_and_tried_as_the_servers_account(lab):
 
 
 def test_where_it_may_not_mount_the_sandbox_steps_down_and_says_so(lab):
-    lab.guest.run("unshare --mount sh -c 'mount -t proc proc /mnt; echo 0 > /mnt/sys/user/max_mnt_namespaces'")
+    lab.guest.may_mount = False
+    lab.guest.reboot()
     lab.controller.write(servers={"chat": {"top_k": 20}})
     again = lab.controller.run("provision")
     assert "--features nesting=1" in again.err and "Paris" in run_printed_curl(again.out)

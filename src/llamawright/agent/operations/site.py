@@ -48,12 +48,13 @@ def site(host: Host, asked: DescribeSite) -> Site:
 
 
 def _can_sandbox(host: Host) -> bool:
-    """Try it, in a container: one without nesting may not mount anything."""
+    """Try it. In a container without nesting, systemd fails the unit or silently goes without."""
     has_a_sandbox = host.setup.scope == "system" and host.supervisor_name == "systemd"
     if not (has_a_sandbox and container.manager()):
         return True
     properties = [f"--property={line}" for line in SANDBOX]
-    tried = commands.run(["systemd-run", "--quiet", "--wait", "--collect", *properties, "true"])
+    check = ["sh", "-c", f"test ! -w /etc || exit {NAMESPACE_FAILED}"]
+    tried = commands.run(["systemd-run", "--quiet", "--wait", "--collect", *properties, *check])
     return tried.status != NAMESPACE_FAILED
 
 
