@@ -100,12 +100,12 @@ def test_a_wrong_key_and_a_host_that_is_off(box):
     assert box.run("rebuild", "--if-due").err == ""
 
 
-def test_without_root_everything_stays_in_the_users_data_folder(tmp_path):
+def test_without_root_everything_stays_in_the_users_data_and_cache_folders(tmp_path):
     with ssh_host(tmp_path, sudo=False) as box:
         box.guest.run("systemd-run --wait loginctl enable-linger llama && touch /run/before")
         assert "cannot use sudo" in box.run("provision").err
         outside = "find / -xdev -user llama -newer /run/before -type f,l ! -path '/home/llama/.local/share/*'"
-        assert box.guest.run(outside).stdout == ""
+        assert box.guest.run(f"{outside} ! -path '/home/llama/.cache/llamawright/*'").stdout == ""
         assert box.status()["supervisor"] == "systemd"
         box.upstream.commit()
         box.run("rebuild")
@@ -114,6 +114,7 @@ def test_without_root_everything_stays_in_the_users_data_folder(tmp_path):
         box.run("destroy", "--yes")
         assert not is_healthy(box.url)
         assert box.guest.run("find /home/llama/.local/share -name '*llamawright-*'").stdout == ""
+        box.guest.run("test ! -e /home/llama/.cache/llamawright")
 
 
 def test_sudo_with_a_password(tmp_path):
