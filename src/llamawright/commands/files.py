@@ -69,7 +69,7 @@ def import_command(
         engine = engine_named(value_of(EngineSpec, "name", engine)).name
     source = Path(file).expanduser()
     path = starter.new_path(host) if host else Path("the host file")
-    servers = servers_in(read_text(source, LARGEST_MIB), source, engine)
+    servers = servers_in(read_text(source, LARGEST_MIB), source, engine, is_on_the_host=not ssh)
     address = value_of(SshSpec, "address", ssh) if ssh else None
     text = host_text(servers, starter.place_text(address))
     problems = _problems_in(path, text)

@@ -1,7 +1,5 @@
 """Reading an invocation's flags as the keys of a server's block."""
 
-import ipaddress
-import posixpath
 import re
 from dataclasses import dataclass, fields
 from typing import Any
@@ -9,14 +7,11 @@ from typing import Any
 from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
 from llamawright.agent.spec import ServerSpec
-from llamawright.config.importing import dialects
-from llamawright.config.importing.invocation import USUAL_PORT, Invocation
-from llamawright.config.importing.words import UNKNOWN
+from llamawright.config.importing import dialects, paths
+from llamawright.config.importing.invocation import Invocation
 
-LOOPBACK = ipaddress.ip_address("127.0.0.1")
 FILE_VALUE = re.compile(r"(~|\.\.?)?/.*|.*\.(gguf|jinja2?|json|txt|gbnf)", re.DOTALL)
-VOLUME_NAME = re.compile(r"\w[\w.-]*")
-WINDOWS_DRIVE = re.compile(r"[A-Za-z]:/")
+LISTS_FILES = re.compile(r"--(lora|control-vector)(-scaled)?")  # as FILE,FILE or FILE:SCALE,...
 SPECULATION_SETTINGS = flags.FAMILIES[0]
 # llama.cpp's own n-gram flags say more than our settings do, and its lengths do nothing without
 # a type. So its speculation flags become settings only with one of these types.
@@ -55,7 +50,7 @@ class FlagReader:
         elif path:
             sources["model"] = self._on_host(path)
         else:
-            sources["model"] = "CHANGE-ME"
+            sources["model"] = paths.PLACEHOLDER
             self.notes.append(
                 "The command names no model that can be told. Put yours in place of CHANGE-ME."
             )
@@ -71,32 +66,9 @@ class FlagReader:
             sources["mmproj"] = self._on_host(projector_path)
         return sources
 
-    def address(self, has_key: bool) -> dict[str, Any]:
-        """The keys `listen`, `port` and `api_key`."""
-        listen = self._take("--host") or "localhost"
-        port = self._take("--port") or str(USUAL_PORT)
-        listen, port = self._as_published(listen, port)
-        address = self._ip_address(listen)
-        block = {"listen": str(address), "port": port}
-        if has_key:
-            block["api_key"] = "true"
-        elif address.is_loopback and self.invocation.front:
-            pass  # clients come by the door
-        elif address.is_loopback:
-            self.notes.append(
-                "The command has no API key, and the server has none while it listens on loopback."
-            )
-        else:
-            block["api_key"] = "false"
-            self.notes.append(
-                "Warning: the command has no API key, so whoever can reach the port can use the "
-                "server. It stays so, for its clients to keep working; `api_key: true` closes it."
-            )
-        return block
-
     def settings(self, engine: str) -> dict[str, Any]:
         """The settings that the remaining flags stand for, and `args` for those that have none."""
-        groups = [self._with_file_on_host(group) for group in self.groups]
+        groups = [self._with_files_on_host(group) for group in self.groups]
         names = [field.name for field in fields(ServerSpec)]
         if not _speculation_fits_settings(engine, groups):
             names = [name for name in names if name not in SPECULATION_SETTINGS]
@@ -121,69 +93,26 @@ class FlagReader:
                 self.notes.append(f"`{' '.join(stray)}` is left out, since it belongs to no flag.")
         return value
 
-    def _as_published(self, listen: str, port: str) -> tuple[str, str]:
-        """The address and port outside the container, if a mapping publishes the server's."""
-        for mapping in self.invocation.ports:
-            *outside, inside = mapping.removesuffix("/tcp").rsplit(":", 2)
-            if inside == port and outside and outside[-1].isdecimal():
-                address = outside[0].strip("[]") if len(outside) > 1 else "0.0.0.0"
-                return address, outside[-1]
-            self.notes.append(f"The port mapping {mapping} is left out.")
-        return listen, port
-
-    def _ip_address(self, listen: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-        if listen == "localhost":
-            return LOOPBACK
-        try:
-            return ipaddress.ip_address(listen)
-        except ValueError:
-            self.notes.append(
-                f"`--host {listen}` is no IP address, so the server listens on {LOOPBACK}."
-            )
-            return LOOPBACK
-
-    def _with_file_on_host(self, group: Spelling) -> Spelling:
-        """Give the path on the host, where a flag that has no setting names a file."""
-        if flags.setting_of(group) or len(group) != 2 or not FILE_VALUE.fullmatch(group[1]):
+    def _with_files_on_host(self, group: Spelling) -> Spelling:
+        """Give the paths on the host, where a flag that has no setting names files."""
+        flag, *values = group
+        if flags.setting_of(group) or not values:
             return group
-        flag, path = group
-        path = self._on_host(path)
+        if LISTS_FILES.fullmatch(flag):
+            items = [re.split(r"(?=:-?[\d.]+$)", item) for item in values[0].split(",")]
+            value = ",".join("".join([self._on_host(path), *scale]) for path, *scale in items)
+        elif FILE_VALUE.fullmatch(values[0]):
+            value = self._on_host(values[0])
+        else:
+            return group
         self.notes.append(
-            "The server's sandbox hides home folders and /tmp, "
-            f"and {flag} needs a full path outside them."
+            f"A system service's sandbox hides home folders and /tmp. Keep the file of {flag} "
+            "elsewhere."
         )
-        return (flag, path)
+        return (flag, value, *values[1:])
 
     def _on_host(self, path: str) -> str:
-        """The full path on the host of a file that the command names, or CHANGE-ME."""
-        path = _outside_container(path, self.invocation.volumes)
-        if WINDOWS_DRIVE.match(path):
-            path = UNKNOWN + path
-        if not path.startswith("~"):
-            path = posixpath.join(self.invocation.folder or "", path)
-        if UNKNOWN in path:
-            self.notes.append(f"The path {path} is not known. Put it in place of CHANGE-ME.")
-            return "CHANGE-ME"
-        if path.startswith(("/", "~/")):
-            return posixpath.normpath(path)
-        self.notes.append(
-            f"The path {path} is relative. It is taken to start from the login's home folder."
-        )
-        return f"~/{posixpath.normpath(path)}"
-
-
-def _outside_container(path: str, volumes: list[str]) -> str:
-    """Follow a path out through the first volume that holds it."""
-    for volume in volumes:
-        if ":" not in volume:
-            continue
-        outside, inside, *_options = volume.split(":")
-        inside = inside.rstrip("/")
-        if f"{path}/".startswith(f"{inside}/"):
-            if VOLUME_NAME.fullmatch(outside):  # only the runtime knows where it keeps this
-                outside = UNKNOWN + outside
-            return outside.rstrip("/") + path.removeprefix(inside)
-    return path
+        return paths.on_host(path, self.invocation, self.notes)
 
 
 def _speculation_fits_settings(engine: str, groups: list[Spelling]) -> bool:

@@ -1,60 +1,109 @@
 """Telling apart the kinds of file in which people keep a server's command."""
 
 import re
-from contextlib import suppress
+from functools import partial
 
+from llamawright.config.importing import listings, windows
 from llamawright.config.importing.invocation import Invocation
 from llamawright.config.importing.presets import are_presets, in_presets
-from llamawright.config.importing.scripts import in_script
-from llamawright.config.importing.systemd import in_unit
-from llamawright.config.importing.words import UNKNOWN, Script, Unreadable
+from llamawright.config.importing.starts import MODEL_FLAG, in_shell_text
+from llamawright.config.importing.surroundings import Surroundings, variables_in
+from llamawright.config.importing.systemd import in_quadlet, in_unit
+from llamawright.config.importing.words import Unreadable, without_a_shell
 from llamawright.config.importing.yaml_entries import in_yaml
-from llamawright.config.importing.yaml_values import parse_yaml
 from llamawright.config.text import FENCE
 
-WINDOWS_PATH = re.compile(r"(?<!\w)[A-Z]:\\\w|llama-server\.exe")
-UNIT_KEY = re.compile(r"^[ \t]*ExecStart=(?!\{)", re.MULTILINE)  # `systemctl show` prints the {
-YAML_KEY = re.compile(r"^[ \t]*(cmd|command|image|entrypoint):", re.MULTILINE)
-LISTED_WORDS = re.compile(r"""\[\s*+(["'])[^"'\n]*llama[-_]server\1\s*+,.*\]""", re.DOTALL)
-PROGRAM_IN_A_LINE = re.compile(r"""(?<![^\s"'=\[])[^\s"'=\[]*llama[-_]server\s+-.*""", re.DOTALL)
+UNIT_KEY = re.compile(r"^[ \t]*ExecStart ?=(?!\{)", re.MULTILINE)  # `systemctl show` prints the {
+QUADLET = re.compile(r"^[ \t]*\[Container\]", re.MULTILINE)
+YAML_KEY = re.compile(r"^[ \t]*(cmd|command|image|entrypoint):|^(services|models):", re.MULTILINE)
+SCRIPT = re.compile(r"""\A\s*#!|<<-? ?['"\\]?[A-Za-z_]+['"]?(\s*[>|].*)?$""", re.MULTILINE)
+ENVIRONMENT_FILE = re.compile(r"(?:[ \t]*+(?:(?:export )?\w+=.*+|#.*+)?\n)*+")
+ENDS_IN_A_COMMAND = re.compile(r"=.*llama[-_]server[ \t]+-")
+OTHER_KINDS = {
+    "a Kubernetes manifest": r"^apiVersion:",
+    "a Helm chart's values": r"^replicaCount:",
+    "an Ollama Modelfile": r"^(PARAMETER|TEMPLATE|SYSTEM) |^FROM \S+\.gguf",
+    "a Dockerfile": r"^FROM \S+",
+    "a Nix expression": r"services\.llama-|\A\s*\{[^}]*\bpkgs\b[^}]*\}:|systemd\.services\.",
+    "an XML file": r"\A\s*<(\?xml|plist|Container)",
+    "an Ansible playbook": r"^\s*-? *(hosts|tasks|ansible\.\w+\.\w+|community\.\w+\.\w+):",
+    "a Python program": r"^(import \w+|from [\w.]+ import )",
+    "a supervisord configuration": r"^\[program:",
+    "a Terraform or Nomad file": r'^(resource|job) "',
+    "a Makefile": r"^[\w.-]+:.*\n\t.*\$\([A-Z_]+\)",
+}
 
 
-def invocations_in(text: str) -> list[Invocation]:
-    text = text.replace(UNKNOWN, "")
-    text = FENCE.sub("", text)
-    if WINDOWS_PATH.search(text):
-        text = _in_unix_spelling(text)
+class OtherKind(Exception):
+    """A kind of file that is not imported. Its text is the kind's name."""
+
+
+def invocations_in(text: str, around: Surroundings) -> list[Invocation]:
+    text = _only_fenced(text)
+    if SCRIPT.search(text) and not YAML_KEY.match(text.lstrip()) and "python" not in text[:40]:
+        return _in_script(text, around)
+    for kind, sign in OTHER_KINDS.items():
+        if re.search(sign, text, re.MULTILINE):
+            raise OtherKind(kind)
+    if QUADLET.search(text):
+        return in_quadlet(text, around)
     if UNIT_KEY.search(text):
-        return in_unit(text)
+        return in_unit(text, around)
     if are_presets(text):
         return in_presets(text)
     if YAML_KEY.search(text):
-        return in_yaml(text)
-    if listed := LISTED_WORDS.search(text):
-        return _in_list(listed[0])
-    return _in_script_or_log(text)
+        return in_yaml(text, around)
+    if windows.SIGN.search(text):
+        return windows.in_windows_script(text, around)
+    if ENVIRONMENT_FILE.fullmatch(f"{text}\n") and not ENDS_IN_A_COMMAND.search(text):
+        return _in_environment_file(text) or _in_script(text, around)
+    return listings.in_listing(text) or _in_script(text, around)
 
 
-def _in_unix_spelling(text: str) -> str:
-    """Give a Windows command slashes in its paths, and backslashes to continue its lines."""
-    text = re.sub(r"\\(?=[\w.])", "/", text)
-    return re.sub(r"[\^`][ \t]*\n", "\\\\\n", text)
+def _only_fenced(text: str) -> str:
+    """Of a page with code blocks, keep only those. Every line keeps its number."""
+    parts = FENCE.split(text)
+    if len(parts) < 3:
+        return "".join(parts)
+    return "".join(part if n % 2 else "\n" * part.count("\n") for n, part in enumerate(parts))
 
 
-def _in_list(text: str) -> list[Invocation]:
-    """Read a command that a log shows as `["llama-server", "-m", ...]`."""
-    words = parse_yaml(text)
-    if not all(isinstance(word, str) for word in words):
-        raise Unreadable(1, "its list of words holds something that is not a word")
-    return in_script(Script(commands=[words]))
+def _in_environment_file(text: str) -> list[Invocation]:
+    variables = variables_in(text)
+    invocation = Invocation([], may_have_a_key=True)
+    for name, value in variables.items():
+        if value.startswith("-") and any(map(MODEL_FLAG.fullmatch, value.split())):
+            invocation.args += without_a_shell(value)
+        elif name.startswith(("LLAMA_", "GGML_", "CUDA_", "HIP_", "HSA_", "OMP_", "HF_")):
+            invocation.environment[name] = value
+        else:
+            invocation.notes.append(f"${name} is left out: only the command knows what it is for.")
+    invocation.notes.append("The command that goes with this file may add flags, or override it.")
+    is_the_servers = invocation.args or any(name.startswith("LLAMA_ARG_") for name in variables)
+    return [invocation] if is_the_servers else []
 
 
-def _in_script_or_log(text: str) -> list[Invocation]:
+def _in_script(text: str, around: Surroundings) -> list[Invocation]:
+    read = partial(in_shell_text, around=around, in_document=partial(_in_document, around=around))
     try:
-        return in_script(Script().read(text))
+        return read(text)
     except Unreadable:
-        # A log's own words need not balance their quotes, so try again from the program's name.
-        if command := PROGRAM_IN_A_LINE.search(text):
-            with suppress(Unreadable):
-                return in_script(Script().read(command[0]))
-        raise
+        command = listings.COMMAND.search(text)
+        if not command or text.lstrip().startswith("#!"):
+            raise
+        if re.search(r"\w\(", command[0]) and not command[0].endswith("\\"):  # as `ps` shows it
+            return [listings.unquoted(command[0])]
+        if not text[: command.start()].strip():
+            raise
+    # Prose need not balance its quotes, so try again from the program's name.
+    invocations = read("\n" * text.count("\n", 0, command.start()) + text[command.start() :])
+    for invocation in invocations:
+        invocation.lacks("The text before the command")
+    return invocations
+
+
+def _in_document(text: str, around: Surroundings) -> list[Invocation]:
+    try:
+        return invocations_in(text, around) if "llama" in text.lower() else []
+    except (Unreadable, OtherKind):
+        return []

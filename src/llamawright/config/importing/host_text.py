@@ -4,28 +4,45 @@ from itertools import count
 from pathlib import Path
 
 from llamawright.agent.errors import BadInput
-from llamawright.config.importing.formats import invocations_in
-from llamawright.config.importing.invocation import USUAL_PORT, Front
+from llamawright.config.importing.formats import OtherKind, invocations_in
+from llamawright.config.importing.invocation import USUAL_PORT, Front, Invocation
 from llamawright.config.importing.presets import with_its_presets
+from llamawright.config.importing.surroundings import Surroundings
 from llamawright.config.importing.translation import Imported, translate
-from llamawright.config.importing.words import Unreadable
+from llamawright.config.importing.words import Unreadable, unmarked
 from llamawright.config.starter import yaml_text
 
-KINDS = "a shell command, a systemd unit, a compose or llama-swap file, presets or a log's line"
+KINDS = (
+    "a script, a unit, a Quadlet, an environment, compose or llama-swap file, presets, "
+    "or a line of ps or of a log"
+)
+FROM_THE_PROCESS = "import-command --running, with --ssh or --local, reads the server itself."
 MOST_SERVERS = 100
 
 
-def servers_in(text: str, path: Path, engine: str | None = None) -> dict[str, Imported]:
+def servers_in(
+    text: str, path: Path, engine: str | None = None, is_on_the_host: bool = False
+) -> dict[str, Imported]:
     """A server for each llama-server command in the text, with a name and a port of its own."""
+    around = Surroundings(path, is_on_the_host)
     try:
-        found = invocations_in(text)
-        invocations = [each for one in found for each in with_its_presets(one, path.parent)]
+        found = invocations_in(unmarked(text), around)
+        invocations = [each for one in found for each in with_its_presets(one, around)]
     except Unreadable as fault:
-        fix = "Correct it, or copy the command again."
+        fix = f"Correct it, or copy the command again. {FROM_THE_PROCESS}"
         raise BadInput(f"{path}:{fault.line}: {fault.cause}.", fix) from None
+    except RecursionError:
+        raise BadInput(f"{path}:1: it is nested too deeply.", FROM_THE_PROCESS) from None
+    except OtherKind as kind:
+        cause = f"{path}:1: this is {kind}, which is not imported."
+        raise BadInput(cause, f"{FROM_THE_PROCESS} Or name its model: init --model.") from None
     if not 0 < len(invocations) <= MOST_SERVERS:
-        how_many = len(invocations) or "no"
-        raise BadInput(f"{path}:1: it has {how_many} llama-server commands.", f"Give {KINDS}.")
+        cause = f"{path}:1: it has {len(invocations) or 'no'} llama-server commands."
+        raise BadInput(cause, f"Give {KINDS}. {FROM_THE_PROCESS}")
+    return servers_of(invocations, engine)
+
+
+def servers_of(invocations: list[Invocation], engine: str | None) -> dict[str, Imported]:
     servers: dict[str, Imported] = {}
     for invocation in invocations:
         server = translate(invocation, engine)
@@ -82,4 +99,4 @@ def _engine_block(server: Imported) -> dict[str, str]:
 
 
 def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() else " " for character in unmarked(text))

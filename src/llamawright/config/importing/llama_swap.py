@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from llamawright.config.importing.invocation import USUAL_PORT, Front, Invocation
-from llamawright.config.importing.scripts import in_script
-from llamawright.config.importing.words import Script, Unreadable
-from llamawright.config.importing.yaml_values import all_words, block_of, text_of, texts_of
+from llamawright.config.importing.shell.state import State
+from llamawright.config.importing.starts import in_words
+from llamawright.config.importing.surroundings import Surroundings
+from llamawright.config.importing.words import UNKNOWN, Unreadable, without_a_shell
+from llamawright.config.importing.yaml_values import block_of, text_of, texts_of
 
 OF_A_MODEL = {"cmd", "env", "ttl", "aliases", "macros"}
 OF_THE_FILE = {"models", "macros", "groups", "globalTTL", "apiKeys", "startPort"}
+MACRO = re.compile(r"\$\{([\w.-]+)\}")
+DEEPEST_MACRO = 8
 LONGEST_EXPANSION = 1 << 20
 AS_THE_FILE_SAYS = "-1"  # a model's ttl
 
@@ -30,30 +34,40 @@ def front_of(top: dict[str, Any], names: list[str]) -> Front:
     alone = [group.at_once for group in taking_turns if group.is_exclusive]
     beside = [group.at_once for group in taking_turns if not group.is_exclusive]
     most_loaded = max(alone, default=0) + sum(beside)
-    front = Front(listen="0.0.0.0", port=str(USUAL_PORT), max_loaded=str(max(1, most_loaded)))
+    front = Front("127.0.0.1", str(USUAL_PORT), max_loaded=str(max(1, most_loaded)))
     front.notes.append(
-        f"The door takes llama-swap's usual port, {USUAL_PORT}, and asks for a new key. "
-        "Give your own in `door.keys`, or set `door.api_key: false`."
+        "The file does not say where llama-swap listened, so the door has its usual port, on "
+        "loopback. For the LAN: `listen: 0.0.0.0`, which brings a key."
     )
-    if most_loaded > 1 and len(taking_turns) > 1:
+    if "apiKeys" in top:
+        front.has_key = True
+        front.notes.append("`apiKeys` is not copied. To keep those keys, give them in `door.keys`.")
+    if len(names) > 1:
+        cause = "its `groups` allowed" if "groups" in top else "llama-swap had it"
         front.notes.append(
-            f"The groups become a limit of {most_loaded} loaded models, of any group that fits."
+            f"`max_loaded` keeps {front.max_loaded} loaded at a time, as {cause}. "
+            "Remove it to load as many as fit."
         )
     if "models" in top and (left_out := sorted(top.keys() - OF_THE_FILE)):
         front.notes.append(f"These keys of the file are left out: {', '.join(left_out)}.")
     return front
 
 
-def in_model(top: dict[str, Any], name: str, entry: dict[str, Any], port: int) -> list[Invocation]:
-    script = Script(variables={"PORT": [str(port)]})
-    macros = _macros(entry, over=_macros(top, over={"MODEL_ID": name}))
-    words = all_words(script.read(_with_macros(text_of(entry["cmd"]), macros)))
-    script.commands = [words] if words else []
+def in_model(
+    top: dict[str, Any], name: str, entry: dict[str, Any], port: int, around: Surroundings
+) -> list[Invocation]:
+    macros = {"MODEL_ID": name, "PORT": str(port)}
+    macros |= {key: text_of(value) for key, value in block_of(top.get("macros")).items()}
+    macros |= {key: text_of(value) for key, value in block_of(entry.get("macros")).items()}
+    words = without_a_shell(_with_macros(text_of(entry["cmd"]), macros))
+    assignments = [_with_macros(text, macros) for text in texts_of(entry.get("env"))]
+    environment = dict(text.partition("=")[::2] for text in assignments)
     is_pinned = any(group.is_pinned and name in group.members for group in _groups(top, [name]))
     left_out = sorted(entry.keys() - OF_A_MODEL)
 
-    invocations = in_script(script)
+    invocations = in_words(words, around, State.of(environment))
     for invocation in invocations:
+        invocation.may_have_a_key |= "apiKeys" in top
         invocation.names = [name, *texts_of(entry.get("aliases"))]
         invocation.is_pinned = is_pinned
         invocation.idle_seconds = None if is_pinned else _idle_seconds(top, entry)
@@ -86,16 +100,11 @@ def _is_on(block: dict[str, Any], key: str, usually: bool) -> bool:
     return {"true": True, "false": False}.get(text_of(block.get(key)).lower(), usually)
 
 
-def _macros(block: dict[str, Any], over: dict[str, str]) -> dict[str, str]:
-    """The block's macros over earlier ones, each with those before it expanded."""
-    macros = dict(over)
-    for name, value in block_of(block.get("macros")).items():
-        macros[name] = _with_macros(text_of(value), macros)
-    return macros
-
-
 def _with_macros(text: str, macros: dict[str, str]) -> str:
-    longest_macro = max(map(len, macros.values()), default=0)
-    if text.count("${") * longest_macro > LONGEST_EXPANSION:
-        raise Unreadable(1, "its macros make it too long for a command")
-    return re.sub(r"\$\{([\w-]+)\}", lambda match: macros.get(match[1], match[0]), text)
+    """Expand the macros, which may hold others. What is left, such as `${env.X}`, is unknown."""
+    longest_macro = max(map(len, macros.values()))
+    for _ in range(DEEPEST_MACRO):
+        if text.count("${") * longest_macro > LONGEST_EXPANSION:
+            raise Unreadable(1, "its macros make it too long for a command")
+        text = MACRO.sub(lambda match: macros.get(match[1], match[0]), text)
+    return MACRO.sub(rf"{UNKNOWN}\g<0>", text)

@@ -2,14 +2,15 @@
 
 import configparser
 import re
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
 
 from llamawright.agent.engines import flags
-from llamawright.config.document import LARGEST_MIB
-from llamawright.config.importing import variables
+from llamawright.agent.engines.engine import Spelling
+from llamawright.config.importing import exposure, variables
 from llamawright.config.importing.invocation import USUAL_PORT, Front, Invocation, server_name
+from llamawright.config.importing.paths import outside
+from llamawright.config.importing.surroundings import Surroundings
 from llamawright.config.importing.words import Unreadable
-from llamawright.config.text import read_text
 
 SECTION = re.compile(r"^\[[^\]\n]+\][ \t]*$", re.MULTILINE)
 MODEL_KEY = re.compile(r"^(m|model|hf|hf-repo|LLAMA_ARG_MODEL)[ \t]*=", re.MULTILINE)
@@ -38,43 +39,45 @@ def in_presets(text: str, front: Front | None = None) -> list[Invocation]:
     return invocations
 
 
-def with_its_presets(router: Invocation, folder: Path) -> list[Invocation]:
+def with_its_presets(router: Invocation, around: Surroundings) -> list[Invocation]:
     """Turn a router's command into one for each model, if the presets can be found."""
-    groups = flags.by_flag(tuple(router.args))
-    given = {flags.name_of(group): group[-1] for group in groups}
-    if PRESETS_FLAG not in given:
+    groups = variables.groups_of(replace(router, notes=[]))
+    given = {group[0]: group[-1] for group in groups}
+    if not any(map(variables.ROUTER_FLAG.match, given)):
         return [router]
-    path = folder / PurePosixPath(given[PRESETS_FLAG]).name
-    if not path.is_file():
+    path = given.get(PRESETS_FLAG, "")
+    text = path and (around.text_of(path) or around.text_of(outside(path, router)))
+    if not text:
         router.notes.append(
-            f"This starts a router, whose models are in {given[PRESETS_FLAG]}. "
-            "Put a copy of that beside the file that you import, and import it again."
+            f"This starts a router, whose models are in {path or given.get('--models-dir')}. "
+            "Put a copy of that beside the file that you import, and import it again; "
+            "or name each model with add-model."
         )
         return [router]
-    front = _front_of(given)
-    is_for_models = re.compile(r"(?!--(no-)?models-|--host$|--port$|--api-key)").match
-    for_models = flags.words_of(group for group in groups if is_for_models(flags.name_of(group)))
-    invocations = in_presets(read_text(path, LARGEST_MIB), front)
+    front = _front_of(router, groups, given.get("--models-max", USUAL_MAX_LOADED))
+    is_for_models = re.compile(r"(?!--host$|--port$|--api-key)").match
+    for_models = flags.words_of(group for group in groups if is_for_models(group[0]))
+    shared = {name: value for name, value in router.environment.items() if "LLAMA_" not in name}
+    invocations = in_presets(text, front)
     for invocation in invocations:
         invocation.args += for_models  # the command line has the last word
         invocation.origin = router.origin
         invocation.folder = router.folder
-        invocation.volumes = router.volumes
-        invocation.environment = router.environment | invocation.environment
+        invocation.backend = router.backend
+        invocation.environment = shared | invocation.environment
+        if router.container:
+            invocation.container = replace(router.container, image="", shares_the_network=True)
     return invocations
 
 
-def _front_of(given: dict[str, str]) -> Front:
-    listen = given.get("--host", "localhost").replace("localhost", "127.0.0.1")
-    max_loaded = given.get("--models-max", USUAL_MAX_LOADED)
-    front = Front(listen, given.get("--port", str(USUAL_PORT)), max_loaded.lstrip("0") or None)
-    front.has_key = any(flag.startswith("--api-key") for flag in given)
+def _front_of(router: Invocation, groups: list[Spelling], max_loaded: str) -> Front:
+    notes = list(router.notes)
+    address = exposure.address_of(router, groups, notes)
+    limit = max_loaded.lstrip("0") if max_loaded.isdecimal() else USUAL_MAX_LOADED
+    front = Front(address["listen"], address["port"], limit or None, notes=notes)
+    front.has_key = address.get("api_key") == "true"
     if front.has_key:
         front.notes.append("The router's key is not copied. To keep it, give it in `door.keys`.")
-    else:
-        front.notes.append(
-            "The router has no API key, nor has the door; `api_key: true` gives one."
-        )
     return front
 
 

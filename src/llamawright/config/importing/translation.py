@@ -2,25 +2,21 @@
 
 import re
 import shlex
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llamawright.agent.door_spec import MODEL_NAME
 from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
 from llamawright.config.consistency import UNSUPPORTED_FLAGS
-from llamawright.config.importing import dialects, variables
+from llamawright.config.importing import dialects, exposure, variables
+from llamawright.config.importing.backends import backend_of
 from llamawright.config.importing.flag_reader import FlagReader
 from llamawright.config.importing.invocation import Front, Invocation
-from llamawright.config.importing.words import UNKNOWN
+from llamawright.config.importing.words import MAYBE, UNKNOWN, unmarked
 
-KEY_FLAGS = ("--api-key", "--api-key-file")
 TOKEN_FLAGS = ("-hft", "--hf-token")
-JOINED_TO_ITS_VALUE = re.compile(r"--[a-z][\w-]*=")
-SCRIPT_ARGUMENTS = (f"{UNKNOWN}$@", f"{UNKNOWN}$*")
-BACKEND_SIGNS = {"vulkan": "vulkan", "hip": r"rocm|\bhip_|\bhsa_", "cuda": "cuda"}
-GPU_SETTINGS = ("gpu_layers", "cpu_moe_layers", "override_tensors")
+ADDING_UP = ("override_tensors", "load_mode", "--lora", "--lora-scaled", "--override-kv")
 
 
 @dataclass
@@ -36,17 +32,17 @@ class Imported:
 def translate(invocation: Invocation, engine: str | None = None) -> Imported:
     """Make a server of an invocation. Its flags tell the engine, unless one is given."""
     notes = list(invocation.notes)
-    environment, from_variables = variables.split_environment(invocation.environment, notes)
-    given = _grouped(invocation.args)
-    groups = _not_overridden(from_variables, given) + given
-    has_key = _gets_a_key(invocation, groups, notes)
-    groups = _keepable(groups, notes)
+    environment = variables.carried_over(invocation.environment, notes)
+    given = variables.groups_of(replace(invocation, notes=notes))
+    groups = _keepable(given, notes)
     engine = engine or dialects.engine_of(invocation.origin, groups)
     groups = dialects.as_spelt_today(engine, groups, notes)
 
-    reader = FlagReader(invocation, list(groups), notes)
+    own = [group for group in groups if group[0] not in exposure.FLAGS]
+    reader = FlagReader(invocation, own, notes)
     block = reader.models()
-    block |= reader.address(has_key)
+    block |= exposure.address_of(invocation, given, notes)
+    backend = backend_of(invocation, given, engine, notes)
     block |= reader.settings(engine)
     block |= _wrapper_setting(invocation.wrapper, notes)
     if environment:
@@ -59,8 +55,8 @@ def translate(invocation: Invocation, engine: str | None = None) -> Imported:
     return Imported(
         engine=engine,
         args=list(flags.words_of(groups)),
-        notes=[note.replace(UNKNOWN, "") for note in dict.fromkeys(notes)],
-        backend=_backend(invocation, block),
+        notes=[unmarked(note) for note in dict.fromkeys(notes)],
+        backend=backend,
         block=block,
         front=invocation.front,
     )
@@ -79,79 +75,23 @@ def _at_the_door(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
     return block
 
 
-def _grouped(args: list[str]) -> list[Spelling]:
-    """Each flag with its values."""
-    groups = []
-    for group in flags.by_flag(_with_values_apart(args)):
-        with_hyphens = (flags.name_of(group), *group[1:])
-        groups += _unknown_words_apart(with_hyphens)
-    return groups
-
-
-def _with_values_apart(args: list[str]) -> list[str]:
-    """Split each `--flag=value` in two, unless it is itself the value of a flag."""
-    words = []
-    for previous, word in pairwise(["", *args]):
-        if JOINED_TO_ITS_VALUE.match(word) and previous not in flags.WITH_A_VALUE:
-            words += word.split("=", 1)
-        else:
-            words.append(word)
-    return words
-
-
-def _unknown_words_apart(group: Spelling) -> list[Spelling]:
-    """Split off unknown words that follow all that a flag needs, as in `-c 4096 "$@"`."""
-    flag, *values = group
-    if not values:
-        return [group]
-    has_no_value = flag in flags.SWITCHES or values[0] in SCRIPT_ARGUMENTS
-    words_needed = 1 if has_no_value else 2
-    for index in range(words_needed, len(group)):
-        if group[index].startswith(UNKNOWN):
-            return [group[:index], group[index:]]
-    return [group]
-
-
-def _not_overridden(from_variables: list[Spelling], given: list[Spelling]) -> list[Spelling]:
-    """The flags from variables that the command line does not also set."""
-    overridden = {_setting_or_flag(group) for group in given}
-    return [group for group in from_variables if _setting_or_flag(group) not in overridden]
-
-
-def _setting_or_flag(group: Spelling) -> str:
-    return flags.setting_of(group) or group[0]
-
-
-def _gets_a_key(invocation: Invocation, groups: list[Spelling], notes: list[str]) -> bool:
-    """Whether the command has an API key, or an environment file that may hold one."""
-    has_key_flag = any(group[0] in KEY_FLAGS for group in groups)
-    has_key = has_key_flag or "LLAMA_API_KEY" in invocation.environment
-    if not invocation.has_environment_file:
-        return has_key
-    notes.append(
-        "Its environment file is not read. Carry over any LLAMA_ARG_* variable in it by hand."
-    )
-    if not has_key:
-        notes.append(
-            "That file may hold an API key, so the server gets one. "
-            "If yours has none: `api_key: false`."
-        )
-    return True
-
-
 def _keepable(groups: list[Spelling], notes: list[str]) -> list[Spelling]:
     """The flags that a host file can hold. Each of the others gets a note."""
-    kept = []
+    kept: list[Spelling] = []
     for group in groups:
         flag = group[0]
         text = " ".join(group)
-        if flag in KEY_FLAGS:
-            notes.append(
-                f"{flag} is not copied. "
-                "The server gets a new key, or keeps yours if it takes over from it."
-            )
-        elif flag in TOKEN_FLAGS:
+        meaning = variables.meaning_of(group)
+        if meaning.startswith("--api-key") or variables.ROUTER_FLAG.match(meaning):
+            continue  # these have notes of their own
+        if UNKNOWN in text and meaning not in ADDING_UP:  # it overrides an earlier one
+            kept = [earlier for earlier in kept if variables.meaning_of(earlier) != meaning]
+        if meaning in TOKEN_FLAGS:
             notes.append(f"{flag} is not copied: set $HF_TOKEN, or `hf_token`.")
+        elif flag.startswith(MAYBE):
+            notes.append(f"`{flag}` is left out, since it depends on a condition.")
+        elif flag.startswith(UNKNOWN):
+            notes.append(f"`{flag}` is left out, since it is not known. It may hold more flags.")
         elif UNKNOWN in text:
             notes.append(f"`{text}` is left out, since the value in it is not known.")
         elif flag in UNSUPPORTED_FLAGS:
@@ -175,16 +115,3 @@ def _wrapper_setting(wrapper: list[str], notes: list[str]) -> dict[str, list[str
         f"`{shlex.join(wrapper)}` is carried over as `wrapper`; check that it suits the host."
     )
     return {"wrapper": wrapper}
-
-
-def _backend(invocation: Invocation, block: dict[str, Any]) -> str:
-    """Guess the backend from the program's path or image, its variables and its GPU settings."""
-    if block.get("gpu_layers") == "0":
-        return "cpu"
-    placements = block.get("override_tensors", ())
-    evidence = " ".join([invocation.origin, *invocation.environment, *placements])
-    for backend, sign in BACKEND_SIGNS.items():
-        if re.search(sign, evidence, re.IGNORECASE):
-            return backend
-    uses_a_gpu = any(setting in block for setting in GPU_SETTINGS)
-    return "auto" if uses_a_gpu else "cpu"
