@@ -16,6 +16,7 @@ from llamawright.tasks.frame import command  # noqa: E402
 
 # Without cached bytecode, each of the tests' processes would compile what it imports.
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
+# Each is a module.
 BENCHMARKS_OF_A_MODEL = (
     "native",
     "busy",
@@ -25,13 +26,10 @@ BENCHMARKS_OF_A_MODEL = (
     "guest",
     "ladder",
     "memory",
+    "vulkan",
     "watch",
-)  # each is a module
-OTHER_BENCHMARKS = {
-    "fleet": ("benchmarks.fleet",),
-    "cuda": ("benchmarks.gpu", "cuda"),
-    "vulkan": ("benchmarks.gpu", "vulkan"),
-}
+)
+OTHER_BENCHMARKS = ("fleet", "cuda")
 BENCHMARKS = ", ".join([*BENCHMARKS_OF_A_MODEL, *OTHER_BENCHMARKS])
 
 
@@ -106,7 +104,7 @@ def lint(context: Context) -> None:
 def benchmark(context: Context, name: str = "native", model: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if name in OTHER_BENCHMARKS:
-        run_module(context, *OTHER_BENCHMARKS[name])
+        run_module(context, f"benchmarks.{name}")
         return
     if name not in BENCHMARKS_OF_A_MODEL:
         raise Exit(f"There is no benchmark `{name}`. Choose from: {BENCHMARKS}.", 2)

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.agent.test_stored_data import holds
+from tests.lab import gguf
 from tests.lab.controller import is_healthy
 from tests.lab.released import as_released
 
@@ -36,6 +37,7 @@ def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upst
     local.run("rebuild")
     rebuilt = local.server()
     assert (rebuilt["commit"], rebuilt["generation"], rebuilt["previous"]) == (commit, "2", ["1"])
+    assert rebuilt["argv"][1:] == then["argv"][1:]  # so its clients know it by the same name
 
     local.run("rollback")
     back = local.server()
@@ -62,3 +64,17 @@ def test_the_released_agent_still_runs_a_host_whose_state_today_has_written(loca
     subprocess.run(check, shell=True, check=True, capture_output=True)
     assert local.server()["commit"] == commit
     assert json.loads((local.root / "state.json").read_text())["format"] == 1
+
+
+@pytest.mark.slow
+def test_an_upgrade_leaves_an_embedding_server_that_lacks_todays_batch_as_it_is(local):
+    gguf.write(local.model, *gguf.dense(context_length=8192))
+    local.write(servers={"chat": {"kind": "embedding", "context": 2048}})
+    with as_released(local):
+        local.run("provision")
+    pid = local.server()["pid"]
+    local.run("provision")
+    assert local.server()["pid"] == pid
+    local.write(servers={"chat": {"top_k": 20}})
+    local.run("provision")
+    assert "--ubatch-size 2048" in " ".join(local.server()["argv"])

@@ -1,6 +1,12 @@
-import pytest
+import shlex
+import subprocess
 
+import pytest
+from invoke.program import Program
+
+from llamawright.tasks import help, ns
 from tests.lab.contract import free_port
+from tests.lab.controller import CHECKOUT
 
 
 def test_init_writes_a_file_that_check_accepts_and_never_overwrites(controller):
@@ -26,7 +32,10 @@ def test_detect_needs_no_host(controller, tmp_path):
 @pytest.mark.parametrize(
     ("words", "advice"),
     [
-        (["provision"], "Add --host"),
+        (["destroy"], "Add --host"),
+        (["provision", "--host", ""], "Add --host"),
+        (["provison", "box"], "Did you mean `provision`?"),
+        (["status", "--json", "bx"], "Did you mean `box`?"),
         (["provision", "--host", "bx"], "Did you mean `box`?"),
         (["provision", "--host", "../box"], "cannot be a host's name"),
         (["provision", "--hots", "box"], "--help"),
@@ -46,3 +55,32 @@ def test_a_root_with_somebody_elses_files_is_left_alone(controller, tmp_path):
     assert "is not ours" in controller.run("provision", expect=2).err
     controller.run("destroy", "--yes")
     assert (tmp_path / "work/thesis.txt").exists()
+
+
+def test_the_only_host_needs_no_name_until_there_is_another(controller):
+    controller.run("init")
+    text = controller.file.read_text()
+    assert text.count("#") > 5 and (controller.file.parent / text.split("$schema=")[1].split()[0]).is_file()
+    assert controller.run("add-model", "--model", "/a.gguf", "--json", host=False).json["host"] == "box"
+    controller.run("init", "other", host=False)
+    assert "box, demo, other" in controller.run("plan", host=False, expect=2).err
+
+
+def test_help_is_ours_with_defaults_and_examples(controller):
+    overview = subprocess.check_output([CHECKOUT / "inv", "--help"], text=True)
+    assert "Core options" not in overview and "./inv provision box" in overview
+    task = controller.run("tune", "--help", host=False).out
+    assert all(words in task for words in ("--dry", "Default: 15m", "Examples:")) and "core-opts" not in task
+
+
+def test_every_task_has_examples_that_parse():
+    ours = {name for name in ns.task_names if ns[name].body.__module__.startswith("llamawright.")}
+    assert set(help.EXAMPLES) == ours
+    for task, examples in help.EXAMPLES.items():
+        for example in examples:
+            program = Program(namespace=ns)
+            program.create_config()
+            program.parse_core(["llamawright", task, *shlex.split(example)])
+            program.parse_collection()
+            program.parse_tasks()
+            assert [each.name for each in program.tasks] == [task]

@@ -55,6 +55,75 @@ class TheirServer:
 
 
 @dataclass(frozen=True)
+class RunningServer:
+    """One of the user's own, as its process shows it. Its secrets are left out."""
+
+    pid: int
+    program: str
+    args: tuple[str, ...]
+    environment: dict[str, str]
+    is_readable: bool  # another user's folder, environment and libraries take root
+    folder: str
+    port: int
+    volumes: dict[str, str]  # the host's folders, by the process's own
+    published: tuple[str, ...] | None  # None where it shares the host's network
+    backend: str | None
+    cpus: tuple[int, ...]  # those that it is pinned to
+    starter: str  # its parent's program
+    files: dict[str, str]  # a router's presets
+
+
+@dataclass(frozen=True)
+class Difference:
+    setting: str
+    now: str | None  # None where it is unset
+    wanted: str | None
+
+
+@dataclass(frozen=True)
+class CommandChange:
+    now: tuple[str, ...]  # empty for a new server
+    wanted: tuple[str, ...]  # empty for one that is to go
+
+
+@dataclass(frozen=True)
+class Differences:
+    settings: list[Difference]
+    commands: dict[str, CommandChange]  # by server, where they differ
+
+
+@dataclass(frozen=True)
+class KeptGeneration:
+    generation: str
+    server: str
+    role: Literal["serving", "rollback", "record"]
+    build: str
+    model: str
+    size: int  # of its build and models, which others may share
+    speeds: dict[Phase, float]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A model or a build."""
+
+    name: str
+    path: str
+    size: int
+    generations: tuple[str, ...]  # those that use it
+    is_ours: bool = True  # or else a file of the user's, which is never removed
+
+
+@dataclass(frozen=True)
+class Inventory:
+    generations: list[KeptGeneration]
+    models: list[Stored]
+    builds: list[Stored]
+    size: int  # of the whole root
+    freeable: int
+
+
+@dataclass(frozen=True)
 class Limits:
     """What bounds a server's speed."""
 
@@ -98,6 +167,7 @@ class ServerStatus:
     speeds_busy: bool = False  # they were measured while the machine had other work
     tunes_itself: bool = False
     search_waits: str | None = None  # why the host's own search, which is due, is not running
+    has_page: bool = True  # the engine's own, for chat in a browser
 
 
 @dataclass(frozen=True)
@@ -122,6 +192,7 @@ class HostStatus:
     watched: bool = False
     alerts: tuple[Alert, ...] = ()
     door: DoorStatus | None = None
+    progress: str | None = None  # of the job that is running
 
 
 @dataclass(frozen=True)

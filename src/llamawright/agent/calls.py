@@ -94,6 +94,8 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
         change = dispatch.change_in(request)
         host = Host(layout, request.setup, events, change.needs_state)
         if request.verb == "look":
+            if request.provisioning and not is_set_up(layout):
+                _require_a_usable_root(layout)
             return dispatch.pending(host, change)
         if change.is_a_job:
             return run_as_a_job(host, change, request, events)
@@ -124,7 +126,7 @@ def _make_folders(host: Host) -> None:
     layout = host.layout
     is_new = not is_set_up(layout)
     if is_new:
-        _require_empty_folders(layout)
+        _require_a_usable_root(layout)
     layout.root.mkdir(parents=True, exist_ok=True)
     for folder, mode in layout.folders().items():
         folder.mkdir(mode, exist_ok=True)
@@ -133,8 +135,11 @@ def _make_folders(host: Host) -> None:
         host.save()
 
 
-def _require_empty_folders(layout: Layout) -> None:
-    """Refuse folders that hold anybody's own files, since `destroy` and `gc` empty them."""
+def _require_a_usable_root(layout: Layout) -> None:
+    """Refuse also folders that hold anybody's own files, since `destroy` and `gc` empty them."""
+    nearest = next(path for path in (layout.root, *layout.root.parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise BadInput(f"{nearest} is no folder that we can write to.", "Choose another `root`.")
     for folder in layout.folders():
         if folder != layout.models and any(path != layout.jobs for path in folder.glob("*")):
             raise BadInput(f"{folder} is not empty, and is not ours.", "Choose another `root`.")

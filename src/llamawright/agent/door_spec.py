@@ -28,7 +28,7 @@ class DoorSpec:
     listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
     port: int = setting("The port.", 8000, minimum=1, maximum=65535)
     api_key: bool | None = setting(
-        "Require a generated key. If unset, everywhere but on loopback.", None
+        "Require a generated key, or give a secret. If unset, everywhere but on loopback.", None
     )
     hostname: str | None = setting(
         "The name that clients use for the host; its SSH address if unset.",

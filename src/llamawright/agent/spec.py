@@ -219,9 +219,9 @@ class ServerSpec:
     listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
     port: int = setting("The port.", 8080, minimum=1, maximum=65535)
     api_key: bool | None = setting(
-        "Require a generated key. If unset, everywhere but on loopback.", None
+        "Require a generated key, or give a secret. If unset, everywhere but on loopback.", None
     )
-    alias: str | None = setting("The model's name in the API.", None)
+    alias: str | None = setting("Its name in the API; the server's if unset.", None)
     aliases: tuple[str, ...] = setting(
         "More names for it at the door.", (), pattern=MODEL_NAME, example="gpt-4o"
     )
@@ -239,7 +239,7 @@ class ServerSpec:
     flash_attention: bool | None = setting("Flash attention.", None)
     jinja: bool = setting("Use the model's own chat template, which tool calls need.", True)
     chat_template_kwargs: str | None = setting(
-        "A JSON object for the chat template, in quotes.", None
+        "A block, or a JSON object, for the chat template.", None
     )
     reasoning: Literal["on", "off", "auto"] | None = setting(
         "Whether the model thinks before it answers. `auto` leaves that to its template.", None

@@ -6,6 +6,7 @@ from llamawright.agent.operations.queries import Advise
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import to_look_at
 from llamawright.commands.values import model_source, quantity
+from llamawright.config.loading import only_host
 from llamawright.display import advice
 from llamawright.steps.models import hub_token
 
@@ -19,6 +20,8 @@ def advise(
     context: str | None,
     concurrency: str | None,
 ) -> None:
+    if not (host or model or ssh):
+        host = only_host()
     if not (host or model):
         raise BadInput(
             "Which model?", "Add --model hf:OWNER/REPO, or --host NAME for the one in its file."

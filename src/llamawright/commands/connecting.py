@@ -13,7 +13,7 @@ def connect(frame: Frame, host: str | None, server: str | None) -> None:
     with frame.session(load_host(host)) as session:
         connection = connection_to(session, server)
     frame.document.update(
-        host=host,
+        host=session.host.name,
         base_url=connection.base_url,
         api_key=connection.key,
         models=list(connection.models),
@@ -29,6 +29,6 @@ def rotate_key(frame: Frame, host: str | None, overlap: str) -> None:
         changes = session.change(change)
         access.door_key(session)  # so that the printed curl line goes on working
     frame.terminal.end(change.subject, changes, frame.dry)
-    frame.document.update(host=host, dry=frame.dry, changes=changes)
+    frame.document.update(host=session.host.name, dry=frame.dry, changes=changes)
     if not frame.dry:
-        frame.show(views.say, f"connect --host {host} shows the new key.")
+        frame.show(views.say, f"connect --host {session.host.name} shows the new key.")

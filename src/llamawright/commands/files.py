@@ -1,24 +1,23 @@
 """The commands that write and check host files."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from llamawright.agent.engines import conflicts, engine_named
-from llamawright.agent.errors import BadInput
-from llamawright.agent.spec import EngineSpec
+from llamawright.agent.engines import conflicts
+from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.system.files import replace_file
 from llamawright.commands.frame import Frame
+from llamawright.commands.new_file import FOR_EDITORS, write_new
 from llamawright.commands.targets import Targets
 from llamawright.config import starter
-from llamawright.config.document import LARGEST_MIB
-from llamawright.config.host_file import HostFile, SshSpec
-from llamawright.config.importing.host_text import KINDS, front_of, host_text, servers_in
+from llamawright.config.host_file import HostFile
 from llamawright.config.loading import host_files, load_host
+from llamawright.config.model_names import source_of
 from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
 from llamawright.config.proxmox import PROPOSED_IMAGE, ProxmoxSpec
 from llamawright.config.reader import value_of
-from llamawright.config.text import read_text
 from llamawright.config.workload import workload_files
 from llamawright.display import views
 from llamawright.steps import STEPS
@@ -43,12 +42,13 @@ def init(
     if ssh and api:
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
-    model = model or starter.STARTER_MODEL
+    model = source_of(model or starter.STARTER_MODEL)
     serving = starter.serving_text(engine, model, port, workload, door, remote=bool(ssh or api))
     # Checked for a VM too, so that a bad flag is found before any question is asked.
-    text = starter.checked(path, starter.place_text(ssh) + serving)
+    text = starter.checked(path, FOR_EDITORS + starter.place_text(ssh) + serving)
     if not api:
-        _write(frame, path, text)
+        if not _imports_instead(frame, path, ssh):
+            write_new(frame, path, text)
     elif answers["token_id"] or answers["vmid"] or frame.terminal.can_ask:
         _interview(frame, path, answers, serving, yes)
     else:
@@ -56,54 +56,29 @@ def init(
         blanks = starter.PROXMOX_TO_FILL_IN.format(
             api=starter.scalar(api), kind=kind, image=PROPOSED_IMAGE
         )
-        _write(frame, path, blanks + serving, to_do_first="replace each CHANGE-ME in it")
+        write_new(
+            frame, path, FOR_EDITORS + blanks + serving, to_do_first="replace each CHANGE-ME in it"
+        )
 
 
-def import_command(
-    frame: Frame, file: str | None, host: str | None, ssh: str | None, engine: str | None
-) -> None:
-    """Turn the user's own server commands into a host file: written for --host, or else printed."""
-    if not file:
-        raise BadInput("Which command?", f"Add --file with {KINDS}.")
-    if engine:
-        engine = engine_named(value_of(EngineSpec, "name", engine)).name
-    source = Path(file).expanduser()
-    path = starter.new_path(host) if host else Path("the host file")
-    servers = servers_in(read_text(source, LARGEST_MIB), source, engine, is_on_the_host=not ssh)
-    address = value_of(SshSpec, "address", ssh) if ssh else None
-    text = host_text(servers, starter.place_text(address))
-    problems = _problems_in(path, text)
-    notes = [note for server in servers.values() for note in server.notes]
-    if front := front_of(servers):
-        notes += front.notes
+def _imports_instead(frame: Frame, path: Path, ssh: str | None) -> bool:
+    """Offer to start from the servers that run there now. Only a terminal waits for SSH."""
+    from llamawright.commands import importing  # its parsers are slow to import
 
-    first = next(iter(servers.values()))
-    frame.document.update(
-        engine=first.engine,
-        args=first.args,
-        notes=notes + problems,
-        servers={
-            name: {"engine": server.engine, "args": server.args, "notes": server.notes}
-            for name, server in servers.items()
-        },
-        text=text,
-    )
-    warnings = notes + problems if host else problems  # a printed file has the notes as comments
-    for warning in warnings:
-        frame.terminal.warn(warning)
-    if host:
-        _write(frame, path, text, to_do_first="mend that" if problems else "")
-    else:
-        frame.show(views.say, text.rstrip())
-
-
-def _problems_in(path: Path, text: str) -> list[str]:
-    """Why the text is not yet a valid host file, line by line."""
-    try:
-        starter.checked(path, text)
-    except BadInput as invalid:
-        return invalid.cause.splitlines()
-    return []
+    servers = {}
+    if frame.terminal.can_ask or not ssh:
+        with suppress(Failure):  # the machine need not be there yet
+            servers = importing.running_on(frame, ssh, engine=None)
+    if not servers:
+        return False
+    ports = ", ".join(server.block["port"] for server in servers.values())
+    found = f"A llama-server of yours is running, on port {ports}."
+    agreed = frame.terminal.confirm(f"{found} Start from its settings?")
+    if agreed:
+        importing.deliver(frame, servers, path, path.stem, ssh)
+    elif agreed is None:
+        frame.terminal.note(f"{found} To start from its settings: import-command --running")
+    return bool(agreed)
 
 
 def check(frame: Frame, targets: Targets) -> None:
@@ -155,7 +130,9 @@ def _interview(
 
     interview = Interview(path.stem, answers, frame.terminal, yes)
     interview.run()
-    text = starter.checked(path, starter.yaml_text({"proxmox": interview.block}) + serving)
+    text = starter.checked(
+        path, FOR_EDITORS + starter.yaml_text({"proxmox": interview.block}) + serving
+    )
     if interview.typed_secret and not frame.dry:
         file, secret = interview.typed_secret
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -163,18 +140,4 @@ def _interview(
     frame.document["commands"] = interview.commands
     lines = ["# The least that the token needs for this host:", *interview.commands, ""]
     frame.show(views.say, "\n".join(lines))
-    _write(frame, path, text, to_do_first="run the lines above as root on a node")
-
-
-def _write(frame: Frame, path: Path, text: str, to_do_first: str = "") -> None:
-    """Write the host file and say what comes next. A dry run only prints it."""
-    frame.document.update(path=str(path), text=text)
-    if frame.dry:
-        frame.show(views.say, f"# would write {path}\n{text}")
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    next_steps = f"provision --host {path.stem}"
-    if to_do_first:
-        next_steps = f"{to_do_first}, then {next_steps}"
-    frame.show(views.say, f"Wrote {path}. Next: {next_steps}")
+    write_new(frame, path, text, to_do_first="run the lines above as root on a node")

@@ -3,16 +3,18 @@
 from functools import partial
 from typing import Any
 
+from llamawright.agent import codec
+from llamawright.agent.answers import Differences
 from llamawright.agent.errors import Failure
 from llamawright.agent.operations.changes import CollectGarbage, Rollback
 from llamawright.agent.operations.operation import Change
-from llamawright.agent.operations.queries import DescribeSite
+from llamawright.agent.operations.queries import Compare, DescribeSite
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
-from llamawright.commands.targets import Targets
+from llamawright.commands.targets import NO_NAME, Targets
 from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host
-from llamawright.display import views
+from llamawright.display import plans, views
 from llamawright.steps import access, teardown
 from llamawright.steps.runner import run_playbook
 from llamawright.steps.session import Session
@@ -40,6 +42,7 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
     def plan_host(frame: Frame, host: HostFile) -> None:
         with frame.session(host, provisioning=True) as session:
             steps = run_playbook(session, playbook or host.playbook)
+            found = Differences([], {}) if session.awaits_vm else session.agent.ask(Compare())
         vm_plan = session.vm_plan
         differences = [
             {"setting": change.setting, "now": change.now, "wanted": change.wanted}
@@ -51,9 +54,10 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
             changed=any(step.changes for step in steps),
             steps=steps,
             vm=differences,
+            **codec.plain(found),
             restarts_vm=vm_plan is not None and vm_plan.needs_restart,
         )
-        frame.show(views.plan, frame.document)
+        frame.show(plans.show, frame.document)
 
     on_named(frame, targets, plan_host)
 
@@ -67,7 +71,7 @@ def gc(frame: Frame, targets: Targets) -> None:
 
 
 def destroy(frame: Frame, host: str | None, yes: bool) -> None:
-    with frame.session(load_host(host)) as session:
+    with frame.session(load_host(host or NO_NAME)) as session:  # never by default
         changes = teardown.pending(session)
         if changes and not frame.dry:
             frame.require_consent(session.host.name, changes, yes)

@@ -65,7 +65,7 @@ def bisect(
     search = Bisect(server, bad)
     with frame.session(load_host(host)) as session:
         planned = session.agent.pending(search)
-        frame.document.update(host=host, dry=frame.dry, changes=texts_of(planned))
+        frame.document.update(host=session.host.name, dry=frame.dry, changes=texts_of(planned))
         if frame.dry:
             frame.terminal.end("bisect", texts_of(planned), frame.dry)
             return

@@ -11,7 +11,7 @@ from llamawright.bench.rounds import cases_for
 from llamawright.bench.run import run_bench
 from llamawright.commands.frame import Frame
 from llamawright.commands.values import listed, quantity
-from llamawright.config.loading import load_host
+from llamawright.config.loading import load_host, only_host
 from llamawright.config.secret import Secret
 from llamawright.config.workload import load_work
 from llamawright.display import speed
@@ -38,6 +38,8 @@ def bench(
     at_once = _counts(listed(concurrency), "--concurrency", 1, MOST_AT_ONCE)
     work = load_work(workload) if workload else None
     round_count = quantity(rounds, "--rounds", maximum=MOST_ROUNDS)
+    if not host and not url:
+        host = only_host() or ""
     files = [load_host(name) for name in listed(host)]
     roots = [contenders.api_root(given) for given in listed(url)]
     if not files and not roots:

@@ -7,19 +7,20 @@ from typing import Any, cast
 
 from llamawright.agent import codec, debug_log
 from llamawright.agent.engines import ENGINES, engine_named
-from llamawright.agent.errors import BadInput, as_failure
+from llamawright.agent.errors import BadInput, Failure, as_failure
 from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.isa import names
-from llamawright.agent.operations.queries import Logs
+from llamawright.agent.operations.queries import Logs, Status, TakeStock
 from llamawright.agent.spec import EngineName, EngineSpec
-from llamawright.commands.fleet import on_each
+from llamawright.commands.fleet import on_each, on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets
 from llamawright.commands.values import quantity
 from llamawright.config.document import LARGEST_MIB, nearest
-from llamawright.config.loading import load_host
+from llamawright.config.host_file import HostFile
+from llamawright.config.loading import load_host, own_hosts
 from llamawright.config.text import read_text
-from llamawright.display import health, views
+from llamawright.display import health, inventory, views
 from llamawright.remote.runner import ConnectionLost, Unreachable
 from llamawright.steps import access
 from llamawright.steps.detect import detection_of
@@ -39,10 +40,33 @@ def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | No
 
 
 def status(frame: Frame, targets: Targets) -> None:
-    if targets.is_one:
+    if targets.are_named and targets.is_one:
         targets.files()  # its mistakes are the command's; among several, they must hide no other
+    if not targets.are_named and not targets.names():
+        _find_provisioned_hosts(frame)
     hosts = on_each(frame, targets.names(), _report_status)
     frame.show(health.status, hosts)
+
+
+def list_stock(frame: Frame, targets: Targets) -> None:
+    def list_host(frame: Frame, host: HostFile) -> None:
+        with frame.session(host) as session:
+            stock = session.agent.ask(TakeStock())
+        frame.document.update(host=host.name, **codec.plain(stock))
+        frame.show(inventory.show, stock)
+
+    on_named(frame, targets, list_host)
+
+
+def _find_provisioned_hosts(frame: Frame) -> None:
+    """On a new controller, take up the hosts that another has provisioned."""
+    for name in own_hosts():
+        try:
+            with frame.session(load_host(name)) as session:
+                if session.agent.ask(Status()).servers and not frame.dry:
+                    session.remember()
+        except Failure as failure:
+            frame.terminal.note(f"{name} could not be asked: {failure.cause}")
 
 
 def logs(

@@ -7,7 +7,7 @@ from llamawright.agent.spec import Scope, ServerSpec
 from llamawright.commands.frame import Frame
 from llamawright.commands.values import listed
 from llamawright.config.host_file import HostFile, SshSpec
-from llamawright.config.loading import hosts_in, known_hosts, load_host
+from llamawright.config.loading import hosts_in, known_hosts, load_host, only_host
 from llamawright.config.reader import value_of
 from llamawright.remote.record import Record
 from llamawright.steps.session import PASSING, Session
@@ -24,11 +24,11 @@ class Targets:
 
     @property
     def is_one(self) -> bool:
-        """Whether the flags name a single host.
+        """Whether the flags name a single host, or leave it to be the only one.
 
         A group of one does not count, so that a script can rely on the shape of the JSON.
         """
-        return self.host is not None and "," not in self.host and self.group is None
+        return "," not in (self.host or "") and self.group is None
 
     @property
     def are_named(self) -> bool:
@@ -44,8 +44,8 @@ class Targets:
         return list(dict.fromkeys(names))
 
     def files(self) -> dict[str, HostFile]:
-        """Read every named host's file, before any is acted on. At least one must be named."""
-        names = self.names() if self.are_named else [NO_NAME]
+        """Read every named host's file, before any is acted on. With none named, the only one's."""
+        names = self.names() if self.are_named else [only_host() or NO_NAME]
         return {name: load_host(name) for name in names}
 
 

@@ -90,7 +90,7 @@ def tune(
 
 def show_last(frame: Frame, job: Job) -> None:
     with frame.session(load_host(job.host)) as session:
-        frame.document.update(host=job.host)
+        frame.document.update(host=session.host.name)
         _show(frame, session, session.agent.ask(LastSearch(job.server)))
 
 

@@ -6,10 +6,14 @@ from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.settings import Rules, Unit
 from llamawright.config import scalars
+from llamawright.config.model_names import FOR_OLLAMA, is_an_ollama_tag, source_of
 
 
 def model_source(text: str) -> str:
     """Check the value of --model, and return it."""
+    text = source_of(text)
+    if is_an_ollama_tag(text):
+        raise BadInput(f"`{text}` is not a source.", FOR_OLLAMA)
     is_path = text.startswith(("/", "~/"))
     if is_path or parse_hub(text):
         return text

@@ -16,6 +16,7 @@ from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door_rules import check_door
 from llamawright.config.host_file import HostFile
 from llamawright.config.layers import PLACES
+from llamawright.config.model_names import FOR_OLLAMA, is_an_ollama_tag
 from llamawright.config.proxmox_rules import check_proxmox
 from llamawright.config.scalars import parses
 from llamawright.config.secret import Secret
@@ -205,7 +206,9 @@ def _check_environment(server: ServerSpec, block: Where, document: Document) -> 
 
 def _check_model(model: ModelSource, where: Where, document: Document) -> None:
     kind = kind_of(model.source)
-    if kind == "url":
+    if is_an_ollama_tag(model.source):
+        document.complain(where, f"`{model.source}` is not a source.", FOR_OLLAMA)
+    elif kind == "url":
         _check_url(model.source, where, document)
     elif kind == "hub" and not parse_hub(model.source):
         fix = "Write hf:OWNER/REPO:QUANT or hf:OWNER/REPO/FILE."
@@ -244,6 +247,8 @@ def _check_secrets(host: HostFile, document: Document) -> None:
         ("hf_token",): host.hf_token,
         ("sudo_password",): host.sudo_password,
     }
+    for name, given in host.server_keys.items():
+        secrets["servers", name, "api_key"] = given
     if host.proxmox:
         secrets["proxmox", "token_secret"] = host.proxmox.token_secret
     for index, notify in enumerate(host.notify):

@@ -16,7 +16,7 @@ DEEPEST = 20
 NO_BREAK_SPACE = "\xa0"
 # A line's indentation, its list dash, and its key with the gap after it.
 LAYOUT = re.compile(r"^[ \xa0]*(-[ \xa0]+)?([\w.-]+:[ \xa0]+)?", re.MULTILINE)
-TOO_MANY_TO_LIST = 12
+MANY_CHOICES = 12
 MOST_PROBLEMS = 100  # finding the advice for one takes milliseconds
 
 Where = tuple[str | int, ...]  # the keys and list positions that lead to a value
@@ -126,9 +126,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> BadInput:
 
 
 def closest_choice(word: str, choices: Iterable[str]) -> str | None:
-    """The choice most like the word. Among few choices, it must be at least half alike."""
+    """The choice most like the word. Among many, chance alone gives one that is half alike."""
     by_lower_case = _by_lower_case(choices)
-    cutoff = 0.5 if len(by_lower_case) < TOO_MANY_TO_LIST else 0
+    cutoff = 0.5 if len(by_lower_case) < MANY_CHOICES else 0.7
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[matches[0]] if matches else None
 

@@ -1,6 +1,6 @@
 """A host file: the agent's settings, and those that only the controller needs."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import ClassVar
 
@@ -69,10 +69,11 @@ class HostFile(Spec):
     playbook: str = setting(
         "The playbook that `provision` runs.", "provision", pattern=NAME, example="provision"
     )
+    server_keys: dict[str, Secret] = field(default_factory=dict)  # from an `api_key` that is one
 
     @property
     def spec(self) -> Spec:
         """The settings that the agent is given."""
-        values = {field.name: getattr(self, field.name) for field in fields(Spec)}
+        values = {each.name: getattr(self, each.name) for each in fields(Spec)}
         values["door"] = self.door.spec if self.door else None
         return Spec(**values)

@@ -9,15 +9,19 @@ from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import UPLOAD, kind_of
 from llamawright.agent.spec import EngineSource, ModelSource, ServerSpec, WorkloadSpec
-from llamawright.config import consistency, folders, layers
+from llamawright.agent.system.files import read_text
+from llamawright.config import consistency, folders, layers, spellings
 from llamawright.config.document import Document, nearest
 from llamawright.config.host_file import NAME, HostFile
-from llamawright.config.reader import read
+from llamawright.config.model_names import source_of
+from llamawright.config.reader import PLACEHOLDER, read, read_part
 from llamawright.config.scalars import controller_path
+from llamawright.config.secret import Secret
 from llamawright.config.workload import NAMED_WORKLOADS
 
 AnySource = TypeVar("AnySource", bound=EngineSource)
 
+EXAMPLES = ("demo", "ironkeep", "foundry")
 OPTION_OR_URL = re.compile(r"-|[^/]*:")
 
 
@@ -50,6 +54,23 @@ def known_hosts() -> dict[str, Path]:
     return {"demo": _demo_file()} | host_files()
 
 
+def own_hosts() -> list[str]:
+    """The host files, less the examples that still have their placeholders, and the demo."""
+    examples = folders.shipped("hosts").resolve()
+    own = []
+    for name, path in sorted(host_files().items()):
+        is_shipped = name in EXAMPLES and path.parent.resolve() == examples
+        if not is_shipped or (name != "demo" and not PLACEHOLDER.search(read_text(path))):
+            own.append(name)
+    return own
+
+
+def only_host() -> str | None:
+    """The host that is meant when none is named."""
+    own = own_hosts()
+    return own[0] if len(own) == 1 else None
+
+
 def _demo_file() -> Path:
     return folders.shipped("hosts") / "demo.yaml"
 
@@ -61,6 +82,8 @@ def require_name(name: str) -> None:
 
 def load_host(name: str | None) -> HostFile:
     known = known_hosts()
+    if name is None:
+        name = only_host()
     if not name:
         raise BadInput("Which host?", f"Add --host with one of: {', '.join(sorted(known))}.")
     require_name(name)
@@ -74,7 +97,11 @@ def parse_host(document: Document) -> HostFile:
     """Read and check a host file, with the shared files under it. The demo inherits nothing."""
     if document.path.resolve() != _demo_file().resolve():
         layers.lay_over_shared(document)
-    host = read(document, HostFile)
+    keys = {
+        name: read_part(document, node, Secret, ("servers", name, "api_key"))
+        for name, node in spellings.rewrite(document).items()
+    }
+    host = replace(read(document, HostFile), server_keys=keys)
     host = _with_absolute_paths(host, document.path.parent)
     consistency.check(host, document)
     return replace(host, name=document.path.stem)
@@ -87,6 +114,7 @@ def _with_absolute_paths(host: HostFile, folder: Path) -> HostFile:
         return str(controller_path(path, folder))
 
     def in_model(model: ModelSource) -> ModelSource:
+        model = replace(model, source=source_of(model.source))
         kind = kind_of(model.source)
         if kind == "upload":
             path = model.source.removeprefix(UPLOAD)

@@ -10,8 +10,8 @@ import yaml
 from llamawright.agent.codec import hints_of, without_none
 from llamawright.agent.errors import BadInput
 from llamawright.agent.settings import Rules, rules_of
-from llamawright.config import scalars
-from llamawright.config.document import Document, Where, closest_choice, nearest
+from llamawright.config import scalars, suggestions
+from llamawright.config.document import Document, Where
 
 T = TypeVar("T")
 
@@ -24,6 +24,11 @@ def read(document: Document, kind: type[T]) -> T:
     value = _Reader(document).value(document.top, kind, Rules(help=""), where=())
     document.raise_problems()
     return cast(T, value)
+
+
+def read_part(document: Document, node: yaml.Node, kind: type[T], where: Where) -> T:
+    """Read one block. Its problems are raised with those of the whole document."""
+    return cast(T, _Reader(document).value(node, kind, Rules(help=""), where))
 
 
 def value_of(kind: type, key: str, text: str) -> Any:
@@ -116,13 +121,11 @@ class _Reader:
 
     def _complain_of_unknown(self, key: str, kind: type, where: Where) -> str | None:
         """Complain of a key, and return the block's setting that it seems to be a slip for."""
-        cause = "there is no such setting."
-        if place := _inner_block_with(key, kind):
-            fix = f"Did you mean `{place}.{key}`? Indent it there."
-            self.document.complain((*where, key), cause, fix)
-            return None
-        self.document.complain((*where, key), cause, nearest(key, settings_of(kind)))
-        return closest_choice(key, settings_of(kind))
+        places = {name: name for name in settings_of(kind)}
+        places = _inner_settings(kind) | places
+        meant, advice = suggestions.for_key(key, places)
+        self.document.complain((*where, key), "there is no such setting.", advice)
+        return meant
 
     def _entries(
         self, node: yaml.Node, where: Where, example: str = "NAME"
@@ -164,17 +167,18 @@ class _Reader:
             return None
 
 
-def _inner_block_with(key: str, kind: type) -> str | None:
-    """The name of a block, one level inside `kind`, that has a setting called `key`."""
+def _inner_settings(kind: type) -> dict[str, str]:
+    """The settings of the blocks one level inside `kind`, each with its place."""
+    places: dict[str, str] = {}
     for name in settings_of(kind):
         inner = type_of(kind, name)
         place = name
         if get_origin(inner) is dict:
             inner = get_args(inner)[1]
             place = f"{name}.NAME"
-        if is_block(inner) and key in settings_of(inner):
-            return place
-    return None
+        if is_block(inner):
+            places = {key: f"{place}.{key}" for key in settings_of(inner)} | places
+    return places
 
 
 def _refuse_placeholder(text: str, rules: Rules) -> None:

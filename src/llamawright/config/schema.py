@@ -11,6 +11,7 @@ from llamawright.agent.settings import Rules, rules_of
 from llamawright.config.host_file import HostFile
 from llamawright.config.reader import is_block, settings_of, type_of
 from llamawright.config.scalars import BOOLEANS, choices_of
+from llamawright.config.spellings import OTHER_FORMS
 
 Schema = dict[str, Any]
 SCALAR = ["string", "number", "boolean"]  # to an editor, `2024` is not text
@@ -34,6 +35,8 @@ def _block(kind: type, definitions: dict[str, Schema]) -> Schema:
     for name, declared in settings_of(kind).items():
         rules = rules_of(declared)
         forms = _forms(type_of(kind, name), rules, definitions)
+        if name in OTHER_FORMS and type_of(kind, name) in (bool, str):
+            forms.append({"type": OTHER_FORMS[name]})
         properties[name] = {"description": rules.help, "anyOf": [*forms, {"type": "null"}]}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 

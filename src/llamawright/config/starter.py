@@ -17,8 +17,18 @@ from llamawright.config.workload import NAMED_WORKLOADS, work_to_tune_with
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M"
 NONE = "none"
+USUAL_CONTEXT = "8192"
 USUAL_DOOR_PORTS = ("8000", "8001")
 NEEDS_NO_QUOTES = re.compile(r"(~/|[\w/])([\w./@:+!-]*\w)?")
+COMMENTS = {  # by key, with its indentation
+    "  name": "llama.cpp, ik_llama.cpp, or auto for the faster. For a GPU, add `backend: auto`.",
+    "door": "One address for all the models. 0.0.0.0 serves the LAN, with a generated key.",
+    "servers": "Clients ask for each by its name. add-model adds another.",
+    "    model": "A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
+    "    context": "Tokens. advise shows how many would fit.",
+    "    workload": "What the host tunes itself for: parsing, chat, long-context, or a file.",
+}
+LAST_WORDS = "# After an edit, plan shows what would change, and provision applies it.\n"
 PROXMOX_TO_FILL_IN = """\
 proxmox:
   api: {api}
@@ -45,7 +55,7 @@ def new_path(name: str) -> Path:
 def serving_text(engine: str, model: str, port: str, workload: str, door: str, remote: bool) -> str:
     """The `engine`, `door` and `servers` blocks of a host with one chat server."""
     listen = "0.0.0.0" if remote else "127.0.0.1"
-    chat = {"model": model, "listen": listen, "port": port, "context": "8192"}
+    chat = {"model": model, "listen": listen, "port": port, "context": USUAL_CONTEXT}
     if workload.lower() in NAMED_WORKLOADS:
         chat["workload"] = workload
     elif workload.lower() != NONE:
@@ -55,7 +65,18 @@ def serving_text(engine: str, model: str, port: str, workload: str, door: str, r
     if door.lower() != NONE:
         usual_port = next(each for each in USUAL_DOOR_PORTS if each != port)
         blocks["door"] = {"listen": listen, "port": door or usual_port}
-    return yaml_text(blocks | {"servers": {"chat": chat}})
+    return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}})) + LAST_WORDS
+
+
+def _with_comments(text: str) -> str:
+    lines = []
+    for line in text.splitlines(keepends=True):
+        key = line.partition(":")[0]
+        if comment := COMMENTS.get(key):
+            indent = key.removesuffix(key.lstrip())
+            lines.append(f"{indent}# {comment}\n")
+        lines.append(line)
+    return "".join(lines)
 
 
 def place_text(ssh: str | None) -> str:

@@ -1,6 +1,7 @@
 """The results of `status` and `doctor`."""
 
 import time
+from pathlib import PurePosixPath
 from typing import Any
 
 from rich.padding import Padding
@@ -108,6 +109,8 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     if host["servers"] and not host["watched"]:
         remarks.append("the watch is not running; run provision")
     for name, server in host["servers"].items():
+        model = PurePosixPath(server["model"]).name
+        remarks.append(f"`{name}` has {model}, in generation {server['generation']}")
         if server["speeds_busy"]:
             remarks.append(f"the speeds of `{name}` were measured while the machine was busy")
         if server["uses_gpu"] is False:
@@ -119,7 +122,8 @@ def _remarks(host: dict[str, Any]) -> list[str]:
         if server["search_waits"]:
             remarks.append(f"`{name}` will tune itself, but {server['search_waits']}")
     if host.get("running"):
-        remarks.append(f"a {host['running']} job is running")
+        progress = f": {host['progress']}" if host["progress"] else ""
+        remarks.append(f"a {host['running']} job is running{progress}")
     if host.get("due"):
         remarks.append(f"a rebuild is due: {'; '.join(host['due'])}")
     last_run = host.get("last_run")

@@ -42,6 +42,11 @@ class Moment:
         return (self.outcome.commit or "")[:9]
 
     @property
+    def generation(self) -> str:
+        """The number of what came into service, which `rollback --to` takes."""
+        return (self.outcome.generation or "") if self.moved else ""
+
+    @property
     def speeds(self) -> dict[Phase, float]:
         """Those of what came into service, or else of what was tried."""
         return self.serving if self.moved else self.outcome.speeds
@@ -130,7 +135,7 @@ def _sparkline(values: list[float]) -> str:
 
 
 def _table(moments: list[Moment]) -> Table:
-    headings = ("When", "Verdict", "Build", "Tokens/s", "Change", "Why")
+    headings = ("When", "Verdict", "Gen", "Build", "Tokens/s", "Change", "Why")
     table = Table(*headings, box=None, padding=(0, 0, 0, 2))
     for moment in moments:
         outcome = moment.outcome
@@ -139,6 +144,7 @@ def _table(moments: list[Moment]) -> Table:
         table.add_row(
             moment.when,
             plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),
+            moment.generation,
             plain(moment.subject),
             plain(speeds_text(moment.speeds)),
             plain(moment.change_text),

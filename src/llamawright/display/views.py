@@ -39,6 +39,8 @@ def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
     if server["speeds_before"]:
         speeds += f"; before, {speeds_text(server['speeds_before'])}"
     say(f"  {speeds}")
+    if server["kind"] == "chat" and not server["has_page"]:
+        say("  Its API is under /v1. This build has no chat page; `engine.web_ui` adds one.")
     if curl:
         say(f"\n{curl}")
 
@@ -48,23 +50,6 @@ def door(host: str, found: dict[str, Any]) -> None:
     say(f"  for {', '.join(found['models'])}")
     say(f"  connect --host {host} prints the settings for your clients.\n")
     say(found["curl"])
-
-
-def plan(document: dict[str, Any]) -> None:
-    """Show the result of `plan`: what would change in the VM, and how to bring it about."""
-    if document["vm"]:
-        when = "after a restart" if document["restarts_vm"] else "when it starts"
-        table = Table("The VM's", "Now", "Host file", "Takes effect", box=None)
-        for change in document["vm"]:
-            effect = "at once" if change.get("at_once") else when
-            cells = (change["setting"], change["now"], change["wanted"], effect)
-            table.add_row(*map(plain, cells))
-        draw(table)
-    if document["changed"]:
-        asks = " It asks before it restarts the VM." if document["restarts_vm"] else ""
-        say(f"provision --host {document['host']} does this.{asks}")
-    else:
-        say("The host is as its file says.")
 
 
 def detection(document: dict[str, Any]) -> None:

@@ -1,12 +1,11 @@
 """The runner over Fabric, with host keys checked: trusted on first use, then pinned."""
 
 import logging
-import re
 import shlex
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,15 @@ import paramiko
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.progress import Reporter
 from llamawright.agent.system.files import read_text
+from llamawright.remote import ssh_config
 from llamawright.remote.runner import Process, Runner, Unreachable
+from llamawright.remote.ssh_config import SSH_PORT, Destination
 
 CONNECT_TIMEOUT = 15
 SESSION_TIMEOUT = 120  # the first login to a machine that is still booting can be slow
 KEEPALIVE = 20
-SSH_PORT = 22
+MOST_JUMPS = 8
 READ_BUFFER = 1 << 20  # large, since paramiko copies a long line once for each buffer
-ENDS_IN_A_PORT = re.compile(r"^[^:]*:\d+$|\]:\d+$")  # an IPv6 address needs brackets to have one
 
 # Without a handler, paramiko prints tracebacks of its own.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -262,21 +262,37 @@ class SshRunner(Runner):
 
 
 def _connection_to(login: Login) -> Any:
-    """A Fabric connection that is not yet open. What the address leaves out, SSH's files decide."""
-    user, _, host = login.address.rpartition("@")
-    port = None
-    if ENDS_IN_A_PORT.search(host):
-        host, _, digits = host.rpartition(":")
-        port = int(digits)
-    arguments: dict[str, Any] = {}
+    """A Fabric connection that is not yet open."""
+    destination = ssh_config.resolve(login.address)
     if login.key:
-        arguments["key_filename"] = [str(login.key)]
-    if login.ours:
-        arguments |= {"allow_agent": False, "look_for_keys": False}
-    return fabric.Connection(
-        host.strip("[]"),
-        user=user or None,
-        port=port,
+        destination = replace(destination, keys=(str(login.key), *destination.keys))
+    options = {"allow_agent": False, "look_for_keys": False} if login.ours else {}
+    return _hop(destination, _gateway_of(destination, MOST_JUMPS), options)
+
+
+def _gateway_of(destination: Destination, jumps_left: int) -> Any:
+    """The connection or the command through which the destination is reached, if any."""
+    if not destination.jumps:
+        return destination.proxy_command
+    if not jumps_left:
+        raise BadInput(f"The ProxyJump of `{destination.name}` loops.", "Correct ~/.ssh/config.")
+    hops = [ssh_config.resolve(address) for address in destination.jumps]
+    gateway = _gateway_of(hops[0], jumps_left - 1)
+    for hop in hops:
+        gateway = _hop(hop, gateway, {})
+    return gateway
+
+
+def _hop(destination: Destination, gateway: Any, options: dict[str, Any]) -> Any:
+    connection = fabric.Connection(
+        destination.hostname,
+        user=destination.user,
+        port=destination.port,
+        # Empty, so that Fabric does not read SSH's files in its own way.
+        config=fabric.Config(ssh_config=paramiko.SSHConfig()),
+        gateway=gateway,
         connect_timeout=CONNECT_TIMEOUT,
-        connect_kwargs=arguments,
+        connect_kwargs=options | {"key_filename": list(destination.keys)},
     )
+    connection.original_host = destination.name
+    return connection

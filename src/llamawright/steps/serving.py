@@ -15,7 +15,7 @@ def toolchain(session: Session) -> list[str]:
     if not session.provisioning:
         return session.change(Toolchain())
     workloads = workload_files(session.host.servers.values())
-    _door_secrets(session)  # a missing one should not cost a compile
+    _serve_change(session)  # a missing secret should not cost a compile
     changes = []
     if session.host.proxmox:
         changes += session.change(NotePredecessors())
@@ -30,7 +30,7 @@ def build(session: Session) -> list[str]:
 
 
 def serve(session: Session) -> list[str]:
-    change = Serve(restore=session.restore, consent=session.consent, door=_door_secrets(session))
+    change = _serve_change(session)
     if not may_take_over(session):
         return session.change(change)
     if not session.dry:
@@ -45,9 +45,15 @@ def smoke(session: Session) -> list[str]:
     return session.change(Smoke())
 
 
-def _door_secrets(session: Session) -> DoorSecrets:
+def _serve_change(session: Session) -> Serve:
     door = session.host.door
-    return door.revealed(session.record.saved_key(DOOR_KEY)) if door else DoorSecrets()
+    given = session.host.server_keys
+    return Serve(
+        restore=session.restore,
+        consent=session.consent,
+        door=door.revealed(session.record.saved_key(DOOR_KEY)) if door else DoorSecrets(),
+        keys={name: key.reveal(f"key of `{name}`") for name, key in given.items()},
+    )
 
 
 def _install_with_a_password(session: Session) -> list[str]:

@@ -19,11 +19,12 @@ from llamawright.tasks import (
     speed,
     status,
 )
-from llamawright.tasks.frame import adapt_invoke
+from llamawright.tasks.program import adapt_invoke
 
 ns = Collection(
     files.init,
     files.import_command,
+    files.add_model,
     files.check,
     provisioning.plan,
     provisioning.provision,
@@ -44,6 +45,7 @@ ns = Collection(
     status.detect,
     advice.advise,
     status.status,
+    status.list,
     status.logs,
     notify.notify,
     history.history,

@@ -71,11 +71,13 @@ def init(
 
 
 @command(
-    file="A shell command, a unit, a compose or llama-swap entry, or a log's line; - for standard "
-    "input.",
+    running="Read the llama-servers that are running, however they were started.",
+    file="Read a script, a unit, a Quadlet, an environment, compose or llama-swap file, presets, "
+    "or a line of ps or of a log; - for standard input.",
     host="The name of the host file to write. Without it, the file is printed.",
-    ssh="user@address of the machine; this one, by default.",
-    engine="The engine that the command was written for, if its flags do not tell.",
+    ssh="user@address of the machine.",
+    local="The machine is this one, which is also the default.",
+    engine="llama.cpp or ik_llama.cpp, if the command's flags do not tell.",
 )
 def import_command(
     context: Context,
@@ -84,12 +86,38 @@ def import_command(
     ssh: str | None = None,
     engine: str | None = None,
     json: bool = False,
+    running: bool = False,
+    local: bool = False,
 ) -> None:
-    """Turn a llama-server command that you have into a host file. Nothing in it is run."""
-    from llamawright.commands import files
+    """Turn a llama-server that you have into a host file. Nothing that is read is run."""
+    from llamawright.commands import importing
 
     with framed(context, json) as frame:
-        files.import_command(frame, file, host, ssh, engine)
+        importing.import_command(frame, file, running, host, ssh, local, engine)
+
+
+@command(
+    model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
+    server="The name that clients will ask for; chat, embed, rerank or the model's, by default.",
+    kind="chat, embedding or reranking; told from the model's name, by default.",
+    port="The server's own port; the next free one, by default.",
+    context="Tokens of context; 8192 for chat, by default.",
+)
+def add_model(
+    invoke: Context,
+    host: str | None = None,
+    model: str | None = None,
+    server: str | None = None,
+    kind: str | None = None,
+    port: str | None = None,
+    context: str | None = None,
+    json: bool = False,
+) -> None:
+    """Add a server for a model to a host file, keeping its comments."""
+    from llamawright.commands import adding
+
+    with framed(invoke, json) as frame:
+        adding.add_model(frame, host, model, server, kind, port, context)
 
 
 @command()

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from invoke.context import Context
-from invoke.exceptions import Exit, ParseError
-from invoke.program import Program
+from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 if TYPE_CHECKING:
@@ -49,24 +48,6 @@ def command(**flags: str) -> Callable[[Callable[..., None]], Task[Any]]:
         return Command(body, help=usual | flags, auto_shortflags=False)
 
     return declare
-
-
-def adapt_invoke() -> None:
-    """Exit with 2 for an unknown flag or task, and pass Invoke's own --debug on to our tasks.
-
-    Its parser is patched, because `invoke` itself makes the Program.
-    """
-    parse = Program.parse_tasks
-
-    def parse_or_exit(program: Program) -> None:
-        try:
-            parse(program)
-        except ParseError as error:
-            fix = "add --help to see the flags, or --list to see the tasks."
-            raise Exit(f"{error}\nFix: {fix}", 2) from None
-        program.config.update(debug=bool(program.args.debug.value))
-
-    Program.parse_tasks = parse_or_exit  # type: ignore[method-assign, assignment]
 
 
 @contextmanager

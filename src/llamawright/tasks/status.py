@@ -31,6 +31,17 @@ def status(
         status.status(frame, targets.Targets(host, group))
 
 
+@command()
+def list(
+    context: Context, host: str | None = None, json: bool = False, group: str | None = None
+) -> None:
+    """List a host's numbered generations, its models and its builds, with their sizes."""
+    from llamawright.commands import status, targets
+
+    with framed(context, json) as frame:
+        status.list_stock(frame, targets.Targets(host, group))
+
+
 @command(
     build="The last compile's output.",
     trial="What the last candidate printed while on trial.",

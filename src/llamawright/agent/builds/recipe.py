@@ -8,7 +8,7 @@ from ..codec import fingerprint
 from ..engines import Engine, engine_named
 from ..engines.engine import cache_pairs
 from ..hardware.facts import Facts
-from ..hardware.gpu import cards_for
+from ..hardware.gpu import VULKAN_DEVICE, cards_for
 from ..hardware.isa import features_of, names
 from ..hardware.software import COMPILERS, Software, version_of
 from ..spec import EngineSource, EngineSpec, ServerSpec
@@ -76,6 +76,8 @@ class Recipe:
     def _gpu_options(self) -> dict[str, str]:
         backend = self.spec.backend
         self.engine.require_backend(backend, cards_for(backend, self.facts.gpus))
+        if backend == "vulkan" and any(VULKAN_DEVICE in each.environment for each in self.servers):
+            return {}  # the user knows of a device, which need not be a card on the PCI bus
         options = toolkits.options_for(backend, self.facts)
         if backend in ("cuda", "hip"):
             return options | self.engine.cuda_cache_options(cache_pairs(self.servers))

@@ -1,5 +1,6 @@
 """Putting a candidate together: a build, its models, and the arguments that the binary accepts."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +13,7 @@ from ..builds.source import Source
 from ..builds.store import find_build, make_build
 from ..builds.workshop import in_workshop
 from ..codec import fingerprint
-from ..engines import arguments, defaults
+from ..engines import arguments, defaults, flags
 from ..engines.engine import Option, Spelling
 from ..errors import Failure
 from ..host import Host
@@ -35,6 +36,8 @@ from . import overlay
 
 Models = dict[Role, Model]
 FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}
+NAME_FLAG = "--alias"
+FROM_HOME = re.compile(r"(?<![^,])~/")  # at the start of a word, or of an item in a list
 OUTWARD_SETTINGS = (
     *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "behind_door"),
     "metrics",
@@ -54,6 +57,7 @@ class Wanted:
     restoring: Served | None = None  # what a lost host served
     hub_token: str | None = field(default=None, repr=False)
     work: Work | None = field(default=None, repr=False)  # to quantise for, if not the server's own
+    is_known_by_its_path: bool = False  # in the API, by a process that no state describes
 
     @staticmethod
     def tuned(host: Host, name: str, settings: ServerSpec, tuning: Tuning | None) -> "Wanted":
@@ -170,15 +174,36 @@ class Wanted:
 
     def in_effect(self, models: Models) -> ServerSpec:
         """Return the settings, with the defaults that depend on this machine."""
+        settings = self._in_the_key(models)
+        tenant = self.tenant(settings, models)
+        if tenant is None or settings.kind == "chat":
+            return settings
+        return batches.with_batch_for_whole_texts(settings, self.engine, tenant.shapes["model"])
+
+    def _in_the_key(self, models: Models) -> ServerSpec:
+        """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""
         weights = sum(model.size for model in models.values())
         settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
         tenant = self.tenant(settings, models)
-        if tenant is None:
+        if tenant is None or settings.kind != "chat":
             return settings
-        if settings.kind != "chat":
-            shape = tenant.shapes["model"]
-            return batches.with_batch_for_whole_texts(settings, self.engine, shape)
         return room.with_bounded_caches(self.host, self.room_left(), tenant)
+
+    @property
+    def naming(self) -> Spelling:
+        """The flag that names it in the API, unless clients know it by another name already."""
+        earlier = self.host.state.incumbent(self.known_as)
+        has_an_alias = flags.lifted(self.settings).alias is not None
+        had_none = earlier is not None and not {"-a", NAME_FLAG} & set(earlier.arguments)
+        if has_an_alias or had_none or self.is_known_by_its_path:
+            return ()
+        return (NAME_FLAG, self.name)
+
+    def at_home(self, words: Spelling) -> Spelling:
+        """Give the paths in `args` that start with ~ in full, as a shell would have."""
+        home = f"{self.host.setup.home}/"
+        own = self.settings.args
+        return tuple(FROM_HOME.sub(lambda _: home, word) if word in own else word for word in words)
 
     def options(self, settings: ServerSpec) -> list[Option]:
         return arguments.wanted_options(
@@ -187,7 +212,7 @@ class Wanted:
 
     def key(self, build: Build, models: Models) -> str:
         """Return the fingerprint of all that decides how the server runs."""
-        settings = self.in_effect(models)
+        settings = self._in_the_key(models)
         addresses = addresses_of(settings)
         parts: list[object] = [
             build.id,
@@ -221,7 +246,7 @@ class Wanted:
             build=build,
             engine=self.engine,
             settings=self.settings,
-            arguments=(*files, *accepted),
+            arguments=(*files, *self.naming, *self.at_home(accepted)),
             environment=defaults.environment_for(settings) | defaults.waiting_for(settings),
             tuning=self.tuning,
             **_as_fields(models),

@@ -12,6 +12,8 @@ from . import container
 
 QUERY = "name,compute_cap,memory.total,memory.used,utilization.gpu"
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
+VULKAN_DEVICE = "GGML_VK_VISIBLE_DEVICES"
+SOFTWARE_DEVICE_THREAD = re.compile(r"\(llvmpipe-\d+\) (?:\S+ ){11}(\d+)")  # and its CPU time
 DISPLAY_CLASS = "0x03"
 INTEL_INTEGRATED_ADDRESS = ":00:02.0"
 SIGN_OF_USE = 64 * MIB  # a process that holds less of a card's memory has no model there
@@ -103,7 +105,18 @@ def is_used_by(pid: int, system: Path = Path("/")) -> bool:
     # nvidia-smi knows neither a container's pids nor every Vulkan client.
     if re.search(r"/dev/nvidia(\d|-uvm)", read_text(system / f"proc/{pid}/maps")):
         return True
-    return any(size >= SIGN_OF_USE for size in _memory_held_by(pid, system))
+    has_memory = any(size >= SIGN_OF_USE for size in _memory_held_by(pid, system))
+    return has_memory or _works_on_the_software_device(pid, system)
+
+
+def _works_on_the_software_device(pid: int, system: Path) -> bool:
+    """Mesa's device has no memory of its own. An engine takes it only when it is told to."""
+    with suppress(OSError):
+        for file in system.glob(f"proc/{pid}/task/*/stat"):
+            thread = SOFTWARE_DEVICE_THREAD.search(read_text(file))
+            if thread and int(thread[1]) > 0:
+                return True
+    return False
 
 
 def _memory_held_by(pid: int, system: Path) -> list[int]:

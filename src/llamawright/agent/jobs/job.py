@@ -15,7 +15,7 @@ from ..layout import Layout
 from ..request import Request
 from ..services import Supervisor
 from ..system import locks
-from ..system.files import replace_file
+from ..system.files import read_text, replace_file
 from ..system.waiting import wait_until
 from .events import Events
 
@@ -79,6 +79,16 @@ class Job:
             "The job on the host ended without a result: it was killed, or the disk is full.",
             "Run the same command again.",
         )
+
+    def progress(self) -> str | None:
+        """Say what it last reported doing."""
+        for line in reversed(read_text(self._file("events")).splitlines()):
+            with suppress(ValueError):
+                event = json.loads(line)
+                if event["event"] == "progress":
+                    share = f", {event['done'] / event['total']:.0%}" if event["total"] else ""
+                    return f"{event['label']}{share}"
+        return None
 
     def _events(self) -> Iterator[dict[str, Any]]:
         unfinished = b""

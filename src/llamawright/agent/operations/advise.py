@@ -1,6 +1,7 @@
 """What fits this host, from the headers of a repository's files."""
 
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +15,7 @@ from ..errors import BadInput, Failure, as_failure
 from ..hardware.bandwidth import read_bandwidth
 from ..hardware.gpu import backend_for, cards_for
 from ..host import Host
-from ..models import hub, peek
+from ..models import hub, peek, unconverted
 from ..models.footprint import Shapes
 from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
@@ -24,12 +25,14 @@ from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
 from ..system.download import Refused
 from ..system.files import size_text
+from ..system.load import Bystanders
 from .choosing import no_such_server
 from .queries import Advise
 
 USUAL_CONTEXT = 8192
 HEADERS_AT_ONCE = 4
-QUANTISATION = re.compile(r"(?:^|[-._])((?:UD-)?(?:[IT]?Q\d\w*|B?F\d\d|MXFP4\w*))$", re.IGNORECASE)
+SECONDS_OF_LOAD = 0.3
+QUANTISATION = re.compile(r"(?:^|[-._:])((?:UD-)?(?:[IT]?Q\d\w*|B?F\d\d|MXFP4\w*))$", re.IGNORECASE)
 
 Readers = dict[str, Callable[[], Shape]]  # by source
 
@@ -48,6 +51,8 @@ def advise(host: Host, asked: Advise) -> Advice:
     space = room.room_for(host, engine, list(room.neighbours(host, name)))
     host.reporter.progress("measuring the memory's speed")
     bandwidth = read_bandwidth(host.facts.cores.logical, spare_memory(host))
+    if _is_busy():
+        host.reporter.warn("The machine is busy, so the speeds below are too low.")
     result = Advice(context=context, unreadable=unreadable, statements=_grounds(space, bandwidth))
     settings = replace(settings, context=context)
     for title in sorted(shapes, key=lambda title: shapes[title].size):
@@ -56,6 +61,12 @@ def advise(host: Host, asked: Advise) -> Advice:
     requests_at_once = asked.concurrency or settings.parallel or 1
     _recommend(host, result, engine.backend, concurrent=requests_at_once > 1)
     return result
+
+
+def _is_busy() -> bool:
+    others = Bystanders()
+    time.sleep(SECONDS_OF_LOAD)
+    return others.disturbed()
 
 
 def _with_any_card(host: Host, engine: EngineSpec) -> EngineSpec:
@@ -75,8 +86,12 @@ def _readers_for(host: Host, source: ModelSource, hub_token: str | None) -> Read
     except Refused as refusal:
         raise hub.explain(refusal, reference) from None
     paths = hub.main_models(files)
+    if not paths and hub.files_to_convert(files):
+        host.reporter.note("these would be converted on the host, so their sizes are estimates")
+        shapes = unconverted.shapes_of(files)
+        return {f"hf:{reference.repository}:{name}": partial(shapes.pop, name) for name in shapes}
     if not paths:
-        cause = f"{reference.repository} has no GGUF file."
+        cause = f"{reference.repository} has no GGUF or safetensors file."
         raise BadInput(cause, "Name a repository of its quantisations.")
 
     def read(path: str) -> Shape:

@@ -76,6 +76,7 @@ class Serve(Change[Run]):
     restore: dict[str, Served] = field(default_factory=dict)
     consent: Consent = field(default=Consent(), compare=False)
     door: DoorSecrets = field(default=DoorSecrets(), repr=False)
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # the user's own, by server
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass, field
 
-from ..answers import Advice, Detection, DeviceAccess, HostStatus, Limits, Site, TheirServer
+from ..answers import (
+    Advice,
+    Detection,
+    DeviceAccess,
+    Differences,
+    HostStatus,
+    Inventory,
+    Limits,
+    RunningServer,
+    Site,
+    TheirServer,
+)
 from ..doctor.findings import Diagnosis
 from ..hardware.cpu import Cpu
 from ..history import Run
@@ -76,6 +87,25 @@ class DescribeSite(Query[Site]):
 class TheirServers(Query[dict[str, TheirServer]]):
     module = "predecessors"
     function = "running"
+
+
+@dataclass(frozen=True)
+class Running(Query[list[RunningServer]]):
+    module = "running"
+    function = "running"
+    needs_state = False
+
+
+@dataclass(frozen=True)
+class Compare(Query[Differences]):
+    module = "differences"
+    function = "differences"
+
+
+@dataclass(frozen=True)
+class TakeStock(Query[Inventory]):
+    module = "inventory"
+    function = "inventory"
 
 
 @dataclass(frozen=True)

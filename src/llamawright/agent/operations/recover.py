@@ -7,7 +7,7 @@ from typing import cast
 from .. import history, stored
 from ..addresses import addresses_of
 from ..builds.store import read_build
-from ..candidates.candidate import Wanted, from_host_file
+from ..candidates.candidate import NAME_FLAG, Wanted, from_host_file
 from ..door.record import has_door
 from ..errors import Failure
 from ..history import Run
@@ -105,8 +105,10 @@ def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
     if build.engine != wanted.recipe.engine.name:  # tuning had chosen the other
         engine = replace(wanted.engine.with_the_other_source(), name=cast(EngineName, build.engine))
         wanted = replace(wanted, engine=engine)
-    generation = wanted.assemble(build, wanted.models(build))
     pid = host.supervisor.pid(slot_of(wanted.name))
+    if pid and NAME_FLAG not in command_line_of(pid):
+        wanted = replace(wanted, is_known_by_its_path=True)
+    generation = wanted.assemble(build, wanted.models(build))
     if pid is None or argv_of(host.layout, generation) != list(command_line_of(pid)):
         generation.key = ""
     generation.workload = SMALLEST

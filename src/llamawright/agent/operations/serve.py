@@ -14,7 +14,7 @@ from ..request import Served
 from ..servers import serving
 from ..servers.keys import ensure_key
 from ..servers.switch import departed, retire_departed
-from . import door
+from . import door, given_keys
 from .changes import Serve
 from .operation import Planned
 
@@ -28,6 +28,7 @@ def pending(host: Host, asked: Serve) -> list[Planned]:
             host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
         elif needed := _what_it_needs(wanted):
             planned.append(Planned(needed))
+    planned += given_keys.pending(host, asked.keys)
     planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
     return planned
 
@@ -35,6 +36,7 @@ def pending(host: Host, asked: Serve) -> list[Planned]:
 def apply(host: Host, asked: Serve) -> Run:
     host.consent = asked.consent
     door.open_if_wanted(host, asked.door)
+    given_keys.give_to_new_servers(host, asked.keys)
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied"]
     for wanted in everyone:
@@ -55,6 +57,7 @@ def apply(host: Host, asked: Serve) -> Run:
     if recorder.went_well:
         retire_departed(host)
     run = recorder.close()
+    given_keys.replace_outdated(host, asked.keys)
     door.settle(host)
     return run
 

@@ -9,6 +9,7 @@ from ..candidates.overlay import stale_facts
 from ..errors import Failure
 from ..hardware.gpu import is_used_by
 from ..host import Host
+from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
 from ..launcher import argv_of, slot_of
 from ..request import load_setup
@@ -50,6 +51,7 @@ def status(host: Host, asked: Status) -> HostStatus:
         watched=watched,
         alerts=tuple(open_alerts(host.layout)),
         door=door.status_of(host),
+        progress=Job(host.layout, holder.job).progress() if holder and holder.job else None,
     )
 
 
@@ -121,6 +123,7 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         restarts=seen.restarts,
         speeds_busy=generation.was_measured_busy,
         tunes_itself=work_of(host, name) is not None or awaits_samples(host, name),
+        has_page=build.cmake.get("LLAMA_USE_PREBUILT_UI") != "OFF",
         search_waits=_why_the_search_waits(host, name),
     )
 

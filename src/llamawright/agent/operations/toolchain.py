@@ -1,6 +1,8 @@
 """Making the host ready: tools, accounts, the agent, and the settings that it works from."""
 
 import os
+import stat
+from pathlib import Path
 
 from .. import archive, codec, stored, workloads
 from ..builds.tools import missing_for
@@ -24,6 +26,7 @@ OPTIONAL_TOOLS = (packages.CCACHE, packages.NINJA, packages.OPENSSL)
 
 def pending(host: Host, asked: Toolchain) -> list[Planned]:
     _require_what_serving_needs(host, asked.take_over)
+    _require_a_root_within_reach(host)
     needed, optional = _missing_tools(host)
     to_install = [tool.name for tool in (*needed, *optional)]
     for names in _missing_drivers(host).values():
@@ -78,6 +81,16 @@ def _require_what_serving_needs(host: Host, take_over: bool) -> None:
     if host.spec.door:
         require_port_for_the_door(host, host.spec.door)
         read_certificate(host, host.spec.door.tls)
+
+
+def _require_a_root_within_reach(host: Host) -> None:
+    """Judge by the folders' modes, while there is no account to try with."""
+    if host.setup.scope != "system" or accounts.find(accounts.SERVER_ACCOUNT):
+        return
+    for folder in filter(Path.exists, (host.layout.root, *host.layout.root.parents)):
+        if not folder.stat().st_mode & stat.S_IXOTH:
+            cause = f"The service accounts cannot reach {host.layout.root}."
+            raise BadInput(cause, "Choose another `root`.")
 
 
 def _try_to_install(host: Host, tool: Tool) -> None:

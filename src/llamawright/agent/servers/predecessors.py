@@ -57,7 +57,7 @@ def title_of(process: Process, unit: Unit | None) -> str:
 def holder_of(port: int) -> Process | None:
     """Find a llama-server on that port that is none of llamawright's, and that we could stop."""
     for process in processes.llama_servers():
-        if _root_of(process) or process.port != port:
+        if root_of(process) or process.port != port:
             continue
         if process.shares_our_network and os.geteuid() in (0, process.uid):
             return process
@@ -67,13 +67,13 @@ def holder_of(port: int) -> Process | None:
 def other_root_on(port: int, layout: Layout) -> Path | None:
     """Find the root of another llamawright host, if one's server has that port."""
     for process in processes.llama_servers():
-        root = _root_of(process)
+        root = root_of(process)
         if root and root != layout.root and process.port == port:
             return root
     return None
 
 
-def _root_of(process: Process) -> Path | None:
+def root_of(process: Process) -> Path | None:
     """Return the root of the llamawright host that built its program, if one did."""
     build = Path(process.program).parent.parent
     return build.parent.parent if os.access(build / MANIFEST, os.F_OK) else None
@@ -94,7 +94,7 @@ def remember(host: Host, name: str, process: Process) -> Predecessor:
         process=process,
         port=process.port,
         keys=tuple(process.keys),
-        cpus=_pinned_cpus(process),
+        cpus=pinned_cpus(process),
         unit=unit,
         enabled=enabled,
         boot=boot_id(),
@@ -170,7 +170,7 @@ def wait_while_it_loads(theirs: Predecessor, timeout: float) -> None:
     wait_until(lambda: theirs.client.health() or not is_running(), timeout)
 
 
-def _pinned_cpus(process: Process) -> tuple[int, ...]:
+def pinned_cpus(process: Process) -> tuple[int, ...]:
     """Return none for a process that is not pinned, so that it may use cores added later."""
     cpus = tuple(sorted(os.sched_getaffinity(process.pid)))
     return () if len(cpus) == os.cpu_count() else cpus

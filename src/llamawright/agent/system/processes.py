@@ -15,6 +15,7 @@ from .waiting import wait_until
 
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
+KEY_VARIABLES = {"LLAMA_API_KEY": "--api-key", "LLAMA_ARG_API_KEY_FILE": "--api-key-file"}
 USUAL_PORTS = (8080, 9931)
 # The uid of the user whose manager runs the service, if it is a user's, and the service's name.
 SERVICE_CGROUP = re.compile(r"^0::(?:.*/user@(\d+)\.service)?.*/([^/]+\.service)$", re.MULTILINE)
@@ -81,11 +82,19 @@ class Process:
     @property
     def keys(self) -> list[str]:
         """The API keys that it was given, directly and in a file."""
-        given = self.value_of("--api-key", variable="LLAMA_API_KEY") or ""
-        keys = given.split(",")
-        if file := self.value_of("--api-key-file"):
-            keys += self._read_as_itself(Path("/", self.folder, file)).splitlines()
+        pairs = [(_with_dashes(flag), value) for flag, value in pairwise(self.argv)]
+        pairs += [(flag, self.environment.get(name, "")) for name, flag in KEY_VARIABLES.items()]
+        keys = []
+        for flag, value in pairs:  # the engines add them all up
+            if flag == "--api-key":
+                keys += value.split(",")
+            elif flag == "--api-key-file" and value:
+                keys += self.read_as_itself(value).splitlines()
         return [key.strip() for key in keys if key.strip() and not key.startswith("#")]
+
+    @property
+    def parent(self) -> int:
+        return _status_number(self.pid, "PPid") or 0
 
     @property
     def shares_our_network(self) -> bool:
@@ -126,11 +135,12 @@ class Process:
             return False
         return Path(_link(int(pid), "exe")).name in SHELLS
 
-    def _read_as_itself(self, path: Path) -> str:
+    def read_as_itself(self, name: str) -> str:
         """Read a file with the process's own rights and root folder.
 
         Anybody can start a process that names a file, and root must not read it for them.
         """
+        path = Path("/", self.folder, name)
         account = None
         if os.geteuid() == 0:
             account = accounts.with_id(self.uid, group=_status_number(self.pid, "Gid"))

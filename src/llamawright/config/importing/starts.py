@@ -45,7 +45,9 @@ def in_shell_text(
     return in_script(script, around)
 
 
-def in_words(words: list[str], around: Surroundings, state: State | None = None) -> list[Invocation]:
+def in_words(
+    words: list[str], around: Surroundings, state: State | None = None
+) -> list[Invocation]:
     """The server, if any, that one command starts."""
     return _in_command(Command(words, state or State()), around) if words else []
 

@@ -34,7 +34,7 @@ class Surroundings:
             places.insert(0, self.file.parent / path.replace("~/", f"{Path.home()}/", 1))
         for place in places:
             try:
-                if place.is_file() and not place.samefile(self.file):
+                if place.is_file() and place.resolve() != self.file.resolve():
                     return unmarked(read_text(place, LARGEST_MIB))
             except (BadInput, OSError, ValueError):
                 return None

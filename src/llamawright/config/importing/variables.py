@@ -81,7 +81,7 @@ def carried_over(environment: dict[str, str], notes: list[str]) -> dict[str, str
             notes.append(f"${name} is not copied, since a host file holds no secret.")
         elif name.startswith(PREFIX):
             continue
-        elif UNKNOWN in value:
+        elif UNKNOWN in value or "~/" in value:
             notes.append(f"${name} is left out: its value is not known.")
         elif name in OURS_TO_SET or not IDENTIFIER.fullmatch(name):
             notes.append(f"${name} is left out: the new server has no use for it.")
@@ -94,7 +94,9 @@ def _grouped(args: list[str]) -> list[Spelling]:
     groups: list[Spelling] = []
     for word in _with_values_apart(args):
         last = groups[-1] if groups else ()
-        awaits_value = len(last) == 1 and (last[0] in flags.WITH_A_VALUE or last[0] in LONG_SPELLING)
+        awaits_value = len(last) == 1 and (
+            last[0] in flags.WITH_A_VALUE or last[0] in LONG_SPELLING
+        )
         stands_alone = word.startswith(MAYBE) or (last and _is_complete(last, word))
         if last and (awaits_value or not (flags.FLAG.fullmatch(word) or stands_alone)):
             groups[-1] += (word,)

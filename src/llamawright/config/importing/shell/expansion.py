@@ -10,7 +10,7 @@ from tree_sitter import Node
 
 from llamawright.config.importing.shell import arithmetic
 from llamawright.config.importing.shell.state import ARGUMENTS, FOLDER, State, Value, either_words
-from llamawright.config.importing.shell.syntax import (between, descendants, line_of, parse, text_of)
+from llamawright.config.importing.shell.syntax import between, descendants, line_of, parse, text_of
 from llamawright.config.importing.words import (
     LONGEST_WORD,
     MAYBE,
@@ -28,6 +28,7 @@ EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmet
 QUOTES = ("string", "raw_string", "ansi_c_string")
 EVERY_ITEM = re.compile(r"\$\{?(@|\w+\[@\])")
 ESCAPE_OR_EXPANSION = re.compile(r"\\(.)|\$[\w{(@]|`", re.DOTALL)
+INDENTED_VARIABLE = re.compile(r"(?<=\s)\$([A-Za-z_]\w*|\{\w+\})")
 BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
 USUAL_SEPARATORS = " \t\n"
 C_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
@@ -101,10 +102,18 @@ class Expander:
         text = ""
         for child in node.children:
             if child.type in EXPANSIONS:
-                text += _literal(between(node, start, _start_of(child)), escapes)
+                text += self._quoted(between(node, start, _start_of(child)), escapes)
                 text += self._piece(child, splits=False)
                 start = child.end_byte
-        return text + _literal(between(node, start, end), escapes)
+        return text + self._quoted(between(node, start, end), escapes)
+
+    def _quoted(self, source: str, escapes: str) -> str:
+        """The grammar misses a variable that follows the indentation of a here-document."""
+        first, *rest = INDENTED_VARIABLE.split(source)
+        text = _literal(first, escapes)
+        for name, after in zip(rest[::2], rest[1::2], strict=True):
+            text += "".join(self._value(name.strip("{}"))[:1]) + _literal(after, escapes)
+        return text
 
     def _value(self, name: str) -> Value:
         value = self._given(name)
@@ -177,10 +186,7 @@ class Expander:
             return value[int(index) :][:1]
         return (f"{UNKNOWN}${name}[]",)
 
-    def _with_default(
-        self,
-        name: str, value: Value, own: str, sign: str, other: str
-    ) -> str:
+    def _with_default(self, name: str, value: Value, own: str, sign: str, other: str) -> str:
         """Choose the variable's `own` text or the `other`, for `${name:-other}` and its kin."""
         text = "".join(value)
         is_unsure = text.lstrip().startswith(UNKNOWN)

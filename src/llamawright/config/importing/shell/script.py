@@ -206,7 +206,9 @@ class Script:
 
     def _redirected(self, node: Node) -> Outcome:
         redirects = [each for each in descendants(node, ("command",)) if each.type in REDIRECTS]
-        own = [each for each in redirects if node in (each.parent, each.parent and each.parent.parent)]
+        own = [
+            each for each in redirects if node in (each.parent, each.parent and each.parent.parent)
+        ]
         body = node.child_by_field_name("body")
         last = body
         while last and last.type in ("list", "pipeline", "negated_command"):

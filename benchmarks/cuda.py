@@ -1,6 +1,5 @@
-"""Compile real llama.cpp for an RTX 3060 that is not here, with CUDA or Vulkan. It needs that toolkit."""
+"""Compile real llama.cpp for an RTX 3060 that is not here. It needs the CUDA toolkit."""
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -10,11 +9,8 @@ from tests.lab.engines import build_for_a_card
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backend", choices=["cuda", "vulkan"])
-    backend = parser.parse_args().backend
     with tempfile.TemporaryDirectory() as folder:
-        host = build_for_a_card(Path(folder), backend)
+        host = build_for_a_card(Path(folder), "cuda")
         host.run("provision")
         (build,) = host.root.glob("builds/*")
         manifest = json.loads((build / "manifest.json").read_text())
