@@ -12,58 +12,59 @@ from llamawright.config.secret import Secret
 INTRODUCTION = """\
 # Settings
 
-Every key of a host file. `./inv reference` writes this page from the code.
-[Host files](host-files.md) explains how sizes, times, lists and secrets are written.
+Every key of a host file, with its type unless that is text, and its default in bold.
+`./inv reference` writes this page. [Host files](host-files.md) explains how values are written.
 """
-TABLE_HEAD = ("| Key | Type | Default | Meaning |", "| --- | --- | --- | --- |")
-TYPE_NAMES = {
-    bool: "true or false",
-    int: "whole number",
-    float: "number",
-    str: "text",
-    Path: "path",
-    Secret: "secret",
-}
-UNIT_NAMES = {"size": "size", "count": "whole number", "duration": "time"}
+TYPE_NAMES = {bool: "switch", int: "number", float: "number", Path: "path", Secret: "secret"}
+UNIT_NAMES = {"size": "size", "count": "number", "duration": "time"}
 UNIT_STEPS = {"size": {"G": 1024, "M": 1}, "duration": {"d": 86400, "m": 60, "s": 1}}
 LIKE_MODEL = ("draft", "mmproj")  # the section on `model` describes their keys
 
 
 def settings_page() -> str:
-    return "\n".join([INTRODUCTION, *_sections(HostFile, prefix="")])
+    return "\n".join([INTRODUCTION, *_sections(HostFile, prefix="", described={})])
 
 
-def _sections(kind: type, prefix: str) -> list[str]:
-    """The table of a block's settings, then those of the blocks inside it."""
+def _sections(kind: type, prefix: str, described: dict[Field[Any], str]) -> list[str]:
+    """A block's settings, then those of the blocks inside it. Each is described once."""
     title = f"`{prefix.rstrip('.')}`" if prefix else "Top level"
-    lines = [f"## {title}\n", *TABLE_HEAD]
+    lines = [f"## {title}\n"]
+    settings = settings_of(kind)
+    shared = {name: described[field] for name, field in settings.items() if field in described}
+    if shared:
+        lines.append(f"- `{'`, `'.join(shared)}`: As in {next(iter(shared.values()))}.")
+    own = {name: declared for name, declared in settings.items() if name not in shared}
+    described |= dict.fromkeys(own.values(), title)
     subsections = []
-    for name, declared in settings_of(kind).items():
+    for name, declared in own.items():
         value_type = type_of(kind, name)
         inner_prefix = f"{prefix}{name}."
         shape = ""
         if get_origin(value_type) is tuple:
             value_type = get_args(value_type)[0]
-            shape = "list of "
+            shape = "list"
         elif get_origin(value_type) is dict:
             value_type = get_args(value_type)[1]
-            shape = "names, each with "
+            shape = "by name"
             inner_prefix += "NAME."
-        shape += _type_name(value_type, declared)
-        lines.append(f"| `{name}` | {shape} | {_default(declared)} | {rules_of(declared).help} |")
+        form = ", ".join(filter(None, (shape, *_form(value_type, declared))))
+        lines.append(f"- `{name}`{f' ({form})' if form else ''}: {rules_of(declared).help}")
         if is_block(value_type) and value_type is not Secret and name not in LIKE_MODEL:
-            subsections += _sections(value_type, inner_prefix)
+            subsections += _sections(value_type, inner_prefix, described)
     return ["\n".join(lines) + "\n", *subsections]
 
 
-def _type_name(kind: Any, declared: Field[Any]) -> str:
+def _form(kind: Any, declared: Field[Any]) -> list[str]:
+    """A setting's choices or type, and its default, which shows the type well enough."""
+    default = _default(declared)
+    marked = [f"**{default}**"] if default else []
     if get_origin(kind) is Literal:
-        return ", ".join(f"`{choice}`" for choice in get_args(kind))
+        choices = [f"**{each}**" if each == default else each for each in get_args(kind)]
+        return choices + ([] if default in get_args(kind) else marked)
     if shorthand := getattr(kind, "SHORTHAND", None):
-        return f"block, or only its `{shorthand}`"
-    if unit := rules_of(declared).unit:
-        return UNIT_NAMES[unit]
-    return TYPE_NAMES.get(kind, "block")
+        return [f"block or its `{shorthand}`", *marked]
+    unit = rules_of(declared).unit
+    return marked or [UNIT_NAMES[unit] if unit else TYPE_NAMES.get(kind, "block" if is_block(kind) else "")]
 
 
 def _default(declared: Field[Any]) -> str:
@@ -72,15 +73,15 @@ def _default(declared: Field[Any]) -> str:
     if is_required(declared):
         return "required"
     if isinstance(value, Secret):
-        return f"`{{env: {value.env}}}`"
+        return f"{{env: {value.env}}}"
     if value in (MISSING, None, ()) or is_dataclass(value):
         return ""
     if isinstance(value, tuple):
-        return f"`[{', '.join(value)}]`"
+        return f"[{', '.join(value)}]"
     if isinstance(value, bool):
-        return f"`{str(value).lower()}`"
+        return str(value).lower()
     steps = UNIT_STEPS.get(rules_of(declared).unit or "", {})
     for suffix, step in steps.items():
         if value % step == 0:
-            return f"`{value // step}{suffix}`"
-    return f"`{value}`"
+            return f"{value // step}{suffix}"
+    return f"{value}"

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Iterable
 
 from invoke.collection import Collection
-from invoke.parser import ParserContext
+from invoke.parser.context import ParserContext
 
 # Each task's examples, under the heading that lists it.
-TASKS = {
+TASKS: dict[str, dict[str, tuple[str, ...]]] = {
     "Start": {
         "init": ("--host box --ssh me@box.lan --model hf:unsloth/gemma-4-E4B-it-GGUF:Q6_K",),
         "import-command": ("--running --ssh me@box.lan --host box", "--file start.sh"),
@@ -73,7 +73,7 @@ WIDEST = 100
 def overview(program: str, tasks: Collection) -> str:
     others = [name for name in tasks.task_names if name not in EXAMPLES]
     lines = [OPENING.format(program=program)]
-    for heading, names in {**TASKS, "Other": dict.fromkeys(others)}.items():
+    for heading, names in {**TASKS, "Other": dict.fromkeys(others, ())}.items():
         rows = [(name, _summary(tasks, name)) for name in names if name in tasks.task_names]
         if rows:
             lines += [f"{heading}:", *_columns(rows, width=16), ""]

@@ -76,7 +76,7 @@ def _of_a_server(name: str, server: Generation | Wanted) -> Values:
 
 def _values(block: Any, prefix: str, leaving_out: tuple[str, ...] = ()) -> Values:
     """A block's settings that are not at their defaults, by their paths."""
-    values = {}
+    values: Values = {}
     for declared in fields(block):
         value = getattr(block, declared.name)
         if "rules" not in declared.metadata or declared.name in leaving_out:

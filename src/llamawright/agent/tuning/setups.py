@@ -70,7 +70,9 @@ class Setups:
         commits = self.journal.commits
         key = source_key(wanted.engine)
         if key not in commits:
-            least_age = self.host.spec.rebuild.commit_age
+            # A folder on the host is the owner's own choice, as it is for `provision`.
+            is_a_folder = (wanted.engine.source or "").startswith(("/", "~/"))
+            least_age = 0 if is_a_folder else self.host.spec.rebuild.commit_age
             commits[key] = wanted.settled_commit() or wanted.source.newest(least_age)
         return commits[key]
 

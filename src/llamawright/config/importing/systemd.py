@@ -117,7 +117,7 @@ def _expanded(words: list[str], environment: dict[str, str]) -> list[str]:
     def meaning(match: re.Match[str]) -> str:
         return environment.get(match[1], f"{UNKNOWN}${match[1]}") if match[1] else "$"
 
-    expanded = []
+    expanded: list[str] = []
     for word in words:
         if lone := re.fullmatch(r"\$(\w+)", word):
             value = meaning(lone)

@@ -29,10 +29,8 @@ class _TextLoader(yaml.SafeLoader):
 
 
 _TextLoader.yaml_constructors = {}
-_TextLoader.add_multi_constructor("", _TextLoader.untagged)  # type: ignore[no-untyped-call]
-_TextLoader.add_implicit_resolver(  # type: ignore[no-untyped-call]
-    "tag:yaml.org,2002:merge", re.compile("<<$"), ["<"]
-)
+_TextLoader.add_multi_constructor("", _TextLoader.untagged)
+_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), ["<"])
 
 
 def parse_yaml(text: str) -> Any:
