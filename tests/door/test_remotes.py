@@ -29,7 +29,7 @@ def test_a_sleeping_machine_is_woken_and_the_request_waits_or_falls_back(local, 
         card.settimeout(60)
 
         answer = ask(url, "quick")
-        assert (answer.headers[ANSWERED_BY], answer.json()["model"]) == ("chat", local.model.name)
+        assert (answer.headers[ANSWERED_BY], answer.json()["model"]) == ("chat", "chat")
         assert card.recv(200) == magic_packet(MAC)
 
         late = ask(url, "brief")

@@ -66,7 +66,7 @@ def test_provision_ends_with_a_line_that_works_and_has_nothing_left_to_do(house)
 def test_a_request_goes_to_the_server_with_that_name(house, asked, server):
     answer = ask(house.door, asked, KEY)
     assert answer.headers[ANSWERED_BY] == server
-    assert answer.json()["model"] == ("Small <b>" if server == "chat" else house.model.name)
+    assert answer.json()["model"] == ("Small <b>" if server == "chat" else server)
 
 
 def test_a_request_with_no_model_goes_to_the_first_server_of_its_kind(house):

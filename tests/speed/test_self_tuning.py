@@ -68,7 +68,7 @@ def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_e
     host.worth(FASTER_IK)
     host.write(rebuild={"window": hours_from_now(2, 3)})
     opt_in(host, "engine")
-    eventually(lambda: "outside the window" in host.server()["search_waits"])
+    eventually(lambda: "outside the window" in (host.server()["search_waits"] or ""))
     assert "will tune itself, but it is outside" in host.run("status").out and not record(host)["search"]["laps"]
 
     host.other.commit(compile_seconds=617)
@@ -154,4 +154,4 @@ def test_a_workload_that_would_not_do_is_refused_before_anything_is_built(two_en
 )
 def test_a_new_host_file_opts_in(local, flags, engine, workload):
     text = local.run("init", "--host", "new", "--json", *flags, host=False).json["text"]
-    assert f"name: {engine}\n" in text and text.endswith(f"context: 8192\n    {workload}".rstrip() + "\n")
+    assert f"name: {engine}\n" in text and text.endswith(f"    {workload or 'context: 8192'}\n")

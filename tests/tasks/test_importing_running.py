@@ -15,7 +15,7 @@ from tests.lab.controller import eventually, is_healthy
 @contextmanager
 def by_hand(argv, port, folder, **variables):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(argv, cwd=folder, env=os.environ | variables, **quiet) as process:
+    with subprocess.Popen(argv, cwd=folder, env={"PATH": os.defpath} | variables, **quiet) as process:
         try:
             eventually(lambda: is_healthy(f"http://127.0.0.1:{port}"))
             yield process

@@ -8,7 +8,7 @@ from llamawright.agent.engines import conflicts
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.system.files import replace_file
 from llamawright.commands.frame import Frame
-from llamawright.commands.new_file import FOR_EDITORS, write_new
+from llamawright.commands.new_file import HEADING, write_new
 from llamawright.commands.targets import Targets
 from llamawright.config import starter
 from llamawright.config.host_file import HostFile
@@ -45,7 +45,7 @@ def init(
     model = source_of(model or starter.STARTER_MODEL)
     serving = starter.serving_text(engine, model, port, workload, door, remote=bool(ssh or api))
     # Checked for a VM too, so that a bad flag is found before any question is asked.
-    text = starter.checked(path, FOR_EDITORS + starter.place_text(ssh) + serving)
+    text = starter.checked(path, HEADING + starter.place_text(ssh) + serving)
     if not api:
         if not _imports_instead(frame, path, ssh):
             write_new(frame, path, text)
@@ -57,7 +57,7 @@ def init(
             api=starter.scalar(api), kind=kind, image=PROPOSED_IMAGE
         )
         write_new(
-            frame, path, FOR_EDITORS + blanks + serving, to_do_first="replace each CHANGE-ME in it"
+            frame, path, HEADING + blanks + serving, to_do_first="replace each CHANGE-ME in it"
         )
 
 
@@ -131,7 +131,7 @@ def _interview(
     interview = Interview(path.stem, answers, frame.terminal, yes)
     interview.run()
     text = starter.checked(
-        path, FOR_EDITORS + starter.yaml_text({"proxmox": interview.block}) + serving
+        path, HEADING + starter.yaml_text({"proxmox": interview.block}) + serving
     )
     if interview.typed_secret and not frame.dry:
         file, secret = interview.typed_secret

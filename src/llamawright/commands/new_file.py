@@ -7,7 +7,10 @@ from llamawright.config.schema import schema_text
 from llamawright.display import views
 
 SCHEMA = ".schema.json"
-FOR_EDITORS = f"# yaml-language-server: $schema={SCHEMA}\n"
+HEADING = f"""\
+# yaml-language-server: $schema={SCHEMA}
+# After an edit, plan shows what would change, and provision applies it.
+"""
 
 
 def write_new(frame: Frame, path: Path, text: str, to_do_first: str = "") -> None:

@@ -28,7 +28,6 @@ COMMENTS = {  # by key, with its indentation
     "    context": "Tokens. advise shows how many would fit.",
     "    workload": "What the host tunes itself for: parsing, chat, long-context, or a file.",
 }
-LAST_WORDS = "# After an edit, plan shows what would change, and provision applies it.\n"
 PROXMOX_TO_FILL_IN = """\
 proxmox:
   api: {api}
@@ -65,7 +64,7 @@ def serving_text(engine: str, model: str, port: str, workload: str, door: str, r
     if door.lower() != NONE:
         usual_port = next(each for each in USUAL_DOOR_PORTS if each != port)
         blocks["door"] = {"listen": listen, "port": door or usual_port}
-    return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}})) + LAST_WORDS
+    return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}}))
 
 
 def _with_comments(text: str) -> str:

@@ -135,7 +135,7 @@ def _sparkline(values: list[float]) -> str:
 
 
 def _table(moments: list[Moment]) -> Table:
-    headings = ("When", "Verdict", "Gen", "Build", "Tokens/s", "Change", "Why")
+    headings = ("When", "Gen", "Verdict", "Build", "Tokens/s", "Change", "Why")
     table = Table(*headings, box=None, padding=(0, 0, 0, 2))
     for moment in moments:
         outcome = moment.outcome
@@ -143,8 +143,8 @@ def _table(moments: list[Moment]) -> Table:
         explanation = [line for line in remarks if line]
         table.add_row(
             moment.when,
-            plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),
             moment.generation,
+            plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),
             plain(moment.subject),
             plain(speeds_text(moment.speeds)),
             plain(moment.change_text),

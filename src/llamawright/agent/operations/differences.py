@@ -119,7 +119,7 @@ def _wanted_command(wanted: Wanted, now: Spelling) -> Spelling:
         words += [FILE_FLAGS[role], model.path if model else title_of(sources[0])]
     if needs_key(wanted.settings):
         words += [KEY_FLAG, str(wanted.host.layout.keys / wanted.name)]
-    options = wanted.options(wanted.in_effect(models))
+    options = wanted.options(wanted.in_effect(models) if "model" in models else wanted.settings)
     spelt = flags.words_of(_spelling_of(option, now) for option in options if option.spellings)
     return (*wanted.settings.wrapper, *words, *wanted.naming, *wanted.at_home(spelt))
 
