@@ -6,7 +6,6 @@ from pathlib import Path
 
 from llamawright.agent.layout import Layout
 from llamawright.agent.state import load_state
-from llamawright.agent.system.files import MIB
 from llamawright.agent.system.processes import cpu_seconds
 from tests.lab.contract import free_port
 from tests.lab.controller import Controller, run_printed_curl
@@ -26,6 +25,9 @@ def main() -> None:
         chat = {"model": sys.argv[1], "port": free_port(), "context": 2048, "temperature": 0}
         chat |= {"gpu_layers": 99, "environment": {"GGML_VK_VISIBLE_DEVICES": "0"}}
         engine = {"source": repository("llama.cpp"), "backend": "vulkan"}
+        engine["cmake"] = {
+            "CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"
+        }  # it compiles sooner, and the device does the work
         host.write(local=True, root=root, supervisor="background", engine=engine, servers={"chat": chat})
         try:
             output = host.run("provision").out
@@ -35,8 +37,7 @@ def main() -> None:
             share = (ticks_of_the_device(server["pid"]) - before[0]) / (cpu_seconds(server["pid"]) - before[1])
             print(f"the device's threads took {share:.0f}% of the server's CPU time; uses_gpu: {server['uses_gpu']}")
             print("passed:", ", ".join(generation.checks_passed), host.history()[-1]["outcomes"][-1])
-            size = Path(server["argv"][0]).stat().st_size
-            print(f"{size // MIB} MiB in {generation.build.compile_seconds:.0f} s", server["speeds"])
+            print(f"built in {generation.build.compile_seconds:.0f} s", server["speeds"])
         finally:
             host.run("destroy", "--yes")
 

@@ -76,6 +76,8 @@ CASES = {
     ),
     "regex: in compose": (f"{SERVICE}    command: -m /w/b.gguf -ot a(b|c)=CPU", {"override_tensors": ["a(b|c)=CPU"]}),
     "regex: in a bare ps line": (f"/opt/{RUN} -ot a(b|c)=CPU -c 64", {"override_tensors": ["a(b|c)=CPU"]}),
+    "json: in a bare ps line": (f'{RUN} --chat-template-kwargs {{"a":1}}', {"chat_template_kwargs": '{"a":1}'}),
+    "sudo": (f"export LLAMA_ARG_CTX_SIZE=64\nsudo {RUN}", KEYED | {"context": None}),
     "json: in systemctl status": (
         f'   \u2514\u2500981 /opt/{RUN} --chat-template-kwargs {{"a": "b c"}} -c 64',
         {"chat_template_kwargs": '{"a": "b c"}', "context": "64"},

@@ -113,6 +113,7 @@ def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:
     else:
         home = str(Path.home())
     layout = Layout(root_for(setup.spec, setup.scope, home))
+    _nearest_folder(layout)
     environment = carried_environment(login)
     if not request.provisioning:
         with suppress(stored.Damaged):
@@ -135,11 +136,19 @@ def _make_folders(host: Host) -> None:
         host.save()
 
 
+def _nearest_folder(layout: Layout) -> Path:
+    """Return as much of the root as exists."""
+    nearest = next(path for path in (layout.root, *layout.root.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise BadInput(f"{nearest} is no folder.", "Choose another `root`.")
+    return nearest
+
+
 def _require_a_usable_root(layout: Layout) -> None:
     """Refuse also folders that hold anybody's own files, since `destroy` and `gc` empty them."""
-    nearest = next(path for path in (layout.root, *layout.root.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise BadInput(f"{nearest} is no folder that we can write to.", "Choose another `root`.")
+    nearest = _nearest_folder(layout)
+    if not os.access(nearest, os.W_OK):
+        raise BadInput(f"We cannot write to {nearest}.", "Choose another `root`.")
     for folder in layout.folders():
         if folder != layout.models and any(path != layout.jobs for path in folder.glob("*")):
             raise BadInput(f"{folder} is not empty, and is not ours.", "Choose another `root`.")

@@ -64,7 +64,9 @@ def _form(kind: Any, declared: Field[Any]) -> list[str]:
     if shorthand := getattr(kind, "SHORTHAND", None):
         return [f"block or its `{shorthand}`", *marked]
     unit = rules_of(declared).unit
-    return marked or [UNIT_NAMES[unit] if unit else TYPE_NAMES.get(kind, "block" if is_block(kind) else "")]
+    return marked or [
+        UNIT_NAMES[unit] if unit else TYPE_NAMES.get(kind, "block" if is_block(kind) else "")
+    ]
 
 
 def _default(declared: Field[Any]) -> str:

@@ -25,6 +25,7 @@ OTHER_KINDS = {
     "an Ollama Modelfile": r"^(PARAMETER|TEMPLATE|SYSTEM) |^FROM \S+\.gguf",
     "a Dockerfile": r"^FROM \S+",
     "a Nix expression": r"services\.llama-|\A\s*\{[^}]*\bpkgs\b[^}]*\}:|systemd\.services\.",
+    "a JSON file": r'\A\s*\{\s*"(?:image|cmd|command|Id|Config)"',
     "an XML file": r"\A\s*<(\?xml|plist|Container)",
     "an Ansible playbook": r"^\s*-? *(hosts|tasks|ansible\.\w+\.\w+|community\.\w+\.\w+):",
     "a Python program": r"^(import \w+|from [\w.]+ import )",
@@ -91,8 +92,6 @@ def _in_script(text: str, around: Surroundings) -> list[Invocation]:
         command = listings.COMMAND.search(text)
         if not command or text.lstrip().startswith("#!"):
             raise
-        if re.search(r"\w\(", command[0]) and not command[0].endswith("\\"):  # as `ps` shows it
-            return [listings.unquoted(command[0])]
         if not text[: command.start()].strip():
             raise
     # Prose need not balance its quotes, so try again from the program's name.

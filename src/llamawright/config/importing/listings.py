@@ -15,6 +15,7 @@ LISTING = re.compile(
     r"|^\s*(\w+\s+)?\d+\s"
 )
 NOT_A_LISTING = re.compile(r"docker|podman|\becho\b|\btimeout\b|\btaskset\b|\bsleep\b|\* +\*")
+NO_SHELL_WOULD = re.compile(r"""^[^'"$`\\]*(\s\{"|[\w.]\()""")  # bare JSON, or a bare pattern
 ONE_VALUE = ("-m", "--model", "-md", "--model-draft", "--mmproj", "--chat-template-file")
 
 
@@ -29,13 +30,14 @@ def in_listing(text: str) -> list[Invocation]:
     for line in text.splitlines():
         found = COMMAND.search(line)
         before = line[: found.start()] if found else ""
-        if found and LISTING.search(before) and not NOT_A_LISTING.search(before):
+        is_listed = LISTING.search(before) and not NOT_A_LISTING.search(before)
+        if found and (is_listed or (line == text.strip() and NO_SHELL_WOULD.search(found[0]))):
             end = '"' if before.endswith('"') else " ; "
             commands.append(re.split(rf"(?<!\\){end}", found[0])[0])
-    return [unquoted(command) for command in dict.fromkeys(commands)]
+    return [_unquoted(command) for command in dict.fromkeys(commands)]
 
 
-def unquoted(command: str) -> Invocation:
+def _unquoted(command: str) -> Invocation:
     """Read one line. The words of a value that had spaces are joined again."""
     program, *arguments = command.split()
     words = [program]

@@ -160,6 +160,9 @@ def _take_prefix(prefix: list[str], invocation: Invocation) -> None:
     for word in prefix:
         name = _name(word)
         assignment = ASSIGNMENT.fullmatch(word)
+        if name in ("sudo", "doas") and invocation.environment and "-E" not in prefix:
+            invocation.environment = {}  # its policy decides which it passes on
+            invocation.lacks(f"The environment that {name} leaves")
         if name in OTHER_WRAPPERS or name.endswith("sh"):
             in_carried_wrapper = False
         if name in CARRIED_WRAPPERS:
