@@ -22,7 +22,7 @@ from tests.lab.controller import eventually
 from tests.lab.door import ask, give_a_door
 
 FIRST_TOKEN_PAIRS = 300
-SPEED_PAIRS = 60
+SPEED_PAIRS = 300
 TOKENS = 24
 WAITING = 200
 
@@ -47,7 +47,13 @@ def pairs(count: int, direct: int, door: int, measure) -> list[tuple[float, floa
     return found
 
 
-def report_costs(direct: int, door: int, key: str) -> None:
+def cpu_time_of(pids: list[str]) -> int:
+    """In nanoseconds, which see what the speeds' noise hides."""
+    threads = [file for pid in pids for file in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(file.read_text().split()[0]) for file in threads)
+
+
+def report_costs(root: Path, direct: int, door: int, key: str) -> None:
     def speed(port: int) -> float:
         moments = arrivals(port, key, TOKENS)
         return (TOKENS - 1) / (moments[-1] - moments[0])
@@ -57,7 +63,11 @@ def report_costs(direct: int, door: int, key: str) -> None:
     added = statistics.median(through - alone for alone, through in firsts)
     usual = statistics.median(alone for alone, _ in firsts)
     print(f"first token: {usual:.1f} ms directly, and the door adds {added:.2f} ms ({len(firsts)} pairs)", flush=True)
+    families = [_family_of(root, slot) for slot in ("door", "server-chat")]
+    before = list(map(cpu_time_of, families))
     speeds = pairs(SPEED_PAIRS, direct, door, speed)
+    of_the_door, of_the_server = (cpu_time_of(pids) - start for pids, start in zip(families, before, strict=True))
+    print(f"the door takes {of_the_door / (of_the_server / 2):.2%} of the CPU time that its requests take the server")
     ratio = ratios.estimate([through / alone for alone, through in speeds])
     usual = statistics.median(alone for alone, _ in speeds)
     print(f"tokens a second: {usual:.1f} directly; through the door {ratio.value:.3f} of that", end=" ")
@@ -78,11 +88,14 @@ def report_waiting(root: Path, url: str, key: str) -> None:
     print(f"{WAITING} clients held, {answered} then answered; MiB meanwhile: {memory}")
 
 
-def _memory_of(root: Path, slot: str) -> int:
+def _family_of(root: Path, slot: str) -> list[str]:
     (pid_file,) = root.glob(f"run/{slot}.*.pid")
     pid = pid_file.name.split(".")[1]
-    family = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-    return sum(memory_of_process(int(each))["VmRSS"] for each in family) // MIB
+    return [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def _memory_of(root: Path, slot: str) -> int:
+    return sum(memory_of_process(int(each))["VmRSS"] for each in _family_of(root, slot)) // MIB
 
 
 def main() -> None:
@@ -90,7 +103,7 @@ def main() -> None:
         url = give_a_door(host, api_key=True)
         host.run("provision")
         key = host.run("connect", "--json").json["api_key"]
-        report_costs(host.settings["servers"]["chat"]["inner_port"], host.settings["door"]["port"], key)
+        report_costs(host.root, host.settings["servers"]["chat"]["inner_port"], host.settings["door"]["port"], key)
         report_waiting(host.root, url, key)
 
 

@@ -7,9 +7,13 @@ import pytest
 
 from llamawright.agent.errors import Inconclusive
 from llamawright.agent.hardware.gpu import Gpu
+from llamawright.agent.measure.profiles import profile
+from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.tuning.proof import Proof
+from llamawright.agent.tuning_records import Lap
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
 
@@ -240,3 +244,14 @@ def test_in_noise_harmless_winners_are_seldom_held_back_and_harmful_ones_seldom_
         return "engine.name" in (machine.tune(skip=all_but("engine")) or {})
 
     assert sum(adopted(1, seed) for seed in range(40)) >= 37 and sum(adopted(0.75, seed) for seed in range(40)) <= 2
+
+
+def test_one_unlucky_request_does_not_sink_a_real_gain():
+    def lap(*seconds):
+        return Lap({str(index): Timing(0, total, 10, 1) for index, total in enumerate(seconds)}, 0)
+
+    trial = Proof(profile("parsing"))
+    trial.add_round(lap(1.3, 1.3, 1.3), lap(1, 1, 1.4))
+    while not trial.is_over:
+        trial.add_round(lap(1.3, 1.3, 1.3), lap(1, 1, 1))
+    assert trial.rounds > 3 and trial.objection() is None

@@ -10,6 +10,8 @@ from ..tuning_records import Lap
 from . import comparing
 
 ROUNDS = 3
+# Below ten pairs the interval is their whole range, so one unlucky request would sink any gain.
+MOST_ROUNDS = 6
 WORTH_A_RESTART = 1.05
 
 
@@ -26,7 +28,12 @@ class Proof:
 
     @property
     def is_over(self) -> bool:
-        return self.lost_a_round or self.rounds == ROUNDS
+        if self.lost_a_round or self.rounds == MOST_ROUNDS:
+            return True
+        if self.rounds < ROUNDS:
+            return False
+        is_promising = self.gain.low <= 1 and self.gain.value >= WORTH_A_RESTART
+        return not is_promising
 
     @property
     def gain(self) -> Ratio:
