@@ -27,8 +27,9 @@ LONG_CHECKS = ["long-prompt", "concurrency", "prompt-cache", "tool-call"]  # whi
 def house(smol, tmp_path_factory):
     source = repository("ik_llama.cpp")
     # SmolLM2's own template has no tools.
-    template = next(source.glob("*/vendor/*/models/templates/Qwen-Qwen2.5-7B-Instruct.jinja")).relative_to(source)
-    with ssh_host(tmp_path_factory.mktemp("house"), binds={source: "/srv/real", smol: "/srv/smol.gguf"}) as host:
+    template = next(repository("llama.cpp").glob("*/vendor/*/models/templates/Qwen-Qwen2.5-7B-Instruct.jinja"))
+    binds = {source: "/srv/real", smol: "/srv/smol.gguf", template: "/srv/tools.jinja"}
+    with ssh_host(tmp_path_factory.mktemp("house"), binds=binds) as host:
         host.patience = COMPILE_PATIENCE
         small = {"model": "/srv/smol.gguf", "context": 2048}
         host.write(
@@ -37,7 +38,7 @@ def house(smol, tmp_path_factory):
             gate={"skip": LONG_CHECKS, "tolerance": 60},
             servers={
                 "chat": small | {"temperature": 0},
-                "agent": small | {"port": 8889, "args": ["--chat-template-file", f"/srv/real/{template}"]},
+                "agent": small | {"port": 8889, "args": ["--chat-template-file", "/srv/tools.jinja"]},
                 "embed": small | {"port": 8890, "kind": "embedding", "args": ["--pooling", "mean"]},
             },
         )
