@@ -94,7 +94,8 @@ def test_a_client_that_hangs_up_frees_its_slot(house, client):
 
     endless = {"prompt": "1, 2, 3, 4,", "n_predict": 2000, "stream": True, "grammar": "root ::= [0-9, ]{1500,}"}
     with requests.post(f"{house.url}/completion", json=endless, stream=True) as answer:
-        next(answer.iter_lines())
+        lines = answer.iter_lines()  # kept, since dropping it closes the connection
+        next(lines)
         assert is_busy()
     eventually(lambda: not is_busy())
     assert requests.get(f"{house.url}/slots").json()[0]["next_token"]["n_decoded"] < 500
