@@ -73,7 +73,8 @@ WIDEST = 100
 def overview(program: str, tasks: Collection) -> str:
     others = [name for name in tasks.task_names if name not in EXAMPLES]
     lines = [OPENING.format(program=program)]
-    for heading, names in {**TASKS, "Other": dict.fromkeys(others, ())}.items():
+    groups: dict[str, Iterable[str]] = {**TASKS, "Other": others}
+    for heading, names in groups.items():
         rows = [(name, _summary(tasks, name)) for name in names if name in tasks.task_names]
         if rows:
             lines += [f"{heading}:", *_columns(rows, width=16), ""]
