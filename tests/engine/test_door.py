@@ -113,7 +113,7 @@ def test_steady_clients_lose_none_of_a_thousand_requests(house, fits_two, record
             house.run("provision")
             house.run("restart", "--server", "chat")
         house.run("rollback", "--server", "chat")
-        house.write(engine={"cmake": {"A_NEW_BUILD": f"{fits_two}"}})
+        house.write(engine={"cmake": {"CMAKE_EXE_LINKER_FLAGS": f"-Wl,-O{1 + fits_two}"}})  # a quick new build
         house.run("rebuild")
         eventually(lambda: len(clients.answered) >= 1000, 1800)
     record_property("requests", (len(clients.answered), max(seconds for _, seconds in clients.answered)))
