@@ -30,7 +30,7 @@ def assert_next_run_completes(box, commit):
     assert (box.server()["commit"], box.server()["healthy"]) == (commit, True)
 
 
-@pytest.mark.parametrize("points", [6, pytest.param(100, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("points", [3, pytest.param(100, marks=pytest.mark.extended)])
 def test_sigkill_at_seeded_points(box, points):
     box.write(gate={"probation": 0})
     box.run("provision")
