@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import ladder_page as page
 from benchmarks.common import hand_built_server, running, started_by_hand
 from benchmarks.ladder_host import AT_ONCE, LadderHost
+from llamawright.agent.engines import engine_named
 from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Work
@@ -50,7 +52,10 @@ def fresh_messages() -> tuple[Work, Work]:
 
 def started(stack: ExitStack, server: dict) -> Endpoint:
     """Run a command that the host had, and send it what the host's watch would after a start."""
-    endpoint = Endpoint.of(stack.enter_context(started_by_hand(server["argv"], server["environment"])))
+    client = stack.enter_context(started_by_hand(server["argv"], server["environment"]))
+    if engine_named(server["engine"]).needs_anchors and client.slot_count() > 1:
+        replace(client, slots_to_anchor=client.slot_count()).anchor_slots()
+    endpoint = Endpoint.of(client)
     has_a_tree = any(word.startswith("suffix") for word in server["argv"])
     settings = ServerSpec(model=(), speculation="suffix" if has_a_tree else None)
     for question in warming.requests_for(profile("parsing"), settings):

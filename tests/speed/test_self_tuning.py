@@ -9,8 +9,12 @@ from pathlib import Path
 import pytest
 import requests
 
+from llamawright.agent.layout import Layout
+from llamawright.agent.servers import serving
+from llamawright.agent.state import load_state
 from tests.lab.contract import free_port
 from tests.lab.controller import Poller, eventually
+from tests.lab.upstream import Upstream
 from tests.speed.conftest import all_but
 
 pytestmark = pytest.mark.slow
@@ -155,3 +159,14 @@ def test_a_workload_that_would_not_do_is_refused_before_anything_is_built(two_en
 def test_a_new_host_file_opts_in(local, flags, engine, workload):
     text = local.run("init", "--host", "new", "--json", *flags, host=False).json["text"]
     assert f"name: {engine}\n" in text and text.endswith(f"    {workload or 'context: 8192'}\n")
+
+
+@pytest.mark.parametrize(("engine", "is_anchored"), [("ik_llama.cpp", True), ("llama.cpp", False)])
+def test_the_watch_leaves_the_token_that_opens_a_chat_in_each_slot_of_ik(local, tmp_path, engine, is_anchored):
+    source = Upstream(tmp_path / "engine", engine).path
+    local.write(engine={"name": engine, "source": source}, servers={"chat": {"parallel": 3}}, watch={"interval": 1})
+    local.run("provision")
+    generation = load_state(Layout(local.root)).incumbent("chat")
+    assert serving.client_of(generation).slots_to_anchor == 3 * is_anchored
+    if is_anchored:
+        eventually(lambda: [slot["prompt"] for slot in requests.get(f"{local.url}/slots").json()] == ["user"] * 3)

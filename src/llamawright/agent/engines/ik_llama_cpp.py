@@ -51,6 +51,7 @@ class IkLlamaCpp(Engine):
     newer_options = ("GGML_AVXVNNI", "GGML_IQK_FA_ALL_QUANTS")
     needs = NEEDS
     binds_with = socket.SO_REUSEPORT
+    needs_anchors = True
     foreign_tensor_types = (34, 35, 40, 42, 43)
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:

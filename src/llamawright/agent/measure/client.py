@@ -18,6 +18,7 @@ START_OF_A_BATCH = 0.02  # seconds
 PROMPT_ANSWER = 0.1
 USUAL_CONTEXT = 4096
 QUOTED_CHARACTERS = 200
+ANCHORING_PASSES = 2  # the first empties the cache, so that the second gets its lowest cells
 USER_AGENT = "llamawright"  # by which the door leaves our own requests out of its sample
 NOT_UTF8 = "json.exception.type_error.316"
 # What reading an answer of the wrong shape can raise.
@@ -74,6 +75,7 @@ class Client:
     batch_to_fill: int = 0  # tokens that a prompt needs to be read at the server's full speed
     # What a speed sample must say, so that nothing that the server has learnt flatters it.
     steady_drafts: dict[str, object] = field(default_factory=dict, compare=False)
+    slots_to_anchor: int = 0
 
     @property
     def phases(self) -> tuple[Phase, ...]:
@@ -111,8 +113,25 @@ class Client:
         path, body = PROBES[self.kind]
         if slot is not None and self.kind == "chat":
             body = body | {"id_slot": slot}
+        if self.slots_to_anchor:
+            with suppress(BadAnswer, *MALFORMED):  # a fussy template is no fault of the server's
+                body = body | {"prompt": [self._opening_token(timeout)]}
         with suppress(HalfACharacter):
             self._json(path, body, timeout)
+
+    def anchor_slots(self) -> None:
+        """Put the token that opens every chat at the front of the cache, once for each slot.
+
+        ik_llama.cpp takes a slot's lowest cell for the start of its text. Where slots have reused
+        each other's cells, it then thinks that the start is lost, and reads the whole prompt again.
+        """
+        for _ in range(ANCHORING_PASSES):
+            for slot in range(self.slots_to_anchor):
+                self.probe(slot, ANSWER_TIMEOUT)
+
+    def _opening_token(self, timeout: float) -> int:
+        chat = self.apply_template([{"role": "user", "content": "Hi"}], timeout)
+        return self.tokenize(chat, timeout)[0]
 
     def encode(self, text: str) -> int:
         """Have an embedding or reranking model read a text, and return its count of tokens.
@@ -150,11 +169,13 @@ class Client:
             body["cache_prompt"] = False
         return self._json("/completion", body)
 
-    def apply_template(self, messages: list[dict[str, str]]) -> str:
-        return str(self._json("/apply-template", {"messages": messages})["prompt"])
+    def apply_template(
+        self, messages: list[dict[str, str]], timeout: float = ANSWER_TIMEOUT
+    ) -> str:
+        return str(self._json("/apply-template", {"messages": messages}, timeout)["prompt"])
 
-    def tokenize(self, text: str) -> list[int]:
-        answer = self._json("/tokenize", {"content": text, "add_special": True})
+    def tokenize(self, text: str, timeout: float = ANSWER_TIMEOUT) -> list[int]:
+        answer = self._json("/tokenize", {"content": text, "add_special": True}, timeout)
         return list(answer["tokens"])
 
     def next_token(self, tokens: list[int], candidates: int) -> Any:

@@ -34,7 +34,14 @@ def client_at(address: Address, generation: Generation) -> Client:
     kind = generation.settings.kind
     key = api_key_of(generation)
     batch = _batch_to_fill(generation)
-    return Client(host, address.port, key, kind, batch, _without_recall(generation))
+    drafts = _without_recall(generation)
+    return Client(host, address.port, key, kind, batch, drafts, slots_to_anchor(generation))
+
+
+def slots_to_anchor(generation: Generation) -> int:
+    slots = flags.lifted(generation.settings).parallel or 1
+    shares_a_cache = generation.settings.kind == "chat" and slots > 1
+    return slots if shares_a_cache and engine_named(generation.build.engine).needs_anchors else 0
 
 
 def _without_recall(generation: Generation) -> dict[str, object]:

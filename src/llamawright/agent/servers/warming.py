@@ -6,7 +6,7 @@ from contextlib import suppress
 from .. import workloads
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..measure.client import BadAnswer, NoAnswer
+from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.profiles import PROFILES
 from ..measure.stopwatch import Endpoint
 from ..measure.work import Question, Work
@@ -31,6 +31,12 @@ def requests_for(work: Work | None, settings: ServerSpec) -> list[Question]:
     return requests
 
 
+def is_worth_it(host: Host, name: str) -> bool:
+    generation = host.state.incumbents()[name]
+    requests = requests_for(workloads.work_of(host, name), generation.settings)
+    return bool(requests or serving.slots_to_anchor(generation))
+
+
 def warm(host: Host, name: str) -> None:
     """Send them until a client or a job comes. A cache in a file would suit only one build."""
     client = serving.running_clients(host).get(name)
@@ -38,10 +44,16 @@ def warm(host: Host, name: str) -> None:
         return
     settings = host.state.incumbents()[name].settings
     with suppress(NoAnswer, BadAnswer):  # which may quote the request, and which the watch will see
+        if _is_free(host, client):
+            client.anchor_slots()
         for question in requests_for(workloads.work_of(host, name), settings):
-            if client.activity().busy or holder_of(host.layout):
+            if not _is_free(host, client):
                 return
             Endpoint.of(client).time(question)
+
+
+def _is_free(host: Host, client: Client) -> bool:
+    return not client.activity().busy and not holder_of(host.layout)
 
 
 def _a_few_of(work: Work) -> list[Question]:

@@ -202,6 +202,7 @@ class Laps:
         drafts = self.trials.by_request(entry.values) if reusing else {}
         patience = rival.seconds + LEEWAY if rival else math.inf
         timings: Timings = {}
+        client.anchor_slots()  # as the watch does for a server in service
         with quiet.kept(self.host, self._spell) as calm:
             for batch in batches if reusing else [warming, *batches]:
                 if not calm.comes():

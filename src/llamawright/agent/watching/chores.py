@@ -48,7 +48,7 @@ class Chores:
         settings = host.state.incumbents()[name].settings
         if known is None or known.pid != pid:
             self._known[name] = Acquaintance(pid, _own_memory(pid))
-            if warming.requests_for(workloads.work_of(host, name), settings):
+            if warming.is_worth_it(host, name):
                 errands.warm(host, name)
         elif settings.looking_up == "suffix" and _has_outgrown_the_host(host, name, known):
             host.reporter.note(f"restarting `{name}`, whose suffix tree has filled the memory")
