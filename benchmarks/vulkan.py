@@ -6,38 +6,34 @@ from pathlib import Path
 
 from llamawright.agent.layout import Layout
 from llamawright.agent.state import load_state
-from llamawright.agent.system.processes import cpu_seconds
 from tests.lab.contract import free_port
 from tests.lab.controller import Controller, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
 
-
-def ticks_of_the_device(pid: int) -> int:
-    stats = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/stat")]
-    return sum(int(stat.split()[13]) for stat in stats if "(llvmpipe-" in stat)
+UNOPTIMISED = {"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"}  # it compiles sooner, and the device does the work
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         host = Controller(Path(folder))
-        host.patience, root = 4 * COMPILE_PATIENCE, Path(folder, "root")
+        host.patience = 4 * COMPILE_PATIENCE
         host.environment |= host_ccache()
+        root = Path(folder, "root")
         chat = {"model": sys.argv[1], "port": free_port(), "context": 2048, "temperature": 0}
         chat |= {"gpu_layers": 99, "environment": {"GGML_VK_VISIBLE_DEVICES": "0"}}
-        engine = {"source": repository("llama.cpp"), "backend": "vulkan"}
-        engine["cmake"] = {
-            "CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"
-        }  # it compiles sooner, and the device does the work
+        engine = {"source": repository("llama.cpp"), "backend": "vulkan", "cmake": UNOPTIMISED}
         host.write(local=True, root=root, supervisor="background", engine=engine, servers={"chat": chat})
         try:
-            output = host.run("provision").out
-            server, generation = host.server(), load_state(Layout(root)).incumbent("chat")
-            before = ticks_of_the_device(server["pid"]), cpu_seconds(server["pid"])
-            print("answer:", run_printed_curl(output))
-            share = (ticks_of_the_device(server["pid"]) - before[0]) / (cpu_seconds(server["pid"]) - before[1])
-            print(f"the device's threads took {share:.0f}% of the server's CPU time; uses_gpu: {server['uses_gpu']}")
-            print("passed:", ", ".join(generation.checks_passed), host.history()[-1]["outcomes"][-1])
-            print(f"built in {generation.build.compile_seconds:.0f} s", server["speeds"])
+            print("answer:", run_printed_curl(host.run("provision").out))
+            server = host.server()
+            print("uses the device:", server["uses_gpu"], server["speeds"])
+            print("passed:", ", ".join(load_state(Layout(root)).incumbent("chat").checks_passed), flush=True)
+
+            # With no device in sight the engine falls back to the CPU, which the gate must notice.
+            host.write(servers={"chat": {"environment": {"GGML_VK_VISIBLE_DEVICES": ""}}})
+            refusal = host.run("provision", expect=None)
+            cause = host.history()[-1]["outcomes"][-1]["cause"]
+            print(f"without the device: exit {refusal.status},", cause.splitlines()[0])
         finally:
             host.run("destroy", "--yes")
 

@@ -155,8 +155,8 @@ def test_hip_and_vulkan_and_what_ik_cannot_use(tools):
         ("proc/7/maps", "200000000-200200000 rw-s 00000000 00:05 9 /dev/nvidia0", True),
         ("proc/7/fdinfo/5", "drm-driver:\tamdgpu\ndrm-memory-vram:\t12 KiB\ndrm-total-cycles-rcs:\t999999999", False),
         ("proc/7/fdinfo/5", "drm-driver:\txe\ndrm-total-vram0:\t4096 MiB", True),
-        ("proc/7/task/9/stat", "9 (llvmpipe-0) S 1 7 7 0 -1 4194368 3 0 0 0 0 0 0 0 20", False),
-        ("proc/7/task/9/stat", "9 (llvmpipe-0) S 1 7 7 0 -1 4194368 3 0 0 0 41 0 0 0 20", True),
+        ("proc/7/task/9/comm", "llama-server\n", False),
+        ("proc/7/task/9/comm", "llvmpipe-0\n", True),
         ("sys/class/kfd/kfd/proc/7/vram_1234", f"{1 << 32}\n", True),
     ],
 )

@@ -13,7 +13,7 @@ from . import container
 QUERY = "name,compute_cap,memory.total,memory.used,utilization.gpu"
 VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel"}
 VULKAN_DEVICE = "GGML_VK_VISIBLE_DEVICES"
-SOFTWARE_DEVICE_THREAD = re.compile(r"\(llvmpipe-\d+\) (?:\S+ ){11}(\d+)")  # and its CPU time
+SOFTWARE_DEVICE_THREAD = "llvmpipe-"
 DISPLAY_CLASS = "0x03"
 INTEL_INTEGRATED_ADDRESS = ":00:02.0"
 SIGN_OF_USE = 64 * MIB  # a process that holds less of a card's memory has no model there
@@ -110,11 +110,10 @@ def is_used_by(pid: int, system: Path = Path("/")) -> bool:
 
 
 def _works_on_the_software_device(pid: int, system: Path) -> bool:
-    """Mesa's device has no memory of its own. An engine takes it only when it is told to."""
+    """Mesa's device has no memory of its own. It starts these threads when opened, not listed."""
     with suppress(OSError):
-        for file in system.glob(f"proc/{pid}/task/*/stat"):
-            thread = SOFTWARE_DEVICE_THREAD.search(read_text(file))
-            if thread and int(thread[1]) > 0:
+        for file in system.glob(f"proc/{pid}/task/*/comm"):
+            if read_text(file).startswith(SOFTWARE_DEVICE_THREAD):
                 return True
     return False
 
