@@ -11,6 +11,7 @@ import requests
 
 from llamawright.agent.system.processes import is_working
 from tests.lab import accidents, contract
+from tests.lab.controller import eventually
 from tests.lab.upstream import BRANCHES, Upstream, tiny_gguf
 
 
@@ -111,7 +112,8 @@ def test_a_stuck_request_uses_no_cpu_as_a_long_one_does_and_a_spoiled_server_onl
         url = f"http://127.0.0.1:{server.port}"
         accidents.stick(url)
         time.sleep(1)
-        assert server.is_healthy() and not is_working(server.process.pid)
+        assert server.is_healthy()
+        eventually(lambda: not is_working(server.process.pid), 10)  # the last answer may still cost a tick
         with server.left_open({"prompt": contract.STORY, "n_predict": 600}):
             contract.wait_until(lambda: is_working(server.process.pid))
         assert accidents.answers(url)

@@ -17,6 +17,9 @@ from ..system.waiting import wait_until
 from .keys import api_key_of
 
 LOG_LINES_SHOWN = 8
+# A cached prompt is given up only if it is this short, or is read again this soon.
+FEW_TOKENS = 32
+FEW_SECONDS = 2
 
 
 def client_of(generation: Generation) -> Client:
@@ -42,6 +45,10 @@ def slots_to_anchor(generation: Generation) -> int:
     slots = flags.lifted(generation.settings).parallel or 1
     shares_a_cache = generation.settings.kind == "chat" and slots > 1
     return slots if shares_a_cache and engine_named(generation.build.engine).needs_anchors else 0
+
+
+def tokens_not_missed(generation: Generation) -> float:
+    return max(FEW_TOKENS, FEW_SECONDS * generation.best_known_speeds.get("prompt", 0))
 
 
 def _without_recall(generation: Generation) -> dict[str, object]:

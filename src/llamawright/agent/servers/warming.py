@@ -11,12 +11,14 @@ from ..measure.profiles import PROFILES
 from ..measure.stopwatch import Endpoint
 from ..measure.work import Question, Work
 from ..spec import ServerSpec
+from ..state import Generation
 from . import serving
 
 OPENING = 200  # characters that requests must begin with alike, to share an instruction
 SHARED_BY = 0.25  # of the requests
 FOR_THE_SUFFIX_TREE = 12  # requests; more teach it little more
 MOST_CHARACTERS = 16000  # in those together, since long prompts take minutes on a CPU
+MOST_TOKENS_IN_A_WORD = 2
 
 
 def requests_for(work: Work | None, settings: ServerSpec) -> list[Question]:
@@ -42,11 +44,11 @@ def warm(host: Host, name: str) -> None:
     client = serving.running_clients(host).get(name)
     if client is None:
         return
-    settings = host.state.incumbents()[name].settings
+    generation = host.state.incumbents()[name]
     with suppress(NoAnswer, BadAnswer):  # which may quote the request, and which the watch will see
-        if _is_free(host, client):
+        if client.slots_to_anchor and _is_free(host, client) and _is_unused(generation, client):
             client.anchor_slots()
-        for question in requests_for(workloads.work_of(host, name), settings):
+        for question in requests_for(workloads.work_of(host, name), generation.settings):
             if not _is_free(host, client):
                 return
             Endpoint.of(client).time(question)
@@ -54,6 +56,16 @@ def warm(host: Host, name: str) -> None:
 
 def _is_free(host: Host, client: Client) -> bool:
     return not client.activity().busy and not holder_of(host.layout)
+
+
+def _is_unused(generation: Generation, client: Client) -> bool:
+    """Anchoring empties every slot, so none may hold much more than our own speed sample."""
+    sample_words = generation.workload.prompt_words if generation.workload else 0
+    most = max(serving.tokens_not_missed(generation), MOST_TOKENS_IN_A_WORD * sample_words)
+    try:
+        return all(slot.held_tokens <= most for slot in client.slots())
+    except BadAnswer:  # started with --no-slots
+        return False
 
 
 def _a_few_of(work: Work) -> list[Question]:

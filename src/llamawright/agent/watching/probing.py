@@ -14,9 +14,6 @@ TIMEOUT = 10
 FAILURES_IN_A_ROW = 3
 INTERVALS_APART = 3  # at least
 CPU_BUDGET = 0.002  # of one core, for all of a host's servers
-# A cached prompt is given up only if it is this short, or is read again this soon.
-FEW_TOKENS = 32
-FEW_SECONDS = 2
 
 
 class Prober:
@@ -70,6 +67,6 @@ def _spare_slot(generation: Generation, slots: list[Slot]) -> Slot | None:
     """Return a slot that holds nothing that its client would miss."""
     if generation.settings.kind != "chat":
         return slots[0] if slots else None
-    cheap = max(FEW_TOKENS, FEW_SECONDS * generation.best_known_speeds.get("prompt", 0))
+    cheap = serving.tokens_not_missed(generation)
     spare = [slot for slot in slots if slot.held_tokens <= cheap]
     return min(spare, key=lambda slot: slot.held_tokens, default=None)
