@@ -15,6 +15,7 @@ from llamawright.agent.errors import Inconclusive, Unfit
 from llamawright.agent.gate.gate import Gate
 from llamawright.agent.history import Outcome
 from llamawright.agent.host import Host
+from llamawright.agent.jobs.lock import locked
 from llamawright.agent.layout import Layout
 from llamawright.agent.request import enter_environment, load_setup
 from llamawright.agent.servers import transitions
@@ -58,6 +59,8 @@ def trials(root: Path, title: str, newest: bool, count: int) -> None:
             found["passed"] += 1
         except (Unfit, Inconclusive) as verdict:
             found["rejected" if isinstance(verdict, Unfit) else "inconclusive"] += 1
+            if not newest:
+                print(verdict.cause, flush=True)
         seconds.append(time.monotonic() - began)
     seen = {phase: [each.ratios[phase].value for each in outcomes if each.ratios] for phase in ("prompt", "generation")}
     spread = ", ".join(f"{phase} {min(values):.2f} to {max(values):.2f}" for phase, values in seen.items())
@@ -71,9 +74,10 @@ def main() -> None:
     parser.add_argument("--slower", type=int, default=20, help="trials of a server that takes 25%% longer")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, real_host(Path(folder), options.model.resolve()) as host:
-        trials(host.root, "against itself", False, options.same)
-        host.upstream.commit("slow")
-        trials(host.root, "25% slower", True, options.slower)
+        with locked(Layout(host.root), job="", subject="rebuild"):  # or the watch would stop each trial as a leftover
+            trials(host.root, "against itself", False, options.same)
+            host.upstream.commit("slow")
+            trials(host.root, "25% slower", True, options.slower)
         for room_for_two in (True, False):
             verdicts(host, room_for_two)
 
