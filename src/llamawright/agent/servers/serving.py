@@ -42,9 +42,11 @@ def client_at(address: Address, generation: Generation) -> Client:
 
 
 def slots_to_anchor(generation: Generation) -> int:
+    engine = engine_named(generation.build.engine)
+    if not engine.needs_anchors or generation.settings.kind != "chat":
+        return 0
     slots = flags.lifted(generation.settings).parallel or 1
-    shares_a_cache = generation.settings.kind == "chat" and slots > 1
-    return slots if shares_a_cache and engine_named(generation.build.engine).needs_anchors else 0
+    return slots if slots > 1 else 0
 
 
 def tokens_not_missed(generation: Generation) -> float:

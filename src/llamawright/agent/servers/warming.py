@@ -40,7 +40,7 @@ def is_worth_it(host: Host, name: str) -> bool:
 
 
 def warm(host: Host, name: str) -> None:
-    """Send them until a client or a job comes. A cache in a file would suit only one build."""
+    """Warm it until a client or a job comes. A cache in a file would suit only one build."""
     client = serving.running_clients(host).get(name)
     if client is None:
         return
