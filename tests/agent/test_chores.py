@@ -66,3 +66,10 @@ def test_only_an_idle_suffix_tree_that_fills_the_memory_is_renewed(
 def test_what_a_new_process_is_warmed_with(work, settings, lengths):
     requests = warming.requests_for(work, ServerSpec(model=(), **settings))
     assert [request.body["max_tokens"] for request in requests] == lengths
+
+
+def test_anchoring_ends_as_soon_as_a_client_comes(monkeypatch):
+    probed = []
+    monkeypatch.setattr(Client, "probe", lambda self, slot, timeout: probed.append(slot))
+    Client("127.0.0.1", 1, slots_to_anchor=2).anchor_slots(lambda: len(probed) < 3)
+    assert probed == [0, 1, 0]

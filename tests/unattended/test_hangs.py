@@ -124,6 +124,7 @@ def test_a_server_that_is_silent_for_being_at_work_is_left_alone(host, told):
 def test_the_probes_spare_a_long_prompt_in_a_slots_cache(bare):
     bare.upstream.commit(slow_prompt=5)  # so that the prompt takes three seconds to read
     bare.run("provision")
+    let_the_watch_look(bare.root, 4)  # so that its warming, which is no probe, is over
     conversation = {"prompt": " word" * 3000, "n_predict": 1, "id_slot": 0}
     assert complete(bare, conversation)["timings"]["prompt_n"] == 3000
     let_the_watch_look(bare.root, 7)

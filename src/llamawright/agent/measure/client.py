@@ -3,6 +3,7 @@
 import http.client
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -119,7 +120,7 @@ class Client:
         with suppress(HalfACharacter):
             self._json(path, body, timeout)
 
-    def anchor_slots(self) -> None:
+    def anchor_slots(self, may_go_on: Callable[[], bool] = lambda: True) -> None:
         """Put the token that opens every chat at the front of the cache, once for each slot.
 
         ik_llama.cpp takes a slot's lowest cell for the start of its text. Where slots have reused
@@ -127,6 +128,8 @@ class Client:
         """
         for _ in range(ANCHORING_PASSES):
             for slot in range(self.slots_to_anchor):
+                if not may_go_on():
+                    return
                 self.probe(slot, ANSWER_TIMEOUT)
 
     def _opening_token(self, timeout: float) -> int:

@@ -46,8 +46,7 @@ def warm(host: Host, name: str) -> None:
         return
     generation = host.state.incumbents()[name]
     with suppress(NoAnswer, BadAnswer):  # which may quote the request, and which the watch will see
-        if client.slots_to_anchor and _is_free(host, client) and _is_unused(generation, client):
-            client.anchor_slots()
+        client.anchor_slots(lambda: _is_free(host, client) and _is_unused(generation, client))
         for question in requests_for(workloads.work_of(host, name), generation.settings):
             if not _is_free(host, client):
                 return
