@@ -31,6 +31,10 @@ def record(host):
     return host.state()["servers"]["chat"]
 
 
+def edit_rest(host, **changes):
+    host.edit_state(lambda state: state["servers"]["chat"]["rest"].update(changes))
+
+
 def searches(host):
     return [run for run in host.history() if run["action"] == "tune"]
 
@@ -92,17 +96,24 @@ def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_e
 def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_within_the_limit(two_engines):
     host = two_engines
     host.worth(FASTER_IK)
-    host.write(gate={"side_by_side": False, "max_downtime": 20}, rebuild={"window": hours_from_now(-1, 1)})
+    host.write(gate={"side_by_side": False, "max_downtime": 120}, rebuild={"window": hours_from_now(2, 3)})
     opt_in(host, "engine")
-    spells = 0
-    while eventually(lambda: record(host)["searched"] or record(host)["rest"]["until"] > time.time()) is True:
-        eventually(lambda: host.status()["running"] is None)
-        rest = record(host)["rest"]
-        assert "used up `gate.max_downtime`" in rest["reason"] and 0 < rest["downtime"] < 25
-        assert host.server()["healthy"]
-        host.edit_state(lambda state: state["servers"]["chat"]["rest"].update(until=0, downtime_since=0))
-        spells += 1
-    assert spells >= 1 and host.server()["engine"] == "ik_llama.cpp" and len(searches(host)) == 1
+    first = host.server()
+    eventually(lambda: "outside the window" in (host.server()["search_waits"] or ""))
+    assert host.server()["pid"] == first["pid"]
+
+    # The stand-in's pauses alone outlast what this leaves, however fast the machine is.
+    edit_rest(host, downtime=115, downtime_since=time.time())
+    host.write(rebuild={"window": hours_from_now(-1, 1)})
+    opt_in(host, "engine")
+    eventually(lambda: "used up `gate.max_downtime`" in record(host)["rest"]["reason"])
+    eventually(lambda: host.status()["running"] is None)
+    assert 115 <= record(host)["rest"]["downtime"] < 130
+    assert host.server()["healthy"] and searches(host) == []
+
+    edit_rest(host, until=0, downtime_since=0)  # half a day later
+    (search,) = eventually(lambda: searches(host), 240)
+    assert host.server()["engine"] == "ik_llama.cpp" and 0 < search["outcomes"][0]["downtime"] < 115
 
 
 def test_a_source_out_of_reach_is_tried_again_later_and_an_unnamed_one_is_never_fetched(two_engines):
