@@ -95,6 +95,13 @@ class Upstream:
         return subprocess.check_output(command, cwd=self.path, env=environment, text=True, umask=0o022).strip()
 
 
+def compiler_of(compile_seconds: float) -> int | None:
+    """The pid of what a commit with that fault runs as its slow compiler. Each test uses a number of its own."""
+    pgrep = ["pgrep", "--newest", "--full", "--exact", f"sleep {compile_seconds}"]
+    found = subprocess.run(pgrep, capture_output=True).stdout
+    return int(found) if found else None
+
+
 def tiny_gguf(path: Path, size: int = 4096) -> Path:
     """Write a valid GGUF v3 file of `size` bytes: a small llama's metadata, and one tensor of zeros."""
     shape = {"block_count": 2, "context_length": 8192, "embedding_length": 64}

@@ -1,7 +1,6 @@
 """The host tunes itself, on the stand-in engine."""
 
 import json
-import subprocess
 import time
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -14,7 +13,7 @@ from llamawright.agent.servers import serving
 from llamawright.agent.state import load_state
 from tests.lab.contract import free_port
 from tests.lab.controller import Poller, eventually
-from tests.lab.upstream import Upstream
+from tests.lab.upstream import Upstream, compiler_of
 from tests.speed.conftest import all_but
 
 pytestmark = pytest.mark.slow
@@ -52,7 +51,7 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
     host.run("provision")
     first = host.server()
     assert "will now tune itself" in opt_in(host, "engine", "speculation", "corpus").err
-    eventually(lambda: record(host)["searched"] and "tuned itself" in told.read_text(), 240)
+    eventually(lambda: record(host)["searched"] and "tuned itself" in told.read_text())
     tuned = host.server()
     assert (tuned["engine"], tuned["tuning"]["values"]["speculation"]) == ("ik_llama.cpp", "suffix")
     corpus = Path(tuned["tuning"]["values"]["suffix_corpus"])
@@ -67,7 +66,7 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
 
     host.write(servers={"chat": {"batch": 1024}})
     opt_in(host, "earlier")
-    eventually(lambda: len(searches(host)) == 2, 120)
+    eventually(lambda: len(searches(host)) == 2)
     assert searches(host)[-1]["outcomes"][0]["verdict"] in ("promoted", "unchanged")
 
 
@@ -85,11 +84,11 @@ def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_e
         opt_in(host, "engine")
         eventually(lambda: record(host)["rest"]["reason"] == "the machine is in use")
     assert not client.failed
-    eventually(lambda: subprocess.run(["pgrep", "--full", "--exact", "sleep 617"], capture_output=True).stdout)
+    eventually(lambda: compiler_of(617))
     assert host.status()["running"] == "self-tune"
     host.write(servers={"chat": {"workload": None, "top_k": 20}})
     host.run("provision")
-    assert searches(host) == [] and len(host.server_pids()) == 1
+    assert searches(host) == [] and len(host.server_pids()) == 1 and not compiler_of(617)
     assert not (host.root / "private/workloads.json").exists()
 
 
@@ -112,7 +111,7 @@ def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_withi
     assert host.server()["healthy"] and searches(host) == []
 
     edit_rest(host, until=0, downtime_since=0)  # half a day later
-    (search,) = eventually(lambda: searches(host), 240)
+    (search,) = eventually(lambda: searches(host))
     assert host.server()["engine"] == "ik_llama.cpp" and 0 < search["outcomes"][0]["downtime"] < 115
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.lab.controller import eventually
 from tests.lab.local import local_host
+from tests.lab.upstream import compiler_of
 
 pytestmark = pytest.mark.slow
 
@@ -40,8 +41,7 @@ def test_the_compiler_and_its_whole_session_yield_and_the_server_does_not(local)
     local.run("provision")
     local.upstream.commit(compile_seconds=4.25)
     rebuild = local.start("rebuild")
-    pgrep = ["pgrep", "--newest", "--full", "--exact", "sleep 4.25"]
-    compiler = int(eventually(lambda: subprocess.run(pgrep, capture_output=True).stdout))
+    compiler = eventually(lambda: compiler_of(4.25))
     assert os.sched_getscheduler(compiler) == os.SCHED_IDLE and os.getsid(compiler) != os.getsid(0)
     autogroup = Path(f"/proc/{compiler}/autogroup")
     assert not autogroup.exists() or autogroup.read_text().endswith("nice 19\n")

@@ -10,7 +10,7 @@ import requests
 
 from llamawright.agent.servers.probation import CRASHES_IN_A_LOOP
 from tests.lab.controller import eventually, is_healthy
-from tests.lab.upstream import tiny_gguf
+from tests.lab.upstream import compiler_of, tiny_gguf
 
 
 def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
@@ -53,12 +53,12 @@ def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_
 def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving, upstream):
     serving.write(engine={"cmake": {"GGML_CCACHE": "OFF"}})
     serving.run("provision")
-    upstream.commit(compile_seconds=60)
-    (serving.root / "work/build/configured").unlink()
+    upstream.commit(compile_seconds=613)
     rebuild = serving.start("rebuild")
-    eventually((serving.root / "work/build/configured").exists)
+    eventually(lambda: compiler_of(613))
     assert "cancelling the rebuild" in serving.run("rollback").err
     serving.finish(rebuild, expect=1)
+    eventually(lambda: not compiler_of(613), 20)
     assert [run["outcomes"][0]["verdict"] for run in serving.history()[2:]] == ["failed", "rolled back"]
     upstream.commit(age_days=0)
     serving.write(rebuild={"commit_age": "60d"})

@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from .. import codec
 from ..layout import Layout
 from ..services.supervisor import is_alive
 from ..state import boot_id
-from ..system import locks
+from ..system import groups, locks
 from ..system.files import read_text
 
 GIVES_WAY = "self-tune"  # the subject of the one job that every other ends
@@ -66,14 +65,13 @@ def end_leftovers(layout: Layout) -> None:
         if locks.try_to_take(file, fcntl.LOCK_SH):
             _erase_holder(file)  # nothing of the job is left, so its number may be anybody's now
         elif holder.boot == boot_id():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(holder.pid, signal.SIGKILL)
+            with suppress(PermissionError):
+                groups.kill_with_offshoots(holder.pid)
 
 
 def cancel(layout: Layout) -> None:
     if holder := holder_of(layout):
-        with suppress(ProcessLookupError):
-            os.killpg(holder.pid, signal.SIGKILL)
+        groups.kill_with_offshoots(holder.pid)
 
 
 def _opened(layout: Layout) -> IO[bytes]:
