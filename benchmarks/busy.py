@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 from benchmarks.common import environment_of, real_host, running, started_by_hand
 from llamawright.agent.measure import ratios, texts
 from llamawright.agent.measure.client import Client
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller, eventually
 from tests.lab.engines import COMPILE_PATIENCE, repository
+from tests.lab.ports import free_port
 from tests.lab.ssh_host import ssh_host
 
 TOKENS = 12

@@ -18,9 +18,9 @@ from llamawright.agent.measure.client import Client
 from llamawright.agent.system.files import remove
 from llamawright.agent.system.waiting import wait_until
 from tests.lab.cache import cache_dir
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller
 from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache, repository
+from tests.lab.ports import free_port
 
 
 def hand_built_folder(tree: Path | None = None) -> Path:

@@ -22,9 +22,9 @@ from llamawright.agent.system.waiting import wait_until
 from llamawright.bench.contenders import Contender
 from llamawright.bench.rounds import Case, Heat, run_heat
 from llamawright.display.terminal import Terminal
-from tests.lab.contract import free_port
 from tests.lab.controller import is_healthy
 from tests.lab.engines import repository
+from tests.lab.ports import free_port
 
 LONG_PROMPT = 2000
 MESSAGES_FOR_A_CASE = 200

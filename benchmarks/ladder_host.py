@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.common import environment_of
 from llamawright.agent.tuning.levers import LEVER_NAMES
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller, eventually
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache
+from tests.lab.ports import free_port
 
 CONTEXT = 3072  # the long prompt fits, and so do all the ladder's servers in 24 GiB
 AT_ONCE = 8

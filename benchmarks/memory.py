@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from tests.lab import memory
-from tests.lab.contract import EngineUnderTest
 from tests.lab.engines import ARCHIVES, COMPILE_PATIENCE, repository
 from tests.lab.image import with_the_guests_libraries
 from tests.lab.ssh_host import ROOT, ssh_host
+from tests.lab.under_test import EngineUnderTest
 
 
 def measure(engine: EngineUnderTest) -> None:

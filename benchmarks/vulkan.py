@@ -6,9 +6,9 @@ from pathlib import Path
 
 from llamawright.agent.layout import Layout
 from llamawright.agent.state import load_state
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.ports import free_port
 
 UNOPTIMISED = {"CMAKE_CXX_FLAGS_RELEASE": "-O0 -DNDEBUG"}  # it compiles sooner, and the device does the work
 

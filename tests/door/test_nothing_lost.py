@@ -11,9 +11,9 @@ import requests
 
 from llamawright.agent.door import holds
 from llamawright.agent.layout import Layout
-from tests.lab.contract import free_port
 from tests.lab.controller import eventually
 from tests.lab.door import QUESTION, Clients, ask, give_a_door
+from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream
 
 pytestmark = pytest.mark.slow

@@ -107,7 +107,7 @@ def test_real_requests_are_kept_only_while_asked_for_and_the_host_tunes_itself_o
     chat(300)
     samples = list(local.root.glob("run/door/own/samples/*"))
     assert 24 < len(samples) <= 128 and {path.stat().st_mode & 0o777 for path in files_with_them()} == {0o600}
-    searched = eventually(lambda: local.state()["servers"]["chat"]["searched"], 240)
+    searched = eventually(lambda: local.state()["servers"]["chat"]["searched"])
     assert "the door's requests" in json.dumps(searched)
     assert "never leave the host" in local.run("tune", expect=2).err
 

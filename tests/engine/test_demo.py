@@ -13,6 +13,7 @@ from tests.lab.controller import run_printed_curl
 from tests.lab.engines import build_without_avx
 from tests.lab.memory import MemoryContract
 from tests.lab.shipped import shipped_host
+from tests.lab.under_test import PATIENCE, EngineUnderTest
 
 pytestmark = pytest.mark.engine
 
@@ -45,7 +46,7 @@ class TestRealLlamaCpp(contract.EngineContract, MemoryContract):
     @pytest.fixture(scope="class")
     @classmethod
     def engine(cls, demo, smol):
-        return contract.EngineUnderTest("llama.cpp", demo.server()["argv"][:1], smol)
+        return EngineUnderTest("llama.cpp", demo.server()["argv"][:1], smol)
 
 
 def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
@@ -53,10 +54,10 @@ def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
     portable = build_without_avx(tmp_path, smol)
 
     def on_nehalem(binary):
-        return contract.EngineUnderTest("llama.cpp", ["qemu-x86_64", "-cpu", "Nehalem", str(binary)], smol)
+        return EngineUnderTest("llama.cpp", ["qemu-x86_64", "-cpu", "Nehalem", str(binary)], smol)
 
     with on_nehalem(portable).serve("--no-warmup") as server:
         assert "5" in server.complete("1, 2, 3, 4,", 3)["content"]
     if "avx" in read_cpu().flags:  # the proof that the emulator would notice
         with on_nehalem(demo.server()["argv"][0]).start() as server:
-            assert server.process.wait(contract.PATIENCE) == -4
+            assert server.process.wait(PATIENCE) == -4

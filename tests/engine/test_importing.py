@@ -8,10 +8,10 @@ import openai
 import pytest
 import yaml
 
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller, eventually, is_healthy
 from tests.lab.door import QUESTION
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.ports import free_port
 
 pytestmark = pytest.mark.engine
 

@@ -12,6 +12,7 @@ from tests.lab.image import with_the_guests_libraries
 from tests.lab.ironkeep import lab_ironkeep
 from tests.lab.memory import MemoryContract
 from tests.lab.owner import Messages, alerts_in
+from tests.lab.under_test import EngineUnderTest
 
 pytestmark = [pytest.mark.engine, pytest.mark.system]
 
@@ -67,4 +68,4 @@ class TestTheGuestsBinary(contract.EngineContract, MemoryContract):
     def engine(cls, ironkeep, smol, tmp_path_factory):
         built = ironkeep.guest.root / ironkeep.controller.server()["argv"][0].lstrip("/")
         binary = shutil.copy(built, tmp_path_factory.mktemp("binary"))
-        return contract.EngineUnderTest(ironkeep.engine, with_the_guests_libraries(binary), smol)
+        return EngineUnderTest(ironkeep.engine, with_the_guests_libraries(binary), smol)

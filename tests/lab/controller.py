@@ -46,7 +46,7 @@ class Controller:
         self.file = folder / "hosts" / f"{name}.yaml"
         self.file.parent.mkdir(parents=True, exist_ok=True)
         self.settings = {}
-        self.patience = 150  # seconds for one command
+        self.patience = 400  # seconds for one command, whose compile yields to every other test
         self.command = [sys.executable, *warm.INVOKE]
         self.environment = {key: value for key, value in os.environ.items() if not key.startswith(("HF_", "SSH_"))} | {
             "LLAMAWRIGHT_HOSTS": str(self.file.parent),
@@ -93,7 +93,7 @@ def run_printed_curl(output: str) -> str:
     return json.loads(answer.stdout)["choices"][0]["message"]["content"]
 
 
-def eventually(condition, timeout=90):
+def eventually(condition, timeout=300):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"

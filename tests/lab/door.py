@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
 
-from tests.lab.contract import free_port
+from tests.lab.ports import free_port
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 ANSWERED_BY = "X-Llamawright-Model"

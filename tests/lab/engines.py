@@ -11,8 +11,8 @@ from llamawright.agent.hardware.software import nvcc_programs
 from llamawright.agent.system.download import download
 from tests.lab import cards
 from tests.lab.cache import cache_dir, cached
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller
+from tests.lab.ports import free_port
 from tests.lab.reporter import Notes
 
 COMPILE_PATIENCE = 3600

@@ -9,8 +9,8 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tests.lab.contract import free_port
 from tests.lab.controller import Controller, eventually
+from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, tiny_gguf
 
 

@@ -15,7 +15,7 @@ from llamawright.agent.models import footprint
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import ServerSpec
 from tests.lab import gguf
-from tests.lab.contract import EngineUnderTest
+from tests.lab.under_test import EngineUnderTest
 
 CASES = [(context, kind) for context in (1024, 4096, 8192) for kind in ("f16", "q8_0")]
 LAYOUTS = {"experts": gguf.experts, "sliding-window": gguf.sliding_window, "hybrid": gguf.hybrid}

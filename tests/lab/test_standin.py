@@ -12,6 +12,8 @@ import requests
 from llamawright.agent.system.processes import is_working
 from tests.lab import accidents, contract
 from tests.lab.controller import eventually
+from tests.lab.ports import free_port
+from tests.lab.under_test import FRANCE, PATIENCE, EngineUnderTest, wait_until
 from tests.lab.upstream import BRANCHES, Upstream, tiny_gguf
 
 
@@ -26,7 +28,7 @@ def build(folder, dialect="llama.cpp", options=(), **faults):
     configure(upstream, *options)
     subprocess.run(["cmake", "--build", folder / "build"], check=True)
     moved = (folder / "build/bin/llama-server").rename(folder / "llama-server")
-    return contract.EngineUnderTest(dialect, [str(moved)], tiny_gguf(folder / "model.gguf"))
+    return EngineUnderTest(dialect, [str(moved)], tiny_gguf(folder / "model.gguf"))
 
 
 @pytest.mark.xdist_group("standin")  # or each worker would build and start its own
@@ -38,7 +40,7 @@ class TestStandIn(contract.EngineContract):
 
     def test_it_streams_a_tool_call(self, server):
         tools = [{"type": "function", "function": {"name": "visit", "parameters": contract.CITY}}]
-        stream = server.call("/v1/chat/completions", {"messages": contract.FRANCE, "tools": tools, "stream": True})
+        stream = server.call("/v1/chat/completions", {"messages": FRANCE, "tools": tools, "stream": True})
         choices = [json.loads(event)["choices"][0] for event in re.findall(r"data: ({.*)", stream.text)]
         calls = [call["function"] for choice in choices for call in choice["delta"].get("tool_calls", [])]
         assert (calls[0]["name"], choices[-1]["finish_reason"]) == ("visit", "tool_calls")
@@ -47,7 +49,7 @@ class TestStandIn(contract.EngineContract):
 
 def test_options_decide_the_report_and_the_other_dialects_are_unused(tmp_path):
     options = ["-DGGML_NATIVE=OFF", "-DGGML_FMA=OFF", "-DGGML_ARCH_FLAGS=-mavxvnni;-mavx512vl"]
-    report = build(tmp_path, "ik_llama.cpp", options).run("--port", contract.free_port()).stdout
+    report = build(tmp_path, "ik_llama.cpp", options).run("--port", free_port()).stdout
     assert {"AVX_VNNI = 1", "AVX2 = 1", "FMA = 0"} <= set(report.split(" | "))
 
     upstream = Upstream(tmp_path / "mainline/source")
@@ -62,7 +64,7 @@ def test_a_commit_that_does_not_compile(tmp_path, capfd):
 
 
 def test_a_commit_that_is_slow_wrong_and_picky(tmp_path):
-    port = contract.free_port()
+    port = free_port()
     faults = {
         "slow_prompt": 2,
         "slow_generation": 4,
@@ -87,7 +89,7 @@ def test_a_commit_that_is_slow_wrong_and_picky(tmp_path):
 def test_a_commit_that_loads_slowly_and_dies_soon_after(tmp_path):
     with build(tmp_path, load_seconds=0.5, crash_after=0.5).start() as server:
         started = time.monotonic()
-        assert server.process.wait(contract.PATIENCE) == -signal.SIGABRT
+        assert server.process.wait(PATIENCE) == -signal.SIGABRT
         assert time.monotonic() - started > 1
 
 
@@ -95,11 +97,11 @@ def test_a_commit_that_dies_on_its_first_completion(tmp_path):
     with build(tmp_path, crash=True).serve() as server:
         with pytest.raises(requests.ConnectionError):
             server.chat()
-        assert server.process.wait(contract.PATIENCE) == -signal.SIGABRT
+        assert server.process.wait(PATIENCE) == -signal.SIGABRT
 
 
 def test_a_commit_that_soon_answers_only_errors_on_one_port(tmp_path):
-    port = contract.free_port()
+    port = free_port()
     engine = build(tmp_path, errors_on_port=port, errors_after=2)
     for asked, statuses in [(port, [200, 200, 500]), (None, [200, 200, 200])]:
         with engine.serve(port=asked) as server:
@@ -115,7 +117,7 @@ def test_a_stuck_request_uses_no_cpu_as_a_long_one_does_and_a_spoiled_server_onl
         assert server.is_healthy()
         eventually(lambda: not is_working(server.process.pid), 10)  # the last answer may still cost a tick
         with server.left_open({"prompt": contract.STORY, "n_predict": 600}):
-            contract.wait_until(lambda: is_working(server.process.pid))
+            wait_until(lambda: is_working(server.process.pid))
         assert accidents.answers(url)
         accidents.spoil(url)
         assert server.is_healthy() and server.call("/completion", accidents.HELLO).status_code == 500
@@ -132,4 +134,4 @@ def test_a_commit_that_never_finishes_loading(tmp_path, dialect, expected):
             return "not listening"
 
     with build(tmp_path, dialect, hang=True).start() as server:
-        contract.wait_until(lambda: health() == expected)
+        wait_until(lambda: health() == expected)

@@ -6,7 +6,7 @@ from llamawright.bench.contenders import Contender
 from llamawright.bench.diagnosis import diagnose
 from llamawright.bench.rounds import Case
 from llamawright.bench.run import run_bench
-from tests.lab.contract import free_port
+from tests.lab.ports import free_port
 from tests.lab.reporter import Notes
 
 

@@ -11,8 +11,8 @@ import requests
 from llamawright.agent.layout import Layout
 from llamawright.agent.servers import serving
 from llamawright.agent.state import load_state
-from tests.lab.contract import free_port
 from tests.lab.controller import Poller, eventually
+from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, compiler_of
 from tests.speed.conftest import all_but
 

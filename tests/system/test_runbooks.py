@@ -29,7 +29,6 @@ def share(controller, pve, **settings):
 
 def test_the_life_of_a_vm(tmp_path):
     upstream, controller, guests = Upstream(tmp_path / "upstream"), Controller(tmp_path / "old", "ironkeep"), []
-    controller.patience = 400
 
     def runbook(title, on=controller, **variables):
         return follow(on, "".join(blocks_under(title)), **variables)

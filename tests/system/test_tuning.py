@@ -31,7 +31,7 @@ def test_the_host_tunes_itself_under_systemd_and_its_compile_has_the_least_weigh
     workload = {"requests": tmp_path / "mine.jsonl", "skip": all_but("flash-attention"), "idle_for": 0}
     box.write(servers={"chat": {"workload": workload, "context": 2048}}, watch={"interval": 1})
     box.run("provision")
-    eventually(lambda: box.state()["servers"]["chat"]["searched"], 240)
+    eventually(lambda: box.state()["servers"]["chat"]["searched"])
     assert box.server()["tuning"]["values"] == {"flash_attention": False}
 
     box.upstream.commit(compile_seconds=600)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.lab.contract import free_port
+from tests.lab.ports import free_port
 
 pytestmark = pytest.mark.slow
 

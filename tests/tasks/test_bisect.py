@@ -29,7 +29,6 @@ def test_the_culprit_is_named_alone_unless_the_commit_that_does_not_build_hides_
 def test_one_among_32_is_found_while_the_incumbent_serves(local, upstream, tmp_path, symptom, fault, first_bad):
     private = {"alias": "my-own-alias", "environment": {"MINE": "hunter2-hunter2"}}
     local.write(servers={"chat": private}, gate={"tolerance": 30})
-    local.patience = 400
     local.run("provision")
     before = local.server()
     assert "No commit has been rejected" in local.run("bisect", expect=2).err

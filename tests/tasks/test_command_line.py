@@ -5,8 +5,8 @@ import pytest
 from invoke.program import Program
 
 from llamawright.tasks import help, ns
-from tests.lab.contract import free_port
 from tests.lab.controller import CHECKOUT
+from tests.lab.ports import free_port
 
 
 def test_init_writes_a_file_that_check_accepts_and_never_overwrites(controller):

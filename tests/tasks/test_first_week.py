@@ -6,10 +6,10 @@ import shutil
 import pytest
 import requests
 
-from tests.lab.contract import free_port
 from tests.lab.controller import eventually
 from tests.lab.door import ask, give_a_door
 from tests.lab.hub import Hub
+from tests.lab.ports import free_port
 
 
 def name_in_the_api(host):

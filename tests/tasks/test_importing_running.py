@@ -8,8 +8,8 @@ import pytest
 import requests
 import yaml
 
-from tests.lab.contract import free_port
 from tests.lab.controller import eventually, is_healthy
+from tests.lab.ports import free_port
 
 
 @contextmanager

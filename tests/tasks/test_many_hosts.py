@@ -40,7 +40,7 @@ def test_a_group_is_provisioned_at_once_and_one_host_tries_a_rebuild_first(fleet
     b.upstream.commit()
     os.mkfifo(silent := a.folder / "hosts/silent.yaml")  # which keeps that host waiting for as long as we like
     rebuild = a.start("rebuild", "--host", "silent,a,b,c", "--json", host=False)
-    eventually(lambda: (c.root / "history.jsonl").read_text().count("\n") == 2, 300)
+    eventually(lambda: (c.root / "history.jsonl").read_text().count("\n") == 2)
     silent.write_text("ssh: 127.0.0.1:1\nservers: {chat: {model: /a.gguf}}")
     hosts = a.finish(rebuild, expect=1).json["hosts"]
     first, *rest = (hosts[name]["runs"][0] for name in "abc")

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from tests.lab.contract import free_port
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
 from tests.lab.hub import Hub
+from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, tiny_gguf
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.lab import cards, gguf
-from tests.lab.contract import free_port
+from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, tiny_gguf
 
 

@@ -1,6 +1,6 @@
 """`status` tells a host that cannot be reached from one that cannot be read."""
 
-from tests.lab.contract import free_port
+from tests.lab.ports import free_port
 
 
 def test_damaged_state_is_an_error_with_its_fix(controller, tmp_path):

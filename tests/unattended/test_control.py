@@ -9,9 +9,9 @@ import pytest
 
 from llamawright.agent.layout import Layout
 from tests.lab.accidents import answers, stick
-from tests.lab.contract import free_port
 from tests.lab.controller import eventually
 from tests.lab.owner import alerts_in, let_the_watch_look
+from tests.lab.ports import free_port
 
 pytestmark = pytest.mark.slow
 
