@@ -82,10 +82,10 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     rootless = ["not system", "not engine", "not vm", *limits]
     if not all:
         rootless.append("not slow")
-    # These mostly wait, so more of them run at once than there are cores.
+    # Both of these tiers wait a lot, so it takes this many at once to keep two cores busy.
     run_tests(context, rootless, "-n", "6", "--dist", "loadgroup")
     if all:
-        run_tests(context, ["system", "not engine", *limits], "-n", "2", "--dist", "loadfile")
+        run_tests(context, ["system", "not engine", *limits], "-n", "5", "--dist", "loadfile")
         run_tests(context, ["engine", *limits])
 
 

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.lab.controller import eventually, run_printed_curl
 from tests.lab.door import ANSWERED_BY, QUESTION, Elsewhere, ask, give_a_door, server_block
+from tests.lab.files import contents_under
 from tests.lab.local import local_host
 
 pytestmark = pytest.mark.xdist_group("door-routing")
@@ -200,9 +201,9 @@ def test_no_prompt_reaches_a_file_and_keys_only_private_ones(house, elsewhere):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda model: ask(house.door, model, KEY, body={"messages": secret}), ["chat", "far", "none"]))
     time.sleep(0.2)
-    files = [path for path in house.root.rglob("*") if path.is_file() and "work" not in path.parts]
-    assert [path for path in files if b"my-private-words" in path.read_bytes()] == []
-    with_a_key = [path for path in files if {KEY.encode(), THEIR_KEY.encode()} & set(path.read_bytes().split(b'"'))]
+    files = contents_under(house.root, but_for=["work"])
+    assert [path for path in files if b"my-private-words" in files[path]] == []
+    with_a_key = [path for path in files if {KEY.encode(), THEIR_KEY.encode()} & set(files[path].split(b'"'))]
     assert sorted(path.name for path in with_a_key) == ["door.copy.json", "door.json", "routes.json"]
     assert {path.stat().st_mode & 0o777 for path in with_a_key} == {0o600}
 

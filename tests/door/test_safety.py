@@ -11,6 +11,7 @@ from llamawright.agent.tuning.levers import LEVER_NAMES
 from tests.lab.certificates import self_signed
 from tests.lab.controller import eventually
 from tests.lab.door import ask
+from tests.lab.files import contents_under
 from tests.lab.owner import alerts_in
 
 pytestmark = pytest.mark.slow
@@ -92,8 +93,8 @@ def test_real_requests_are_kept_only_while_asked_for_and_the_host_tunes_itself_o
             assert ask(url, body={"messages": [{"role": "user", "content": f"{text} {number}"}]}).ok
 
     def files_with_them():
-        files = [path for path in local.root.rglob("*") if path.is_file() and "work" not in path.parts]
-        return [path for path in files if b"My private" in path.read_bytes()]
+        files = contents_under(local.root, but_for=["work"])
+        return [path for path in files if b"My private" in files[path]]
 
     local.run("provision")
     chat(3)

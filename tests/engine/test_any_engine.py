@@ -45,28 +45,41 @@ def test_a_year_old_llama_cpp_is_upgraded_and_then_one_line_changes_the_engine(s
         assert box.server()["engine"] == "ik_llama.cpp" and "--webui none" in " ".join(box.server()["argv"])
 
 
-def test_real_models_of_each_kind_pass_their_checks_and_one_that_converts_badly_is_refused(demo):
-    vision = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
+@pytest.fixture
+def demo_with(demo):
+    """Gives a function that sets what follows the demo's own host file."""
     original = demo.file.read_text()
-    more = f"""
+    yield lambda more: demo.file.write_text(original + more)
+    demo.file.write_text(original)
+    demo.run("provision")
+
+
+def checks_passed(demo, name):
+    (root,) = demo.folder.glob("data/llamawright/hosts/demo")
+    return load_state(Layout(root)).incumbents()[name].checks_passed
+
+
+def test_real_encoders_pass_their_checks_and_one_that_converts_badly_is_refused(demo, demo_with):
+    encoders = f"""
   embed: {{model: "hf:sentence-transformers/all-MiniLM-L6-v2:F16", kind: embedding, port: {free_port()}}}
-  eyes: {{model: "{vision}:Q8_0", mmproj: "{vision}", context: 2048, port: {free_port()}}}
   rank: {{model: "hf:cross-encoder/ms-marco-MiniLM-L6-v2:F16", kind: reranking, port: {free_port()}}}
 """
-    try:
-        demo.file.write_text(original + more)
-        refused = demo.run("provision", expect=1).err  # the converter drops the reranker's pooler
-        assert refused.count("is like the original") == 2 and "not like the original: its scores differ" in refused
-        demo.file.write_text(f"{original}{more}gate: {{skip: [probabilities]}}\n")
-        done = demo.run("provision", "--json")
-        assert all(each["healthy"] for each in done.json["servers"].values())
-        (root,) = demo.folder.glob("data/llamawright/hosts/demo")
-        passed = load_state(Layout(root)).incumbents()
-        assert [len(passed[name].checks_passed) for name in ("embed", "rank")] == [4, 4]
-        assert {"vision: red", "vision: blue"} <= set(passed["eyes"].checks_passed)
-    finally:
-        demo.file.write_text(original)
-        demo.run("provision")
+    demo_with(encoders)
+    refused = demo.run("provision", expect=1).err  # the converter drops the reranker's pooler
+    assert refused.count("is like the original") == 1 and "not like the original: its scores differ" in refused
+    demo_with(f"{encoders}gate: {{skip: [probabilities]}}\n")
+    done = demo.run("provision", "--json")
+    assert all(each["healthy"] for each in done.json["servers"].values())
+    assert [len(checks_passed(demo, name)) for name in ("embed", "rank")] == [4, 4]
+
+
+@pytest.mark.extended
+def test_a_real_vision_model_converts_and_sees(demo, demo_with):
+    vision = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
+    demo_with(f'  eyes: {{model: "{vision}:Q8_0", mmproj: "{vision}", context: 2048, port: {free_port()}}}\n')
+    done = demo.run("provision", "--json")
+    assert "is like the original" in done.err and done.json["servers"]["eyes"]["healthy"]
+    assert {"vision: red", "vision: blue"} <= set(checks_passed(demo, "eyes"))
 
 
 def test_cuda_configures_with_the_real_nvcc(tmp_path):

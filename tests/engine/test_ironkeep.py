@@ -53,6 +53,7 @@ def test_it_is_back_after_a_reboot(ironkeep):
     assert "Paris" in run_printed_curl(ironkeep.provisioned.out)
 
 
+@pytest.mark.extended  # mostly a wait; tests/system does the same to the stand-in
 def test_frozen_in_mid_request_it_answers_again_within_three_minutes_and_the_owner_is_told(ironkeep):
     controller, told = ironkeep.controller, Messages(ironkeep.guest.root / "srv/told", "/srv/told")
     controller.write(notify=told.notifier)

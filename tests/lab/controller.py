@@ -94,11 +94,15 @@ def run_printed_curl(output: str) -> str:
 
 
 def eventually(condition, timeout=300):
+    """Ask until it holds. A costly question is asked less often, or it would starve the job that it waits for."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
-    return value
+        cost = time.monotonic() - asked_at
+        time.sleep(min(max(cost, 0.1), 1))
 
 
 def is_healthy(url: str, path: str = "/health") -> bool:

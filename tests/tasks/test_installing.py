@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.lab.controller import run_printed_curl
+from tests.lab.files import contents_under
 from tests.lab.installs import NEWEST, copy_of_the_checkout, installed, python_of
 
 pytestmark = pytest.mark.slow
@@ -45,11 +46,7 @@ def test_a_newer_controller_replaces_the_agent_and_leaves_the_server_running(loc
 
 def test_state_of_a_newer_format_is_refused_untouched(serving):
     def files():
-        return {
-            path: path.read_bytes()
-            for path in serving.root.rglob("*.*")
-            if path.is_file() and path.parent.name not in ("logs", "jobs")
-        }
+        return contents_under(serving.root, but_for=["logs", "jobs"])
 
     ours = (serving.root / "state.json").read_text()
     (serving.root / "state.json").write_text(json.dumps({"format": 2, "all": "different"}))

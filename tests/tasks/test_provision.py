@@ -10,14 +10,14 @@ import pytest
 import requests
 
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
+from tests.lab.files import contents_under
 from tests.lab.hub import Hub
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, tiny_gguf
 
 
 def snapshot(folder):
-    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".log"]
-    return {path: path.read_bytes() for path in files}
+    return {path: content for path, content in contents_under(folder).items() if path.suffix != ".log"}
 
 
 def test_from_nothing_to_serving_and_back_to_nothing(local, tmp_path):

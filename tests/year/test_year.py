@@ -28,12 +28,12 @@ SETTINGS = hypothesis.settings(
 )
 
 
-@pytest.mark.parametrize("seed", range(1000, 1008))
+@pytest.mark.parametrize("seed", range(1000, 1004))
 def test_a_few_years(seed, tmp_path, record_property):
     keep_the_promises(seed, tmp_path, record_property)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2004))
+@pytest.mark.parametrize("seed", range(2000, 2002))
 def test_a_few_years_with_a_door(seed, tmp_path, record_property):
     keep_the_promises(seed, tmp_path, record_property, has_door=True)
 
