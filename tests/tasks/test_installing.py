@@ -46,7 +46,9 @@ def test_a_newer_controller_replaces_the_agent_and_leaves_the_server_running(loc
 
 def test_state_of_a_newer_format_is_refused_untouched(serving):
     def files():
-        return contents_under(serving.root, but_for=["logs", "jobs"])
+        contents = contents_under(serving.root, but_for=["logs", "jobs"])
+        contents.pop(serving.root / "run/checked", None)  # which says only that a check was made
+        return contents
 
     ours = (serving.root / "state.json").read_text()
     (serving.root / "state.json").write_text(json.dumps({"format": 2, "all": "different"}))
