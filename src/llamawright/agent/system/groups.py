@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .files import read_text
+from .processes import stat_fields
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def _offshoots_of(group: int, members: dict[int, _Member]) -> set[int]:
 def _everybody() -> dict[int, _Member]:
     members = {}
     for folder in Path("/proc").glob("[0-9]*"):
-        after_the_name = read_text(folder / "stat").rpartition(") ")[2].split()
-        if after_the_name:  # or it has just ended
-            parent, group, session = map(int, after_the_name[1:4])
+        fields = stat_fields(folder.name)
+        if fields:  # or it has just ended
+            parent, group, session = map(int, fields[1:4])
             members[int(folder.name)] = _Member(parent, group, session)
     return members

@@ -130,7 +130,7 @@ class Process:
 
     def _is_run_by_shell(self, pid: str) -> bool:
         """Whether that process is a shell, and this one's parent."""
-        fields = _stat_fields(self.pid)
+        fields = stat_fields(self.pid)
         if not fields or fields[PARENT_PID] != pid:
             return False
         return Path(_link(int(pid), "exe")).name in SHELLS
@@ -179,15 +179,15 @@ def is_working(pid: int) -> bool:
 
     That tells a hung server from ik_llama.cpp, which also answers nothing during a long prompt.
     """
-    before = _stat_fields(pid)[CPU_TICKS]
-    return wait_until(lambda: _stat_fields(pid)[CPU_TICKS] != before, timeout=1)
+    before = stat_fields(pid)[CPU_TICKS]
+    return wait_until(lambda: stat_fields(pid)[CPU_TICKS] != before, timeout=1)
 
 
 def cpu_seconds(pid: int) -> float:
     """Return the CPU time used so far by the process and, if it is a wrapper, by what it runs."""
     ticks = 0
     for member in _family_of(pid):
-        ticks += sum(map(int, _stat_fields(member)[CPU_TICKS]))
+        ticks += sum(map(int, stat_fields(member)[CPU_TICKS]))
     return ticks / TICKS_A_SECOND
 
 
@@ -195,7 +195,7 @@ def wants_to_run(pid: int) -> bool:
     """Whether any of its threads is running now, or is waiting for a core or a disk."""
     for member in _family_of(pid):
         for thread in glob.glob(f"/proc/{member}/task/*"):  # noqa: PTH207  Path's fails if it ends
-            if _stat_fields(f"{member}/task/{Path(thread).name}")[:1] in (["R"], ["D"]):
+            if stat_fields(f"{member}/task/{Path(thread).name}")[:1] in (["R"], ["D"]):
                 return True
     return False
 
@@ -212,7 +212,7 @@ def _with_dashes(word: str) -> str:
     return word.replace("_", "-") if word.startswith("--") else word
 
 
-def _stat_fields(pid: int | str) -> list[str]:
+def stat_fields(pid: int | str) -> list[str]:
     """Return what follows the program's name in /proc/PID/stat, or nothing if it has ended."""
     return read_text(f"/proc/{pid}/stat").rpartition(") ")[2].split()
 
