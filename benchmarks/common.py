@@ -10,11 +10,11 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
-from llamawright.agent.codec import fingerprint
 from llamawright.agent.hardware.cpu import read_cpu
 from llamawright.agent.hardware.resources import read_cores
 from llamawright.agent.hardware.software import version_of
 from llamawright.agent.measure.client import Client
+from llamawright.agent.store.codec import fingerprint
 from llamawright.agent.system.files import remove
 from llamawright.agent.system.waiting import wait_until
 from tests.lab.cache import cache_dir

@@ -14,9 +14,9 @@ import requests
 
 from benchmarks.common import real_host
 from llamawright.agent.door import holds
-from llamawright.agent.layout import Layout
 from llamawright.agent.measure import ratios, texts
 from llamawright.agent.sizing.usage import memory_of_process
+from llamawright.agent.store.layout import Layout
 from llamawright.agent.system.files import MIB
 from tests.lab.controller import eventually
 from tests.lab.door import ask, give_a_door

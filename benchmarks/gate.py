@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import get_args
 
 from benchmarks.common import real_host
-from llamawright.agent.candidates.candidate import from_host_file
 from llamawright.agent.errors import Inconclusive, Unfit
 from llamawright.agent.gate.gate import Gate
-from llamawright.agent.history import Outcome
+from llamawright.agent.generations.candidate import from_host_file
 from llamawright.agent.host import Host
 from llamawright.agent.jobs.lock import locked
-from llamawright.agent.layout import Layout
-from llamawright.agent.request import enter_environment, load_setup
 from llamawright.agent.servers import transitions
 from llamawright.agent.spec import CheckName
+from llamawright.agent.spec.request import enter_environment
+from llamawright.agent.store.applied import load_setup
+from llamawright.agent.store.history import Outcome
+from llamawright.agent.store.layout import Layout
 from tests.lab.controller import Poller
 from tests.lab.reporter import Notes
 

@@ -6,8 +6,8 @@ from datetime import date
 
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.measure import ratios
+from llamawright.agent.store.records import describe
 from llamawright.agent.system.files import size_text
-from llamawright.agent.tuning_records import describe
 from tests.lab.controller import CHECKOUT
 
 BY_HAND = "llama.cpp, built natively by hand"

@@ -4,8 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from llamawright.agent.layout import Layout
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import Controller, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
 from tests.lab.ports import free_port

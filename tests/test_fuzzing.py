@@ -15,9 +15,9 @@ from llamawright.agent.models.gguf import read_header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
 from llamawright.config.document import Document
-from llamawright.config.importing.host_text import host_text, servers_in
 from llamawright.config.loading import parse_host
 from llamawright.config.text import decoded
+from llamawright.importer.host_text import host_text, servers_in
 from tests.config.test_importing import WAYS
 from tests.lab import gguf
 from tests.lab.awkward import PIECES

@@ -3,9 +3,9 @@ import os
 import pytest
 
 from llamawright.agent.host import Host
-from llamawright.agent.layout import Layout
-from llamawright.agent.request import Setup
 from llamawright.agent.spec import Spec
+from llamawright.agent.spec.request import Setup
+from llamawright.agent.store.layout import Layout
 from tests.lab.hub import Hub
 from tests.lab.reporter import Notes
 

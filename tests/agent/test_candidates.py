@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.candidates import overlay
-from llamawright.agent.candidates.candidate import from_host_file
-from llamawright.agent.candidates.rejections import attempt_key, rollback_key, was_turned_down
-from llamawright.agent.codec import fingerprint
-from llamawright.agent.layout import Layout
+from llamawright.agent.generations import overlay
+from llamawright.agent.generations.candidate import from_host_file
+from llamawright.agent.generations.rejections import attempt_key, rollback_key, was_turned_down
 from llamawright.agent.models.store import sources_key
 from llamawright.agent.spec import EngineSource, EngineSpec, ModelSource, ServerSpec
-from llamawright.agent.state import Server, load_state
-from llamawright.agent.tuning_records import Tuning
+from llamawright.agent.store.codec import fingerprint
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.records import Tuning
+from llamawright.agent.store.state import Server, load_state
 from tests.lab.controller import CHECKOUT
 
 CHAT = ServerSpec(model=(ModelSource(source="/nowhere/a.gguf"),))

@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from llamawright.agent.hardware.resources import Memory
-from llamawright.agent.layout import Layout
 from llamawright.agent.measure.client import Activity, Client
 from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.work import Work
 from llamawright.agent.servers import warming
 from llamawright.agent.spec import ServerSpec
-from llamawright.agent.state import Server, load_state
-from llamawright.agent.watch_record import Sighting
-from llamawright.agent.watching import chores
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.records import Sighting
+from llamawright.agent.store.state import Server, load_state
+from llamawright.agent.watch import chores
 from tests.lab.controller import CHECKOUT
 
 GIB = 1 << 30

@@ -1,9 +1,8 @@
 import pytest
 
-from llamawright.agent import debug_log
-from llamawright.agent.debug_log import log
 from llamawright.agent.errors import Failure, as_failure, restore_failure, trace_of
-from llamawright.agent.system import commands
+from llamawright.agent.system import commands, debug_log
+from llamawright.agent.system.debug_log import log
 
 SECRET = "".join(["hunter", "2"])  # so that no line of a traceback has it
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from llamawright.agent.notify import delivery
 from llamawright.agent.system import download
-from llamawright.agent.upkeep import delivery
 from tests.lab.pve.server import Handler, serving
 from tests.lab.reporter import Notes
 

@@ -3,15 +3,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from llamawright.agent.checks.check import KNOWN_ANSWERS, USERS, Check, Result
-from llamawright.agent.checks.examinee import Examinee
-from llamawright.agent.checks.reply import Reply
 from llamawright.agent.errors import Wrong
+from llamawright.agent.gate.checks.check import KNOWN_ANSWERS, USERS, Check, Result
+from llamawright.agent.gate.checks.client import Examinee
+from llamawright.agent.gate.checks.reply import Reply
 from llamawright.agent.gate.exam import Exam
-from llamawright.agent.layout import Layout
 from llamawright.agent.measure.divergence import mean_divergence
 from llamawright.agent.spec import GateSpec
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import CHECKOUT
 from tests.lab.reporter import Notes
 

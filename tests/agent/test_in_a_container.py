@@ -12,8 +12,8 @@ from llamawright.agent.hardware import container, drivers
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.hardware.gpu import Gpu, read_gpus
 from llamawright.agent.hardware.resources import Cores, read_cores
+from llamawright.agent.schedule import triggers
 from llamawright.agent.spec import ServerSpec
-from llamawright.agent.upkeep import triggers
 from tests.lab import cards
 
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"

@@ -10,7 +10,7 @@ import pytest
 
 from llamawright.agent.jobs import lock
 from llamawright.agent.services.supervisor import is_alive
-from llamawright.agent.state import boot_id
+from llamawright.agent.store.state import boot_id
 from llamawright.agent.system import locks
 from tests.lab.controller import eventually
 

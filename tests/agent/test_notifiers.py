@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
+from llamawright.agent.notify import letters, outbox
+from llamawright.agent.notify.messages import message_of
+from llamawright.agent.notify.notify import Outbox, heartbeat, notify
 from llamawright.agent.operations import notifications
 from llamawright.agent.operations.changes import StoreNotifiers
-from llamawright.agent.request import Notifier
-from llamawright.agent.stored import twin_of
-from llamawright.agent.upkeep import letters, outbox
-from llamawright.agent.upkeep.messages import message_of
-from llamawright.agent.upkeep.notify import Outbox, heartbeat, notify
+from llamawright.agent.spec.request import Notifier
+from llamawright.agent.store.history import Outcome, Run
+from llamawright.agent.store.stored import twin_of
 from tests.lab.inbox import Inbox
 
 SLOWER = Outcome(

@@ -4,10 +4,10 @@ from typing import get_type_hints
 
 import pytest
 
-from llamawright.agent import codec
 from llamawright.agent.measure.work import Question, Work
 from llamawright.agent.operations import changes, queries
 from llamawright.agent.operations.operation import Change, Planned, Query
+from llamawright.agent.store import codec
 
 
 def declared_in(module):

@@ -6,14 +6,14 @@ import pytest
 
 from llamawright.agent.hardware.gpu import Gpu
 from llamawright.agent.hardware.resources import Memory
-from llamawright.agent.layout import Layout
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.sizing import copies
 from llamawright.agent.sizing.copies import has_room, own_weights
 from llamawright.agent.sizing.room import Room, Tenant, room_for, with_bounded_caches
 from llamawright.agent.spec import EngineSpec, ServerSpec
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import CHECKOUT
 
 GIB = 1 << 30

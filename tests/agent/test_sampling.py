@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from llamawright.agent.gate.sampler import Sampler
-from llamawright.agent.layout import Layout
 from llamawright.agent.measure import speed, texts
 from llamawright.agent.measure.client import BadAnswer, Client
 from llamawright.agent.measure.phases import SampleSize
 from llamawright.agent.measure.slots import Slot
 from llamawright.agent.servers import serving
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import CHECKOUT
 from tests.lab.pve.server import Handler
 from tests.lab.pve.server import serving as serving_http

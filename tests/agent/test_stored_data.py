@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from llamawright.agent import codec, history
-from llamawright.agent.layout import Layout
-from llamawright.agent.request import load_setup
-from llamawright.agent.state import load_state, save_state
-from llamawright.agent.upkeep.notify import stored_notifiers
+from llamawright.agent.notify.notify import stored_notifiers
+from llamawright.agent.store import codec, history
+from llamawright.agent.store.applied import load_setup
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state, save_state
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.remote import record

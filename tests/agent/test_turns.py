@@ -6,10 +6,10 @@ import pytest
 
 from llamawright.agent.errors import Inconclusive
 from llamawright.agent.gate.gate import Gate
-from llamawright.agent.history import Outcome
-from llamawright.agent.layout import Layout
 from llamawright.agent.spec import GateSpec
-from llamawright.agent.state import Server, load_state
+from llamawright.agent.store.history import Outcome
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import Server, load_state
 from llamawright.agent.tuning.trials import Trials
 from tests.lab.controller import CHECKOUT
 

@@ -3,17 +3,17 @@ from datetime import datetime, time
 
 import pytest
 
-from llamawright.agent import history
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
 from llamawright.agent.operations import rebuild
 from llamawright.agent.operations.changes import Rebuild
+from llamawright.agent.schedule import timing
+from llamawright.agent.schedule.calendar import is_within, next_after
 from llamawright.agent.spec import RebuildSpec
-from llamawright.agent.state import LastRun, load_state
+from llamawright.agent.store import history
+from llamawright.agent.store.history import Outcome, Run
+from llamawright.agent.store.state import LastRun, load_state
 from llamawright.agent.system import load, packages
-from llamawright.agent.upkeep import timing
-from llamawright.agent.upkeep.calendar import is_within, next_after
 
 SLOWER = Outcome(
     "chat", "rejected", "It got slower.", speeds={"prompt": 40}, ratios={"prompt": Ratio(0.8, 0.7, 0.85, 12)}

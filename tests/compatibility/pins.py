@@ -7,18 +7,18 @@ import json
 from pathlib import Path
 
 from llamawright.agent.builds.recipe import settings_key, source_key
-from llamawright.agent.candidates import overlay
-from llamawright.agent.candidates.candidate import from_host_file
-from llamawright.agent.candidates.rejections import attempt_key
+from llamawright.agent.generations import overlay
+from llamawright.agent.generations.candidate import from_host_file
+from llamawright.agent.generations.rejections import attempt_key
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.facts import Facts
 from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.hardware.software import Software
 from llamawright.agent.host import Host
-from llamawright.agent.layout import Layout
 from llamawright.agent.models.store import sources_key
-from llamawright.agent.request import Setup
-from llamawright.agent.state import Build, Model
+from llamawright.agent.spec.request import Setup
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import Build, Model
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.errors import BadInput
-from llamawright.config.importing.host_text import host_text, servers_in
 from llamawright.config.loading import load_host
 from llamawright.config.playbook import load_playbook
 from llamawright.config.text import read_text
 from llamawright.config.workload import load_work
+from llamawright.importer.host_text import host_text, servers_in
 from llamawright.steps import STEPS
 
 HOST = """\

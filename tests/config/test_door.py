@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
+from llamawright.agent.store import codec
 from llamawright.config.document import Document
-from llamawright.config.importing.host_text import host_text, servers_in
 from llamawright.config.loading import parse_host
+from llamawright.importer.host_text import host_text, servers_in
 from tests.lab.shipped import shipped_host
 
 FILE = Path("box.yaml")

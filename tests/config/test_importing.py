@@ -10,8 +10,8 @@ import pytest
 from llamawright.agent.engines import arguments, engine_named, flags
 from llamawright.agent.errors import BadInput
 from llamawright.config.document import Document
-from llamawright.config.importing.host_text import host_text, servers_in
 from llamawright.config.loading import parse_host
+from llamawright.importer.host_text import host_text, servers_in
 from tests.config.test_examples import flags_of
 
 FILE = Path("mine.txt")

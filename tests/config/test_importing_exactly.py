@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from llamawright.agent.errors import BadInput
-from llamawright.config.importing.host_text import host_text, servers_in
+from llamawright.importer.host_text import host_text, servers_in
 
 IMAGE = "ghcr.io/ggml-org/llama.cpp:server"
 SERVICE = f"services:\n  ai:\n    image: {IMAGE}\n    volumes: [/data:/w]\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.errors import BadInput
-from llamawright.config.importing.host_text import host_text, servers_in
+from llamawright.importer.host_text import host_text, servers_in
 from tests.lab import start_scripts
 from tests.lab.start_scripts import KEY, VALUES
 

@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from llamawright.agent.door import holds
-from llamawright.agent.layout import Layout
+from llamawright.agent.store.layout import Layout
 from tests.lab.controller import eventually
 from tests.lab.door import QUESTION, Clients, ask, give_a_door
 from tests.lab.ports import free_port

@@ -6,8 +6,8 @@ import pytest
 
 from llamawright.agent.builds.cmake import Project
 from llamawright.agent.hardware.software import nvcc_programs
-from llamawright.agent.layout import Layout
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import eventually, run_printed_curl
 from tests.lab.engines import COMPILE_PATIENCE, YEAR_OLD, build_for_a_card, commit_trees, repository
 from tests.lab.installs import from_conda_forge

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from llamawright.agent.checks import likeness
-from llamawright.agent.checks.examinee import Examinee
+from llamawright.agent.gate.checks import divergence
+from llamawright.agent.gate.checks.client import Examinee
 from llamawright.agent.measure import texts
 from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.profiles import chat_request
@@ -50,9 +50,9 @@ class EngineContract:
         assert endpoint.models() == ["tiny"]
 
     def test_a_quantised_cache_moves_the_probabilities(self, engine, server):
-        exact = likeness.read(Examinee(Client("127.0.0.1", server.port, KEY)))
+        exact = divergence.read(Examinee(Client("127.0.0.1", server.port, KEY)))
         with engine.serve("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0") as lossy:
-            rounded = likeness.read(Examinee(Client("127.0.0.1", lossy.port)), like=exact)
+            rounded = divergence.read(Examinee(Client("127.0.0.1", lossy.port)), like=exact)
         assert exact.distance_to(exact) == 0 < exact.distance_to(rounded) < 0.1
 
     def test_version_goes_to_stderr(self, engine):

@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from llamawright.agent.checks import likeness, load
+from llamawright.agent.gate.checks import divergence, load
 from llamawright.agent.measure import texts
 
 STEPS = 1300
@@ -58,7 +58,7 @@ def example(dice):
             f"The password is marigold. {texts.filler(dice.randrange(5, 150))}.\n"
             "As I said at the start, the password is marigold.",
         ),
-        (likeness.REQUEST, likeness.ANSWER),
+        (divergence.REQUEST, divergence.ANSWER),
     ]
     if dice.random() < 0.45:
         return dice.choice(others)

@@ -4,9 +4,9 @@ import random
 import time
 from pathlib import Path
 
-from llamawright.agent import codec
-from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.ratios import Ratio
+from llamawright.agent.store import codec
+from llamawright.agent.store.history import Outcome, Run
 
 
 def write_history(path: Path, days: int, model: str = "model.gguf") -> None:

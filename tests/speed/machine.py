@@ -4,8 +4,8 @@ import math
 import random
 from dataclasses import replace
 
-from llamawright.agent.candidates import overlay
 from llamawright.agent.engines.defaults import with_defaults
+from llamawright.agent.generations import overlay
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.measure.profiles import profile
@@ -13,11 +13,11 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
+from llamawright.agent.store.records import Lap, Report
 from llamawright.agent.tuning import comparing
 from llamawright.agent.tuning.search import Search
 from llamawright.agent.tuning.situation import Situation
 from llamawright.agent.tuning.verdict import Verdict
-from llamawright.agent.tuning_records import Lap, Report
 from tests.lab.reporter import Notes
 
 GIB = 1 << 30

@@ -1,7 +1,7 @@
 import pytest
 
-from llamawright.agent.answers import Limits
 from llamawright.agent.measure.work import Timing
+from llamawright.agent.spec.answers import Limits
 from llamawright.bench.contenders import Contender
 from llamawright.bench.diagnosis import diagnose
 from llamawright.bench.rounds import Case

@@ -12,8 +12,8 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.store.records import Lap
 from llamawright.agent.tuning.proof import Proof
-from llamawright.agent.tuning_records import Lap
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
 

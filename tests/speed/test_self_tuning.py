@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from llamawright.agent.layout import Layout
 from llamawright.agent.servers import serving
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab.controller import Poller, eventually
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, compiler_of

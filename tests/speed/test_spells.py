@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.codec import fingerprint
 from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, WorkloadSpec
+from llamawright.agent.store.codec import fingerprint
+from llamawright.agent.store.records import Lap
 from llamawright.agent.tuning.spell import Paused
-from llamawright.agent.tuning_records import Lap
 from tests.speed.machine import FACTS, GIB, Machine
 
 PROMPT_SPEED, GENERATION_SPEED = 75, 15

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from llamawright.agent.gate.downtime import seconds_for_a_turn
-from llamawright.agent.layout import Layout
-from llamawright.agent.state import load_state
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state
 from tests.lab import gguf
 from tests.lab.controller import is_healthy
 

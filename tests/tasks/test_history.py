@@ -10,8 +10,8 @@ from html.parser import HTMLParser
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from llamawright.agent.history import Outcome, Run, append
 from llamawright.agent.measure.ratios import Ratio
+from llamawright.agent.store.history import Outcome, Run, append
 from tests.lab.controller import CHECKOUT
 from tests.lab.past import write_history
 from tests.lab.upstream import tiny_gguf

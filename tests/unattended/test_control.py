@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from llamawright.agent.layout import Layout
+from llamawright.agent.store.layout import Layout
 from tests.lab.accidents import answers, stick
 from tests.lab.controller import eventually
 from tests.lab.owner import alerts_in, let_the_watch_look

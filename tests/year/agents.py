@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamawright.agent import archive, cli
-from llamawright.agent.system import locks
+from llamawright.agent.entry import cli
+from llamawright.agent.system import archive, locks
 from llamawright.agent.system.alarm import Expired
 from tests.year.records import Bug, Kill
 

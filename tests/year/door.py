@@ -4,11 +4,11 @@ import hashlib
 import json
 import re
 
-from llamawright.agent import codec
 from llamawright.agent.door import holds, routes
 from llamawright.agent.door.folder import Folder
 from llamawright.agent.door.nginx import Greeting
-from llamawright.agent.launcher import DOOR, KEEPER
+from llamawright.agent.store import codec
+from llamawright.agent.store.programs import DOOR, KEEPER
 
 SLOTS = (DOOR, KEEPER)
 

@@ -16,14 +16,15 @@ from types import SimpleNamespace
 import pytest
 
 import llamawright.agent
-from llamawright.agent import archive, debug_log, errors, history, services, watch_record
+from llamawright.agent import errors, services
 from llamawright.agent.builds import git
 from llamawright.agent.door import nginx
 from llamawright.agent.hardware import gpu, resources, software
 from llamawright.agent.jobs import events
 from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
-from llamawright.agent.system import accounts, alarm, commands, packages, ports, processes
-from llamawright.agent.upkeep import delivery
+from llamawright.agent.notify import delivery
+from llamawright.agent.store import history, records
+from llamawright.agent.system import accounts, alarm, archive, commands, debug_log, packages, ports, processes
 from tests.year import system
 from tests.year.agents import NOWHERE
 from tests.year.machine import Became
@@ -109,7 +110,7 @@ def _functions(machine):
         processes.llama_servers: list,
         resources.read_cores: lambda: resources.Cores(system.CORES, system.CORES, 1),
         software.nvcc_programs: list,
-        watch_record.is_watched: lambda layout: machine.watcher.pid is not None,
+        records.is_watched: lambda layout: machine.watcher.pid is not None,
     }
 
 

@@ -3,8 +3,9 @@
 import math
 import signal
 
-from llamawright.agent import launcher
-from llamawright.agent.layout import Layout
+from llamawright.agent.entry import launcher
+from llamawright.agent.store import programs
+from llamawright.agent.store.layout import Layout
 from tests.year.agents import Agents
 from tests.year.clock import DAY, Clock
 from tests.year.disk import Disk
@@ -127,13 +128,13 @@ class Machine:
         if slot in self.servers:
             return
         self.restarts_due.pop(slot, None)
-        in_service = slot != launcher.TRIAL
+        in_service = slot != programs.TRIAL
         program = self.program_for(slot)
         if program is None or "binary" in program.lacks(self.cpu_flags):
             self.tell(f"the launcher refuses {slot}")
             self.crashes[slot] = self.crashes.get(slot, 0) + 1
             self.records.append(Start(in_service, None, can_start=False))
-            self.exit_statuses[slot] = launcher.CANNOT_RUN
+            self.exit_statuses[slot] = programs.CANNOT_RUN
             return
         lacks = program.lacks(self.cpu_flags)
         port = int(program.value_of("--port"))

@@ -2,15 +2,17 @@
 
 from typing import get_args
 
-from llamawright.agent import calls, codec, errors
-from llamawright.agent.door_spec import DoorSpec
+from llamawright.agent import errors
+from llamawright.agent.entry import calls
 from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
 from llamawright.agent.jobs.events import Events
-from llamawright.agent.launcher import slot_of
 from llamawright.agent.operations import changes, queries
-from llamawright.agent.request import Notifier, Request, Setup
 from llamawright.agent.spec import CheckName, EngineSpec, GateSpec, ModelSource, RebuildSpec, ServerSpec, Spec
+from llamawright.agent.spec.door_spec import DoorSpec
+from llamawright.agent.spec.request import Notifier, Request, Setup
+from llamawright.agent.store import codec
+from llamawright.agent.store.programs import slot_of
 from tests.year.agents import NOWHERE, Agent
 from tests.year.disk import MODELS
 from tests.year.door import SLOTS

@@ -1,7 +1,7 @@
 """The two kinds of supervisor, for simulated processes. Each has the habits of the real one."""
 
-from llamawright.agent.launcher import TRIAL
 from llamawright.agent.services.supervisor import Condition, Supervisor
+from llamawright.agent.store.programs import TRIAL
 
 
 class Simulated(Supervisor):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llamawright.agent.state import load_state
+from llamawright.agent.store.state import load_state
 from tests.year.clock import DAY
 from tests.year.replay import replay
 from tests.year.year import Kind, new_year

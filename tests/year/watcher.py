@@ -3,11 +3,11 @@
 import math
 from contextlib import suppress
 
-from llamawright.agent import archive
 from llamawright.agent.jobs.events import Events
+from llamawright.agent.system import archive
 from llamawright.agent.system.files import stamp_of
-from llamawright.agent.watching import presence
-from llamawright.agent.watching.watch import Watch
+from llamawright.agent.watch import process
+from llamawright.agent.watch.watch import Watch
 from tests.year.agents import NOWHERE, Agent
 from tests.year.clock import MINUTE
 from tests.year.records import Amnesia, Doubt
@@ -43,7 +43,7 @@ class Watcher:
         self.pid = self.machine.new_pid()
         self._due_at = self.machine.clock.now
         with self.machine.agents.process(Agent(self.pid, "watch")):
-            presence._mark(layout)
+            process._mark(layout)
 
     def end(self):
         if self.pid and not self._could_save:
@@ -100,7 +100,7 @@ class Watcher:
                     self._watch.hand_over()
                 self._agent = agent
                 self._watch = Watch(machine.layout, Events(NOWHERE))
-            presence._mark(machine.layout)
+            process._mark(machine.layout)
             self._watch.look()
         self._could_save = not machine.disk.is_read_only
         self.is_looking = False

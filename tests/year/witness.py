@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamawright.agent.errors import Failure
-from llamawright.agent.launcher import argv_of, slot_of
 from llamawright.agent.models.on_host import identity_of
-from llamawright.agent.state import State, load_state
+from llamawright.agent.store.programs import argv_of, slot_of
+from llamawright.agent.store.state import State, load_state
 from tests.year.clock import DAY, MINUTE
 from tests.year.inbox import Inbox
 from tests.year.owner import NAMES

@@ -8,12 +8,12 @@ from .hardware.drivers import has_mesa
 from .hardware.facts import Facts, read_facts
 from .hardware.gpu import backend_for, has_only_built_in
 from .hardware.software import FIRST_ROCM, rocm_version
-from .layout import Layout
 from .progress import Reporter
-from .request import Setup
 from .services import Supervisor, supervisor_named, usual_supervisor
 from .spec import EngineSpec, SupervisorName
-from .state import State, StateLost, load_state, save_state
+from .spec.request import Setup
+from .store.layout import Layout
+from .store.state import State, StateLost, load_state, save_state
 from .system import accounts
 
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from . import stored
 from .door.record import parse_door
 from .host import Host
-from .request import parse_notifiers, parse_setup
-from .state import parse_state
+from .spec.request import parse_notifiers
+from .store import stored
+from .store.applied import parse_setup
+from .store.state import parse_state
 
 
 def damaged_files(host: Host) -> list[Path]:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from llamawright.agent.answers import Limits
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question, Timing
 from llamawright.agent.operations.queries import SpeedLimits, TimeRequests
+from llamawright.agent.spec.answers import Limits
 from llamawright.config.reader import PLACEHOLDER
 from llamawright.remote.agent import Agent
 

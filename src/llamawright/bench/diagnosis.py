@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from llamawright.agent.answers import Limits
+from llamawright.agent.spec.answers import Limits
 
 Bound = Literal["memory", "compute", "overhead"]
 NEAR_THE_LIMIT = 0.7  # as a share of it

@@ -1,8 +1,8 @@
 """The command that says what a machine can run."""
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
 from llamawright.agent.operations.queries import Advise
+from llamawright.agent.store import codec
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import to_look_at
 from llamawright.commands.values import model_source, quantity

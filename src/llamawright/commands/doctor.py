@@ -1,7 +1,7 @@
 """The command that a stranger runs first."""
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
+from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets, to_look_at

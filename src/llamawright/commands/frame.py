@@ -6,9 +6,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from llamawright.agent import codec, debug_log
 from llamawright.agent.errors import BadInput, Failure, as_failure
 from llamawright.agent.operations.operation import Planned, texts_of
+from llamawright.agent.store import codec
+from llamawright.agent.system import debug_log
 from llamawright.config.host_file import HostFile
 from llamawright.display.terminal import Terminal
 from llamawright.steps.session import Session

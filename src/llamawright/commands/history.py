@@ -3,8 +3,8 @@
 import sys
 
 from llamawright.agent.errors import BadInput
-from llamawright.agent.history import Run
 from llamawright.agent.operations.queries import History
+from llamawright.agent.store.history import Run
 from llamawright.commands.fleet import on_each, on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets

@@ -12,19 +12,13 @@ from llamawright.commands.targets import to_look_at
 from llamawright.config import starter
 from llamawright.config.document import LARGEST_MIB
 from llamawright.config.host_file import SshSpec
-from llamawright.config.importing.host_text import (
-    KINDS,
-    front_of,
-    host_text,
-    servers_in,
-    servers_of,
-)
-from llamawright.config.importing.running import invocations_of
-from llamawright.config.importing.translation import Imported
-from llamawright.config.importing.words import Unreadable
 from llamawright.config.reader import value_of
 from llamawright.config.text import read_text
 from llamawright.display import views
+from llamawright.importer.host_text import KINDS, front_of, host_text, servers_in, servers_of
+from llamawright.importer.running import invocations_of
+from llamawright.importer.translation import Imported
+from llamawright.importer.words import Unreadable
 
 
 def import_command(

@@ -1,10 +1,10 @@
 """The command that shows whether a host's messages arrive."""
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, Failure
+from llamawright.agent.notify.messages import Delivery
 from llamawright.agent.operations.changes import StoreNotifiers
 from llamawright.agent.operations.queries import TryNotifiers
-from llamawright.agent.upkeep.messages import Delivery
+from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from llamawright.agent import codec
-from llamawright.agent.answers import Differences
 from llamawright.agent.errors import Failure
 from llamawright.agent.operations.changes import CollectGarbage, Rollback
 from llamawright.agent.operations.operation import Change
 from llamawright.agent.operations.queries import Compare, DescribeSite
+from llamawright.agent.spec.answers import Differences
+from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import NO_NAME, Targets

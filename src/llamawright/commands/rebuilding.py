@@ -1,9 +1,9 @@
 """Moving hosts to a newer commit, and finding the commit that kept one from moving."""
 
-from llamawright.agent import codec
 from llamawright.agent.errors import Failure, NotPromoted
 from llamawright.agent.operations.changes import Bisect, Toolchain
 from llamawright.agent.operations.operation import texts_of
+from llamawright.agent.store import codec
 from llamawright.commands.canary import Canary
 from llamawright.commands.fleet import on_each
 from llamawright.commands.frame import Frame

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput
+from llamawright.agent.store import codec
 from llamawright.bench import contenders
 from llamawright.bench.contenders import Contender
 from llamawright.bench.rounds import cases_for

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from llamawright.agent import codec, debug_log
 from llamawright.agent.engines import ENGINES, engine_named
 from llamawright.agent.errors import BadInput, Failure, as_failure
 from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.isa import names
 from llamawright.agent.operations.queries import Logs, Status, TakeStock
 from llamawright.agent.spec import EngineName, EngineSpec
+from llamawright.agent.store import codec
+from llamawright.agent.system import debug_log
 from llamawright.commands.fleet import on_each, on_named
 from llamawright.commands.frame import Frame
 from llamawright.commands.targets import Targets

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from llamawright.agent import codec
 from llamawright.agent.errors import BadInput, restore_failure
 from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.measure.work import Work
@@ -12,8 +11,9 @@ from llamawright.agent.operations.changes import ForgetTuning, Quantise, Tune
 from llamawright.agent.operations.operation import Planned, texts_of
 from llamawright.agent.operations.queries import LastSearch
 from llamawright.agent.spec import ModelSource, WorkloadSpec
+from llamawright.agent.store import codec
+from llamawright.agent.store.records import Report
 from llamawright.agent.tuning.levers import LEVER_NAMES
-from llamawright.agent.tuning_records import Report
 from llamawright.commands.frame import Frame
 from llamawright.commands.values import listed, model_source, quantity
 from llamawright.config.document import nearest

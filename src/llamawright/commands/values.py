@@ -4,7 +4,7 @@ from pathlib import Path
 
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.reference import kind_of, parse_hub
-from llamawright.agent.settings import Rules, Unit
+from llamawright.agent.spec.settings import Rules, Unit
 from llamawright.config import scalars
 from llamawright.config.model_names import FOR_OLLAMA, is_an_ollama_tag, source_of
 

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from llamawright.agent.addresses import addresses_of
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.models.reference import kind_of, parse_hub
 from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
+from llamawright.agent.spec.addresses import addresses_of
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door_rules import check_door

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
-from llamawright.agent.door_spec import DoorSecrets, DoorSpec, Remote, RemoteSpec
-from llamawright.agent.settings import setting
+from llamawright.agent.spec.door_spec import DoorSecrets, DoorSpec, Remote, RemoteSpec
+from llamawright.agent.spec.settings import setting
 from llamawright.config.secret import Secret
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
-from llamawright.agent.door_spec import MODEL_NAME, SAMPLED
+from llamawright.agent.spec.door_spec import MODEL_NAME, SAMPLED
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door import DoorBlock, RemoteBlock
 from llamawright.config.host_file import HostFile

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import ClassVar
 
-from llamawright.agent.request import Notifier, NotifierKind
-from llamawright.agent.settings import setting
 from llamawright.agent.spec import Spec
+from llamawright.agent.spec.request import Notifier, NotifierKind
+from llamawright.agent.spec.settings import setting
 from llamawright.config.door import DoorBlock
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.config.secret import Secret

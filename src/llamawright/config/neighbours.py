@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from llamawright.agent.addresses import Address, addresses_of
+from llamawright.agent.spec.addresses import Address, addresses_of
 from llamawright.config.host_file import HostFile
 
 EVERY_ADDRESS = ("0.0.0.0", "::")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from llamawright.agent.errors import BadInput
-from llamawright.agent.settings import setting
+from llamawright.agent.spec.settings import setting
 from llamawright.config import folders
 from llamawright.config.document import Document, nearest
 from llamawright.config.reader import read

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from llamawright.agent.settings import setting
+from llamawright.agent.spec.settings import setting
 from llamawright.config.secret import Secret
 
 ImageName = Literal["ubuntu-26.04", "ubuntu-24.04", "debian-13", "debian-12"]

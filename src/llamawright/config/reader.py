@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast, get_args, get_origin
 
 import yaml
 
-from llamawright.agent.codec import hints_of, without_none
 from llamawright.agent.errors import BadInput
-from llamawright.agent.settings import Rules, rules_of
+from llamawright.agent.spec.settings import Rules, rules_of
+from llamawright.agent.store.codec import hints_of, without_none
 from llamawright.config import scalars, suggestions
 from llamawright.config.document import Document, Where
 

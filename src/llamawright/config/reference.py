@@ -4,7 +4,7 @@ from dataclasses import MISSING, Field, is_dataclass
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from llamawright.agent.settings import rules_of
+from llamawright.agent.spec.settings import rules_of
 from llamawright.config.host_file import HostFile
 from llamawright.config.reader import is_block, is_required, settings_of, type_of
 from llamawright.config.secret import Secret

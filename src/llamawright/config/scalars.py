@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from llamawright.agent.settings import Rules
+from llamawright.agent.spec.settings import Rules
 from llamawright.config.document import nearest
 
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

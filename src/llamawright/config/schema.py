@@ -7,7 +7,7 @@ since any setting may come from a shared file.
 import json
 from typing import Any, Literal, get_args, get_origin
 
-from llamawright.agent.settings import Rules, rules_of
+from llamawright.agent.spec.settings import Rules, rules_of
 from llamawright.config.host_file import HostFile
 from llamawright.config.reader import is_block, settings_of, type_of
 from llamawright.config.scalars import BOOLEANS, choices_of

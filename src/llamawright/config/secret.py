@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from llamawright.agent.errors import BadInput
-from llamawright.agent.settings import setting
+from llamawright.agent.spec.settings import setting
 
 COMMAND_TIMEOUT_SECONDS = 120
 

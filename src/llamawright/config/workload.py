@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from llamawright.agent.door_spec import SAMPLED
 from llamawright.agent.errors import BadInput
 from llamawright.agent.measure.profiles import PROFILES, profile
 from llamawright.agent.measure.requests import fault_in, question_of
 from llamawright.agent.measure.work import FEWEST_BATCHES, Question, Work
 from llamawright.agent.spec import ServerSpec
+from llamawright.agent.spec.door_spec import SAMPLED
 from llamawright.config.document import nearest
 from llamawright.config.text import read_text
 

@@ -2,7 +2,7 @@
 
 from rich.table import Table
 
-from llamawright.agent.answers import Advice, Choice
+from llamawright.agent.spec.answers import Advice, Choice
 from llamawright.config.starter import yaml_text
 from llamawright.display.terminal import plain
 from llamawright.display.views import draw, say

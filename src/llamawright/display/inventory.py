@@ -2,7 +2,7 @@
 
 from rich.table import Table
 
-from llamawright.agent.answers import Inventory, Stored
+from llamawright.agent.spec.answers import Inventory, Stored
 from llamawright.agent.system.files import size_text
 from llamawright.display.terminal import plain
 from llamawright.display.views import draw, say, speeds_text

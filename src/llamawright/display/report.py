@@ -4,8 +4,8 @@ import math
 import time
 from dataclasses import dataclass
 
-from llamawright.agent.history import Run
 from llamawright.agent.measure.phases import PHASES, Phase
+from llamawright.agent.store.history import Run
 from llamawright.config import templates
 from llamawright.display.timeline import Moment, by_server
 from llamawright.display.views import day, speeds_text

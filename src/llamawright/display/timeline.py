@@ -5,8 +5,8 @@ from datetime import datetime
 
 from rich.table import Table
 
-from llamawright.agent.history import Outcome, Run
 from llamawright.agent.measure.phases import PHASES, Phase
+from llamawright.agent.store.history import Outcome, Run
 from llamawright.display.terminal import plain
 from llamawright.display.views import VERDICT_STYLES, draw, say, speeds_text
 

@@ -6,10 +6,9 @@ from dataclasses import fields
 import yaml
 from rich.table import Table
 
-from llamawright.agent.candidates import overlay
+from llamawright.agent.generations import overlay
 from llamawright.agent.spec import EngineSource, Spec
-from llamawright.agent.system.files import size_text
-from llamawright.agent.tuning_records import (
+from llamawright.agent.store.records import (
     Quantisation,
     Quantisations,
     Report,
@@ -17,6 +16,7 @@ from llamawright.agent.tuning_records import (
     Values,
     describe,
 )
+from llamawright.agent.system.files import size_text
 from llamawright.display.speed import figure_text
 from llamawright.display.terminal import plain
 from llamawright.display.views import draw, say

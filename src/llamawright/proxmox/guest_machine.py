@@ -7,8 +7,8 @@ from functools import partial
 from threading import Lock
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.layout import user_data_folder
 from llamawright.agent.progress import ProgressUnit, Reporter
+from llamawright.agent.store.layout import user_data_folder
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.lazy import lazy
 from llamawright.proxmox import (

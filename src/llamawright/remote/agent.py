@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from llamawright.agent import codec, debug_log
-from llamawright.agent.debug_log import log
 from llamawright.agent.errors import Failure, restore_failure
 from llamawright.agent.operations.operation import Change, Operation, Planned, Query, Result
 from llamawright.agent.operations.queries import Logs
 from llamawright.agent.progress import Reporter
-from llamawright.agent.request import Request, Setup, Verb
+from llamawright.agent.spec.request import Request, Setup, Verb
+from llamawright.agent.store import codec
+from llamawright.agent.system import debug_log
+from llamawright.agent.system.debug_log import log
 from llamawright.agent.system.files import last_lines
 from llamawright.remote.runner import ConnectionLost
 from llamawright.remote.shell import Shell

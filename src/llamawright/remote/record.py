@@ -4,11 +4,11 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from llamawright.agent import codec
-from llamawright.agent.layout import user_data_folder
-from llamawright.agent.request import Served
 from llamawright.agent.spec import FilePart, Scope
-from llamawright.agent.stored import FORMAT, read_versioned
+from llamawright.agent.spec.request import FORMAT, Served
+from llamawright.agent.store import codec
+from llamawright.agent.store.layout import user_data_folder
+from llamawright.agent.store.stored import read_versioned
 from llamawright.agent.system.files import read_text, replace_file
 
 NOTES_FILE = "notes.json"

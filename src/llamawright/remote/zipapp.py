@@ -7,10 +7,10 @@ from pathlib import Path
 from types import CodeType
 
 from llamawright import agent
-from llamawright.agent.archive import MAGIC, compiled, digest_of, pack
+from llamawright.agent.system.archive import MAGIC, compiled, digest_of, pack
 
 PACKAGE = "llamawright_agent"
-MAIN = f"import sys\nfrom {PACKAGE}.cli import main\nsys.exit(main())\n"
+MAIN = f"import sys\nfrom {PACKAGE}.entry.cli import main\nsys.exit(main())\n"
 FOLDER = Path(agent.__file__).parent
 SUFFIXES = (".py", ".conf", ".js", ".html")
 
@@ -38,7 +38,7 @@ if not (f and os.fstat(f.fileno()).st_uid == os.geteuid() and f.read().endswith(
 else:
     print("{ALREADY_THERE}", flush=True)
 sys.path.insert(0, "/proc/self/fd/%d" % f.fileno())
-from {PACKAGE}.calls import answer
+from {PACKAGE}.entry.calls import answer
 os._exit(answer())  # nothing is buffered, and taking the interpreter apart costs a tenth of a look
 """
 

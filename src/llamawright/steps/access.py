@@ -7,12 +7,12 @@ from dataclasses import replace
 from ipaddress import ip_address
 from typing import Any
 
-from llamawright.agent import codec
-from llamawright.agent.addresses import Address
-from llamawright.agent.answers import DoorStatus, HostStatus, ServerStatus
 from llamawright.agent.errors import BadInput
 from llamawright.agent.operations.queries import DoorKey, Keys, Status
-from llamawright.agent.request import Served
+from llamawright.agent.spec.addresses import Address
+from llamawright.agent.spec.answers import DoorStatus, HostStatus, ServerStatus
+from llamawright.agent.spec.request import Served
+from llamawright.agent.store import codec
 from llamawright.remote.record import DOOR_KEY
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session

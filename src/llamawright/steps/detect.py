@@ -1,8 +1,8 @@
 """The step that looks at a machine."""
 
-from llamawright.agent.answers import Detection
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.operations.queries import Detect, ReadCpu
+from llamawright.agent.spec.answers import Detection
 from llamawright.agent.system.files import size_text
 from llamawright.steps.session import Session
 

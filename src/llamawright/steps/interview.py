@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.layout import user_data_folder
+from llamawright.agent.store.layout import user_data_folder
 from llamawright.config.proxmox import PROPOSED_IMAGE, USUAL_TOKEN, ProxmoxSpec
 from llamawright.config.reader import value_of
 from llamawright.config.secret import Secret

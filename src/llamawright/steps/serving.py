@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from llamawright.agent.door_spec import DoorSecrets
 from llamawright.agent.operations.changes import Compile, NotePredecessors, Serve, Smoke, Toolchain
 from llamawright.agent.operations.queries import InstallScript, TheirServers
+from llamawright.agent.spec.door_spec import DoorSecrets
 from llamawright.config.workload import workload_files
 from llamawright.remote.record import DOOR_KEY
 from llamawright.steps.session import Session

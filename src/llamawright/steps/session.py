@@ -4,13 +4,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from llamawright.agent.history import Run
 from llamawright.agent.host import Consent
 from llamawright.agent.measure.phases import Phase
 from llamawright.agent.operations.operation import Change, texts_of
 from llamawright.agent.progress import Reporter
-from llamawright.agent.request import Served, Setup
 from llamawright.agent.spec import Scope
+from llamawright.agent.spec.request import Served, Setup
+from llamawright.agent.store.history import Run
 from llamawright.config.host_file import HostFile
 from llamawright.lazy import lazy
 from llamawright.remote import uploads

@@ -1,8 +1,8 @@
 """Asking whether our server may replace one of the user's own, on the port that both want."""
 
-from llamawright.agent.addresses import needs_key
-from llamawright.agent.answers import TheirServer
 from llamawright.agent.operations.queries import TheirServers
+from llamawright.agent.spec.addresses import needs_key
+from llamawright.agent.spec.answers import TheirServer
 from llamawright.steps.session import Session
 
 

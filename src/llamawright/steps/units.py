@@ -2,14 +2,14 @@
 
 import shlex
 
-from llamawright.agent.answers import Site
-from llamawright.agent.launcher import CANNOT_RUN, TRIAL, slot_of
 from llamawright.agent.operations.changes import InstallUnits
 from llamawright.agent.operations.queries import DescribeSite
+from llamawright.agent.schedule.calendar import parse_window
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
+from llamawright.agent.spec.answers import Site
+from llamawright.agent.store.programs import CANNOT_RUN, TRIAL, slot_of
 from llamawright.agent.system.accounts import DOOR_ACCOUNT, SERVER_ACCOUNT
-from llamawright.agent.upkeep.calendar import parse_window
 from llamawright.config import templates
 from llamawright.steps.session import Session
 

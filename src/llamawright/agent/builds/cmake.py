@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
-from ..codec import fingerprint
 from ..errors import DoesNotBuild, Failure, Unfit
 from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture, features_of
 from ..progress import Reporter
+from ..store.codec import fingerprint
 from ..system import commands
 from ..system.files import MIB, last_lines, read_text, remove
 

@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..codec import fingerprint
 from ..host import Host
+from ..store.codec import fingerprint
 from ..system.files import read_text, remove, replace_file
 
 SYSTEM_CACHE = Path("/var/cache/llamawright")

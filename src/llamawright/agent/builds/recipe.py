@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from ..codec import fingerprint
 from ..engines import Engine, engine_named
 from ..engines.engine import cache_pairs
 from ..hardware.facts import Facts
@@ -12,7 +11,8 @@ from ..hardware.gpu import VULKAN_DEVICE, cards_for
 from ..hardware.isa import features_of, names
 from ..hardware.software import COMPILERS, Software, version_of
 from ..spec import EngineSource, EngineSpec, ServerSpec
-from ..state import Build
+from ..store.codec import fingerprint
+from ..store.state import Build
 from ..system.files import MIB
 from . import toolkits
 

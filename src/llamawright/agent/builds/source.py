@@ -5,12 +5,12 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..codec import fingerprint
 from ..engines import engine_named
 from ..errors import BadInput
 from ..host import Host
-from ..layout import host_path
 from ..spec import EngineSpec
+from ..store.codec import fingerprint
+from ..store.layout import host_path
 from ..system.download import Remote, download, shown
 from ..system.files import read_text, remove
 from . import pip

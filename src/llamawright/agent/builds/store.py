@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from .. import codec
 from ..hardware.isa import features_of, names
 from ..hardware.resources import read_memory
 from ..host import Host
-from ..launcher import binary
-from ..state import Build
+from ..store import codec
+from ..store.programs import binary
+from ..store.state import Build
 from ..system import accounts
 from ..system.files import new_folder, read_text, require_space
 from . import cmake, probe

@@ -19,7 +19,7 @@ from ..hardware.cpu import Cpu
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
-from ..state import NO_GPU
+from ..store.state import NO_GPU
 from ..system.files import MIB, size_text
 from ..system.processes import Process
 from .findings import Finding, Severity

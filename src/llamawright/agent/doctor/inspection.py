@@ -8,13 +8,13 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .. import codec
-from ..addresses import reachable_address
 from ..builds.store import MANIFEST
 from ..hardware import gpu
 from ..hardware.resources import Cores, parse_sizes, read_cores
 from ..measure.client import Client
-from ..state import Build
+from ..spec.addresses import reachable_address
+from ..store import codec
+from ..store.state import Build
 from ..system import accounts, commands, processes
 from ..system.files import read_text
 from ..system.ports import LOOPBACK, free_port

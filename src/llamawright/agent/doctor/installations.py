@@ -4,15 +4,15 @@ import os
 import time
 from collections.abc import Iterator
 
-from ..launcher import features_lost, slot_of
-from ..layout import Layout
-from ..request import load_setup
 from ..services import supervisor_named
 from ..services.systemd import Systemd
-from ..state import Build, State, StateLost, is_set_up, load_state
+from ..store.applied import load_setup
+from ..store.layout import Layout
+from ..store.programs import features_lost, slot_of
+from ..store.records import is_watched, open_alerts
+from ..store.state import Build, State, StateLost, is_set_up, load_state
 from ..system import accounts
 from ..system.files import read_text
-from ..watch_record import is_watched, open_alerts
 from .faults import DAY, REBUILD
 from .findings import Finding
 

@@ -2,10 +2,10 @@
 
 import ssl
 
-from ..door_spec import TlsSpec
 from ..errors import BadInput
 from ..host import Host
-from ..layout import host_path
+from ..spec.door_spec import TlsSpec
+from ..store.layout import host_path
 
 
 def read_certificate(host: Host, tls: TlsSpec | None) -> str:

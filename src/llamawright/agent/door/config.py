@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from importlib.resources import files
 from string import Template
 
-from .. import codec
-from ..addresses import Address, addresses_of
 from ..errors import Failure
-from ..layout import Layout
-from ..state import State
+from ..spec.addresses import Address, addresses_of
+from ..store import codec
+from ..store.layout import Layout
+from ..store.state import State
 from . import folder, nginx
 from .record import Door
 from .routes import generations_of, routes_of

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..layout import Layout
+from ..store.layout import Layout
 from ..system.accounts import Account
 
 CONFIG = "nginx.conf"

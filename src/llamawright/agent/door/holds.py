@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..layout import Layout
+from ..store.layout import Layout
 from ..system import locks
 from . import nginx
 from .folder import Folder

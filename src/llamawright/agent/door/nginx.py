@@ -13,9 +13,9 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 
-from .. import codec
 from ..errors import Failure
-from ..launcher import CANNOT_RUN
+from ..store import codec
+from ..store.programs import CANNOT_RUN
 from ..system import commands
 from ..system.files import last_lines
 from ..system.packages import Tool

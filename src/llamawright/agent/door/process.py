@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
-from .. import codec, stored
-from ..debug_log import log, log_failure
 from ..errors import Failure
 from ..host import Host
-from ..launcher import DOOR, KEEPER
-from ..state import State, load_state
+from ..store import codec, stored
+from ..store.programs import DOOR, KEEPER
+from ..store.state import State, load_state
 from ..system import accounts, commands, locks
+from ..system.debug_log import log, log_failure
 from ..system.files import last_lines, read_text, remove, replace_private_file
 from ..system.ports import listening_ports, why_unavailable
 from ..system.waiting import wait_until

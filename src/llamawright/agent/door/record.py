@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .. import codec, stored
-from ..addresses import needs_key
-from ..door_spec import SAMPLED, DoorSecrets, DoorSpec, Remote
-from ..layout import Layout
-from ..spec import ServerSpec, Spec
+from ..spec import ServerSpec, Spec, request
+from ..spec.addresses import needs_key
+from ..spec.door_spec import SAMPLED, DoorSecrets, DoorSpec, Remote
+from ..store import codec, stored
+from ..store.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Door:
     keys: tuple[Key, ...]  # the newest first; none if the door is open to all
     has_given_keys: bool = False
     certificate: str = field(default="", repr=False)  # with its key, in PEM
-    format: int = stored.FORMAT
+    format: int = request.FORMAT
 
     def listing(self, name: str) -> Listing:
         return self.servers.get(name, Listing())

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .. import codec
-from ..addresses import Address, addresses_of, reachable_address
-from ..door_spec import Remote, WakeSpec
-from ..launcher import slot_of
-from ..layout import Layout
-from ..state import Generation, State
+from ..spec.addresses import Address, addresses_of, reachable_address
+from ..spec.door_spec import Remote, WakeSpec
+from ..store import codec
+from ..store.layout import Layout
+from ..store.programs import slot_of
+from ..store.state import Generation, State
 from ..system.files import read_text
 from .folder import ROUTES, Folder
 from .record import Door

@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from ..layout import Layout
 from ..measure.requests import fault_in, question_of
 from ..measure.work import Question
+from ..store.layout import Layout
 from .folder import Folder
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 
-from ..layout import Layout
+from ..store.layout import Layout
 from ..system.ports import connections_to
 from .folder import Folder
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal, get_args, get_origin
 
-from ..codec import hints_of, without_none
-from ..settings import rules_of
 from ..spec import ServerSpec
+from ..spec.settings import rules_of
+from ..store.codec import hints_of, without_none
 from .engine import SEPARATE_LOAD_FLAGS, SHARED_FLAGS, Spelling
 
 FLAG = re.compile(r"--?[A-Za-z][\w-]*")

@@ -2,15 +2,15 @@
 
 import time
 
-from ..candidates.candidate import choices_of
-from ..checks.catalogue import checks_for
-from ..checks.examinee import Examinee
-from ..checks.likeness import PROBABILITIES
 from ..engines.flags import settings_of
-from ..history import Outcome
+from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure.client import Client
-from ..state import Generation
+from ..store.history import Outcome
+from ..store.state import Generation
+from .checks.catalogue import checks_for
+from .checks.client import Examinee
+from .checks.divergence import PROBABILITIES
 from .comparison import Comparison
 from .exam import Exam
 

@@ -4,11 +4,11 @@ import re
 import shlex
 from pathlib import Path
 
-from ..codec import fields_of
 from ..engines import flags
 from ..host import Host
 from ..servers.keys import api_key_of
-from ..state import KEY_FLAG, Generation
+from ..store.codec import fields_of
+from ..store.state import KEY_FLAG, Generation
 from .bisection import Bisection
 
 TITLES = {

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from ..checks import likeness
-from ..checks.examinee import Examinee
-from ..checks.likeness import BOUNDS, Reading
 from ..errors import Wrong
 from ..measure.client import MALFORMED, BadAnswer, Client, NoAnswer
+from .checks import divergence
+from .checks.client import Examinee
+from .checks.divergence import BOUNDS, Reading
 
 
 class Comparison:
@@ -18,14 +18,14 @@ class Comparison:
 
     def run(self, client: Client) -> None:
         with suppress(BadAnswer, *MALFORMED):
-            self._of_candidate = likeness.read(Examinee(client, self._seconds))
+            self._of_candidate = divergence.read(Examinee(client, self._seconds))
 
     def distance(self, in_service: Client | None) -> float | None:
         """Return how far the candidate is from the incumbent, or None if either does not say."""
         if self._of_candidate and in_service:
             with suppress(BadAnswer, NoAnswer, *MALFORMED):
                 examinee = Examinee(in_service, self._seconds)
-                of_incumbent = likeness.read(examinee, like=self._of_candidate)
+                of_incumbent = divergence.read(examinee, like=self._of_candidate)
                 return of_incumbent.distance_to(self._of_candidate)
         return None
 

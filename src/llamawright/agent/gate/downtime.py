@@ -6,7 +6,7 @@ from ..measure.ratios import FEWEST_PAIRS
 from ..measure.speed import TOKENS_PER_WORD
 from ..servers import serving
 from ..sizing.copies import two_copies_fit
-from ..state import Generation
+from ..store.state import Generation
 
 
 class OutOfDowntime(Inconclusive):

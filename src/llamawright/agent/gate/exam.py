@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
-from ..candidates.candidate import choices_of
-from ..checks.check import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check, Result
-from ..checks.examinee import Examinee
 from ..errors import Wrong
+from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure.client import Client
 from ..sizing.room import shapes_of
-from ..state import Generation
+from ..store.state import Generation
+from .checks.check import KNOWN_ANSWERS, TOOL_CALL, USERS, VISION, Check, Result
+from .checks.client import Examinee
 
 Results = dict[Check, Result]
 OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..candidates.candidate import choices_of
-from ..codec import changed
 from ..errors import Inconclusive, Slow, Unfit
-from ..history import Outcome
+from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure import speed
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
 from ..servers import needs, serving
 from ..sizing.copies import two_copies_fit
-from ..state import Generation, SpeedRecord
+from ..store.codec import changed
+from ..store.history import Outcome
+from ..store.state import Generation, SpeedRecord
 from .answers import Answers
 from .incumbent import working_client
 from .race import race

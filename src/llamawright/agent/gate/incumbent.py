@@ -4,12 +4,12 @@ import time
 
 from ..errors import Failure, Inconclusive
 from ..host import Host
-from ..launcher import slot_of
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
 from ..servers import serving, transitions
 from ..services.supervisor import is_alive
+from ..store.programs import slot_of
+from ..store.records import is_ailing
 from ..system.processes import is_working
-from ..watch_record import is_ailing
 
 PATIENCE_SECONDS = 3
 

@@ -4,16 +4,16 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..addresses import Address
 from ..engines import engine_named
 from ..errors import Failure, Inconclusive, Unfit
 from ..hardware import gpu
 from ..host import Host
-from ..launcher import TRIAL
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..servers import serving, transitions
 from ..servers.transitions import NotReady
-from ..state import Generation
+from ..spec.addresses import Address
+from ..store.programs import TRIAL
+from ..store.state import Generation
 from ..system.files import read_text
 from ..system.load import Bystanders
 from ..system.ports import LOOPBACK, free_port

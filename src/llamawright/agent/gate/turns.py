@@ -13,7 +13,7 @@ from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
 from ..servers import draining, needs, serving, transitions
 from ..sizing.copies import two_copies_fit
-from ..state import Generation
+from ..store.state import Generation
 from ..system.alarm import Expired, alarm
 from .downtime import OutOfDowntime, too_long_a_turn
 from .sampler import UNRACED, NoQuietTime, Sampler

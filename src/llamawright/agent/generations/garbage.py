@@ -5,7 +5,7 @@ from pathlib import Path
 from ..host import Host
 from ..models.store import is_ours, sources_key
 from ..spec import ROLES
-from ..state import Generation, Model
+from ..store.state import Generation, Model
 from ..system.files import remove
 
 REJECTIONS_KEPT = 100

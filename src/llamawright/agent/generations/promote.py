@@ -4,13 +4,10 @@ import time
 
 from ..builds.recipe import settings_key, source_key
 from ..builds.store import find_build
-from ..candidates.candidate import Wanted, from_host_file
-from ..candidates.rejections import attempt_key, rollback_key
 from ..door.record import has_door
 from ..errors import BadInput, Inconclusive, Unfit
 from ..gate.downtime import obstacle_to_a_rebuild
 from ..gate.gate import Gate
-from ..history import Outcome
 from ..host import Host
 from ..measure.phases import Phase
 from ..servers import draining, needs, ports, serving, transitions
@@ -19,8 +16,11 @@ from ..servers.probation import begin_probation
 from ..servers.renaming import inherit_generations, known_as
 from ..servers.switch import switch
 from ..servers.takeover import can_hand_back, taking_over
-from ..state import Generation, SpeedRecord
+from ..store.history import Outcome
+from ..store.state import Generation, SpeedRecord
 from ..system.files import require_space
+from .candidate import Wanted, from_host_file
+from .rejections import attempt_key, rollback_key
 
 
 def advance(

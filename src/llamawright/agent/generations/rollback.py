@@ -3,17 +3,17 @@
 import time
 
 from ..builds.recipe import settings_key
-from ..candidates.candidate import Wanted
-from ..candidates.rejections import rollback_key
-from ..codec import changed
 from ..errors import BadInput, Failure
-from ..history import Outcome
 from ..host import Host
 from ..servers import draining, needs
 from ..servers.handover import making_way
 from ..servers.probation import end_probation
 from ..servers.switch import switch
-from ..state import Generation
+from ..store.codec import changed
+from ..store.history import Outcome
+from ..store.state import Generation
+from .candidate import Wanted
+from .rejections import rollback_key
 
 
 def target_of(host: Host, name: str, number: str | None = None) -> Generation:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .. import history, stored
-from ..debug_log import log, log_failure
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
-from ..history import Outcome, Run
 from ..host import Host
+from ..notify import metrics
+from ..notify.notify import notify
 from ..servers import serving
-from ..state import LastRun, OpenRun, Verdict
-from ..upkeep import metrics
-from ..upkeep.notify import notify
+from ..store import history, stored
+from ..store.history import Outcome, Run
+from ..store.state import LastRun, OpenRun, Verdict
+from ..system.debug_log import log, log_failure
 from . import garbage
 
 UNDECIDED: tuple[Verdict, ...] = ("inconclusive", "failed")

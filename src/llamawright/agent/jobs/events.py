@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from .. import codec, debug_log
 from ..errors import as_failure
 from ..progress import ProgressUnit
+from ..store import codec
+from ..system import debug_log
 
 PROGRESS_INTERVAL = 0.25
 

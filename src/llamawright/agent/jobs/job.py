@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import archive, codec
 from ..errors import Failure, restore_failure
-from ..layout import Layout
-from ..request import Request
 from ..services import Supervisor
-from ..system import locks
+from ..spec.request import Request
+from ..store import codec
+from ..store.layout import Layout
+from ..system import archive, locks
 from ..system.files import read_text, replace_file
 from ..system.waiting import wait_until
 from .events import Events

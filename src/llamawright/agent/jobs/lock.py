@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
-from .. import codec
-from ..layout import Layout
 from ..services.supervisor import is_alive
-from ..state import boot_id
+from ..store import codec
+from ..store.layout import Layout
+from ..store.state import boot_id
 from ..system import groups, locks
 from ..system.files import read_text
 

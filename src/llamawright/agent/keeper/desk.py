@@ -8,7 +8,7 @@ from http import HTTPStatus
 from ..door import routes
 from ..door.folder import Folder
 from ..door.routes import Elsewhere, Local, Routes
-from ..layout import Layout
+from ..store.layout import Layout
 from .queue import Queue, Search
 from .remotes import Remotes
 from .servers import Gone, Servers

@@ -7,17 +7,17 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from .. import history
 from ..door import holds, routes, traffic
 from ..door.folder import Folder
 from ..door.routes import Elsewhere, Local
 from ..host import Host
 from ..jobs.events import to_the_journal
-from ..layout import Layout
+from ..notify.metrics import Sample, exposition, lines_of
 from ..servers import serving
-from ..upkeep.metrics import Sample, exposition, lines_of
-from ..watch_record import load_record, open_alerts
-from ..watching.watch import setup_or_defaults
+from ..store import history
+from ..store.layout import Layout
+from ..store.records import load_record, open_alerts
+from ..watch.watch import setup_or_defaults
 from .desk import Desk
 from .web import Reply
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-from ..addresses import Address
 from ..door.routes import Elsewhere
-from ..door_spec import WakeSpec
+from ..spec.addresses import Address
+from ..spec.door_spec import WakeSpec
 
 SECONDS_TO_CONNECT = 1
 SECONDS_TO_ANSWER = 5

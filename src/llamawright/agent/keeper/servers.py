@@ -7,12 +7,12 @@ from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .. import archive
-from ..addresses import Address
 from ..door import holds, routes, traffic
 from ..door.folder import Folder
 from ..door.routes import Local
-from ..layout import Layout
+from ..spec.addresses import Address
+from ..store.layout import Layout
+from ..system import archive
 from ..system.ports import LOOPBACK
 from .web import Refusal
 

@@ -8,14 +8,14 @@ from contextlib import closing, suppress
 from http import HTTPStatus
 from pathlib import Path
 
-from .. import archive
 from ..door.folder import KEEPER_SOCKET, ROUTES
 from ..errors import as_failure
-from ..launcher import CANNOT_RUN
-from ..layout import Layout
-from ..request import enter_environment
+from ..spec.request import enter_environment
+from ..store.layout import Layout
+from ..store.programs import CANNOT_RUN
+from ..system import archive
 from ..system.files import stamp_of
-from ..watching.watch import setup_or_defaults
+from ..watch.watch import setup_or_defaults
 from . import pages
 from .desk import Desk, Waiter
 from .web import Asked, Refusal, Reply, read_request

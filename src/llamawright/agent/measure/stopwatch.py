@@ -13,7 +13,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..codec import fingerprint
+from ..store.codec import fingerprint
 from .client import ANSWER_TIMEOUT, MALFORMED, BadAnswer, Client, KeyRefused, NoAnswer, send_request
 from .work import Question, Timing
 

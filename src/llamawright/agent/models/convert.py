@@ -12,10 +12,10 @@ from ..builds.source import Source
 from ..builds.workshop import in_workshop
 from ..errors import Failure
 from ..host import Host
-from ..launcher import binary
 from ..measure.work import Work
 from ..spec import Kind
-from ..state import Build
+from ..store.programs import binary
+from ..store.state import Build
 from ..system import accounts, commands, packages
 from ..system.files import read_text, remove
 from .fidelity import Conversion, require_fidelity

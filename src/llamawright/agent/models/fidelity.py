@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 
-from ..checks import likeness
-from ..checks.examinee import Examinee
-from ..checks.likeness import BOUNDS, PROBABILITIES, Reading
 from ..errors import Failure
+from ..gate.checks.client import Examinee
+from ..gate.checks.divergence import BOUNDS, DOCUMENTS, PROBABILITIES, QUERIES, Reading, read
 from ..hardware.resources import read_memory
 from ..host import Host
-from ..launcher import binary
 from ..measure import divergence
 from ..measure.client import MALFORMED, Client
 from ..spec import Kind
-from ..state import Build
+from ..store.programs import binary
+from ..store.state import Build
 from ..system import commands
 from ..system.files import last_lines, read_text, size_of
 from ..system.ports import LOOPBACK, free_port
@@ -50,7 +49,7 @@ def require_fidelity(host: Host, conversion: Conversion) -> None:
         if size_of(conversion.weights) * MEMORY_FOR_THE_ORIGINAL > read_memory().available:
             raise Failure("there is too little memory for the original")
         with _served(host, conversion) as client:
-            converted = likeness.read(Examinee(client))
+            converted = read(Examinee(client))
         original = _original_reading(conversion, converted)
         distance = original.distance_to(converted)
     except (Failure, *MALFORMED) as error:
@@ -97,8 +96,8 @@ def _original_reading(conversion: Conversion, like: Reading) -> Reading:
         "kind": like.kind,
         "prompts": like.prompts,
         "candidates": divergence.CANDIDATES,
-        "queries": likeness.QUERIES,
-        "documents": likeness.DOCUMENTS,
+        "queries": QUERIES,
+        "documents": DOCUMENTS,
     }
     file.write_text(json.dumps(asked))
     finished = commands.run([conversion.python, script, conversion.weights, file], timeout=TIMEOUT)

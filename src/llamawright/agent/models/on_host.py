@@ -4,12 +4,12 @@ import stat
 import time
 from pathlib import Path
 
-from ..codec import fingerprint
 from ..errors import Failure, as_failure
 from ..host import Host
-from ..layout import host_path
 from ..spec import ModelSource
-from ..state import Model
+from ..store.codec import fingerprint
+from ..store.layout import host_path
+from ..store.state import Model
 from ..system import accounts, commands
 from ..system.files import digest_of, new_folder, require_space
 from .files import require_gguf, stated_checksums

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ..builds.store import make_tool
 from ..builds.workshop import in_workshop
-from ..codec import fingerprint
 from ..host import Host
 from ..measure.work import Work
-from ..state import Model
+from ..store.codec import fingerprint
+from ..store.state import Model
 from ..system import accounts, commands
 from ..system.files import read_text, remove, require_space
 from . import on_host

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Failure
-from ..state import Model
+from ..store.state import Model
 from .gguf import Header, read_header
 from .reference import parts_of
 

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from ..codec import fingerprint
 from ..errors import Failure, as_failure
 from ..host import Host
 from ..spec import FilePart, ModelSource
-from ..state import Model
+from ..store.codec import fingerprint
+from ..store.state import Model
 from ..system import download
 from ..system.download import Refused, Remote
 from ..system.files import digest_of, new_folder, remove, require_space, size_of, size_text

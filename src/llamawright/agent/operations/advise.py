@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
-from ..answers import Advice, Statement
 from ..engines import ENGINES, flags
 from ..errors import BadInput, Failure, as_failure
 from ..hardware.bandwidth import read_bandwidth
@@ -23,6 +22,7 @@ from ..models.store import title_of
 from ..sizing import advice, room
 from ..sizing.usage import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
+from ..spec.answers import Advice, Statement
 from ..system.download import Refused
 from ..system.files import size_text
 from ..system.load import Bystanders

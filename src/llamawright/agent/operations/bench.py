@@ -1,6 +1,5 @@
 """The host's part in a benchmark. The controller decides whose turn it is."""
 
-from ..answers import Limits
 from ..hardware.bandwidth import read_bandwidth
 from ..host import Host
 from ..measure.stopwatch import Endpoint
@@ -8,7 +7,8 @@ from ..measure.work import Timing
 from ..models.shape import Shape
 from ..servers import serving
 from ..sizing.usage import spare_memory
-from ..state import Generation
+from ..spec.answers import Limits
+from ..store.state import Generation
 from .choosing import chosen_chat_server
 from .queries import SpeedLimits, TimeRequests
 

@@ -2,18 +2,18 @@
 
 import math
 
-from .. import history
 from ..builds.git import Commit
-from ..candidates.candidate import Wanted
 from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit, Wrong
 from ..gate.bisection import Bisection, Probe, Symptom, narrow
 from ..gate.bug_report import bug_report
 from ..gate.gate import Gate
 from ..generations import garbage
-from ..history import Outcome
+from ..generations.candidate import Wanted
 from ..host import Host
 from ..servers import serving, transitions
 from ..sizing.copies import two_copies_fit
+from ..store import history
+from ..store.history import Outcome
 from .changes import Bisect
 from .choosing import chosen_server
 from .operation import Planned

@@ -1,7 +1,7 @@
 """Compiling the engine at the commit that the host has settled on. Only a rebuild moves that."""
 
 from ..builds.recipe import source_key
-from ..candidates.candidate import from_host_file
+from ..generations.candidate import from_host_file
 from ..generations.runs import Recorder
 from ..host import Host
 from .changes import Compile

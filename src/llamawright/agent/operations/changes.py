@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from ..door_spec import DoorSecrets
 from ..gate.bisection import Bisection
-from ..history import Run
 from ..host import Consent
 from ..jobs.lock import GIVES_WAY
 from ..measure.work import Work
-from ..request import Notifier, Served
 from ..spec import ModelSource
-from ..tuning_records import Quantisations, Report
+from ..spec.door_spec import DoorSecrets
+from ..spec.request import Notifier, Served
+from ..store.history import Run
+from ..store.records import Quantisations, Report
 from .operation import Change, secret
 
 # They take up their work again when next run.

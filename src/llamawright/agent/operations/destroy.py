@@ -2,19 +2,19 @@
 
 from contextlib import suppress
 
-from .. import stored
 from ..builds import compiler_cache
 from ..host import Host
 from ..jobs import lock
-from ..layout import SYSTEM_FOLDER
 from ..models.store import is_ours
+from ..notify import metrics
 from ..servers import predecessors, transitions
-from ..state import is_set_up
+from ..store import stored
+from ..store.layout import SYSTEM_FOLDER
+from ..store.state import is_set_up
 from ..system import accounts
 from ..system.files import remove, unfinished_versions
 from ..system.waiting import wait_until
-from ..upkeep import metrics
-from ..watching.presence import end_watch
+from ..watch.process import end_watch
 from .changes import Destroy
 from .operation import Planned
 

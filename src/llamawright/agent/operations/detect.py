@@ -1,11 +1,11 @@
 """The machine's facts, and the build that follows from them."""
 
-from ..answers import Detection
-from ..candidates.candidate import from_host_file
+from ..generations.candidate import from_host_file
 from ..hardware.cpu import Cpu, read_cpu
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..sizing.usage import spare_memory
+from ..spec.answers import Detection
 from .queries import Detect, ReadCpu
 
 

@@ -3,8 +3,8 @@
 import grp
 import os
 
-from ..answers import DeviceAccess
 from ..host import Host
+from ..spec.answers import DeviceAccess
 from ..system import accounts
 from .queries import CheckDevices
 

@@ -6,21 +6,21 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from .. import codec
-from ..addresses import addresses_of, needs_key
-from ..answers import CommandChange, Difference, Differences
-from ..candidates.candidate import FILE_FLAGS, Models, Wanted, from_host_file
 from ..engines import flags
 from ..engines.engine import Option, Spelling
 from ..errors import Failure
+from ..generations.candidate import FILE_FLAGS, Models, Wanted, from_host_file
 from ..host import Host
-from ..launcher import argv_of
 from ..models.store import find_model, title_of
-from ..request import load_setup
 from ..servers.switch import departed
-from ..settings import rules_of
 from ..spec import Spec
-from ..state import KEY_FLAG, Generation, is_set_up
+from ..spec.addresses import addresses_of, needs_key
+from ..spec.answers import CommandChange, Difference, Differences
+from ..spec.settings import rules_of
+from ..store import codec
+from ..store.applied import load_setup
+from ..store.programs import argv_of
+from ..store.state import KEY_FLAG, Generation, is_set_up
 from .queries import Compare
 
 Values = dict[str, str]

@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from .. import codec
 from ..host import Host
-from ..request import Request
+from ..spec.request import Request
+from ..store import codec
 from . import changes, queries
 from .operation import Change, Planned, Query, Result
 

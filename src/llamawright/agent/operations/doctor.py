@@ -14,7 +14,7 @@ from ..hardware.facts import Facts
 from ..hardware.gpu import driver_complaint
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
-from ..layout import SYSTEM_FOLDER, Layout, user_data_folder
+from ..store.layout import SYSTEM_FOLDER, Layout, user_data_folder
 from .queries import Diagnose
 
 OUT_OF_SIGHT = "it is in a container, or another user's"

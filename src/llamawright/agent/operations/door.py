@@ -1,14 +1,14 @@
 """Opening and closing the door, which `serve` does, and what clients need to know of it."""
 
-from .. import codec, workloads
-from ..answers import DoorStatus
 from ..door import process, routes
 from ..door.certificate import read_certificate
 from ..door.nginx import is_installed
 from ..door.record import Door, has_door, sound_door, wanted_door
-from ..door_spec import DoorSecrets
 from ..host import Host
-from ..servers import serving, transitions
+from ..servers import serving, transitions, workloads
+from ..spec.answers import DoorStatus
+from ..spec.door_spec import DoorSecrets
+from ..store import codec
 from .operation import Planned
 from .queries import DoorKey
 

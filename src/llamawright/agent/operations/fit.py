@@ -1,9 +1,9 @@
 """Whether each server's model can run here, from its header and before a download or compile."""
 
 from ..builds.store import architectures_of
-from ..candidates.candidate import Wanted, from_host_file
 from ..engines import conflicts, defaults
 from ..errors import BadInput
+from ..generations.candidate import Wanted, from_host_file
 from ..host import Host
 from ..models import footprint, peek
 from ..models.footprint import Shapes

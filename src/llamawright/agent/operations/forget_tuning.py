@@ -1,11 +1,11 @@
 """Going back to the host file's settings alone, by way of the gate."""
 
 from ..builds.recipe import source_key
-from ..candidates.candidate import Wanted
+from ..generations.candidate import Wanted
 from ..generations.promote import advance
 from ..generations.runs import Recorder
 from ..host import Host
-from ..tuning_records import Report
+from ..store.records import Report
 from . import tune
 from .changes import ForgetTuning
 from .operation import Planned

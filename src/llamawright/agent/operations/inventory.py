@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from ..answers import Inventory, KeptGeneration, Stored
 from ..builds.store import read_build
 from ..generations.garbage import garbage
 from ..host import Host
 from ..models.store import is_ours
-from ..state import Generation
+from ..spec.answers import Inventory, KeptGeneration, Stored
+from ..store.state import Generation
 from ..system.files import size_of
 from .queries import TakeStock
 

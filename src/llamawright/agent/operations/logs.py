@@ -6,10 +6,10 @@ import sys
 import threading
 
 from ..errors import Failure
-from ..history import Run, read
 from ..host import Host
-from ..launcher import DOOR, KEEPER, slot_of
 from ..services.supervisor import tail_command
+from ..store.history import Run, read
+from ..store.programs import DOOR, KEEPER, slot_of
 from .choosing import chosen_server
 from .queries import History, Logs
 

@@ -1,6 +1,6 @@
 """Getting each server's model, draft and projector."""
 
-from ..candidates.candidate import from_host_file
+from ..generations.candidate import from_host_file
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..spec import ModelSource

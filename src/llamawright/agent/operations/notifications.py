@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 
-from .. import codec, stored
 from ..errors import Failure
-from ..history import Outcome, Run
 from ..host import Host
-from ..request import Notifier
-from ..upkeep.channels import kind_of, send, stored_notifiers
-from ..upkeep.delivery import Undelivered
-from ..upkeep.messages import Delivery, Message, message_of
+from ..notify.channels import kind_of, send, stored_notifiers
+from ..notify.delivery import Undelivered
+from ..notify.messages import Delivery, Message, message_of
+from ..spec import request
+from ..spec.request import Notifier
+from ..store import codec, stored
+from ..store.history import Outcome, Run
 from .changes import StoreNotifiers
 from .operation import Planned
 from .queries import TryNotifiers
@@ -23,7 +24,7 @@ def pending(host: Host, asked: StoreNotifiers) -> list[Planned]:
 
 
 def apply(host: Host, asked: StoreNotifiers) -> None:
-    text = codec.dumps({"format": stored.FORMAT, "notifiers": asked.notifiers})
+    text = codec.dumps({"format": request.FORMAT, "notifiers": asked.notifiers})
     stored.save(host.layout, host.layout.notifiers, text)
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, fields
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar, cast, get_args
 
-from .. import codec
+from ..store import codec
 
 Result = TypeVar("Result")
 

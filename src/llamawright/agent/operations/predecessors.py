@@ -1,9 +1,9 @@
 """Keeping the user's own servers in mind, so that no restart and no failure of ours loses one."""
 
-from ..addresses import addresses_of
-from ..answers import TheirServer
 from ..host import Host
 from ..servers import predecessors, transitions
+from ..spec.addresses import addresses_of
+from ..spec.answers import TheirServer
 from ..system.processes import Process
 from .changes import NotePredecessors
 from .operation import Planned

@@ -3,22 +3,22 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
-from ..codec import chosen_fields, plain
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..engines.llama_cpp import LlamaCpp
 from ..errors import Failure
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..host import Host
 from ..models import hub
 from ..models.reference import parse_hub
 from ..models.shape import Shape
 from ..models.store import sources_key, title_of
 from ..spec import ModelSource
-from ..state import Generation
+from ..store.codec import chosen_fields, plain
+from ..store.records import Journal, Quantisation, Quantisations, Values
+from ..store.state import Generation
 from ..tuning import quantisations
 from ..tuning.laps import Laps
-from ..tuning_records import Journal, Quantisation, Quantisations, Values
 from . import tune
 from .changes import Quantise
 from .operation import Planned

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from ..answers import (
+from ..doctor.findings import Diagnosis
+from ..hardware.cpu import Cpu
+from ..measure.work import Question, Timing
+from ..notify.messages import Delivery
+from ..spec import FilePart
+from ..spec.answers import (
     Advice,
     Detection,
     DeviceAccess,
@@ -14,13 +19,8 @@ from ..answers import (
     Site,
     TheirServer,
 )
-from ..doctor.findings import Diagnosis
-from ..hardware.cpu import Cpu
-from ..history import Run
-from ..measure.work import Question, Timing
-from ..spec import FilePart
-from ..tuning_records import Report
-from ..upkeep.messages import Delivery
+from ..store.history import Run
+from ..store.records import Report
 from .operation import Query, secret
 
 

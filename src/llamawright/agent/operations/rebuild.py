@@ -2,20 +2,20 @@
 
 import time
 
-from ..candidates.candidate import Wanted, from_host_file
-from ..candidates.rejections import was_turned_down
 from ..errors import Failure, Unfit
+from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
+from ..generations.rejections import was_turned_down
 from ..generations.runs import Recorder
-from ..history import Outcome, Run
 from ..host import Host
-from ..launcher import slot_of
+from ..schedule import timing
+from ..schedule.triggers import Due, due_rebuilds, reasons_for
 from ..servers import serving
 from ..servers.switch import retire_departed
+from ..store.history import Outcome, Run
+from ..store.programs import slot_of
 from ..system import packages
 from ..system.waiting import wait_until
-from ..upkeep import timing
-from ..upkeep.triggers import Due, due_rebuilds, reasons_for
 from .changes import Rebuild
 from .choosing import require_a_server
 from .operation import Planned

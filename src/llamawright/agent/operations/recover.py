@@ -4,22 +4,22 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import cast
 
-from .. import history, stored
-from ..addresses import addresses_of
 from ..builds.store import read_build
-from ..candidates.candidate import NAME_FLAG, Wanted, from_host_file
 from ..door.record import has_door
 from ..errors import Failure
-from ..history import Run
+from ..generations.candidate import NAME_FLAG, Wanted, from_host_file
 from ..host import Host
-from ..launcher import argv_of, features_lost, slot_of
 from ..measure.speed import SMALLEST
-from ..request import load_setup
 from ..servers import transitions
 from ..servers.recovery import needs_recovery
 from ..servers.renaming import inherit_key
 from ..spec import EngineName
-from ..state import Build, Server
+from ..spec.addresses import addresses_of
+from ..store import history, stored
+from ..store.applied import load_setup
+from ..store.history import Run
+from ..store.programs import argv_of, features_lost, slot_of
+from ..store.state import Build, Server
 from ..system.processes import command_line_of
 from .changes import Recover
 from .operation import Planned

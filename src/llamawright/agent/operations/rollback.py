@@ -2,10 +2,10 @@
 
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
-from ..history import Run
 from ..host import Host
 from ..servers.takeover import can_hand_back, hand_back
-from ..state import Generation
+from ..store.history import Run
+from ..store.state import Generation
 from .changes import Rollback
 from .choosing import chosen_server
 from .operation import Planned

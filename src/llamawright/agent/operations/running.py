@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from ..answers import RunningServer
 from ..host import Host
 from ..servers.predecessors import pinned_cpus, root_of
+from ..spec.answers import RunningServer
 from ..system import commands, processes
 from ..system.files import read_text
 from ..system.mounts import volumes_of

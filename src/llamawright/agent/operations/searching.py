@@ -4,19 +4,19 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from .. import clock
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
-from ..codec import fingerprint
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..generations.promote import advance
-from ..history import Outcome
 from ..host import Host
 from ..measure.work import Work
+from ..store.codec import fingerprint
+from ..store.history import Outcome
+from ..store.records import Journal, Report, Rest, Searched, Tuning, Values, describe
+from ..system import clock
 from ..tuning import schedule
 from ..tuning.laps import Laps
 from ..tuning.search import Search
 from ..tuning.verdict import Verdict
-from ..tuning_records import Journal, Report, Rest, Searched, Tuning, Values, describe
 
 
 def journal_for(served: Wanted, work: Work, resumes_within: float) -> Journal:

@@ -3,19 +3,19 @@
 import time
 from dataclasses import dataclass, replace
 
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
 from ..errors import Failure, as_failure
 from ..gate.downtime import too_long_a_turn
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..generations.runs import UNDECIDED, Recorder
 from ..host import Host
 from ..servers import serving
 from ..sizing.copies import other_settings_fit
+from ..store.records import Report, Values
 from ..tuning import schedule
 from ..tuning.laps import Laps
 from ..tuning.schedule import Due
 from ..tuning.spell import Paused, Spell
-from ..tuning_records import Report, Values
 from . import searching
 from .changes import SelfTune
 from .operation import Planned

@@ -2,18 +2,18 @@
 
 import re
 
-from ..candidates.candidate import Wanted, from_host_file
-from ..candidates.overlay import tuning_of
-from ..codec import fields_of
 from ..errors import Failure
+from ..generations.candidate import Wanted, from_host_file
+from ..generations.overlay import tuning_of
 from ..generations.promote import advance
 from ..generations.runs import Recorder
-from ..history import Run
 from ..host import Host
-from ..request import Served
 from ..servers import serving
 from ..servers.keys import ensure_key
 from ..servers.switch import departed, retire_departed
+from ..spec.request import Served
+from ..store.codec import fields_of
+from ..store.history import Run
 from . import door, given_keys
 from .changes import Serve
 from .operation import Planned

@@ -4,15 +4,14 @@ import os
 import pwd
 from pathlib import Path
 
-from .. import archive
-from ..addresses import addresses_of
-from ..answers import Site
 from ..hardware import container
 from ..host import Host
-from ..launcher import slot_of
 from ..spec import ServerSpec
-from ..state import Server
-from ..system import commands
+from ..spec.addresses import addresses_of
+from ..spec.answers import Site
+from ..store.programs import slot_of
+from ..store.state import Server
+from ..system import archive, commands
 from .devices import device_groups
 from .queries import DescribeSite
 

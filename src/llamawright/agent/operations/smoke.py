@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from ..errors import Failure
 from ..host import Host
+from ..notify import metrics
 from ..servers import serving, smoke
 from ..servers.renaming import known_as
 from ..system.load import Bystanders
-from ..upkeep import metrics
 from .changes import Smoke
 from .operation import Planned
 

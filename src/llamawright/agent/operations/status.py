@@ -2,30 +2,28 @@
 
 import time
 
-from .. import clock
-from ..addresses import addresses_of
-from ..answers import HostStatus, ServerStatus
-from ..candidates.overlay import stale_facts
 from ..errors import Failure
+from ..generations.overlay import stale_facts
 from ..hardware.gpu import is_used_by
 from ..host import Host
 from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
-from ..launcher import argv_of, slot_of
-from ..request import load_setup
+from ..schedule.calendar import next_after
+from ..schedule.triggers import due_rebuilds, reasons_for
 from ..servers import serving
 from ..servers.keys import api_key_of
 from ..servers.needs import what_it_lacks
-from ..state import Generation
-from ..stored import Damaged
-from ..system import locks
+from ..servers.workloads import awaits_samples, work_of
+from ..spec.addresses import addresses_of
+from ..spec.answers import HostStatus, ServerStatus
+from ..store.applied import load_setup
+from ..store.programs import argv_of, slot_of
+from ..store.records import Report, Sighting, WatchRecord, is_watched, load_record, open_alerts
+from ..store.state import Generation
+from ..store.stored import Damaged
+from ..system import clock, locks
 from ..system.processes import is_working
 from ..tuning import schedule
-from ..tuning_records import Report
-from ..upkeep.calendar import next_after
-from ..upkeep.triggers import due_rebuilds, reasons_for
-from ..watch_record import Sighting, WatchRecord, is_watched, load_record, open_alerts
-from ..workloads import awaits_samples, work_of
 from . import door
 from .choosing import chosen_chat_server
 from .queries import Keys, LastSearch, Status

@@ -4,19 +4,20 @@ import os
 import stat
 from pathlib import Path
 
-from .. import archive, codec, stored, workloads
 from ..builds.tools import missing_for
-from ..candidates.candidate import from_host_file
 from ..door.certificate import read_certificate
 from ..door.nginx import NGINX
 from ..errors import BadInput, Failure
+from ..generations.candidate import from_host_file
 from ..hardware import drivers
 from ..host import Host
+from ..schedule.calendar import next_after
+from ..servers import workloads
 from ..servers.ports import require_port, require_port_for_the_door
-from ..system import accounts, commands, packages
+from ..store import codec, stored
+from ..system import accounts, archive, commands, packages
 from ..system.files import read_text, replace_file
 from ..system.packages import Tool
-from ..upkeep.calendar import next_after
 from .changes import Toolchain
 from .operation import Planned
 from .queries import InstallScript

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from ..candidates.candidate import Wanted, from_host_file
 from ..errors import Failure
+from ..generations.candidate import Wanted, from_host_file
 from ..generations.runs import Recorder
-from ..history import Outcome
 from ..host import Host
 from ..sizing.copies import other_settings_fit
+from ..store.history import Outcome
+from ..store.records import Report
 from ..tuning.laps import Laps
-from ..tuning_records import Report
 from . import searching
 from .changes import Tune
 from .choosing import chosen_chat_server

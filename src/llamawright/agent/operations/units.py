@@ -2,12 +2,12 @@
 
 from ..errors import Failure, NotPromoted
 from ..host import Host
-from ..launcher import slot_of
 from ..servers import draining, needs, serving, transitions
 from ..services.systemd import WATCH, Systemd
+from ..store.programs import slot_of
+from ..store.records import is_watched
 from ..system.files import read_text, replace_file
-from ..watch_record import is_watched
-from ..watching.presence import end_watch
+from ..watch.process import end_watch
 from .changes import InstallUnits
 from .operation import Planned
 

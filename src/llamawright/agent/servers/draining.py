@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..addresses import addresses_of
 from ..door import holds, traffic
 from ..door.record import sound_door
 from ..errors import Inconclusive
 from ..host import Host
+from ..spec.addresses import addresses_of
 from ..system.waiting import wait_until
 from . import serving
 

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..addresses import Address
-from ..debug_log import log_failure
 from ..errors import Failure
 from ..host import Host
 from ..sizing.copies import two_copies_fit
-from ..state import Generation
+from ..spec.addresses import Address
+from ..store.state import Generation
+from ..system.debug_log import log_failure
 from ..system.files import is_nearly_full
 from ..system.ports import LOOPBACK, free_port
 from . import draining, serving, transitions

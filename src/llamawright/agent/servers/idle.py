@@ -7,14 +7,14 @@ follow the generation through a switch, a rollback or a power cut, and none is e
 import socket
 import time
 
-from .. import archive
-from ..addresses import addresses_of, reachable_address
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..launcher import slot_of
 from ..services.systemd import Systemd, proxy_program, transient_line
 from ..spec import ServerSpec
-from ..state import load_state
+from ..spec.addresses import addresses_of, reachable_address
+from ..store.programs import slot_of
+from ..store.state import load_state
+from ..system import archive
 from . import needs, serving, transitions
 
 SANDBOX = ("DynamicUser=yes", "PrivateDevices=yes", "ProtectHome=yes", "CapabilityBoundingSet=")

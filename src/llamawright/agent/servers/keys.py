@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..host import Host
-from ..state import Generation
+from ..store.state import Generation
 from ..system.files import read_text, replace_private_file
 
 

@@ -7,11 +7,11 @@ from ..builds import probe
 from ..errors import Inconclusive
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
-from ..launcher import binary, features_lost
-from ..layout import host_path
 from ..models.on_host import identity_of
 from ..models.reference import kind_of, parts_of
-from ..state import Generation, Model
+from ..store.layout import host_path
+from ..store.programs import binary, features_lost
+from ..store.state import Generation, Model
 from ..system import accounts
 from ..system.files import is_read_only
 from .keys import api_key_of

@@ -2,17 +2,17 @@
 
 import socket
 
-from ..addresses import Address, addresses_of
 from ..door import nginx
 from ..door.folder import Folder
 from ..door.record import has_door
-from ..door_spec import DoorSpec
 from ..engines import engine_named
 from ..errors import Failure
 from ..host import Host
-from ..launcher import DOOR
 from ..spec import ServerSpec
-from ..state import Generation
+from ..spec.addresses import Address, addresses_of
+from ..spec.door_spec import DoorSpec
+from ..store.programs import DOOR
+from ..store.state import Generation
 from ..system import commands
 from ..system.ports import is_lingering, why_unavailable
 from ..system.waiting import wait_until

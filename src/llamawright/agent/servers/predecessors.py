@@ -6,19 +6,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .. import codec
-from ..addresses import Address, reachable_address
 from ..builds.probe import engine_of
 from ..builds.store import MANIFEST
 from ..errors import Failure
 from ..host import Host
-from ..layout import Layout
 from ..measure import speed
 from ..measure.client import Client
 from ..measure.phases import Phase
 from ..services.supervisor import is_alive
-from ..state import boot_id
-from ..stored import FORMAT, read_versioned
+from ..spec.addresses import Address, reachable_address
+from ..spec.request import FORMAT
+from ..store import codec
+from ..store.layout import Layout
+from ..store.state import boot_id
+from ..store.stored import read_versioned
 from ..system import accounts, processes
 from ..system.files import replace_file
 from ..system.processes import Process, Unit

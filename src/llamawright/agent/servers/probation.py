@@ -2,9 +2,9 @@
 
 import time
 
-from .. import clock
 from ..host import Host
-from ..state import Generation, Server, Uptime, boot_id
+from ..store.state import Generation, Server, Uptime, boot_id
+from ..system import clock
 
 CRASHES_IN_A_LOOP = 3
 

@@ -2,10 +2,10 @@
 
 from ..door import process as door
 from ..errors import Failure
-from ..history import Outcome
 from ..host import Host
 from ..mending import damaged_files
-from ..state import boot_id
+from ..store.history import Outcome
+from ..store.state import boot_id
 from . import draining, predecessors, transitions
 
 

@@ -1,9 +1,9 @@
 """A server that has a new name in the host file, and the same port, is the same server."""
 
-from ..codec import changed
 from ..host import Host
 from ..spec import ServerSpec
-from ..state import Generation, Server
+from ..store.codec import changed
+from ..store.state import Generation, Server
 from ..system.files import read_text
 from . import ports
 from .keys import write_keys

@@ -3,17 +3,17 @@
 import json
 from dataclasses import dataclass
 
-from .. import codec
 from ..door import traffic
 from ..door.folder import Folder
 from ..door.record import Door, sound_door
 from ..engines import flags
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..launcher import TrialOrder, slot_of
 from ..sizing import room
-from ..state import Generation
-from ..stored import MISSHAPEN
+from ..store import codec
+from ..store.programs import TrialOrder, slot_of
+from ..store.state import Generation
+from ..store.stored import MISSHAPEN
 from ..system import locks
 from ..system.files import read_text
 from . import needs, serving

@@ -3,14 +3,14 @@
 import math
 import time
 
-from ..addresses import Address, addresses_of, reachable_address
 from ..engines import engine_named, flags
 from ..engines.engine import USUAL_UBATCH
 from ..errors import Failure
 from ..host import Host
-from ..launcher import slot_of
 from ..measure.client import Activity, Client
-from ..state import Generation
+from ..spec.addresses import Address, addresses_of, reachable_address
+from ..store.programs import slot_of
+from ..store.state import Generation
 from ..system import commands
 from ..system.files import last_lines
 from ..system.waiting import wait_until

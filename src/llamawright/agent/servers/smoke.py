@@ -1,10 +1,10 @@
 """The smoke benchmark: a short one, through the server in service."""
 
 from ..host import Host
-from ..launcher import slot_of
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
-from ..state import Generation
+from ..store.programs import slot_of
+from ..store.state import Generation
 from ..system.load import Bystanders
 from . import serving
 

@@ -2,13 +2,13 @@
 
 import time
 
-from ..debug_log import log
 from ..door import process as door
 from ..errors import Failure, Unfit
-from ..history import Outcome
 from ..host import Host
-from ..launcher import slot_of
-from ..state import Generation, Server, Switch, boot_id, mounts_of
+from ..store.history import Outcome
+from ..store.programs import slot_of
+from ..store.state import Generation, Server, Switch, boot_id, mounts_of
+from ..system.debug_log import log
 from . import draining, ports, serving, smoke, transitions
 from .recovery import recover_after
 from .renaming import known_as

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ..addresses import addresses_of
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
-from ..history import Outcome
 from ..host import Host
 from ..sizing.copies import fits_beside_process
-from ..state import Generation
+from ..spec.addresses import addresses_of
+from ..store.history import Outcome
+from ..store.state import Generation
 from . import predecessors, transitions
 from .keys import write_keys
 from .recovery import recover_after

@@ -11,17 +11,17 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from .. import archive, codec
-from ..debug_log import log
 from ..door import holds
 from ..door import process as door
 from ..errors import Failure, Inconclusive
 from ..host import Host
-from ..launcher import TRIAL, TrialOrder, slot_of
 from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
-from ..state import Generation, Server, boot_id, load_state, mounts_of
-from ..system import locks
+from ..store import codec
+from ..store.programs import TRIAL, TrialOrder, slot_of
+from ..store.state import Generation, Server, boot_id, load_state, mounts_of
+from ..system import archive, locks
+from ..system.debug_log import log
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
 from ..system.waiting import wait_until

@@ -3,7 +3,6 @@
 from collections import Counter
 from contextlib import suppress
 
-from .. import workloads
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..measure.client import BadAnswer, Client, NoAnswer
@@ -11,8 +10,8 @@ from ..measure.profiles import PROFILES
 from ..measure.stopwatch import Endpoint
 from ..measure.work import Question, Work
 from ..spec import ServerSpec
-from ..state import Generation
-from . import serving
+from ..store.state import Generation
+from . import serving, workloads
 
 OPENING = 200  # characters that requests must begin with alike, to share an instruction
 SHARED_BY = 0.25  # of the requests

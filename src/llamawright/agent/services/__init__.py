@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from ..layout import Layout
-from ..request import Setup
 from ..spec import Scope, SupervisorName
+from ..spec.request import Setup
+from ..store.layout import Layout
 from .background import Background
 from .supervisor import Supervisor
 from .systemd import Systemd

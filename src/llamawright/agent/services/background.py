@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from .. import archive
 from ..errors import Failure
-from ..launcher import DOOR, KEEPER, TRIAL
-from ..layout import Layout
-from ..request import Setup
-from ..system import accounts, locks
+from ..spec.request import Setup
+from ..store.layout import Layout
+from ..store.programs import DOOR, KEEPER, TRIAL
+from ..system import accounts, archive, locks
 from ..system.files import MIB
 from ..system.waiting import wait_until
 from .supervisor import GRACE_SECONDS, Condition, Supervisor

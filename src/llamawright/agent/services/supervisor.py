@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import BadInput
-from ..layout import Layout
-from ..request import Setup
+from ..spec.request import Setup
+from ..store.layout import Layout
 from ..system import priority
 from ..system.files import read_text
 

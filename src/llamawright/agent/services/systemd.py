@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import BadInput
-from ..launcher import CANNOT_RUN, TRIAL
+from ..store.programs import CANNOT_RUN, TRIAL
 from ..system import commands
 from ..system.files import read_text, remove, replace_file
 from ..system.waiting import wait_until

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..answers import Choice, Fit
 from ..engines import ENGINES, flags
 from ..models import footprint
 from ..models.shape import Shape
 from ..spec import CacheType
+from ..spec.answers import Choice, Fit
 from ..system.files import MIB
 from .room import USUAL_PROMPT_CACHE, Room, Tenant
 

@@ -6,7 +6,7 @@ from ..hardware.gpu import Gpu, cards_for, read_gpus
 from ..hardware.resources import read_memory
 from ..host import Host
 from ..models import footprint
-from ..state import Generation
+from ..store.state import Generation
 from .room import Tenant
 from .usage import memory_of, memory_of_process, spare_memory
 

@@ -12,7 +12,7 @@ from ..models.footprint import Placement, Shapes
 from ..models.shape import Shape
 from ..models.store import find_model
 from ..spec import ROLES, EngineSpec, Role, ServerSpec
-from ..state import Model
+from ..store.state import Model
 from ..system.files import MIB
 
 FOR_THE_SYSTEM = 512 * MIB

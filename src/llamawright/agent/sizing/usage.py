@@ -2,7 +2,7 @@
 
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
-from ..launcher import slot_of
+from ..store.programs import slot_of
 from ..system.files import read_text
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from .. import codec
 from ..errors import Failure, as_failure, restore_failure
 from ..spec import Scope
+from ..store import codec
 from . import commands
 from .files import CHUNK
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ..debug_log import log
 from ..errors import Failure
 from .alarm import Expired, alarm
+from .debug_log import log
 from .files import last_lines
 
 Argv = Sequence[str | Path]

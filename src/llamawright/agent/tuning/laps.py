@@ -11,19 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
-from ..checks import likeness
-from ..checks.examinee import Examinee
-from ..checks.likeness import Reading
-from ..codec import fingerprint
 from ..errors import BadInput, Failure, NotAccepted, Unfit
+from ..gate.checks import divergence
+from ..gate.checks.client import Examinee
+from ..gate.checks.divergence import Reading
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..measure.client import BadAnswer, Client
 from ..measure.stopwatch import Endpoint, TooSlow
 from ..measure.work import Question, Timing, Work, shared_out
 from ..servers.transitions import NotReady
+from ..store.codec import fingerprint
+from ..store.records import Journal, Lap, Values, applied
 from ..system.files import replace_private_file
-from ..tuning_records import Journal, Lap, Values, applied
 from . import comparing, quiet
 from .parts import Parts
 from .setups import Setups
@@ -138,7 +138,7 @@ class Laps:
             request = " ".join(self.work.questions[0].text.split()[:CONTEXT_WORDS])
             with self.trials.started(values) as client:
                 self.host.reporter.progress("measuring the cost in quality")
-                self._readings[identity] = likeness.read(Examinee(client), request=request)
+                self._readings[identity] = divergence.read(Examinee(client), request=request)
         return self._readings[identity]
 
     def _attempt(self, entry: Entry, rival: Lap | None) -> Lap:

@@ -5,12 +5,12 @@ A new lever is a function and an entry in `LEVERS`.
 
 import math
 
-from ..candidates.overlay import BACKEND, NAME
 from ..engines import ENGINES, engine_named
 from ..engines.engine import USUAL_BATCH, USUAL_UBATCH
+from ..generations.overlay import BACKEND, NAME
 from ..hardware.gpu import cards_for
 from ..models.footprint import USUAL_SLOTS
-from ..tuning_records import Values
+from ..store.records import Values
 from . import speculation
 from .situation import Lever, Situation
 

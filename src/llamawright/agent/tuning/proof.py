@@ -6,7 +6,7 @@ from ..errors import Inconclusive
 from ..measure import ratios
 from ..measure.ratios import Ratio
 from ..measure.work import Work
-from ..tuning_records import Lap
+from ..store.records import Lap
 from . import comparing
 
 ROUNDS = 3

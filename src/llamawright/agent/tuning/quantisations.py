@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..errors import Failure
 from ..measure import ratios
 from ..measure.work import Timing, Work
-from ..tuning_records import Quantisation, Values
+from ..store.records import Quantisation, Values
 from . import comparing, parts, proof
 from .track import Entry, LapRunner, Track
 

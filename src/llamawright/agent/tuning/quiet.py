@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from ..door import traffic
 from ..host import Host
-from ..launcher import TRIAL
 from ..servers import serving
+from ..store.programs import TRIAL
 from ..system import locks
 from ..system.load import Bystanders
 from .spell import IN_USE, Paused, Spell

@@ -3,18 +3,17 @@
 import time
 from dataclasses import dataclass
 
-from .. import workloads
 from ..builds.recipe import settings_key
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
-from ..codec import fingerprint
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..host import Host
 from ..measure.work import Work
-from ..servers import serving
+from ..schedule.triggers import due_rebuilds, wanted_unattended
+from ..servers import serving, workloads
 from ..servers.probation import is_on_probation
 from ..spec import WorkloadSpec
-from ..state import Server
-from ..upkeep.triggers import due_rebuilds, wanted_unattended
+from ..store.codec import fingerprint
+from ..store.state import Server
 
 LONGEST_REST = 3 * 86400  # a longer one was set by a clock that was ahead
 

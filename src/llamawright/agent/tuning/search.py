@@ -8,7 +8,7 @@ from itertools import count
 from ..engines import conflicts
 from ..errors import Failure, Inconclusive
 from ..progress import Reporter
-from ..tuning_records import Lap, Report, Row, Values, applied, describe
+from ..store.records import Lap, Report, Row, Values, applied, describe
 from . import comparing, parts, proof, thinking
 from .levers import LEVERS, THINKING
 from .situation import Lever

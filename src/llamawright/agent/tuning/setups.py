@@ -6,19 +6,19 @@ from dataclasses import replace
 
 from ..builds.recipe import source_key
 from ..builds.tools import missing_for
-from ..candidates import overlay
-from ..candidates.candidate import Wanted
-from ..codec import fingerprint
 from ..engines import arguments, engine_named
+from ..generations import overlay
+from ..generations.candidate import Wanted
 from ..measure.work import Work
 from ..models.shape import Shape
 from ..models.store import find_model
 from ..servers import serving
 from ..sizing.copies import trial_fits
 from ..spec import ServerSpec
-from ..state import Generation
+from ..store.codec import fingerprint
+from ..store.records import Journal, Values
+from ..store.state import Generation
 from ..system import packages
-from ..tuning_records import Journal, Values
 
 BYTES_PER_TOKEN = 2  # at the least
 SHORTEST_CONTEXT = 4096  # which holds the built-in workloads

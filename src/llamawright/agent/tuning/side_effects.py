@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..errors import Inconclusive
 from ..measure.profiles import profile
 from ..measure.work import Work
-from ..tuning_records import Values
+from ..store.records import Values
 from . import comparing
 from .situation import Situation
 from .track import Entry, Track

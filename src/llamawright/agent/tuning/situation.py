@@ -7,7 +7,7 @@ from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..hardware.facts import Facts
 from ..models.shape import Shape
 from ..spec import EngineSpec, ServerSpec
-from ..tuning_records import Values
+from ..store.records import Values
 
 RAM_FOR_WEIGHTS = 0.7
 

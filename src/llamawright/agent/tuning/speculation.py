@@ -1,8 +1,8 @@
 """The values worth trying for speculation: its kind, its stages and its lengths."""
 
-from ..candidates.overlay import LOOKUP_ALONE, LOOKUP_FIRST
 from ..engines.ik_speculation import SUFFIX_KEYS
-from ..tuning_records import Values
+from ..generations.overlay import LOOKUP_ALONE, LOOKUP_FIRST
+from ..store.records import Values
 from .situation import Situation
 
 LONGEST_DRAFT = 64

@@ -3,12 +3,12 @@
 import time
 from datetime import datetime
 
-from .. import clock
 from ..host import Host
+from ..schedule.calendar import is_within, next_opening
+from ..schedule.timing import BUSY_CPU_SHARE
+from ..store.records import Rest
+from ..system import clock
 from ..system.load import Bystanders
-from ..tuning_records import Rest
-from ..upkeep.calendar import is_within, next_opening
-from ..upkeep.timing import BUSY_CPU_SHARE
 
 NIGHT = "04:00-06:00"
 DOWNTIME_RETURNS_AFTER = 12 * 3600

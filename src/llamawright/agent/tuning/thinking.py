@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..tuning_records import Row, Values, applied
+from ..store.records import Row, Values, applied
 from . import comparing, proof
 from .track import Entry, Track
 

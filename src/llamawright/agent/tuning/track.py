@@ -5,7 +5,7 @@ from typing import Protocol
 
 from ..errors import Inconclusive
 from ..measure.work import Work
-from ..tuning_records import Lap, Values
+from ..store.records import Lap, Values
 from .situation import Situation
 
 ATTEMPTS = 3

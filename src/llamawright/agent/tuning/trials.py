@@ -10,7 +10,7 @@ from ..gate.downtime import OutOfDowntime
 from ..gate.trial import on_trial
 from ..gate.turns import Turns
 from ..measure.client import Client
-from ..tuning_records import Values, applied
+from ..store.records import Values, applied
 from .setups import Setups
 from .spell import Spell
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..tuning_records import Row, Values
+from ..store.records import Row, Values
 from . import proof, side_effects
 from .search import Find, Search
 from .track import Entry

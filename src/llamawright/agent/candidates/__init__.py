@@ -1,1 +1,0 @@
-"""Assembling a candidate from the host file, a tuning, a build and its models."""

@@ -1,0 +1,1 @@
+"""Where the agent is entered: by the controller, a unit, a timer or cron."""

@@ -1,0 +1,51 @@
+"""What a server's unit starts: it checks the CPU, then becomes the generation that should run.
+
+Its start-up counts as downtime, so it imports little.
+"""
+
+import json
+import os
+import sys
+
+from ..errors import Failure
+from ..store import codec
+from ..store.layout import Layout
+from ..store.programs import CANNOT_RUN, TRIAL, TrialOrder, argv_of, features_lost, slot_of
+from ..store.state import Generation, load_state
+
+
+def launch(layout: Layout, slot: str) -> int:
+    if slot == TRIAL:
+        order = codec.decode(TrialOrder, json.loads(layout.trial.read_bytes()))
+        return _become(layout, order.generation, order.port)
+    try:
+        state = load_state(layout)
+    except Failure as failure:
+        return _refuse(str(failure))
+    for name, server in state.servers.items():
+        if slot_of(name) != slot or not server.generation_to_run:
+            continue
+        if server.stopped:
+            return _refuse("This server was stopped with the stop task: use the start task.")
+        return _become(layout, state.generations[server.generation_to_run])
+    return _refuse("This server has nothing to run yet: provision the host.")
+
+
+def _become(layout: Layout, generation: Generation, trial_port: int | None = None) -> int:
+    if lost := ", ".join(features_lost(generation.build)):
+        return _refuse(f"The CPU no longer has {lost}, which this build uses: it needs a rebuild.")
+    # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
+    home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
+    environment |= generation.environment | generation.settings.environment
+    argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
+    os.chdir(home)
+    try:
+        return os.execvpe(argv[0], argv, environment)
+    except OSError as error:
+        return _refuse(f"Cannot run {argv[0]}: {error.strerror}.")
+
+
+def _refuse(why: str) -> int:
+    print(why, file=sys.stderr)
+    return CANNOT_RUN

@@ -1,0 +1,217 @@
+"""What the agent does with no controller: jobs, the timer's check, recovery and undoing."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..door import process as door
+from ..errors import Failure, as_failure
+from ..generations.runs import record_check
+from ..host import Host
+from ..jobs import lock
+from ..jobs.events import Events, to_the_journal
+from ..jobs.job import Job
+from ..operations import dispatch, rollback, smoke
+from ..operations.changes import Rebuild, Restart, SelfTune
+from ..schedule.timing import is_in_use
+from ..schedule.triggers import due_rebuilds
+from ..servers import idle, loader, transitions, warming
+from ..spec.request import Request, enter_environment
+from ..store import codec, stored
+from ..store.applied import load_setup
+from ..store.layout import Layout
+from ..store.programs import slot_of
+from ..system import debug_log
+from ..system.files import is_nearly_full
+from ..tuning import schedule
+from ..watch.process import ensure_watch
+from .calls import apply_under_the_lock, run_as_a_job
+from .locking import locked_host, recover_if_needed
+
+NOT_NOW = 75
+
+
+def run_job(layout: Layout, job_id: str) -> int:
+    job = Job(layout, job_id)
+    with job.speaking() as events:
+        request = job.take_request()
+        change = dispatch.change_in(request)
+        with events.relaying_the_log(request.debug):
+            return events.conclude(
+                lambda: apply_under_the_lock(layout, change, request.setup, events, job.id)
+            )
+
+
+def after_job(layout: Layout, job_id: str) -> int:
+    try:
+        return recover_host(layout)
+    finally:
+        Job(layout, job_id).tidy()
+
+
+def recover_host(layout: Layout) -> int:
+    """Put right what a job left half done. This runs after every job, however it ended."""
+    events = to_the_journal()
+
+    def recover() -> None:
+        lock.end_leftovers(layout)
+        if stored.exists(layout.setup):
+            host = _stored_host(layout, events, needs_state=False)
+            recover_if_needed(host)
+            ensure_watch(host)
+
+    return events.conclude(recover)
+
+
+def rebuild_host(layout: Layout, if_due: bool) -> int:
+    """Make the check that the timer, a package upgrade, cron or the watch asks for."""
+    has_a_unit = "INVOCATION_ID" in os.environ  # which recovers after it, however it ends
+    journal = to_the_journal()
+    rebuild = Rebuild(if_due=if_due)
+    try:
+        host = _check(layout, rebuild, journal)
+    except Exception as error:
+        with suppress(Failure, OSError), locked_host(layout, "check", journal) as failing:
+            record_check(failing, "the check for a rebuild failed", as_failure(error))
+        return journal.fail(error)
+    if host is None:
+        return 0
+    if has_a_unit and host.supervisor_name == "systemd" and not is_nearly_full(layout.root):
+        return _rebuild_here(host, rebuild, journal)
+    request = Request("apply", Rebuild.__name__, codec.plain(rebuild), host.setup)
+    return journal.conclude(lambda: run_as_a_job(host, rebuild, request, journal))
+
+
+def undo(layout: Layout, name: str, generation: str) -> int:
+    """Roll back a generation that has failed its probation, if it is still the one in service."""
+    events = to_the_journal()
+
+    def go_back() -> None:
+        with locked_host(layout, "rollback", events) as host:
+            server = host.state.servers.get(name)
+            if server and server.current == generation:
+                rollback.go_back(host, name, f"`{name}` kept failing soon after its promotion")
+
+    return events.conclude(go_back)
+
+
+def tune_host(layout: Layout) -> int:
+    """Go on with each search that is due, if the machine is idle and no job is running."""
+    events = to_the_journal()
+
+    def tune() -> None:
+        host = _stored_host(layout, events)
+        ready = schedule.ready_searches(host)
+        if not ready or is_in_use(host, max(due.workload.idle_for for due in ready)):
+            return
+        if not lock.holder_of(layout):
+            with locked_host(layout, lock.GIVES_WAY, events) as locked:
+                dispatch.apply(locked, SelfTune())
+
+    return events.conclude(tune)
+
+
+def warm(layout: Layout, name: str) -> int:
+    return _tend(layout, warming.warm, name)
+
+
+def renew(layout: Layout, name: str) -> int:
+    return _tend(layout, lambda host, server: dispatch.apply(host, Restart(server)), name)
+
+
+def before_start(layout: Layout, name: str) -> int:
+    return _tend(layout, idle.before_start, name)
+
+
+def wake(layout: Layout, name: str) -> int:
+    return _tend(layout, idle.wake, name)
+
+
+def rest(layout: Layout, name: str) -> int:
+    """Unload the server if its proxy has ended for being idle, and was not stopped."""
+    ending = (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS"))  # set by systemd
+    if ending != ("exited", "0"):
+        return 0
+    return _tend(layout, idle.rest, name)
+
+
+def load(layout: Layout, name: str) -> int:
+    return _try_for_the_keeper(layout, loader.load, name)
+
+
+def unload(layout: Layout, name: str) -> int:
+    return _try_for_the_keeper(layout, loader.unload_if_idle, name)
+
+
+def _try_for_the_keeper(layout: Layout, act: Callable[[Host, str], bool], name: str) -> int:
+    """End with 0 only if it was done. The keeper otherwise pauses before it asks again."""
+    results = []
+    _tend(layout, lambda host, server: results.append(act(host, server)), name)
+    return 0 if any(results) else NOT_NOW
+
+
+def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
+    """Act for one server. This takes no lock, since a job may be waiting for the result."""
+    events = to_the_journal()
+
+    def work() -> None:
+        with debug_log.written_to(layout.debug_log):
+            act(_stored_host(layout, events), name)
+
+    return events.conclude(work)
+
+
+def _rebuild_here(host: Host, rebuild: Rebuild, journal: Events) -> int:
+    try:
+        job = Job.new(host.layout)
+        with job.speaking(echo=True) as events:
+            return events.conclude(
+                lambda: apply_under_the_lock(host.layout, rebuild, host.setup, events, job.id)
+            )
+    except OSError as error:
+        return journal.fail(error)
+
+
+def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
+    """See that the servers run and are watched. Returns the host if a rebuild is due."""
+    with suppress(OSError):
+        layout.checked.touch()
+    with debug_log.written_to(layout.debug_log):
+        ensure_watch(_stored_host(layout, events, needs_state=False))  # which tells of what follows
+        host = _stored_host(layout, events)
+        recover_if_needed(host)
+        _start_the_dead(host)
+        if dispatch.pending(host, rebuild):
+            return host
+        if not lock.holder_of(layout):
+            _catch_up(host, events)
+    return None
+
+
+def _start_the_dead(host: Host) -> None:
+    """Return once the servers answer, as a cron line at boot should. The watch tells of failure."""
+    with suppress(Failure, OSError):
+        door.mend(host)
+    for name in host.state.incumbents():
+        if not host.supervisor.condition(slot_of(name)).is_dead:
+            continue
+        with suppress(Failure, OSError):
+            if transitions.start_unless_held(host, name):
+                transitions.wait_until_ready(host, name)
+
+
+def _catch_up(unlocked: Host, events: Events) -> None:
+    """With nothing to rebuild, close what earlier runs left open."""
+    is_over = unlocked.state.stalled and not due_rebuilds(unlocked)
+    if not is_over and not smoke.can_measure_again(unlocked):
+        return
+    with locked_host(unlocked.layout, "check", events) as host:
+        if is_over and host.state.stalled:
+            record_check(host, "the rebuild that kept failing is no longer due")
+        smoke.measure_again(host)
+
+
+def _stored_host(layout: Layout, events: Events, needs_state: bool = True) -> Host:
+    setup = load_setup(layout)
+    enter_environment(setup)
+    return Host(layout, setup, events, needs_state)

@@ -1,0 +1,69 @@
+"""One check, and what can come of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ...measure.client import MALFORMED, BadAnswer
+from .client import Examinee, NoTime
+
+KNOWN_ANSWERS = "known-answers"
+USERS = "your check"
+VISION = "vision"
+TOOL_CALL = "tool-call"
+LONG_PROMPT = "long-prompt"
+QUOTED_CHARACTERS = 120
+
+Grade = Literal[
+    "right",
+    "wrong",
+    "error",  # there was no proper answer to judge
+    "lacking",  # a feature that the server should have does not work
+    "absent",  # nor does one that it need not have
+    "untried",  # for want of time
+]
+
+
+@dataclass(frozen=True)
+class Result:
+    grade: Grade
+    fault: str = ""
+
+    @property
+    def is_an_answer(self) -> bool:
+        return self.grade not in ("error", "untried")
+
+
+RIGHT = Result("right")
+
+
+@dataclass(frozen=True)
+class Check:
+    kind: str
+    question: str
+    ask: Callable[[Examinee], Result]
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}: {self.question}"
+
+    def result(self, examinee: Examinee) -> Result:
+        try:
+            return self.ask(examinee)
+        except NoTime:
+            return Result("untried", "there was no time for it")
+        except BadAnswer as error:
+            return Result("error", error.cause)
+        except MALFORMED as error:
+            return Result("error", f"the answer is malformed ({type(error).__name__}: {error})")
+
+
+def right_if(condition: object, answer: str, when: str = "") -> Result:
+    """Quote the answer as a fault, unless it is right."""
+    if condition:
+        return RIGHT
+    return Result("wrong", f"{when} it answered {quoted(answer)}".lstrip())
+
+
+def quoted(text: str) -> str:
+    return repr(text[:QUOTED_CHARACTERS])

@@ -1,0 +1,121 @@
+"""Checks of the engine at work: its cache, its slots, its batches and its drafts.
+
+The model only has to count, or to copy, so these bind on the weakest.
+"""
+
+import random
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from ...engines.engine import USUAL_UBATCH
+from ...measure import texts
+from .check import RIGHT, Result, right_if
+from .client import Continuation, Examinee
+
+COUNT = "Count to 999."
+FIRST_START = 21
+NUMBERS_GIVEN = 6
+COUNTING_TOKENS = 12  # for two numbers, where each digit, comma and space is a token
+WORD_TOKENS = 8
+MOST_CLIENTS = 64
+PREFIX_WORDS = 120
+CACHE_TRIES = 2  # a client of the server in service may take the slot between our two requests
+LARGEST_SHARE_ON_A_HIT = 0.6  # of the work that the whole prompt takes
+SHORTEST_TIME_TO_COMPARE = 0.25  # seconds
+REPEATED_WORDS = 130  # twice round the prose, for n-gram speculation to find
+REPEATED_TOKENS = 64  # more than any kind's shortest draft
+WORDS_TO_MATCH = 8
+
+
+def counts(examinee: Examinee) -> Result:
+    said = examinee.continuation(COUNT, "1, 2, 3, 4,", WORD_TOKENS)
+    return right_if(said.matches(r"^\W*5\W+6"), said.text)
+
+
+def knows_the_days(examinee: Examinee) -> Result:
+    said = examinee.continuation("List the days.", "Sunday, Monday, Tuesday,", WORD_TOKENS)
+    return right_if(said.matches("Wednesday"), said.text)
+
+
+def recalling(ubatch: int | None) -> Callable[[Examinee], Result]:
+    return partial(_recalls, ubatch or USUAL_UBATCH)
+
+
+def counts_in_every_slot(examinee: Examinee) -> Result:
+    """Each client counts from its own number, so that one slot's text shows in another's."""
+    clients = min(max(examinee.client.slot_count(), 2), MOST_CLIENTS)
+    starts = [FIRST_START + 10 * client for client in range(clients)]
+    prompt_tokens = examinee.tokens_in(COUNT) + 3 * COUNTING_TOKENS
+    examinee.require_time(clients * prompt_tokens, clients * COUNTING_TOKENS)
+
+    def count_from(start: int) -> Continuation:
+        return examinee.continuation(COUNT, _numbers_from(start), COUNTING_TOKENS)
+
+    with examinee.unhurried(), ThreadPoolExecutor(clients) as pool:
+        answers = list(pool.map(count_from, starts))
+    for start, said in zip(starts, answers, strict=True):
+        if not _counts_on(said, start):
+            return right_if(False, said.text, f"with {clients} clients at once")
+    return RIGHT
+
+
+def reuses_a_prefix(examinee: Examinee) -> Result:
+    for _ in range(CACHE_TRIES):
+        result = _reuses_a_prefix(examinee)
+        if result.grade != "lacking":
+            break
+    return result
+
+
+def drafts(examinee: Examinee) -> Result:
+    opening = texts.filler(REPEATED_WORDS)
+    expected = texts.filler(REPEATED_WORDS + WORDS_TO_MATCH).split()[REPEATED_WORDS:]
+    said = examinee.continuation("Write the same lines many times.", opening, REPEATED_TOKENS)
+    if not said.drafts_accepted:
+        return Result("lacking", "by the server's own count, it accepted no drafted token")
+    return right_if(said.text.split()[:WORDS_TO_MATCH] == expected, said.text, "with drafts")
+
+
+def _recalls(ubatch: int, examinee: Examinee) -> Result:
+    # A word is more than a token, so as many words as `ubatch` go well beyond it.
+    words = min(max(ubatch, USUAL_UBATCH), examinee.client.context() // 2)
+    filler = texts.filler(words)
+    opening = f"The password is marigold. {filler}.\nAs I said at the start, the password is"
+    said = examinee.continuation("Tell a story.", opening, WORD_TOKENS)
+    return right_if(said.matches("marigold"), said.text, f"after {said.tokens_read} tokens")
+
+
+def _reuses_a_prefix(examinee: Examinee) -> Result:
+    """Send a new prompt, and then the same with a little more."""
+    words = min(PREFIX_WORDS, examinee.client.context() // 4)
+    request = f"Note {random.randrange(10**6)}: {texts.filler(words)}.\n{COUNT}"
+    opening = _numbers_from(FIRST_START)
+    cold = examinee.continuation(request, opening, COUNTING_TOKENS, cached=True)
+    further = FIRST_START + NUMBERS_GIVEN
+    opening += f" {_numbers_from(further)}"
+    warm = examinee.continuation(request, opening, COUNTING_TOKENS, cached=True)
+    if not _counts_on(warm, further):
+        return right_if(False, warm.text, "on a cache hit")
+    read_it_again = warm.tokens_read > LARGEST_SHARE_ON_A_HIT * cold.tokens_read
+    seconds_allowed = max(LARGEST_SHARE_ON_A_HIT * cold.reading_seconds, SHORTEST_TIME_TO_COMPARE)
+    if read_it_again or warm.reading_seconds > seconds_allowed:
+        return Result(
+            "lacking",
+            f"the prompt cache is dead: a prompt took {_work_of(cold)}, "
+            f"and {_work_of(warm)} when it came again",
+        )
+    return RIGHT
+
+
+def _work_of(said: Continuation) -> str:
+    return f"{said.reading_seconds:.2f} s for {said.tokens_read} tokens"
+
+
+def _numbers_from(start: int) -> str:
+    return " ".join(f"{start + step}," for step in range(NUMBERS_GIVEN))
+
+
+def _counts_on(said: Continuation, start: int) -> bool:
+    following = start + NUMBERS_GIVEN
+    return said.matches(rf"^\W*{following}\W+{following + 1}")

@@ -1,0 +1,327 @@
+"""Putting a candidate together: a build, its models, and the arguments that the binary accepts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ..builds import probe
+from ..builds.recipe import Recipe, source_key
+from ..builds.source import Source
+from ..builds.store import find_build, make_build
+from ..builds.workshop import in_workshop
+from ..engines import arguments, defaults, flags
+from ..engines.engine import Option, Spelling
+from ..errors import Failure
+from ..host import Host
+from ..measure.profiles import profile
+from ..measure.work import Work
+from ..models.convert import Tools
+from ..models.reference import kind_of
+from ..models.store import ensure_model, find_model
+from ..servers.keys import ensure_key
+from ..servers.renaming import inherit_key, known_as
+from ..servers.workloads import work_of
+from ..sizing import batches, room
+from ..sizing.usage import spare_memory
+from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
+from ..spec.addresses import addresses_of, needs_key
+from ..spec.request import Served
+from ..store.codec import fingerprint
+from ..store.programs import binary
+from ..store.records import Tuning
+from ..store.state import KEY_FLAG, Build, Generation, Model
+from . import overlay
+
+Models = dict[Role, Model]
+FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}
+NAME_FLAG = "--alias"
+FROM_HOME = re.compile(r"(?<![^,])~/")  # at the start of a word, or of an item in a list
+OUTWARD_SETTINGS = (
+    *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "behind_door"),
+    "metrics",
+    *("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
+)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What one server should be running."""
+
+    host: Host
+    name: str
+    settings: ServerSpec
+    engine: EngineSpec
+    tuning: Tuning | None = None
+    restoring: Served | None = None  # what a lost host served
+    hub_token: str | None = field(default=None, repr=False)
+    work: Work | None = field(default=None, repr=False)  # to quantise for, if not the server's own
+    is_known_by_its_path: bool = False  # in the API, by a process that no state describes
+
+    @staticmethod
+    def tuned(host: Host, name: str, settings: ServerSpec, tuning: Tuning | None) -> "Wanted":
+        """Lay as much of the tuning as still applies over the settings."""
+        settings = settings.of_a_generation()
+        engine = host.engine_of(name)
+        if tuning and not host.may_race_vulkan(name):
+            tuning = overlay.on_the_cpu(tuning)
+        if tuning:
+            tuning = overlay.what_applies(host, tuning, settings, engine)
+            settings, engine = overlay.laid_over(tuning.values, settings, engine)
+        return Wanted(host, name, settings, engine, tuning)
+
+    @property
+    def incumbent(self) -> Generation | None:
+        return self.host.state.incumbent(self.name)
+
+    @property
+    def known_as(self) -> str:
+        """The name under which it has served so far."""
+        return known_as(self.host, self.name, self.settings)
+
+    @property
+    def recipe(self) -> Recipe:
+        servers = [*self.host.spec.servers.values(), self.settings]
+        return Recipe(self.engine, self.host.facts, servers)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.host, self.engine)
+
+    def settled_commit(self) -> str | None:
+        """Return the commit to stay at: a fixed one, or one that was built and not yet served."""
+        return self.fixed_commit() or self.host.state.commits.get(source_key(self.engine))
+
+    def fixed_commit(self) -> str | None:
+        """Return the commit that is pinned, is being restored, or serves from this source."""
+        if pinned := self.source.only_revision():
+            return pinned
+        if self.restoring and not self.incumbent:
+            return self.restoring.commit
+        for generation in (self.incumbent, *self.host.state.incumbents().values()):
+            if generation and source_key(generation.engine) == source_key(self.engine):
+                return generation.build.commit
+        return None
+
+    def finished_build(self) -> Build | None:
+        commit = self.settled_commit()
+        return find_build(self.host, self.recipe, commit) if commit else None
+
+    def build(self, commit: str) -> Build:
+        """Return the build of that commit, compiling it if need be."""
+        if build := find_build(self.host, self.recipe, commit):
+            return build
+        return make_build(self.host, self.recipe, commit, spare_memory(self.host))
+
+    @property
+    def sources(self) -> dict[Role, tuple[ModelSource, ...]]:
+        """The sources of each file that the server loads."""
+        sources = {role: self.settings.sources(role) for role in ROLES}
+        if not defaults.uses_draft(self.settings):
+            del sources["draft"]
+        return {role: given for role, given in sources.items() if given}
+
+    @property
+    def model_sources(self) -> list[tuple[ModelSource, ...]]:
+        return list(self.sources.values())
+
+    def models_to_get(self) -> list[ModelSource]:
+        return [sources[0] for sources in self.model_sources if not find_model(self.host, sources)]
+
+    def models(self, build: Build | None) -> Models:
+        """Return the models, getting them if need be. Only a conversion needs the build."""
+
+        def converter(role: Role) -> Tools:
+            if build is None:
+                cause = "Converting a model needs the engine's tools."
+                raise Failure(cause, "Put `build` before `models`.")
+            kind = self.settings.kind if role == "model" else None
+            work = self.work or work_of(self.host, self.name) or profile("chat")
+            return Tools(self.source, build, kind, self.recipe, work)
+
+        return {
+            role: ensure_model(self.host, sources, partial(converter, role), self.hub_token)
+            for role, sources in self.sources.items()
+        }
+
+    def has_only_host_files(self) -> bool:
+        everyone = [source for sources in self.model_sources for source in sources]
+        return all(kind_of(source.source) == "path" and not source.quantise for source in everyone)
+
+    def has_new_choices(self) -> bool:
+        """Whether the user has chosen anything that the incumbent does not have."""
+        if self.incumbent is None:
+            return False
+        if self.models_to_get():
+            return True
+        models = _as_fields(self.models(None))
+        chosen = replace(self.incumbent, settings=self.settings, engine=self.engine, **models)
+        return choices_of(chosen) != choices_of(self.incumbent)
+
+    def is_serving(self) -> bool:
+        """Whether the incumbent is all that is wanted, at its own commit."""
+        build = self.finished_build()
+        if not self.incumbent or not build or self.models_to_get():
+            return False
+        return self.incumbent.key == self.key(build, self.models(build))
+
+    def computes_the_same(self, incumbent: Generation, candidate: Generation) -> bool:
+        """Whether they differ only in settings that change neither a kernel nor its speed."""
+        as_before = {name: getattr(incumbent.settings, name) for name in OUTWARD_SETTINGS}
+        but_for_those = replace(self, settings=replace(self.settings, **as_before))
+        return but_for_those.key(candidate.build, candidate.models_by_role) == incumbent.key
+
+    def in_effect(self, models: Models) -> ServerSpec:
+        """Return the settings, with the defaults that depend on this machine."""
+        settings = self._in_the_key(models)
+        tenant = self.tenant(settings, models)
+        if tenant is None or settings.kind == "chat":
+            return settings
+        return batches.with_batch_for_whole_texts(settings, self.engine, tenant.shapes["model"])
+
+    def _in_the_key(self, models: Models) -> ServerSpec:
+        """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""
+        weights = sum(model.size for model in models.values())
+        settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
+        tenant = self.tenant(settings, models)
+        if tenant is None or settings.kind != "chat":
+            return settings
+        return room.with_bounded_caches(self.host, self.room_left(), tenant)
+
+    @property
+    def naming(self) -> Spelling:
+        """The flag that names it in the API, unless clients know it by another name already."""
+        earlier = self.host.state.incumbent(self.known_as)
+        has_an_alias = flags.lifted(self.settings).alias is not None
+        had_none = earlier is not None and not {"-a", NAME_FLAG} & set(earlier.arguments)
+        if has_an_alias or had_none or self.is_known_by_its_path:
+            return ()
+        return (NAME_FLAG, self.name)
+
+    def at_home(self, words: Spelling) -> Spelling:
+        """Give the paths in `args` that start with ~ in full, as a shell would have."""
+        home = f"{self.host.setup.home}/"
+        own = self.settings.args
+        return tuple(FROM_HOME.sub(lambda _: home, word) if word in own else word for word in words)
+
+    def options(self, settings: ServerSpec) -> list[Option]:
+        return arguments.wanted_options(
+            self.recipe.engine, settings, self.host.facts.cores.physical
+        )
+
+    def key(self, build: Build, models: Models) -> str:
+        """Return the fingerprint of all that decides how the server runs."""
+        settings = self._in_the_key(models)
+        addresses = addresses_of(settings)
+        parts: list[object] = [
+            build.id,
+            self.options(settings),
+            [(model.path, model.identity) for model in models.values()],
+            (*addresses.public, needs_key(settings)),
+            defaults.environment_for(settings) | settings.environment,
+        ]
+        # Only where they are set, so that the keys which earlier releases stored still hold.
+        if settings.wrapper:
+            parts.append(settings.wrapper)
+        if settings.idle_unload:
+            parts.append((settings.idle_unload, addresses.process))
+        if settings.behind_door:
+            parts.append(("door", addresses.process))
+        return fingerprint(*parts)
+
+    def assemble(self, build: Build, models: Models) -> Generation:
+        settings = self.in_effect(models)
+        accepted = self._accepted_arguments(build, settings, models)
+        files = []
+        for role, model in models.items():
+            files += [FILE_FLAGS[role], model.path]
+        inherit_key(self.host, self.name, self.known_as)
+        if needs_key(self.settings):
+            key_file = ensure_key(self.host, self.name)
+            files += [KEY_FLAG, str(key_file)]
+        return Generation(
+            id=str(self.host.state.generations_made + 1),
+            key=self.key(build, models),
+            build=build,
+            engine=self.engine,
+            settings=self.settings,
+            arguments=(*files, *self.naming, *self.at_home(accepted)),
+            environment=defaults.environment_for(settings) | defaults.waiting_for(settings),
+            tuning=self.tuning,
+            **_as_fields(models),
+        )
+
+    def _accepted_arguments(self, build: Build, settings: ServerSpec, models: Models) -> Spelling:
+        """Ask the binary how it spells the settings."""
+        host = self.host
+        complaint = partial(probe.complaint, binary(host.layout, build))
+        in_use = self._arguments_to_keep(build)
+        placed = self._with_layers_placed(settings, models)
+
+        def negotiate() -> Spelling:
+            # A build that can measure the card itself places layers better than any estimate.
+            places_its_own = placed != settings and complaint(("--fit", "on")) is None
+            chosen = settings if places_its_own else placed
+            cores = host.facts.cores.physical
+            engine = self.recipe.engine
+            return arguments.for_binary(engine, chosen, cores, complaint, in_use, host.reporter)
+
+        return in_workshop(host, tuple[str, ...], negotiate)
+
+    def _arguments_to_keep(self, build: Build) -> tuple[str, ...]:
+        """Return the incumbent's if the settings are unchanged, since no update may drop a flag."""
+        incumbent = self.incumbent
+        if incumbent is None or incumbent.build.engine != build.engine:
+            return ()
+        return incumbent.arguments if incumbent.settings == self.settings else ()
+
+    def _with_layers_placed(self, settings: ServerSpec, models: Models) -> ServerSpec:
+        if self.engine.backend == "cpu":
+            return settings
+        tenant = self.tenant(settings, models)
+        if tenant is None:
+            return settings
+        beside_it = list(room.neighbours(self.host, self.name, only_lasting=True))
+        return room.with_placement(room.room_for(self.host, self.engine, beside_it), tenant)
+
+    def tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
+        shapes = room.shapes_of(models)
+        return room.Tenant(settings, self.engine, shapes) if shapes else None
+
+    def room_left(self) -> room.Room:
+        others = list(room.neighbours(self.host, self.name))
+        return room.room_for(self.host, self.engine, others)
+
+
+def choices_of(generation: Generation) -> object:
+    """Return what the user chose, as against what an update brings.
+
+    A slowdown that comes from these is theirs to accept.
+    """
+    engine = generation.engine
+    build = (engine.backend, engine.openblas, engine.compiler, engine.lto, engine.cmake)
+    models = [model.identity for model in generation.models]
+    return generation.settings, models, generation.build.engine, build
+
+
+def from_host_file(
+    host: Host, restore: Mapping[str, Served] | None = None, hub_token: str | None = None
+) -> list[Wanted]:
+    """Return what each server of the host file should be running."""
+    everyone = []
+    for name, settings in host.spec.servers_as_placed().items():
+        incumbent = host.state.incumbent(known_as(host, name, settings))
+        tuning = overlay.tuning_of(incumbent) if incumbent else None
+        wanted = Wanted.tuned(host, name, settings, tuning)
+        restoring = restore.get(name) if restore else None
+        everyone.append(replace(wanted, restoring=restoring, hub_token=hub_token))
+    return everyone
+
+
+def _as_fields(models: Models) -> dict[str, Any]:
+    return {
+        "model": models["model"],
+        "draft": models.get("draft"),
+        "projector": models.get("mmproj"),
+    }

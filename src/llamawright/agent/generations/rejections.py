@@ -1,0 +1,38 @@
+"""Which candidates were turned down before."""
+
+from ..builds.recipe import source_key
+from ..models.store import sources_key
+from ..spec import ModelSource
+from ..store.codec import fingerprint
+from .candidate import Wanted
+
+
+def attempt_key(wanted: Wanted, commit: str | None) -> str:
+    """Return what a rejection holds for: this commit, facts, settings and files.
+
+    No commit means any commit of the source.
+    """
+    files = [wanted.settings.model, wanted.settings.draft]
+    if wanted.settings.mmproj:  # only then, so that other servers' stored keys still hold
+        files.append(wanted.settings.sources("mmproj"))
+    return _key(wanted, commit, files)
+
+
+def rollback_key(wanted: Wanted, commit: str | None) -> str:
+    """Return what a rollback holds for. It leaves out the projector, as older agents' keys do."""
+    return _key(wanted, commit, [wanted.settings.model, wanted.settings.draft])
+
+
+def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
+    """Whether it was rejected or rolled back, and so is not for a timer to try."""
+    state = wanted.host.state
+    if commit in state.servers[wanted.name].declined:
+        return True
+    keys = (attempt_key(wanted, commit), rollback_key(wanted, commit))
+    return any(key in state.rejected for key in keys)
+
+
+def _key(wanted: Wanted, commit: str | None, files: list[tuple[ModelSource, ...]]) -> str:
+    models = [sources_key(wanted.host, sources) for sources in files]
+    build = wanted.recipe.build_id(commit or source_key(wanted.engine))
+    return fingerprint(wanted.name, build, wanted.settings, models)

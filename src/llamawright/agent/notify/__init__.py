@@ -1,0 +1,1 @@
+"""Telling the owner: messages, their delivery, and metrics."""

@@ -1,0 +1,1 @@
+"""When a rebuild is due, and when it may begin."""

@@ -1,0 +1,129 @@
+"""Why a rebuild is due. Looking is cheap: no network, no lock and no change."""
+
+import time
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import pairwise
+
+from ..builds.recipe import settings_key, software_changes
+from ..errors import Failure
+from ..generations.candidate import Wanted
+from ..generations.overlay import tuning_of, untuned
+from ..generations.rejections import was_turned_down
+from ..hardware.container import is_lxc
+from ..hardware.isa import features_of, names
+from ..host import Host
+from ..models.store import find_model
+from ..servers import serving
+from ..store.programs import binary, features_lost
+from ..store.records import is_ailing
+from ..store.state import Build, Generation, Model
+from ..system import clock
+from .calendar import next_after
+
+MOVE_THE_COMMIT = ("schedule", "model")
+CHANGES_OF_THE_MACHINE = ("cpu", "kernel", "libc", "compiler", "driver", "toolkit", "missing")
+
+
+@dataclass(frozen=True)
+class Due:
+    wanted: Wanted
+    reasons: dict[str, str]  # in words, by trigger
+
+    @property
+    def moves_commit(self) -> bool:
+        return any(trigger in self.reasons for trigger in MOVE_THE_COMMIT)
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the server does not work, and the machine has changed under its build."""
+        if not set(self.reasons) & set(CHANGES_OF_THE_MACHINE):
+            return False
+        host = self.wanted.host
+        name = self.wanted.name
+        if features_lost(host.state.incumbents()[name].build) or "missing" in self.reasons:
+            return True
+        return is_ailing(host.layout, name) or not serving.is_available(host, name)
+
+
+def due_rebuilds(host: Host) -> list[Due]:
+    ignored = host.spec.rebuild.ignore
+    rebuilds = []
+    for name, incumbent in host.state.incumbents().items():
+        wanted = wanted_unattended(host, name, incumbent)
+        fired = _reasons(wanted, incumbent)
+        due = Due(
+            wanted, {trigger: why for trigger, why in fired.items() if trigger not in ignored}
+        )
+        if due.reasons and (due.moves_commit or not _was_rejected(wanted)):
+            rebuilds.append(due)
+    return rebuilds
+
+
+def reasons_for(rebuilds: list[Due]) -> list[str]:
+    reasons = [reason for due in rebuilds for reason in due.reasons.values()]
+    return list(dict.fromkeys(reasons))
+
+
+def wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
+    """Keep the server's own settings: only a person changes them, so no timer undoes a rollback."""
+    wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
+    was_rolled_back = settings_key(wanted.engine) in host.state.servers[name].declined
+    if was_rolled_back or "settings" in host.spec.rebuild.ignore:
+        return replace(wanted, engine=incumbent.engine)
+    return wanted
+
+
+def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
+    host = wanted.host
+    refreshed_at = clock.believable(host.state.servers[wanted.name].refreshed_at)
+    reasons = {}
+    upgraded = software_changes(incumbent.build.software, wanted.recipe.software)
+    for trigger, (old, new) in upgraded.items():
+        reasons[trigger] = f"{trigger} {old or 'none'} -> {new or 'none'}"
+    if features := _changed_features(host, incumbent.build):
+        reasons["cpu"] = f"CPU features {' '.join(features)}"
+    elif cores := _changed_cores(host, incumbent):
+        reasons["cpu"] = f"usable cores {cores}"
+    if not binary(host.layout, incumbent.build).exists():
+        reasons["missing"] = "the build's program is gone"
+    if settings_key(wanted.engine) != settings_key(incumbent.engine):
+        reasons["settings"] = "the host file's build settings changed"
+    models = [find_model(host, sources) for sources in wanted.model_sources]
+    if any(_is_newer(model, refreshed_at) for model in models):
+        reasons["model"] = "a model is newer than the build"
+    schedule = host.spec.rebuild.schedule
+    due_at = next_after(schedule, refreshed_at)
+    if due_at and due_at <= time.time():
+        day = date.fromtimestamp(host.state.servers[wanted.name].refreshed_at)
+        reasons["schedule"] = f"the schedule ({schedule}): last refreshed on {day}"
+    return reasons
+
+
+def _is_newer(model: Model | None, refreshed_at: float) -> bool:
+    return model is None or clock.believable(model.acquired_at) > refreshed_at
+
+
+def _changed_features(host: Host, build: Build) -> list[str]:
+    now = names(features_of(host.facts.cpu))
+    gained = [f"+{name}" for name in now if name not in build.cpu_features]
+    lost = [f"-{name}" for name in build.cpu_features if name not in now]
+    return gained + lost
+
+
+def _changed_cores(host: Host, incumbent: Generation) -> str | None:
+    """A container's cores can be changed on its node while it runs, and its threads must follow."""
+    settings = incumbent.settings
+    arguments = incumbent.arguments
+    if not is_lxc() or settings.threads or {"-t", "--threads"} & set(settings.args):
+        return None
+    before = dict(pairwise(arguments)).get("--threads")
+    now = str(host.facts.cores.physical)
+    return f"{before} -> {now}" if before not in (None, now) else None
+
+
+def _was_rejected(wanted: Wanted) -> bool:
+    try:
+        return was_turned_down(wanted, wanted.settled_commit())
+    except Failure:
+        return False  # the run itself will report it

@@ -1,0 +1,90 @@
+"""The agent's own zipapp: making a copy that starts quickly, and running one.
+
+A copy's zip comment is the digest of its sources. If it has bytecode, that Python's magic number
+follows.
+"""
+
+import hashlib
+import io
+import marshal
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
+from types import CodeType
+
+UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
+MAGIC = MAGIC_NUMBER.hex()
+DIGEST_LENGTH = 64
+OWN_FILE = Path(__file__).parents[2]
+OWN_PROCESS = "/proc/self"
+
+
+def digest_of(sources: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+
+
+def compiled(name: str, source: bytes) -> CodeType:
+    return compile(source, name, "exec", dont_inherit=True)
+
+
+def pack(
+    sources: Mapping[str, bytes], code_of: Callable[[str, bytes], CodeType] | None = None
+) -> bytes:
+    """Make a zipapp, with bytecode if `code_of` is given. Uncompressed: a Python may lack zlib."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), source)
+            if code_of and name.endswith(".py"):
+                bytecode = marshal.dumps(code_of(name, source))
+                archive.writestr(zipfile.ZipInfo(f"{name}c"), UNCHECKED_HEADER + bytecode)
+        archive.comment = (digest_of(sources) + (MAGIC if code_of else "")).encode()
+    return buffer.getvalue()
+
+
+def is_current(installed: Path) -> bool:
+    """Whether that copy is this agent, compiled for this Python."""
+    return installed.exists() and installed.read_bytes().endswith(_stamp())
+
+
+def has_package(installed: Path, package: str) -> bool:
+    """Whether that copy has one of our packages, which one of an older release may not."""
+    try:
+        with zipfile.ZipFile(installed) as copy:
+            return any(f"/{package}/" in name for name in copy.namelist())
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def with_bytecode(installed: Path) -> bytes:
+    """Return this agent with bytecode for this Python, compiling it only if no copy has that.
+
+    Python would compile a zipapp's source at every start. Another version falls back to doing so.
+    """
+    for copy in (installed, OWN_FILE):
+        if is_current(copy):
+            return copy.read_bytes()
+    with zipfile.ZipFile(OWN_FILE) as own:
+        sources = {name: own.read(name) for name in own.namelist() if not name.endswith(".pyc")}
+    return pack(sources, compiled)
+
+
+def own_file_for_others() -> Path:
+    """Name this agent's file so that another process can run it, for as long as this one lives."""
+    if OWN_FILE.is_relative_to(OWN_PROCESS):  # it runs from memory
+        return Path(f"/proc/{os.getpid()}") / OWN_FILE.relative_to(OWN_PROCESS)
+    return OWN_FILE
+
+
+def command(archive: Path, *words: str) -> list[str]:
+    return [sys.executable, "-I", str(archive), *words]
+
+
+@cache
+def _stamp() -> bytes:
+    with zipfile.ZipFile(OWN_FILE) as own:
+        return own.comment[:DIGEST_LENGTH] + MAGIC.encode()

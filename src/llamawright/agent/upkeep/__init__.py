@@ -1,1 +1,0 @@
-"""When the host rebuilds itself, and whom it tells."""

@@ -1,0 +1,121 @@
+"""Whether one process of a server is loading, well, hung or answering errors."""
+
+import time
+from typing import Literal
+
+from ..hardware.gpu import read_gpus
+from ..host import Host
+from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
+from ..measure.slots import Slot
+from ..servers import serving
+from ..store.state import Generation
+from ..system import processes
+from .probing import Prober
+
+Reading = Literal["well", "unsure", "hung", "errors"]
+
+SIGN_OF_WORK = 0.03  # of one core; answering the watch takes far less
+SIGN_OF_A_REQUEST = 0.25
+BUSY_GPU_PERCENT = 20
+# A request that uses the CPU may be silent for this many times what its context takes to read.
+SLOWDOWN_ALLOWED = 5
+LEAST_PATIENCES_AT_WORK = 10
+UNKNOWN_CONTEXT = 131072
+LOADS_ALLOWED = 3
+# With the first there are no slots to ask about, and with the second asking would wake the model.
+HIDES_ITS_SLOTS = {"--no-slots", "--sleep-idle-seconds"}
+
+
+class Vitals:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.was_ready = False
+        self.prober = Prober()
+        now = time.monotonic()
+        self._progress_at = now
+        self._work_at = now
+        self._looked_at = now
+        self._cpu_seconds = processes.cpu_seconds(pid)
+        self._marks: list[object] = []
+        self._context = 0
+
+    @property
+    def seconds_without_progress(self) -> float:
+        return time.monotonic() - self._progress_at
+
+    def read(self, host: Host, generation: Generation, may_probe: bool) -> Reading:
+        client = serving.client_of(generation)
+        cpu_share = self._cpu_share()
+        is_runnable = processes.wants_to_run(self.pid)  # asked before our own request makes it so
+        answers, slots = _ask(client, generation)
+        if not answers:  # which took long enough to show work that has only just begun
+            cpu_share = max(cpu_share, self._cpu_share())
+        self.was_ready = self.was_ready or answers
+        has_moved = self._note_slots(slots or [])
+        is_idle = answers and not any(slot.busy for slot in slots or [])
+        # ik_llama.cpp shows a slot as idle until the last batch of a prompt.
+        is_computing = is_runnable or cpu_share > SIGN_OF_A_REQUEST
+        if may_probe and is_idle and slots is not None and not is_computing:
+            self.prober.probe_if_due(host, generation, slots, self.pid)
+            self._cpu_share()  # so that our own request is no sign of work
+        if self.prober.has_failed_for_good:
+            return "errors"
+        now = time.monotonic()
+        if has_moved or (is_idle and not self.prober.is_unanswered):
+            self._progress_at = now
+            self._work_at = now
+            return "unsure" if self.prober.last_error else "well"
+        if is_runnable or cpu_share > SIGN_OF_WORK or _gpu_is_busy(generation):
+            self._work_at = now
+        return "hung" if self._has_run_out_of_time(host, generation) else "unsure"
+
+    def _cpu_share(self) -> float:
+        """Return the cores that it has used, on average, since this was last asked."""
+        now = time.monotonic()
+        cpu_seconds = processes.cpu_seconds(self.pid)
+        share = (cpu_seconds - self._cpu_seconds) / max(now - self._looked_at, 1)
+        self._looked_at = now
+        self._cpu_seconds = cpu_seconds
+        return share
+
+    def _note_slots(self, slots: list[Slot]) -> bool:
+        """Return whether a request has begun or moved on since the last look."""
+        if not slots:
+            return False
+        self._context = max(slot.context for slot in slots)
+        earlier = self._marks
+        self._marks = [(slot.busy, slot.task, slot.progress) for slot in slots]
+        return self._marks != earlier
+
+    def _has_run_out_of_time(self, host: Host, generation: Generation) -> bool:
+        patience = host.spec.watch.patience
+        without_work = float(patience)
+        at_work = max(LEAST_PATIENCES_AT_WORK * patience, self._longest_prompt(generation))
+        if not self.was_ready:  # it is loading, or a long prompt got in before our first question
+            without_work = max(patience, LOADS_ALLOWED * generation.load_seconds)
+            at_work = max(at_work, without_work, host.spec.gate.load_timeout)
+        if time.monotonic() - self._work_at >= without_work:
+            return True
+        return self.seconds_without_progress >= at_work
+
+    def _longest_prompt(self, generation: Generation) -> float:
+        context = self._context or generation.settings.context or UNKNOWN_CONTEXT
+        return SLOWDOWN_ALLOWED * context / generation.best_known_speeds.get("prompt", 1)
+
+
+def _ask(client: Client, generation: Generation) -> tuple[bool, list[Slot] | None]:
+    """Return whether the server answers, and its slots: None where we are not meant to see them."""
+    if HIDES_ITS_SLOTS & set(generation.arguments):
+        return client.health(), None
+    try:
+        return True, client.slots()
+    except NoAnswer:
+        return False, []
+    except KeyRefused:  # the key file was edited, and a restart would lock its clients out
+        return client.health(), None
+    except BadAnswer:
+        return client.health(), []
+
+
+def _gpu_is_busy(generation: Generation) -> bool:
+    return generation.on_gpu and any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus())

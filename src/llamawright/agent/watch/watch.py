@@ -1,0 +1,209 @@
+"""One look at the whole host. All that it must remember is in memory, so a bad disk is no bar."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from ..door import process as door
+from ..door.record import has_door
+from ..errors import Failure, as_failure
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..notify import metrics
+from ..notify.notify import heartbeat
+from ..notify.outbox import Outbox
+from ..progress import Reporter
+from ..servers import needs
+from ..servers.recovery import needs_recovery
+from ..services.supervisor import is_alive
+from ..spec import Spec
+from ..spec.request import Setup
+from ..store import history
+from ..store.applied import load_setup
+from ..store.layout import Layout
+from ..store.programs import DOOR, KEEPER, slot_of
+from ..store.records import (
+    Alert,
+    Sighting,
+    WatchRecord,
+    alerts_of_the_disk,
+    load_record,
+    save_record,
+)
+from ..store.state import boot_id, load_state
+from ..system import debug_log
+from ..system.files import is_read_only
+from . import alerts, errands
+from .alarms import Alarms
+from .chores import Chores
+from .monitor import Patient
+
+INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
+INTERVALS_BETWEEN_RECOVERIES = 3
+
+
+class Watch:
+    def __init__(self, layout: Layout, reporter: Reporter) -> None:
+        self.layout = layout
+        self.reporter = reporter
+        self.setup = setup_or_defaults(layout)
+        self._record = load_record(layout)
+        # A disk that refused the end of an alert is often made writable by a reboot.
+        may_be_stale = is_read_only(layout.root) or self._record.boot != boot_id()
+        self._alarms = Alarms(dict(self._record.alerts), may_be_stale)
+        self._outbox = Outbox()
+        self._chores = Chores()
+        self._patients: dict[str, Patient] = {}
+        self._holder_pid: int | None = None
+        self._door_pids: list[int] = []
+        self._write_due_at = 0.0
+        self._recovery_due_at = 0.0
+        self._heartbeat_due_at = 0.0
+
+    @property
+    def pids(self) -> list[int]:
+        """The processes whose end calls for a look."""
+        pids = [patient.sighting.pid for patient in self._patients.values()]
+        return list(filter(None, [*pids, *self._door_pids, self._holder_pid]))
+
+    @property
+    def awaits_a_load(self) -> bool:
+        watched = [patient.vitals for patient in self._patients.values()]
+        return any(vitals and not vitals.was_ready for vitals in watched)
+
+    def look(self) -> None:
+        wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
+        host = self._load_host(wrong)
+        wrong |= self._look_at_the_door(host)
+        if host.lost_state:
+            self._patients = {}  # the time in which they go unwatched must not count against them
+        else:
+            self._see_to_recovery(host)
+            wrong |= self._look_at_servers(host)
+        for topic, alert in self._alarms.open.items():
+            if alert.server and _is_unknown(host, alert.server):  # so it is not known to be over
+                wrong[topic] = alert
+        self._tell(host, wrong)
+        self._write_down(host)
+        self._beat(host)
+        if not self._alarms.open:
+            self._chores.see_to(host, self._record.servers)
+
+    def hand_over(self) -> None:
+        """Write what the disk may have refused so far, for the watch that comes next."""
+        self._outbox.save()
+        with suppress(OSError):
+            save_record(self.layout, self._record)
+
+    def _load_host(self, wrong: dict[str, Alert]) -> Host:
+        try:
+            self.setup = load_setup(self.layout)
+        except Failure as failure:
+            wrong["state"] = alerts.lost_file(failure)
+        host = Host(self.layout, self.setup, self.reporter, needs_state=False)
+        if host.lost_state:
+            wrong["state"] = alerts.lost_file(host.lost_state)
+        return host
+
+    def _see_to_recovery(self, host: Host) -> None:
+        holder = holder_of(self.layout)
+        self._holder_pid = holder.pid if holder else None
+        now = time.monotonic()
+        if holder or not needs_recovery(host):
+            self._recovery_due_at = 0
+        elif now >= self._recovery_due_at and not is_read_only(self.layout.root):
+            self._recovery_due_at = now + INTERVALS_BETWEEN_RECOVERIES * host.spec.watch.interval
+            errands.recover(host)
+
+    def _look_at_the_door(self, host: Host) -> dict[str, Alert]:
+        if not has_door(self.layout):
+            self._door_pids = []
+            return {}
+        try:
+            with debug_log.written_to(self.layout.debug_log):
+                door.mend(host)
+        except (Failure, OSError) as error:
+            self._door_pids = []
+            return {"door": alerts.of_the_door(as_failure(error))}
+        if not self._door_pids or not all(map(is_alive, self._door_pids)):
+            self._door_pids = list(filter(None, map(host.supervisor.pid, (DOOR, KEEPER))))
+        for slot in (DOOR, KEEPER):
+            host.supervisor.trim_log(slot)
+        return {}
+
+    def _look_at_servers(self, host: Host) -> dict[str, Alert]:
+        incumbents = host.state.incumbents()
+        self._patients = {name: self._patient(name) for name in incumbents}
+        wrong = {}
+        for name, patient in self._patients.items():
+            host.supervisor.trim_log(slot_of(name))
+            alert = patient.look(host)
+            if not patient.is_as_wanted:  # so what was told of it is not over
+                alert = alert or self._alarms.open.get(_health_of(name))
+            if alert:
+                wrong[_health_of(name)] = alert
+            topic = f"files of {name}"
+            server = host.state.servers[name]
+            incumbent_serves = patient.sighting.up and not server.switch
+            if server.stopped or not (incumbent_serves or topic in self._alarms.open):
+                continue
+            if lack := needs.what_it_lacks(host, incumbents[name]):
+                wrong[topic] = alerts.fragile(name, lack)
+        return wrong
+
+    def _patient(self, name: str) -> Patient:
+        if name in self._patients:
+            return self._patients[name]
+        earlier = self._record.servers.get(name, Sighting())
+        return Patient(name, earlier.restarts, self._alarms.open.get(_health_of(name)))
+
+    def _tell(self, host: Host, wrong: dict[str, Alert]) -> None:
+        self._outbox.retry(host)
+        for run in self._alarms.news(host, wrong):
+            self.reporter.note(run.headline)
+            with suppress(OSError):
+                history.append(self.layout.history, run)
+            self._outbox.post(host, run)
+            self._heartbeat_due_at = 0  # the end of one alert has told a ping that all is well
+
+    def _write_down(self, host: Host) -> None:
+        sightings = {name: patient.sighting for name, patient in self._patients.items()}
+        record = WatchRecord(self._record.at, sightings, dict(self._alarms.open), boot_id())
+        now = time.monotonic()
+        if record == self._record and now < self._write_due_at:
+            return
+        self._record = replace(record, at=time.time())
+        self._write_due_at = now + (INTERVALS_BETWEEN_WRITES - 0.5) * host.spec.watch.interval
+        try:
+            save_record(self.layout, self._record)
+        except OSError:
+            self._write_due_at = now
+        metrics.write(host, self._record)
+
+    def _beat(self, host: Host) -> None:
+        now = time.monotonic()
+        if now >= self._heartbeat_due_at:
+            watch = host.spec.watch
+            self._heartbeat_due_at = now + watch.heartbeat - watch.interval / 2
+            heartbeat(host, is_well=not self._alarms.open and not host.state.stalled)
+
+
+def _is_unknown(host: Host, name: str) -> bool:
+    """Whether the state has lost a server that the owner may still want."""
+    is_forgotten = name in host.spec.servers and not host.state.incumbent(name)
+    return bool(host.lost_state) or is_forgotten
+
+
+def _health_of(name: str) -> str:
+    return f"health of {name}"
+
+
+def setup_or_defaults(layout: Layout) -> Setup:
+    """A host that has lost its settings still has servers to watch, and an owner to tell."""
+    try:
+        return load_setup(layout)
+    except Failure:
+        state = load_state(layout)
+        spec = Spec(name=state.name, servers={})
+        return Setup(spec, state.scope or "user", environment={"PATH": os.environ["PATH"]})

@@ -1,0 +1,117 @@
+"""From one invocation to a server in a host file. Whatever is not carried over gets a note."""
+
+import re
+import shlex
+from dataclasses import dataclass, replace
+from typing import Any
+
+from llamawright.agent.engines import flags
+from llamawright.agent.engines.engine import Spelling
+from llamawright.agent.spec.door_spec import MODEL_NAME
+from llamawright.config.consistency import UNSUPPORTED_FLAGS
+from llamawright.importer import dialects, exposure, variables
+from llamawright.importer.backends import backend_of
+from llamawright.importer.flag_reader import FlagReader
+from llamawright.importer.invocation import Front, Invocation
+from llamawright.importer.words import MAYBE, UNKNOWN, unmarked
+
+TOKEN_FLAGS = ("-hft", "--hf-token")
+ADDING_UP = ("override_tensors", "load_mode", "--lora", "--lora-scaled", "--override-kv")
+
+
+@dataclass
+class Imported:
+    engine: str
+    args: list[str]
+    notes: list[str]
+    backend: str
+    block: dict[str, Any]  # as it is to be written
+    front: Front | None = None
+
+
+def translate(invocation: Invocation, engine: str | None = None) -> Imported:
+    """Make a server of an invocation. Its flags tell the engine, unless one is given."""
+    notes = list(invocation.notes)
+    environment = variables.carried_over(invocation.environment, notes)
+    given = variables.groups_of(replace(invocation, notes=notes))
+    groups = _keepable(given, notes)
+    engine = engine or dialects.engine_of(invocation.origin, groups)
+    groups = dialects.as_spelt_today(engine, groups, notes)
+
+    own = [group for group in groups if group[0] not in exposure.FLAGS]
+    reader = FlagReader(invocation, own, notes)
+    block = reader.models()
+    block |= exposure.address_of(invocation, given, notes)
+    backend = backend_of(invocation, given, engine, notes)
+    block |= reader.settings(engine)
+    block |= _wrapper_setting(invocation.wrapper, notes)
+    if environment:
+        block["environment"] = environment
+        notes.append(f"{', '.join(environment)} is carried over in `environment`.")
+    if invocation.idle_seconds:
+        block["idle_unload"] = invocation.idle_seconds
+    if invocation.front:
+        block |= _at_the_door(invocation, notes)
+    return Imported(
+        engine=engine,
+        args=list(flags.words_of(groups)),
+        notes=[unmarked(note) for note in dict.fromkeys(notes)],
+        backend=backend,
+        block=block,
+        front=invocation.front,
+    )
+
+
+def _at_the_door(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
+    """The keys `aliases` and `pinned`."""
+    block: dict[str, Any] = {}
+    names = [name for name in dict.fromkeys(invocation.names) if name != invocation.name]
+    if aliases := [name for name in names if re.fullmatch(MODEL_NAME, name)]:
+        block["aliases"] = aliases
+    if unfit := [name for name in names if name not in aliases]:
+        notes.append(f"These names cannot be aliases; one can be the `alias`: {', '.join(unfit)}.")
+    if invocation.is_pinned:
+        block["pinned"] = "true"
+    return block
+
+
+def _keepable(groups: list[Spelling], notes: list[str]) -> list[Spelling]:
+    """The flags that a host file can hold. Each of the others gets a note."""
+    kept: list[Spelling] = []
+    for group in groups:
+        flag = group[0]
+        text = " ".join(group)
+        meaning = variables.meaning_of(group)
+        if meaning.startswith("--api-key") or variables.ROUTER_FLAG.match(meaning):
+            continue  # these have notes of their own
+        if UNKNOWN in text and meaning not in ADDING_UP:  # it overrides an earlier one
+            kept = [earlier for earlier in kept if variables.meaning_of(earlier) != meaning]
+        if meaning in TOKEN_FLAGS:
+            notes.append(f"{flag} is not copied: set $HF_TOKEN, or `hf_token`.")
+        elif flag.startswith(MAYBE):
+            notes.append(f"`{flag}` is left out, since it depends on a condition.")
+        elif flag.startswith(UNKNOWN):
+            notes.append(f"`{flag}` is left out, since it is not known. It may hold more flags.")
+        elif UNKNOWN in text:
+            notes.append(f"`{text}` is left out, since the value in it is not known.")
+        elif flag in UNSUPPORTED_FLAGS:
+            notes.append(
+                f"`{text}` is left out: put a reverse proxy in front of the server for that."
+            )
+        elif not flag.startswith("-"):
+            notes.append(f"`{text}` is left out, since it belongs to no flag.")
+        else:
+            kept.append(group)
+    return kept
+
+
+def _wrapper_setting(wrapper: list[str], notes: list[str]) -> dict[str, list[str]]:
+    if not wrapper:
+        return {}
+    if UNKNOWN in "".join(wrapper):
+        notes.append(f"`{' '.join(wrapper)}` is left out, since the value in it is not known.")
+        return {}
+    notes.append(
+        f"`{shlex.join(wrapper)}` is carried over as `wrapper`; check that it suits the host."
+    )
+    return {"wrapper": wrapper}
