@@ -117,8 +117,7 @@ def benchmark(context: Context, name: str = "native", model: str = "") -> None:
 @command()
 def reference(context: Context) -> None:
     """Write docs/settings.md and the JSON Schema from the settings' declarations."""
-    from llamawright.config.reference import settings_page
-    from llamawright.config.schema import schema_text
+    from llamawright.config.reference import schema_text, settings_page
 
     if not context.config.run.dry:
         (ROOT / "docs/settings.md").write_text(settings_page())

@@ -15,8 +15,8 @@ from llamawright.agent.hardware.resources import read_cores
 from llamawright.agent.hardware.software import version_of
 from llamawright.agent.measure.client import Client
 from llamawright.agent.store.codec import fingerprint
+from llamawright.agent.system.clock import wait_until
 from llamawright.agent.system.files import remove
-from llamawright.agent.system.waiting import wait_until
 from tests.lab.cache import cache_dir
 from tests.lab.controller import Controller
 from tests.lab.engines import COMPILE_PATIENCE, RealUpstream, host_ccache, repository

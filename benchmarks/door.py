@@ -15,7 +15,7 @@ import requests
 from benchmarks.common import real_host
 from llamawright.agent.door import holds
 from llamawright.agent.measure import ratios, texts
-from llamawright.agent.sizing.usage import memory_of_process
+from llamawright.agent.sizing.copies import memory_of_process
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.system.files import MIB
 from tests.lab.controller import eventually

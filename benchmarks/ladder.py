@@ -18,7 +18,7 @@ from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Work
 from llamawright.agent.servers import warming
 from llamawright.agent.spec import ServerSpec
-from llamawright.agent.system.waiting import wait_until
+from llamawright.agent.system.clock import wait_until
 from llamawright.bench.contenders import Contender
 from llamawright.bench.rounds import Case, Heat, run_heat
 from llamawright.display.terminal import Terminal

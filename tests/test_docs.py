@@ -10,8 +10,7 @@ from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.config.playbook import Playbook
 from llamawright.config.reader import read
-from llamawright.config.reference import settings_page
-from llamawright.config.schema import schema_text
+from llamawright.config.reference import schema_text, settings_page
 from tests.lab.controller import CHECKOUT
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]

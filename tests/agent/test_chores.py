@@ -14,7 +14,7 @@ from llamawright.agent.spec import ServerSpec
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.records import Sighting
 from llamawright.agent.store.state import Server, load_state
-from llamawright.agent.watch import chores
+from llamawright.agent.watch import maintenance
 from tests.lab.controller import CHECKOUT
 
 GIB = 1 << 30
@@ -38,12 +38,12 @@ def test_only_an_idle_suffix_tree_that_fills_the_memory_is_renewed(
     host, usage, renewed = make_host(), {"RssAnon": GIB}, []
     host.state.generations["1"] = replace(SAMPLE, settings=replace(SAMPLE.settings, speculation=speculation))
     host.state.servers["chat"] = Server(current="1")
-    monkeypatch.setattr(chores, "memory_of_process", lambda pid: usage)
-    monkeypatch.setattr(chores, "spare_memory", lambda host: spare * GIB)
-    monkeypatch.setattr(chores, "read_memory", lambda: Memory(16 * GIB, spare * GIB))
-    monkeypatch.setattr(chores.errands, "renew", lambda host, name: renewed.append(name))
+    monkeypatch.setattr(maintenance, "memory_of_process", lambda pid: usage)
+    monkeypatch.setattr(maintenance, "spare_memory", lambda host: spare * GIB)
+    monkeypatch.setattr(maintenance, "read_memory", lambda: Memory(16 * GIB, spare * GIB))
+    monkeypatch.setattr(maintenance.errands, "renew", lambda host, name: renewed.append(name))
     monkeypatch.setattr(Client, "activity", lambda self: Activity(busy, ()))
-    watch, seen = chores.Chores(), {"chat": Sighting(os.getpid(), up=True)}
+    watch, seen = maintenance.Chores(), {"chat": Sighting(os.getpid(), up=True)}
     watch.see_to(host, seen)
     usage["RssAnon"] += growth * GIB
     watch.see_to(host, seen)

@@ -5,8 +5,7 @@ import pytest
 
 from llamawright.agent.errors import Wrong
 from llamawright.agent.gate.checks.check import KNOWN_ANSWERS, USERS, Check, Result
-from llamawright.agent.gate.checks.client import Examinee
-from llamawright.agent.gate.checks.reply import Reply
+from llamawright.agent.gate.checks.client import Examinee, Reply
 from llamawright.agent.gate.exam import Exam
 from llamawright.agent.measure.divergence import mean_divergence
 from llamawright.agent.spec import GateSpec

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.measure.ratios import Ratio
-from llamawright.agent.notify import letters, outbox
+from llamawright.agent.notify import outbox, queue
 from llamawright.agent.notify.messages import message_of
-from llamawright.agent.notify.notify import Outbox, heartbeat, notify
+from llamawright.agent.notify.outbox import Outbox, heartbeat, notify
 from llamawright.agent.operations import notifications
 from llamawright.agent.operations.changes import StoreNotifiers
 from llamawright.agent.spec.request import Notifier
@@ -45,7 +45,7 @@ def inbox():
 def host_with(make_host):
     def make(*notifiers):
         host = make_host()
-        notifications.apply(host, StoreNotifiers(notifiers))
+        notifications.apply_notifications(host, StoreNotifiers(notifiers))
         return host
 
     return make
@@ -83,7 +83,7 @@ def test_every_notifier_gets_one_message_and_a_broken_one_only_warns(host_with, 
     )
     inbox.refuse(500, f"{inbox.url}/broken-secret")
     host = host_with(*notifiers)
-    assert notifications.pending(host, StoreNotifiers(notifiers)) == []
+    assert notifications.pending_notifications(host, StoreNotifiers(notifiers)) == []
     assert host.layout.notifiers.stat().st_mode & 0o077 == 0
     notify(host, RUN)
     ntfy, webhook, ping = inbox.received
@@ -182,7 +182,7 @@ def test_damaged_notifiers_only_warn_and_provision_stores_them_again(host, text)
     notify(host, RUN)
     heartbeat(host, True)
     assert "Nobody could be notified" in host.reporter.warnings[0]
-    assert notifications.pending(host, StoreNotifiers(())) != []
+    assert notifications.pending_notifications(host, StoreNotifiers(())) != []
 
 
 def test_a_heartbeat_goes_only_to_pings_and_only_once(host_with, inbox):
@@ -311,7 +311,7 @@ def test_two_processes_never_send_the_same_letter(host, inbox):
     inbox.refuse(503)
     notify(host, RUN)
     inbox.mend()
-    with letters.Letters(kept(host)[0].parent).claimed():
+    with queue.Letters(kept(host)[0].parent).claimed():
         Outbox().retry(host)
     assert inbox.received == [] and len(kept(host)) == 1
 
@@ -340,7 +340,7 @@ def test_a_message_moves_to_the_disk_once_that_takes_it(host, inbox, monkeypatch
     box = Outbox()
     inbox.refuse(503)
     with monkeypatch.context() as patch:
-        patch.setattr(letters, "replace_file", read_only)
+        patch.setattr(queue, "replace_file", read_only)
         box.post(host, RUN)
     assert kept(host) == []
     box.retry(host)

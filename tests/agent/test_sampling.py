@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from llamawright.agent.gate.sampler import Sampler
+from llamawright.agent.gate.race import Sampler
 from llamawright.agent.measure import speed, texts
 from llamawright.agent.measure.client import BadAnswer, Client
 from llamawright.agent.measure.phases import SampleSize

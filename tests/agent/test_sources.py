@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.builds import cmake
-from llamawright.agent.builds.source import Source
-from llamawright.agent.builds.unpack import unpack
-from llamawright.agent.builds.workshop import in_workshop
+from llamawright.agent.builds.sandbox import in_workshop
+from llamawright.agent.builds.source import Source, unpack
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu, parse_cpuinfo, read_cpu
 from llamawright.agent.hardware.isa import FEATURES

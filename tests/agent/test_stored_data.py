@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from llamawright.agent.notify.notify import stored_notifiers
+from llamawright.agent.notify.outbox import stored_notifiers
 from llamawright.agent.store import codec, history
 from llamawright.agent.store.applied import load_setup
 from llamawright.agent.store.layout import Layout

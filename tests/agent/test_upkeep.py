@@ -86,5 +86,5 @@ def test_only_a_real_check_waits_for_a_package_upgrade(make_host, monkeypatch, d
     monkeypatch.setattr(packages, "manager_is_busy", lambda: next(busy))
     monkeypatch.setattr("time.sleep", slept.append)
     host = make_host()
-    assert rebuild.pending(host, Rebuild(if_due=True, dry=dry)) == []
+    assert rebuild.pending_rebuild(host, Rebuild(if_due=True, dry=dry)) == []
     assert len(slept) == naps and any("package upgrade" in note for note in host.reporter.notes) == dry

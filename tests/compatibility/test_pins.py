@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 
 from llamawright.agent.doctor.findings import Diagnosis, Finding
-from llamawright.config.schema import schema_text
+from llamawright.config.reference import schema_text
 from tests.compatibility import pins
 
 

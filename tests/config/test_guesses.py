@@ -10,7 +10,7 @@ from jsonschema import Draft7Validator
 from llamawright.agent.errors import BadInput
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
-from llamawright.config.schema import schema_text
+from llamawright.config.reference import schema_text
 
 
 def host_with(line, top="", model="/a.gguf"):

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from llamawright.agent.builds import pip
-from llamawright.agent.builds.unpack import unpack
+from llamawright.agent.builds.source import unpack
 from llamawright.agent.hardware.software import nvcc_programs
 from llamawright.agent.system.download import download
 from tests.lab import cards

@@ -1,7 +1,7 @@
 import pytest
 
 from llamawright.proxmox import power, tasks
-from llamawright.proxmox.virtual_machine import VirtualMachine
+from llamawright.proxmox.guests import VirtualMachine
 from tests.lab.pve import Simulator
 from tests.proxmox.support import Recorder, spec_for
 

@@ -3,8 +3,8 @@
 import pytest
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.proxmox.container import Container
 from llamawright.proxmox.devices import commands_to_share
+from llamawright.proxmox.guests import Container
 from tests.lab.pve.mirror import IMAGE_PATH
 from tests.proxmox.support import KEY, disks, spec_for
 

@@ -5,7 +5,7 @@ import pytest
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.remote.runner import Unreachable
-from llamawright.steps import first_login, vm
+from llamawright.steps import vm
 from llamawright.steps.session import Session
 from tests.proxmox.support import Recorder
 
@@ -14,8 +14,8 @@ from tests.proxmox.support import Recorder
 def boot(pve, controller, monkeypatch):
     """Runs the first two steps on a guest whose SSH answers from a given start on. Returns the warnings."""
     monkeypatch.setenv("XDG_DATA_HOME", controller.environment["XDG_DATA_HOME"])
-    monkeypatch.setattr(first_login, "BOOT_SECONDS", 0.05)
-    monkeypatch.setattr(first_login, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(vm, "BOOT_SECONDS", 0.05)
+    monkeypatch.setattr(vm, "PAUSE_SECONDS", 0.01)
     controller.write(proxmox=pve.settings() | {"address": "192.0.2.10/24"}, servers={"chat": {"model": "/m.gguf"}})
 
     def run(answers_from_start):
@@ -26,7 +26,7 @@ def boot(pve, controller, monkeypatch):
         monkeypatch.setattr(Session, "connect", connect)
         session = Session(parse_host(Document(controller.file)), Recorder())
         vm.vm(session)
-        first_login.wait_for_ssh(session)
+        vm.wait_for_ssh(session)
         return session.watcher.warnings
 
     return run

@@ -11,8 +11,7 @@ import pytest
 from llamawright.agent.errors import Failure
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
-from llamawright.proxmox.container import Container
-from llamawright.proxmox.virtual_machine import VirtualMachine
+from llamawright.proxmox.guests import Container, VirtualMachine
 from tests.lab.pve.cluster import Node
 from tests.proxmox.support import KEY, spec_for
 

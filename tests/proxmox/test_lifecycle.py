@@ -3,7 +3,7 @@
 import pytest
 
 from llamawright.agent.errors import Failure
-from llamawright.proxmox.virtual_machine import VirtualMachine
+from llamawright.proxmox.guests import VirtualMachine
 from tests.lab.pve import Simulator
 from tests.lab.pve.cluster import Node
 from tests.proxmox.support import KEY, assert_one_finished_vm, disks, new_key, spec_for

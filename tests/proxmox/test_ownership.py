@@ -3,7 +3,7 @@
 import pytest
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.proxmox.virtual_machine import VirtualMachine
+from llamawright.proxmox.guests import VirtualMachine
 from tests.lab.pve.cluster import Node
 from tests.proxmox.support import KEY, Recorder, spec_for
 

@@ -5,7 +5,7 @@ import yaml
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.proxmox.client import Client
-from llamawright.proxmox.virtual_machine import VirtualMachine
+from llamawright.proxmox.guests import VirtualMachine
 from tests.lab.controller import CHECKOUT
 from tests.lab.pve import cloud_init
 from tests.lab.pve.cluster import Node, properties

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.errors import Failure
-from llamawright.proxmox.container import Container
+from llamawright.proxmox.guests import Container
 from tests.lab.pve.cluster import Node
 from tests.lab.pve.simulator import ROUTES
 from tests.proxmox.support import KEY, spec_for

@@ -3,9 +3,8 @@ import pytest
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec.answers import Limits
 from llamawright.bench.contenders import Contender
-from llamawright.bench.diagnosis import diagnose
 from llamawright.bench.rounds import Case
-from llamawright.bench.run import run_bench
+from llamawright.bench.run import diagnose, run_bench
 from tests.lab.ports import free_port
 from tests.lab.reporter import Notes
 

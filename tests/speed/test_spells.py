@@ -9,7 +9,7 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, WorkloadSpec
 from llamawright.agent.store.codec import fingerprint
 from llamawright.agent.store.records import Lap
-from llamawright.agent.tuning.spell import Paused
+from llamawright.agent.tuning.idle_period import Paused
 from tests.speed.machine import FACTS, GIB, Machine
 
 PROMPT_SPEED, GENERATION_SPEED = 75, 15

@@ -4,7 +4,8 @@ import subprocess
 import pytest
 from invoke.program import Program
 
-from llamawright.tasks import help, ns
+from llamawright.tasks import ns
+from llamawright.tasks.program import EXAMPLES
 from tests.lab.controller import CHECKOUT
 from tests.lab.ports import free_port
 
@@ -75,8 +76,8 @@ def test_help_is_ours_with_defaults_and_examples(controller):
 
 def test_every_task_has_examples_that_parse():
     ours = {name for name in ns.task_names if ns[name].body.__module__.startswith("llamawright.")}
-    assert set(help.EXAMPLES) == ours
-    for task, examples in help.EXAMPLES.items():
+    assert set(EXAMPLES) == ours
+    for task, examples in EXAMPLES.items():
         for example in examples:
             program = Program(namespace=ns)
             program.create_config()

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from llamawright.agent.gate.downtime import seconds_for_a_turn
+from llamawright.agent.gate.turns import seconds_for_a_turn
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
 from tests.lab import gguf

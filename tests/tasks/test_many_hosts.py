@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from llamawright.commands.canary import Canary
+from llamawright.commands.rebuilding import Canary
 from tests.lab.controller import Controller, eventually
 from tests.lab.local import local_host
 

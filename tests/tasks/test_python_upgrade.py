@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from llamawright.remote import interpreter
+from llamawright.remote import runner
 from tests.lab import warm
 from tests.lab.controller import CHECKOUT
 
@@ -46,11 +46,11 @@ def program(path, script='echo "$0"'):
 )
 def test_the_systems_python_is_taken_unless_it_is_too_old_or_a_shim(tmp_path, monkeypatch, script, is_taken):
     system = program(tmp_path / "usr/bin/python3", script)
-    monkeypatch.setattr(interpreter, "LASTING_FOLDERS", (tmp_path / "absent", system.parent))
+    monkeypatch.setattr(runner, "LASTING_FOLDERS", (tmp_path / "absent", system.parent))
     own = program(tmp_path / "conda/bin/python3.11")
-    assert interpreter.most_lasting(own) == (system if is_taken else own)
+    assert runner.most_lasting(own) == (system if is_taken else own)
     beside = program(own.with_name("python3"))
-    assert interpreter.most_lasting(own) == (system if is_taken else beside)
+    assert runner.most_lasting(own) == (system if is_taken else beside)
 
 
 def test_a_virtual_environment_with_copies_is_not_named(tmp_path):

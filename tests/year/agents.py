@@ -9,7 +9,7 @@ from pathlib import Path
 
 from llamawright.agent.entry import cli
 from llamawright.agent.system import archive, locks
-from llamawright.agent.system.alarm import Expired
+from llamawright.agent.system.clock import Expired
 from tests.year.records import Bug, Kill
 
 NOWHERE = -1  # a descriptor for the progress that nobody reads

@@ -24,7 +24,7 @@ from llamawright.agent.jobs import events
 from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
 from llamawright.agent.notify import delivery
 from llamawright.agent.store import history, records
-from llamawright.agent.system import accounts, alarm, archive, commands, debug_log, packages, ports, processes
+from llamawright.agent.system import accounts, archive, clock, commands, debug_log, packages, ports, processes
 from tests.year import system
 from tests.year.agents import NOWHERE
 from tests.year.machine import Became
@@ -88,7 +88,7 @@ def _functions(machine):
         archive.has_package: lambda installed, package: installed.exists(),
         archive.is_current: Path.exists,
         accounts.run_as: _run_as,
-        alarm.alarm: lambda seconds: machine.agents.alarm(seconds),
+        clock.alarm: lambda seconds: machine.agents.alarm(seconds),
         commands._run: lambda argv, *_: system.run_program(machine, argv),
         commands.stream: lambda argv, *_: system.run_program(machine, argv),
         delivery._post_once: lambda url, token, body, headers: system.post(machine, body),

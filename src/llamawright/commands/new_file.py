@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from llamawright.commands.frame import Frame
-from llamawright.config.schema import schema_text
+from llamawright.config.reference import schema_text
 from llamawright.display import views
 
 SCHEMA = ".schema.json"

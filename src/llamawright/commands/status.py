@@ -21,7 +21,7 @@ from llamawright.config.document import LARGEST_MIB, nearest
 from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host, own_hosts
 from llamawright.config.text import read_text
-from llamawright.display import health, inventory, views
+from llamawright.display import health, views
 from llamawright.remote.runner import ConnectionLost, Unreachable
 from llamawright.steps import access
 from llamawright.steps.detect import detection_of
@@ -54,7 +54,7 @@ def list_stock(frame: Frame, targets: Targets) -> None:
         with frame.session(host) as session:
             stock = session.agent.ask(TakeStock())
         frame.document.update(host=host.name, **codec.plain(stock))
-        frame.show(inventory.show, stock)
+        frame.show(health.show_inventory, stock)
 
     on_named(frame, targets, list_host)
 

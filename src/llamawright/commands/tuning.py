@@ -22,8 +22,8 @@ from llamawright.config.loading import load_host
 from llamawright.config.reader import value_of
 from llamawright.config.workload import work_to_tune_with
 from llamawright.display import tuning
-from llamawright.steps.models import hub_token
 from llamawright.steps.runner import run_playbook
+from llamawright.steps.serving import hub_token
 from llamawright.steps.session import Session
 
 Trials = TypeVar("Trials", Tune, Quantise)

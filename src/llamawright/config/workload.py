@@ -9,8 +9,7 @@ from typing import Any
 
 from llamawright.agent.errors import BadInput
 from llamawright.agent.measure.profiles import PROFILES, profile
-from llamawright.agent.measure.requests import fault_in, question_of
-from llamawright.agent.measure.work import FEWEST_BATCHES, Question, Work
+from llamawright.agent.measure.work import FEWEST_BATCHES, Question, Work, fault_in, question_of
 from llamawright.agent.spec import ServerSpec
 from llamawright.agent.spec.door_spec import SAMPLED
 from llamawright.config.document import nearest

@@ -4,7 +4,7 @@ import json
 from urllib.parse import urlsplit
 
 from llamawright.display.views import say
-from llamawright.steps.connection import Connection
+from llamawright.steps.access import Connection
 
 ANY_KEY = "none"  # for clients that insist on one
 LOOPBACK_NAMES = ("127.0.0.1", "::1", "localhost")

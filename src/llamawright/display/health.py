@@ -1,4 +1,4 @@
-"""The results of `status` and `doctor`."""
+"""The results of `status`, `list` and `doctor`."""
 
 import time
 from pathlib import PurePosixPath
@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from llamawright.agent.doctor.findings import Diagnosis, Finding
+from llamawright.agent.spec.answers import Inventory, Stored
+from llamawright.agent.system.files import size_text
 from llamawright.display.terminal import console_for, plain
 from llamawright.display.views import VERDICT_STYLES, day, draw, say, speeds_text
 
@@ -17,6 +19,7 @@ ROOM_FOR_URLS = 132  # columns
 SEVERITY_WIDTH = 8
 HOUR = 3600
 DAY = 24 * HOUR
+ROLES = {"serving": "serving", "rollback": "for rollback", "record": "the fastest so far"}
 
 
 def status(hosts: dict[str, dict[str, Any]]) -> None:
@@ -160,3 +163,36 @@ def _show_finding(finding: Finding, examined: list[str]) -> None:
     for line in (evidence, fix):
         indented = Padding(line, (0, 0, 0, SEVERITY_WIDTH), expand=False)
         console.print(indented, soft_wrap=False)
+
+
+def show_inventory(inventory: Inventory) -> None:
+    if not inventory.size:
+        say("The host holds nothing yet.")
+        return
+    table = _table("Generation", "Server", "Kept as", "Build", "Model", "Size", "Tokens/s")
+    for each in inventory.generations:
+        cells = (each.generation, each.server, ROLES[each.role], each.build, each.model)
+        style = "green" if each.role == "serving" else ""
+        row = (*cells, size_text(each.size), speeds_text(each.speeds))
+        table.add_row(*(plain(cell, style) for cell in row))
+    draw(table)
+    _show_stored("Model", inventory.models)
+    _show_stored("Build", inventory.builds)
+    in_all, freeable = size_text(inventory.size), size_text(inventory.freeable)
+    say(f"\nThe host's folder takes {in_all}, of which gc would free {freeable}.")
+
+
+def _show_stored(title: str, stored: list[Stored]) -> None:
+    table = _table(title, "Size", "Generations")
+    for each in stored:
+        name = each.name if each.is_ours else f"{each.path} (yours)"
+        table.add_row(*map(plain, (name, size_text(each.size), ", ".join(each.generations))))
+    say("")
+    draw(table)
+
+
+def _table(*headings: str) -> Table:
+    table = Table(*headings, box=None, pad_edge=False, padding=(0, 2, 0, 0))
+    for column in table.columns:
+        column.overflow = "fold"
+    return table

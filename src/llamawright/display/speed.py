@@ -3,9 +3,8 @@
 from rich.table import Table
 
 from llamawright.agent.measure.ratios import Ratio
-from llamawright.bench.diagnosis import Diagnosis
 from llamawright.bench.figures import Figures
-from llamawright.bench.run import CaseResult, Result
+from llamawright.bench.run import CaseResult, Diagnosis, Result
 from llamawright.display.terminal import plain
 from llamawright.display.views import draw, say
 

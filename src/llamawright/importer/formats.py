@@ -2,17 +2,29 @@
 
 import re
 from functools import partial
+from typing import Any
 
+from llamawright.agent.engines import flags
 from llamawright.config.text import FENCE
-from llamawright.importer import listings, windows
-from llamawright.importer.invocation import Invocation
+from llamawright.importer import compose, llama_swap, windows
+from llamawright.importer.invocation import USUAL_NAME, USUAL_PORT, Invocation, listed, server_name
 from llamawright.importer.presets import are_presets, in_presets
 from llamawright.importer.starts import MODEL_FLAG, in_shell_text
 from llamawright.importer.surroundings import Surroundings, variables_in
 from llamawright.importer.systemd import in_quadlet, in_unit
-from llamawright.importer.words import Unreadable, without_a_shell
-from llamawright.importer.yaml_entries import in_yaml
+from llamawright.importer.words import Unreadable, is_flag, without_a_shell
+from llamawright.importer.yaml_values import block_of, parse_yaml
 
+LISTED_WORDS = re.compile(r"""\[\s*+(["'])[^"'\n]*llama[-_]server\1\s*+,.*\]""", re.DOTALL)
+COMMAND = re.compile(r"""(?<![^\s"'=\[])[^\s"'=\[]*llama[-_]server[ \t]+-.*""")
+# What comes before it: a time, a process's number, or a field's name.
+LISTING = re.compile(
+    r"^(?!\s*#).*(\b\d+:\d\d(?![\d:/.]*\S)|\d:\d\d:\d\d|argv\[\]=|\blevel=|[\u2514\u251c]\u2500)"
+    r"|^\s*(\w+\s+)?\d+\s"
+)
+NOT_A_LISTING = re.compile(r"docker|podman|\becho\b|\btimeout\b|\btaskset\b|\bsleep\b|\* +\*")
+NO_SHELL_WOULD = re.compile(r"""^[^'"$`\\]*(\s\{"|[\w.]\()""")  # bare JSON, or a bare pattern
+ONE_VALUE = ("-m", "--model", "-md", "--model-draft", "--mmproj", "--chat-template-file")
 UNIT_KEY = re.compile(r"^[ \t]*ExecStart ?=(?!\{)", re.MULTILINE)  # `systemctl show` prints the {
 QUADLET = re.compile(r"^[ \t]*\[Container\]", re.MULTILINE)
 YAML_KEY = re.compile(r"^[ \t]*(cmd|command|image|entrypoint):|^(services|models):", re.MULTILINE)
@@ -33,6 +45,76 @@ OTHER_KINDS = {
     "a Terraform or Nomad file": r'^(resource|job) "',
     "a Makefile": r"^[\w.-]+:.*\n\t.*\$\([A-Z_]+\)",
 }
+
+
+def in_listing(text: str) -> list[Invocation]:
+    """The servers on a text's lines, if it is a listing."""
+    if listed := LISTED_WORDS.search(text):
+        words = parse_yaml(listed[0])
+        if not all(isinstance(word, str) for word in words):
+            raise Unreadable(1, "its list of words holds something that is not a word")
+        return [_invocation(words)]
+    commands = []
+    for line in text.splitlines():
+        found = COMMAND.search(line)
+        before = line[: found.start()] if found else ""
+        is_listed = LISTING.search(before) and not NOT_A_LISTING.search(before)
+        if found and (is_listed or (line == text.strip() and NO_SHELL_WOULD.search(found[0]))):
+            end = '"' if before.endswith('"') else " ; "
+            commands.append(re.split(rf"(?<!\\){end}", found[0])[0])
+    return [_unquoted(command) for command in dict.fromkeys(commands)]
+
+
+def _unquoted(command: str) -> Invocation:
+    """Read one line. The words of a value that had spaces are joined again."""
+    program, *arguments = command.split()
+    words = [program]
+    for flag, *values in flags.by_flag(arguments):
+        takes_one = flag in flags.WITH_A_VALUE or flag in ONE_VALUE
+        if len(values) > 1 and takes_one and not any(map(is_flag, values)):
+            values = [" ".join(values)]
+        words += [flag, *(re.sub(r"^'(.*)'$", r"\1", value) for value in values)]
+    return _invocation(words)
+
+
+def _invocation(words: list[str]) -> Invocation:
+    invocation = Invocation(args=words[1:], origin=words[0])
+    invocation.lacks("The environment, which a listing does not show,")
+    return invocation
+
+
+def in_yaml(text: str, around: Surroundings) -> list[Invocation]:
+    top = block_of(parse_yaml(text))
+    entries = _entries(top)
+    # One entry's body has no name for a door to keep.
+    front = None if "cmd" in top else llama_swap.front_of(top, list(entries))
+    invocations = []
+    others = []
+    for index, (name, value) in enumerate(entries.items(), start=1 if front else 0):
+        entry = block_of(value)
+        if "cmd" in entry:
+            started = llama_swap.in_model(top, name, entry, USUAL_PORT + index, around)
+            for invocation in started:
+                invocation.front = front
+        else:
+            started = compose.in_service(name, entry, around)
+        for invocation in started:
+            invocation.name = server_name(name)
+            invocations.append(invocation)
+        if not started:
+            others.append(name)
+    if invocations and others:
+        note = f"These entries start no llama-server, and are left out: {listed(others)}."
+        invocations[0].notes.append(note)
+    return invocations
+
+
+def _entries(top: dict[str, Any]) -> dict[str, Any]:
+    """The services or models by name: of a whole file, of a part, or of one entry's body."""
+    if entries := block_of(top.get("services") or top.get("models")):
+        return entries
+    is_one_entry = any(key in top for key in ("cmd", "image", "command"))
+    return {USUAL_NAME: top} if is_one_entry else top
 
 
 class OtherKind(Exception):
@@ -58,7 +140,7 @@ def invocations_in(text: str, around: Surroundings) -> list[Invocation]:
         return windows.in_windows_script(text, around)
     if ENVIRONMENT_FILE.fullmatch(f"{text}\n") and not ENDS_IN_A_COMMAND.search(text):
         return _in_environment_file(text) or _in_script(text, around)
-    return listings.in_listing(text) or _in_script(text, around)
+    return in_listing(text) or _in_script(text, around)
 
 
 def _only_fenced(text: str) -> str:
@@ -89,7 +171,7 @@ def _in_script(text: str, around: Surroundings) -> list[Invocation]:
     try:
         return read(text)
     except Unreadable:
-        command = listings.COMMAND.search(text)
+        command = COMMAND.search(text)
         if not command or text.lstrip().startswith("#!"):
             raise
         if not text[: command.start()].strip():

@@ -1,6 +1,8 @@
 """The one door to the Proxmox API. Whatever goes wrong behind it comes out as a Failure."""
 
+import hashlib
 import logging
+import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from http import HTTPStatus
@@ -9,18 +11,96 @@ from urllib.parse import urlsplit
 
 import requests
 from proxmoxer import ProxmoxAPI, ResourceException
+from requests.adapters import HTTPAdapter
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.config.proxmox import ProxmoxSpec
-from llamawright.proxmox import tls
 from llamawright.proxmox.refusals import Reason, Refused
 
+HANDSHAKE_SECONDS = 10
+# The command lists the cluster's CA first, and that is not the one.
+WHERE_TO_COMPARE = (
+    "the one that `pvenode cert info` on the node shows for pveproxy-ssl.pem, "
+    "or else for pve-ssl.pem,"
+)
 Parameters = Mapping[str, str | int | None]
-
 DEFAULT_PORT = 8006
 # To connect and to answer. A node waits up to 30 s for another node before it says so itself.
 TIMEOUT_SECONDS = (10, 45)
 GATEWAY_STATUSES = {502, 503, 504, 595, 596}
+
+
+class TrustAdapter(HTTPAdapter):
+    """Accepts the pinned certificate alone or, with no pin, one that a trusted authority signed."""
+
+    def __init__(self, spec: ProxmoxSpec) -> None:
+        self._trust: dict[str, Any] = {
+            "ssl_context": _context(spec),
+            "assert_fingerprint": spec.fingerprint,
+        }
+        super().__init__()
+
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        super().init_poolmanager(*args, **kwargs | self._trust)
+
+
+def verify_argument(spec: ProxmoxSpec) -> bool | str:
+    """The `verify` with which requests neither undoes a pin nor adds authorities to `ca_file`."""
+    if spec.fingerprint:
+        return False
+    return str(spec.ca_file) if spec.ca_file else True
+
+
+def fingerprint_at(host: str, port: int) -> str:
+    """The SHA-256 fingerprint of the certificate shown there, as `pvenode cert info` writes it."""
+    certificate = ssl.get_server_certificate((host, port), timeout=HANDSHAKE_SECONDS)
+    digest = hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
+    return digest.hex(":").upper()
+
+
+def handshake_failure(spec: ProxmoxSpec, host: str, port: int, reason: str) -> Failure:
+    """Explain a TLS error, after a look at the certificate that the server shows."""
+    try:
+        fingerprint = fingerprint_at(host, port)
+    except OSError:
+        return Failure(
+            f"No TLS connection could be made to {spec.api}: {reason}",
+            "Check that `api` names the HTTPS port of a Proxmox node, usually 8006.",
+        )
+    if spec.fingerprint and _digits(spec.fingerprint) == _digits(fingerprint):
+        return Failure(
+            f"The TLS connection to {spec.api} broke: {reason}", "Run the command again."
+        )
+    problem = "is not the pinned one" if spec.fingerprint else f"is not trusted ({reason})"
+    return Failure(
+        f"The certificate of {spec.api} {problem}. Its SHA-256 fingerprint is {fingerprint}.",
+        f"If {WHERE_TO_COMPARE} is the same, give it as --fingerprint, "
+        "or put this line in the `proxmox:` block:\n"
+        f'  fingerprint: "{fingerprint}"',
+    )
+
+
+def _digits(fingerprint: str) -> str:
+    return fingerprint.replace(":", "").upper()
+
+
+def _context(spec: ProxmoxSpec) -> ssl.SSLContext:
+    if spec.fingerprint:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE  # urllib3 compares the pin before it sends anything
+        return context
+    try:
+        context = ssl.create_default_context(cafile=spec.ca_file)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot load the CA certificate {spec.ca_file}: {error.strerror}",
+            "Copy /etc/pve/pve-root-ca.pem from the node, and point `ca_file` at the copy.",
+        ) from None
+    # Most clusters' CAs have no keyUsage extension, which Python 3.13 began to insist on.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
 
 # At that level it logs whole replies, and an error's may repeat the secret.
 logging.getLogger("proxmoxer.core").addFilter(lambda record: record.levelno > logging.DEBUG)
@@ -47,12 +127,12 @@ class Client:
             user=user,
             token_name=token_name,
             token_value=self._secret,
-            verify_ssl=tls.verify_argument(spec),
+            verify_ssl=verify_argument(spec),
             timeout=TIMEOUT_SECONDS,
         )
         # proxmoxer has no public way to pin a certificate.
         session: requests.Session = self._api._store["session"]
-        session.mount("https://", tls.TrustAdapter(spec))
+        session.mount("https://", TrustAdapter(spec))
         # A proxy or a redirect would go round the adapter, and so round the pin.
         session.trust_env = False
         session.max_redirects = 0
@@ -86,7 +166,7 @@ class Client:
             raise self._explain(f"{method.upper()} {path}", error) from None
         except requests.exceptions.SSLError as error:
             reason = root_cause(error)
-            raise tls.handshake_failure(self._spec, self._host, self._port, reason) from None
+            raise handshake_failure(self._spec, self._host, self._port, reason) from None
         except requests.TooManyRedirects:
             raise self._not_proxmox() from None
         except requests.RequestException as error:

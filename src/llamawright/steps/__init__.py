@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from llamawright.steps import detect, models, serving, units, upkeep, vm
+from llamawright.steps import detect, serving, units, vm
 from llamawright.steps.session import Session
 
 # Each returns what it changed or, in a dry run, would change.
@@ -11,12 +11,12 @@ STEPS: dict[str, Callable[[Session], list[str]]] = {
     "guest": vm.guest,
     "detect": detect.detect,
     "toolchain": serving.toolchain,
-    "fit": models.fit,
+    "fit": serving.fit,
     "build": serving.build,
-    "models": models.models,
+    "models": serving.models,
     "units": units.units,
-    "notifications": upkeep.notifications,
+    "notifications": serving.notifications,
     "serve": serving.serve,
     "smoke": serving.smoke,
-    "rebuild": upkeep.rebuild,
+    "rebuild": serving.rebuild,
 }

@@ -1,7 +1,12 @@
-"""The step that looks at a machine."""
+"""The steps that look at a machine, and for its faults."""
 
+from dataclasses import replace
+
+from llamawright.agent.doctor.faults import hidden_by_the_hypervisor
+from llamawright.agent.doctor.findings import Diagnosis, Finding
+from llamawright.agent.errors import Failure
 from llamawright.agent.hardware.isa import hidden_features
-from llamawright.agent.operations.queries import Detect, ReadCpu
+from llamawright.agent.operations.queries import Detect, Diagnose, ReadCpu
 from llamawright.agent.spec.answers import Detection
 from llamawright.agent.system.files import size_text
 from llamawright.steps.session import Session
@@ -56,3 +61,28 @@ def _warn_of_hidden_features(session: Session) -> None:
             "This VM shows no AVX2. "
             "If its hypervisor's CPU has it, set the VM's CPU type to `host`."
         )
+
+
+def diagnosis_of(session: Session) -> Diagnosis:
+    """Return the agent's diagnosis, with what only a Proxmox guest's node can tell."""
+    diagnosis = session.agent.ask(Diagnose())
+    if not session.host.proxmox:
+        return diagnosis
+    try:
+        known = _hidden_cpu_findings(session)
+    except Failure as failure:
+        diagnosis.unchecked.append(f"What the VM hides of its node's CPU: {failure.cause}")
+        return diagnosis
+    others = [finding for finding in diagnosis.findings if finding.id != "hidden-cpu"]
+    diagnosis.findings = others + known
+    diagnosis.sort()
+    return diagnosis
+
+
+def _hidden_cpu_findings(session: Session) -> list[Finding]:
+    cpu = session.agent.ask(ReadCpu())
+    hidden = []
+    if not sees_the_whole_cpu(session):
+        hidden = hidden_features(cpu, session.machine.node_cpu_flags())
+    findings = hidden_by_the_hypervisor(cpu, hidden)
+    return [replace(finding, fix=way_to_show_features(session)) for finding in findings]

@@ -11,7 +11,7 @@ from llamawright.agent.store.layout import user_data_folder
 from llamawright.config.proxmox import PROPOSED_IMAGE, USUAL_TOKEN, ProxmoxSpec
 from llamawright.config.reader import value_of
 from llamawright.config.secret import Secret
-from llamawright.proxmox import inventory, node, options, privileges, processors, proposal, tls
+from llamawright.proxmox import client, inventory, node, options, privileges, processors, proposal
 from llamawright.proxmox.client import Client, host_and_port, root_cause
 from llamawright.proxmox.creation import needs_of_a_clone
 from llamawright.proxmox.kinds import CONTAINER, kind_of
@@ -125,13 +125,13 @@ class Interview:
         api = self.block["api"]
         host, port = host_and_port(api)
         try:
-            fingerprint = tls.fingerprint_at(host, port)
+            fingerprint = client.fingerprint_at(host, port)
         except OSError as error:
             raise Failure(
                 f"No answer from {api}: {root_cause(error)}", "Check --proxmox."
             ) from None
         self.watcher.note(f"its certificate's SHA-256 fingerprint is {fingerprint}")
-        question = f"Is {tls.WHERE_TO_COMPARE} the same?"
+        question = f"Is {client.WHERE_TO_COMPARE} the same?"
         if not (self.yes or self.watcher.confirm(question)):
             raise BadInput(
                 "The certificate is not trusted yet.",

@@ -70,8 +70,7 @@ class Session:
     @lazy
     def machine(self) -> "Machine":
         # Imported here, since its libraries are slow to import and most commands need none.
-        from llamawright.proxmox.container import Container
-        from llamawright.proxmox.virtual_machine import VirtualMachine
+        from llamawright.proxmox.guests import Container, VirtualMachine
 
         assert self.host.proxmox
         last_id = self.record.notes.vmid

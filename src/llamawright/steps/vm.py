@@ -1,5 +1,6 @@
 """The steps that bring a Proxmox guest into being and into shape, and wait for it."""
 
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -7,21 +8,140 @@ from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.operations.changes import NotePredecessors, PrepareGuest
-from llamawright.agent.operations.queries import ReadCpu, Status
+from llamawright.agent.operations.queries import CheckDevices, ReadCpu, Status
+from llamawright.agent.system import packages
+from llamawright.agent.system.files import last_lines
 from llamawright.proxmox import processors
 from llamawright.remote.agent import NoPython
 from llamawright.remote.runner import Unreachable
-from llamawright.steps import container
-from llamawright.steps.first_login import wait_for_ssh
 from llamawright.steps.session import Session
 
-if TYPE_CHECKING:
-    from llamawright.proxmox.machine import Instance, Plan
-
+BOOT_SECONDS = 300
+LOGIN_SECONDS = 120  # sshd can answer before cloud-init has made the user
+PAUSE_SECONDS = 1.0
+INSTALL_PYTHON = "install Python"
 FILL_THE_DISK = (
     "cloud-init single --name growpart --frequency always; "
     "cloud-init single --name resizefs --frequency always"
 )
+
+
+def wait_for_ssh(session: Session) -> None:
+    """Connect. A new guest that stays silent is restarted once."""
+    plan = session.vm_plan
+    is_theirs_and_untouched = not session.owns_machine and plan is not None and not plan.actions
+    patience = 0 if is_theirs_and_untouched else BOOT_SECONDS
+    silence = _connect_within(session, patience)
+    notes = session.record.notes
+    if notes.awaits_first_login:
+        notes.awaits_first_login = False
+        session.record.save()
+        if silence and _restarted(session):
+            silence = _connect_within(session, patience)
+    if silence:
+        raise _with_what_the_node_knows(session, silence)
+
+
+def _connect_within(session: Session, seconds: float) -> Unreachable | None:
+    """Return the last failure if nothing has answered by then."""
+    from llamawright.remote.ssh import LoginRefused
+
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            session.connect()
+        except LoginRefused:
+            deadline = min(deadline, time.monotonic() + LOGIN_SECONDS)
+            if time.monotonic() > deadline:
+                raise
+        except Unreachable as silence:
+            if time.monotonic() > deadline:
+                return silence
+        else:
+            return None
+        session.watcher.progress("waiting for SSH")
+        time.sleep(PAUSE_SECONDS)
+
+
+def _restarted(session: Session) -> bool:
+    # Ubuntu 26.04 may apply its network settings only at its second boot: cloud-init issue 6887.
+    session.watcher.warn("The new guest stays silent, so it is restarted once.")
+    try:
+        session.machine.restart()
+    except Failure as failure:
+        session.watcher.warn(failure.cause)
+        return False
+    return True
+
+
+def _with_what_the_node_knows(session: Session, silence: Unreachable) -> Unreachable:
+    known = []
+    with suppress(Failure):
+        known = session.machine.account_of_itself()
+    return Unreachable(
+        "\n  ".join([silence.cause, *known]),
+        "Check `address`, `bridge` and `vlan`, and that this machine has a route there. "
+        "The guest's console in Proxmox shows how far it has booted. Then run this again.",
+    )
+
+
+def prepare(session: Session) -> list[str]:
+    changes = []
+    if not _has_python(session):
+        changes.append(INSTALL_PYTHON)
+        if session.dry:
+            session.awaits_vm = True
+            return changes
+        _install_python(session)
+    _require_the_shared_devices(session)
+    return changes
+
+
+def _has_python(session: Session) -> bool:
+    # With only python3-minimal, there is the program and not its library.
+    return session.shell.run("python3 -c 'import json, ssl'", False, lambda line: None) == 0
+
+
+def _install_python(session: Session) -> None:
+    by_hand = "Install Python 3.10 or newer in the container."
+    if not session.host.install_packages:
+        raise Failure("The container has no Python, and `install_packages` is false.", by_hand)
+    session.watcher.progress("installing Python")
+    output: list[str] = []
+    script = packages.script_for_any_manager([packages.PYTHON])
+    if session.shell.run(script, as_root=True, on_line=output.append) != 0:
+        known = session.machine.account_of_itself()
+        cause = ["Cannot install Python:", last_lines("\n".join(output), 4), *known]
+        fix = f"If it cannot reach its mirrors, check `gateway` and `nameservers`. Or: {by_hand}"
+        raise Failure("\n  ".join(cause), fix)
+
+
+def _require_the_shared_devices(session: Session) -> None:
+    """Only root on the node can share a device, so say how, and do not build without it."""
+    assert session.host.proxmox
+    paths = session.host.proxmox.shared_devices
+    if not paths:
+        return
+    access = session.agent.ask(CheckDevices(paths))
+    if not access.faults:
+        return
+    from llamawright.proxmox import devices
+
+    instance = session.machine.find()
+    assert instance
+    faults = [f"{path}: {fault}" for path, fault in access.faults.items()]
+    cause = "\n  ".join(["The server's account cannot use the node's GPU:", *faults])
+    lines = devices.commands_to_share(instance.vmid, instance.config, access.faults, access.group)
+    fix = f"No API token may share a device. Run as root on {instance.node}, and then this again:"
+    failure = Failure(cause, "\n  ".join([fix, *lines]))
+    if not session.dry:
+        raise failure
+    session.watcher.warn(f"{failure.cause}\n{failure.fix}")
+    session.awaits_vm = True
+
+
+if TYPE_CHECKING:
+    from llamawright.proxmox.machine import Instance, Plan
 
 
 def vm(session: Session) -> list[str]:
@@ -50,7 +170,7 @@ def guest(session: Session) -> list[str]:
         _reach_guest(session)
     assert session.host.proxmox
     if session.host.proxmox.is_container:
-        return container.prepare(session)
+        return prepare(session)
     if not session.owns_machine:
         return []
     changes = session.change(PrepareGuest())

@@ -6,19 +6,7 @@ What a task does is in `commands`, which is imported only when it runs.
 from invoke.collection import Collection
 from invoke.program import Program
 
-from llamawright.tasks import (
-    advice,
-    connecting,
-    control,
-    doctor,
-    files,
-    history,
-    notify,
-    provisioning,
-    rebuilding,
-    speed,
-    status,
-)
+from llamawright.tasks import control, files, provisioning, speed, status
 from llamawright.tasks.program import adapt_invoke
 
 ns = Collection(
@@ -28,9 +16,9 @@ ns = Collection(
     files.check,
     provisioning.plan,
     provisioning.provision,
-    connecting.connect,
-    connecting.rotate_key,
-    rebuilding.rebuild,
+    control.connect,
+    control.rotate_key,
+    provisioning.rebuild,
     speed.tune,
     speed.quantise,
     provisioning.rollback,
@@ -41,17 +29,17 @@ ns = Collection(
     control.recover,
     provisioning.gc,
     provisioning.destroy,
-    doctor.doctor,
+    status.doctor,
     status.detect,
-    advice.advise,
+    status.advise,
     status.status,
     status.list,
     status.logs,
-    notify.notify,
-    history.history,
-    history.report,
+    control.notify,
+    status.history,
+    status.report,
     speed.bench,
-    rebuilding.bisect,
+    provisioning.bisect,
 )
 adapt_invoke()
 

@@ -1,4 +1,4 @@
-"""The tasks that start and stop things, and that bring a host back from a lost state."""
+"""The tasks for a running host: its servers and jobs, its clients' keys and its messages."""
 
 from invoke.context import Context
 
@@ -82,3 +82,36 @@ def recover(
 
     with framed(context, json) as frame:
         control.recover(frame, host, yes)
+
+
+@command(server="That server's own port and key, in place of the door's.")
+def connect(
+    context: Context, host: str | None = None, server: str | None = None, json: bool = False
+) -> None:
+    """Print the base URL, the key and the models' names, and ready settings for clients."""
+    from llamawright.commands import control
+
+    with framed(context, json) as frame:
+        control.connect(frame, host, server)
+
+
+@command(overlap="How long the old key goes on working; 0 for one that has leaked.")
+def rotate_key(
+    context: Context, host: str | None = None, overlap: str = "7d", json: bool = False
+) -> None:
+    """Give the door a new key. No request is disturbed."""
+    from llamawright.commands import control
+
+    with framed(context, json) as frame:
+        control.rotate_key(frame, host, overlap)
+
+
+@command()
+def notify(
+    context: Context, host: str | None = None, group: str | None = None, json: bool = False
+) -> None:
+    """Have the host send a test message through each of its notifiers. Exits 1 if one fails."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.notify(frame, targets.Targets(host, group))

@@ -114,10 +114,10 @@ def add_model(
     json: bool = False,
 ) -> None:
     """Add a server for a model to a host file, keeping its comments."""
-    from llamawright.commands import adding
+    from llamawright.commands import files
 
     with framed(invoke, json) as frame:
-        adding.add_model(frame, host, model, server, kind, port, context)
+        files.add_model(frame, host, model, server, kind, port, context)
 
 
 @command()

@@ -13,11 +13,26 @@ from ..hardware.software import COMPILERS, Software, version_of
 from ..spec import EngineSource, EngineSpec, ServerSpec
 from ..store.codec import fingerprint
 from ..store.state import Build
+from ..system import packages
 from ..system.files import MIB
 from . import toolkits
+from .pip import REQUIREMENT
 
 GPU_MEMORY_PER_JOB = 2560 * MIB
 MEMORY_TO_LEAVE = 512 * MIB
+
+
+def missing_for(engine: EngineSpec) -> list[packages.Tool]:
+    tools = [packages.COMPILER, packages.CMAKE, packages.GIT]
+    if REQUIREMENT.fullmatch(engine.source or ""):
+        tools.append(packages.VENV)
+    if engine.openblas and engine.name != "ik_llama.cpp":
+        tools.append(packages.OPENBLAS)
+    if engine.compiler == "clang":
+        tools.append(packages.CLANG)
+    if engine.backend == "vulkan":
+        tools.append(packages.VULKAN)
+    return packages.missing(tools)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from ..system import accounts
 from ..system.files import new_folder, read_text, require_space
 from . import cmake, probe
 from .recipe import Recipe
+from .sandbox import in_workshop
 from .source import Source
-from .workshop import in_workshop
 
 MANIFEST = "manifest.json"
 ARCHITECTURES = "architectures"

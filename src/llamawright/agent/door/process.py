@@ -13,10 +13,10 @@ from ..store import codec, stored
 from ..store.programs import DOOR, KEEPER
 from ..store.state import State, load_state
 from ..system import accounts, commands, locks
+from ..system.clock import wait_until
 from ..system.debug_log import log, log_failure
 from ..system.files import last_lines, read_text, remove, replace_private_file
 from ..system.ports import listening_ports, why_unavailable
-from ..system.waiting import wait_until
 from . import nginx
 from .certificate import read_certificate
 from .config import Edition, edition_of

@@ -5,8 +5,7 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 
-from ..measure.requests import fault_in, question_of
-from ..measure.work import Question
+from ..measure.work import Question, fault_in, question_of
 from ..store.layout import Layout
 from .folder import Folder
 

@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..errors import BadInput, Failure
 from ..host import Host
 from ..jobs import lock
 from ..jobs.events import Events
 from ..jobs.job import Job
-from ..operations import dispatch
-from ..operations.operation import Change
+from ..operations import changes, queries
+from ..operations.operation import Change, Planned, Query, Result
 from ..spec.request import Request, Setup, carried_environment, enter_environment
 from ..store import codec, stored
 from ..store.applied import load_setup
@@ -25,6 +25,26 @@ from ..store.state import is_set_up
 from ..system.files import is_nearly_full
 from ..watch.process import ensure_watch
 from .locking import locked_host, recover_if_needed
+
+
+def query_in(request: Request) -> Query[Any]:
+    return cast(Query[Any], codec.decode(getattr(queries, request.operation), request.arguments))
+
+
+def change_in(request: Request) -> Change[Any]:
+    return cast(Change[Any], codec.decode(getattr(changes, request.operation), request.arguments))
+
+
+def ask(host: Host, query: Query[Result]) -> Result:
+    return cast(Result, query.handler(query.function)(host, query))
+
+
+def pending_of(host: Host, change: Change[Any]) -> list[Planned]:
+    return cast(list[Planned], change.handler(f"pending_{change.name}")(host, change))
+
+
+def apply_change(host: Host, change: Change[Result]) -> Result:
+    return cast(Result, change.handler(f"apply_{change.name}")(host, change))
 
 
 def answer() -> int:
@@ -49,7 +69,7 @@ def apply_under_the_lock(
     needs_state = change.needs_state
     with locked_host(layout, change.subject, events, setup, job, identity, needs_state) as host:
         try:
-            return dispatch.apply(host, change)
+            return apply_change(host, change)
         finally:
             with suppress(Failure, OSError):
                 ensure_watch(host)
@@ -90,19 +110,19 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
     enter_environment(request.setup)
     with events.relaying_the_log(request.debug):
         if request.verb == "ask":
-            query = dispatch.query_in(request)
-            return dispatch.ask(Host(layout, request.setup, events, query.needs_state), query)
-        change = dispatch.change_in(request)
+            query = query_in(request)
+            return ask(Host(layout, request.setup, events, query.needs_state), query)
+        change = change_in(request)
         host = Host(layout, request.setup, events, change.needs_state)
         if request.verb == "look":
             if request.provisioning and not is_set_up(layout):
                 _require_a_usable_root(layout)
-            return dispatch.pending(host, change)
+            return pending_of(host, change)
         if change.is_a_job:
             return run_as_a_job(host, change, request, events)
         if change.needs_state:
             recover_if_needed(host)
-        return dispatch.apply(host, change)
+        return apply_change(host, change)
 
 
 def _locate(request: Request, login: dict[str, str]) -> tuple[Layout, Request]:

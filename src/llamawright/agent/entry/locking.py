@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from ..generations.runs import record_interruption, record_repair
 from ..host import Host
 from ..jobs import lock
-from ..mending import mend_files
 from ..progress import Reporter
-from ..servers.recovery import needs_recovery, recover
+from ..servers.recovery import mend_files, needs_recovery, recover
 from ..spec.request import Setup, enter_environment
 from ..store.applied import load_setup
 from ..store.layout import Layout

@@ -11,7 +11,7 @@ from ..host import Host
 from ..jobs import lock
 from ..jobs.events import Events, to_the_journal
 from ..jobs.job import Job
-from ..operations import dispatch, rollback, smoke
+from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, SelfTune
 from ..schedule.timing import is_in_use
 from ..schedule.triggers import due_rebuilds
@@ -25,6 +25,7 @@ from ..system import debug_log
 from ..system.files import is_nearly_full
 from ..tuning import schedule
 from ..watch.process import ensure_watch
+from . import calls
 from .calls import apply_under_the_lock, run_as_a_job
 from .locking import locked_host, recover_if_needed
 
@@ -35,7 +36,7 @@ def run_job(layout: Layout, job_id: str) -> int:
     job = Job(layout, job_id)
     with job.speaking() as events:
         request = job.take_request()
-        change = dispatch.change_in(request)
+        change = calls.change_in(request)
         with events.relaying_the_log(request.debug):
             return events.conclude(
                 lambda: apply_under_the_lock(layout, change, request.setup, events, job.id)
@@ -90,7 +91,7 @@ def undo(layout: Layout, name: str, generation: str) -> int:
         with locked_host(layout, "rollback", events) as host:
             server = host.state.servers.get(name)
             if server and server.current == generation:
-                rollback.go_back(host, name, f"`{name}` kept failing soon after its promotion")
+                control.go_back(host, name, f"`{name}` kept failing soon after its promotion")
 
     return events.conclude(go_back)
 
@@ -106,7 +107,7 @@ def tune_host(layout: Layout) -> int:
             return
         if not lock.holder_of(layout):
             with locked_host(layout, lock.GIVES_WAY, events) as locked:
-                dispatch.apply(locked, SelfTune())
+                calls.apply_change(locked, SelfTune())
 
     return events.conclude(tune)
 
@@ -116,7 +117,7 @@ def warm(layout: Layout, name: str) -> int:
 
 
 def renew(layout: Layout, name: str) -> int:
-    return _tend(layout, lambda host, server: dispatch.apply(host, Restart(server)), name)
+    return _tend(layout, lambda host, server: calls.apply_change(host, Restart(server)), name)
 
 
 def before_start(layout: Layout, name: str) -> int:
@@ -181,7 +182,7 @@ def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
         host = _stored_host(layout, events)
         recover_if_needed(host)
         _start_the_dead(host)
-        if dispatch.pending(host, rebuild):
+        if calls.pending_of(host, rebuild):
             return host
         if not lock.holder_of(layout):
             _catch_up(host, events)
@@ -203,12 +204,12 @@ def _start_the_dead(host: Host) -> None:
 def _catch_up(unlocked: Host, events: Events) -> None:
     """With nothing to rebuild, close what earlier runs left open."""
     is_over = unlocked.state.stalled and not due_rebuilds(unlocked)
-    if not is_over and not smoke.can_measure_again(unlocked):
+    if not is_over and not provision.can_measure_again(unlocked):
         return
     with locked_host(unlocked.layout, "check", events) as host:
         if is_over and host.state.stalled:
             record_check(host, "the rebuild that kept failing is no longer due")
-        smoke.measure_again(host)
+        provision.measure_again(host)
 
 
 def _stored_host(layout: Layout, events: Events, needs_state: bool = True) -> Host:

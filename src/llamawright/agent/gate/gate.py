@@ -15,11 +15,9 @@ from ..store.codec import changed
 from ..store.history import Outcome
 from ..store.state import Generation, SpeedRecord
 from .answers import Answers
-from .incumbent import working_client
-from .race import race
-from .sampler import SAMPLE_SECONDS, UNRACED, NoQuietTime, Sampler
+from .race import SAMPLE_SECONDS, UNRACED, NoQuietTime, Sampler, race
 from .tally import Floors, Tally
-from .trial import on_trial
+from .trial import on_trial, working_client
 from .turns import Turns
 
 Records = dict[Phase, SpeedRecord]

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..builds import probe
 from ..builds.recipe import Recipe, source_key
+from ..builds.sandbox import in_workshop
 from ..builds.source import Source
 from ..builds.store import find_build, make_build
-from ..builds.workshop import in_workshop
 from ..engines import arguments, defaults, flags
 from ..engines.engine import Option, Spelling
 from ..errors import Failure
@@ -23,8 +23,8 @@ from ..models.store import ensure_model, find_model
 from ..servers.keys import ensure_key
 from ..servers.renaming import inherit_key, known_as
 from ..servers.workloads import work_of
-from ..sizing import batches, room
-from ..sizing.usage import spare_memory
+from ..sizing import room
+from ..sizing.copies import spare_memory
 from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
 from ..spec.addresses import addresses_of, needs_key
 from ..spec.request import Served
@@ -178,7 +178,7 @@ class Wanted:
         tenant = self.tenant(settings, models)
         if tenant is None or settings.kind == "chat":
             return settings
-        return batches.with_batch_for_whole_texts(settings, self.engine, tenant.shapes["model"])
+        return room.with_batch_for_whole_texts(settings, self.engine, tenant.shapes["model"])
 
     def _in_the_key(self, models: Models) -> ServerSpec:
         """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""

@@ -15,7 +15,7 @@ REMADE_WHEN_NEEDED = (
 )
 
 
-def garbage(host: Host, thorough: bool) -> list[Path]:
+def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     """List what can go.
 
     `thorough` adds what only saves time: unfinished downloads, tuning's builds, the
@@ -43,7 +43,7 @@ def collect(host: Host, thorough: bool) -> None:
     if thorough:
         for path in _scratch(host):  # first, since saving the state takes room
             remove(path)
-    unneeded = garbage(host, thorough)
+    unneeded = unneeded_files(host, thorough)
     state.models = _wanted_models(host, thorough)
     state.generations = _kept_generations(host)
     for server in state.servers.values():

@@ -6,8 +6,8 @@ from ..builds.recipe import settings_key, source_key
 from ..builds.store import find_build
 from ..door.record import has_door
 from ..errors import BadInput, Inconclusive, Unfit
-from ..gate.downtime import obstacle_to_a_rebuild
 from ..gate.gate import Gate
+from ..gate.turns import obstacle_to_a_rebuild
 from ..host import Host
 from ..measure.phases import Phase
 from ..servers import draining, needs, ports, serving, transitions

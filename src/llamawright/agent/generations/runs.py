@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_failure
 from ..host import Host
 from ..notify import metrics
-from ..notify.notify import notify
+from ..notify.outbox import notify
 from ..servers import serving
 from ..store import history, stored
 from ..store.history import Outcome, Run

@@ -15,8 +15,8 @@ from ..spec.request import Request
 from ..store import codec
 from ..store.layout import Layout
 from ..system import archive, locks
+from ..system.clock import wait_until
 from ..system.files import read_text, replace_file
-from ..system.waiting import wait_until
 from .events import Events
 
 START_TIMEOUT = 60

@@ -3,19 +3,58 @@
 import fcntl
 import json
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 from ..services.supervisor import is_alive
 from ..store import codec
 from ..store.layout import Layout
 from ..store.state import boot_id
-from ..system import groups, locks
+from ..system import locks
 from ..system.files import read_text
+from ..system.processes import stat_fields
 
 GIVES_WAY = "self-tune"  # the subject of the one job that every other ends
+
+
+@dataclass(frozen=True)
+class _Member:
+    parent: int
+    group: int
+    session: int
+
+
+def kill_with_offshoots(group: int) -> None:
+    """Ninja gives each compiler a group of its own. A server has its own session, and is spared."""
+    offshoots = _offshoots_of(group, _everybody())
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+    for offshoot in offshoots:
+        with suppress(ProcessLookupError):
+            os.killpg(offshoot, signal.SIGKILL)
+
+
+def _offshoots_of(group: int, members: dict[int, _Member]) -> set[int]:
+    offshoots = set()
+    for member in members.values():
+        parent = members.get(member.parent)
+        if parent and parent.group == group and parent.session == member.session:
+            offshoots.add(member.group)
+    return offshoots - {group}
+
+
+def _everybody() -> dict[int, _Member]:
+    members = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        fields = stat_fields(folder.name)
+        if fields:  # or it has just ended
+            parent, group, session = map(int, fields[1:4])
+            members[int(folder.name)] = _Member(parent, group, session)
+    return members
 
 
 @dataclass(frozen=True)
@@ -66,12 +105,12 @@ def end_leftovers(layout: Layout) -> None:
             _erase_holder(file)  # nothing of the job is left, so its number may be anybody's now
         elif holder.boot == boot_id():
             with suppress(PermissionError):
-                groups.kill_with_offshoots(holder.pid)
+                kill_with_offshoots(holder.pid)
 
 
 def cancel(layout: Layout) -> None:
     if holder := holder_of(layout):
-        groups.kill_with_offshoots(holder.pid)
+        kill_with_offshoots(holder.pid)
 
 
 def _opened(layout: Layout) -> IO[bytes]:

@@ -1,7 +1,9 @@
 """A model's shape from its header alone, wherever the file is and before any download."""
 
 import http.client
-from collections.abc import Sequence
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,13 +13,53 @@ from ..spec import ModelSource
 from ..system.download import Refused, Remote, Unreachable, open_url, shown, whole_length
 from . import hub, on_host
 from .gguf import CutShort, Header, read_header
+from .hub import files_to_convert
 from .reference import kind_of, parse_hub
 from .shape import Shape
 from .store import find_model, no_source_worked, remotes_at
 
+# Each type's number in GGUF, and its usual bits for a weight.
+TYPES = {"Q4_K_M": (12, 4.9), "Q5_K_M": (13, 5.7), "Q6_K": (14, 6.57), "Q8_0": (8, 8.5)}
+KEYS = {
+    "block_count": "num_hidden_layers",
+    "context_length": "max_position_embeddings",
+    "embedding_length": "hidden_size",
+    "feed_forward_length": "intermediate_size",
+    "vocab_size": "vocab_size",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.key_length": "head_dim",
+    "attention.value_length": "head_dim",
+}
+LARGEST_CONFIG = 1 << 20
 FIRST_RANGE = 1 << 18  # bytes
 LARGEST_RANGE = 1 << 22
 RANGE_GROWTH = 4
+
+
+def shapes_of(files: Mapping[str, Remote]) -> dict[str, Shape]:
+    """Estimate one for each usual type. Experts and sliding windows count in full."""
+    config = _config(files["config.json"])
+    weights = [file for file in files_to_convert(files) if file.name.endswith(".safetensors")]
+    bytes_each = 4 if "float32" in (config.get("torch_dtype"), config.get("dtype")) else 2
+    parameters = sum(file.size or 0 for file in weights) // bytes_each
+    config |= config.get("text_config") or {}
+    metadata = {f"model.{key}": config[theirs] for key, theirs in KEYS.items() if theirs in config}
+    metadata["general.architecture"] = "model"
+    shapes = {}
+    for name, (kind, bits) in TYPES.items():
+        size = int(parameters * bits / 8)
+        header = Header(metadata, {"blk.0.weights": size}, parameters, Counter({kind: size}))
+        shapes[name] = Shape.of_parts([header])
+    return shapes
+
+
+def _config(file: Remote) -> dict[str, Any]:
+    with open_url(file.url, file.authorization, {}) as response:
+        try:
+            return dict(json.loads(response.read(LARGEST_CONFIG)))
+        except (ValueError, TypeError):
+            raise Failure("The repository's config.json is not a model's.") from None
 
 
 def shape_of(host: Host, sources: Sequence[ModelSource], hub_token: str | None) -> Shape | None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..builds.sandbox import in_workshop
 from ..builds.store import make_tool
-from ..builds.workshop import in_workshop
 from ..host import Host
 from ..measure.work import Work
 from ..store.codec import fingerprint

@@ -12,10 +12,10 @@ from ..store import codec
 from ..store.history import Run
 from ..store.records import Ailment
 from ..system.debug_log import log
-from .channels import kind_of, send, stored_notifiers
+from .channels import kind_of, ping, send, stored_notifiers
 from .delivery import LONGEST_RETRY_AFTER, Undelivered
-from .letters import Letter, Letters, recipient_of
 from .messages import Message, message_of
+from .queue import Letter, Letters, recipient_of
 
 FIRST_PAUSE = 60
 LONGEST_PAUSE = 3600
@@ -180,3 +180,24 @@ def _with_its_time(letter: Letter) -> Message:
     moment = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(letter.written_at))
     text = f"{letter.message.text}\nSent late: this is from {moment}."
     return replace(letter.message, text=text.lstrip("\n"))
+
+
+def notify(host: Host, run: Run) -> None:
+    """Send one message for the run. What cannot be delivered now is left for the watch."""
+    Outbox().post(host, run)
+
+
+def heartbeat(host: Host, is_well: bool) -> None:
+    """Call each `ping` notifier. It is never repeated, since a late one would be untrue."""
+    try:
+        notifiers = stored_notifiers(host.layout)
+    except Failure:
+        return  # its silence is what a dead man's switch reports
+    text = f"{host.spec.name}: {'all is well' if is_well else 'something is wrong'}"
+    for notifier in notifiers:
+        if notifier.kind != "ping":
+            continue
+        try:
+            ping(notifier, is_well, text)
+        except Undelivered as failure:
+            warn_of(host, notifier, failure)

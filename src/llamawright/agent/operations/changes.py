@@ -19,17 +19,20 @@ LONG_JOBS = ("rebuild", "tune", "quantise", "bisect")
 
 @dataclass(frozen=True)
 class PrepareGuest(Change[None]):
-    module = "guest"
+    module = "toolchain"
+    name = "guest"
 
 
 @dataclass(frozen=True)
 class NotePredecessors(Change[None]):
-    module = "predecessors"
+    module = "own_servers"
+    name = "predecessors"
 
 
 @dataclass(frozen=True)
 class Toolchain(Change[None]):
     module = "toolchain"
+    name = "toolchain"
 
     take_over: bool = False
     # The workload files, by their paths on the controller. None keeps those that the host has.
@@ -38,7 +41,8 @@ class Toolchain(Change[None]):
 
 @dataclass(frozen=True)
 class Compile(Change[None]):
-    module = "build"
+    module = "provision"
+    name = "build"
 
     restore: dict[str, Served] = field(default_factory=dict)
 
@@ -47,7 +51,8 @@ class Compile(Change[None]):
 class GetModels(Change[ModelSource | None]):
     """Its result is a source that the controller must upload before it asks again."""
 
-    module = "models"
+    module = "provision"
+    name = "models"
 
     force: bool = False
     hub_token: str | None = secret()
@@ -56,6 +61,7 @@ class GetModels(Change[ModelSource | None]):
 @dataclass(frozen=True)
 class InstallUnits(Change[None]):
     module = "units"
+    name = "units"
 
     units: dict[str, str]  # each unit's text, by its name
 
@@ -63,6 +69,7 @@ class InstallUnits(Change[None]):
 @dataclass(frozen=True)
 class StoreNotifiers(Change[None]):
     module = "notifications"
+    name = "notifications"
     needs_state = False
 
     notifiers: tuple[Notifier, ...]
@@ -70,7 +77,8 @@ class StoreNotifiers(Change[None]):
 
 @dataclass(frozen=True)
 class Serve(Change[Run]):
-    module = "serve"
+    module = "provision"
+    name = "serve"
 
     take_over: bool = False
     restore: dict[str, Served] = field(default_factory=dict)
@@ -81,7 +89,8 @@ class Serve(Change[Run]):
 
 @dataclass(frozen=True)
 class RotateKey(Change[None]):
-    module = "rotate_key"
+    module = "door"
+    name = "rotate_key"
     subject = "rotate-key"
     is_a_job = False  # so that it waits for no compile
 
@@ -90,12 +99,14 @@ class RotateKey(Change[None]):
 
 @dataclass(frozen=True)
 class Smoke(Change[None]):
-    module = "smoke"
+    module = "provision"
+    name = "smoke"
 
 
 @dataclass(frozen=True)
 class Rebuild(Change[Run | None]):
     module = "rebuild"
+    name = "rebuild"
 
     if_due: bool = False
     dry: bool = False  # the look then waits for nothing
@@ -104,7 +115,8 @@ class Rebuild(Change[Run | None]):
 
 @dataclass(frozen=True)
 class Rollback(Change[Run]):
-    module = "rollback"
+    module = "control"
+    name = "rollback"
     # A promotion would change what "back" means, and a start may be of what it is leaving.
     cancels = (*LONG_JOBS, "start")
 
@@ -115,6 +127,7 @@ class Rollback(Change[Run]):
 @dataclass(frozen=True)
 class Tune(Change[Report]):
     module = "tune"
+    name = "tune"
 
     server: str | None
     work: Work = field(repr=False)
@@ -130,13 +143,15 @@ class Tune(Change[Report]):
 
 @dataclass(frozen=True)
 class SelfTune(Change[None]):
-    module = "self_tune"
+    module = "tune"
+    name = "self_tune"
     subject = GIVES_WAY
 
 
 @dataclass(frozen=True)
 class Quantise(Change[Quantisations]):
-    module = "quantise"
+    module = "measure"
+    name = "quantise"
 
     server: str | None
     work: Work = field(repr=False)
@@ -147,7 +162,8 @@ class Quantise(Change[Quantisations]):
 
 @dataclass(frozen=True)
 class ForgetTuning(Change[Report]):
-    module = "forget_tuning"
+    module = "tune"
+    name = "forget_tuning"
     subject = "tune"
 
     server: str | None
@@ -155,7 +171,8 @@ class ForgetTuning(Change[Report]):
 
 @dataclass(frozen=True)
 class Bisect(Change[Bisection]):
-    module = "bisect"
+    module = "rebuild"
+    name = "bisect"
 
     server: str | None = None
     bad: str | None = None
@@ -163,13 +180,15 @@ class Bisect(Change[Bisection]):
 
 @dataclass(frozen=True)
 class CollectGarbage(Change[None]):
-    module = "gc"
+    module = "storage"
+    name = "gc"
     needs_state = False
 
 
 @dataclass(frozen=True)
 class Start(Change[None]):
-    module = "start"
+    module = "control"
+    name = "start"
     cancels = LONG_JOBS
 
     server: str | None = None
@@ -177,7 +196,8 @@ class Start(Change[None]):
 
 @dataclass(frozen=True)
 class Stop(Change[None]):
-    module = "stop"
+    module = "control"
+    name = "stop"
     cancels = (*LONG_JOBS, "start")
 
     server: str | None = None
@@ -186,7 +206,8 @@ class Stop(Change[None]):
 
 @dataclass(frozen=True)
 class Restart(Change[None]):
-    module = "restart"
+    module = "control"
+    name = "restart"
     is_a_job = False  # so that it waits for no compile, and needs no room on the disk
 
     server: str | None = None
@@ -195,19 +216,22 @@ class Restart(Change[None]):
 
 @dataclass(frozen=True)
 class Cancel(Change[None]):
-    module = "cancel"
+    module = "control"
+    name = "cancel"
     is_a_job = False
     needs_state = False
 
 
 @dataclass(frozen=True)
 class Recover(Change[None]):
-    module = "recover"
+    module = "storage"
+    name = "recover"
     needs_state = False
 
 
 @dataclass(frozen=True)
 class Destroy(Change[None]):
-    module = "destroy"
+    module = "storage"
+    name = "destroy"
     needs_state = False
     is_a_job = False  # it removes what jobs run from

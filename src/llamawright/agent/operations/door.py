@@ -1,14 +1,16 @@
-"""Opening and closing the door, which `serve` does, and what clients need to know of it."""
+"""Opening and closing the door, rotating its key, and what clients need to know of it."""
 
 from ..door import process, routes
 from ..door.certificate import read_certificate
 from ..door.nginx import is_installed
-from ..door.record import Door, has_door, sound_door, wanted_door
+from ..door.record import Door, has_door, load_door, sound_door, wanted_door
+from ..errors import BadInput
 from ..host import Host
 from ..servers import serving, transitions, workloads
 from ..spec.answers import DoorStatus
 from ..spec.door_spec import DoorSecrets
 from ..store import codec
+from .changes import RotateKey
 from .operation import Planned
 from .queries import DoorKey
 
@@ -77,3 +79,25 @@ def _wanted(host: Host, secrets: DoorSecrets) -> Door:
 def _pinned_and_unloaded(host: Host) -> list[str]:
     pinned = [name for name, settings in host.spec.servers.items() if settings.pinned]
     return [name for name in pinned if serving.is_unloaded(host, name)]
+
+
+def pending_rotate_key(host: Host, asked: RotateKey) -> list[Planned]:
+    _door_with_a_generated_key(host)
+    fate = f"works for {asked.overlap} s more" if asked.overlap else "stops working at once"
+    return [Planned(f"give the door a new key; the old one {fate}")]
+
+
+def apply_rotate_key(host: Host, asked: RotateKey) -> None:
+    process.adopt(host, _door_with_a_generated_key(host).with_a_new_key(asked.overlap))
+
+
+def _door_with_a_generated_key(host: Host) -> Door:
+    door = load_door(host.layout)
+    if door is None:
+        raise BadInput(f"{host.spec.name} has no door.", "Add a `door` block, and run provision.")
+    if door.has_given_keys:
+        fix = "List the new one beside the old in `door.keys`, and later take the old one out."
+        raise BadInput("The door's keys come from the host file.", fix)
+    if not door.keys:
+        raise BadInput("The door has no key.", "Set `door.api_key: true`, and run provision.")
+    return door

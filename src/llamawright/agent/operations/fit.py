@@ -1,21 +1,46 @@
-"""Whether each server's model can run here, from its header and before a download or compile."""
+"""What fits this host, from models' headers and before any download or compile."""
+
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
 
 from ..builds.store import architectures_of
-from ..engines import conflicts, defaults
-from ..errors import BadInput
+from ..engines import ENGINES, conflicts, defaults, flags
+from ..errors import BadInput, Failure, as_failure
 from ..generations.candidate import Wanted, from_host_file
+from ..hardware.bandwidth import read_bandwidth
+from ..hardware.gpu import backend_for, cards_for
 from ..host import Host
-from ..models import footprint, peek
+from ..models import footprint, hub, peek
 from ..models.footprint import Shapes
-from ..sizing import batches
+from ..models.reference import SPLIT, parse_hub
+from ..models.shape import Shape
+from ..models.store import title_of
+from ..sizing import advice, room
+from ..sizing.copies import spare_memory
 from ..sizing.room import Tenant, room_for
+from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
+from ..spec.answers import Advice, Statement
+from ..system.download import Refused
 from ..system.files import MIB, size_text
-from .queries import CheckFit
+from ..system.load import Bystanders
+from .choosing import no_such_server
+from .queries import Advise, CheckFit
 
 OVERRIDE = "To try it all the same, add --force."
+USUAL_CONTEXT = 8192
+HEADERS_AT_ONCE = 4
+SECONDS_OF_LOAD = 0.3
+QUANTISATION = re.compile(r"(?:^|[-._:])((?:UD-)?(?:[IT]?Q\d\w*|B?F\d\d|MXFP4\w*))$", re.IGNORECASE)
+Readers = dict[str, Callable[[], Shape]]  # by source
 
 
-def check(host: Host, asked: CheckFit) -> None:
+def check_fit(host: Host, asked: CheckFit) -> None:
     """Warn of settings that conflict, and refuse what cannot run.
 
     A server that is running as its settings say has shown that it fits.
@@ -61,7 +86,7 @@ def _tenant(wanted: Wanted) -> Tenant | None:
         return None
     weights = sum(shape.size for shape in shapes.values())
     settings = defaults.with_defaults(wanted.settings, wanted.engine, wanted.host.facts, weights)
-    settings = batches.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
+    settings = room.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
     return Tenant(settings, wanted.engine, shapes)
 
 
@@ -156,3 +181,160 @@ def _too_large(name: str, tenant: Tenant, space: int) -> BadInput:
         f"and the host has {size_text(max(0, space))} for it.",
         f"{choose} a smaller quantisation; the advise task lists what fits. {OVERRIDE}",
     )
+
+
+def advise(host: Host, asked: Advise) -> Advice:
+    name = asked.server or next(iter(host.spec.servers))
+    if name not in host.spec.servers:
+        raise no_such_server(host, host.spec.servers)
+    settings = flags.lifted(host.spec.servers[name])
+    engine = _with_any_card(host, host.engine_of(name))
+    source = ModelSource(source=asked.model) if asked.model else settings.model[0]
+    shapes, unreadable = _read_headers(host, _readers_for(host, source, asked.hub_token))
+    companions = {} if asked.model else _companions(host, settings, asked.hub_token)
+    context = _context(host, asked.context or settings.context, next(iter(shapes.values())))
+
+    space = room.room_for(host, engine, list(room.neighbours(host, name)))
+    host.reporter.progress("measuring the memory's speed")
+    bandwidth = read_bandwidth(host.facts.cores.logical, spare_memory(host))
+    if _is_busy():
+        host.reporter.warn("The machine is busy, so the speeds below are too low.")
+    result = Advice(context=context, unreadable=unreadable, statements=_grounds(space, bandwidth))
+    settings = replace(settings, context=context)
+    for title in sorted(shapes, key=lambda title: shapes[title].size):
+        tenant = room.Tenant(settings, engine, {"model": shapes[title], **companions})
+        result.choices.append(advice.assess(_short_name(title), title, tenant, space, bandwidth))
+    requests_at_once = asked.concurrency or settings.parallel or 1
+    _recommend(host, result, engine.backend, concurrent=requests_at_once > 1)
+    return result
+
+
+def _is_busy() -> bool:
+    others = Bystanders()
+    time.sleep(SECONDS_OF_LOAD)
+    return others.disturbed()
+
+
+def _with_any_card(host: Host, engine: EngineSpec) -> EngineSpec:
+    """Make a card that is not in use yet part of the advice."""
+    if engine.backend != "cpu":
+        return engine
+    return replace(engine, backend=backend_for(host.facts.gpus, has_rocm=False))
+
+
+def _readers_for(host: Host, source: ModelSource, hub_token: str | None) -> Readers:
+    """Return a reader for each quantisation of a repository, or for the one file of any other."""
+    reference = parse_hub(source.source)
+    if reference is None:
+        return {title_of(source): partial(peek.shape_at, host, source, hub_token)}
+    try:
+        files = hub.list_files(host, reference, source.revision, hub_token)
+    except Refused as refusal:
+        raise hub.explain(refusal, reference) from None
+    paths = hub.main_models(files)
+    if not paths and hub.files_to_convert(files):
+        host.reporter.note("these would be converted on the host, so their sizes are estimates")
+        shapes = peek.shapes_of(files)
+        return {f"hf:{reference.repository}:{name}": partial(shapes.pop, name) for name in shapes}
+    if not paths:
+        cause = f"{reference.repository} has no GGUF or safetensors file."
+        raise BadInput(cause, "Name a repository of its quantisations.")
+
+    def read(path: str) -> Shape:
+        return peek.shape_of_remotes(hub.parts_in(files, path))
+
+    return {f"hf:{reference.repository}/{path}": partial(read, path) for path in paths}
+
+
+def _read_headers(host: Host, readers: Readers) -> tuple[dict[str, Shape], list[str]]:
+    """Return the shapes that could be read, and why the others could not."""
+    shapes = {}
+    unreadable = []
+    with ThreadPoolExecutor(HEADERS_AT_ONCE) as pool:
+        readings = {title: pool.submit(read) for title, read in readers.items()}
+        for done, title in enumerate(readings):
+            host.reporter.progress("reading headers", done, len(readings))
+            try:
+                shapes[title] = readings[title].result()
+            except (Failure, OSError) as error:
+                unreadable.append(as_failure(error).cause)
+    if not shapes:
+        fix = "Name a GGUF file on the host, a URL or hf:OWNER/REPO."
+        raise BadInput("\n".join(unreadable[:3]), fix)
+    return shapes, unreadable
+
+
+def _companions(host: Host, settings: ServerSpec, hub_token: str | None) -> Shapes:
+    """Return the shapes of the draft and the projector, where the server has them."""
+    shapes = {}
+    for role in ROLES[1:]:
+        if shape := peek.shape_of(host, settings.sources(role), hub_token):
+            shapes[role] = shape
+    return shapes
+
+
+def _context(host: Host, chosen: int | None, shape: Shape) -> int:
+    trained = shape.trained_context or USUAL_CONTEXT
+    context = chosen or min(trained, USUAL_CONTEXT)
+    if context > trained:
+        host.reporter.warn(
+            f"The model was trained on {trained} tokens of context, and gets worse beyond that."
+        )
+    return context
+
+
+def _short_name(source: str) -> str:
+    stem = SPLIT.sub("", PurePosixPath(source).name).removesuffix(".gguf")
+    named = QUANTISATION.search(stem)
+    return named[1] if named else stem
+
+
+def _grounds(space: room.Room, bandwidth: float | None) -> list[Statement]:
+    """Say what the figures rest on."""
+    memory = f"{size_text(max(0, space.ram))} of RAM"
+    speed = f"Speeds are {advice.SHARE_OF_BANDWIDTH:.0%} of what the memory allows"
+    if space.vram:
+        memory += f" and {size_text(space.vram)} of VRAM"
+        speed += f", with a GPU's taken as {advice.GPU_BANDWIDTH / 1e9:.0f} GB/s"
+    sizes = "Weights and KV cache follow from each file's header; compute buffers are an estimate."
+    grounds = [Statement(f"The system and any other servers leave {memory}.", "computed")]
+    if bandwidth:
+        measured = f"The host reads its RAM at {bandwidth / 1e9:.1f} GB/s."
+        grounds.append(Statement(measured, "measured"))
+    grounds.append(Statement(sizes, "computed"))
+    grounds.append(Statement(f"{speed}. The bench task measures the real ones.", "rule of thumb"))
+    return grounds
+
+
+def _recommend(host: Host, result: Advice, backend: str, concurrent: bool) -> None:
+    best = advice.best(result.choices)
+    if best is None:
+        verdict = f"Nothing here fits with a context of {result.context}."
+        result.statements.append(Statement(verdict, "computed"))
+        return
+    choice, why_this_file = best
+    runtime, why_this_runtime = advice.runtime_for(
+        choice, concurrent, _usable_engines(host, backend)
+    )
+    if choice.cache_type == "f16":
+        why_this_cache = "it is exact, and there is room"
+    else:
+        why_this_cache = "it saves memory, and q8_0 costs little"
+    result.model = choice.source
+    result.cache_type = choice.cache_type
+    result.runtime = runtime
+    result.statements += [
+        Statement(f"Take {choice.name}: {why_this_file}.", "rule of thumb"),
+        Statement(f"Keep the KV cache in {choice.cache_type}: {why_this_cache}.", "rule of thumb"),
+        Statement(f"Serve it with {runtime}: {why_this_runtime}.", "rule of thumb"),
+    ]
+
+
+def _usable_engines(host: Host, backend: str) -> list[str]:
+    usable = []
+    for name, engine in ENGINES.items():
+        with suppress(BadInput):
+            engine.usable_features(host.facts.cpu)
+            engine.require_backend(backend, cards_for(backend, host.facts.gpus))
+            usable.append(name)
+    return usable

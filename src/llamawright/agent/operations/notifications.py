@@ -16,14 +16,14 @@ from .operation import Planned
 from .queries import TryNotifiers
 
 
-def pending(host: Host, asked: StoreNotifiers) -> list[Planned]:
+def pending_notifications(host: Host, asked: StoreNotifiers) -> list[Planned]:
     with suppress(Failure):  # damaged ones are replaced
         if stored_notifiers(host.layout) == asked.notifiers:
             return []
     return [Planned("store whom to notify")]
 
 
-def apply(host: Host, asked: StoreNotifiers) -> None:
+def apply_notifications(host: Host, asked: StoreNotifiers) -> None:
     text = codec.dumps({"format": request.FORMAT, "notifiers": asked.notifiers})
     stored.save(host.layout, host.layout.notifiers, text)
 

@@ -34,16 +34,18 @@ class Query(Operation[Result]):
 class Change(Operation[Result]):
     """Work in two halves, each a function of its module that takes the host and the change.
 
-    `pending` only looks, and lists what would be done. `apply` does it, as a job under the lock.
+    `pending_NAME` only looks, and lists what would be done. `apply_NAME` does it, as a job under
+    the lock.
     """
 
+    name: ClassVar[str]
     is_a_job: ClassVar[bool] = True
     cancels: ClassVar[tuple[str, ...]] = ()  # the subjects of the jobs that it does not wait for
 
     @property
     def subject(self) -> str:
         """The name by which the lock, and so `status`, knows it."""
-        return self.module
+        return self.name
 
     def fingerprint(self) -> str:
         """Return the same for two changes that ask for the same work."""

@@ -26,19 +26,19 @@ from .operation import Query, secret
 
 @dataclass(frozen=True)
 class ReadCpu(Query[Cpu]):
-    module = "detect"
+    module = "machine"
     function = "cpu"
 
 
 @dataclass(frozen=True)
 class Detect(Query[Detection]):
-    module = "detect"
+    module = "machine"
     function = "detect"
 
 
 @dataclass(frozen=True)
 class Diagnose(Query[Diagnosis]):
-    module = "doctor"
+    module = "machine"
     function = "diagnose"
     needs_state = False
 
@@ -46,7 +46,7 @@ class Diagnose(Query[Diagnosis]):
 @dataclass(frozen=True)
 class CheckFit(Query[None]):
     module = "fit"
-    function = "check"
+    function = "check_fit"
 
     force: bool = False
     hub_token: str | None = secret()
@@ -54,7 +54,7 @@ class CheckFit(Query[None]):
 
 @dataclass(frozen=True)
 class Advise(Query[Advice]):
-    module = "advise"
+    module = "fit"
     function = "advise"
 
     server: str | None = None
@@ -72,39 +72,39 @@ class InstallScript(Query[str]):
 
 @dataclass(frozen=True)
 class CheckDevices(Query[DeviceAccess]):
-    module = "devices"
-    function = "check"
+    module = "machine"
+    function = "check_devices"
     paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class DescribeSite(Query[Site]):
-    module = "site"
+    module = "units"
     function = "site"
 
 
 @dataclass(frozen=True)
 class TheirServers(Query[dict[str, TheirServer]]):
-    module = "predecessors"
-    function = "running"
+    module = "own_servers"
+    function = "on_wanted_ports"
 
 
 @dataclass(frozen=True)
 class Running(Query[list[RunningServer]]):
-    module = "running"
+    module = "own_servers"
     function = "running"
     needs_state = False
 
 
 @dataclass(frozen=True)
 class Compare(Query[Differences]):
-    module = "differences"
+    module = "plan"
     function = "differences"
 
 
 @dataclass(frozen=True)
 class TakeStock(Query[Inventory]):
-    module = "inventory"
+    module = "storage"
     function = "inventory"
 
 
@@ -146,7 +146,7 @@ class TryNotifiers(Query[list[Delivery]]):
 
 @dataclass(frozen=True)
 class History(Query[list[Run]]):
-    module = "logs"
+    module = "status"
     function = "history"
     needs_state = False
 
@@ -157,7 +157,7 @@ class History(Query[list[Run]]):
 class Logs(Query[None]):
     """Its lines come as notes."""
 
-    module = "logs"
+    module = "status"
     function = "logs"
 
     lines: int
@@ -168,7 +168,7 @@ class Logs(Query[None]):
 
 @dataclass(frozen=True)
 class TimeRequests(Query[list[Timing]]):
-    module = "bench"
+    module = "measure"
     function = "time_together"
 
     server: str | None
@@ -177,7 +177,7 @@ class TimeRequests(Query[list[Timing]]):
 
 @dataclass(frozen=True)
 class SpeedLimits(Query[Limits]):
-    module = "bench"
+    module = "measure"
     function = "limits"
 
     server: str | None
@@ -186,7 +186,7 @@ class SpeedLimits(Query[Limits]):
 
 @dataclass(frozen=True)
 class BytesReceived(Query[int]):
-    module = "upload"
+    module = "storage"
     function = "received"
 
     part: FilePart
@@ -196,7 +196,7 @@ class BytesReceived(Query[int]):
 class Receive(Query[None]):
     """The rest of the file follows the request."""
 
-    module = "upload"
+    module = "storage"
     function = "receive"
 
     part: FilePart

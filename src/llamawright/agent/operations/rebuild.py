@@ -1,8 +1,13 @@
-"""Building beside the running server and promoting what passes, by hand or by timer."""
+"""Moving to a newer commit, by hand or by timer, and finding the commit that prevents it."""
 
+import math
 import time
 
-from ..errors import Failure, Unfit
+from ..builds.git import Commit
+from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit, Wrong
+from ..gate.bisection import Bisection, Probe, Symptom, bug_report, narrow
+from ..gate.gate import Gate
+from ..generations import garbage
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
 from ..generations.rejections import was_turned_down
@@ -10,20 +15,27 @@ from ..generations.runs import Recorder
 from ..host import Host
 from ..schedule import timing
 from ..schedule.triggers import Due, due_rebuilds, reasons_for
-from ..servers import serving
+from ..servers import serving, transitions
 from ..servers.switch import retire_departed
+from ..sizing.copies import two_copies_fit
+from ..store import history
 from ..store.history import Outcome, Run
 from ..store.programs import slot_of
 from ..system import packages
-from ..system.waiting import wait_until
-from .changes import Rebuild
-from .choosing import require_a_server
+from ..system.clock import wait_until
+from .changes import Bisect, Rebuild
+from .choosing import chosen_server, require_a_server
 from .operation import Planned
 
 LONGEST_UPGRADE = 3600
+SYMPTOMS: dict[type, Symptom] = {
+    DoesNotBuild: "does not build",
+    Slow: "slow",
+    Inconclusive: "undecided",
+}
 
 
-def pending(host: Host, asked: Rebuild) -> list[Planned]:
+def pending_rebuild(host: Host, asked: Rebuild) -> list[Planned]:
     if not asked.if_due:
         require_a_server(host)
         return [Planned("look for a newer commit, and serve its build if it passes")]
@@ -42,7 +54,7 @@ def pending(host: Host, asked: Rebuild) -> list[Planned]:
     return [Planned(f"rebuild: {reason}") for reason in reasons]
 
 
-def apply(host: Host, asked: Rebuild) -> Run | None:
+def apply_rebuild(host: Host, asked: Rebuild) -> Run | None:
     host.consent = asked.consent
     recorder = _if_due(host) if asked.if_due else _by_hand(host)
     if recorder is None:
@@ -146,3 +158,75 @@ def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> 
 def _mark_refreshed(wanted: Wanted) -> None:
     if server := wanted.host.state.servers.get(wanted.name):
         server.refreshed_at = time.time()
+
+
+def pending_bisect(host: Host, asked: Bisect) -> list[Planned]:
+    name = chosen_server(host, asked.server)
+    incumbent = host.state.incumbents()[name]
+    bad = asked.bad or _last_rejected(host, name)
+    span = f"from {incumbent.build.label} to {bad[:12]}"
+    planned = [Planned(f"search the commits {span}, compiling and trying each")]
+    if serving.is_running(host, name) and not two_copies_fit(host, name, incumbent):
+        stop = f"stop `{name}` for each trial, since two copies do not fit"
+        planned.append(Planned(stop, stops_server=True))
+    return planned
+
+
+def apply_bisect(host: Host, asked: Bisect) -> Bisection:
+    name = chosen_server(host, asked.server)
+    incumbent = host.state.incumbents()[name]
+    # The incumbent's own settings, so that only the commit differs.
+    wanted = Wanted(host, name, incumbent.settings, incumbent.engine, incumbent.tuning)
+    bad = asked.bad or _last_rejected(host, name)
+    commits = wanted.source.between(incumbent.build.commit, bad)
+    if not commits:
+        cause = f"{bad[:12]} is not newer than the commit that is serving."
+        raise BadInput(cause, "Name a newer one with --bad.")
+    transitions.revive(host, name)
+    builds = 1 + math.ceil(math.log2(len(commits)))
+    host.reporter.note(f"{len(commits)} commit(s), which takes about {builds} builds")
+    bisection = Bisection(name, incumbent.build.commit)
+
+    def judge(commit: Commit) -> Symptom:
+        probe = _probe(wanted, commit)
+        if probe.symptom == "undecided":
+            probe = _probe(wanted, commit)
+        bisection.probes.append(probe)
+        verdict = "good" if probe.symptom == "none" else probe.symptom
+        host.reporter.note(f"{commit.id[:9]} {commit.subject[:50]}: {verdict}")
+        garbage.collect(host, thorough=False)
+        return probe.symptom
+
+    bisection.symptom = judge(commits[-1])
+    if bisection.symptom in ("none", "undecided"):
+        passes = "It passes the gate now, with the settings that are in service."
+        cause = f"{bad[:12]} shows no fault to search for. {bisection.probes[0].cause or passes}"
+        raise Failure(cause, "Run rebuild to try it again.")
+    bisection.culprits = narrow(commits, bisection.symptom, judge)
+    bisection.report = bug_report(host, incumbent, bisection)
+    return bisection
+
+
+def _last_rejected(host: Host, name: str) -> str:
+    serving_now = host.state.incumbents()[name].build.commit
+    for run in reversed(history.read(host.layout.history)):
+        for outcome in run.final_outcomes:
+            was_rejected = outcome.server == name and outcome.verdict == "rejected"
+            if was_rejected and outcome.commit and outcome.commit != serving_now:
+                return outcome.commit
+    cause = f"No commit has been rejected for `{name}`."
+    raise BadInput(cause, "Name the one that is at fault with --bad.")
+
+
+def _probe(wanted: Wanted, commit: Commit) -> Probe:
+    models = wanted.host.state.incumbents()[wanted.name].models_by_role
+    try:
+        candidate = wanted.assemble(wanted.build(commit.id), models)
+        gate = Gate(wanted.host, wanted.name, candidate, Outcome(wanted.name))
+        gate.judge(against_record=False)
+    except Wrong as wrong:
+        return Probe(commit, "wrong", wrong.cause, wrong.shareable)
+    except (Unfit, Inconclusive) as failure:
+        symptom = SYMPTOMS.get(type(failure), "does not run")
+        return Probe(commit, symptom, failure.cause, shareable_cause=failure.cause)
+    return Probe(commit, "none")

@@ -1,5 +1,9 @@
-"""What the host is serving now."""
+"""What the host serves now, and what has happened on it."""
 
+import select
+import subprocess
+import sys
+import threading
 import time
 
 from ..errors import Failure
@@ -14,10 +18,12 @@ from ..servers import serving
 from ..servers.keys import api_key_of
 from ..servers.needs import what_it_lacks
 from ..servers.workloads import awaits_samples, work_of
+from ..services.supervisor import tail_command
 from ..spec.addresses import addresses_of
 from ..spec.answers import HostStatus, ServerStatus
 from ..store.applied import load_setup
-from ..store.programs import argv_of, slot_of
+from ..store.history import Run, read
+from ..store.programs import DOOR, KEEPER, argv_of, slot_of
 from ..store.records import Report, Sighting, WatchRecord, is_watched, load_record, open_alerts
 from ..store.state import Generation
 from ..store.stored import Damaged
@@ -25,8 +31,8 @@ from ..system import clock, locks
 from ..system.processes import is_working
 from ..tuning import schedule
 from . import door
-from .choosing import chosen_chat_server
-from .queries import Keys, LastSearch, Status
+from .choosing import chosen_chat_server, chosen_server
+from .queries import History, Keys, LastSearch, Logs, Status
 
 
 def status(host: Host, asked: Status) -> HostStatus:
@@ -169,3 +175,41 @@ def _stale_facts(host: Host, generation: Generation) -> tuple[str, ...]:
     if generation.tuning is None:
         return ()
     return tuple(stale_facts(host, generation.tuning, generation.settings, generation.engine))
+
+
+def history(host: Host, asked: History) -> list[Run]:
+    return read(host.layout.history, last=asked.runs)
+
+
+def logs(host: Host, asked: Logs) -> None:
+    command = _command_for(host, asked)
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as reader:
+        _end_with_the_caller(reader)
+        for line in reader.stdout or ():
+            host.reporter.note(line.rstrip("\n"))
+
+
+def _command_for(host: Host, asked: Logs) -> list[str]:
+    if asked.log is None:
+        slot = slot_of(chosen_server(host, asked.server))
+        return host.supervisor.log_command(slot, asked.lines, asked.follow)
+    if asked.log in (DOOR, KEEPER):
+        return host.supervisor.log_command(asked.log, asked.lines, asked.follow)
+    path = host.layout.log(asked.log)
+    if not asked.follow and not path.exists():
+        raise Failure(f"There is no {asked.log} log on {host.spec.name} yet.")
+    return tail_command(path, asked.lines, asked.follow)
+
+
+def _end_with_the_caller(process: subprocess.Popen[str]) -> None:
+    """Kill the process when the controller hangs up, which a quiet log would never reveal."""
+
+    def watch() -> None:
+        hang_up = select.poll()
+        hang_up.register(sys.stdout, select.POLLERR | select.POLLHUP)
+        hang_up.poll()
+        process.kill()
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,10 +1,11 @@
-"""Making the host ready: tools, accounts, the agent, and the settings that it works from."""
+"""Making the host ready: a new VM's first boot, tools, accounts and the agent."""
 
 import os
+import shutil
 import stat
 from pathlib import Path
 
-from ..builds.tools import missing_for
+from ..builds.recipe import missing_for
 from ..door.certificate import read_certificate
 from ..door.nginx import NGINX
 from ..errors import BadInput, Failure
@@ -16,16 +17,47 @@ from ..servers import workloads
 from ..servers.ports import require_port, require_port_for_the_door
 from ..store import codec, stored
 from ..system import accounts, archive, commands, packages
-from ..system.files import read_text, replace_file
+from ..system.files import last_lines, read_text, replace_file
 from ..system.packages import Tool
-from .changes import Toolchain
+from .changes import PrepareGuest, Toolchain
 from .operation import Planned
 from .queries import InstallScript
 
+CLOUD_INIT = Path("/run/cloud-init")
+FINISHED = (0, 2)  # Proxmox's own user data draws a deprecation warning, which makes it 2
 OPTIONAL_TOOLS = (packages.CCACHE, packages.NINJA, packages.OPENSSL)
 
 
-def pending(host: Host, asked: Toolchain) -> list[Planned]:
+def pending_guest(host: Host, asked: PrepareGuest) -> list[Planned]:
+    wait = Planned("wait for cloud-init")
+    if _needs_guest_agent(host):
+        return [wait, Planned(f"install {packages.GUEST_AGENT.name}")]
+    has_begun = (CLOUD_INIT / "status.json").exists()
+    has_ended = (CLOUD_INIT / "result.json").exists()
+    return [wait] if has_begun and not has_ended else []
+
+
+def apply_guest(host: Host, asked: PrepareGuest) -> None:
+    if shutil.which("cloud-init"):
+        host.reporter.progress("waiting for cloud-init and its package upgrade")
+        waited = commands.run(["cloud-init", "status", "--wait"], timeout=3600)
+        if waited.status not in FINISHED:
+            ending = commands.ending(waited.status)
+            host.reporter.warn(f"cloud-init {ending}: {last_lines(waited.output, 3)}")
+    if _needs_guest_agent(host):
+        packages.install([packages.GUEST_AGENT], allowed=True, reporter=host.reporter)
+        started = commands.run(["systemctl", "start", "qemu-guest-agent"])
+        if not started.ok:
+            host.reporter.warn(
+                "The guest agent does not start yet. It will after the VM's next boot."
+            )
+
+
+def _needs_guest_agent(host: Host) -> bool:
+    return host.spec.install_packages and not packages.GUEST_AGENT.present()
+
+
+def pending_toolchain(host: Host, asked: Toolchain) -> list[Planned]:
     _require_what_serving_needs(host, asked.take_over)
     _require_a_root_within_reach(host)
     needed, optional = _missing_tools(host)
@@ -43,7 +75,7 @@ def pending(host: Host, asked: Toolchain) -> list[Planned]:
     return planned
 
 
-def apply(host: Host, asked: Toolchain) -> None:
+def apply_toolchain(host: Host, asked: Toolchain) -> None:
     needed, optional = _missing_tools(host)
     if needed:
         packages.install(needed, host.spec.install_packages, host.reporter)

@@ -1,24 +1,117 @@
-"""Searching for faster settings, and serving the winner by way of the gate."""
+"""Searching for faster settings, by hand or unasked, and serving them by way of the gate."""
 
-from dataclasses import replace
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from ..errors import Failure
+from ..builds.recipe import source_key
+from ..errors import Failure, as_failure
+from ..gate.turns import too_long_a_turn
+from ..generations import overlay
 from ..generations.candidate import Wanted, from_host_file
-from ..generations.runs import Recorder
+from ..generations.promote import advance
+from ..generations.runs import UNDECIDED, Recorder
 from ..host import Host
+from ..measure.work import Work
+from ..servers import serving
 from ..sizing.copies import other_settings_fit
+from ..store.codec import fingerprint
 from ..store.history import Outcome
-from ..store.records import Report
-from ..tuning.laps import Laps
-from . import searching
-from .changes import Tune
+from ..store.records import Journal, Report, Rest, Searched, Tuning, Values, describe
+from ..system import clock
+from ..tuning import schedule
+from ..tuning.idle_period import Paused, Spell
+from ..tuning.schedule import Due
+from ..tuning.search import Search
+from ..tuning.trial_runs import Laps
+from ..tuning.verdict import Verdict
+from .changes import ForgetTuning, SelfTune, Tune
 from .choosing import chosen_chat_server
 from .operation import Planned
 
 RESUMES_WITHIN = 86400
+OWN_SEARCH_RESUMES_WITHIN = 14 * 86400
+HOURS_AFTER_A_SETBACK = (6, 48)  # after one more, it waits for something to change
 
 
-def pending(host: Host, asked: Tune) -> list[Planned]:
+def journal_for(served: Wanted, work: Work, resumes_within: float) -> Journal:
+    """Return the journal of this very search if one was left unfinished, or else a new one."""
+    host = served.host
+    server = host.state.servers[served.name]
+    facts = overlay.facts_of(host, served.settings, served.engine)
+    key = fingerprint(server.current, host.engine_of(served.name), work, facts)
+    age = time.time() - clock.believable(server.search.began)
+    if server.search.key == key and age < resumes_within:
+        host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
+        server.search.spell += 1
+    else:
+        server.search = Journal(key, time.time())
+    return server.search
+
+
+def best_values(
+    laps: Laps,
+    served: Wanted,
+    budget: float | None,
+    skip: Collection[str],
+    accept: Collection[str],
+    report: Report,
+) -> Values:
+    """Search, and return the values that should serve: a winner's, or those that serve now."""
+    host = served.host
+    start = served.tuning.values if served.tuning else {}
+    try:
+        with laps.trials.session():
+            search = Search(laps, start, budget, report, host.reporter)
+            search.explore(skip)
+            winner = Verdict(search, host.spec.gate.tolerance, accept).winner()
+    finally:
+        report.build_seconds = laps.setups.build_seconds
+    return start if winner is None else winner
+
+
+def retry_spoilt_laps(journal: Journal) -> None:
+    """Give each lap with no timings another try, should the search be resumed."""
+    journal.laps = {key: lap for key, lap in journal.laps.items() if lap.timings}
+
+
+def adopt(laps: Laps, values: Values, report: Report, outcome: Outcome) -> None:
+    """Serve those values, by way of the gate."""
+    outcome.cause = _summary(report, values)
+    winner = laps.setups.wanted(values)
+    facts = overlay.facts_of(laps.host, winner.settings, winner.engine)
+    tuning = Tuning(values, facts, laps.work.name, time.time())
+    advance(replace(winner, tuning=tuning), laps.setups.commit_for(winner), outcome)
+
+
+def conclude(host: Host, report: Report, outcome: Outcome) -> None:
+    """Complete the report, and keep it. No search is then due until something changes."""
+    server = host.state.servers[report.server]
+    tuning = host.state.incumbents()[report.server].tuning
+    report.adopted = outcome.verdict == "promoted"
+    report.values = tuning.values if tuning else {}
+    server.searched = Searched(schedule.occasion(host, report.server), time.time(), report)
+    server.rest = Rest(downtime=server.rest.downtime, downtime_since=server.rest.downtime_since)
+    forget_laps(server.search)
+
+
+def forget_laps(journal: Journal) -> None:
+    journal.key = ""
+    journal.laps = {}
+
+
+def _summary(report: Report, values: Values) -> str:
+    lines = [report.conclusion, report.effects]
+    if values:
+        lines.append(f"Tuned: {describe(values)}.")
+    for row in report.rows:
+        if row.finding == "suggested":
+            gain = f"{row.speedup:.2f} times as fast"
+            lines.append(f"Yours to decide: {describe(row.change)} is {gain}.")
+    return "\n".join(filter(None, lines))
+
+
+def pending_tune(host: Host, asked: Tune) -> list[Planned]:
     name = as_served(host, asked.server).name
     limit = f"up to {asked.budget / 60:.3g} min, builds aside"
     planned = [Planned(f"search for {limit}, for what does `{asked.work.name}` soonest")]
@@ -32,7 +125,7 @@ def stops_for_trials(host: Host, name: str) -> list[Planned]:
     return [Planned(stop, stops_server=True)]
 
 
-def apply(host: Host, asked: Tune) -> Report:
+def apply_tune(host: Host, asked: Tune) -> Report:
     served = as_served(host, asked.server)
     report = Report(served.name, asked.work.name)
     recorder = Recorder(host, "tune", [f"tuning for `{asked.work.name}`"])
@@ -82,13 +175,122 @@ def _out_of_date(name: str) -> Failure:
 
 def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> None:
     base = replace(untuned(served), hub_token=asked.hub_token)
-    journal = searching.journal_for(served, asked.work, RESUMES_WITHIN)
+    journal = journal_for(served, asked.work, RESUMES_WITHIN)
     laps = Laps(base, asked.work, journal, asked.lossy, asked.other_models, asked.may_stop)
     try:
-        values = searching.best_values(laps, served, asked.budget, asked.skip, asked.accept, report)
+        values = best_values(laps, served, asked.budget, asked.skip, asked.accept, report)
     finally:
-        searching.retry_spoilt_laps(journal)
+        retry_spoilt_laps(journal)
         outcome.downtime += laps.trials.turns.downtime
         outcome.compile_seconds = report.build_seconds
-    searching.adopt(laps, values, report, outcome)
-    searching.conclude(served.host, report, outcome)
+    adopt(laps, values, report, outcome)
+    conclude(served.host, report, outcome)
+
+
+def pending_forget_tuning(host: Host, asked: ForgetTuning) -> list[Planned]:
+    wanted = chosen(host, asked.server)
+    return [Planned(f"forget the tuning of `{wanted.name}`")] if wanted.tuning else []
+
+
+def apply_forget_tuning(host: Host, asked: ForgetTuning) -> Report:
+    tuned = chosen(host, asked.server)
+    recorder = Recorder(host, "tune", ["the tuning was forgotten"])
+    with recorder.attempt(tuned.name) as outcome:
+        wanted = untuned(tuned)
+        commit = wanted.settled_commit() or _last_commit(wanted) or wanted.source.newest()
+        advance(wanted, commit, outcome)
+    return finish(recorder, Report(tuned.name, work=""))
+
+
+def _last_commit(wanted: Wanted) -> str | None:
+    """Return the one that served before tuning changed the engine, and so is proved."""
+    for generation in reversed(wanted.host.state.generations.values()):
+        if source_key(generation.engine) == source_key(wanted.engine):
+            return generation.build.commit
+    return None
+
+
+@dataclass(frozen=True)
+class Found:
+    laps: Laps
+    values: Values
+
+
+def pending_self_tune(host: Host, asked: SelfTune) -> list[Planned]:
+    ready = schedule.ready_searches(host)
+    return [Planned(f"tune `{due.served.name}` for `{due.work.name}`") for due in ready]
+
+
+def apply_self_tune(host: Host, asked: SelfTune) -> None:
+    for due in schedule.ready_searches(host):
+        rest = host.state.servers[due.served.name].rest
+        try:
+            _tune(due, Spell(host, rest, minds_other_work=due.workload.idle_for > 0))
+        except Paused as paused:
+            host.reporter.note(f"the tuning of `{due.served.name}` waits: {paused.reason}")
+            rest.until = paused.until
+            rest.reason = paused.reason
+            host.save()
+
+
+def _tune(due: Due, spell: Spell) -> None:
+    host = due.served.host
+    name = due.served.name
+    spell.require_the_window()
+    report = Report(name, due.work.name)
+    recorder = Recorder(host, "tune", [f"the host tuned itself for `{due.work.name}`"])
+    # No run is open during the search, so a job that ends it leaves nothing to tell of.
+    found = _search_unasked(due, spell, report)
+    with recorder.attempt(name) as outcome:
+        outcome.downtime = spell.rest.downtime
+        if isinstance(found, Failure):
+            raise found
+        adopt(found.laps, found.values, report, outcome)
+    outcome.compile_seconds += report.build_seconds
+    missed_a_trial = isinstance(found, Found) and found.laps.passing_fault is not None
+    setbacks = spell.rest.setbacks
+    is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED
+    conclude(host, report, outcome)
+    if is_spoilt and setbacks < len(HOURS_AFTER_A_SETBACK):
+        _try_again_later(host, name, setbacks)
+    recorder.run.at = time.time()
+    recorder.record()
+
+
+def _search_unasked(due: Due, spell: Spell, report: Report) -> Found | Failure:
+    served = due.served
+    host = served.host
+    settings = overlay.untuned(host.state.incumbents()[served.name])
+    base = Wanted.tuned(host, served.name, settings, tuning=None)
+    journal = journal_for(served, due.work, OWN_SEARCH_RESUMES_WITHIN)
+    workload = due.workload
+    try:
+        laps = Laps(base, due.work, journal, spell=spell)
+        values = best_values(laps, served, None, workload.skip, workload.accept, report)
+        _require_time_for_the_gate(laps, values, spell)
+    except Exception as error:
+        return as_failure(error)
+    return Found(laps, values)
+
+
+def _require_time_for_the_gate(laps: Laps, values: Values, spell: Spell) -> None:
+    host = laps.host
+    name = laps.base.name
+    spell.require_the_window()
+    if laps.setups.wanted(values).is_serving():
+        return
+    if not serving.is_running(host, name) or other_settings_fit(host, name):
+        return
+    spell.require_leave_to_stop()
+    spent = spell.rest.downtime
+    if spent and too_long_a_turn(host, laps.setups.incumbent, spent):
+        raise spell.out_of_downtime()
+
+
+def _try_again_later(host: Host, name: str, setbacks: int) -> None:
+    server = host.state.servers[name]
+    assert server.searched
+    server.searched = replace(server.searched, occasion="")
+    server.rest.setbacks = setbacks + 1
+    server.rest.until = time.time() + 3600 * HOURS_AFTER_A_SETBACK[setbacks]
+    server.rest.reason = "something spoilt the last search"

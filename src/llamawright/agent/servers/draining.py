@@ -9,7 +9,7 @@ from ..door.record import sound_door
 from ..errors import Inconclusive
 from ..host import Host
 from ..spec.addresses import addresses_of
-from ..system.waiting import wait_until
+from ..system.clock import wait_until
 from . import serving
 
 BRIEF = 30  # seconds, where the owner is waiting, or a bad build may never finish

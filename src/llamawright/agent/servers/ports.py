@@ -14,8 +14,8 @@ from ..spec.door_spec import DoorSpec
 from ..store.programs import DOOR
 from ..store.state import Generation
 from ..system import commands
+from ..system.clock import wait_until
 from ..system.ports import is_lingering, why_unavailable
-from ..system.waiting import wait_until
 from . import predecessors, serving
 
 LONGEST_LINGERING = 125  # seconds

@@ -21,9 +21,9 @@ from ..store.layout import Layout
 from ..store.state import boot_id
 from ..store.stored import read_versioned
 from ..system import accounts, processes
+from ..system.clock import wait_until
 from ..system.files import replace_file
 from ..system.processes import Process, Unit
-from ..system.waiting import wait_until
 
 SECONDS_TO_APPEAR = 30
 

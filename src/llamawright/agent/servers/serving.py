@@ -12,8 +12,8 @@ from ..spec.addresses import Address, addresses_of, reachable_address
 from ..store.programs import slot_of
 from ..store.state import Generation
 from ..system import commands
+from ..system.clock import wait_until
 from ..system.files import last_lines
-from ..system.waiting import wait_until
 from .keys import api_key_of
 
 LOG_LINES_SHOWN = 8

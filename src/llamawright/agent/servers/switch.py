@@ -1,17 +1,44 @@
-"""Changing what a server runs."""
+"""Changing what a server runs, and the smoke benchmark that the new generation must pass."""
 
 import time
 
 from ..door import process as door
 from ..errors import Failure, Unfit
 from ..host import Host
+from ..measure import speed
+from ..measure.client import Client, NoAnswer
 from ..store.history import Outcome
 from ..store.programs import slot_of
 from ..store.state import Generation, Server, Switch, boot_id, mounts_of
 from ..system.debug_log import log
-from . import draining, ports, serving, smoke, transitions
+from ..system.load import Bystanders
+from . import draining, ports, serving, transitions
 from .recovery import recover_after
 from .renaming import known_as
+
+LONGEST_WAIT = 10  # seconds, for clients that were waiting for the switch to end
+
+
+def measure(host: Host, name: str, generation: Generation, client: Client) -> None:
+    """Give the generation its speeds, and raise if it fails. The caller saves the state."""
+    host.reporter.progress(f"measuring `{name}`")
+    bystanders = Bystanders([host.supervisor.pid(slot_of(name))])
+    was_in_use = client.activity().busy
+    generation.speeds = speed.in_service(client)
+    generation.speeds_busy = bystanders.disturbed() or was_in_use or client.activity().busy
+
+
+def measure_unless_in_use(host: Host, name: str, generation: Generation, client: Client) -> bool:
+    """Do as `measure`, unless clients' requests are in the way. Returns whether it was done."""
+    if not serving.wait_for_idle(host, client, at_most=LONGEST_WAIT):
+        return False
+    try:
+        measure(host, name, generation, client)
+    except NoAnswer as silence:
+        if silence.timed_out and client.activity().busy:
+            return False  # behind a long request: the watch would have ended a hang by now
+        raise
+    return True
 
 
 def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_new: bool) -> None:
@@ -71,7 +98,7 @@ def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     else:
         client = serving.public_client_of(generation)
     client.prove()
-    if is_new and not smoke.measure_unless_in_use(host, name, generation, client):
+    if is_new and not measure_unless_in_use(host, name, generation, client):
         outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
 
 

@@ -21,10 +21,10 @@ from ..store import codec
 from ..store.programs import TRIAL, TrialOrder, slot_of
 from ..store.state import Generation, Server, boot_id, load_state, mounts_of
 from ..system import archive, locks
+from ..system.clock import wait_until
 from ..system.debug_log import log
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
-from ..system.waiting import wait_until
 from . import draining, ports, predecessors, residents, serving
 
 # Each signal for the user's own server, and the seconds to wait after it.

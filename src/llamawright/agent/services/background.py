@@ -14,8 +14,8 @@ from ..spec.request import Setup
 from ..store.layout import Layout
 from ..store.programs import DOOR, KEEPER, TRIAL
 from ..system import accounts, archive, locks
+from ..system.clock import wait_until
 from ..system.files import MIB
-from ..system.waiting import wait_until
 from .supervisor import GRACE_SECONDS, Condition, Supervisor
 
 LOG_LIMIT = 16 * MIB

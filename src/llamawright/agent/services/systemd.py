@@ -10,8 +10,8 @@ from pathlib import Path
 from ..errors import BadInput
 from ..store.programs import CANNOT_RUN, TRIAL
 from ..system import commands
+from ..system.clock import wait_until
 from ..system.files import read_text, remove, replace_file
-from ..system.waiting import wait_until
 from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED

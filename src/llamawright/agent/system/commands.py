@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import Failure
-from .alarm import Expired, alarm
+from .clock import Expired, alarm
 from .debug_log import log
 from .files import last_lines
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from . import commands
-from .waiting import wait_until
+from .clock import wait_until
 
 AUTOGROUP = Path("/proc/self/autogroup")
 NICEST = 19

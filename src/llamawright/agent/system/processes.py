@@ -1,4 +1,4 @@
-"""The llama-servers running on this machine, whoever started them, as /proc shows them."""
+"""Processes as /proc shows them, and where their folders are on the host."""
 
 import glob
 import os
@@ -6,12 +6,12 @@ import re
 import shutil
 from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from . import accounts, commands
+from .clock import wait_until
 from .files import read_text
 from .ports import listening_ports
-from .waiting import wait_until
 
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
 SHELLS = ("sh", "bash", "dash", "zsh")
@@ -23,6 +23,7 @@ SERVICE_CGROUP = re.compile(r"^0::(?:.*/user@(\d+)\.service)?.*/([^/]+\.service)
 PARENT_PID = 1
 CPU_TICKS = slice(11, 13)
 TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+IMAGE_LAYERS = ("overlay", "fuse.fuse-overlayfs")  # these go with their container
 
 
 @dataclass(frozen=True)
@@ -239,3 +240,39 @@ def _link(pid: int, name: str) -> str:
         return str(Path(f"/proc/{pid}/{name}").readlink()).removesuffix(" (deleted)")
     except OSError:
         return ""
+
+
+@dataclass(frozen=True)
+class Mount:
+    device: str
+    source: PurePosixPath  # within that device
+    place: PurePosixPath
+    kind: str
+
+
+def volumes_of(pid: int) -> dict[str, str]:
+    """Map each of the process's mount points to the folder that we know it as."""
+    ours = sorted(_mounts("self"), key=lambda mount: len(mount.source.parts))
+    volumes = {}
+    for theirs in _mounts(pid):
+        for mount in ours:
+            if mount.device == theirs.device and theirs.source.is_relative_to(mount.source):
+                if mount.kind not in IMAGE_LAYERS or not mount.place.name:
+                    below = theirs.source.relative_to(mount.source)
+                    volumes[str(theirs.place)] = str(mount.place / below)
+                break
+    return volumes
+
+
+def _mounts(pid: int | str) -> list[Mount]:
+    mounts = []
+    for line in read_text(f"/proc/{pid}/mountinfo").splitlines():
+        own, _, of_the_device = line.partition(" - ")
+        device, source, place = map(_unescaped, own.split()[2:5])
+        kind = of_the_device.split()[0]
+        mounts.append(Mount(device, PurePosixPath(source), PurePosixPath(place), kind))
+    return mounts
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), text)

@@ -9,7 +9,7 @@ from ..measure import ratios
 from ..measure.work import Timing, Work
 from ..store.records import Quantisation, Values
 from . import comparing, parts, proof
-from .track import Entry, LapRunner, Track
+from .comparison import Entry, LapRunner, Track
 
 ROUNDS = 2
 REQUESTS_IN_A_LAP = 8

@@ -9,10 +9,10 @@ from ..engines import conflicts
 from ..errors import Failure, Inconclusive
 from ..progress import Reporter
 from ..store.records import Lap, Report, Row, Values, applied, describe
-from . import comparing, parts, proof, thinking
+from . import comparing, parts, proof
+from .comparison import Entry, LapRunner, Track
 from .levers import LEVERS, THINKING
 from .situation import Lever
-from .track import Entry, LapRunner, Track
 
 WORTH_KEEPING = 1.04
 BEYOND_DOUBT = 1.25  # from a lever that is expected to gain as much
@@ -24,6 +24,30 @@ REFERENCE_LASTS = 4  # laps, after which the machine may have drifted
 LAPS_FOR_THE_GATE = 3  # it takes about as long
 LAPS_FOR_OTHER_WORK = 4  # likewise, for each of the two servers
 LAPS_FOR_A_SHORT_SEARCH = 12
+
+
+def measure(track: Track, best: Values, block: list[int], row: Row) -> None:
+    """Fill in the row. It is at most a suggestion, since other requests may need the thought."""
+    work = replace(track.runner.work, whole_answers=True)
+    if not work.has_known_answers:
+        row.note = "the workload has no `expect` to tell whether its answers need the thought"
+        return
+    thinking = Entry("thinking", best, work, block)
+    direct = Entry("not thinking", applied(best, row.change), work, block)
+    before, after = track.challenge(thinking, track.sound_lap(thinking), direct)
+    both = before.timings.keys() & after.timings.keys()
+    seconds = [(before.timings[index].total, after.timings[index].total) for index in both]
+    row.speedup = comparing.overall(seconds)
+    if not row.speedup:
+        row.finding = "failed"
+        row.note = after.fault or "real traffic overlapped every request"
+        return
+    answers = comparing.rightness(before.timings, after.timings).values()
+    right_before = sum(with_thought for with_thought, _ in answers)
+    right_after = sum(without for _, without in answers)
+    is_as_right = right_after >= max(1, right_before)
+    row.finding = "suggested" if is_as_right and row.speedup >= proof.WORTH_A_RESTART else "no gain"
+    row.note = f"{right_after} of {len(answers)} answers right, and {right_before} with thinking"
 
 
 @dataclass(frozen=True)
@@ -127,7 +151,7 @@ class Search:
                 row.note = f"{limit} ran out"
             elif lever is THINKING:
                 block = parts.block(self.parts.searched, 0, MOST_REQUESTS, self.runner.work.at_once)
-                thinking.measure(self.track, self.best, block, row)
+                measure(self.track, self.best, block, row)
             else:
                 self._try(lever, row)
             self._add(row)

@@ -4,8 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from ..builds.recipe import source_key
-from ..builds.tools import missing_for
+from ..builds.recipe import missing_for, source_key
 from ..engines import arguments, engine_named
 from ..generations import overlay
 from ..generations.candidate import Wanted

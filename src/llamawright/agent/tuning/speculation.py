@@ -1,6 +1,6 @@
 """The values worth trying for speculation: its kind, its stages and its lengths."""
 
-from ..engines.ik_speculation import SUFFIX_KEYS
+from ..engines.ik_llama_cpp import SUFFIX_KEYS
 from ..generations.overlay import LOOKUP_ALONE, LOOKUP_FIRST
 from ..store.records import Values
 from .situation import Situation

@@ -6,13 +6,12 @@ from contextlib import ExitStack, contextmanager
 from ..engines import engine_named
 from ..engines.engine import REQUEST_SETTINGS
 from ..errors import Inconclusive
-from ..gate.downtime import OutOfDowntime
 from ..gate.trial import on_trial
-from ..gate.turns import Turns
+from ..gate.turns import OutOfDowntime, Turns
 from ..measure.client import Client
 from ..store.records import Values, applied
+from .idle_period import Spell
 from .setups import Setups
-from .spell import Spell
 
 
 class Trials:

@@ -1,13 +1,80 @@
 """From a search's finds to a winner: one that harms no other work, and wins on fresh requests."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
+from ..errors import Inconclusive
+from ..measure.profiles import profile
+from ..measure.work import Work
 from ..store.records import Row, Values
-from . import proof, side_effects
+from . import comparing, proof
+from .comparison import Entry, Track
 from .search import Find, Search
-from .track import Entry
+from .situation import Situation
 
+MOST_ROUNDS = 5
+# On a shared machine one round can be a fifth out, so several in a row must agree.
+ROUNDS_TO_PASS = 2
+ROUNDS_TO_FAIL = 3
+BEYOND_DOUBT = 1.5  # times the floor, or a share of it
 STEPS_BACK = 4
+
+
+@dataclass(frozen=True)
+class Sample:
+    requests: int  # in a lap
+    context: int  # that each needs
+    prompt_share: float  # roughly, of its time
+
+
+SAMPLES = {
+    "parsing": Sample(requests=3, context=256, prompt_share=0.2),
+    "chat": Sample(requests=2, context=512, prompt_share=0.05),
+    "long-context": Sample(requests=1, context=2560, prompt_share=0.8),
+}
+
+
+def speedup_on(
+    name: str, track: Track, incumbent: Values, winner: Values, floor: float
+) -> float | None:
+    """Return how many times as fast the winner is there. None if the requests are too long."""
+    sample = SAMPLES[name]
+    if _context_of(track.runner.situation(incumbent)) < sample.context:
+        return None
+    warm_up = profile("parsing").questions[-1]  # a long one would double the lap
+    work = Work(name, (warm_up, *profile(name).questions))
+    pairs = []
+    against_the_floor: list[float] = []
+    for number in range(MOST_ROUNDS):
+        first = 1 + number * sample.requests
+        block = [0, *range(first, first + sample.requests)]
+        before, after = track.round(
+            number,
+            Entry(f"{name} {number + 1}: the incumbent", incumbent, work, block),
+            Entry(f"{name} {number + 1}: the winner", winner, work, block),
+        )
+        pairs += comparing.paired_seconds(work, before.timings, after.timings)
+        if speedup := comparing.speedup(work, before.timings, after.timings):
+            against_the_floor.append(speedup / floor)
+        if _is_settled(against_the_floor):
+            break
+    if not pairs:
+        raise Inconclusive(f"Real traffic left no quiet time to measure `{name}` in.")
+    return comparing.overall(pairs)
+
+
+def _is_settled(rounds: list[float]) -> bool:
+    if rounds and (min(rounds) >= BEYOND_DOUBT or max(rounds) <= 1 / BEYOND_DOUBT):
+        return True
+    has_passed = len(rounds) >= ROUNDS_TO_PASS and min(rounds) >= 1
+    return has_passed or (len(rounds) >= ROUNDS_TO_FAIL and max(rounds) < 1)
+
+
+def _context_of(now: Situation) -> int:
+    """Return the tokens that one request may have."""
+    context = now.settings.context or now.shape.trained_context
+    is_divided = now.is_ik or not now.settings.unified_kv
+    return context // (now.settings.parallel or 1) if is_divided else context
 
 
 class Verdict:
@@ -59,11 +126,11 @@ class Verdict:
         Where the `suspect` still does, no time is spent on the rest.
         """
         search = self.search
-        others = [name for name in side_effects.SAMPLES if name != search.runner.work.name]
+        others = [name for name in SAMPLES if name != search.runner.work.name]
         self.report.profiles = {}
         harmed = None
         for name in sorted(others, key=lambda name: name != suspect):
-            speedup = side_effects.speedup_on(name, search.track, search.start, values, self.floor)
+            speedup = speedup_on(name, search.track, search.start, values, self.floor)
             self.report.profiles[name] = speedup
             if speedup and speedup < self.floor and name not in self.accepted:
                 harmed = name
@@ -73,7 +140,7 @@ class Verdict:
 
     def _runners_up(self, harmed: str) -> list[Find]:
         """Undo the kept changes from the last, or take the loser that bears most on that work."""
-        share = side_effects.SAMPLES[harmed].prompt_share
+        share = SAMPLES[harmed].prompt_share
         finds = self.search.earlier_bests[-STEPS_BACK:]
         losers = [find for find in self.search.losers if find.lever.name != "engine"]
         losers.sort(key=lambda find: (find.lever.expected_gain(share), find.speedup))

@@ -10,7 +10,7 @@ from ..services.supervisor import Condition, is_alive
 from ..store.programs import slot_of
 from ..store.records import Ailment, Alert, Sighting
 from ..system import debug_log, locks
-from . import alerts, errands
+from . import alerts, maintenance
 from .probe import Vitals
 
 # Intervals to wait before each further restart. One that runs may be of some use to its clients.
@@ -195,7 +195,7 @@ class Patient:
         self._strikes = {generation: self._strikes.get(generation, 0) + strikes}
         if self._strikes[generation] >= CRASHES_IN_A_LOOP:
             self._strikes = {}
-            errands.undo(host, self.name)
+            maintenance.undo(host, self.name)
 
     def _restart_if_due(self, host: Host, pid: int | None) -> None:
         interval = host.spec.watch.interval
@@ -205,7 +205,7 @@ class Patient:
         if self._tries and self.ailment and now >= self._check_due_at:
             # A restart did not help, so perhaps the machine has changed under the build.
             self._check_due_at = now + INTERVALS_BETWEEN_CHECKS * interval
-            errands.check(host)
+            maintenance.check(host)
         if now - self._tried_at >= pause:
             self._restart(host, pid)
 

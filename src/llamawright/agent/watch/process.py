@@ -15,8 +15,8 @@ from ..store.layout import Layout
 from ..store.records import is_watched
 from ..store.state import boot_id
 from ..system import archive, debug_log, locks
+from ..system.clock import wait_until
 from ..system.files import stamp_of
-from ..system.waiting import wait_until
 from .watch import Watch, setup_or_defaults
 
 SECONDS_TO_APPEAR = 5

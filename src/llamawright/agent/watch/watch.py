@@ -11,8 +11,7 @@ from ..errors import Failure, as_failure
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..notify import metrics
-from ..notify.notify import heartbeat
-from ..notify.outbox import Outbox
+from ..notify.outbox import Outbox, heartbeat
 from ..progress import Reporter
 from ..servers import needs
 from ..servers.recovery import needs_recovery
@@ -34,9 +33,9 @@ from ..store.records import (
 from ..store.state import boot_id, load_state
 from ..system import debug_log
 from ..system.files import is_read_only
-from . import alerts, errands
-from .alarms import Alarms
-from .chores import Chores
+from . import alerts, maintenance
+from .alerts import Alarms
+from .maintenance import Chores
 from .monitor import Patient
 
 INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
@@ -114,7 +113,7 @@ class Watch:
             self._recovery_due_at = 0
         elif now >= self._recovery_due_at and not is_read_only(self.layout.root):
             self._recovery_due_at = now + INTERVALS_BETWEEN_RECOVERIES * host.spec.watch.interval
-            errands.recover(host)
+            maintenance.recover(host)
 
     def _look_at_the_door(self, host: Host) -> dict[str, Alert]:
         if not has_door(self.layout):

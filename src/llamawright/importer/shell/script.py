@@ -1,24 +1,87 @@
 """Following a script's statements. Where a condition cannot be decided, both ways are followed."""
 
+import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import partial, reduce
 
 from tree_sitter import Node
 
-from llamawright.importer.shell import builtins, conditions
-from llamawright.importer.shell.conditions import Outcome, negated
-from llamawright.importer.shell.expansion import Expander
+from llamawright.importer.shell import builtins
+from llamawright.importer.shell.arithmetic import NUMBER
+from llamawright.importer.shell.expansion import EXPANSIONS, Expander
 from llamawright.importer.shell.state import ARGUMENTS, State, joined
 from llamawright.importer.shell.syntax import descendants, line_of, parse, text_of
 from llamawright.importer.words import MAYBE, SPREAD, UNKNOWN, Unreadable
 
+Outcome = bool | None
+WORDS = (*EXPANSIONS, "string", "concatenation")
+COMPARISONS = {
+    "-eq": operator.eq,
+    "-ne": operator.ne,
+    "-lt": operator.lt,
+    "-le": operator.le,
+    "-gt": operator.gt,
+    "-ge": operator.ge,
+}
 MOST_STEPS = 20_000
 REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
 # What these set is for a toolkit or for Python, and none of the script's own variables.
 TOOLKIT_SETUP = re.compile(r"(.*/)?(activate|setvars\.sh|setup-env\.sh|conda\.sh)")
 JUMPS = ("return", "break", "continue")
+
+
+def of_brackets(node: Node, expander: Expander) -> Outcome:
+    """Decide `[ ... ]` or `[[ ... ]]`."""
+    leaves = [each for each in descendants(node, WORDS) if each.type in WORDS or not each.children]
+    inside = leaves[1:-1]
+    if text_of(leaves[0]) == "[":
+        return of_words([word for each in inside for word in expander.words([each])])
+    if len(inside) == 3 and text_of(inside[1]) in ("=", "==", "!="):
+        outcome = matches(expander.text(inside[0]), inside[2], expander)
+        return negated(outcome) if text_of(inside[1]) == "!=" else outcome
+    return of_words([expander.text(each) for each in inside])
+
+
+def of_words(words: list[str]) -> Outcome:
+    """Decide the arguments of `test`."""
+    if UNKNOWN in "".join(words) or any(word.startswith("~") for word in words):
+        return None
+    match words:
+        case [left, "=" | "==", right]:
+            return left == right
+        case [left, "!=", right]:
+            return left != right
+        case [left, sign, right] if sign in COMPARISONS:
+            are_numbers = NUMBER.fullmatch(left) and NUMBER.fullmatch(right)
+            return bool(COMPARISONS[sign](int(left), int(right))) if are_numbers else None
+        case ["!", _, *_] if len(words) <= 4:
+            return negated(of_words(words[1:]))
+        case ["-n", word] | [word]:
+            return word != ""
+        case ["-z", word]:
+            return word == ""
+    return None
+
+
+def matches(text: str, pattern: Node, expander: Expander) -> Outcome:
+    wanted = expander.text(pattern)
+    if text_of(pattern) == "*":
+        return True
+    if UNKNOWN in text + wanted:
+        return None
+    if pattern.type in ("string", "raw_string") or not set("*?[(") & set(wanted):
+        return text == wanted
+    is_plain = not pattern.children and not set("(^\\\"'") & set(text_of(pattern))
+    return fnmatchcase(text, wanted) if is_plain else None
+
+
+def negated(outcome: Outcome) -> Outcome:
+    return None if outcome is None else not outcome
+
+
 Step = Callable[[], Outcome]
 
 
@@ -74,7 +137,7 @@ class Script:
                 self._declare(node)
                 return True
             case "test_command":
-                return conditions.of_brackets(node, self._expander)
+                return of_brackets(node, self._expander)
             case "negated_command":
                 return negated(self._run(parts[0]))
             case "list":
@@ -152,7 +215,7 @@ class Script:
         if not items:
             return True
         patterns = items[0].children_by_field_name("value")
-        outcomes = {conditions.matches(text, pattern, self._expander) for pattern in patterns}
+        outcomes = {matches(text, pattern, self._expander) for pattern in patterns}
         outcome = True if True in outcomes else None if None in outcomes else False
         statements = [child for child in items[0].children if child not in patterns]
 
@@ -261,7 +324,7 @@ class Script:
             case ["true" | ":" | "false" as name, *_]:
                 return name != "false"
             case ["test", *arguments]:
-                return conditions.of_words(arguments)
+                return of_words(arguments)
             case ["exit" | "return" | "break" | "continue" as name, *_]:
                 self._jumped.get(name, []).append(self.state.copy())
                 self.state.has_ended = True

@@ -10,8 +10,7 @@ from typing import Any
 
 from ...spec import UserCheck
 from .check import KNOWN_ANSWERS, RIGHT, USERS, Check, Result, quoted, right_if
-from .client import Examinee
-from .reply import Reply
+from .client import Examinee, Reply
 
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 SHORT_ANSWER_TOKENS = 32

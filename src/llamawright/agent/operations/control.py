@@ -1,0 +1,152 @@
+"""The owner's direct commands: start, stop, restart, rollback and cancel."""
+
+from contextlib import nullcontext
+
+from ..errors import Failure
+from ..generations.rollback import roll_back, target_of
+from ..generations.runs import Recorder
+from ..host import Host
+from ..jobs import lock
+from ..servers import draining, needs, serving, transitions
+from ..servers.recovery import needs_recovery
+from ..servers.takeover import can_hand_back, hand_back
+from ..store.history import Run
+from ..store.state import Generation
+from ..system.clock import wait_until
+from .changes import Cancel, Restart, Rollback, Start, Stop
+from .choosing import chosen_or_all, chosen_server
+from .operation import Planned
+
+
+def pending_start(host: Host, asked: Start) -> list[Planned]:
+    return [Planned(f"start `{name}`") for name in _to_start(host, asked)]
+
+
+def apply_start(host: Host, asked: Start) -> None:
+    causes = []
+    for name in _to_start(host, asked):
+        host.reporter.progress(f"starting `{name}`")
+        try:
+            transitions.set_stopped(host, name, stopped=False)
+        except transitions.NotReady as failure:  # the others are still started
+            causes.append(failure.cause)
+    if causes:
+        raise Failure("\n".join(causes), "The watch goes on trying. Run provision, or roll back.")
+
+
+def _to_start(host: Host, asked: Start) -> list[str]:
+    return [
+        name
+        for name in chosen_or_all(host, asked.server)
+        if serving.is_stopped(host, name) or not serving.is_available(host, name)
+    ]
+
+
+def pending_stop(host: Host, asked: Stop) -> list[Planned]:
+    return [Planned(f"stop `{name}`") for name in _to_stop(host, asked)]
+
+
+def apply_stop(host: Host, asked: Stop) -> None:
+    for name in _to_stop(host, asked):
+        if serving.is_running(host, name) and not asked.force:
+            needs.require_a_way_back(host, name, "To stop it all the same, add --force.")
+        with draining.emptied(host, name, at_most=draining.BRIEF):
+            transitions.set_stopped(host, name, stopped=True)
+
+
+def _to_stop(host: Host, asked: Stop) -> list[str]:
+    names = chosen_or_all(host, asked.server)
+    return [name for name in names if not serving.is_stopped(host, name)]
+
+
+def pending_restart(host: Host, asked: Restart) -> list[Planned]:
+    return [Planned(f"restart `{name}`") for name in _to_restart(host, asked)]
+
+
+def apply_restart(host: Host, asked: Restart) -> None:
+    names = _to_restart(host, asked)
+    for name in names:
+        if not asked.force and serving.is_available(host, name):
+            needs.require_a_way_back(host, name, "To restart it all the same, add --force.")
+    for name in names:
+        host.reporter.progress(f"restarting `{name}`")
+        if serving.is_unloaded(host, name):
+            continue  # its next request gets a new process
+        _replace(host, name, asked.force)
+        try:
+            transitions.wait_until_ready(host, name)
+        except transitions.NotReady as failure:
+            cause = f"The server `{name}` did not come back: {failure.cause}"
+            raise Failure(cause, "The watch goes on trying. Run provision, or roll back.") from None
+
+
+def _replace(host: Host, name: str, force: bool) -> None:
+    """Behind a door its open requests end first, since new ones can wait."""
+    waits = host.state.incumbents()[name].settings.behind_door and not force
+    with draining.emptied(host, name, draining.BRIEF) if waits else nullcontext():
+        pid = transitions.condition(host, name).pid
+        if not transitions.replace_unless_held(host, name, pid):
+            cause = f"A job or the watch is restarting `{name}` already."
+            raise Failure(cause, "Wait for that, or run the cancel task.")
+
+
+def _to_restart(host: Host, asked: Restart) -> list[str]:
+    """Leave out the stopped servers, and fail if that is all of them."""
+    names = chosen_or_all(host, asked.server)
+    started = [name for name in names if not serving.is_stopped(host, name)]
+    if not started:
+        serving.require_started(host, names[0])
+    return started
+
+
+def pending_rollback(host: Host, asked: Rollback) -> list[Planned]:
+    name = chosen_server(host, asked.server)
+    if target := _target(host, name, asked.generation):
+        return [Planned(f"put `{name}` back on {target.title}")]
+    return [Planned(f"stop `{name}`, and bring back the server that it took over from")]
+
+
+def apply_rollback(host: Host, asked: Rollback) -> Run:
+    name = chosen_server(host, asked.server)
+    return go_back(host, name, "asked for by hand", asked.generation)
+
+
+def go_back(host: Host, name: str, reason: str, generation: str | None = None) -> Run:
+    target = _target(host, name, generation)
+    recorder = Recorder(host, "rollback", [reason])
+    with recorder.attempt(name) as outcome:
+        if target:
+            roll_back(host, name, target, outcome)
+        else:
+            hand_back(host, name, outcome)
+    return recorder.close()
+
+
+def _target(host: Host, name: str, generation: str | None) -> Generation | None:
+    """Return the generation to go back to, or None where that is the user's own server."""
+    if not generation and can_hand_back(host, name):
+        return None
+    return target_of(host, name, generation)
+
+
+def pending_cancel(host: Host, asked: Cancel) -> list[Planned]:
+    holder = lock.holder_of(host.layout)
+    if holder is None or holder.subject == "recover":
+        return []
+    return [Planned(f"cancel the {holder.subject} job")]
+
+
+def apply_cancel(host: Host, asked: Cancel) -> None:
+    if not pending_cancel(host, asked):
+        return
+    cancelled = lock.holder_of(host.layout)
+    lock.cancel(host.layout)
+    host.reporter.progress("putting the servers back")
+
+    def is_over() -> bool:
+        if holder := lock.holder_of(host.layout):
+            return holder != cancelled and holder.subject != "recover"
+        return not needs_recovery(Host(host.layout, host.setup, host.reporter, needs_state=False))
+
+    if not wait_until(is_over, host.spec.gate.load_timeout):
+        raise Failure("The job was cancelled, but its servers are not back yet.", "See status.")

@@ -1,0 +1,216 @@
+"""Making each server run what the host file says: build, models, gate and smoke benchmark."""
+
+import re
+import time
+from contextlib import suppress
+
+from ..builds.recipe import source_key
+from ..errors import Failure
+from ..generations.candidate import Wanted, from_host_file
+from ..generations.overlay import tuning_of
+from ..generations.promote import advance
+from ..generations.runs import Recorder
+from ..host import Host
+from ..models.store import UploadNeeded, title_of
+from ..notify import metrics
+from ..servers import serving, switch
+from ..servers.keys import ensure_key
+from ..servers.renaming import known_as
+from ..servers.switch import departed, retire_departed
+from ..spec import ModelSource
+from ..spec.request import Served
+from ..store.codec import fields_of
+from ..store.history import Run
+from ..system.load import Bystanders
+from . import door, fit, given_keys
+from .changes import Compile, GetModels, Serve, Smoke
+from .operation import Planned
+
+ONE_WORD = re.compile(r"[\w.+-]{1,40}")
+SECONDS_OF_QUIET = 1
+
+
+def pending_build(host: Host, asked: Compile) -> list[Planned]:
+    planned = [
+        Planned(f"compile {wanted.recipe.engine.name} from {wanted.source.title}")
+        for wanted in from_host_file(host, asked.restore)
+        if not wanted.finished_build()
+    ]
+    return list(dict.fromkeys(planned))
+
+
+def apply_build(host: Host, asked: Compile) -> None:
+    for wanted in from_host_file(host, asked.restore):
+        recorder = Recorder(host, "provision", ["the host file asks for a new build"])
+        with recorder.attempt(wanted.name) as outcome:
+            outcome.commit = wanted.settled_commit() or wanted.source.newest()
+            wanted.build(outcome.commit)
+            host.state.commits[source_key(wanted.engine)] = outcome.commit
+        if recorder.went_well:
+            recorder.discard()  # a build has no verdict until it has been tried
+        else:
+            recorder.close()
+
+
+def pending_models(host: Host, asked: GetModels) -> list[Planned]:
+    planned = []
+    for wanted in from_host_file(host):
+        planned += [Planned(f"get {title_of(source)}") for source in wanted.models_to_get()]
+    return list(dict.fromkeys(planned))
+
+
+def apply_models(host: Host, asked: GetModels) -> ModelSource | None:
+    try:
+        for wanted in from_host_file(host, hub_token=asked.hub_token):
+            if not asked.force:
+                fit.require_architecture(wanted)
+            wanted.models(wanted.finished_build())
+    except UploadNeeded as needed:
+        return needed.source
+    return None
+
+
+def pending_serve(host: Host, asked: Serve) -> list[Planned]:
+    planned = door.pending(host, asked.door)
+    for wanted in from_host_file(host, asked.restore):
+        if serving.is_stopped(host, wanted.known_as):
+            host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
+        elif needed := _what_it_needs(wanted):
+            planned.append(Planned(needed))
+    planned += given_keys.pending(host, asked.keys)
+    planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
+    return planned
+
+
+def apply_serve(host: Host, asked: Serve) -> Run:
+    host.consent = asked.consent
+    door.open_if_wanted(host, asked.door)
+    given_keys.give_to_new_servers(host, asked.keys)
+    everyone = from_host_file(host, asked.restore)
+    reasons = ["the host file was applied"]
+    for wanted in everyone:
+        reasons += _changed_settings(wanted)
+    recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
+    for wanted in everyone:
+        with recorder.attempt(wanted.name) as outcome:
+            if serving.is_stopped(host, wanted.known_as):
+                outcome.cause = "it is stopped"
+                continue
+            commit = wanted.settled_commit()
+            if commit is None:
+                fix = "Put `build` before `serve` in the playbook."
+                raise Failure("Nothing has been built yet.", fix)
+            if wanted.restoring:
+                _hold_to(wanted.restoring, wanted, commit)
+            advance(wanted, commit, outcome, asked.take_over)
+    if recorder.went_well:
+        retire_departed(host)
+    run = recorder.close()
+    given_keys.replace_outdated(host, asked.keys)
+    door.settle(host)
+    return run
+
+
+def _what_it_needs(wanted: Wanted) -> str | None:
+    incumbent = wanted.incumbent
+    trial = f"try a new generation of `{wanted.name}`, and serve it if it passes"
+    if wanted.known_as != wanted.name:
+        renaming = f"rename `{wanted.known_as}` to `{wanted.name}`, keeping its key and generations"
+        return f"{renaming} (restarts the server)"
+    if incumbent is None:
+        return trial
+    if not wanted.is_serving():
+        changed = ", ".join(_changed_settings(wanted))
+        cost = f"restarts the server: {changed}" if changed else "restarts the server"
+        return f"{trial} ({cost})"
+    if not serving.is_available(wanted.host, wanted.name):
+        return f"start `{wanted.name}`"
+    recorded = (incumbent.engine, incumbent.settings, tuning_of(incumbent))
+    if recorded != (wanted.engine, wanted.settings, wanted.tuning):
+        return f"record the settings of `{wanted.name}`"
+    return None
+
+
+def _hold_to(served: Served, wanted: Wanted, commit: str) -> None:
+    """Fail unless the server would be what it was before it was lost, and give it its key."""
+    fix = "To serve it all the same, leave out --restore."
+    if (wanted.recipe.engine.name, commit) != (served.engine, served.commit):
+        had = f"{served.engine} {served.commit[:9]}"
+        raise Failure(f"`{wanted.name}` had {had}, and would have {commit[:9]}.", fix)
+    model = wanted.models(wanted.finished_build())["model"]
+    if served.model_sha256 and model.sha256 != served.model_sha256:
+        had = served.model_sha256[0]
+        raise Failure(f"{model.name} no longer has the checksum that it had, {had}.", fix)
+    if served.key:
+        ensure_key(wanted.host, wanted.name, served.key)
+
+
+def _changed_settings(wanted: Wanted) -> list[str]:
+    incumbent = wanted.incumbent
+    if incumbent is None:
+        return []
+    changed = []
+    for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
+        for name, before in fields_of(old).items():
+            after = getattr(new, name)
+            if before != after:
+                changed.append(_describe_change(name, before, after))
+    return changed
+
+
+def _describe_change(name: str, before: object, after: object) -> str:
+    """Name the setting, with its values unless they are long enough to hold a secret."""
+    values = ["unset" if value is None else str(value) for value in (before, after)]
+    if all(ONE_WORD.fullmatch(value) for value in values):
+        return f"{name} {' -> '.join(values)}"
+    return name
+
+
+def pending_smoke(host: Host, asked: Smoke) -> list[Planned]:
+    return [Planned(f"measure `{name}`") for name in _unmeasured(host)]
+
+
+def apply_smoke(host: Host, asked: Smoke) -> None:
+    for name in _unmeasured(host):
+        generation = host.state.incumbent(name)
+        if generation is None:
+            fix = "Put `serve` before `smoke` in the playbook."
+            raise Failure(f"`{name}` is not serving yet.", fix)
+        switch.measure(host, name, generation, serving.public_client_of(generation))
+        host.save()
+        metrics.publish(host)
+
+
+def can_measure_again(host: Host) -> bool:
+    """Whether any speed is in doubt, and the machine is quiet now."""
+    if not _in_doubt(host):
+        return False
+    bystanders = Bystanders()
+    time.sleep(SECONDS_OF_QUIET)
+    return not bystanders.disturbed()
+
+
+def measure_again(host: Host) -> None:
+    for name in _in_doubt(host):
+        generation = host.state.incumbents()[name]
+        with suppress(Failure):  # a server that fails is the watch's business
+            switch.measure_unless_in_use(host, name, generation, serving.client_of(generation))
+    host.save()
+    metrics.publish(host)
+
+
+def _in_doubt(host: Host) -> list[str]:
+    return [
+        name
+        for name, generation in host.state.incumbents().items()
+        if (generation.speeds_busy or not generation.speeds) and serving.is_running(host, name)
+    ]
+
+
+def _unmeasured(host: Host) -> list[str]:
+    measured = {name for name, incumbent in host.state.incumbents().items() if incumbent.speeds}
+    return [
+        name
+        for name, settings in host.spec.servers.items()
+        if name not in measured and not serving.is_stopped(host, known_as(host, name, settings))
+    ]

@@ -1,0 +1,103 @@
+"""A stretch of time in which the host may search unasked, and what disturbs or ends it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from ..door import traffic
+from ..host import Host
+from ..schedule.calendar import is_within, next_opening
+from ..schedule.timing import BUSY_CPU_SHARE
+from ..servers import serving
+from ..store.programs import TRIAL
+from ..store.records import Rest
+from ..system import clock, locks
+from ..system.load import Bystanders
+
+NIGHT = "04:00-06:00"
+DOWNTIME_RETURNS_AFTER = 12 * 3600
+IN_USE = "the machine is in use"
+LONGEST_WAIT = 60  # seconds, for a server in service to be idle
+
+
+class Paused(BaseException):
+    """The search goes on later. It is no `Exception`, so that nothing takes it for a failure."""
+
+    def __init__(self, reason: str, until: float = 0.0) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.until = until
+
+
+class Spell:
+    def __init__(self, host: Host, rest: Rest, minds_other_work: bool) -> None:
+        self.host = host
+        self.rest = rest
+        self._minds_other_work = minds_other_work
+        if time.time() - clock.believable(rest.downtime_since) >= DOWNTIME_RETURNS_AFTER:
+            rest.downtime = 0
+
+    def require_the_window(self) -> None:
+        _require_hours(self.host.spec.rebuild.window, "it is outside the window")
+
+    def require_leave_to_stop(self) -> None:
+        """Unasked, a server is stopped only in the owner's window, or else at night."""
+        rebuild = self.host.spec.rebuild
+        hours = rebuild.window or (None if rebuild.often_off else NIGHT)
+        _require_hours(hours, "it must stop the server for some trials, and does so only in")
+
+    def require_quiet(self, has_had_traffic: bool, others: Bystanders) -> None:
+        if has_had_traffic or (self._minds_other_work and others.share() > BUSY_CPU_SHARE):
+            raise Paused(IN_USE)
+
+    def note_downtime(self, seconds: float) -> None:
+        """Record all that has been spent, so that a new spell brings no new allowance."""
+        if seconds and not self.rest.downtime:
+            self.rest.downtime_since = time.time()
+        self.rest.downtime = seconds
+
+    def out_of_downtime(self) -> Paused:
+        renewal = self.rest.downtime_since + DOWNTIME_RETURNS_AFTER
+        return Paused("its trials have used up `gate.max_downtime`", renewal)
+
+
+def _require_hours(hours: str | None, reason: str) -> None:
+    now = datetime.fromtimestamp(time.time())
+    if hours and not is_within(hours, now.time()):
+        raise Paused(f"{reason} {hours}", next_opening(hours, now))
+
+
+class Quiet:
+    def __init__(self, host: Host, spell: Spell | None) -> None:
+        self.host = host
+        self.was_disturbed = False  # in the last block of `watching`
+        self._spell = spell
+        self._in_service = serving.running_clients(host)
+        self._ours = [host.supervisor.pid(TRIAL), *serving.pids(host)]
+
+    def comes(self) -> bool:
+        clients = self._in_service.values()
+        came = all(serving.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
+        if self._spell and not came:
+            raise Paused(IN_USE)
+        return came
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        before = serving.activity(self._in_service)
+        bystanders = Bystanders(self._ours)
+        began = time.time()
+        yield
+        has_moved = serving.activity(self._in_service) != before
+        self.was_disturbed = has_moved or serving.any_is_busy(before)
+        if self._spell:
+            is_wanted = traffic.was_used(self.host.layout, self.host.state.servers, since=began)
+            self._spell.require_quiet(self.was_disturbed or is_wanted, bystanders)
+
+
+@contextmanager
+def kept(host: Host, spell: Spell | None) -> Iterator[Quiet]:
+    """Keep the watch's own requests away for the block."""
+    with locks.holding(host.layout.quiet_lock):
+        yield Quiet(host, spell)

@@ -1,0 +1,117 @@
+"""The watch's background jobs, and what it does for a server that is well."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..hardware.resources import read_memory
+from ..host import Host
+from ..jobs.lock import holder_of
+from ..servers import serving, warming, workloads
+from ..sizing.copies import memory_of_process, spare_memory
+from ..store.records import Sighting
+from ..system import archive, locks
+from ..system.files import MIB
+from ..tuning import schedule
+
+INTERVALS_WHILE_DUE = 6  # between two tries to find the machine idle
+INTERVALS_OTHERWISE = 180
+WORTH_A_RESTART = 256 * MIB
+SHORT_OF_MEMORY = 0.1  # a share of the whole
+
+
+def undo(host: Host, name: str) -> None:
+    _detach(host, "undo", name, str(host.state.servers[name].current))
+
+
+def check(host: Host) -> None:
+    _detach(host, "rebuild", "--if-due")
+
+
+def recover(host: Host) -> None:
+    _detach(host, "recover")
+
+
+def tune(host: Host) -> None:
+    _detach(host, "tune", "--if-due")
+
+
+def warm(host: Host, name: str) -> None:
+    _detach(host, "warm", name)
+
+
+def renew(host: Host, name: str) -> None:
+    _detach(host, "renew", name)
+
+
+def _detach(host: Host, verb: str, *words: str) -> None:
+    agent = host.layout.agent
+    host.supervisor.detach(
+        f"job-{time.time_ns()}",
+        archive.command(agent, verb, *words),
+        afterwards=() if verb == "recover" else archive.command(agent, "recover"),
+    )
+
+
+@dataclass(frozen=True)
+class Acquaintance:
+    pid: int
+    memory: int  # its own, when it was first seen well
+
+
+class Chores:
+    def __init__(self) -> None:
+        self._known: dict[str, Acquaintance] = {}
+        self._circumstances: object = None  # at the last look for a search
+        self._search_due_at = 0.0
+
+    def see_to(self, host: Host, sightings: dict[str, Sighting]) -> None:
+        if holder_of(host.layout) or locks.is_held(host.layout.quiet_lock):
+            return
+        for name, seen in sightings.items():
+            if seen.up and seen.pid:
+                self._tend(host, name, seen.pid)
+        if any(settings.workload for settings in host.spec.servers.values()):
+            self._see_to_tuning(host)
+
+    def _tend(self, host: Host, name: str, pid: int) -> None:
+        known = self._known.get(name)
+        settings = host.state.incumbents()[name].settings
+        if known is None or known.pid != pid:
+            self._known[name] = Acquaintance(pid, _own_memory(pid))
+            if warming.is_worth_it(host, name):
+                warm(host, name)
+        elif settings.looking_up == "suffix" and _has_outgrown_the_host(host, name, known):
+            host.reporter.note(f"restarting `{name}`, whose suffix tree has filled the memory")
+            del self._known[name]
+            renew(host, name)
+
+    def _see_to_tuning(self, host: Host) -> None:
+        servers = host.state.servers.values()
+        circumstances = (host.spec, [(server.current, server.rest.until) for server in servers])
+        now = time.monotonic()
+        if circumstances == self._circumstances and now < self._search_due_at:
+            return
+        self._circumstances = circumstances
+        with suppress(OSError):
+            workloads.take_up_samples(host)
+        is_due = bool(schedule.due_searches(host))
+        is_near = is_due or any(workloads.awaits_samples(host, name) for name in host.spec.servers)
+        intervals = INTERVALS_WHILE_DUE if is_near else INTERVALS_OTHERWISE
+        self._search_due_at = now + intervals * host.spec.watch.interval
+        if is_due and schedule.ready_searches(host):
+            tune(host)
+
+
+def _own_memory(pid: int) -> int:
+    usage = memory_of_process(pid)
+    return usage.get("RssAnon", 0) + usage.get("VmSwap", 0)
+
+
+def _has_outgrown_the_host(host: Host, name: str, known: Acquaintance) -> bool:
+    """ik_llama.cpp's suffix tree keeps every prompt and answer, and only a restart empties it."""
+    if _own_memory(known.pid) - known.memory < WORTH_A_RESTART:
+        return False
+    if spare_memory(host) > SHORT_OF_MEMORY * read_memory().total:
+        return False
+    return not serving.client_of(host.state.incumbents()[name]).activity().busy
