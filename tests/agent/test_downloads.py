@@ -11,7 +11,7 @@ from tests.lab.reporter import Notes
 def site(seen, answers):
     """Gives each of `answers`, a status and headers, in turn."""
 
-    class Site(Handler):
+    class UnitContext(Handler):
         def do_GET(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             seen.append(self.headers.get("Authorization"))
@@ -25,7 +25,7 @@ def site(seen, answers):
                 self.send_header(*header)
             super().end_headers()
 
-    return serving(Site)
+    return serving(UnitContext)
 
 
 @pytest.mark.parametrize("sender", ["download", "notifier"])

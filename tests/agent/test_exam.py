@@ -5,7 +5,7 @@ import pytest
 
 from llamawright.agent.errors import Wrong
 from llamawright.agent.gate.checks.check import KNOWN_ANSWERS, USERS, Check, Result
-from llamawright.agent.gate.checks.client import Examinee, Reply
+from llamawright.agent.gate.checks.client import CheckClient, Reply
 from llamawright.agent.gate.exam import Exam
 from llamawright.agent.measure.divergence import mean_divergence
 from llamawright.agent.spec import GateSpec
@@ -27,7 +27,7 @@ def giving(kind, question, grade, fault=""):
 
 def taken(checks, warn=print, candidate=None):
     exam = Exam(checks, candidate or generation(), HOST, warn)
-    exam.run(Examinee(None))
+    exam.run(CheckClient(None))
     return exam
 
 

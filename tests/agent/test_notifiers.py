@@ -307,11 +307,11 @@ def test_what_waits_for_a_notifier_that_has_gone_is_dropped(host, host_with, inb
     assert inbox.received == [] and kept(host) == []
 
 
-def test_two_processes_never_send_the_same_letter(host, inbox):
+def test_two_processes_never_send_the_same_queued(host, inbox):
     inbox.refuse(503)
     notify(host, RUN)
     inbox.mend()
-    with queue.Letters(kept(host)[0].parent).claimed():
+    with queue.MessageQueue(kept(host)[0].parent).claimed():
         Outbox().retry(host)
     assert inbox.received == [] and len(kept(host)) == 1
 

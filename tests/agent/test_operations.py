@@ -28,8 +28,8 @@ def test_a_querys_handler_takes_it_and_returns_its_result(query):
 @pytest.mark.parametrize("change", declared_in(changes))
 def test_a_changes_halves_take_it_and_return_its_result(change):
     assert issubclass(change, Change)
-    assert types_of(change.handler("pending")) == (change, list[Planned])
-    assert types_of(change.handler("apply")) == (change, change.result_type())
+    assert types_of(change.handler(f"pending_{change.name}")) == (change, list[Planned])
+    assert types_of(change.handler(f"apply_{change.name}")) == (change, change.result_type())
 
 
 def test_a_token_travels_but_is_never_shown_and_makes_no_other_job():

@@ -10,7 +10,7 @@ from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.sizing import copies
 from llamawright.agent.sizing.copies import has_room, own_weights
-from llamawright.agent.sizing.room import Room, Tenant, room_for, with_bounded_caches
+from llamawright.agent.sizing.room import MemoryDemand, Room, room_for, with_bounded_caches
 from llamawright.agent.spec import EngineSpec, ServerSpec
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
@@ -56,28 +56,28 @@ def test_weights_that_built_in_graphics_keep_in_the_systems_memory_count(borrowe
 def test_memory_that_is_set_aside_for_built_in_graphics_holds_a_model(make_host, carve_out, fits):
     host, engine = make_host(), EngineSpec(backend="vulkan")
     host.facts = replace(host.facts, memory=Memory(31 * GIB, 30 * GIB), gpus=(apu(carve_out * GIB, 0, 0),))
-    tenant = Tenant(ServerSpec(model=(), context=4096), engine, shapes({"blk.0.ffn": 59 * GIB}))
-    assert (room_for(host, engine, []).ram_left_by(tenant) > 0) == fits
+    demand = MemoryDemand(ServerSpec(model=(), context=4096), engine, shapes({"blk.0.ffn": 59 * GIB}))
+    assert (room_for(host, engine, []).ram_left_by(demand) > 0) == fits
 
 
 def test_checkpoints_are_counted_and_held_to_the_memory_that_is_left(make_host):
-    def tenant(**settings):
+    def demand(**settings):
         window = {"attention.sliding_window": 1024, "embedding_length": 4096, "attention.head_count_kv": 16}
-        return Tenant(ServerSpec(model=(), context=8192, **settings), EngineSpec(), shapes({}, **window))
+        return MemoryDemand(ServerSpec(model=(), context=8192, **settings), EngineSpec(), shapes({}, **window))
 
     def limit_with(gibibytes):
-        return with_bounded_caches(make_host(), Room(gibibytes * GIB, 0), tenant()).checkpoints
+        return with_bounded_caches(make_host(), Room(gibibytes * GIB, 0), demand()).checkpoints
 
     # 25 of the 30 layers slide: K and V of 16 heads of 128, in 16 bits, for the window of each of 4 slots.
     one_each = 25 * 2 * 16 * 128 * 2 * 1024 * 4
-    assert tenant(checkpoints=32).needs.total - tenant(checkpoints=0).needs.total == 32 * one_each
+    assert demand(checkpoints=32).needs.total - demand(checkpoints=0).needs.total == 32 * one_each
     assert (limit_with(16), limit_with(256)) == (4, None)
 
 
 @pytest.mark.parametrize(("gibibytes", "counted"), [(27, 0), (3, 3)])
 def test_a_large_lookup_table_is_not_counted_even_when_the_model_is_locked(gibibytes, counted):
     table = shapes({"per_layer_token_embd.weight": gibibytes * GIB})
-    assert Tenant(ServerSpec(model=(), load_mode="mlock"), EngineSpec(), table).needs.weights == counted * GIB
+    assert MemoryDemand(ServerSpec(model=(), load_mode="mlock"), EngineSpec(), table).needs.weights == counted * GIB
 
 
 @pytest.mark.parametrize(
@@ -89,5 +89,5 @@ def test_a_short_trial_fits_where_it_shares_the_weights(make_host, monkeypatch, 
     monkeypatch.setattr(copies, "memory_of", lambda host, name: {"RssFile": 7 * GIB, "RssAnon": 4 * GIB})
     monkeypatch.setattr(copies, "spare_memory", lambda host: 4 * GIB)
     settings = ServerSpec(model=(), context=4096, **changes)
-    trial = Tenant(settings, EngineSpec(name="ik_llama.cpp"), shapes({"blk.0.ffn": 7 * GIB}))
+    trial = MemoryDemand(settings, EngineSpec(name="ik_llama.cpp"), shapes({"blk.0.ffn": 7 * GIB}))
     assert copies.trial_fits(make_host(), "chat", trial, same_model) == fits

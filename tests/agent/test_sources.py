@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.builds import cmake
-from llamawright.agent.builds.sandbox import in_workshop
+from llamawright.agent.builds.sandbox import in_build_sandbox
 from llamawright.agent.builds.source import Source, unpack
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu, parse_cpuinfo, read_cpu
@@ -24,7 +24,7 @@ DAY = 86400
 def lay_out(host, **engine):
     source = Source(host, EngineSpec(**engine))
     commit = source.newest()
-    return Path(in_workshop(host, str, lambda: str(source.lay_out(commit).folder)))
+    return Path(in_build_sandbox(host, str, lambda: str(source.lay_out(commit).folder)))
 
 
 def archive(files):

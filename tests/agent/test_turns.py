@@ -28,7 +28,7 @@ def host(make_host, monkeypatch):
 def test_a_trial_that_turns_out_not_to_fit_needs_consent(host):
     setups = SimpleNamespace(host=host, base=SimpleNamespace(name="chat"), takes_a_turn=lambda values: True)
     setups.on_trial = lambda values: host.state.generations["1"]
-    with pytest.raises(Inconclusive, match="--yes"), Trials(setups, may_stop=False, spell=None).started({}):
+    with pytest.raises(Inconclusive, match="--yes"), Trials(setups, may_stop=False, idle_period=None).started({}):
         pass
 
 

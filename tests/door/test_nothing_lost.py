@@ -107,7 +107,7 @@ def test_waiting_has_its_limits(local, url):
     request = {"model": "chat", "messages": QUESTION}
     with ThreadPoolExecutor() as pool:
         with holds.holding(Layout(local.root), "chat"):
-            patient = [pool.submit(ask, url) for _ in range(2)]
+            monitor = [pool.submit(ask, url) for _ in range(2)]
             with socket.create_connection(("127.0.0.1", local.settings["door"]["port"])) as impatient:
                 body = json.dumps(request).encode()
                 impatient.sendall(b"POST /completion HTTP/1.0\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
@@ -117,7 +117,7 @@ def test_waiting_has_its_limits(local, url):
             assert requests.get(f"{local.url}/health").ok
             (local.root / "agent.pyz").touch()  # so the keeper starts anew, with those two waiting
             eventually(lambda: "too_many_waiting" not in requests.get(f"{url}/metrics").text and waiting(url) == 2)
-        assert [each.result().status_code for each in patient] == [200, 200]
+        assert [each.result().status_code for each in monitor] == [200, 200]
     assert (refused.status_code, refused.json()["error"]["code"]) == (503, "too_many_waiting")
 
     local.write(door={"wait": 1})

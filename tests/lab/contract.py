@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from llamawright.agent.gate.checks import divergence
-from llamawright.agent.gate.checks.client import Examinee
+from llamawright.agent.gate.checks.client import CheckClient
 from llamawright.agent.measure import texts
 from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.profiles import chat_request
@@ -50,9 +50,9 @@ class EngineContract:
         assert endpoint.models() == ["tiny"]
 
     def test_a_quantised_cache_moves_the_probabilities(self, engine, server):
-        exact = divergence.read(Examinee(Client("127.0.0.1", server.port, KEY)))
+        exact = divergence.read(CheckClient(Client("127.0.0.1", server.port, KEY)))
         with engine.serve("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0") as lossy:
-            rounded = divergence.read(Examinee(Client("127.0.0.1", lossy.port)), like=exact)
+            rounded = divergence.read(CheckClient(Client("127.0.0.1", lossy.port)), like=exact)
         assert exact.distance_to(exact) == 0 < exact.distance_to(rounded) < 0.1
 
     def test_version_goes_to_stderr(self, engine):
@@ -200,7 +200,7 @@ class EngineContract:
             assert not re.search(r"^llamacpp:prompt_tokens_total 0$", server.call("/metrics").text, re.M)
 
     def test_the_template_is_rendered_on_request(self, server):
-        framed = Examinee(Client("127.0.0.1", server.port, KEY)).framed("Count.", "1, 2")
+        framed = CheckClient(Client("127.0.0.1", server.port, KEY)).framed("Count.", "1, 2")
         assert re.search(r"user\W+Count\..*assistant\W+1, 2$", framed, re.DOTALL)
 
     def test_only_ik_goes_on_showing_the_count_of_a_request_that_has_ended(self, engine, server):

@@ -102,7 +102,7 @@ def test_a_port_without_tls(machine):
     ("status", "body"), [(200, b"<html>"), (200, b"{}"), (200, b"[]"), (302, b""), (404, b"<html>")]
 )
 def test_another_web_server(machine, other_certificate, status, body):
-    class Site(Handler):
+    class UnitContext(Handler):
         def do_GET(self):
             self.reply(status, "Hello", body)
 
@@ -111,7 +111,7 @@ def test_another_web_server(machine, other_certificate, status, body):
             super().end_headers()
 
     with (
-        serving(Site, other_certificate.context) as address,
+        serving(UnitContext, other_certificate.context) as address,
         pytest.raises(BadInput, match="not the Proxmox"),
     ):
         machine(api=address, fingerprint=other_certificate.fingerprint).find()

@@ -13,7 +13,7 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
-from llamawright.agent.store.records import Lap, Report
+from llamawright.agent.store.records import Report, TrialRun
 from llamawright.agent.tuning import comparing
 from llamawright.agent.tuning.search import Search
 from llamawright.agent.tuning.situation import Situation
@@ -39,7 +39,7 @@ class Machine:
     def __init__(self, cost=usual_costs, noise=0.0, seed=0, engine=None, facts=FACTS, shape=DENSE, **settings):
         self.cost, self.noise, self.dice, self.facts, self.shape = cost, noise, random.Random(seed), facts, shape
         self.settings, self.engine = ServerSpec(model=(), **settings), engine or EngineSpec(name="auto")
-        self.laps, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
+        self.trial_runs, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
         self.other_costs = {}  # by the built-in workload, where they are not the same
         self.earlier = ()
         self.may_race_vulkan = False
@@ -73,9 +73,9 @@ class Machine:
 
     def run(self, entry, rival=None):
         now, timings = self.situation(entry.values), {}
-        self.laps.append((entry.label, entry.values, timings))
+        self.trial_runs.append((entry.label, entry.values, timings))
         if (cost := self.other_costs.get(entry.work.name, self.cost)(now)) is None:
-            return Lap({}, 2, "it does not start")
+            return TrialRun({}, 2, "it does not start")
         luck = self.dice.gauss(0, self.noise)
         thought = self.thinks and now.settings.reasoning != "off"
         for index in entry.block[1:]:
@@ -85,7 +85,7 @@ class Machine:
             timings[str(index)] = Timing(seconds / 5, seconds * length, 30, 40 * length, right, thought=thought)
             if rival and comparing.is_hopeless(entry.work, rival.timings, timings):
                 break
-        return Lap(timings, 5 + sum(each.total for each in timings.values()))
+        return TrialRun(timings, 5 + sum(each.total for each in timings.values()))
 
     def tune(self, start=None, budget=900, skip=(), accept=()):
         self.report = Report("chat", "parsing")

@@ -12,7 +12,7 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource
-from llamawright.agent.store.records import Lap
+from llamawright.agent.store.records import TrialRun
 from llamawright.agent.tuning.proof import Proof
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
@@ -21,7 +21,7 @@ WITH_MTP = Shape(Header(METADATA | {"a.nextn_predict_layers": 3}, DENSE.header.t
 
 
 def seconds_in_the_budget(machine):
-    counted = [timings for label, _, timings in machine.laps if not label.startswith(("chat", "long-context"))]
+    counted = [timings for label, _, timings in machine.trial_runs if not label.startswith(("chat", "long-context"))]
     return sum(5 + sum(each.total for each in timings.values()) for timings in counted)
 
 
@@ -30,11 +30,13 @@ def test_it_finds_what_is_there_within_the_budget_and_proves_it_on_fresh_request
     assert machine.tune() == IK | {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4}
     assert machine.report.speedup.value == pytest.approx(1 / 0.6) and machine.report.seconds < 900
     searched, proved = (
-        {index for label, _, timings in machine.laps if label.startswith(words) for index in timings}
+        {index for label, _, timings in machine.trial_runs if label.startswith(words) for index in timings}
         for words in (("the best", "engine", "speculation"), "proof")
     )
     assert len(proved) >= 9 and not searched & proved
-    assert [len(timings) for _, values, timings in machine.laps if values.get("speculation") == "ngram-simple"] == [1]
+    assert [
+        len(timings) for _, values, timings in machine.trial_runs if values.get("speculation") == "ngram-simple"
+    ] == [1]
 
 
 def test_in_noise_it_finds_real_gains_and_leaves_a_tuned_server_alone():
@@ -56,14 +58,14 @@ def test_built_in_graphics_serve_only_if_they_win_the_race(on_vulkan, wins):
     assert "engine.backend" not in machine.tune()
     machine.may_race_vulkan = True
     assert ("engine.backend" in machine.tune()) == wins
-    raced = [machine.situation(values) for _, values, _ in machine.laps if "engine.backend" in values]
+    raced = [machine.situation(values) for _, values, _ in machine.trial_runs if "engine.backend" in values]
     assert raced and not any(now.is_ik for now in raced)
 
 
-def test_no_lap_is_spent_on_what_the_engine_would_refuse():
+def test_no_trial_run_is_spent_on_what_the_engine_would_refuse():
     machine = Machine(engine=EngineSpec(name="ik_llama.cpp"), parallel=2)
     machine.tune()
-    speculating = [values for _, values, _ in machine.laps if "speculation" in values]
+    speculating = [values for _, values, _ in machine.trial_runs if "speculation" in values]
     assert [values["engine.name"] for values in speculating] == ["llama.cpp"] and len(machine.rows("not tried")) == 3
 
 
@@ -130,7 +132,7 @@ def test_a_winner_must_win_every_round_of_the_proof():
 
     machine = Fickle()
     assert machine.tune(budget=3600) is None and "lost round 3" in machine.report.conclusion
-    assert [len(timings) for label, _, timings in machine.laps if label.startswith("proof")] == [8] * 6
+    assert [len(timings) for label, _, timings in machine.trial_runs if label.startswith("proof")] == [8] * 6
 
 
 def test_the_corpus_is_made_from_requests_that_are_never_timed():
@@ -138,7 +140,7 @@ def test_the_corpus_is_made_from_requests_that_are_never_timed():
         lambda now: (0.7 if now.settings.looking_up == "suffix" else 1) * (0.7 if now.settings.suffix_corpus else 1)
     )
     assert machine.tune(budget=None)["suffix_corpus"] == "/answers.json"
-    assert max(int(index) for _, _, timings in machine.laps for index in timings) < 48  # of 64
+    assert max(int(index) for _, _, timings in machine.trial_runs for index in timings) < 48  # of 64
 
 
 def test_a_lookup_goes_before_mtp_and_its_own_options_are_tried():
@@ -247,11 +249,11 @@ def test_in_noise_harmless_winners_are_seldom_held_back_and_harmful_ones_seldom_
 
 
 def test_one_unlucky_request_does_not_sink_a_real_gain():
-    def lap(*seconds):
-        return Lap({str(index): Timing(0, total, 10, 1) for index, total in enumerate(seconds)}, 0)
+    def trial_run(*seconds):
+        return TrialRun({str(index): Timing(0, total, 10, 1) for index, total in enumerate(seconds)}, 0)
 
     trial = Proof(profile("parsing"))
-    trial.add_round(lap(1.3, 1.3, 1.3), lap(1, 1, 1.4))
+    trial.add_round(trial_run(1.3, 1.3, 1.3), trial_run(1, 1, 1.4))
     while not trial.is_over:
-        trial.add_round(lap(1.3, 1.3, 1.3), lap(1, 1, 1))
+        trial.add_round(trial_run(1.3, 1.3, 1.3), trial_run(1, 1, 1))
     assert trial.rounds > 3 and trial.objection() is None

@@ -30,7 +30,7 @@ def record(host):
     return host.state()["servers"]["chat"]
 
 
-def edit_rest(host, **changes):
+def edit_backoff(host, **changes):
     host.edit_state(lambda state: state["servers"]["chat"]["rest"].update(changes))
 
 
@@ -102,7 +102,7 @@ def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_withi
     assert host.server()["pid"] == first["pid"]
 
     # The stand-in's pauses alone outlast what this leaves, however fast the machine is.
-    edit_rest(host, downtime=115, downtime_since=time.time())
+    edit_backoff(host, downtime=115, downtime_since=time.time())
     host.write(rebuild={"window": hours_from_now(-1, 1)})
     opt_in(host, "engine")
     eventually(lambda: "used up `gate.max_downtime`" in record(host)["rest"]["reason"])
@@ -110,7 +110,7 @@ def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_withi
     assert 115 <= record(host)["rest"]["downtime"] < 130
     assert host.server()["healthy"] and searches(host) == []
 
-    edit_rest(host, until=0, downtime_since=0)  # half a day later
+    edit_backoff(host, until=0, downtime_since=0)  # half a day later
     (search,) = eventually(lambda: searches(host))
     assert host.server()["engine"] == "ik_llama.cpp" and 0 < search["outcomes"][0]["downtime"] < 115
 

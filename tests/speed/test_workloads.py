@@ -19,9 +19,9 @@ LINES = [
 def test_requests_as_people_keep_them(tmp_path, encoding):
     text = " \r\n\r\n".join(json.dumps(line, ensure_ascii=False) for line in LINES)
     (tmp_path / "mine.jsonl").write_bytes(text.encode(encoding))
-    first, *rest = load_work(str(tmp_path / "mine.jsonl")).questions
+    first, *backoff = load_work(str(tmp_path / "mine.jsonl")).questions
     assert (first.body, first.is_answered_by("Hallo!")) == ({"messages": HELLO, "max_tokens": 7}, True)
-    assert [(each.body["messages"], each.line) for each in rest] == [(HELLO, 3), (HELLO, 5), (HELLO, 7)]
+    assert [(each.body["messages"], each.line) for each in backoff] == [(HELLO, 3), (HELLO, 5), (HELLO, 7)]
 
 
 @pytest.mark.parametrize(

@@ -20,10 +20,10 @@ def commit(machine, flaw):
 
 
 def crash(machine):
-    slots = [slot for slot, server in machine.servers.items() if server.in_service]
-    if not slots:
+    services = [service for service, server in machine.servers.items() if server.in_service]
+    if not services:
         return False
-    return machine.crash(slots[0])
+    return machine.crash(services[0])
 
 
 def ail(machine, ailment):

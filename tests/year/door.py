@@ -10,7 +10,7 @@ from llamawright.agent.door.nginx import Greeting
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, KEEPER
 
-SLOTS = (DOOR, KEEPER)
+SERVICES = (DOOR, KEEPER)
 
 
 class Door:
@@ -29,14 +29,14 @@ class Door:
 
     @property
     def is_up(self):
-        return set(self.pids) == set(SLOTS)
+        return set(self.pids) == set(SERVICES)
 
-    def start(self, slot):
-        if slot in self.pids or not (self.folder.path / "nginx.conf").exists():
+    def start(self, service):
+        if service in self.pids or not (self.folder.path / "nginx.conf").exists():
             return
-        if slot == KEEPER or self.reload():
-            self.machine.tell(f"the {slot} starts")
-            self.pids[slot] = self.machine.new_pid()
+        if service == KEEPER or self.reload():
+            self.machine.tell(f"the {service} starts")
+            self.pids[service] = self.machine.new_pid()
 
     def reload(self):
         written = re.search(r"return 200 '(.*)';", (self.folder.path / "nginx.conf").read_text())
@@ -45,15 +45,15 @@ class Door:
             self.greeting = greeting
         return bool(greeting) and self.greeting == greeting
 
-    def stop(self, slot):
-        self.pids.pop(slot, None)
-        if slot == DOOR:
+    def stop(self, service):
+        self.pids.pop(service, None)
+        if service == DOOR:
             self.greeting = None
         self.machine.watcher.hurry()
 
     def lose_both(self):
-        for slot in SLOTS:
-            self.stop(slot)
+        for service in SERVICES:
+            self.stop(service)
 
     def inner_port_of(self, port):
         route = routes.published(self.folder).owner_of(port) if port in self.ports else None

@@ -9,7 +9,7 @@ from llamawright.agent.store.layout import Layout
 from tests.year.agents import Agents
 from tests.year.clock import DAY, Clock
 from tests.year.disk import Disk
-from tests.year.door import SLOTS, Door
+from tests.year.door import SERVICES, Door
 from tests.year.records import Doubt, Start, Stop
 from tests.year.server import Program, Server
 from tests.year.upstream import Upstream
@@ -41,7 +41,7 @@ class Machine:
         self.is_loaded = False  # other programs use half of the CPU
         self.has_traffic = False  # clients always have a request open
         self.notifier_is_reachable = True
-        self.servers = {}  # by slot, as are the next five
+        self.servers = {}  # by service, as are the next five
         self.exit_statuses = {}
         self.crashes = {}
         self.restarts_due = {}
@@ -121,54 +121,54 @@ class Machine:
             server.put_off_its_flaw(seconds)
         self._make_changes()
 
-    def start(self, slot):
-        if slot in SLOTS:
-            self.door.start(slot)
+    def start(self, service):
+        if service in SERVICES:
+            self.door.start(service)
             return
-        if slot in self.servers:
+        if service in self.servers:
             return
-        self.restarts_due.pop(slot, None)
-        in_service = slot != programs.TRIAL
-        program = self.program_for(slot)
+        self.restarts_due.pop(service, None)
+        in_service = service != programs.TRIAL
+        program = self.program_for(service)
         if program is None or "binary" in program.lacks(self.cpu_flags):
-            self.tell(f"the launcher refuses {slot}")
-            self.crashes[slot] = self.crashes.get(slot, 0) + 1
+            self.tell(f"the launcher refuses {service}")
+            self.crashes[service] = self.crashes.get(service, 0) + 1
             self.records.append(Start(in_service, None, can_start=False))
-            self.exit_statuses[slot] = programs.CANNOT_RUN
+            self.exit_statuses[service] = programs.CANNOT_RUN
             return
         lacks = program.lacks(self.cpu_flags)
         port = int(program.value_of("--port"))
         if self.server_at(port) or port in self.door.ports:
             lacks.add("port")
-        self.tell(f"{slot} starts {str(program.commit)[:9]} ({program.flaw}), lacking {lacks or 'nothing'}")
+        self.tell(f"{service} starts {str(program.commit)[:9]} ({program.flaw}), lacking {lacks or 'nothing'}")
         self.records.append(Start(in_service, program, can_start=not lacks))
-        self.exit_statuses.pop(slot, None)
-        self.servers[slot] = Server(self.new_pid(), program, self.clock, in_service, fails_to_load=bool(lacks))
+        self.exit_statuses.pop(service, None)
+        self.servers[service] = Server(self.new_pid(), program, self.clock, in_service, fails_to_load=bool(lacks))
         if in_service:
             self.last_program = program
-            self.servers[slot].set_traffic(self.has_traffic)
+            self.servers[service].set_traffic(self.has_traffic)
 
-    def stop(self, slot):
-        if slot in SLOTS:
-            self.door.stop(slot)
-        self.restarts_due.pop(slot, None)
-        self.exit_statuses.pop(slot, None)
-        self.crashes.pop(slot, None)
-        if slot not in self.servers:
+    def stop(self, service):
+        if service in SERVICES:
+            self.door.stop(service)
+        self.restarts_due.pop(service, None)
+        self.exit_statuses.pop(service, None)
+        self.crashes.pop(service, None)
+        if service not in self.servers:
             return
-        server = self._end(slot)
-        self.tell(f"{slot} is stopped")
+        server = self._end(service)
+        self.tell(f"{service} is stopped")
         if server.in_service and server.is_working:
             self.records.append(Stop(server.program, server.program.lacks(self.cpu_flags), server.is_busy))
 
-    def crash(self, slot, status=-signal.SIGSEGV):
-        self.tell(f"{slot} dies")
-        server = self._end(slot)
-        self.exit_statuses[slot] = status
-        self.crashes[slot] = self.crashes.get(slot, 0) + 1
+    def crash(self, service, status=-signal.SIGSEGV):
+        self.tell(f"{service} dies")
+        server = self._end(service)
+        self.exit_statuses[service] = status
+        self.crashes[service] = self.crashes.get(service, 0) + 1
         if self.has_systemd and server.in_service:
             # Ever more slowly than systemd does, since a loop of hours would cost too much.
-            self.restarts_due[slot] = self.clock.now + min(RESTART_SECONDS * self.crashes[slot], 60)
+            self.restarts_due[service] = self.clock.now + min(RESTART_SECONDS * self.crashes[service], 60)
 
     def lose_power(self):
         self.tell("the machine goes down")
@@ -176,20 +176,20 @@ class Machine:
         self.agents.forget_all()
         self.watcher.end()
         self.door.lose_both()
-        for slot in list(self.servers):
-            self.crash(slot)
+        for service in list(self.servers):
+            self.crash(service)
         if self.has_systemd:  # whereas a pid file that is left behind still counts as a crash
             self.crashes.clear()
-        for by_slot in (self.exit_statuses, self.restarts_due):
-            by_slot.clear()
+        for by_service in (self.exit_statuses, self.restarts_due):
+            by_service.clear()
         self.clock.now += 30
         self.clock.booted_at = self.clock.now
         self.boots += 1
 
     def boot(self):
         if self.has_systemd:
-            for slot in sorted(self.units - self.held):
-                self.start(slot)
+            for service in sorted(self.units - self.held):
+                self.start(service)
             self.watcher.start()
             self.watcher.pass_time(60)
         self.agents.check()
@@ -200,12 +200,12 @@ class Machine:
     def server_with(self, pid):
         return next((server for server in self.servers.values() if server.pid == pid), None)
 
-    def program_for(self, slot):
+    def program_for(self, service):
         """Ask the real launcher what it would become."""
         if not self.layout.agent.exists():
             return None
         try:
-            launcher.launch(self.layout, slot)
+            launcher.launch(self.layout, service)
         except Became as became:
             return self.program_of(became.args[0])
         return None
@@ -213,8 +213,8 @@ class Machine:
     def program_of(self, argv):
         return Program.of(argv, self._binaries)
 
-    def _end(self, slot):
-        server = self.servers.pop(slot)
+    def _end(self, service):
+        server = self.servers.pop(service)
         self._others_cpu_seconds += server.cpu_seconds()  # the kernel's total never falls
         self.watcher.hurry()
         return server
@@ -224,9 +224,9 @@ class Machine:
         return min([math.inf, *deaths, *self.restarts_due.values()])
 
     def _make_changes(self):
-        for slot, server in list(self.servers.items()):
+        for service, server in list(self.servers.items()):
             if server.dies_at <= self.clock.now:
-                self.crash(slot, status=1)
-        for slot, moment in list(self.restarts_due.items()):
+                self.crash(service, status=1)
+        for service, moment in list(self.restarts_due.items()):
             if moment <= self.clock.now:
-                self.start(slot)
+                self.start(service)

@@ -12,10 +12,10 @@ from llamawright.agent.spec import CheckName, EngineSpec, GateSpec, ModelSource,
 from llamawright.agent.spec.door_spec import DoorSpec
 from llamawright.agent.spec.request import Notifier, Request, Setup
 from llamawright.agent.store import codec
-from llamawright.agent.store.programs import slot_of
+from llamawright.agent.store.programs import service_of
 from tests.year.agents import NOWHERE, Agent
 from tests.year.disk import MODELS
-from tests.year.door import SLOTS
+from tests.year.door import SERVICES
 from tests.year.server import CONTEXT
 
 PORT = 8080
@@ -93,8 +93,8 @@ class Owner:
 
     def _install_units(self):
         if self.machine.has_systemd:
-            self.machine.units.add(slot_of(self.name))
-            self.machine.units.update(SLOTS if self.machine.has_door else ())
+            self.machine.units.add(service_of(self.name))
+            self.machine.units.update(SERVICES if self.machine.has_door else ())
             self.machine.watcher.start()
         else:
             self._change(changes.InstallUnits({}))

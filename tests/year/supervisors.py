@@ -9,20 +9,20 @@ class Simulated(Supervisor):
         super().__init__(layout, setup)
         self.machine = machine
 
-    def start(self, slot):
-        self.machine.effect(f"start {slot}")
-        self._start(slot)
+    def start(self, service):
+        self.machine.effect(f"start {service}")
+        self._start(service)
 
-    def stop(self, slot):
-        self.machine.effect(f"stop {slot}")
-        self.machine.stop(slot)
+    def stop(self, service):
+        self.machine.effect(f"stop {service}")
+        self.machine.stop(service)
 
-    def pid(self, slot):
-        server = self.machine.servers.get(slot)
-        return server.pid if server else self.machine.door.pids.get(slot)
+    def pid(self, service):
+        server = self.machine.servers.get(service)
+        return server.pid if server else self.machine.door.pids.get(service)
 
-    def exit_status(self, slot):
-        return self.machine.exit_statuses.get(slot)
+    def exit_status(self, service):
+        return self.machine.exit_statuses.get(service)
 
     def detach(self, name, argv, afterwards=(), yielding=True):
         self.machine.effect(f"detach {name}")
@@ -32,33 +32,33 @@ class Simulated(Supervisor):
         self.machine.effect("start the watch")
         self.machine.watcher.start()
 
-    def forget(self, slot):
-        self.stop(slot)
+    def forget(self, service):
+        self.stop(service)
 
-    def _start(self, slot):
+    def _start(self, service):
         self.machine.agents.stop_oversleeping()
         self.machine.watcher.hurry()
-        self.machine.start(slot)
+        self.machine.start(service)
 
 
 class LikeBackground(Simulated):
     """It restarts nothing, and needs to write its pid files."""
 
-    def start(self, slot):
-        if not self.pid(slot):
-            self._pid_file(slot).touch()
-        super().start(slot)
+    def start(self, service):
+        if not self.pid(service):
+            self._pid_file(service).touch()
+        super().start(service)
 
-    def stop(self, slot):
-        super().stop(slot)
-        if self._pid_file(slot).exists():
-            self._pid_file(slot).unlink()
+    def stop(self, service):
+        super().stop(service)
+        if self._pid_file(service).exists():
+            self._pid_file(service).unlink()
 
-    def condition(self, slot):
-        return Condition(self.pid(slot), self.machine.crashes.get(slot, 0))
+    def condition(self, service):
+        return Condition(self.pid(service), self.machine.crashes.get(service, 0))
 
-    def _pid_file(self, slot):
-        return self.layout.run / f"{slot}.pid"
+    def _pid_file(self, service):
+        return self.layout.run / f"{service}.pid"
 
 
 class LikeSystemd(Simulated):
@@ -66,39 +66,39 @@ class LikeSystemd(Simulated):
 
     restarts_what_crashes = True
 
-    def restart(self, slot):
-        self.stop(slot)
-        self._start(slot)  # in the same step, so that no kill comes between
+    def restart(self, service):
+        self.stop(service)
+        self._start(service)  # in the same step, so that no kill comes between
 
-    def condition(self, slot):
-        is_at_rest = not self.pid(slot) and not self.has_failed(slot) and slot in self.machine.units
-        return Condition(self.pid(slot), self.machine.crashes.get(slot, 0), is_at_rest)
+    def condition(self, service):
+        is_at_rest = not self.pid(service) and not self.has_failed(service) and service in self.machine.units
+        return Condition(self.pid(service), self.machine.crashes.get(service, 0), is_at_rest)
 
-    def has_failed(self, slot):
-        return slot in self.machine.exit_statuses
+    def has_failed(self, service):
+        return service in self.machine.exit_statuses
 
-    def stopped_by_owner(self, slot):
-        return self.condition(slot).is_at_rest
+    def stopped_by_owner(self, service):
+        return self.condition(service).is_at_rest
 
-    def hold(self, slot, held):
-        if held != (slot in self.machine.held):
-            self.machine.effect(f"hold {slot}")
-            self.machine.held ^= {slot}
+    def hold(self, service, held):
+        if held != (service in self.machine.held):
+            self.machine.effect(f"hold {service}")
+            self.machine.held ^= {service}
 
-    def is_held(self, slot):
-        return slot in self.machine.held
+    def is_held(self, service):
+        return service in self.machine.held
 
-    def forget(self, slot):
-        self.stop(slot)
-        self.machine.units.discard(slot)
-        self.machine.held.discard(slot)
+    def forget(self, service):
+        self.stop(service)
+        self.machine.units.discard(service)
+        self.machine.held.discard(service)
 
     def uninstall(self):
-        for slot in sorted(self.machine.units):
-            self.forget(slot)
+        for service in sorted(self.machine.units):
+            self.forget(service)
         self.machine.watcher.end()
 
-    def _start(self, slot):
-        if not self.pid(slot) and slot in {TRIAL, *self.machine.units} - self.machine.held:
-            self.machine.crashes.pop(slot, None)
-            super()._start(slot)
+    def _start(self, service):
+        if not self.pid(service) and service in {TRIAL, *self.machine.units} - self.machine.held:
+            self.machine.crashes.pop(service, None)
+            super()._start(service)

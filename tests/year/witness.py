@@ -7,7 +7,7 @@ from pathlib import Path
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.models.on_host import identity_of
-from llamawright.agent.store.programs import argv_of, slot_of
+from llamawright.agent.store.programs import argv_of, service_of
 from llamawright.agent.store.state import State, load_state
 from tests.year.clock import DAY, MINUTE
 from tests.year.inbox import Inbox
@@ -157,7 +157,7 @@ class Witness:
             self.is_stopped = is_stored or bool(self.machine.held)
 
     def _look_for_a_change(self):
-        programs = (self.machine.program_for(slot_of(name)) for name in NAMES)
+        programs = (self.machine.program_for(service_of(name)) for name in NAMES)
         program = next(filter(None, programs), None)
         if program:
             self.is_forgotten = False

@@ -6,7 +6,7 @@ from typing import Any
 from llamawright.agent.errors import Failure
 from llamawright.agent.operations.changes import CollectGarbage, Rollback
 from llamawright.agent.operations.operation import Change
-from llamawright.agent.operations.queries import Compare, DescribeSite
+from llamawright.agent.operations.queries import Compare, DescribeUnitContext
 from llamawright.agent.spec.answers import Differences
 from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
@@ -102,8 +102,8 @@ def _show_servers(frame: Frame, session: Session) -> None:
         if not server["healthy"] and not server["stopped"]:
             raise Failure(f"The server `{name}` does not answer.", "The logs task shows why.")
         server["curl"] = access.curl_line(session, name, server)
-    site = session.agent.ask(DescribeSite())
-    for line in advice_on_staying_up(site):
+    unit_context = session.agent.ask(DescribeUnitContext())
+    for line in advice_on_staying_up(unit_context):
         frame.terminal.note(line)
     for name, server in servers.items():
         if server["search_waits"]:

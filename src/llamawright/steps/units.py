@@ -3,12 +3,12 @@
 import shlex
 
 from llamawright.agent.operations.changes import InstallUnits
-from llamawright.agent.operations.queries import DescribeSite
+from llamawright.agent.operations.queries import DescribeUnitContext
 from llamawright.agent.schedule.calendar import parse_window
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
-from llamawright.agent.spec.answers import Site
-from llamawright.agent.store.programs import CANNOT_RUN, TRIAL, slot_of
+from llamawright.agent.spec.answers import UnitContext
+from llamawright.agent.store.programs import CANNOT_RUN, TRIAL, service_of
 from llamawright.agent.system.accounts import DOOR_ACCOUNT, SERVER_ACCOUNT
 from llamawright.config import templates
 from llamawright.steps.session import Session
@@ -18,21 +18,21 @@ DOOR_UNITS = ("door.service", "keeper.service")
 
 
 def units(session: Session) -> list[str]:
-    site = session.agent.ask(DescribeSite())
-    if not site.can_sandbox:
+    unit_context = session.agent.ask(DescribeUnitContext())
+    if not unit_context.can_sandbox:
         session.watcher.warn(
             "This container may not mount, so the units run unprivileged but see all its files. "
             "For their whole sandbox, run on its node: pct set ID --features nesting=1"
         )
     rendered = {}
-    if site.supervisor == "systemd":
-        rendered = render(session.host, session.agent.setup.scope, site)
+    if unit_context.supervisor == "systemd":
+        rendered = render(session.host, session.agent.setup.scope, unit_context)
     return session.change(InstallUnits(rendered))
 
 
-def advice_on_staying_up(site: Site) -> list[str]:
-    if site.supervisor == "background":
-        agent = shlex.join(site.agent_command).replace("%", r"\%")
+def advice_on_staying_up(unit_context: UnitContext) -> list[str]:
+    if unit_context.supervisor == "background":
+        agent = shlex.join(unit_context.agent_command).replace("%", r"\%")
         return [
             "No systemd is in use here, so the server is a background process. To start it at "
             "boot, and keep it watched and rebuilt, add these lines with `crontab -e` on the host:",
@@ -40,19 +40,20 @@ def advice_on_staying_up(site: Site) -> list[str]:
             f"17 * * * * {agent} rebuild --if-due",
             f"*/5 * * * * {agent} watch",
         ]
-    if not site.survives_logout:
+    if not unit_context.survives_logout:
         return ["The server stops when you log out. To keep it running: loginctl enable-linger"]
     return []
 
 
-def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
+def render(spec: Spec, scope: Scope, unit_context: UnitContext) -> dict[str, str]:
     """Return each unit's text, by its name."""
     environment = templates.environment(quoted=quoted, command_line=command_line, literal=_literal)
     prefix = unit_prefix(spec.name)
+    # Owners' own copies of the templates use these names, and `slot`.
     shared = {
         "host": spec,
-        "site": site,
-        "agent": list(site.agent_command),
+        "site": unit_context,
+        "agent": list(unit_context.agent_command),
         "prefix": prefix,
         "system": scope == "system",
         "account": SERVER_ACCOUNT,
@@ -60,13 +61,13 @@ def render(spec: Spec, scope: Scope, site: Site) -> dict[str, str]:
         "cannot_run": CANNOT_RUN,
         "window_opens": _window_opens(spec),
     }
-    slots = {slot_of(name): server for name, server in spec.servers.items()} | {TRIAL: None}
+    services = {service_of(name): server for name, server in spec.servers.items()} | {TRIAL: None}
     rendered = {}
-    for slot, server in slots.items():
+    for service, server in services.items():
         text = templates.render(
-            environment, "server.service.j2", **shared, slot=slot, server=server
+            environment, "server.service.j2", **shared, slot=service, server=server
         )
-        rendered[f"{prefix}-{slot}.service"] = text
+        rendered[f"{prefix}-{service}.service"] = text
     for unit in (*UPKEEP_UNITS, *DOOR_UNITS) if spec.door else UPKEEP_UNITS:
         rendered[f"{prefix}-{unit}"] = templates.render(environment, f"{unit}.j2", **shared)
     return rendered

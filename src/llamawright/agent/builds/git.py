@@ -39,7 +39,7 @@ def is_repository(folder: Path) -> bool:
 
 
 class Clone:
-    """The workshop's copy of a repository. Its folder is made if it is missing."""
+    """The build sandbox's copy of a repository. Its folder is made if it is missing."""
 
     def __init__(self, url: str, folder: Path, reporter: Reporter) -> None:
         self.url = url

@@ -35,15 +35,15 @@ def join(host: Host) -> Path:
     return shared / "ccache"
 
 
-def use(cache: Path, workshop: Path) -> None:
+def use(cache: Path, build_sandbox: Path) -> None:
     """Point this process's compilers at the cache, in a way that hides which root they are in."""
-    if cache != workshop / "ccache":
-        remove(workshop / "ccache")
+    if cache != build_sandbox / "ccache":
+        remove(build_sandbox / "ccache")
     os.environ.setdefault("CCACHE_DIR", str(cache))
     os.environ.setdefault("CCACHE_MAXSIZE", LARGEST)
     os.environ.update(
-        CCACHE_TEMPDIR=str(workshop / "tmp"),
-        CCACHE_BASEDIR=str(workshop),
+        CCACHE_TEMPDIR=str(build_sandbox / "tmp"),
+        CCACHE_BASEDIR=str(build_sandbox),
         CCACHE_NOHASHDIR="1",
         CCACHE_SLOPPINESS="pch_defines,time_macros,include_file_mtime,include_file_ctime",
     )
@@ -73,7 +73,9 @@ def _marker(host: Host) -> Path:
     return _folder(host) / "roots" / fingerprint(str(host.layout.root))
 
 
-def in_workshop(host: Host, returns: type[T], work: Callable[[], T], yielding: bool = False) -> T:
+def in_build_sandbox(
+    host: Host, returns: type[T], work: Callable[[], T], yielding: bool = False
+) -> T:
     """Run `work` as the build account, in its folder, and behind the server for CPU and memory.
 
     Anything that runs upstream's code must go through here. What takes minutes is `yielding`: it

@@ -20,7 +20,7 @@ from ..system.download import Remote, download, shown
 from ..system.files import read_text, remove
 from . import pip
 from .git import Clone, Commit, is_repository
-from .sandbox import in_workshop
+from .sandbox import in_build_sandbox
 
 # An archive wraps its content in one folder, and a Python package has the engine under vendor/.
 USUAL_PLACES = ["ggml/..", "*/ggml/..", "vendor/*/ggml/..", "*/vendor/*/ggml/..", "", "*"]
@@ -114,7 +114,7 @@ class Source:
         def ask_git() -> str:
             return self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
 
-        return in_workshop(self.host, str, ask_git)
+        return in_build_sandbox(self.host, str, ask_git)
 
     def between(self, good: str, bad: str) -> list[Commit]:
         """List the commits after `good`, oldest first and ending with `bad`."""
@@ -123,10 +123,10 @@ class Source:
                 f"{self.title} has no history to search.",
                 "Use a git repository as `engine.source`.",
             )
-        return in_workshop(self.host, list[Commit], lambda: self._clone().between(good, bad))
+        return in_build_sandbox(self.host, list[Commit], lambda: self._clone().between(good, bad))
 
     def lay_out(self, commit: str) -> Tree:
-        """Put that revision in the workshop. Call this as the build account."""
+        """Put that revision in the build sandbox. Call this as the build account."""
         if self.only_revision() is None:
             label = self._clone().check_out(commit)
         else:

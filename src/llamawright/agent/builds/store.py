@@ -18,7 +18,7 @@ from ..system import accounts
 from ..system.files import new_folder, read_text, require_space
 from . import cmake, probe
 from .recipe import Recipe
-from .sandbox import in_workshop
+from .sandbox import in_build_sandbox
 from .source import Source
 
 MANIFEST = "manifest.json"
@@ -51,12 +51,12 @@ def architectures_of(host: Host, build: Build) -> list[str]:
 
 
 def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Build:
-    """Compile that commit in the workshop, and add the result to the host's builds."""
+    """Compile that commit in the build sandbox, and add the result to the host's builds."""
     require_space(host.layout.work, 0, "a build")
     folder = host.layout.work / "build"
     with host.layout.log("build").open("w") as log:
         work = partial(_compile, host, recipe, commit, folder, spare_memory, log)
-        build = in_workshop(host, Build, work, yielding=True)
+        build = in_build_sandbox(host, Build, work, yielding=True)
     # The id becomes a path, so it is not taken on the build account's word.
     build = replace(build, id=recipe.build_id(commit))
     _store(host, build, folder)
@@ -68,7 +68,7 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
 
 
 def make_tool(host: Host, recipe: Recipe, build: Build, name: str) -> Path:
-    """Compile one more of a build's programs, which few hosts need. It stays in the workshop."""
+    """Compile one more of a build's programs, which few hosts need, in the build sandbox."""
     folder = host.layout.work / "build"
 
     def work(log: TextIO) -> None:
@@ -77,7 +77,7 @@ def make_tool(host: Host, recipe: Recipe, build: Build, name: str) -> Path:
         project.compile(recipe.jobs(read_memory().available), targets=(name,))
 
     with host.layout.log("build").open("w") as log:
-        in_workshop(host, type(None), partial(work, log), yielding=True)
+        in_build_sandbox(host, type(None), partial(work, log), yielding=True)
     return folder / "bin" / name
 
 

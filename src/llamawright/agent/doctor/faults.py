@@ -157,11 +157,11 @@ def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding
 
 def _swapping(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
     swapped = server.memory.get("VmSwap", 0)
-    resident = server.memory.get("VmRSS", 0)
-    harmless = max(32 * MIB, resident // 20)
+    loaded_server = server.memory.get("VmRSS", 0)
+    harmless = max(32 * MIB, loaded_server // 20)
     if swapped > harmless:
         cause = "Part of the server has been swapped out."
-        evidence = f"{size_text(swapped)} is in swap, and {size_text(resident)} in RAM."
+        evidence = f"{size_text(swapped)} is in swap, and {size_text(loaded_server)} in RAM."
         fix = (
             "Lower the context or --cache-ram, or take a smaller quantisation; "
             "advise lists what fits. Then restart it."
@@ -173,11 +173,11 @@ def _failed_mlock(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
     load_mode = server.process.value_of("-lm", "--load-mode") or ""
     asked = server.process.has("--mlock") or "mlock" in load_mode
     locked = server.memory.get("VmLck", 0)
-    resident = server.memory.get("VmRSS", 0)
-    little_is_locked = locked <= resident // 8
+    loaded_server = server.memory.get("VmRSS", 0)
+    little_is_locked = locked <= loaded_server // 8
     if asked and server.memory and little_is_locked:
         cause = "It was told to lock the model in memory, and could not."
-        evidence = f"{size_text(locked)} of {size_text(resident)} is locked."
+        evidence = f"{size_text(locked)} of {size_text(loaded_server)} is locked."
         fix = (
             "Add LimitMEMLOCK=infinity to its unit, "
             "or run `ulimit -l unlimited` as root before it starts."

@@ -8,7 +8,7 @@ from ..services import supervisor_named
 from ..services.systemd import Systemd
 from ..store.applied import load_setup
 from ..store.layout import Layout
-from ..store.programs import features_lost, slot_of
+from ..store.programs import features_lost, service_of
 from ..store.records import is_watched, open_alerts
 from ..store.state import Build, State, StateLost, is_set_up, load_state
 from ..system import accounts
@@ -46,8 +46,12 @@ def _faults(layout: Layout) -> Iterator[Finding]:
     supervisor = supervisor_named(state.supervisor, layout, load_setup(layout))
     down = []
     for name, generation in state.incumbents().items():
-        slot = slot_of(name)
-        is_up = supervisor.pid(slot) or supervisor.has_proxy(slot) or layout.unloaded(slot).exists()
+        service = service_of(name)
+        is_up = (
+            supervisor.pid(service)
+            or supervisor.has_proxy(service)
+            or layout.unloaded(service).exists()
+        )
         server = state.servers[name]
         if not is_up and not server.paused and not server.stopped:
             down.append(name)

@@ -89,9 +89,9 @@ def close(host: Host) -> None:
         return
     with locks.holding(host.layout.door_lock):
         stored.remove(host.layout.door)  # first, or the watch would open it again
-        for slot in (DOOR, KEEPER):
-            log.info("removing the %s", slot)
-            host.supervisor.forget(slot)
+        for service in (DOOR, KEEPER):
+            log.info("removing the %s", service)
+            host.supervisor.forget(service)
         remove(host.layout.door_folder)
 
 
@@ -175,17 +175,17 @@ def _late_greeting(host: Host) -> nginx.Greeting | None:
     return _greeting(host) if has_appeared else None
 
 
-def _wait_for(host: Host, slot: str, is_ready: Callable[[], bool]) -> None:
-    has_ended = partial(_has_ended, host, slot)
+def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
+    has_ended = partial(_has_ended, host, service)
     in_time = wait_until(lambda: is_ready() or has_ended(), SECONDS_TO_APPEAR, 0.02)
     if not in_time or has_ended():
-        output = commands.output_of(host.supervisor.log_command(slot, LOG_LINES_SHOWN))
-        cause = f"The {slot} did not come up.\n{last_lines(output, LOG_LINES_SHOWN)}".strip()
+        output = commands.output_of(host.supervisor.log_command(service, LOG_LINES_SHOWN))
+        cause = f"The {service} did not come up.\n{last_lines(output, LOG_LINES_SHOWN)}".strip()
         raise Failure(cause, "Put that right, and run provision.")
 
 
-def _has_ended(host: Host, slot: str) -> bool:
-    return host.supervisor.pid(slot) is None
+def _has_ended(host: Host, service: str) -> bool:
+    return host.supervisor.pid(service) is None
 
 
 def _outdated(host: Host, texts: Mapping[str, str]) -> dict[str, str]:

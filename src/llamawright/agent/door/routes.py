@@ -10,7 +10,7 @@ from ..spec.addresses import Address, addresses_of, reachable_address
 from ..spec.door_spec import Remote, WakeSpec
 from ..store import codec
 from ..store.layout import Layout
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..store.state import Generation, State
 from ..system.files import read_text
 from .folder import ROUTES, Folder
@@ -122,7 +122,7 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
         stopped=stopped,
         sampled=listing.sampled,
         idle_unload=settings.idle_unload if settings.behind_door and not listing.pinned else None,
-        unloaded_mark=str(layout.unloaded(slot_of(name))),
+        unloaded_mark=str(layout.unloaded(service_of(name))),
     )
 
 

@@ -29,10 +29,10 @@ def run(archive: Path, words: list[str]) -> int:
             from ..keeper.service import keep
 
             return keep(installed)
-        case ["launch", slot]:
+        case ["launch", service]:
             from .launcher import launch
 
-            return launch(installed, slot)
+            return launch(installed, service)
         case ["watch", "--stay"]:
             from ..watch.process import stay
 

@@ -10,12 +10,12 @@ import sys
 from ..errors import Failure
 from ..store import codec
 from ..store.layout import Layout
-from ..store.programs import CANNOT_RUN, TRIAL, TrialOrder, argv_of, features_lost, slot_of
+from ..store.programs import CANNOT_RUN, TRIAL, TrialOrder, argv_of, features_lost, service_of
 from ..store.state import Generation, load_state
 
 
-def launch(layout: Layout, slot: str) -> int:
-    if slot == TRIAL:
+def launch(layout: Layout, service: str) -> int:
+    if service == TRIAL:
         order = codec.decode(TrialOrder, json.loads(layout.trial.read_bytes()))
         return _become(layout, order.generation, order.port)
     try:
@@ -23,7 +23,7 @@ def launch(layout: Layout, slot: str) -> int:
     except Failure as failure:
         return _refuse(str(failure))
     for name, server in state.servers.items():
-        if slot_of(name) != slot or not server.generation_to_run:
+        if service_of(name) != service or not server.generation_to_run:
             continue
         if server.stopped:
             return _refuse("This server was stopped with the stop task: use the start task.")

@@ -7,7 +7,7 @@ from ..generations.runs import record_interruption, record_repair
 from ..host import Host
 from ..jobs import lock
 from ..progress import Reporter
-from ..servers.recovery import mend_files, needs_recovery, recover
+from ..servers.recovery import needs_recovery, recover, repair_files
 from ..spec.request import Setup, enter_environment
 from ..store.applied import load_setup
 from ..store.layout import Layout
@@ -52,7 +52,7 @@ def recover_if_needed(host: Host) -> None:
 
 def _put_right(host: Host) -> None:
     with suppress(OSError):  # with no room for the second file, the first will do
-        for file in mend_files(host):
+        for file in repair_files(host):
             cause = f"{file} was damaged or missing, and has been restored from its twin."
             record_repair(host, "a damaged file was restored", cause)
     recover(host)

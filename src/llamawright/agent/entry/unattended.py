@@ -20,7 +20,7 @@ from ..spec.request import Request, enter_environment
 from ..store import codec, stored
 from ..store.applied import load_setup
 from ..store.layout import Layout
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..system import debug_log
 from ..system.files import is_nearly_full
 from ..tuning import schedule
@@ -194,7 +194,7 @@ def _start_the_dead(host: Host) -> None:
     with suppress(Failure, OSError):
         door.mend(host)
     for name in host.state.incumbents():
-        if not host.supervisor.condition(slot_of(name)).is_dead:
+        if not host.supervisor.condition(service_of(name)).is_dead:
             continue
         with suppress(Failure, OSError):
             if transitions.start_unless_held(host, name):

@@ -11,7 +11,7 @@ from ..measure.client import MALFORMED, BadAnswer, Client, NoAnswer
 from ..store.history import Outcome
 from ..store.state import Generation
 from .checks import divergence
-from .checks.client import Examinee
+from .checks.client import CheckClient
 from .checks.divergence import BOUNDS, PROBABILITIES, Reading
 from .exam import Exam, checks_for
 
@@ -28,14 +28,14 @@ class Comparison:
 
     def run(self, client: Client) -> None:
         with suppress(BadAnswer, *MALFORMED):
-            self._of_candidate = divergence.read(Examinee(client, self._seconds))
+            self._of_candidate = divergence.read(CheckClient(client, self._seconds))
 
     def distance(self, in_service: Client | None) -> float | None:
         """Return how far the candidate is from the incumbent, or None if either does not say."""
         if self._of_candidate and in_service:
             with suppress(BadAnswer, NoAnswer, *MALFORMED):
-                examinee = Examinee(in_service, self._seconds)
-                of_incumbent = divergence.read(examinee, like=self._of_candidate)
+                check_client = CheckClient(in_service, self._seconds)
+                of_incumbent = divergence.read(check_client, like=self._of_candidate)
                 return of_incumbent.distance_to(self._of_candidate)
         return None
 
@@ -71,13 +71,13 @@ class Answers:
 
     def take(self, client: Client) -> None:
         began = time.monotonic()
-        examinee = Examinee(client, self._limits.check_limit)
+        check_client = CheckClient(client, self._limits.check_limit)
         if self._is_comparable:  # first, so that the checks get whatever time it leaves
             self._host.reporter.progress("reading its probabilities")
             self._comparison = Comparison(self._limits.check_limit * SHARE_FOR_THE_COMPARISON)
             self._comparison.run(client)
         self._exam = Exam(self._checks, self._candidate, self._host, self._warn)
-        self._exam.run(examinee)
+        self._exam.run(check_client)
         self._candidate.exam_seconds = time.monotonic() - began
         self._warn_of_a_missing_chat_page(client)
 
@@ -88,7 +88,7 @@ class Answers:
         if not first:
             client.prove()
         self._exam = Exam(first, self._candidate, self._host, self._warn)
-        self._exam.run(Examinee(client))
+        self._exam.run(CheckClient(client))
 
     def judge(self, in_service: Client | None) -> None:
         """Raise `Wrong` if they are worse than the incumbent's. They count once."""

@@ -12,7 +12,7 @@ from ..spec import GateSpec, ServerSpec
 from ..store.state import Generation
 from .checks import chat, load, ranking
 from .checks.check import KNOWN_ANSWERS, LONG_PROMPT, TOOL_CALL, USERS, VISION, Check, Result
-from .checks.client import Examinee
+from .checks.client import CheckClient
 
 Results = dict[Check, Result]
 OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}
@@ -66,10 +66,10 @@ class Exam:
         self._warn = warn
         self._results: Results = {}
 
-    def run(self, examinee: Examinee) -> None:
+    def run(self, check_client: CheckClient) -> None:
         for done, check in enumerate(self._checks):
             self._reporter.progress("checking answers", done, len(self._checks))
-            self._results[check] = _result(check, examinee)
+            self._results[check] = _result(check, check_client)
         self._candidate.checks_passed = self._names(lambda result: result.grade == "right")
         self._candidate.checks_answered = self._names(lambda result: result.is_an_answer)
 
@@ -84,11 +84,11 @@ class Exam:
             if result.grade != "right" and not self._is_for_what_it_cannot_do(check, incumbent)
         }
         if incumbent:
-            examinee = Examinee(in_service, self._limits.check_limit) if in_service else None
+            check_client = CheckClient(in_service, self._limits.check_limit) if in_service else None
             worse = {
                 check: result
                 for check, result in faults.items()
-                if _is_worse(check, result, incumbent, examinee)
+                if _is_worse(check, result, incumbent, check_client)
             }
             if lost := self._unexcused(worse, incumbent):
                 raise _wrong(lost)
@@ -165,13 +165,13 @@ class Exam:
         return [check.name for check, result in self._results.items() if chosen(result)]
 
 
-def _result(check: Check, examinee: Examinee) -> Result:
-    with examinee.unhurried() if check.kind == USERS else nullcontext():
-        return check.result(examinee)
+def _result(check: Check, check_client: CheckClient) -> Result:
+    with check_client.unhurried() if check.kind == USERS else nullcontext():
+        return check.result(check_client)
 
 
 def _is_worse(
-    check: Check, result: Result, incumbent: Generation, in_service: Examinee | None
+    check: Check, result: Result, incumbent: Generation, in_service: CheckClient | None
 ) -> bool:
     """Ask the incumbent. If it errs, which must not excuse the candidate, its record decides."""
     if result.grade == "untried":

@@ -14,8 +14,8 @@ from ..servers import serving, transitions
 from ..servers.transitions import NotReady
 from ..services.supervisor import is_alive
 from ..spec.addresses import Address
-from ..store.programs import TRIAL, slot_of
-from ..store.records import is_ailing
+from ..store.programs import TRIAL, service_of
+from ..store.records import has_a_fault
 from ..store.state import Generation
 from ..system.files import read_text
 from ..system.load import Bystanders
@@ -114,10 +114,10 @@ def working_client(host: Host, name: str, needed_for_a_race: bool) -> Client | N
 
 def _stop_if_hung(host: Host, name: str, failure: Failure) -> None:
     """Stop a server that never became ready, unless it is silent for being hard at work."""
-    pid = host.supervisor.pid(slot_of(name))
+    pid = host.supervisor.pid(service_of(name))
     if pid is None:
         return
-    if is_working(pid) and not is_ailing(host.layout, name):
+    if is_working(pid) and not has_a_fault(host.layout, name):
         raise _no_race(failure) from None
     transitions.pause(host, [name])
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..builds import probe
 from ..builds.recipe import Recipe, source_key
-from ..builds.sandbox import in_workshop
+from ..builds.sandbox import in_build_sandbox
 from ..builds.source import Source
 from ..builds.store import find_build, make_build
 from ..engines import arguments, defaults, flags
@@ -175,19 +175,19 @@ class Wanted:
     def in_effect(self, models: Models) -> ServerSpec:
         """Return the settings, with the defaults that depend on this machine."""
         settings = self._in_the_key(models)
-        tenant = self.tenant(settings, models)
-        if tenant is None or settings.kind == "chat":
+        demand = self.demand(settings, models)
+        if demand is None or settings.kind == "chat":
             return settings
-        return room.with_batch_for_whole_texts(settings, self.engine, tenant.shapes["model"])
+        return room.with_batch_for_whole_texts(settings, self.engine, demand.shapes["model"])
 
     def _in_the_key(self, models: Models) -> ServerSpec:
         """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""
         weights = sum(model.size for model in models.values())
         settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
-        tenant = self.tenant(settings, models)
-        if tenant is None or settings.kind != "chat":
+        demand = self.demand(settings, models)
+        if demand is None or settings.kind != "chat":
             return settings
-        return room.with_bounded_caches(self.host, self.room_left(), tenant)
+        return room.with_bounded_caches(self.host, self.room_left(), demand)
 
     @property
     def naming(self) -> Spelling:
@@ -267,7 +267,7 @@ class Wanted:
             engine = self.recipe.engine
             return arguments.for_binary(engine, chosen, cores, complaint, in_use, host.reporter)
 
-        return in_workshop(host, tuple[str, ...], negotiate)
+        return in_build_sandbox(host, tuple[str, ...], negotiate)
 
     def _arguments_to_keep(self, build: Build) -> tuple[str, ...]:
         """Return the incumbent's if the settings are unchanged, since no update may drop a flag."""
@@ -279,15 +279,15 @@ class Wanted:
     def _with_layers_placed(self, settings: ServerSpec, models: Models) -> ServerSpec:
         if self.engine.backend == "cpu":
             return settings
-        tenant = self.tenant(settings, models)
-        if tenant is None:
+        demand = self.demand(settings, models)
+        if demand is None:
             return settings
         beside_it = list(room.neighbours(self.host, self.name, only_lasting=True))
-        return room.with_placement(room.room_for(self.host, self.engine, beside_it), tenant)
+        return room.with_placement(room.room_for(self.host, self.engine, beside_it), demand)
 
-    def tenant(self, settings: ServerSpec, models: Models) -> room.Tenant | None:
+    def demand(self, settings: ServerSpec, models: Models) -> room.MemoryDemand | None:
         shapes = room.shapes_of(models)
-        return room.Tenant(settings, self.engine, shapes) if shapes else None
+        return room.MemoryDemand(settings, self.engine, shapes) if shapes else None
 
     def room_left(self) -> room.Room:
         others = list(room.neighbours(self.host, self.name))

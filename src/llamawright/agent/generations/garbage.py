@@ -19,7 +19,7 @@ def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     """List what can go.
 
     `thorough` adds what only saves time: unfinished downloads, tuning's builds, the
-    quantisations that were not chosen, and most of the workshop.
+    quantisations that were not chosen, and most of the build sandbox.
     """
     layout = host.layout
     used = _model_folders_in_use(host, thorough) | _builds_in_use(host) | _corpora_in_use(host)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from ..builds import pip
 from ..builds.recipe import Recipe
-from ..builds.sandbox import in_workshop
+from ..builds.sandbox import in_build_sandbox
 from ..builds.source import Source
 from ..errors import Failure
-from ..gate.checks.client import Examinee
+from ..gate.checks.client import CheckClient
 from ..gate.checks.divergence import BOUNDS, DOCUMENTS, PROBABILITIES, QUERIES, Reading, read
 from ..hardware.resources import read_memory
 from ..host import Host
@@ -55,7 +55,7 @@ class Conversion:
 
 
 def require_fidelity(host: Host, conversion: Conversion) -> None:
-    """Fail if the file computes something else than the weights. This runs in the workshop."""
+    """Fail if the file computes something else than the weights. This runs in the build sandbox."""
     if PROBABILITIES in host.spec.gate.skip:
         return
     host.reporter.progress("comparing the converted model with the original")
@@ -63,7 +63,7 @@ def require_fidelity(host: Host, conversion: Conversion) -> None:
         if size_of(conversion.weights) * MEMORY_FOR_THE_ORIGINAL > read_memory().available:
             raise Failure("there is too little memory for the original")
         with _served(host, conversion) as client:
-            converted = read(Examinee(client))
+            converted = read(CheckClient(client))
         original = _original_reading(conversion, converted)
         distance = original.distance_to(converted)
     except (Failure, *MALFORMED) as error:
@@ -168,10 +168,10 @@ def convert(
             output.unlink()
 
     try:
-        in_workshop(host, type(None), work, yielding=True)
+        in_build_sandbox(host, type(None), work, yielding=True)
         accounts.take_file(host.build_account, result, target, 0o644)
     finally:
-        in_workshop(host, type(None), lambda: remove(folder))
+        in_build_sandbox(host, type(None), lambda: remove(folder))
 
 
 def run_the_quantiser(

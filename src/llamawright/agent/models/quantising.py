@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..builds.sandbox import in_workshop
+from ..builds.sandbox import in_build_sandbox
 from ..builds.store import make_tool
 from ..host import Host
 from ..measure.work import Work
@@ -19,7 +19,7 @@ from .reference import parts_of
 MATRIX_TOOL = "llama-imatrix"
 CHUNK_TOKENS = 512
 CHARACTERS_OF_EACH = 8000  # the owner's requests, and the engine's README as general text
-COPIES_WHILE_QUANTISING = 2  # the workshop's and ours
+COPIES_WHILE_QUANTISING = 2  # the build sandbox's and ours
 
 
 def quantise(host: Host, tools: Tools, original: Model, kind: str, target: Path) -> None:
@@ -37,10 +37,10 @@ def quantise(host: Host, tools: Tools, original: Model, kind: str, target: Path)
             run_the_quantiser(host, tools.build, source, result, kind, options)
 
         try:
-            in_workshop(host, type(None), work, yielding=True)
+            in_build_sandbox(host, type(None), work, yielding=True)
             accounts.take_file(host.build_account, result, target, 0o644)
         finally:
-            in_workshop(host, type(None), lambda: remove(folder))
+            in_build_sandbox(host, type(None), lambda: remove(folder))
 
 
 def _importance_matrix(host: Host, tools: Tools, original: Model, source: Path) -> Path:
@@ -70,7 +70,7 @@ def _importance_matrix(host: Host, tools: Tools, original: Model, source: Path) 
         matrix.parent.mkdir(exist_ok=True)
         unfinished.replace(matrix)
 
-    in_workshop(host, type(None), work, yielding=True)
+    in_build_sandbox(host, type(None), work, yielding=True)
     return matrix
 
 

@@ -82,9 +82,9 @@ def lines_of(host_name: str, meanings: dict[str, str], samples: list[Sample]) ->
 
 
 def _of_the_watch(host: Host, record: WatchRecord) -> Iterator[Sample]:
-    for name, sighting in record.servers.items():
-        yield Sample("up", {"server": name}, int(sighting.up))
-        yield Sample("restarts_total", {"server": name}, sighting.restarts)
+    for name, observation in record.servers.items():
+        yield Sample("up", {"server": name}, int(observation.up))
+        yield Sample("restarts_total", {"server": name}, observation.restarts)
     for name in host.state.incumbents():
         yield Sample("stopped", {"server": name}, int(host.state.servers[name].stopped))
     for alert in record.alerts.values():

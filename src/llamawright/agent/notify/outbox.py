@@ -10,17 +10,17 @@ from ..host import Host
 from ..spec.request import Notifier
 from ..store import codec
 from ..store.history import Run
-from ..store.records import Ailment
+from ..store.records import Fault
 from ..system.debug_log import log
 from .channels import kind_of, ping, send, stored_notifiers
 from .delivery import LONGEST_RETRY_AFTER, Undelivered
 from .messages import Message, message_of
-from .queue import Letter, Letters, recipient_of
+from .queue import MessageQueue, QueuedMessage, recipient_of
 
 FIRST_PAUSE = 60
 LONGEST_PAUSE = 3600
 MOST_KEPT = 50  # for each notifier
-LONGEST_ROUND = 10  # seconds, after which the rest of a notifier's letters wait for the next call
+LONGEST_ROUND = 10  # seconds, after which the rest of a notifier's messages wait for the next call
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Outbox:
     """No method raises. A failure is a warning."""
 
     def __init__(self) -> None:
-        self._letters: dict[Path, Letters] = {}
+        self._queue: dict[Path, MessageQueue] = {}
         self._pauses: dict[str, _Pause] = {}  # by recipient
 
     def post(self, host: Host, run: Run) -> None:
@@ -43,19 +43,19 @@ class Outbox:
         except Failure as failure:
             host.reporter.warn(f"Nobody could be notified: {failure.cause}")
             return
-        letter = Letter(message_of(host.spec.name, run), time.time())
+        queued = QueuedMessage(message_of(host.spec.name, run), time.time())
         for notifier in notifiers:
-            if self._letters_of(host).names(_recipient(notifier)):
-                self._keep(host, notifier, letter)
+            if self._queue_of(host).names(_recipient(notifier)):
+                self._keep(host, notifier, queued)
                 self._send_what_waits(host, notifier)
-            elif failure_to_send := self._attempt(host, notifier, letter.message):
-                self._keep(host, notifier, _postponed(letter, failure_to_send))
+            elif failure_to_send := self._attempt(host, notifier, queued.message):
+                self._keep(host, notifier, _postponed(queued, failure_to_send))
 
     def retry(self, host: Host) -> None:
         """Send what waits, ours or a job's, to each notifier whose pause is over."""
-        letters = self._letters_of(host)
-        letters.save()
-        waiting = {recipient_of(name) for name in letters.names()}
+        queue = self._queue_of(host)
+        queue.save()
+        waiting = {recipient_of(name) for name in queue.names()}
         self._pauses = {each: self._pauses.get(each, _Pause()) for each in waiting}
         due = [each for each in sorted(waiting) if self._pauses[each].ends <= time.monotonic()]
         if not due:
@@ -68,59 +68,59 @@ class Outbox:
             if recipient in notifiers:
                 self._send_what_waits(host, notifiers[recipient])
                 continue
-            for name in letters.names(recipient):  # it has left the host file
-                letters.drop(name)
+            for name in queue.names(recipient):  # it has left the host file
+                queue.drop(name)
 
     def save(self) -> None:
-        for letters in self._letters.values():
-            letters.save()
+        for queue in self._queue.values():
+            queue.save()
 
-    def _letters_of(self, host: Host) -> Letters:
+    def _queue_of(self, host: Host) -> MessageQueue:
         folder = host.layout.private / "outbox"
-        return self._letters.setdefault(folder, Letters(folder))
+        return self._queue.setdefault(folder, MessageQueue(folder))
 
-    def _keep(self, host: Host, notifier: Notifier, letter: Letter) -> None:
-        letters = self._letters_of(host)
-        waiting = [letters.read(name) for name in letters.names(_recipient(notifier))]
-        if _repeats_an_alert(letter, waiting):
+    def _keep(self, host: Host, notifier: Notifier, queued: QueuedMessage) -> None:
+        queue = self._queue_of(host)
+        waiting = [queue.read(name) for name in queue.names(_recipient(notifier))]
+        if _repeats_an_alert(queued, waiting):
             return
-        letters.add(_recipient(notifier), letter)
-        names = letters.names(_recipient(notifier))
+        queue.add(_recipient(notifier), queued)
+        names = queue.names(_recipient(notifier))
         if len(names) <= MOST_KEPT:
             return
         # The oldest make way, and alerts last of all, since each is told only once.
-        names.sort(key=lambda name: _is_an_alert(letters.read(name)))
+        names.sort(key=lambda name: _is_an_alert(queue.read(name)))
         for name in names[:-MOST_KEPT]:
             self._give_up(host, notifier, name)
 
     def _give_up(self, host: Host, notifier: Notifier, name: str) -> None:
-        self._letters_of(host).drop(name)
+        self._queue_of(host).drop(name)
         host.reporter.warn(f"An undelivered {kind_of(notifier)} notification was dropped.")
 
     def _send_what_waits(self, host: Host, notifier: Notifier) -> None:
-        letters = self._letters_of(host)
+        queue = self._queue_of(host)
         deadline = time.monotonic() + LONGEST_ROUND
-        with letters.claimed() as is_ours:
+        with queue.claimed() as is_ours:
             if not is_ours:
                 return
-            for name in letters.names(_recipient(notifier)):
+            for name in queue.names(_recipient(notifier)):
                 if time.monotonic() > deadline or not self._settle(host, notifier, name):
                     return
 
     def _settle(self, host: Host, notifier: Notifier, name: str) -> bool:
-        """Send or drop one letter. Returns False if it has to go on waiting."""
-        letters = self._letters_of(host)
-        letter = letters.read(name)
-        if letter is None:
+        """Send or drop one message. Returns False if it has to go on waiting."""
+        queue = self._queue_of(host)
+        queued = queue.read(name)
+        if queued is None:
             self._give_up(host, notifier, name)
             return True
-        if 0 < letter.not_before - time.time() <= LONGEST_RETRY_AFTER:
+        if 0 < queued.not_before - time.time() <= LONGEST_RETRY_AFTER:
             return False
-        failure = self._attempt(host, notifier, _with_its_time(letter))
+        failure = self._attempt(host, notifier, _with_its_time(queued))
         if failure is None:
-            letters.drop(name)
+            queue.drop(name)
         elif failure.retry_after:
-            letters.write(name, _postponed(letter, failure))
+            queue.write(name, _postponed(queued, failure))
         return failure is None
 
     def _attempt(self, host: Host, notifier: Notifier, message: Message) -> Undelivered | None:
@@ -147,39 +147,39 @@ def _recipient(notifier: Notifier) -> str:
     return codec.fingerprint(notifier)
 
 
-def _is_an_alert(letter: Letter | None) -> bool:
-    return letter is not None and bool(letter.message.run.get("alert"))
+def _is_an_alert(queued: QueuedMessage | None) -> bool:
+    return queued is not None and bool(queued.message.run.get("alert"))
 
 
-def _repeats_an_alert(letter: Letter, waiting: list[Letter | None]) -> bool:
+def _repeats_an_alert(queued: QueuedMessage, waiting: list[QueuedMessage | None]) -> bool:
     """A reminder is of no use to an owner who has yet to get the alert."""
-    if not _is_an_alert(letter):
+    if not _is_an_alert(queued):
         return False
-    on_its_topic = [each for each in waiting if each and _topic_of(each) == _topic_of(letter)]
-    return bool(on_its_topic) and on_its_topic[-1].message.title == letter.message.title
+    on_its_topic = [each for each in waiting if each and _topic_of(each) == _topic_of(queued)]
+    return bool(on_its_topic) and on_its_topic[-1].message.title == queued.message.title
 
 
-def _topic_of(letter: Letter) -> tuple[str, list[str]]:
-    """One message ends all of a server's ailments."""
-    run = letter.message.run
+def _topic_of(queued: QueuedMessage) -> tuple[str, list[str]]:
+    """One message ends all of a server's faults."""
+    run = queued.message.run
     alert = run.get("alert", "")
     servers = [outcome["server"] for outcome in run["outcomes"]]
-    return ("health" if alert in get_args(Ailment) else alert), servers
+    return ("health" if alert in get_args(Fault) else alert), servers
 
 
-def _postponed(letter: Letter, failure: Undelivered) -> Letter:
+def _postponed(queued: QueuedMessage, failure: Undelivered) -> QueuedMessage:
     if not failure.retry_after:
-        return letter
-    return replace(letter, not_before=time.time() + failure.retry_after)
+        return queued
+    return replace(queued, not_before=time.time() + failure.retry_after)
 
 
-def _with_its_time(letter: Letter) -> Message:
+def _with_its_time(queued: QueuedMessage) -> Message:
     """Say when a late message was written, so that old news is not taken for new."""
-    if abs(time.time() - letter.written_at) < FIRST_PAUSE:
-        return letter.message
-    moment = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(letter.written_at))
-    text = f"{letter.message.text}\nSent late: this is from {moment}."
-    return replace(letter.message, text=text.lstrip("\n"))
+    if abs(time.time() - queued.written_at) < FIRST_PAUSE:
+        return queued.message
+    moment = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(queued.written_at))
+    text = f"{queued.message.text}\nSent late: this is from {moment}."
+    return replace(queued.message, text=text.lstrip("\n"))
 
 
 def notify(host: Host, run: Run) -> None:

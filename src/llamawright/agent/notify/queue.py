@@ -18,7 +18,7 @@ NAME = re.compile(r"([0-9]{20})-(\w+)-[0-9]+\.json")  # its turn, its recipient 
 
 
 @dataclass(frozen=True)
-class Letter:
+class QueuedMessage:
     message: Message
     written_at: float
     not_before: float = 0  # as the service asked
@@ -28,12 +28,12 @@ def recipient_of(name: str) -> str:
     return name.split("-")[1]
 
 
-class Letters:
-    """Each is known by a name, and the names sort as the letters were written."""
+class MessageQueue:
+    """Each is known by a name, and the names sort as the messages were written."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._unsaved: dict[str, Letter] = {}
+        self._unsaved: dict[str, QueuedMessage] = {}
         self._unremoved: set[str] = set()  # done with, but on a disk that is read-only
 
     def names(self, recipient: str | None = None) -> list[str]:
@@ -45,31 +45,31 @@ class Letters:
         names -= self._unremoved
         return sorted(name for name in names if recipient in (None, recipient_of(name)))
 
-    def add(self, recipient: str, letter: Letter) -> None:
+    def add(self, recipient: str, queued: QueuedMessage) -> None:
         # After all others, even if the clock went back.
         later_turns = [int(name.partition("-")[0]) + 1 for name in self.names()]
         turn = max([int(time.time() * 1000), *later_turns])
-        self.write(f"{turn:020}-{recipient}-{os.getpid()}.json", letter)
+        self.write(f"{turn:020}-{recipient}-{os.getpid()}.json", queued)
 
-    def write(self, name: str, letter: Letter) -> None:
-        self._unsaved[name] = letter
+    def write(self, name: str, queued: QueuedMessage) -> None:
+        self._unsaved[name] = queued
         self.save()
 
     def save(self) -> None:
         """Move to the disk those that are only in memory, if it takes them."""
         with suppress(OSError):
-            for name, letter in list(self._unsaved.items()):
+            for name, queued in list(self._unsaved.items()):
                 self._folder.mkdir(0o700, exist_ok=True)
-                replace_file(self._folder / name, codec.dumps(letter), 0o600)
+                replace_file(self._folder / name, codec.dumps(queued), 0o600)
                 del self._unsaved[name]
 
-    def read(self, name: str) -> Letter | None:
+    def read(self, name: str) -> QueuedMessage | None:
         """Return None for one that is damaged or gone."""
         if name in self._unsaved:
             return self._unsaved[name]
         try:
-            letter = codec.decode(Letter, json.loads((self._folder / name).read_bytes()))
-            return letter if _is_whole(letter) else None
+            queued = codec.decode(QueuedMessage, json.loads((self._folder / name).read_bytes()))
+            return queued if _is_whole(queued) else None
         except (OSError, ValueError, TypeError, AttributeError, RecursionError):
             return None
 
@@ -99,9 +99,9 @@ class Letters:
             yield is_ours
 
 
-def _is_whole(letter: Letter) -> bool:
-    message = letter.message
+def _is_whole(queued: QueuedMessage) -> bool:
+    message = queued.message
     words = (message.host, message.verdict, message.title, message.text)
-    times = (letter.written_at, letter.not_before)
+    times = (queued.written_at, queued.not_before)
     "".join(words).encode()  # which raises unless all are text
     return all(isinstance(each, int | float) for each in times)

@@ -23,7 +23,7 @@ from ..models.shape import Shape
 from ..models.store import title_of
 from ..sizing import advice, room
 from ..sizing.copies import spare_memory
-from ..sizing.room import Tenant, room_for
+from ..sizing.room import MemoryDemand, room_for
 from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
 from ..spec.answers import Advice, Statement
 from ..system.download import Refused
@@ -49,34 +49,34 @@ def check_fit(host: Host, asked: CheckFit) -> None:
     changed = [wanted for wanted in everyone if not wanted.is_serving()]
     if not changed:
         return
-    tenants = {wanted.name: _tenant(wanted) for wanted in everyone}
+    demands = {wanted.name: _demand(wanted) for wanted in everyone}
     for wanted in changed:
-        tenant = tenants[wanted.name]
-        for remark in _remarks(wanted, tenant):
+        demand = demands[wanted.name]
+        for remark in _remarks(wanted, demand):
             host.reporter.warn(f"`{wanted.name}`: {remark}.")
         if asked.force:
             continue
         _require_settings_that_start(wanted)
         for role, sources in wanted.sources.items():
-            if tenant is None or role not in tenant.shapes:
+            if demand is None or role not in demand.shapes:
                 peek.require_a_source(host, sources, asked.hub_token)
-        if tenant is None:
+        if demand is None:
             continue
-        _require_engine_to_read(wanted, tenant.shapes)
+        _require_engine_to_read(wanted, demand.shapes)
         if wanted.incumbent is None or wanted.has_new_choices():
-            others = {name: each for name, each in tenants.items() if each and name != wanted.name}
-            _check_room(host, wanted.name, tenant, others)
+            others = {name: each for name, each in demands.items() if each and name != wanted.name}
+            _check_room(host, wanted.name, demand, others)
 
 
 def require_architecture(wanted: Wanted) -> None:
     """Refuse a model that is yet to be fetched, if the finished build cannot read it."""
     if not wanted.models_to_get():
         return
-    if tenant := _tenant(wanted):
-        _require_engine_to_read(wanted, tenant.shapes)
+    if demand := _demand(wanted):
+        _require_engine_to_read(wanted, demand.shapes)
 
 
-def _tenant(wanted: Wanted) -> Tenant | None:
+def _demand(wanted: Wanted) -> MemoryDemand | None:
     """Return the server as the memory estimate sees it, if its model's header can be read."""
     shapes = {}
     for role, sources in wanted.sources.items():
@@ -87,16 +87,16 @@ def _tenant(wanted: Wanted) -> Tenant | None:
     weights = sum(shape.size for shape in shapes.values())
     settings = defaults.with_defaults(wanted.settings, wanted.engine, wanted.host.facts, weights)
     settings = room.with_batch_for_whole_texts(settings, wanted.engine, shapes["model"])
-    return Tenant(settings, wanted.engine, shapes)
+    return MemoryDemand(settings, wanted.engine, shapes)
 
 
-def _remarks(wanted: Wanted, tenant: Tenant | None) -> list[str]:
-    trained_context = tenant.shapes["model"].trained_context if tenant else 0
+def _remarks(wanted: Wanted, demand: MemoryDemand | None) -> list[str]:
+    trained_context = demand.shapes["model"].trained_context if demand else 0
     remarks = list(conflicts.among_settings(wanted.settings, wanted.engine))
     remarks += conflicts.with_the_host(wanted.settings, wanted.host.facts, trained_context)
-    if tenant is None:
+    if demand is None:
         return remarks
-    twice = footprint.locked_twice(tenant.shapes["model"], tenant.in_effect, tenant.engine_name)
+    twice = footprint.locked_twice(demand.shapes["model"], demand.in_effect, demand.engine_name)
     if twice:
         remarks.append(
             f"locking a mapped model holds {size_text(twice)} twice, "
@@ -143,16 +143,18 @@ def _way_to_a_newer_engine(host: Host) -> str:
     return "Use a newer source"
 
 
-def _check_room(host: Host, name: str, tenant: Tenant, others: dict[str, Tenant]) -> None:
-    if tenant.engine.backend != "cpu" and not any(card.memory for card in host.facts.gpus):
+def _check_room(
+    host: Host, name: str, demand: MemoryDemand, others: dict[str, MemoryDemand]
+) -> None:
+    if demand.engine.backend != "cpu" and not any(card.memory for card in host.facts.gpus):
         return  # the card's size is unknown
     always_beside_it = [others[other] for other in others if _is_beside(host, name, other)]
-    left = room_for(host, tenant.engine, always_beside_it).ram_left_by(tenant)
+    left = room_for(host, demand.engine, always_beside_it).ram_left_by(demand)
     if left < 0:
-        raise _too_large(name, tenant, space=tenant.needs.total + left)
+        raise _too_large(name, demand, space=demand.needs.total + left)
 
-    left = room_for(host, tenant.engine, list(others.values())).ram_left_by(tenant)
-    prompt_cache = (tenant.in_effect.cache_ram or 0) * MIB
+    left = room_for(host, demand.engine, list(others.values())).ram_left_by(demand)
+    prompt_cache = (demand.in_effect.cache_ram or 0) * MIB
     if left < 0:
         tell = host.reporter.note if host.spec.door else host.reporter.warn
         tell(f"`{name}` fits only while other servers are unloaded: {size_text(-left)} is lacking.")
@@ -171,9 +173,9 @@ def _is_beside(host: Host, name: str, other: str) -> bool:
     return not (servers[name].idle_unload or servers[other].idle_unload)
 
 
-def _too_large(name: str, tenant: Tenant, space: int) -> BadInput:
-    needs = tenant.needs
-    longest = footprint.longest_context(tenant.shapes, tenant.in_effect, tenant.engine_name, space)
+def _too_large(name: str, demand: MemoryDemand, space: int) -> BadInput:
+    needs = demand.needs
+    longest = footprint.longest_context(demand.shapes, demand.in_effect, demand.engine_name, space)
     choose = f"Set `context: {longest}` or less, or choose" if longest else "Choose"
     return BadInput(
         f"`{name}` needs about {size_text(needs.total)} ({size_text(needs.weights)} of weights, "
@@ -202,8 +204,8 @@ def advise(host: Host, asked: Advise) -> Advice:
     result = Advice(context=context, unreadable=unreadable, statements=_grounds(space, bandwidth))
     settings = replace(settings, context=context)
     for title in sorted(shapes, key=lambda title: shapes[title].size):
-        tenant = room.Tenant(settings, engine, {"model": shapes[title], **companions})
-        result.choices.append(advice.assess(_short_name(title), title, tenant, space, bandwidth))
+        demand = room.MemoryDemand(settings, engine, {"model": shapes[title], **companions})
+        result.choices.append(advice.assess(_short_name(title), title, demand, space, bandwidth))
     requests_at_once = asked.concurrency or settings.parallel or 1
     _recommend(host, result, engine.backend, concurrent=requests_at_once > 1)
     return result

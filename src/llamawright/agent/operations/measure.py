@@ -24,7 +24,7 @@ from ..store.codec import chosen_fields, plain
 from ..store.records import Journal, Quantisation, Quantisations, Values
 from ..store.state import Generation
 from ..tuning import quantisations
-from ..tuning.trial_runs import Laps
+from ..tuning.trial_runs import TrialRuns
 from . import tune
 from .changes import Quantise
 from .choosing import chosen_chat_server
@@ -86,14 +86,14 @@ def apply_quantise(host: Host, asked: Quantise) -> Quantisations:
     incumbent = host.state.incumbents()[served.name]
     work = quantisations.for_comparing(asked.work)
     base = replace(tune.untuned(served), hub_token=asked.hub_token, work=asked.work)
-    laps = Laps(base, work, Journal(), may_stop=asked.may_stop)
+    trial_runs = TrialRuns(base, work, Journal(), may_stop=asked.may_stop)
     tuned = served.tuning.values if served.tuning else {}
     files = [Quantisation(incumbent.model.name, values={}, size=incumbent.model.size)]
     for kind in _types(incumbent, asked):
         source = _source_for(served, incumbent, kind, asked.hub_token)
-        files.append(_get(laps, tuned, kind, source))
-    with laps.trials.session():
-        recommended = quantisations.measure(laps, tuned, files)
+        files.append(_get(trial_runs, tuned, kind, source))
+    with trial_runs.trials.session():
+        recommended = quantisations.measure(trial_runs, tuned, files)
     return Quantisations(served.name, work.name, files, recommended)
 
 
@@ -137,18 +137,18 @@ def _source_for(served: Wanted, incumbent: Generation, kind: str, token: str | N
     return replace(source, quantise=kind)
 
 
-def _get(laps: Laps, tuned: Values, kind: str, source: ModelSource) -> Quantisation:
+def _get(trial_runs: TrialRuns, tuned: Values, kind: str, source: ModelSource) -> Quantisation:
     """Get the file, and keep it for the owner to choose. One that cannot be had says why."""
-    host = laps.host
+    host = trial_runs.host
     file = Quantisation(kind, {"model": plain(chosen_fields(source))})
     try:
-        model = laps.setups.on_trial(tuned | file.values).model
+        model = trial_runs.setups.on_trial(tuned | file.values).model
     except Failure as failure:
         file.note = failure.cause
         return file
     file.size = model.size
-    server = host.state.servers[laps.base.name]
-    in_place_of = laps.setups.incumbent.model.identity
+    server = host.state.servers[trial_runs.base.name]
+    in_place_of = trial_runs.setups.incumbent.model.identity
     offered = {*server.offers.get(in_place_of, ()), sources_key(host, [source])}
     server.offers = {in_place_of: sorted(offered)}
     host.save()

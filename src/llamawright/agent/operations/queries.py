@@ -16,8 +16,8 @@ from ..spec.answers import (
     Inventory,
     Limits,
     RunningServer,
-    Site,
     TheirServer,
+    UnitContext,
 )
 from ..store.history import Run
 from ..store.records import Report
@@ -78,9 +78,9 @@ class CheckDevices(Query[DeviceAccess]):
 
 
 @dataclass(frozen=True)
-class DescribeSite(Query[Site]):
+class DescribeUnitContext(Query[UnitContext]):
     module = "units"
-    function = "site"
+    function = "unit_context"
 
 
 @dataclass(frozen=True)

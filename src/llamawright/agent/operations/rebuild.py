@@ -20,7 +20,7 @@ from ..servers.switch import retire_departed
 from ..sizing.copies import two_copies_fit
 from ..store import history
 from ..store.history import Outcome, Run
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..system import packages
 from ..system.clock import wait_until
 from .changes import Bisect, Rebuild
@@ -73,7 +73,7 @@ def _due(host: Host) -> list[Due]:
         if serving.is_stopped(host, name):
             continue
         is_ours_to_start = host.state.servers[name].paused or serving.is_unloaded(host, name)
-        if host.supervisor.stopped_by_owner(slot_of(name)) and not is_ours_to_start:
+        if host.supervisor.stopped_by_owner(service_of(name)) and not is_ours_to_start:
             host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
         else:
             wanted_now.append(due)

@@ -23,8 +23,8 @@ from ..spec.addresses import addresses_of
 from ..spec.answers import HostStatus, ServerStatus
 from ..store.applied import load_setup
 from ..store.history import Run, read
-from ..store.programs import DOOR, KEEPER, argv_of, slot_of
-from ..store.records import Report, Sighting, WatchRecord, is_watched, load_record, open_alerts
+from ..store.programs import DOOR, KEEPER, argv_of, service_of
+from ..store.records import Observation, Report, WatchRecord, is_watched, load_record, open_alerts
 from ..store.state import Generation
 from ..store.stored import Damaged
 from ..system import clock, locks
@@ -41,7 +41,7 @@ def status(host: Host, asked: Status) -> HostStatus:
     watched = is_watched(host.layout)
     record = load_record(host.layout) if watched else WatchRecord()
     servers = {
-        name: _server_status(host, name, generation, record.servers.get(name, Sighting()))
+        name: _server_status(host, name, generation, record.servers.get(name, Observation()))
         for name, generation in incumbents.items()
     }
     return HostStatus(
@@ -73,11 +73,13 @@ def _never_came_up(host: Host) -> tuple[str, ...]:
     return tuple(name for name in missing if name in provisioned)
 
 
-def _server_status(host: Host, name: str, generation: Generation, seen: Sighting) -> ServerStatus:
+def _server_status(
+    host: Host, name: str, generation: Generation, seen: Observation
+) -> ServerStatus:
     build = generation.build
     address = addresses_of(generation.settings).public
     was_taking_turns = _is_taking_turns(host, name)
-    pid = host.supervisor.pid(slot_of(name))
+    pid = host.supervisor.pid(service_of(name))
     if pid is None:
         busy = False
         unloaded = serving.is_available(host, name)
@@ -89,13 +91,13 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         unloaded = False
         healthy = answers or busy
     if not healthy and generation.settings.behind_door:
-        has_changed = host.supervisor.pid(slot_of(name)) != pid
+        has_changed = host.supervisor.pid(service_of(name)) != pid
         if was_taking_turns or _is_taking_turns(host, name) or has_changed:
             unloaded = True  # for the moment, and its requests wait at the door
             healthy = _would_load(host, name, generation)
     # The watch sees what one look cannot, unless its finding is about a process that has gone.
-    ailment = seen.ailment if not healthy or seen.pid == pid else None
-    if ailment in ("hung", "errors"):
+    fault = seen.fault if not healthy or seen.pid == pid else None
+    if fault in ("hung", "errors"):
         healthy = False
     return ServerStatus(
         listen=address.listen,
@@ -123,7 +125,7 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
         busy=busy,
         uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
         stopped=host.state.servers[name].stopped,
-        ailment=None if healthy else ailment,
+        fault=None if healthy else fault,
         restarts=seen.restarts,
         speeds_busy=generation.was_measured_busy,
         tunes_itself=work_of(host, name) is not None or awaits_samples(host, name),
@@ -134,7 +136,7 @@ def _server_status(host: Host, name: str, generation: Generation, seen: Sighting
 
 def _is_taking_turns(host: Host, name: str) -> bool:
     """Whether it is being loaded or unloaded just now."""
-    return locks.is_held(host.layout.loading_lock(slot_of(name)))
+    return locks.is_held(host.layout.loading_lock(service_of(name)))
 
 
 def last_search(host: Host, asked: LastSearch) -> Report:
@@ -159,7 +161,7 @@ def _why_the_search_waits(host: Host, name: str) -> str | None:
 
 
 def _would_load(host: Host, name: str, generation: Generation) -> bool:
-    return not what_it_lacks(host, generation) and not host.supervisor.has_failed(slot_of(name))
+    return not what_it_lacks(host, generation) and not host.supervisor.has_failed(service_of(name))
 
 
 def _next_rebuild(host: Host, name: str) -> float | None:
@@ -193,8 +195,8 @@ def logs(host: Host, asked: Logs) -> None:
 
 def _command_for(host: Host, asked: Logs) -> list[str]:
     if asked.log is None:
-        slot = slot_of(chosen_server(host, asked.server))
-        return host.supervisor.log_command(slot, asked.lines, asked.follow)
+        service = service_of(chosen_server(host, asked.server))
+        return host.supervisor.log_command(service, asked.lines, asked.follow)
     if asked.log in (DOOR, KEEPER):
         return host.supervisor.log_command(asked.log, asked.lines, asked.follow)
     path = host.layout.log(asked.log)

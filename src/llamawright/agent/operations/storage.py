@@ -29,7 +29,7 @@ from ..store import history, stored
 from ..store.applied import load_setup
 from ..store.history import Run
 from ..store.layout import SYSTEM_FOLDER
-from ..store.programs import argv_of, features_lost, slot_of
+from ..store.programs import argv_of, features_lost, service_of
 from ..store.state import Build, Generation, Server, is_set_up
 from ..system import accounts
 from ..system.clock import wait_until
@@ -182,7 +182,7 @@ def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
     names = [name for name in dict.fromkeys([*served, wanted.name]) if name not in others]
     port = ("--port", str(addresses_of(wanted.settings).process.port))
     for name in names:
-        pid = host.supervisor.pid(slot_of(name))
+        pid = host.supervisor.pid(service_of(name))
         if pid and port in pairwise(command_line_of(pid)):
             return name
     return wanted.name if others else names[0]
@@ -216,7 +216,7 @@ def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
     if build.engine != wanted.recipe.engine.name:  # tuning had chosen the other
         engine = replace(wanted.engine.with_the_other_source(), name=cast(EngineName, build.engine))
         wanted = replace(wanted, engine=engine)
-    pid = host.supervisor.pid(slot_of(wanted.name))
+    pid = host.supervisor.pid(service_of(wanted.name))
     if pid and NAME_FLAG not in command_line_of(pid):
         wanted = replace(wanted, is_known_by_its_path=True)
     generation = wanted.assemble(build, wanted.models(build))
@@ -227,7 +227,7 @@ def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
     state.generations[generation.id] = generation
     state.servers[wanted.name] = Server(
         current=generation.id,
-        stopped=host.supervisor.is_held(slot_of(wanted.name)),
+        stopped=host.supervisor.is_held(service_of(wanted.name)),
         refreshed_at=build.built_at,
     )
 

@@ -89,7 +89,9 @@ def apply_toolchain(host: Host, asked: Toolchain) -> None:
         workloads.store(host, asked.workloads)
     if read_text(host.layout.setup) != _setup_text(host):
         for server in host.state.servers.values():
-            server.rest.until = 0  # the new settings may give its search another window or source
+            server.backoff.until = (
+                0  # the new settings may give its search another window or source
+            )
     stored.save(host.layout, host.layout.setup, _setup_text(host))
     host.save()
 

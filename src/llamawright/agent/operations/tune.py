@@ -17,13 +17,13 @@ from ..servers import serving
 from ..sizing.copies import other_settings_fit
 from ..store.codec import fingerprint
 from ..store.history import Outcome
-from ..store.records import Journal, Report, Rest, Searched, Tuning, Values, describe
+from ..store.records import Backoff, Journal, Report, Searched, Tuning, Values, describe
 from ..system import clock
 from ..tuning import schedule
-from ..tuning.idle_period import Paused, Spell
+from ..tuning.idle_period import IdlePeriod, Paused
 from ..tuning.schedule import Due
 from ..tuning.search import Search
-from ..tuning.trial_runs import Laps
+from ..tuning.trial_runs import TrialRuns
 from ..tuning.verdict import Verdict
 from .changes import ForgetTuning, SelfTune, Tune
 from .choosing import chosen_chat_server
@@ -42,15 +42,17 @@ def journal_for(served: Wanted, work: Work, resumes_within: float) -> Journal:
     key = fingerprint(server.current, host.engine_of(served.name), work, facts)
     age = time.time() - clock.believable(server.search.began)
     if server.search.key == key and age < resumes_within:
-        host.reporter.note(f"resuming an unfinished search after {len(server.search.laps)} trials")
-        server.search.spell += 1
+        host.reporter.note(
+            f"resuming an unfinished search after {len(server.search.trial_runs)} trials"
+        )
+        server.search.idle_period += 1
     else:
         server.search = Journal(key, time.time())
     return server.search
 
 
 def best_values(
-    laps: Laps,
+    trial_runs: TrialRuns,
     served: Wanted,
     budget: float | None,
     skip: Collection[str],
@@ -61,27 +63,29 @@ def best_values(
     host = served.host
     start = served.tuning.values if served.tuning else {}
     try:
-        with laps.trials.session():
-            search = Search(laps, start, budget, report, host.reporter)
+        with trial_runs.trials.session():
+            search = Search(trial_runs, start, budget, report, host.reporter)
             search.explore(skip)
             winner = Verdict(search, host.spec.gate.tolerance, accept).winner()
     finally:
-        report.build_seconds = laps.setups.build_seconds
+        report.build_seconds = trial_runs.setups.build_seconds
     return start if winner is None else winner
 
 
-def retry_spoilt_laps(journal: Journal) -> None:
-    """Give each lap with no timings another try, should the search be resumed."""
-    journal.laps = {key: lap for key, lap in journal.laps.items() if lap.timings}
+def retry_spoilt_trial_runs(journal: Journal) -> None:
+    """Give each trial run with no timings another try, should the search be resumed."""
+    journal.trial_runs = {
+        key: trial_run for key, trial_run in journal.trial_runs.items() if trial_run.timings
+    }
 
 
-def adopt(laps: Laps, values: Values, report: Report, outcome: Outcome) -> None:
+def adopt(trial_runs: TrialRuns, values: Values, report: Report, outcome: Outcome) -> None:
     """Serve those values, by way of the gate."""
     outcome.cause = _summary(report, values)
-    winner = laps.setups.wanted(values)
-    facts = overlay.facts_of(laps.host, winner.settings, winner.engine)
-    tuning = Tuning(values, facts, laps.work.name, time.time())
-    advance(replace(winner, tuning=tuning), laps.setups.commit_for(winner), outcome)
+    winner = trial_runs.setups.wanted(values)
+    facts = overlay.facts_of(trial_runs.host, winner.settings, winner.engine)
+    tuning = Tuning(values, facts, trial_runs.work.name, time.time())
+    advance(replace(winner, tuning=tuning), trial_runs.setups.commit_for(winner), outcome)
 
 
 def conclude(host: Host, report: Report, outcome: Outcome) -> None:
@@ -91,13 +95,15 @@ def conclude(host: Host, report: Report, outcome: Outcome) -> None:
     report.adopted = outcome.verdict == "promoted"
     report.values = tuning.values if tuning else {}
     server.searched = Searched(schedule.occasion(host, report.server), time.time(), report)
-    server.rest = Rest(downtime=server.rest.downtime, downtime_since=server.rest.downtime_since)
-    forget_laps(server.search)
+    server.backoff = Backoff(
+        downtime=server.backoff.downtime, downtime_since=server.backoff.downtime_since
+    )
+    forget_trial_runs(server.search)
 
 
-def forget_laps(journal: Journal) -> None:
+def forget_trial_runs(journal: Journal) -> None:
     journal.key = ""
-    journal.laps = {}
+    journal.trial_runs = {}
 
 
 def _summary(report: Report, values: Values) -> str:
@@ -176,14 +182,16 @@ def _out_of_date(name: str) -> Failure:
 def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> None:
     base = replace(untuned(served), hub_token=asked.hub_token)
     journal = journal_for(served, asked.work, RESUMES_WITHIN)
-    laps = Laps(base, asked.work, journal, asked.lossy, asked.other_models, asked.may_stop)
+    trial_runs = TrialRuns(
+        base, asked.work, journal, asked.lossy, asked.other_models, asked.may_stop
+    )
     try:
-        values = best_values(laps, served, asked.budget, asked.skip, asked.accept, report)
+        values = best_values(trial_runs, served, asked.budget, asked.skip, asked.accept, report)
     finally:
-        retry_spoilt_laps(journal)
-        outcome.downtime += laps.trials.turns.downtime
+        retry_spoilt_trial_runs(journal)
+        outcome.downtime += trial_runs.trials.turns.downtime
         outcome.compile_seconds = report.build_seconds
-    adopt(laps, values, report, outcome)
+    adopt(trial_runs, values, report, outcome)
     conclude(served.host, report, outcome)
 
 
@@ -212,7 +220,7 @@ def _last_commit(wanted: Wanted) -> str | None:
 
 @dataclass(frozen=True)
 class Found:
-    laps: Laps
+    trial_runs: TrialRuns
     values: Values
 
 
@@ -223,32 +231,32 @@ def pending_self_tune(host: Host, asked: SelfTune) -> list[Planned]:
 
 def apply_self_tune(host: Host, asked: SelfTune) -> None:
     for due in schedule.ready_searches(host):
-        rest = host.state.servers[due.served.name].rest
+        backoff = host.state.servers[due.served.name].backoff
         try:
-            _tune(due, Spell(host, rest, minds_other_work=due.workload.idle_for > 0))
+            _tune(due, IdlePeriod(host, backoff, minds_other_work=due.workload.idle_for > 0))
         except Paused as paused:
             host.reporter.note(f"the tuning of `{due.served.name}` waits: {paused.reason}")
-            rest.until = paused.until
-            rest.reason = paused.reason
+            backoff.until = paused.until
+            backoff.reason = paused.reason
             host.save()
 
 
-def _tune(due: Due, spell: Spell) -> None:
+def _tune(due: Due, idle_period: IdlePeriod) -> None:
     host = due.served.host
     name = due.served.name
-    spell.require_the_window()
+    idle_period.require_the_window()
     report = Report(name, due.work.name)
     recorder = Recorder(host, "tune", [f"the host tuned itself for `{due.work.name}`"])
     # No run is open during the search, so a job that ends it leaves nothing to tell of.
-    found = _search_unasked(due, spell, report)
+    found = _search_unasked(due, idle_period, report)
     with recorder.attempt(name) as outcome:
-        outcome.downtime = spell.rest.downtime
+        outcome.downtime = idle_period.backoff.downtime
         if isinstance(found, Failure):
             raise found
-        adopt(found.laps, found.values, report, outcome)
+        adopt(found.trial_runs, found.values, report, outcome)
     outcome.compile_seconds += report.build_seconds
-    missed_a_trial = isinstance(found, Found) and found.laps.passing_fault is not None
-    setbacks = spell.rest.setbacks
+    missed_a_trial = isinstance(found, Found) and found.trial_runs.passing_fault is not None
+    setbacks = idle_period.backoff.setbacks
     is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED
     conclude(host, report, outcome)
     if is_spoilt and setbacks < len(HOURS_AFTER_A_SETBACK):
@@ -257,7 +265,7 @@ def _tune(due: Due, spell: Spell) -> None:
     recorder.record()
 
 
-def _search_unasked(due: Due, spell: Spell, report: Report) -> Found | Failure:
+def _search_unasked(due: Due, idle_period: IdlePeriod, report: Report) -> Found | Failure:
     served = due.served
     host = served.host
     settings = overlay.untuned(host.state.incumbents()[served.name])
@@ -265,32 +273,34 @@ def _search_unasked(due: Due, spell: Spell, report: Report) -> Found | Failure:
     journal = journal_for(served, due.work, OWN_SEARCH_RESUMES_WITHIN)
     workload = due.workload
     try:
-        laps = Laps(base, due.work, journal, spell=spell)
-        values = best_values(laps, served, None, workload.skip, workload.accept, report)
-        _require_time_for_the_gate(laps, values, spell)
+        trial_runs = TrialRuns(base, due.work, journal, idle_period=idle_period)
+        values = best_values(trial_runs, served, None, workload.skip, workload.accept, report)
+        _require_time_for_the_gate(trial_runs, values, idle_period)
     except Exception as error:
         return as_failure(error)
-    return Found(laps, values)
+    return Found(trial_runs, values)
 
 
-def _require_time_for_the_gate(laps: Laps, values: Values, spell: Spell) -> None:
-    host = laps.host
-    name = laps.base.name
-    spell.require_the_window()
-    if laps.setups.wanted(values).is_serving():
+def _require_time_for_the_gate(
+    trial_runs: TrialRuns, values: Values, idle_period: IdlePeriod
+) -> None:
+    host = trial_runs.host
+    name = trial_runs.base.name
+    idle_period.require_the_window()
+    if trial_runs.setups.wanted(values).is_serving():
         return
     if not serving.is_running(host, name) or other_settings_fit(host, name):
         return
-    spell.require_leave_to_stop()
-    spent = spell.rest.downtime
-    if spent and too_long_a_turn(host, laps.setups.incumbent, spent):
-        raise spell.out_of_downtime()
+    idle_period.require_leave_to_stop()
+    spent = idle_period.backoff.downtime
+    if spent and too_long_a_turn(host, trial_runs.setups.incumbent, spent):
+        raise idle_period.out_of_downtime()
 
 
 def _try_again_later(host: Host, name: str, setbacks: int) -> None:
     server = host.state.servers[name]
     assert server.searched
     server.searched = replace(server.searched, occasion="")
-    server.rest.setbacks = setbacks + 1
-    server.rest.until = time.time() + 3600 * HOURS_AFTER_A_SETBACK[setbacks]
-    server.rest.reason = "something spoilt the last search"
+    server.backoff.setbacks = setbacks + 1
+    server.backoff.until = time.time() + 3600 * HOURS_AFTER_A_SETBACK[setbacks]
+    server.backoff.reason = "something spoilt the last search"

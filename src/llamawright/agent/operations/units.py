@@ -11,8 +11,8 @@ from ..servers import draining, needs, serving, transitions
 from ..services.systemd import WATCH, Systemd
 from ..spec import ServerSpec
 from ..spec.addresses import addresses_of
-from ..spec.answers import Site
-from ..store.programs import slot_of
+from ..spec.answers import UnitContext
+from ..store.programs import service_of
 from ..store.records import is_watched
 from ..store.state import Server
 from ..system import archive, commands
@@ -21,7 +21,7 @@ from ..watch.process import end_watch
 from .changes import InstallUnits
 from .machine import device_groups
 from .operation import Planned
-from .queries import DescribeSite
+from .queries import DescribeUnitContext
 
 FIRST_UNPRIVILEGED_PORT = 1024
 SANDBOX = ("ProtectSystem=strict", "BindReadOnlyPaths=/usr", "ProtectProc=invisible")
@@ -29,20 +29,20 @@ NAMESPACE_FAILED = 226  # systemd's exit status
 Units = dict[str, str]  # each unit's text, by its name
 
 
-def site(host: Host, asked: DescribeSite) -> Site:
+def unit_context(host: Host, asked: DescribeUnitContext) -> UnitContext:
     privileged = []
     unloading = []
     for name in host.spec.servers:
         possible = _possible_settings(host, name)
         lowest_port = min(addresses_of(settings).public.port for settings in possible)
         if lowest_port < FIRST_UNPRIVILEGED_PORT:
-            privileged.append(slot_of(name))
+            privileged.append(service_of(name))
         if any(_may_need_a_proxy(host, settings) for settings in possible):
-            unloading.append(slot_of(name))
+            unloading.append(service_of(name))
     engines = [host.engine_of(name) for name in host.spec.servers]
     engines += [generation.engine for generation in host.state.generations.values()]
     may_race_on_a_gpu = any(host.may_race_vulkan(name) for name in host.spec.servers)
-    return Site(
+    return UnitContext(
         root=str(host.layout.root),
         agent_command=tuple(archive.command(host.layout.agent)),
         supervisor=host.supervisor_name,
@@ -108,7 +108,7 @@ def apply_units(host: Host, asked: InstallUnits) -> None:
     running = serving.running_clients(host)
     _write(systemd, changed)
     for name in running:
-        unit = systemd.unit(slot_of(name))
+        unit = systemd.unit(service_of(name))
         if unit not in changed or before[unit] == changed[unit]:
             continue
         if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):

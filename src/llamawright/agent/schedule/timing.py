@@ -16,7 +16,7 @@ from .calendar import is_within
 BUSY_CPU_SHARE = 0.25
 BUSY_GPU_PERCENT = 20
 SECONDS_BETWEEN_LOOKS = 15
-LONGEST_REST_HOURS = 7 * 24
+LONGEST_BACKOFF_HOURS = 7 * 24
 
 
 def reason_to_wait(host: Host, may_watch: bool = True, is_urgent: bool = False) -> str | None:
@@ -26,8 +26,8 @@ def reason_to_wait(host: Host, may_watch: bool = True, is_urgent: bool = False) 
         return f"the driver {driver} is installed but not loaded until the next reboot"
     if is_urgent:
         return None
-    if resting := _reason_to_rest(host.state.last_run):
-        return resting
+    if backing_off := _reason_to_back_off(host.state.last_run):
+        return backing_off
     now = datetime.fromtimestamp(time.time())
     if settings.window and not is_within(settings.window, now.time()):
         return f"it is outside the window {settings.window}"
@@ -36,16 +36,16 @@ def reason_to_wait(host: Host, may_watch: bool = True, is_urgent: bool = False) 
     return None
 
 
-def _reason_to_rest(last: LastRun | None) -> str | None:
+def _reason_to_back_off(last: LastRun | None) -> str | None:
     """Back off, since hourly checks must not mean a compile and an outage every hour."""
     if last is None or last.setbacks <= 1:
         return None
-    hours = min(2**last.setbacks, LONGEST_REST_HOURS)
-    rested_at = clock.believable(last.at) + 3600 * hours
-    if time.time() >= rested_at:
+    hours = min(2**last.setbacks, LONGEST_BACKOFF_HOURS)
+    ends_at = clock.believable(last.at) + 3600 * hours
+    if time.time() >= ends_at:
         return None
-    rested = datetime.fromtimestamp(rested_at)
-    return f"{last.setbacks} runs in a row reached no verdict, so it rests until {rested:%F %R}"
+    end = datetime.fromtimestamp(ends_at)
+    return f"{last.setbacks} runs in a row reached no verdict, so it waits until {end:%F %R}"
 
 
 def is_in_use(host: Host, seconds: float) -> bool:

@@ -16,7 +16,7 @@ from ..host import Host
 from ..models.store import find_model
 from ..servers import serving
 from ..store.programs import binary, features_lost
-from ..store.records import is_ailing
+from ..store.records import has_a_fault
 from ..store.state import Build, Generation, Model
 from ..system import clock
 from .calendar import next_after
@@ -43,7 +43,7 @@ class Due:
         name = self.wanted.name
         if features_lost(host.state.incumbents()[name].build) or "missing" in self.reasons:
             return True
-        return is_ailing(host.layout, name) or not serving.is_available(host, name)
+        return has_a_fault(host.layout, name) or not serving.is_available(host, name)
 
 
 def due_rebuilds(host: Host) -> list[Due]:

@@ -21,7 +21,7 @@ def making_way(
 ) -> Iterator[bool]:
     """Surround a switch, and yield whether the incumbent's requests have ended.
 
-    Behind a door with room for two copies, the successor serves from the trial's slot meanwhile.
+    Behind a door with room for two copies, the successor serves from the trial's service meanwhile.
     """
     with _bridge(host, name, successor) as detour:
         with draining.emptied(host, name, at_most, detour) as is_empty:

@@ -12,7 +12,7 @@ from ..jobs.lock import holder_of
 from ..services.systemd import Systemd, proxy_program, transient_line
 from ..spec import ServerSpec
 from ..spec.addresses import addresses_of, reachable_address
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..store.state import load_state
 from ..system import archive
 from . import needs, serving, transitions
@@ -25,10 +25,10 @@ def before_start(host: Host, name: str) -> None:
     systemd = Systemd(host.layout, host.setup)
     generation = host.state.generation_to_run(name)
     if generation is None or not generation.settings.idle_unload or generation.settings.behind_door:
-        systemd.remove_proxy(slot_of(name))
+        systemd.remove_proxy(service_of(name))
         return
     if not _has_proxy_for(systemd, name, generation.settings):
-        systemd.remove_proxy(slot_of(name))
+        systemd.remove_proxy(service_of(name))
         _make_proxy(host, systemd, name, generation.settings)
     _count_idle_time(generation.settings)
 
@@ -63,10 +63,10 @@ def _describe_proxy(settings: ServerSpec) -> str:
 
 def _has_proxy_for(systemd: Systemd, name: str, settings: ServerSpec) -> bool:
     """Whether the proxy was made for these settings. Its description is its only record of them."""
-    slot = slot_of(name)
-    if not systemd.has_proxy(slot):
+    service = service_of(name)
+    if not systemd.has_proxy(service):
         return False
-    return systemd.show(systemd.proxy_unit(slot), "Description") == _describe_proxy(settings)
+    return systemd.show(systemd.proxy_unit(service), "Description") == _describe_proxy(settings)
 
 
 def _make_proxy(host: Host, systemd: Systemd, name: str, settings: ServerSpec) -> None:
@@ -86,7 +86,7 @@ def _make_proxy(host: Host, systemd: Systemd, name: str, settings: ServerSpec) -
     options = [f"--socket-property={line}" for line in of_socket]
     options += [f"--property={line}" for line in of_service]
     proxy = [proxy_program(), f"--exit-idle-time={settings.idle_unload}", str(addresses.process)]
-    unit = systemd.proxy_unit(slot_of(name))
+    unit = systemd.proxy_unit(service_of(name))
     systemd.run_transient(unit, _describe_proxy(settings), options, proxy)
 
 

@@ -51,7 +51,7 @@ def why_it_would_not_start(host: Host, generation: Generation) -> str | None:
     def complaint() -> str:
         return probe.complaint(program, ()) or ""
 
-    account = host.build_account  # but not in its workshop, which needs room on the disk
+    account = host.build_account  # but not in its build sandbox, which needs room on the disk
     said = accounts.run_as(account, str, complaint) if account else complaint()
     return f"its program no longer runs ({said})" if said else None
 

@@ -32,7 +32,7 @@ def damaged_files(host: Host) -> list[Path]:
     return damaged
 
 
-def mend_files(host: Host) -> list[Path]:
+def repair_files(host: Host) -> list[Path]:
     """Copy the sound file of each pair over the other. Returns those that had been damaged."""
     layout = host.layout
     damaged = damaged_files(host)

@@ -11,7 +11,7 @@ from ..host import Host
 from ..jobs.lock import holder_of
 from ..sizing import room
 from ..store import codec
-from ..store.programs import TrialOrder, slot_of
+from ..store.programs import TrialOrder, service_of
 from ..store.state import Generation
 from ..store.stored import MISSHAPEN
 from ..system import locks
@@ -20,11 +20,11 @@ from . import needs, serving
 
 
 @dataclass(frozen=True)
-class Resident:
+class LoadedServer:
     """A server that has its share of the memory, or is about to take it again."""
 
     name: str
-    tenant: room.Tenant | None  # None if its model's header cannot be read
+    demand: room.MemoryDemand | None  # None if its model's header cannot be read
     port: int  # which a server has in common with its trials
     is_pinned: bool = False
     is_lent: bool = False  # to a job, for now
@@ -44,12 +44,12 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
         return Plan()
     everyone = _residents(host, door)
     port = newcomer.settings.port
-    others = [resident for resident in everyone if resident.port != port]
+    others = [loaded_server for loaded_server in everyone if loaded_server.port != port]
     if not others:
         return Plan()
     arrival = _arrival(host, door, newcomer)
 
-    def fits_beside(neighbours: list[Resident]) -> bool:
+    def fits_beside(neighbours: list[LoadedServer]) -> bool:
         return _fit(host, door, [*neighbours, arrival])
 
     for_good = [other for other in others if other.is_pinned or other.must_stay]
@@ -65,31 +65,35 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
     return Plan(tuple(unload), waits_for_a_job)
 
 
-def _worth(host: Host, resident: Resident) -> tuple[bool, float]:
-    generation = host.state.generation_to_run(resident.name)
+def _worth(host: Host, loaded_server: LoadedServer) -> tuple[bool, float]:
+    generation = host.state.generation_to_run(loaded_server.name)
     assert generation
     client = serving.client_of(generation)
     is_busy = traffic.has_open_requests(client.port)
-    is_awaited = locks.is_held(host.layout.loading_lock(slot_of(resident.name)))
-    last_use = traffic.last_use(Folder.of(host.layout), resident.name)
+    is_awaited = locks.is_held(host.layout.loading_lock(service_of(loaded_server.name)))
+    last_use = traffic.last_use(Folder.of(host.layout), loaded_server.name)
     return is_busy or (is_awaited and not client.health()), last_use
 
 
-def _fit(host: Host, door: Door, residents: list[Resident]) -> bool:
-    taking_turns = {resident.port for resident in residents if not resident.is_pinned}
+def _fit(host: Host, door: Door, residents: list[LoadedServer]) -> bool:
+    taking_turns = {
+        loaded_server.port for loaded_server in residents if not loaded_server.is_pinned
+    }
     if len(taking_turns) > (door.settings.max_loaded or len(taking_turns)):
         return False
-    return room.fit_together(host, [resident.tenant for resident in residents if resident.tenant])
+    return room.fit_together(
+        host, [loaded_server.demand for loaded_server in residents if loaded_server.demand]
+    )
 
 
-def _arrival(host: Host, door: Door, generation: Generation) -> Resident:
+def _arrival(host: Host, door: Door, generation: Generation) -> LoadedServer:
     port = generation.settings.port
     names = [name for name, settings in host.spec.servers.items() if settings.port == port]
     is_pinned = any(door.listing(name).pinned for name in names)
-    return Resident("", _tenant_of(generation), port, is_pinned)
+    return LoadedServer("", _demand_of(generation), port, is_pinned)
 
 
-def _residents(host: Host, door: Door) -> list[Resident]:
+def _residents(host: Host, door: Door) -> list[LoadedServer]:
     state = host.state
     in_hand = state.open_run.server if state.open_run and holder_of(host.layout) else None
     trial = _on_trial(host)
@@ -103,9 +107,9 @@ def _residents(host: Host, door: Door) -> list[Resident]:
         if has_a_stand_in and server.paused and not server.switch:
             continue
         residents.append(
-            Resident(
+            LoadedServer(
                 name,
-                _tenant_of(generation),
+                _demand_of(generation),
                 settings.port,
                 is_pinned=door.listing(name).pinned,
                 is_lent=bool(server.paused or server.switch or has_a_stand_in or name == in_hand),
@@ -113,7 +117,7 @@ def _residents(host: Host, door: Door) -> list[Resident]:
             )
         )
     if trial:
-        residents.append(Resident("", _tenant_of(trial), trial.settings.port, is_lent=True))
+        residents.append(LoadedServer("", _demand_of(trial), trial.settings.port, is_lent=True))
     return residents
 
 
@@ -124,7 +128,7 @@ def _on_trial(host: Host) -> Generation | None:
         return None
 
 
-def _tenant_of(generation: Generation) -> room.Tenant | None:
+def _demand_of(generation: Generation) -> room.MemoryDemand | None:
     shapes = room.shapes_of(generation.models_by_role)
     settings = flags.settings_of(generation.settings, generation.arguments)
-    return room.Tenant(settings, generation.engine, shapes) if shapes else None
+    return room.MemoryDemand(settings, generation.engine, shapes) if shapes else None

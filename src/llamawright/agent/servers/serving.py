@@ -9,7 +9,7 @@ from ..errors import Failure
 from ..host import Host
 from ..measure.client import Activity, Client
 from ..spec.addresses import Address, addresses_of, reachable_address
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..store.state import Generation
 from ..system import commands
 from ..system.clock import wait_until
@@ -70,7 +70,7 @@ def _batch_to_fill(generation: Generation) -> int:
 def is_running(host: Host, name: str) -> bool:
     if host.state.incumbent(name) is None:
         return False
-    return host.supervisor.pid(slot_of(name)) is not None
+    return host.supervisor.pid(service_of(name)) is not None
 
 
 def is_available(host: Host, name: str) -> bool:
@@ -81,12 +81,12 @@ def is_available(host: Host, name: str) -> bool:
 
 
 def wakes_for_a_client(host: Host, name: str) -> bool:
-    return is_unloaded(host, name) or host.supervisor.has_proxy(slot_of(name))
+    return is_unloaded(host, name) or host.supervisor.has_proxy(service_of(name))
 
 
 def is_unloaded(host: Host, name: str) -> bool:
     """Whether the door has unloaded it, until the next request."""
-    return host.layout.unloaded(slot_of(name)).exists()
+    return host.layout.unloaded(service_of(name)).exists()
 
 
 def is_stopped(host: Host, name: str) -> bool:
@@ -101,7 +101,7 @@ def require_started(host: Host, name: str) -> None:
 
 
 def pids(host: Host) -> list[int | None]:
-    return [host.supervisor.pid(slot_of(name)) for name in host.state.incumbents()]
+    return [host.supervisor.pid(service_of(name)) for name in host.state.incumbents()]
 
 
 def running_clients(host: Host) -> dict[str, Client]:
@@ -132,13 +132,13 @@ def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool
     return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait))
 
 
-def fate(host: Host, slot: str) -> str:
-    """Say how the slot's process ended."""
+def fate(host: Host, service: str) -> str:
+    """Say how the service's process ended."""
     time.sleep(0.2)  # for the supervisor to notice
-    status = host.supervisor.exit_status(slot)
+    status = host.supervisor.exit_status(service)
     return "ended" if status is None else commands.ending(status)
 
 
-def log_tail(host: Host, slot: str) -> str:
-    command = host.supervisor.log_command(slot, 2 * LOG_LINES_SHOWN)  # some will be blank
+def log_tail(host: Host, service: str) -> str:
+    command = host.supervisor.log_command(service, 2 * LOG_LINES_SHOWN)  # some will be blank
     return last_lines(commands.output_of(command), LOG_LINES_SHOWN)

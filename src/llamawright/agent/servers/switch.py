@@ -8,7 +8,7 @@ from ..host import Host
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
 from ..store.history import Outcome
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..store.state import Generation, Server, Switch, boot_id, mounts_of
 from ..system.debug_log import log
 from ..system.load import Bystanders
@@ -22,7 +22,7 @@ LONGEST_WAIT = 10  # seconds, for clients that were waiting for the switch to en
 def measure(host: Host, name: str, generation: Generation, client: Client) -> None:
     """Give the generation its speeds, and raise if it fails. The caller saves the state."""
     host.reporter.progress(f"measuring `{name}`")
-    bystanders = Bystanders([host.supervisor.pid(slot_of(name))])
+    bystanders = Bystanders([host.supervisor.pid(service_of(name))])
     was_in_use = client.activity().busy
     generation.speeds = speed.in_service(client)
     generation.speeds_busy = bystanders.disturbed() or was_in_use or client.activity().busy
@@ -50,7 +50,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     ports.require_port(host, name, generation.settings)
     server = state.servers.setdefault(name, Server())
     state.generations[generation.id] = generation
-    host.supervisor.mount(slot_of(name), mounts_of(*state.generations.values()))
+    host.supervisor.mount(service_of(name), mounts_of(*state.generations.values()))
     making_way = {name, *ports.holders_of_port(host, name, generation.settings)}
     was_running = any(serving.is_running(host, other) for other in making_way)
     host.reporter.progress(f"switching to {generation.title}")

@@ -18,7 +18,7 @@ from ..host import Host
 from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
 from ..store import codec
-from ..store.programs import TRIAL, TrialOrder, slot_of
+from ..store.programs import TRIAL, TrialOrder, service_of
 from ..store.state import Generation, Server, boot_id, load_state, mounts_of
 from ..system import archive, locks
 from ..system.clock import wait_until
@@ -37,18 +37,18 @@ class NotReady(Failure):
 
 def start(host: Host, name: str, generation: Generation) -> int:
     """Start the server unless it runs, and return its pid once `generation` answers."""
-    slot = slot_of(name)
+    service = service_of(name)
     client = serving.client_of(generation)
     if not generation.settings.behind_door:
-        _launch(host, slot)
-        return _wait_for_slot(host, slot, client)
+        _launch(host, service)
+        return _wait_for_service(host, service, client)
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
         plan = (
             residents.Plan() if _has_its_room(host, name) else residents.plan_for(host, generation)
         )
         with admitted(host, name, plan, admission):
-            return _wait_for_slot(host, slot, client)
+            return _wait_for_service(host, service, client)
 
 
 @contextmanager
@@ -56,26 +56,26 @@ def admitted(host: Host, name: str, plan: residents.Plan, admission: IO[bytes]) 
     """Make room, start the server, and release the lock. For the block, nothing unloads it."""
     if plan.unload:  # should the others not make way, its next request tries again
         with suppress(OSError):
-            _mark_unloaded(host, slot_of(name))
+            _mark_unloaded(host, service_of(name))
     for other in plan.unload:
         unload(host, other)
-    with locks.holding(host.layout.loading_lock(slot_of(name))):
-        _launch(host, slot_of(name))
+    with locks.holding(host.layout.loading_lock(service_of(name))):
+        _launch(host, service_of(name))
         locks.release(admission)
         yield
 
 
 def unload(host: Host, name: str) -> None:
     """Stop a server behind the door until the next request. The caller has the admission lock."""
-    slot = slot_of(name)
+    service = service_of(name)
     host.reporter.progress(f"unloading `{name}`")
-    with locks.holding(host.layout.loading_lock(slot)), draining.emptied(host, name) as is_empty:
+    with locks.holding(host.layout.loading_lock(service)), draining.emptied(host, name) as is_empty:
         if not is_empty:
             raise Inconclusive(f"`{name}` is in the way, and has a request that does not end.")
-        log.info("unloading %s", slot)
+        log.info("unloading %s", service)
         with locks.holding(host.layout.transition_lock):
-            _mark_unloaded(host, slot)
-            host.supervisor.stop(slot)
+            _mark_unloaded(host, service)
+            host.supervisor.stop(service)
 
 
 def wake(host: Host, name: str) -> int:
@@ -105,7 +105,7 @@ def repay(host: Host, name: str) -> Failure | None:
     server = host.state.servers[name]
     failure = None
     with suppress(OSError):  # on a full disk, the launcher still refuses a stopped server
-        host.supervisor.hold(slot_of(name), held=server.stopped)
+        host.supervisor.hold(service_of(name), held=server.stopped)
     if server.stopped:
         close(host, name)
     elif server.current:
@@ -130,7 +130,7 @@ def set_stopped(host: Host, name: str, stopped: bool) -> None:
 
 def release(host: Host, name: str) -> None:
     """Forget that its owner stopped a server which the state no longer knows."""
-    host.supervisor.hold(slot_of(name), held=False)
+    host.supervisor.hold(service_of(name), held=False)
 
 
 def pause(host: Host, names: Collection[str]) -> None:
@@ -166,7 +166,7 @@ def restart(host: Host, name: str) -> None:
 def condition(host: Host, name: str) -> Condition:
     """Ask the supervisor between transitions, since half of a restart looks like a crash."""
     with locks.holding(host.layout.transition_lock):
-        found = host.supervisor.condition(slot_of(name))
+        found = host.supervisor.condition(service_of(name))
         if found.pid is None and serving.is_unloaded(host, name):
             return Condition(None, 0, is_at_rest=True)
         return found
@@ -176,19 +176,19 @@ def start_unless_held(host: Host, name: str) -> bool:
     """Start the server, and do not wait for it. This needs no job, and writes no state."""
     with _unless_held(host, name) as is_free:
         if is_free:
-            log.info("starting %s", slot_of(name))
-            host.supervisor.start(slot_of(name))
+            log.info("starting %s", service_of(name))
+            host.supervisor.start(service_of(name))
     return is_free
 
 
 def replace_unless_held(host: Host, name: str, pid: int | None) -> bool:
     """Do likewise in place of that process, or of none, unless somebody has got there first."""
-    slot = slot_of(name)
+    service = service_of(name)
     with _unless_held(host, name) as is_free:
-        if not is_free or host.supervisor.pid(slot) not in (pid, None):
+        if not is_free or host.supervisor.pid(service) not in (pid, None):
             return False
-        log.info("restarting %s", slot)
-        host.supervisor.restart(slot)
+        log.info("restarting %s", service)
+        host.supervisor.restart(service)
     return True
 
 
@@ -202,41 +202,41 @@ def _unless_held(host: Host, name: str) -> Iterator[bool]:
 
 
 def wait_until_ready(host: Host, name: str) -> None:
-    _wait_for_slot(host, slot_of(name), serving.client_of(host.state.incumbents()[name]))
+    _wait_for_service(host, service_of(name), serving.client_of(host.state.incumbents()[name]))
 
 
 def end_hung_switch(host: Host, name: str, pid: int) -> None:
     """Stop a new generation that hangs in its first requests, so that its job puts it back."""
     with locks.holding(host.layout.transition_lock):
         server = load_state(host.layout).servers.get(name)
-        if server and server.switch and host.supervisor.pid(slot_of(name)) == pid:
-            log.info("stopping %s, which hangs in its switch", slot_of(name))
-            host.supervisor.stop(slot_of(name))
+        if server and server.switch and host.supervisor.pid(service_of(name)) == pid:
+            log.info("stopping %s, which hangs in its switch", service_of(name))
+            host.supervisor.stop(service_of(name))
 
 
 def stop(host: Host, name: str) -> None:
     """Stop the process, owing nothing. Where a proxy holds the port, a client still wakes it."""
-    _stop_slot(host, slot_of(name))
+    _stop_service(host, service_of(name))
 
 
 def close(host: Host, name: str) -> None:
     """Stop the server so that no client wakes it, and free its port unless a door keeps it."""
-    host.supervisor.remove_proxy(slot_of(name))
-    _forget_unloading(host, slot_of(name))
+    host.supervisor.remove_proxy(service_of(name))
+    _forget_unloading(host, service_of(name))
     stop(host, name)
     door.follow(host)
 
 
 def remove(host: Host, name: str) -> None:
     """Stop the server, and remove what was installed for it."""
-    log.info("removing %s", slot_of(name))
+    log.info("removing %s", service_of(name))
     close(host, name)
-    host.supervisor.forget(slot_of(name))
+    host.supervisor.forget(service_of(name))
 
 
 def remove_all(host: Host) -> None:
     door.close(host)
-    _stop_slot(host, TRIAL)
+    _stop_service(host, TRIAL)
     for name in {*host.state.servers, *host.spec.servers}:
         close(host, name)
     host.supervisor.uninstall()
@@ -254,13 +254,13 @@ def start_trial(host: Host, generation: Generation, client: Client) -> int:
         replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
     _launch(host, TRIAL)
-    return _wait_for_slot(host, TRIAL, client)
+    return _wait_for_service(host, TRIAL, client)
 
 
 def stop_trial(host: Host) -> None:
     for port in holds.end_detours(host.layout):  # it was serving in a switch
         draining.connections_end(host, port, draining.BRIEF)
-    _stop_slot(host, TRIAL)
+    _stop_service(host, TRIAL)
     host.layout.trial.unlink(missing_ok=True)
 
 
@@ -308,7 +308,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
 
 
 def _has_its_room(host: Host, name: str) -> bool:
-    return bool(host.supervisor.pid(slot_of(name))) and not serving.is_unloaded(host, name)
+    return bool(host.supervisor.pid(service_of(name))) and not serving.is_unloaded(host, name)
 
 
 def _has_a_rival(host: Host, generation: Generation) -> bool:
@@ -318,43 +318,43 @@ def _has_a_rival(host: Host, generation: Generation) -> bool:
     )
 
 
-def _launch(host: Host, slot: str) -> None:
-    log.info("starting %s, unless it runs", slot)
+def _launch(host: Host, service: str) -> None:
+    log.info("starting %s, unless it runs", service)
     with locks.holding(host.layout.transition_lock):
-        _forget_unloading(host, slot)
-        host.supervisor.start(slot)
+        _forget_unloading(host, service)
+        host.supervisor.start(service)
 
 
-def _mark_unloaded(host: Host, slot: str) -> None:
+def _mark_unloaded(host: Host, service: str) -> None:
     with suppress(OSError):
-        host.supervisor.mind_unloading(slot)
-    host.layout.unloaded(slot).touch()
+        host.supervisor.mind_unloading(service)
+    host.layout.unloaded(service).touch()
 
 
-def _forget_unloading(host: Host, slot: str) -> None:
-    mark = host.layout.unloaded(slot)
+def _forget_unloading(host: Host, service: str) -> None:
+    mark = host.layout.unloaded(service)
     if mark.exists():  # on a read-only disk, even removing nothing fails
         mark.unlink()
 
 
-def _wait_for_slot(host: Host, slot: str, client: Client) -> int:
+def _wait_for_service(host: Host, service: str, client: Client) -> int:
     timeout = host.spec.gate.load_timeout
-    pid = host.supervisor.pid(slot)
+    pid = host.supervisor.pid(service)
 
     def has_ended() -> bool:
         return pid is None or not is_alive(pid)
 
     in_time = wait_until(lambda: has_ended() or client.health(), timeout, 0.02)
     if pid is None or has_ended():
-        fate = serving.fate(host, slot)
-        raise NotReady(f"it {fate} while loading.\n{serving.log_tail(host, slot)}")
+        fate = serving.fate(host, service)
+        raise NotReady(f"it {fate} while loading.\n{serving.log_tail(host, service)}")
     if not in_time:
-        raise NotReady(f"it was not ready after {timeout} s.\n{serving.log_tail(host, slot)}")
-    log.info("%s answers, as pid %d", slot, pid)
+        raise NotReady(f"it was not ready after {timeout} s.\n{serving.log_tail(host, service)}")
+    log.info("%s answers, as pid %d", service, pid)
     return pid
 
 
-def _stop_slot(host: Host, slot: str) -> None:
-    log.info("stopping %s", slot)
+def _stop_service(host: Host, service: str) -> None:
+    log.info("stopping %s", service)
     with locks.holding(host.layout.transition_lock):
-        host.supervisor.stop(slot)
+        host.supervisor.stop(service)

@@ -31,25 +31,25 @@ class Background(Supervisor):
         super().__init__(layout, setup)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, slot: str) -> None:
-        if self.pid(slot):
+    def start(self, service: str) -> None:
+        if self.pid(service):
             return
-        account = self._account_of(slot)
-        log = self.layout.log(slot)
-        self.trim_log(slot)
-        starting = self.layout.run / f"{slot}.starting"
+        account = self._account_of(service)
+        log = self.layout.log(service)
+        self.trim_log(service)
+        starting = self.layout.run / f"{service}.starting"
         with starting.open("wb") as pid_file, log.open("ab") as output:
             fcntl.flock(pid_file, fcntl.LOCK_EX)
 
             def enter() -> None:
                 # The pid goes in the file's name, which works on a full disk.
-                starting.rename(self.layout.run / f"{slot}.{os.getpid()}.pid")
-                if slot == TRIAL:
+                starting.rename(self.layout.run / f"{service}.{os.getpid()}.pid")
+                if service == TRIAL:
                     accounts.be_first_to_go()
                 accounts.become(account)
 
-            self._children[slot] = subprocess.Popen(
-                archive.command(self.layout.agent, "launch", slot),
+            self._children[service] = subprocess.Popen(
+                archive.command(self.layout.agent, "launch", service),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -58,47 +58,47 @@ class Background(Supervisor):
                 preexec_fn=enter,
             )
 
-    def stop(self, slot: str) -> None:
-        self._end(slot, STOP_SIGNALS)
+    def stop(self, service: str) -> None:
+        self._end(service, STOP_SIGNALS)
 
-    def restart(self, slot: str) -> None:
-        self._end(slot, [KILL])
-        self.start(slot)
+    def restart(self, service: str) -> None:
+        self._end(service, [KILL])
+        self.start(service)
 
-    def _end(self, slot: str, signals: Sequence[tuple[int, float]]) -> None:
+    def _end(self, service: str, signals: Sequence[tuple[int, float]]) -> None:
         for stop_signal, patience in signals:
-            if pid := self.pid(slot):
+            if pid := self.pid(service):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, stop_signal)
-                wait_until(lambda: not self.pid(slot), patience, 0.01)
-        if self.pid(slot):
+                wait_until(lambda: not self.pid(service), patience, 0.01)
+        if self.pid(service):
             raise Failure(
-                f"{slot} cannot be killed: it is stuck in the kernel.", "Reboot the host."
+                f"{service} cannot be killed: it is stuck in the kernel.", "Reboot the host."
             )
-        if child := self._children.pop(slot, None):
+        if child := self._children.pop(service, None):
             child.wait()
-        self._remove_pid_files(slot)
+        self._remove_pid_files(service)
 
-    def pid(self, slot: str) -> int | None:
-        for path in self._pid_files(slot):
+    def pid(self, service: str) -> int | None:
+        for path in self._pid_files(service):
             if locks.is_held(path):
                 return int(path.name.split(".")[1])
         return None
 
-    def exit_status(self, slot: str) -> int | None:
-        return self._children[slot].poll() if slot in self._children else None
+    def exit_status(self, service: str) -> int | None:
+        return self._children[service].poll() if service in self._children else None
 
-    def condition(self, slot: str) -> Condition:
-        if child := self._children.get(slot):
+    def condition(self, service: str) -> Condition:
+        if child := self._children.get(service):
             child.poll()  # or one that has ended would stay a zombie
-        pid = self.pid(slot)
+        pid = self.pid(service)
         # Only `stop` removes pid files, so each that is left unlocked tells of a crash.
-        crashes = sum(1 for path in self._pid_files(slot) if not locks.is_held(path))
+        crashes = sum(1 for path in self._pid_files(service) if not locks.is_held(path))
         return Condition(pid, crashes)
 
-    def trim_log(self, slot: str) -> None:
+    def trim_log(self, service: str) -> None:
         """Copy the log and empty it, since the server keeps it open."""
-        log = self.layout.log(slot)
+        log = self.layout.log(service)
         with suppress(OSError):
             if log.stat().st_size <= LOG_LIMIT:
                 return
@@ -120,18 +120,18 @@ class Background(Supervisor):
             check=True,
         )
 
-    def forget(self, slot: str) -> None:
-        self.stop(slot)
+    def forget(self, service: str) -> None:
+        self.stop(service)
 
-    def _account_of(self, slot: str) -> accounts.Account:
-        if slot == KEEPER:  # which starts servers, as the watch does
+    def _account_of(self, service: str) -> accounts.Account:
+        if service == KEEPER:  # which starts servers, as the watch does
             return None
-        name = accounts.DOOR_ACCOUNT if slot == DOOR else accounts.SERVER_ACCOUNT
+        name = accounts.DOOR_ACCOUNT if service == DOOR else accounts.SERVER_ACCOUNT
         return accounts.for_scope(name, self.setup.scope)
 
-    def _remove_pid_files(self, slot: str) -> None:
-        for path in self._pid_files(slot):
+    def _remove_pid_files(self, service: str) -> None:
+        for path in self._pid_files(service):
             path.unlink(missing_ok=True)
 
-    def _pid_files(self, slot: str) -> list[Path]:
-        return list(self.layout.run.glob(f"{slot}.*.pid"))
+    def _pid_files(self, service: str) -> list[Path]:
+        return list(self.layout.run.glob(f"{service}.*.pid"))

@@ -1,4 +1,4 @@
-"""What runs servers. A slot is one server, the trial, the door or its keeper."""
+"""What runs servers. A service is one server, the trial, the door or its keeper."""
 
 import time
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ def is_alive(pid: int) -> bool:
 
 @dataclass(frozen=True)
 class Condition:
-    """What the supervisor knows of a slot."""
+    """What the supervisor knows of a service."""
 
     pid: int | None
     crashes: int  # since it was last stopped or restarted on purpose
@@ -44,19 +44,19 @@ class Supervisor(ABC):
         self.setup = setup
 
     @abstractmethod
-    def start(self, slot: str) -> None:
-        """Start the slot, unless it is running."""
+    def start(self, service: str) -> None:
+        """Start the service, unless it is running."""
 
     @abstractmethod
-    def stop(self, slot: str) -> None:
-        """Stop the slot, and return once its process has gone."""
+    def stop(self, service: str) -> None:
+        """Stop the service, and return once its process has gone."""
 
     @abstractmethod
-    def pid(self, slot: str) -> int | None: ...
+    def pid(self, service: str) -> int | None: ...
 
     @abstractmethod
-    def exit_status(self, slot: str) -> int | None:
-        """How the slot's process ended, where that is known; a signal is negative."""
+    def exit_status(self, service: str) -> int | None:
+        """How the service's process ended, where that is known; a signal is negative."""
 
     @abstractmethod
     def detach(
@@ -68,23 +68,23 @@ class Supervisor(ABC):
         """
 
     @abstractmethod
-    def condition(self, slot: str) -> Condition: ...
+    def condition(self, service: str) -> Condition: ...
 
-    def restart(self, slot: str) -> None:
-        """End the slot's process, whatever state it is in, and start another."""
-        self.stop(slot)
-        self.start(slot)
+    def restart(self, service: str) -> None:
+        """End the service's process, whatever state it is in, and start another."""
+        self.stop(service)
+        self.start(service)
 
-    def hold(self, slot: str, held: bool) -> None:  # noqa: B027
-        """Keep the slot from starting at boot, or let it again."""
+    def hold(self, service: str, held: bool) -> None:  # noqa: B027
+        """Keep the service from starting at boot, or let it again."""
 
-    def mind_unloading(self, slot: str) -> None:  # noqa: B027
-        """Keep the slot from starting at boot whenever the door has it unloaded."""
+    def mind_unloading(self, service: str) -> None:  # noqa: B027
+        """Keep the service from starting at boot whenever the door has it unloaded."""
 
-    def is_held(self, slot: str) -> bool:
+    def is_held(self, service: str) -> bool:
         return False
 
-    def trim_log(self, slot: str) -> None:  # noqa: B027
+    def trim_log(self, service: str) -> None:  # noqa: B027
         pass
 
     def yielding(self) -> AbstractContextManager[None]:
@@ -95,8 +95,8 @@ class Supervisor(ABC):
         self.detach(f"watch-{time.time_ns()}", argv, yielding=False)
 
     @abstractmethod
-    def forget(self, slot: str) -> None:
-        """Stop the slot and remove what was installed for it."""
+    def forget(self, service: str) -> None:
+        """Stop the service and remove what was installed for it."""
 
     def uninstall(self) -> None:  # noqa: B027
         """Remove whatever else was installed outside our folder."""
@@ -105,10 +105,10 @@ class Supervisor(ABC):
         """Whether another host file's units are installed on this machine."""
         return False
 
-    def has_failed(self, slot: str) -> bool:
+    def has_failed(self, service: str) -> bool:
         return False
 
-    def stopped_by_owner(self, slot: str) -> bool:
+    def stopped_by_owner(self, service: str) -> bool:
         return False
 
     def require_socket_activation(self) -> None:
@@ -117,22 +117,22 @@ class Supervisor(ABC):
             cause, "Add a `door` block, which unloads with any supervisor, or remove it."
         )
 
-    def has_proxy(self, slot: str) -> bool:
-        """Whether a socket holds the slot's port, and starts it for a client."""
+    def has_proxy(self, service: str) -> bool:
+        """Whether a socket holds the service's port, and starts it for a client."""
         return False
 
-    def remove_proxy(self, slot: str) -> None:  # noqa: B027
+    def remove_proxy(self, service: str) -> None:  # noqa: B027
         pass
 
     @property
     def can_mount(self) -> bool:
         return False
 
-    def mount(self, slot: str, mounts: Mapping[str, str]) -> None:  # noqa: B027
-        """Show the user's files inside the slot's sandbox, from its next start."""
+    def mount(self, service: str, mounts: Mapping[str, str]) -> None:  # noqa: B027
+        """Show the user's files inside the service's sandbox, from its next start."""
 
-    def log_command(self, slot: str, lines: int, follow: bool = False) -> list[str]:
-        return tail_command(self.layout.log(slot), lines, follow)
+    def log_command(self, service: str, lines: int, follow: bool = False) -> list[str]:
+        return tail_command(self.layout.log(service), lines, follow)
 
 
 def tail_command(log: Path, lines: int, follow: bool) -> list[str]:

@@ -67,8 +67,8 @@ class Systemd(Supervisor):
     def can_mount(self) -> bool:
         return self.setup.scope == "system"
 
-    def unit(self, slot: str, kind: str = "service") -> str:
-        return f"{unit_prefix(self.setup.spec.name)}-{slot}.{kind}"
+    def unit(self, service: str, kind: str = "service") -> str:
+        return f"{unit_prefix(self.setup.spec.name)}-{service}.{kind}"
 
     def systemctl(self, *words: str) -> commands.Finished:
         return commands.run(["systemctl", f"--{self.setup.scope}", *words], timeout=180)
@@ -76,26 +76,26 @@ class Systemd(Supervisor):
     def show(self, unit: str, name: str) -> str:
         return self.systemctl("show", "--value", "--property", name, unit).output.strip()
 
-    def start(self, slot: str) -> None:
+    def start(self, service: str) -> None:
         # A failure shows as a missing pid, with the log to explain it.
-        self.systemctl("start", self.unit(slot))
+        self.systemctl("start", self.unit(service))
 
-    def stop(self, slot: str) -> None:
-        if pid := self.pid(slot):
-            self.systemctl("stop", "--no-block", self.unit(slot))
+    def stop(self, service: str) -> None:
+        if pid := self.pid(service):
+            self.systemctl("stop", "--no-block", self.unit(service))
             if not wait_until(lambda: not is_alive(pid), GRACE_SECONDS, 0.01):
-                self.systemctl("kill", self.unit(slot))
-        self.systemctl("stop", self.unit(slot))
+                self.systemctl("kill", self.unit(service))
+        self.systemctl("stop", self.unit(service))
         # No failure or restart of this generation should count against the next.
-        self.systemctl("reset-failed", self.unit(slot))
+        self.systemctl("reset-failed", self.unit(service))
 
-    def pid(self, slot: str) -> int | None:
-        pid = self.show(self.unit(slot), "MainPID")
+    def pid(self, service: str) -> int | None:
+        pid = self.show(self.unit(service), "MainPID")
         return int(pid) if pid.isdigit() and pid != "0" else None
 
-    def exit_status(self, slot: str) -> int | None:
-        code = self.show(self.unit(slot), "ExecMainCode")
-        status = self.show(self.unit(slot), "ExecMainStatus")
+    def exit_status(self, service: str) -> int | None:
+        code = self.show(self.unit(service), "ExecMainCode")
+        status = self.show(self.unit(service), "ExecMainStatus")
         if code == "0" or not status.isdigit():
             return None
         return -int(status) if code in KILLED_CODES else int(status)
@@ -103,31 +103,31 @@ class Systemd(Supervisor):
     def has_neighbours(self) -> bool:
         return any(self.folder.glob(f"{unit_prefix('*')}.service"))
 
-    def has_failed(self, slot: str) -> bool:
-        return self.show(self.unit(slot), "Result") != "success"
+    def has_failed(self, service: str) -> bool:
+        return self.show(self.unit(service), "Result") != "success"
 
-    def stopped_by_owner(self, slot: str) -> bool:
-        condition = self.condition(slot)
-        return condition.pid is None and condition.is_at_rest and not self.has_proxy(slot)
+    def stopped_by_owner(self, service: str) -> bool:
+        condition = self.condition(service)
+        return condition.pid is None and condition.is_at_rest and not self.has_proxy(service)
 
     def require_socket_activation(self) -> None:
         proxy_program()
 
-    def proxy_unit(self, slot: str, kind: str = "service") -> str:
-        return self.unit(f"proxy-{slot}", kind)
+    def proxy_unit(self, service: str, kind: str = "service") -> str:
+        return self.unit(f"proxy-{service}", kind)
 
-    def has_proxy(self, slot: str) -> bool:
-        return self.systemctl("is-active", self.proxy_unit(slot, "socket")).ok
+    def has_proxy(self, service: str) -> bool:
+        return self.systemctl("is-active", self.proxy_unit(service, "socket")).ok
 
-    def remove_proxy(self, slot: str) -> None:
-        units = (self.proxy_unit(slot, "socket"), self.proxy_unit(slot))
+    def remove_proxy(self, service: str) -> None:
+        units = (self.proxy_unit(service, "socket"), self.proxy_unit(service))
         self.systemctl("stop", *units)
         self.systemctl("reset-failed", *units)
 
-    def condition(self, slot: str) -> Condition:
+    def condition(self, service: str) -> Condition:
         names = "MainPID,NRestarts,LoadState,SubState,ExecMainStatus"
-        lines = self.systemctl("show", f"--property={names}", self.unit(slot)).check(
-            f"Cannot ask systemd about {self.unit(slot)}"
+        lines = self.systemctl("show", f"--property={names}", self.unit(service)).check(
+            f"Cannot ask systemd about {self.unit(service)}"
         )
         shown = dict(line.split("=", 1) for line in lines.splitlines() if "=" in line)
         restarts = int(shown["NRestarts"])
@@ -139,14 +139,14 @@ class Systemd(Supervisor):
             return Condition(None, restarts + 1)
         return Condition(None, restarts, is_at_rest=shown["LoadState"] in ("loaded", "masked"))
 
-    def restart(self, slot: str) -> None:
+    def restart(self, service: str) -> None:
         # Never a stop and then a start: a kill between them would look like the owner's stop.
-        self.systemctl("kill", "--signal=KILL", self.unit(slot))
-        self.systemctl("restart", self.unit(slot))
-        self.systemctl("reset-failed", self.unit(slot))
+        self.systemctl("kill", "--signal=KILL", self.unit(service))
+        self.systemctl("restart", self.unit(service))
+        self.systemctl("reset-failed", self.unit(service))
 
-    def hold(self, slot: str, held: bool) -> None:
-        drop_in = self._hold_file(slot)
+    def hold(self, service: str, held: bool) -> None:
+        drop_in = self._hold_file(service)
         if drop_in.exists() == held:
             return
         if held:
@@ -156,15 +156,15 @@ class Systemd(Supervisor):
             drop_in.unlink()
         self.reload()
 
-    def mind_unloading(self, slot: str) -> None:
-        mark = str(self.layout.unloaded(slot)).replace("%", "%%")
-        self._set_drop_in(slot, "door.conf", f"[Unit]\nConditionPathExists=!{mark}\n")
+    def mind_unloading(self, service: str) -> None:
+        mark = str(self.layout.unloaded(service)).replace("%", "%%")
+        self._set_drop_in(service, "door.conf", f"[Unit]\nConditionPathExists=!{mark}\n")
 
-    def is_held(self, slot: str) -> bool:
-        return self._hold_file(slot).exists()
+    def is_held(self, service: str) -> bool:
+        return self._hold_file(service).exists()
 
-    def _hold_file(self, slot: str) -> Path:
-        return self._drop_in(slot, "stopped.conf")
+    def _hold_file(self, service: str) -> Path:
+        return self._drop_in(service, "stopped.conf")
 
     def start_watch(self, argv: Sequence[str]) -> None:
         if not self.systemctl("start", self.unit(WATCH)).ok:  # older releases had no such unit
@@ -205,29 +205,29 @@ class Systemd(Supervisor):
         finished = commands.run([*run, f"--description={description}", *options, "--", *words])
         finished.check(f"Cannot start {unit}")
 
-    def mount(self, slot: str, mounts: Mapping[str, str]) -> None:
+    def mount(self, service: str, mounts: Mapping[str, str]) -> None:
         text = "[Service]\n"
         for at, file in sorted(mounts.items()):
             text += f"BindReadOnlyPaths={quoted('-' + file)}:{quoted(at)}\n"
-        if mounts or self._drop_in(slot, "models.conf").exists():
-            self._set_drop_in(slot, "models.conf", text)
+        if mounts or self._drop_in(service, "models.conf").exists():
+            self._set_drop_in(service, "models.conf", text)
 
-    def _drop_in(self, slot: str, name: str) -> Path:
-        return self.folder / f"{self.unit(slot)}.d" / name
+    def _drop_in(self, service: str, name: str) -> Path:
+        return self.folder / f"{self.unit(service)}.d" / name
 
-    def _set_drop_in(self, slot: str, name: str, text: str) -> None:
-        drop_in = self._drop_in(slot, name)
+    def _set_drop_in(self, service: str, name: str, text: str) -> None:
+        drop_in = self._drop_in(service, name)
         if read_text(drop_in) != text:
             drop_in.parent.mkdir(exist_ok=True)
             replace_file(drop_in, text)
             self.reload()
 
-    def log_command(self, slot: str, lines: int, follow: bool = False) -> list[str]:
-        if slot == TRIAL:
-            return super().log_command(slot, lines, follow)
+    def log_command(self, service: str, lines: int, follow: bool = False) -> list[str]:
+        if service == TRIAL:
+            return super().log_command(service, lines, follow)
         unit_flag = "--user-unit" if self.setup.scope == "user" else "--unit"
         command = ["journalctl", "--no-pager", "--quiet", "--output=cat"]
-        command += [f"{unit_flag}={self.unit(slot)}", f"--lines={lines}"]
+        command += [f"{unit_flag}={self.unit(service)}", f"--lines={lines}"]
         if follow:
             command.append("-f")
         return command
@@ -267,9 +267,9 @@ class Systemd(Supervisor):
         for path in (*links, self.folder / f"{unit}.d", self.folder / unit):
             remove(path)
 
-    def forget(self, slot: str) -> None:
-        self.remove_proxy(slot)
-        self.remove_unit(self.unit(slot))
+    def forget(self, service: str) -> None:
+        self.remove_proxy(service)
+        self.remove_unit(self.unit(service))
         self.reload()
 
     def uninstall(self) -> None:

@@ -9,7 +9,7 @@ from ..models.shape import Shape
 from ..spec import CacheType
 from ..spec.answers import Choice, Fit
 from ..system.files import MIB
-from .room import USUAL_PROMPT_CACHE, Room, Tenant
+from .room import USUAL_PROMPT_CACHE, MemoryDemand, Room
 
 SHARE_OF_BANDWIDTH = 0.63  # what generation reached in docs/performance.md
 GPU_BANDWIDTH = 300e9  # a mid-range card's
@@ -19,22 +19,24 @@ MOST_USEFUL_BITS = 7.0
 USUAL_DEPTH = 1024  # tokens already in the context
 
 
-def assess(name: str, source: str, tenant: Tenant, room: Room, bandwidth: float | None) -> Choice:
+def assess(
+    name: str, source: str, demand: MemoryDemand, room: Room, bandwidth: float | None
+) -> Choice:
     """Work out how a model would fit, and how fast it would generate.
 
     `bandwidth` is the memory's, in bytes a second, where it is known.
     """
-    shape = tenant.shapes["model"]
-    tenant, cache_type = _with_best_cache_type(tenant, room)
-    needs = tenant.needs
-    ram_left = room.ram_left_by(tenant)
-    placement = room.placement(tenant)
+    shape = demand.shapes["model"]
+    demand, cache_type = _with_best_cache_type(demand, room)
+    needs = demand.needs
+    ram_left = room.ram_left_by(demand)
+    placement = room.placement(demand)
     on_gpu = placement.weights_on_gpu if placement else 0
     on_cpu = shape.size - shape.lookup_bytes - on_gpu
     fits = _fit(ram_left, on_gpu, on_cpu)
     speed = None if fits == "no" else _speed(shape, cache_type, on_gpu, on_cpu, bandwidth)
     space = room.ram + max(0, room.vram - footprint.VRAM_FOR_THE_DRIVER)
-    longest = footprint.longest_context(tenant.shapes, tenant.in_effect, tenant.engine_name, space)
+    longest = footprint.longest_context(demand.shapes, demand.in_effect, demand.engine_name, space)
     return Choice(
         name=name,
         source=source,
@@ -88,16 +90,16 @@ def runtime_for(choice: Choice, concurrent: bool, usable: Sequence[str]) -> tupl
     return "ik_llama.cpp", why
 
 
-def _with_best_cache_type(tenant: Tenant, room: Room) -> tuple[Tenant, CacheType]:
-    """Give a tenant the cache type that its settings name, or else f16 if that fits, or q8_0."""
-    settings = flags.lifted(tenant.settings)
+def _with_best_cache_type(demand: MemoryDemand, room: Room) -> tuple[MemoryDemand, CacheType]:
+    """Give a demand the cache type that its settings name, or else f16 if that fits, or q8_0."""
+    settings = flags.lifted(demand.settings)
     kinds: list[CacheType] = [settings.cache_type_k] if settings.cache_type_k else ["f16", "q8_0"]
     for kind in kinds:
         with_kind = replace(settings, cache_type_k=kind, cache_type_v=settings.cache_type_v or kind)
-        tenant = replace(tenant, settings=with_kind)
-        if room.ram_left_by(tenant) >= 0:
+        demand = replace(demand, settings=with_kind)
+        if room.ram_left_by(demand) >= 0:
             break
-    return tenant, kind
+    return demand, kind
 
 
 def _fit(ram_left: int, on_gpu: int, on_cpu: int) -> Fit:

@@ -6,10 +6,10 @@ from ..hardware.gpu import Gpu, cards_for, read_gpus
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
 from ..models import footprint
-from ..store.programs import slot_of
+from ..store.programs import service_of
 from ..store.state import Generation
 from ..system.files import read_text
-from .room import Tenant
+from .room import MemoryDemand
 
 HEADROOM = 1.1
 
@@ -20,7 +20,7 @@ def memory_of_process(pid: int) -> dict[str, int]:
 
 
 def memory_of(host: Host, name: str) -> dict[str, int]:
-    pid = host.supervisor.pid(slot_of(name))
+    pid = host.supervisor.pid(service_of(name))
     return memory_of_process(pid) if pid else {}
 
 
@@ -47,7 +47,7 @@ def other_settings_fit(host: Host, name: str) -> bool:
     return _fits(host, name, incumbent, _weights_of(incumbent))
 
 
-def trial_fits(host: Host, name: str, trial: Tenant, has_the_same_model: bool) -> bool:
+def trial_fits(host: Host, name: str, trial: MemoryDemand, has_the_same_model: bool) -> bool:
     """Whether a short trial fits beside the incumbent, with the mapped weights that they share."""
     if host.spec.gate.side_by_side is not None or trial.engine.backend != "cpu":
         return other_settings_fit(host, name)

@@ -52,7 +52,7 @@ def with_batch_for_whole_texts(server: ServerSpec, engine: EngineSpec, shape: Sh
 
 
 @dataclass(frozen=True)
-class Tenant:
+class MemoryDemand:
     """A server, with all that decides how much memory it takes."""
 
     settings: ServerSpec
@@ -87,24 +87,24 @@ class Room:
     vram: int
     built_in: bool = False  # the GPU goes on into RAM once its own memory is full
 
-    def placement(self, tenant: Tenant) -> Placement | None:
-        """Divide a tenant between the GPU and the CPU. None if there is nothing to divide."""
+    def placement(self, demand: MemoryDemand) -> Placement | None:
+        """Divide a demand between the GPU and the CPU. None if there is nothing to divide."""
         if self.vram <= 0 or self.built_in:
             return None
-        return footprint.place(tenant.shapes["model"], tenant.needs, self.vram)
+        return footprint.place(demand.shapes["model"], demand.needs, self.vram)
 
-    def vram_taken_by(self, tenant: Tenant) -> int:
+    def vram_taken_by(self, demand: MemoryDemand) -> int:
         if self.built_in:
-            return min(self.vram, tenant.needs.total - tenant.needs.checkpoints)
-        placement = self.placement(tenant)
+            return min(self.vram, demand.needs.total - demand.needs.checkpoints)
+        placement = self.placement(demand)
         return placement.on_gpu if placement else 0
 
-    def ram_left_by(self, tenant: Tenant) -> int:
-        """Return the RAM that a tenant leaves, which is negative if it does not fit."""
-        return self.ram - tenant.needs.total + self.vram_taken_by(tenant)
+    def ram_left_by(self, demand: MemoryDemand) -> int:
+        """Return the RAM that a demand leaves, which is negative if it does not fit."""
+        return self.ram - demand.needs.total + self.vram_taken_by(demand)
 
 
-def room_for(host: Host, engine: EngineSpec, others: list[Tenant]) -> Room:
+def room_for(host: Host, engine: EngineSpec, others: list[MemoryDemand]) -> Room:
     """Work out the room for a server on that engine, once the others have taken theirs."""
     ram = host.facts.memory.total - FOR_THE_SYSTEM
     vram_taken = 0
@@ -125,21 +125,21 @@ def shapes_of(models: Mapping[Role, Model | None]) -> Shapes | None:
         return None
 
 
-def fit_together(host: Host, tenants: list[Tenant]) -> bool:
+def fit_together(host: Host, demands: list[MemoryDemand]) -> bool:
     """Whether all can be loaded at once, each with as much on the GPU as it has when alone."""
     ram_left = host.facts.memory.total - FOR_THE_SYSTEM
     vram_taken = 0
-    for tenant in tenants:
-        alone = room_for(host, tenant.engine, [])
-        on_gpu = alone.vram_taken_by(tenant)
-        ram_left -= tenant.needs.total - on_gpu
+    for demand in demands:
+        alone = room_for(host, demand.engine, [])
+        on_gpu = alone.vram_taken_by(demand)
+        ram_left -= demand.needs.total - on_gpu
         vram_taken += on_gpu
         if on_gpu and vram_taken > alone.vram:
             return False
     return ram_left >= 0
 
 
-def neighbours(host: Host, name: str, only_lasting: bool = False) -> Iterator[Tenant]:
+def neighbours(host: Host, name: str, only_lasting: bool = False) -> Iterator[MemoryDemand]:
     """Yield each other server whose model is on the host, or only those that no door unloads."""
     for other, settings in host.spec.servers.items():
         gives_way = host.spec.door is not None and not settings.pinned
@@ -147,20 +147,20 @@ def neighbours(host: Host, name: str, only_lasting: bool = False) -> Iterator[Te
             continue
         models = {role: find_model(host, settings.sources(role)) for role in ROLES}
         if shapes := shapes_of(models):
-            yield Tenant(settings, host.engine_of(other), shapes)
+            yield MemoryDemand(settings, host.engine_of(other), shapes)
 
 
-def with_bounded_caches(host: Host, room: Room, tenant: Tenant) -> ServerSpec:
+def with_bounded_caches(host: Host, room: Room, demand: MemoryDemand) -> ServerSpec:
     """Set `cache_ram` and `checkpoints`, where the engines' own limits would be too much.
 
     Both fill over days. Of the memory that is left, the chat servers share half for prompts and a
     quarter for checkpoints, and the rest is for builds.
     """
     chat_servers = sum(1 for server in host.spec.servers.values() if server.kind == "chat")
-    spare = max(0, room.ram_left_by(tenant)) // max(1, chat_servers)
-    settings = _with_bounded_prompt_cache(tenant.settings, spare // 2)
-    in_effect = tenant.in_effect
-    one_each = footprint.checkpoint_bytes(tenant.shapes["model"], in_effect, tenant.engine_name)
+    spare = max(0, room.ram_left_by(demand)) // max(1, chat_servers)
+    settings = _with_bounded_prompt_cache(demand.settings, spare // 2)
+    in_effect = demand.in_effect
+    one_each = footprint.checkpoint_bytes(demand.shapes["model"], in_effect, demand.engine_name)
     if in_effect.checkpoints is not None or not one_each:
         return settings
     count = footprint.FEWEST_CHECKPOINTS + spare // 4 // one_each
@@ -176,13 +176,13 @@ def _with_bounded_prompt_cache(settings: ServerSpec, share: int) -> ServerSpec:
     return replace(settings, cache_ram=_down_to_power_of_two(share // MIB))
 
 
-def with_placement(room: Room, tenant: Tenant) -> ServerSpec:
+def with_placement(room: Room, demand: MemoryDemand) -> ServerSpec:
     """Set how many layers go on the GPU, unless the user has placed anything by hand."""
-    placement = room.placement(tenant)
-    if placement is None or _is_placed_by_hand(flags.lifted(tenant.settings)):
-        return tenant.settings
+    placement = room.placement(demand)
+    if placement is None or _is_placed_by_hand(flags.lifted(demand.settings)):
+        return demand.settings
     return replace(
-        tenant.settings, gpu_layers=placement.gpu_layers, cpu_moe_layers=placement.cpu_moe_layers
+        demand.settings, gpu_layers=placement.gpu_layers, cpu_moe_layers=placement.cpu_moe_layers
     )
 
 

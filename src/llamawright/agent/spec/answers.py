@@ -5,7 +5,8 @@ from typing import Literal
 
 from ..hardware.facts import Facts
 from ..measure.phases import Phase
-from ..store.records import Ailment, Alert, Tuning
+from ..store.codec import stored_as
+from ..store.records import Alert, Fault, Tuning
 from ..store.state import LastRun
 from . import CacheType, Kind, SupervisorName
 
@@ -23,7 +24,7 @@ class Detection:
 
 
 @dataclass(frozen=True)
-class Site:
+class UnitContext:
     """How the host runs things, which the unit templates need."""
 
     root: str
@@ -31,8 +32,8 @@ class Site:
     supervisor: SupervisorName
     survives_logout: bool
     # These two count what a rollback could bring back as well.
-    privileged_ports: tuple[str, ...]  # the slots that use a port below 1024
-    unloading: tuple[str, ...]  # the slots that unload when idle
+    privileged_ports: tuple[str, ...]  # the services that use a port below 1024
+    unloading: tuple[str, ...]  # the services that unload when idle
     has_gpu: bool
     device_groups: tuple[str, ...]
     can_sandbox: bool = True  # whether a unit may have a view of the files of its own
@@ -161,7 +162,7 @@ class ServerStatus:
     busy: bool = False
     uses_gpu: bool | None = None  # None where none is expected
     stopped: bool = False  # with the stop task
-    ailment: Ailment | None = None  # as the watch has it
+    fault: Fault | None = field(default=None, metadata=stored_as("ailment"))  # as the watch has it
     restarts: int = 0
     speeds_busy: bool = False  # they were measured while the machine had other work
     tunes_itself: bool = False

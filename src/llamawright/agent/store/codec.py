@@ -45,6 +45,15 @@ def changed(value: T, **changes: Any) -> T:
     return cast(T, result)
 
 
+def stored_as(key: str) -> dict[str, str]:
+    """Return the metadata of a field whose key in JSON is not its name."""
+    return {"key": key}
+
+
+def key_of(field: Field[Any]) -> str:
+    return str(field.metadata.get("key", field.name))
+
+
 def fields_of(value: Any) -> dict[str, Any]:
     """Return a dataclass's fields by name, without copying what they hold."""
     return {field.name: getattr(value, field.name) for field in fields(value)}
@@ -63,7 +72,8 @@ def without_none(kind: Any) -> Any:
 
 
 def _stored_keys(value: Any) -> dict[str, Any]:
-    return fields_of(value) | getattr(value, UNKNOWN_KEYS, {})
+    known = {key_of(field): getattr(value, field.name) for field in fields(value)}
+    return known | getattr(value, UNKNOWN_KEYS, {})
 
 
 def chosen_fields(value: Any) -> dict[str, Any]:
@@ -98,13 +108,14 @@ def _converter(kind: Any) -> Decoder:
 
 def _dataclass_converter(kind: type[Any]) -> Decoder:
     hints = get_type_hints(kind)
-    decoders = {field.name: _decoder(hints[field.name]) for field in fields(kind)}
+    names = {key_of(field): field.name for field in fields(kind)}
+    decoders = {key: _decoder(hints[name]) for key, name in names.items()}
 
     def convert(data: dict[str, Any]) -> Any:
-        known = {key: decoders[key](item) for key, item in data.items() if key in decoders}
+        known = {names[key]: decoders[key](item) for key, item in data.items() if key in decoders}
         value = kind(**known)
         if len(known) < len(data):
-            unknown = {key: item for key, item in data.items() if key not in known}
+            unknown = {key: item for key, item in data.items() if key not in names}
             object.__setattr__(value, UNKNOWN_KEYS, unknown)  # the dataclass may be frozen
         return value
 

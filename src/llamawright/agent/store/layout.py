@@ -171,13 +171,13 @@ class Layout:
     def model(self, identity: str) -> Path:
         return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
 
-    def unloaded(self, slot: str) -> Path:
+    def unloaded(self, service: str) -> Path:
         """Exists while the door has the server unloaded, through a reboot too."""
-        return self.run / f"{slot}.unloaded"
+        return self.run / f"{service}.unloaded"
 
-    def loading_lock(self, slot: str) -> Path:
+    def loading_lock(self, service: str) -> Path:
         """Held while a server loads, which is no time to unload it."""
-        return self.private / f"{slot}.loading.lock"
+        return self.private / f"{service}.loading.lock"
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"

@@ -18,13 +18,13 @@ CANNOT_RUN = 78  # the units do not restart on this status
 
 @dataclass(frozen=True)
 class TrialOrder:
-    """What the trial's slot is to run."""
+    """What the trial's service is to run."""
 
     generation: Generation
     port: int
 
 
-def slot_of(server: str) -> str:
+def service_of(server: str) -> str:
     return f"server-{server}"
 
 

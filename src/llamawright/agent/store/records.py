@@ -19,12 +19,13 @@ from ..system.files import (
     size_text,
 )
 from . import codec
+from .codec import stored_as
 from .layout import Layout
 from .stored import MISSHAPEN
 
 Values = dict[str, Any]  # by a server's setting, or by `engine.` and one of the engine's
 Finding = Literal["kept", "suggested", "no gain", "failed", "not tried"]
-Ailment = Literal["down", "crashed", "hung", "errors"]
+Fault = Literal["down", "crashed", "hung", "errors"]
 AlertId = Literal[
     "down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only", "door"
 ]
@@ -41,30 +42,31 @@ class Tuning:
 
 
 @dataclass(frozen=True)
-class Lap:
+class TrialRun:
     """One start of a server, and the requests that it then answered, by their index."""
 
     timings: dict[str, Timing]
     seconds: float
     fault: str = ""
-    spell: int = 0  # laps are compared only within one, since machines drift
+    # Trial runs are compared only within one, since machines drift.
+    idle_period: int = field(default=0, metadata=stored_as("spell"))
     was_refused: bool = False  # the fault is that the build has no such flag
 
 
 @dataclass
 class Journal:
-    """The search is a function of its laps, so replaying them resumes it."""
+    """The search is a function of its trial runs, so replaying them resumes it."""
 
     key: str = ""
     began: float = 0.0
-    laps: dict[str, Lap] = field(default_factory=dict)
+    trial_runs: dict[str, TrialRun] = field(default_factory=dict, metadata=stored_as("laps"))
     commits: dict[str, str] = field(default_factory=dict)  # by source
     builds: list[str] = field(default_factory=list)  # kept for the next search
-    spell: int = 0  # how often it has been resumed
+    idle_period: int = field(default=0, metadata=stored_as("spell"))  # how often it was resumed
 
 
 @dataclass
-class Rest:
+class Backoff:
     """Until when the host's own tuning of a server waits, and why."""
 
     until: float = 0.0
@@ -173,19 +175,19 @@ class Alert:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """A server at the last look."""
 
     pid: int | None = None
     up: bool = False
-    ailment: Ailment | None = None
+    fault: Fault | None = field(default=None, metadata=stored_as("ailment"))
     restarts: int = 0  # after a crash, a hang or errors
 
 
 @dataclass
 class WatchRecord:
     at: float = 0.0
-    servers: dict[str, Sighting] = field(default_factory=dict)
+    servers: dict[str, Observation] = field(default_factory=dict)
     alerts: dict[str, Alert] = field(default_factory=dict)  # those told and not yet over, by topic
     boot: str = ""  # in which it was written
 
@@ -231,7 +233,7 @@ def is_watched(layout: Layout) -> bool:
     return locks.is_held(layout.watch_lock)
 
 
-def is_ailing(layout: Layout, name: str) -> bool:
+def has_a_fault(layout: Layout, name: str) -> bool:
     """Whether the watch has found the server at fault, and has not seen it well since."""
-    sighting = load_record(layout).servers.get(name)
-    return sighting is not None and sighting.ailment is not None and is_watched(layout)
+    observation = load_record(layout).servers.get(name)
+    return observation is not None and observation.fault is not None and is_watched(layout)

@@ -16,7 +16,7 @@ from ..spec.request import FORMAT
 from ..system.files import read_text
 from . import codec, stored
 from .layout import Layout
-from .records import Journal, Rest, Searched, Tuning
+from .records import Backoff, Journal, Searched, Tuning
 
 KEY_FLAG = "--api-key-file"
 NO_GPU = {
@@ -165,7 +165,7 @@ class Server:
     records: dict[Phase, SpeedRecord] = field(default_factory=dict)
     search: Journal = field(default_factory=Journal)
     searched: Searched | None = None
-    rest: Rest = field(default_factory=Rest)
+    backoff: Backoff = field(default_factory=Backoff, metadata=codec.stored_as("rest"))
     # The keys of models that were measured for the owner, by the model that they would replace.
     offers: dict[str, list[str]] = field(default_factory=dict)
 

@@ -1,4 +1,4 @@
-"""What two laps over the same requests say about each other."""
+"""What two trial runs over the same requests say about each other."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,11 +7,11 @@ from ..measure.work import Timing, Work
 
 Timings = Mapping[str, Timing]  # by the index of the question
 USUAL_LONG_ANSWER = 256  # tokens
-HOPELESS = 0.85  # a speedup below this is not worth the rest of the lap
+HOPELESS = 0.85  # a speedup below this is not worth the rest of the trial run
 
 
 def paired_seconds(work: Work, reference: Timings, other: Timings) -> list[tuple[float, float]]:
-    """Pair the two laps' seconds for each request that both answered.
+    """Pair the two trial runs' seconds for each request that both answered.
 
     Both times are for an answer of the reference's length.
     """
@@ -24,7 +24,7 @@ def paired_seconds(work: Work, reference: Timings, other: Timings) -> list[tuple
 
 
 def speedup(work: Work, reference: Timings, other: Timings) -> float | None:
-    """Return how many times as fast `other` is, or None if the laps share no request."""
+    """Return how many times as fast `other` is, or None if the trial runs share no request."""
     return overall(paired_seconds(work, reference, other))
 
 
@@ -35,7 +35,7 @@ def overall(pairs: Sequence[tuple[float, float]]) -> float | None:
 
 
 def is_hopeless(work: Work, reference: Timings, so_far: Timings) -> bool:
-    """Whether an unfinished lap is already too slow to go on with."""
+    """Whether an unfinished trial run is already too slow to go on with."""
     return (speedup(work, reference, so_far) or 1) < HOPELESS
 
 
@@ -52,7 +52,7 @@ def with_the_prompts_of(reference: Timings, other: Timings) -> dict[str, Timing]
 
 
 def prompt_share(work: Work, timings: Timings) -> float:
-    """Return the share of a lap's time that goes on waiting for first tokens."""
+    """Return the share of a trial run's time that goes on waiting for first tokens."""
     whole = sum(seconds for seconds, _ in paired_seconds(work, timings, timings))
     return sum(timing.first for timing in timings.values()) / whole
 
@@ -65,7 +65,7 @@ def more_wrong(rightness: Sequence[tuple[bool, bool]]) -> int:
 
 
 def rightness(reference: Timings, other: Timings) -> dict[str, tuple[bool, bool]]:
-    """Pair whether the two laps were right, for each request that both answered."""
+    """Pair whether the two trial runs were right, for each request that both answered."""
     both = reference.keys() & other.keys()
     return {index: (bool(reference[index].right), bool(other[index].right)) for index in both}
 

@@ -1,11 +1,11 @@
-"""Laps that can be compared: on the same requests, and in the same quiet spell."""
+"""Trial runs that can be compared: on the same requests, and in the same idle period."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from ..errors import Inconclusive
 from ..measure.work import Work
-from ..store.records import Lap, Values
+from ..store.records import TrialRun, Values
 from .situation import Situation
 
 ATTEMPTS = 3
@@ -13,7 +13,7 @@ ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Entry:
-    """A lap to be run. The journal repeats no lap of the same label."""
+    """A trial run to be run. The journal repeats no trial run of the same label."""
 
     label: str
     values: Values
@@ -21,8 +21,8 @@ class Entry:
     block: list[int]  # of the work's requests; the first only warms the server up
 
 
-class LapRunner(Protocol):
-    """What the search needs of a machine. `laps.Laps` is the real one."""
+class TrialRunner(Protocol):
+    """What the search needs of a machine. `trial_runs.TrialRuns` is the real one."""
 
     work: Work
 
@@ -38,54 +38,60 @@ class LapRunner(Protocol):
 
     def downtime_left(self) -> float: ...
 
-    def run(self, entry: Entry, rival: Lap | None = None) -> Lap: ...
+    def run(self, entry: Entry, rival: TrialRun | None = None) -> TrialRun: ...
 
     def divergence(self, reference: Values, other: Values) -> float: ...
 
 
-class Track:
-    def __init__(self, runner: LapRunner) -> None:
+class Comparison:
+    def __init__(self, runner: TrialRunner) -> None:
         self.runner = runner
         self.seconds = 0.0
 
-    def lap(self, entry: Entry, rival: Lap | None = None) -> Lap:
-        lap = self.runner.run(entry, rival)
-        self.seconds += lap.seconds
-        return lap
+    def trial_run(self, entry: Entry, rival: TrialRun | None = None) -> TrialRun:
+        trial_run = self.runner.run(entry, rival)
+        self.seconds += trial_run.seconds
+        return trial_run
 
-    def sound_lap(self, entry: Entry) -> Lap:
-        """Run a lap that the search cannot do without, again if real traffic spoils it."""
+    def sound_trial_run(self, entry: Entry) -> TrialRun:
+        """Run a trial run that the search cannot do without, again if real traffic spoils it."""
         attempt = entry
         for _ in range(ATTEMPTS):
-            lap = self.lap(attempt)
-            if lap.fault:
-                raise Inconclusive(f"A trial failed ({entry.label}): {lap.fault}")
-            if lap.timings:
-                return lap
+            trial_run = self.trial_run(attempt)
+            if trial_run.fault:
+                raise Inconclusive(f"A trial failed ({entry.label}): {trial_run.fault}")
+            if trial_run.timings:
+                return trial_run
             attempt = replace(attempt, label=f"{attempt.label}, again")
         cause = "Real traffic left no quiet time to measure in."
         raise Inconclusive(cause, "Tune when the server is not in use.")
 
-    def challenge(self, reference: Entry, its_lap: Lap, challenger: Entry) -> tuple[Lap, Lap]:
-        """Return a lap of each. The challenger's may be given up early, or have no timings."""
-        lap = self.lap(challenger, its_lap)
-        while lap.timings and lap.spell != its_lap.spell:
-            if lap.spell > its_lap.spell:
-                its_lap = self.sound_lap(_again_in(lap.spell, reference))
+    def challenge(
+        self, reference: Entry, its_trial_run: TrialRun, challenger: Entry
+    ) -> tuple[TrialRun, TrialRun]:
+        """Return a trial run of each. The challenger's may end early, or have no timings."""
+        trial_run = self.trial_run(challenger, its_trial_run)
+        while trial_run.timings and trial_run.idle_period != its_trial_run.idle_period:
+            if trial_run.idle_period > its_trial_run.idle_period:
+                its_trial_run = self.sound_trial_run(_again_in(trial_run.idle_period, reference))
             else:
-                lap = self.lap(_again_in(its_lap.spell, challenger), its_lap)
-        return its_lap, lap
+                trial_run = self.trial_run(
+                    _again_in(its_trial_run.idle_period, challenger), its_trial_run
+                )
+        return its_trial_run, trial_run
 
-    def round(self, number: int, one: Entry, other: Entry) -> tuple[Lap, Lap]:
-        """Return a whole lap of each. Who goes first alternates."""
+    def round(self, number: int, one: Entry, other: Entry) -> tuple[TrialRun, TrialRun]:
+        """Return a whole trial run of each. Who goes first alternates."""
         entries = [one, other]
         order = (1, 0) if number % 2 else (0, 1)
-        laps = {side: self.sound_lap(entries[side]) for side in order}
-        while laps[0].spell != laps[1].spell:
-            earlier, later = sorted(laps, key=lambda side: laps[side].spell)
-            laps[earlier] = self.sound_lap(_again_in(laps[later].spell, entries[earlier]))
-        return laps[0], laps[1]
+        trial_runs = {side: self.sound_trial_run(entries[side]) for side in order}
+        while trial_runs[0].idle_period != trial_runs[1].idle_period:
+            earlier, later = sorted(trial_runs, key=lambda side: trial_runs[side].idle_period)
+            trial_runs[earlier] = self.sound_trial_run(
+                _again_in(trial_runs[later].idle_period, entries[earlier])
+            )
+        return trial_runs[0], trial_runs[1]
 
 
-def _again_in(spell: int, entry: Entry) -> Entry:
-    return replace(entry, label=f"{entry.label}, as in spell {spell + 1}")
+def _again_in(idle_period: int, entry: Entry) -> Entry:
+    return replace(entry, label=f"{entry.label}, as in idle period {idle_period + 1}")

@@ -11,7 +11,7 @@ from ..schedule.calendar import is_within, next_opening
 from ..schedule.timing import BUSY_CPU_SHARE
 from ..servers import serving
 from ..store.programs import TRIAL
-from ..store.records import Rest
+from ..store.records import Backoff
 from ..system import clock, locks
 from ..system.load import Bystanders
 
@@ -30,13 +30,13 @@ class Paused(BaseException):
         self.until = until
 
 
-class Spell:
-    def __init__(self, host: Host, rest: Rest, minds_other_work: bool) -> None:
+class IdlePeriod:
+    def __init__(self, host: Host, backoff: Backoff, minds_other_work: bool) -> None:
         self.host = host
-        self.rest = rest
+        self.backoff = backoff
         self._minds_other_work = minds_other_work
-        if time.time() - clock.believable(rest.downtime_since) >= DOWNTIME_RETURNS_AFTER:
-            rest.downtime = 0
+        if time.time() - clock.believable(backoff.downtime_since) >= DOWNTIME_RETURNS_AFTER:
+            backoff.downtime = 0
 
     def require_the_window(self) -> None:
         _require_hours(self.host.spec.rebuild.window, "it is outside the window")
@@ -52,13 +52,13 @@ class Spell:
             raise Paused(IN_USE)
 
     def note_downtime(self, seconds: float) -> None:
-        """Record all that has been spent, so that a new spell brings no new allowance."""
-        if seconds and not self.rest.downtime:
-            self.rest.downtime_since = time.time()
-        self.rest.downtime = seconds
+        """Record all that has been spent, so that a new idle period brings no new allowance."""
+        if seconds and not self.backoff.downtime:
+            self.backoff.downtime_since = time.time()
+        self.backoff.downtime = seconds
 
     def out_of_downtime(self) -> Paused:
-        renewal = self.rest.downtime_since + DOWNTIME_RETURNS_AFTER
+        renewal = self.backoff.downtime_since + DOWNTIME_RETURNS_AFTER
         return Paused("its trials have used up `gate.max_downtime`", renewal)
 
 
@@ -69,17 +69,17 @@ def _require_hours(hours: str | None, reason: str) -> None:
 
 
 class Quiet:
-    def __init__(self, host: Host, spell: Spell | None) -> None:
+    def __init__(self, host: Host, idle_period: IdlePeriod | None) -> None:
         self.host = host
         self.was_disturbed = False  # in the last block of `watching`
-        self._spell = spell
+        self._idle_period = idle_period
         self._in_service = serving.running_clients(host)
         self._ours = [host.supervisor.pid(TRIAL), *serving.pids(host)]
 
     def comes(self) -> bool:
         clients = self._in_service.values()
         came = all(serving.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
-        if self._spell and not came:
+        if self._idle_period and not came:
             raise Paused(IN_USE)
         return came
 
@@ -91,13 +91,13 @@ class Quiet:
         yield
         has_moved = serving.activity(self._in_service) != before
         self.was_disturbed = has_moved or serving.any_is_busy(before)
-        if self._spell:
+        if self._idle_period:
             is_wanted = traffic.was_used(self.host.layout, self.host.state.servers, since=began)
-            self._spell.require_quiet(self.was_disturbed or is_wanted, bystanders)
+            self._idle_period.require_quiet(self.was_disturbed or is_wanted, bystanders)
 
 
 @contextmanager
-def kept(host: Host, spell: Spell | None) -> Iterator[Quiet]:
+def kept(host: Host, idle_period: IdlePeriod | None) -> Iterator[Quiet]:
     """Keep the watch's own requests away for the block."""
     with locks.holding(host.layout.quiet_lock):
-        yield Quiet(host, spell)
+        yield Quiet(host, idle_period)

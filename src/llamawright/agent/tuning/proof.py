@@ -6,7 +6,7 @@ from ..errors import Inconclusive
 from ..measure import ratios
 from ..measure.ratios import Ratio
 from ..measure.work import Work
-from ..store.records import Lap
+from ..store.records import TrialRun
 from . import comparing
 
 ROUNDS = 3
@@ -46,7 +46,7 @@ class Proof:
             return ""
         return " Neither server met any `expect`, so their answers could not be compared."
 
-    def add_round(self, incumbent: Lap, winner: Lap) -> None:
+    def add_round(self, incumbent: TrialRun, winner: TrialRun) -> None:
         before = incumbent.timings
         after = winner.timings
         pairs = comparing.paired_seconds(self.work, before, after)

@@ -9,10 +9,10 @@ from ..measure import ratios
 from ..measure.work import Timing, Work
 from ..store.records import Quantisation, Values
 from . import comparing, parts, proof
-from .comparison import Entry, LapRunner, Track
+from .comparison import Comparison, Entry, TrialRunner
 
 ROUNDS = 2
-REQUESTS_IN_A_LAP = 8
+REQUESTS_IN_A_TRIAL_RUN = 8
 MOST_DIVERGENCE = 0.1  # nats, in a file that is recommended
 
 Timings = dict[str, Timing]
@@ -24,7 +24,7 @@ def for_comparing(work: Work) -> Work:
     return replace(work, questions=greedy, whole_answers=work.has_known_answers)
 
 
-def measure(runner: LapRunner, tuned: Values, files: list[Quantisation]) -> str | None:
+def measure(runner: TrialRunner, tuned: Values, files: list[Quantisation]) -> str | None:
     """Fill in each file's figures, and name the one to recommend. The first is the one served."""
     served, *others = files
     timings = _race(runner, tuned, files)
@@ -45,22 +45,22 @@ def measure(runner: LapRunner, tuned: Values, files: list[Quantisation]) -> str 
     return max(sound)[1] if sound else None
 
 
-def _race(runner: LapRunner, tuned: Values, files: list[Quantisation]) -> dict[str, Timings]:
+def _race(runner: TrialRunner, tuned: Values, files: list[Quantisation]) -> dict[str, Timings]:
     """Give every file the same requests. The order is reversed each round, to cancel drift."""
     work = runner.work
-    track = Track(runner)
+    comparison = Comparison(runner)
     untaught = range(parts.Parts.of(work).teaching.start)
     timings: dict[str, Timings] = {file.name: {} for file in files}
     for number in range(ROUNDS):
-        block = parts.block(untaught, number, REQUESTS_IN_A_LAP, work.at_once)
+        block = parts.block(untaught, number, REQUESTS_IN_A_TRIAL_RUN, work.at_once)
         for file in reversed(files) if number % 2 else files:
             entry = Entry(f"{file.name}, round {number + 1}", tuned | file.values, work, block)
             if file is files[0]:
-                timings[file.name] |= track.sound_lap(entry).timings
+                timings[file.name] |= comparison.sound_trial_run(entry).timings
             elif not file.note:
-                lap = track.lap(entry)
-                timings[file.name] |= lap.timings
-                file.note = lap.fault
+                trial_run = comparison.trial_run(entry)
+                timings[file.name] |= trial_run.timings
+                file.note = trial_run.fault
     for file in files:
         if not file.note and timings[file.name].keys().isdisjoint(timings[files[0].name]):
             file.note = "real traffic overlapped every request"

@@ -15,7 +15,7 @@ from ..spec import WorkloadSpec
 from ..store.codec import fingerprint
 from ..store.state import Server
 
-LONGEST_REST = 3 * 86400  # a longer one was set by a clock that was ahead
+LONGEST_BACKOFF = 3 * 86400  # a longer one was set by a clock that was ahead
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ def ready_searches(host: Host) -> list[Due]:
 
 def reason_to_wait(host: Host, name: str) -> str | None:
     server = host.state.servers[name]
-    if _is_resting(server):
-        return server.rest.reason
+    if _is_backing_off(server):
+        return server.backoff.reason
     if serving.is_stopped(host, name) or not serving.is_available(host, name):
         return "the server is not running"
     if not _has_the_host_files_engine(host, name):
@@ -65,8 +65,8 @@ def _has_the_host_files_engine(host: Host, name: str) -> bool:
     return settings_key(wanted.engine) == settings_key(incumbent.engine)
 
 
-def _is_resting(server: Server) -> bool:
-    return 0 < server.rest.until - time.time() <= LONGEST_REST
+def _is_backing_off(server: Server) -> bool:
+    return 0 < server.backoff.until - time.time() <= LONGEST_BACKOFF
 
 
 def occasion(host: Host, name: str) -> str:

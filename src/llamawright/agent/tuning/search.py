@@ -8,33 +8,33 @@ from itertools import count
 from ..engines import conflicts
 from ..errors import Failure, Inconclusive
 from ..progress import Reporter
-from ..store.records import Lap, Report, Row, Values, applied, describe
+from ..store.records import Report, Row, TrialRun, Values, applied, describe
 from . import comparing, parts, proof
-from .comparison import Entry, LapRunner, Track
+from .comparison import Comparison, Entry, TrialRunner
 from .levers import LEVERS, THINKING
 from .situation import Lever
 
 WORTH_KEEPING = 1.04
 BEYOND_DOUBT = 1.25  # from a lever that is expected to gain as much
-LAPS_IN_A_BUDGET = 60
-USUAL_BUDGET = 900  # seconds, by which a search with no limit sizes its laps
-FEWEST_REQUESTS = 3  # in a lap
+TRIAL_RUNS_IN_A_BUDGET = 60
+USUAL_BUDGET = 900  # seconds, by which a search with no limit sizes its trial runs
+FEWEST_REQUESTS = 3  # in a trial run
 MOST_REQUESTS = 8
-REFERENCE_LASTS = 4  # laps, after which the machine may have drifted
-LAPS_FOR_THE_GATE = 3  # it takes about as long
-LAPS_FOR_OTHER_WORK = 4  # likewise, for each of the two servers
-LAPS_FOR_A_SHORT_SEARCH = 12
+REFERENCE_LASTS = 4  # trial runs, after which the machine may have drifted
+TRIAL_RUNS_FOR_THE_GATE = 3  # it takes about as long
+TRIAL_RUNS_FOR_OTHER_WORK = 4  # likewise, for each of the two servers
+TRIAL_RUNS_FOR_A_SHORT_SEARCH = 12
 
 
-def measure(track: Track, best: Values, block: list[int], row: Row) -> None:
+def measure(comparison: Comparison, best: Values, block: list[int], row: Row) -> None:
     """Fill in the row. It is at most a suggestion, since other requests may need the thought."""
-    work = replace(track.runner.work, whole_answers=True)
+    work = replace(comparison.runner.work, whole_answers=True)
     if not work.has_known_answers:
         row.note = "the workload has no `expect` to tell whether its answers need the thought"
         return
     thinking = Entry("thinking", best, work, block)
     direct = Entry("not thinking", applied(best, row.change), work, block)
-    before, after = track.challenge(thinking, track.sound_lap(thinking), direct)
+    before, after = comparison.challenge(thinking, comparison.sound_trial_run(thinking), direct)
     both = before.timings.keys() & after.timings.keys()
     seconds = [(before.timings[index].total, after.timings[index].total) for index in both]
     row.speedup = comparing.overall(seconds)
@@ -61,12 +61,12 @@ class Find:
 
 class Search:
     _reference: Entry  # the best so far
-    _reference_lap: Lap
-    _reference_age: int  # the laps since
+    _reference_trial_run: TrialRun
+    _reference_age: int  # the trial runs since
 
     def __init__(
         self,
-        runner: LapRunner,
+        runner: TrialRunner,
         start: Values,
         budget: float | None,
         report: Report,
@@ -74,7 +74,7 @@ class Search:
     ) -> None:
         """With no `budget` it knows no limit, and leaves it to the runner to pause it."""
         self.runner = runner
-        self.track = Track(runner)
+        self.comparison = Comparison(runner)
         self.parts = parts.Parts.of(runner.work)
         self.start = start
         self.best = start
@@ -86,23 +86,25 @@ class Search:
         self.reporter = reporter
         self._block_numbers = count()
         self._tried = {runner.identity(start)}
-        self._lap_size = 1
-        self._start_seconds = 0.0  # that a lap takes, with the values that the search starts from
+        self._trial_run_size = 1
+        self._start_seconds = (
+            0.0  # that a trial run takes, with the values that the search starts from
+        )
         self._best_seconds = 0.0
 
     def explore(self, skipping: Collection[str]) -> None:
         try:
-            self._choose_lap_size()
+            self._choose_trial_run_size()
             self._require_time_for_a_search()
             self._pull_all(skipping)
         finally:
-            self.report.seconds = self.track.seconds
+            self.report.seconds = self.comparison.seconds
 
     def block(self, indexes: range, number: int) -> list[int]:
-        return parts.block(indexes, number, self._lap_size, self.runner.work.at_once)
+        return parts.block(indexes, number, self._trial_run_size, self.runner.work.at_once)
 
     def _pull_all(self, skipping: Collection[str]) -> None:
-        timings = self._reference_lap.timings
+        timings = self._reference_trial_run.timings
         share = comparing.prompt_share(self.runner.work, timings)
         levers = [lever for lever in LEVERS if {lever.name, *lever.involves}.isdisjoint(skipping)]
         levers.sort(key=lambda lever: lever.expected_gain(share), reverse=True)
@@ -115,15 +117,15 @@ class Search:
         if THINKING.name not in skipping and any(timing.thought for timing in timings.values()):
             self._pull(THINKING)
 
-    def _choose_lap_size(self) -> None:
-        """Time one request, or one batch, to learn how many a lap can afford."""
+    def _choose_trial_run_size(self) -> None:
+        """Time one request, or one batch, to learn how many a trial run can afford."""
         self._measure_best()
-        timings = self._reference_lap.timings.values()
+        timings = self._reference_trial_run.timings.values()
         request_seconds = statistics.mean(timing.total for timing in timings)
-        affordable = int((self.budget or USUAL_BUDGET) / LAPS_IN_A_BUDGET / request_seconds)
-        self._lap_size = min(max(affordable, FEWEST_REQUESTS), MOST_REQUESTS)
-        further_requests = max(0, self._lap_size - len(timings))
-        self._start_seconds = self._reference_lap.seconds + further_requests * request_seconds
+        affordable = int((self.budget or USUAL_BUDGET) / TRIAL_RUNS_IN_A_BUDGET / request_seconds)
+        self._trial_run_size = min(max(affordable, FEWEST_REQUESTS), MOST_REQUESTS)
+        further_requests = max(0, self._trial_run_size - len(timings))
+        self._start_seconds = self._reference_trial_run.seconds + further_requests * request_seconds
         self._best_seconds = self._start_seconds
         if further_requests:  # these were too few to compare with
             self._reference_age = REFERENCE_LASTS
@@ -132,8 +134,8 @@ class Search:
         limit = self._limit_reached(self.start)
         if limit is None:
             return
-        laps = 2 * proof.ROUNDS + LAPS_FOR_A_SHORT_SEARCH
-        minutes = (self.track.seconds + laps * self._start_seconds) / 60
+        trial_runs = 2 * proof.ROUNDS + TRIAL_RUNS_FOR_A_SHORT_SEARCH
+        minutes = (self.comparison.seconds + trial_runs * self._start_seconds) / 60
         raise Inconclusive(
             f"One trial takes about {self._start_seconds:.0f} s here, "
             f"so {limit} leaves no room for a search.",
@@ -151,7 +153,7 @@ class Search:
                 row.note = f"{limit} ran out"
             elif lever is THINKING:
                 block = parts.block(self.parts.searched, 0, MOST_REQUESTS, self.runner.work.at_once)
-                measure(self.track, self.best, block, row)
+                measure(self.comparison, self.best, block, row)
             else:
                 self._try(lever, row)
             self._add(row)
@@ -171,7 +173,7 @@ class Search:
         return None
 
     def _require_it_to_start(self, values: Values) -> None:
-        """Spend no lap on a change that the engine is known to refuse, or the host cannot hold."""
+        """Try no change that the engine is known to refuse, or the host cannot hold."""
         after = self.runner.situation(values)
         before = self.runner.situation(self.best)
         disproved = set(conflicts.refusals(before.settings, before.engine))
@@ -189,14 +191,14 @@ class Search:
         challenger = applied(self.best, row.change)
         if self._reference_age >= REFERENCE_LASTS:
             self._measure_best()
-        lap = self._challenge(challenger, row)
+        trial_run = self._challenge(challenger, row)
         if row.speedup and row.speedup >= WORTH_KEEPING and _is_in_doubt(lever, row.speedup):
-            # One lap can be lucky, so the gain must show again, on other requests.
+            # One trial run can be lucky, so the gain must show again, on other requests.
             self._measure_best()
-            lap = self._challenge(challenger, row)
+            trial_run = self._challenge(challenger, row)
         if not row.speedup:
-            row.finding = "not tried" if lap.was_refused else "failed"
-            row.note = lap.fault or "real traffic overlapped every request"
+            row.finding = "not tried" if trial_run.was_refused else "failed"
+            row.note = trial_run.fault or "real traffic overlapped every request"
             return
         if lever.lossy:
             self._add_cost(row, challenger)
@@ -211,21 +213,25 @@ class Search:
             row.finding = "kept"
             self.earlier_bests.append(Find(self.best, lever, self.speedup))
             self.speedup *= row.speedup
-            self._keep(challenger, lap)
+            self._keep(challenger, trial_run)
 
-    def _keep(self, values: Values, lap: Lap) -> None:
+    def _keep(self, values: Values, trial_run: TrialRun) -> None:
         self.best = values
-        self._best_seconds = lap.seconds
+        self._best_seconds = trial_run.seconds
         self._reference = replace(self._reference, values=values)
-        self._reference_lap = lap
+        self._reference_trial_run = trial_run
         self._reference_age = 0
 
-    def _challenge(self, challenger: Values, row: Row) -> Lap:
+    def _challenge(self, challenger: Values, row: Row) -> TrialRun:
         entry = replace(self._reference, label=describe(row.change), values=challenger)
-        self._reference_lap, lap = self.track.challenge(self._reference, self._reference_lap, entry)
-        row.speedup = comparing.speedup(self.runner.work, self._reference_lap.timings, lap.timings)
+        self._reference_trial_run, trial_run = self.comparison.challenge(
+            self._reference, self._reference_trial_run, entry
+        )
+        row.speedup = comparing.speedup(
+            self.runner.work, self._reference_trial_run.timings, trial_run.timings
+        )
         self._reference_age += 1
-        return lap
+        return trial_run
 
     def _add_cost(self, row: Row, challenger: Values) -> None:
         try:
@@ -236,9 +242,9 @@ class Search:
     def _measure_best(self) -> None:
         number = next(self._block_numbers)
         block = self.block(self.parts.searched, number)
-        label = f"the best so far, lap {number + 1}"
+        label = f"the best so far, trial run {number + 1}"
         self._reference = Entry(label, self.best, self.runner.work, block)
-        self._reference_lap = self.track.sound_lap(self._reference)
+        self._reference_trial_run = self.comparison.sound_trial_run(self._reference)
         self._reference_age = 0
 
     def _limit_reached(self, challenger: Values) -> str | None:
@@ -246,17 +252,17 @@ class Search:
         if self.budget is None:
             return None
         for_the_change = 2 * self._best_seconds
-        for_the_gate = LAPS_FOR_THE_GATE * self._start_seconds
+        for_the_gate = TRIAL_RUNS_FOR_THE_GATE * self._start_seconds
         downtime = for_the_gate
         if self.runner.takes_a_turn(challenger):
             downtime += for_the_change
         for values, seconds in ((self.start, self._start_seconds), (self.best, self._best_seconds)):
             if self.runner.takes_a_turn(values):
-                downtime += (proof.ROUNDS + LAPS_FOR_OTHER_WORK) * seconds
+                downtime += (proof.ROUNDS + TRIAL_RUNS_FOR_OTHER_WORK) * seconds
         if downtime > max(for_the_gate, self.runner.downtime_left()):
             return "`gate.max_downtime`"
         for_the_proof = proof.ROUNDS * (self._start_seconds + self._best_seconds)
-        if self.track.seconds + for_the_change + for_the_proof + for_the_gate > self.budget:
+        if self.comparison.seconds + for_the_change + for_the_proof + for_the_gate > self.budget:
             return "--budget"
         return None
 

@@ -61,8 +61,8 @@ class Setups:
         model = find_model(self.host, trial.settings.model) if "model" in values else None
         models = self.incumbent.models_by_role
         models["model"] = model or self.incumbent.model
-        tenant = trial.tenant(trial.in_effect(models), models)
-        return not (tenant and trial_fits(self.host, trial.name, tenant, "model" not in values))
+        demand = trial.demand(trial.in_effect(models), models)
+        return not (demand and trial_fits(self.host, trial.name, demand, "model" not in values))
 
     def commit_for(self, wanted: Wanted) -> str:
         """Return the commit of that source, which stays the same throughout a search."""
@@ -90,8 +90,8 @@ class Setups:
 
     def _ram_left_by(self, values: Values) -> int:
         wanted = self.wanted(values)
-        tenant = wanted.tenant(self.settings(values), self.incumbent.models_by_role)
-        return wanted.room_left().ram_left_by(tenant) if tenant else 0
+        demand = wanted.demand(self.settings(values), self.incumbent.models_by_role)
+        return wanted.room_left().ram_left_by(demand) if demand else 0
 
     def _for_a_trial(self, values: Values) -> Wanted:
         """On a CPU, a context that is never filled costs memory and has no bearing on speed."""

@@ -1,6 +1,6 @@
 """Timing one set-up: a server on trial, one request to warm it, then the ones that count.
 
-A lap starts a new process, because a server answers from its caches what it has seen before. Only
+Each starts a new process, because a server answers from its caches what it has seen before. Only
 another length of draft is tried on the same one.
 """
 
@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from ..errors import BadInput, Failure, NotAccepted, Unfit
 from ..gate.checks import divergence
-from ..gate.checks.client import Examinee
+from ..gate.checks.client import CheckClient
 from ..gate.checks.divergence import Reading
 from ..generations import overlay
 from ..generations.candidate import Wanted
@@ -22,26 +22,26 @@ from ..measure.stopwatch import Endpoint, TooSlow
 from ..measure.work import Question, Timing, Work, shared_out
 from ..servers.transitions import NotReady
 from ..store.codec import fingerprint
-from ..store.records import Journal, Lap, Values, applied
+from ..store.records import Journal, TrialRun, Values, applied
 from ..system.files import replace_private_file
 from . import comparing, idle_period
 from .comparison import Entry
-from .idle_period import Spell
+from .idle_period import IdlePeriod
 from .parts import Parts
 from .setups import Setups
 from .situation import Situation
 from .trials import Trials
 
 CONTEXT_WORDS = 200
-LEEWAY = 5  # seconds that one request may take beyond its rival's whole lap
+LEEWAY = 5  # seconds that one request may take beyond its rival's whole trial run
 
 Timings = dict[str, Timing]  # by the request's index
 
 
-class Laps:
-    """Runs the search's laps on real servers, and keeps them in the journal.
+class TrialRuns:
+    """Runs the search's trial runs on real servers, and keeps them in the journal.
 
-    In a `spell`, whatever would disturb a lap pauses the search.
+    In a `spell`, whatever would disturb a trial run pauses the search.
     """
 
     def __init__(
@@ -52,18 +52,18 @@ class Laps:
         lossy: bool = False,
         other_models: tuple[str, ...] = (),
         may_stop: bool = False,
-        spell: Spell | None = None,
+        idle_period: IdlePeriod | None = None,
     ) -> None:
         self.host = base.host
         self.base = base
         self.work = work
         self.journal = journal
         self.setups = Setups(base, work, journal)
-        self.trials = Trials(self.setups, may_stop, spell)
+        self.trials = Trials(self.setups, may_stop, idle_period)
         self.passing_fault: Failure | None = None  # such as a source that was out of reach
         self._lossy = lossy
         self._other_models = other_models
-        self._spell = spell
+        self._idle_period = idle_period
         self._readings: dict[str, Reading] = {}
         self._teaching = [work.questions[index] for index in Parts.of(work).teaching]
         name = fingerprint(self._teaching, self.setups.incumbent.model.identity)
@@ -92,7 +92,7 @@ class Laps:
         return not overlay.is_unset(key, self.base.settings, self.base.engine)
 
     def obstacle(self, values: Values) -> str | None:
-        if self._spell and self.setups.needs_an_unnamed_source(values):
+        if self._idle_period and self.setups.needs_an_unnamed_source(values):
             return "`engine.source` is set and `engine.other` is not, so nothing is fetched unasked"
         return "it would not fit in memory" if self.setups.is_too_large(values) else None
 
@@ -102,18 +102,20 @@ class Laps:
     def downtime_left(self) -> float:
         return self.host.spec.gate.max_downtime - self.trials.turns.downtime
 
-    def run(self, entry: Entry, rival: Lap | None = None) -> Lap:
-        """Time a lap, unless the journal has it. One that falls far behind `rival` is given up."""
+    def run(self, entry: Entry, rival: TrialRun | None = None) -> TrialRun:
+        """Time a trial run, unless the journal has it. One far behind `rival` is given up."""
         key = fingerprint(entry.label, self.identity(entry.values), entry.block)
-        if key not in self.journal.laps:
+        if key not in self.journal.trial_runs:
             began = time.monotonic()
             built_before = self.setups.build_seconds
-            lap = self._attempt(entry, rival)
+            trial_run = self._attempt(entry, rival)
             building = self.setups.build_seconds - built_before
             seconds = time.monotonic() - began - building
-            self.journal.laps[key] = replace(lap, seconds=seconds, spell=self.journal.spell)
+            self.journal.trial_runs[key] = replace(
+                trial_run, seconds=seconds, idle_period=self.journal.idle_period
+            )
             self.host.save()
-        return self.journal.laps[key]
+        return self.journal.trial_runs[key]
 
     def divergence(self, reference: Values, other: Values) -> float:
         return self._reading_of(reference).distance_to(self._reading_of(other))
@@ -138,11 +140,11 @@ class Laps:
             request = " ".join(self.work.questions[0].text.split()[:CONTEXT_WORDS])
             with self.trials.started(values) as client:
                 self.host.reporter.progress("measuring the cost in quality")
-                self._readings[identity] = divergence.read(Examinee(client), request=request)
+                self._readings[identity] = divergence.read(CheckClient(client), request=request)
         return self._readings[identity]
 
-    def _attempt(self, entry: Entry, rival: Lap | None) -> Lap:
-        """Return a lap with its timings, or else with what went wrong."""
+    def _attempt(self, entry: Entry, rival: TrialRun | None) -> TrialRun:
+        """Return a trial run with its timings, or else with what went wrong."""
         has_seen_requests = False
         try:
             self._prepare(entry.values)
@@ -152,9 +154,9 @@ class Laps:
             reusing = self._can_reuse(entry, rival)
             with self.trials.started(entry.values, reusing) as client:
                 has_seen_requests = True
-                return Lap(self._answers(entry, client, rival, reusing), 0)
+                return TrialRun(self._answers(entry, client, rival, reusing), 0)
         except TooSlow:
-            return Lap({}, 0, "one request took longer than a whole trial should")
+            return TrialRun({}, 0, "one request took longer than a whole trial should")
         except NotReady:  # the incumbent did not come back
             raise
         except Failure as failure:
@@ -162,8 +164,8 @@ class Laps:
             if has_seen_requests:  # a fault is kept and sent on, so leave out the server's log
                 cause = cause.partition("\n")[0]
             if isinstance(failure, NotAccepted):
-                return Lap({}, 0, cause, was_refused=True)
-            return Lap({}, 0, f"{cause} {failure.fix}".strip())
+                return TrialRun({}, 0, cause, was_refused=True)
+            return TrialRun({}, 0, f"{cause} {failure.fix}".strip())
 
     def _prepare(self, values: Values) -> None:
         try:
@@ -173,7 +175,7 @@ class Laps:
                 self.passing_fault = failure
             raise
 
-    def _can_reuse(self, entry: Entry, rival: Lap | None) -> bool:
+    def _can_reuse(self, entry: Entry, rival: TrialRun | None) -> bool:
         """The rival must have read the same prompts, since the server may have them cached."""
         if rival is None or entry.work.at_once > 1 or not self.trials.can_reuse(entry.values):
             return False
@@ -188,7 +190,7 @@ class Laps:
         untaught = applied(values, {"suffix_corpus": None})
         with (
             self.trials.started(untaught) as client,
-            idle_period.kept(self.host, self._spell) as calm,
+            idle_period.kept(self.host, self._idle_period) as calm,
         ):
             for place, question in enumerate(self._teaching):
                 self.host.reporter.progress("making a corpus", place, len(self._teaching))
@@ -197,7 +199,9 @@ class Laps:
         text = json.dumps(answers)
         replace_private_file(self._corpus, text, self.host.server_group)
 
-    def _answers(self, entry: Entry, client: Client, rival: Lap | None, reusing: bool) -> Timings:
+    def _answers(
+        self, entry: Entry, client: Client, rival: TrialRun | None, reusing: bool
+    ) -> Timings:
         warm_up, *timed = entry.block
         size = entry.work.at_once
         batches = [timed[first : first + size] for first in range(0, len(timed), size)]
@@ -206,7 +210,7 @@ class Laps:
         patience = rival.seconds + LEEWAY if rival else math.inf
         timings: Timings = {}
         client.anchor_slots()  # as the watch does for a server in service
-        with idle_period.kept(self.host, self._spell) as calm:
+        with idle_period.kept(self.host, self._idle_period) as calm:
             for batch in batches if reusing else [warming, *batches]:
                 if not calm.comes():
                     break
@@ -230,6 +234,6 @@ class Laps:
         try:
             yield
         except BadAnswer as error:
-            if not self._spell:
+            if not self._idle_period:
                 self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")
             raise BadAnswer(f"it refused request {question.line} of the workload.") from None

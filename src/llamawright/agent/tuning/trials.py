@@ -10,19 +10,21 @@ from ..gate.trial import on_trial
 from ..gate.turns import OutOfDowntime, Turns
 from ..measure.client import Client
 from ..store.records import Values, applied
-from .idle_period import Spell
+from .idle_period import IdlePeriod
 from .setups import Setups
 
 
 class Trials:
-    """A server whose drafts a request can change stays up for the next lap."""
+    """A server whose drafts a request can change stays up for the next trial run."""
 
-    def __init__(self, setups: Setups, may_stop: bool, spell: Spell | None) -> None:
+    def __init__(self, setups: Setups, may_stop: bool, idle_period: IdlePeriod | None) -> None:
         self.host = setups.host
         self.setups = setups
-        self.turns = Turns(self.host, setups.base.name, spell.rest.downtime if spell else 0)
+        self.turns = Turns(
+            self.host, setups.base.name, idle_period.backoff.downtime if idle_period else 0
+        )
         self._may_stop = may_stop
-        self._spell = spell
+        self._idle_period = idle_period
         self._running = ExitStack()
         self._kept: tuple[str, Client] | None = None  # with what it is but for its drafts
         self._started_with: Values = {}
@@ -67,8 +69,8 @@ class Trials:
     @contextmanager
     def _trial(self, values: Values) -> Iterator[Client]:
         generation = self.setups.on_trial(values)
-        if self._spell:
-            self._spell.require_the_window()
+        if self._idle_period:
+            self._idle_period.require_the_window()
         if not self.setups.takes_a_turn(values):
             with on_trial(self.host, generation) as client:
                 yield client
@@ -79,16 +81,16 @@ class Trials:
             with self.turns.in_place_of_incumbent(generation, is_examined=False) as client:
                 yield client
         except OutOfDowntime:
-            if self._spell and downtime_before:  # it may fit in a whole allowance
-                raise self._spell.out_of_downtime() from None
+            if self._idle_period and downtime_before:  # it may fit in a whole allowance
+                raise self._idle_period.out_of_downtime() from None
             raise
         finally:
-            if self._spell:
-                self._spell.note_downtime(self.turns.downtime)
+            if self._idle_period:
+                self._idle_period.note_downtime(self.turns.downtime)
 
     def _require_leave_to_stop(self) -> None:
-        if self._spell:
-            self._spell.require_leave_to_stop()
+        if self._idle_period:
+            self._idle_period.require_leave_to_stop()
         elif not self._may_stop:
             cause = f"It does not fit in memory beside `{self.turns.name}`."
             raise Inconclusive(cause, "To stop the server for such trials, add --yes.")

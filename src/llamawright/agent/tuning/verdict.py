@@ -8,7 +8,7 @@ from ..measure.profiles import profile
 from ..measure.work import Work
 from ..store.records import Row, Values
 from . import comparing, proof
-from .comparison import Entry, Track
+from .comparison import Comparison, Entry
 from .search import Find, Search
 from .situation import Situation
 
@@ -22,7 +22,7 @@ STEPS_BACK = 4
 
 @dataclass(frozen=True)
 class Sample:
-    requests: int  # in a lap
+    requests: int  # in a trial run
     context: int  # that each needs
     prompt_share: float  # roughly, of its time
 
@@ -35,20 +35,20 @@ SAMPLES = {
 
 
 def speedup_on(
-    name: str, track: Track, incumbent: Values, winner: Values, floor: float
+    name: str, comparison: Comparison, incumbent: Values, winner: Values, floor: float
 ) -> float | None:
     """Return how many times as fast the winner is there. None if the requests are too long."""
     sample = SAMPLES[name]
-    if _context_of(track.runner.situation(incumbent)) < sample.context:
+    if _context_of(comparison.runner.situation(incumbent)) < sample.context:
         return None
-    warm_up = profile("parsing").questions[-1]  # a long one would double the lap
+    warm_up = profile("parsing").questions[-1]  # a long one would double the trial run
     work = Work(name, (warm_up, *profile(name).questions))
     pairs = []
     against_the_floor: list[float] = []
     for number in range(MOST_ROUNDS):
         first = 1 + number * sample.requests
         block = [0, *range(first, first + sample.requests)]
-        before, after = track.round(
+        before, after = comparison.round(
             number,
             Entry(f"{name} {number + 1}: the incumbent", incumbent, work, block),
             Entry(f"{name} {number + 1}: the winner", winner, work, block),
@@ -97,7 +97,7 @@ class Verdict:
             harmless = self._harmless()
             return harmless if harmless is not None and self._prove(harmless) else None
         finally:
-            self.report.seconds = search.track.seconds
+            self.report.seconds = search.comparison.seconds
 
     def _harmless(self) -> Values | None:
         """Return the best find, or else the fastest runner-up, that harms no other work."""
@@ -130,7 +130,7 @@ class Verdict:
         self.report.profiles = {}
         harmed = None
         for name in sorted(others, key=lambda name: name != suspect):
-            speedup = speedup_on(name, search.track, search.start, values, self.floor)
+            speedup = speedup_on(name, search.comparison, search.start, values, self.floor)
             self.report.profiles[name] = speedup
             if speedup and speedup < self.floor and name not in self.accepted:
                 harmed = name
@@ -156,12 +156,12 @@ class Verdict:
         while not trial.is_over:
             block = search.block(search.parts.fresh, trial.rounds)
             title = f"proof {trial.rounds + 1}"
-            laps = search.track.round(
+            trial_runs = search.comparison.round(
                 trial.rounds,
                 Entry(f"{title}: the incumbent", search.start, work, block),
                 Entry(f"{title}: the winner", winner, work, block),
             )
-            trial.add_round(*laps)
+            trial.add_round(*trial_runs)
         self.report.speedup = trial.gain
         if objection := trial.objection():
             self.report.conclusion += objection

@@ -8,32 +8,32 @@ from ..errors import Failure
 from ..host import Host
 from ..servers import needs, serving
 from ..store.history import Outcome, Run
-from ..store.programs import slot_of
-from ..store.records import Ailment, Alert
+from ..store.programs import service_of
+from ..store.records import Alert, Fault
 from ..store.state import Verdict
-from .probe import Vitals
+from .probe import HealthProbe
 
 # Intervals of calm before an alert is over. Each return within a day takes the next.
 CALM_NEEDED = (3, 45, 720, 4320)
 INTERVALS_TO_FORGIVE = CALM_NEEDED[-1]
 
 
-def of_fault(host: Host, name: str, ailment: Ailment, vitals: Vitals | None) -> Alert:
+def of_fault(host: Host, name: str, fault: Fault, health_probe: HealthProbe | None) -> Alert:
     see_logs = f"See why with logs --host {host.spec.name} --server {name}."
-    if ailment == "down":
+    if fault == "down":
         fix = f"{see_logs} It is tried again, and rebuilt if the machine has changed."
-        return Alert(ailment, name, f"`{name}` is down", _why_down(host, name), fix)
-    if ailment == "crashed" or vitals is None:
+        return Alert(fault, name, f"`{name}` is down", _why_down(host, name), fix)
+    if fault == "crashed" or health_probe is None:
         headline = "crashed"
         cause = "Its process ended, and nobody had asked it to."
-    elif ailment == "hung":
+    elif fault == "hung":
         headline = "hung"
-        cause = f"It made no progress for {vitals.seconds_without_progress:.0f} s."
+        cause = f"It made no progress for {health_probe.seconds_without_progress:.0f} s."
     else:
         headline = "answered errors"
-        cause = f"It failed each request: {vitals.prober.last_error}"
+        cause = f"It failed each request: {health_probe.token_probe.last_error}"
     fix = f"{see_logs} If it began with an update, roll back."
-    return Alert(ailment, name, f"`{name}` {headline}", cause, fix)
+    return Alert(fault, name, f"`{name}` {headline}", cause, fix)
 
 
 def with_its_result(alert: Alert, is_back: bool) -> Alert:
@@ -77,7 +77,7 @@ def ending_of(host: Host, alert: Alert) -> str:
 def _why_down(host: Host, name: str) -> str:
     if lack := needs.what_it_lacks(host, host.state.incumbents()[name]):
         return f"It does not start: {lack}."
-    return f"It does not start.\n{serving.log_tail(host, slot_of(name))}".strip()
+    return f"It does not start.\n{serving.log_tail(host, service_of(name))}".strip()
 
 
 class Alarms:

@@ -9,7 +9,7 @@ from ..host import Host
 from ..jobs.lock import holder_of
 from ..servers import serving, warming, workloads
 from ..sizing.copies import memory_of_process, spare_memory
-from ..store.records import Sighting
+from ..store.records import Observation
 from ..system import archive, locks
 from ..system.files import MIB
 from ..tuning import schedule
@@ -54,21 +54,21 @@ def _detach(host: Host, verb: str, *words: str) -> None:
 
 
 @dataclass(frozen=True)
-class Acquaintance:
+class MemoryBaseline:
     pid: int
     memory: int  # its own, when it was first seen well
 
 
-class Chores:
+class Maintenance:
     def __init__(self) -> None:
-        self._known: dict[str, Acquaintance] = {}
+        self._known: dict[str, MemoryBaseline] = {}
         self._circumstances: object = None  # at the last look for a search
         self._search_due_at = 0.0
 
-    def see_to(self, host: Host, sightings: dict[str, Sighting]) -> None:
+    def see_to(self, host: Host, observations: dict[str, Observation]) -> None:
         if holder_of(host.layout) or locks.is_held(host.layout.quiet_lock):
             return
-        for name, seen in sightings.items():
+        for name, seen in observations.items():
             if seen.up and seen.pid:
                 self._tend(host, name, seen.pid)
         if any(settings.workload for settings in host.spec.servers.values()):
@@ -78,7 +78,7 @@ class Chores:
         known = self._known.get(name)
         settings = host.state.incumbents()[name].settings
         if known is None or known.pid != pid:
-            self._known[name] = Acquaintance(pid, _own_memory(pid))
+            self._known[name] = MemoryBaseline(pid, _own_memory(pid))
             if warming.is_worth_it(host, name):
                 warm(host, name)
         elif settings.looking_up == "suffix" and _has_outgrown_the_host(host, name, known):
@@ -88,7 +88,7 @@ class Chores:
 
     def _see_to_tuning(self, host: Host) -> None:
         servers = host.state.servers.values()
-        circumstances = (host.spec, [(server.current, server.rest.until) for server in servers])
+        circumstances = (host.spec, [(server.current, server.backoff.until) for server in servers])
         now = time.monotonic()
         if circumstances == self._circumstances and now < self._search_due_at:
             return
@@ -108,7 +108,7 @@ def _own_memory(pid: int) -> int:
     return usage.get("RssAnon", 0) + usage.get("VmSwap", 0)
 
 
-def _has_outgrown_the_host(host: Host, name: str, known: Acquaintance) -> bool:
+def _has_outgrown_the_host(host: Host, name: str, known: MemoryBaseline) -> bool:
     """ik_llama.cpp's suffix tree keeps every prompt and answer, and only a restart empties it."""
     if _own_memory(known.pid) - known.memory < WORTH_A_RESTART:
         return False

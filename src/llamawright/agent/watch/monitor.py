@@ -7,24 +7,24 @@ from ..host import Host
 from ..servers import serving, transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, is_on_probation
 from ..services.supervisor import Condition, is_alive
-from ..store.programs import slot_of
-from ..store.records import Ailment, Alert, Sighting
+from ..store.programs import service_of
+from ..store.records import Alert, Fault, Observation
 from ..system import debug_log, locks
 from . import alerts, maintenance
-from .probe import Vitals
+from .probe import HealthProbe
 
 # Intervals to wait before each further restart. One that runs may be of some use to its clients.
 PAUSES_WHEN_DEAD = (0, 0, 0, 1, 2, 4, 6)
 PAUSES_WHEN_RUNNING = (0, 3, 9, 27, 81, 180)
-INTERVALS_TO_BE_CURED = 3
+INTERVALS_TO_RECOVER = 3
 INTERVALS_BETWEEN_CHECKS = 180
 
 
-class Patient:
+class ServerMonitor:
     def __init__(self, name: str, restarts: int, told: Alert | None) -> None:
         self.name = name
-        self.vitals: Vitals | None = None
-        self.ailment: Ailment | None = None  # until it has been seen well again
+        self.health_probe: HealthProbe | None = None
+        self.fault: Fault | None = None  # until it has been seen well again
         self._alert = told  # for the owner
         self._first_fault: tuple[Alert, float] | None = None  # held until its restart has a result
         self._up = False
@@ -41,14 +41,16 @@ class Patient:
         self._check_due_at = 0.0
 
     @property
-    def sighting(self) -> Sighting:
-        pid = self.vitals.pid if self.vitals else None
-        return Sighting(pid, self._up, self.ailment, self._restarts)
+    def observation(self) -> Observation:
+        pid = self.health_probe.pid if self.health_probe else None
+        return Observation(pid, self._up, self.fault, self._restarts)
 
     @property
     def is_as_wanted(self) -> bool:
         """Whether it answers, or is not meant to run."""
-        is_suspect = self.vitals is not None and bool(self.vitals.prober.last_error)
+        is_suspect = self.health_probe is not None and bool(
+            self.health_probe.token_probe.last_error
+        )
         return self._is_at_rest or (self._up and not is_suspect)
 
     def look(self, host: Host) -> Alert | None:
@@ -62,68 +64,73 @@ class Patient:
         if server.stopped or condition.is_at_rest:
             self._leave_at_rest(host)
             return None
-        if ailment := self._examine(host, condition):
-            self._note_fault(host, ailment)
+        if fault := self._examine(host, condition):
+            self._note_fault(host, fault)
         if self._needs_restart:
             self._restart_if_due(host, condition.pid)
         return self._news(host)
 
     def _condition(self, host: Host) -> Condition:
         """Ask the supervisor only once the process has gone, since that costs more."""
-        if self.vitals and self._crashes is not None and is_alive(self.vitals.pid) and self._up:
-            return Condition(self.vitals.pid, self._crashes)
+        if (
+            self.health_probe
+            and self._crashes is not None
+            and is_alive(self.health_probe.pid)
+            and self._up
+        ):
+            return Condition(self.health_probe.pid, self._crashes)
         return transitions.condition(host, self.name)
 
-    def _follow(self, pid: int | None) -> Vitals | None:
+    def _follow(self, pid: int | None) -> HealthProbe | None:
         if pid is None:
-            self.vitals = None
-        elif self.vitals is None or self.vitals.pid != pid:
-            self.vitals = Vitals(pid)
+            self.health_probe = None
+        elif self.health_probe is None or self.health_probe.pid != pid:
+            self.health_probe = HealthProbe(pid)
             self._up = False
             self._needs_restart = False
-        return self.vitals
+        return self.health_probe
 
     def _leave_to_its_job(self, host: Host) -> None:
         """Only a new generation that hangs needs us, since its job would wait a long time."""
         self._crashes = 0  # as the job's stop leaves the count
         self._needs_restart = False
         generation = host.state.generation_to_run(self.name)
-        vitals = self._follow(host.supervisor.pid(slot_of(self.name)))
+        health_probe = self._follow(host.supervisor.pid(service_of(self.name)))
         self._up = False
-        if not (host.state.servers[self.name].switch and generation and vitals):
+        if not (host.state.servers[self.name].switch and generation and health_probe):
             return
-        reading = vitals.read(host, generation, may_probe=False)
+        reading = health_probe.read(host, generation, may_probe=False)
         self._up = reading == "well"
-        if reading == "hung" and vitals.was_ready:
+        if reading == "hung" and health_probe.was_ready:
             with debug_log.written_to(host.layout.debug_log):
-                transitions.end_hung_switch(host, self.name, vitals.pid)
+                transitions.end_hung_switch(host, self.name, health_probe.pid)
 
     def _leave_at_rest(self, host: Host) -> None:
         self._is_at_rest = True
-        self.vitals = None
+        self.health_probe = None
         self._crashes = 0
         self._needs_restart = False
         self._up = serving.wakes_for_a_client(host, self.name)
-        self._discharge()
+        self._clear_fault()
 
-    def _examine(self, host: Host, condition: Condition) -> Ailment | None:
+    def _examine(self, host: Host, condition: Condition) -> Fault | None:
         """Return a fault that is new since the last look."""
         new_crashes = self._count_new(condition.crashes)
-        vitals = self._follow(condition.pid)
-        if new_crashes > 0 or vitals is None:
+        health_probe = self._follow(condition.pid)
+        if new_crashes > 0 or health_probe is None:
             self._up = False
-            self._needs_restart = vitals is None
+            self._needs_restart = health_probe is None
             self._well_since = None
         if new_crashes > 0:
             self._add_strikes(host, new_crashes)
-            if vitals:
+            if health_probe:
                 self._restarts += new_crashes  # by the supervisor
-            has_been_tried = self.ailment is not None or self._tries > 0
+            has_been_tried = self.fault is not None or self._tries > 0
             return "down" if has_been_tried and not self._was_ready else "crashed"
-        if vitals is None:
-            return "down" if self._was_started_in_vain and self.ailment != "down" else None
+        if health_probe is None:
+            return "down" if self._was_started_in_vain and self.fault != "down" else None
         self._was_started_in_vain = False
-        return self._read_vitals(host, vitals)
+        return self._read_health_probe(host, health_probe)
 
     def _count_new(self, crashes: int) -> int:
         """Those before the first look may be an earlier boot's. A stop begins the count anew."""
@@ -131,10 +138,10 @@ class Patient:
         self._crashes = crashes
         return crashes - earlier if crashes >= earlier else crashes
 
-    def _read_vitals(self, host: Host, vitals: Vitals) -> Ailment | None:
+    def _read_health_probe(self, host: Host, health_probe: HealthProbe) -> Fault | None:
         generation = host.state.incumbents()[self.name]
-        reading = vitals.read(host, generation, not locks.is_held(host.layout.quiet_lock))
-        self._was_ready = self._was_ready or vitals.was_ready
+        reading = health_probe.read(host, generation, not locks.is_held(host.layout.quiet_lock))
+        self._was_ready = self._was_ready or health_probe.was_ready
         if reading == "well":
             self._note_health(host)
         if reading == "well" or reading == "unsure" or self._needs_restart:
@@ -148,23 +155,23 @@ class Patient:
     def _note_health(self, host: Host) -> None:
         self._up = True
         self._needs_restart = False
-        self.ailment = None
+        self.fault = None
         now = time.monotonic()
         self._well_since = self._well_since or now
-        if now - self._well_since >= INTERVALS_TO_BE_CURED * host.spec.watch.interval:
+        if now - self._well_since >= INTERVALS_TO_RECOVER * host.spec.watch.interval:
             self._tries = 0
             self._check_due_at = 0
 
-    def _note_fault(self, host: Host, ailment: Ailment) -> None:
-        alert = alerts.of_fault(host, self.name, ailment, self.vitals)
+    def _note_fault(self, host: Host, fault: Fault) -> None:
+        alert = alerts.of_fault(host, self.name, fault, self.health_probe)
         host.reporter.note(alert.headline)
-        is_a_relapse = self.ailment is not None or ailment == "down"
-        if is_a_relapse or self._alert:
+        is_a_repeat = self.fault is not None or fault == "down"
+        if is_a_repeat or self._alert:
             self._alert = alert
             self._first_fault = None
         else:
             self._first_fault = (alert, time.monotonic())
-        self.ailment = ailment
+        self.fault = fault
         self._was_ready = False
 
     def _news(self, host: Host) -> Alert | None:
@@ -172,16 +179,16 @@ class Patient:
         if self._first_fault:
             alert, found_at = self._first_fault
             has_waited = time.monotonic() - found_at >= host.spec.watch.patience
-            if self.ailment is None or has_waited:
-                self._alert = alerts.with_its_result(alert, is_back=self.ailment is None)
+            if self.fault is None or has_waited:
+                self._alert = alerts.with_its_result(alert, is_back=self.fault is None)
                 self._first_fault = None
         news = self._alert
         if self._up:
             self._alert = None
         return news
 
-    def _discharge(self) -> None:
-        self.ailment = None
+    def _clear_fault(self) -> None:
+        self.fault = None
         self._alert = None
         self._first_fault = None
         self._was_started_in_vain = False
@@ -202,7 +209,7 @@ class Patient:
         pauses = PAUSES_WHEN_RUNNING if pid else PAUSES_WHEN_DEAD
         pause = pauses[min(self._tries, len(pauses) - 1)] * interval
         now = time.monotonic()
-        if self._tries and self.ailment and now >= self._check_due_at:
+        if self._tries and self.fault and now >= self._check_due_at:
             # A restart did not help, so perhaps the machine has changed under the build.
             self._check_due_at = now + INTERVALS_BETWEEN_CHECKS * interval
             maintenance.check(host)
@@ -218,9 +225,9 @@ class Patient:
                 debug_log.log_failure(f"the restart of {self.name}", error)
         self._tries += 1
         self._tried_at = time.monotonic()
-        if self.ailment:
+        if self.fault:
             self._restarts += 1
         self._crashes = 0
         self._was_ready = False
-        self._follow(host.supervisor.pid(slot_of(self.name)))
-        self._was_started_in_vain = self.vitals is None
+        self._follow(host.supervisor.pid(service_of(self.name)))
+        self._was_started_in_vain = self.health_probe is None

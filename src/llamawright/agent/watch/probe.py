@@ -29,7 +29,7 @@ LOADS_ALLOWED = 3
 HIDES_ITS_SLOTS = {"--no-slots", "--sleep-idle-seconds"}
 
 
-class Prober:
+class TokenProbe:
     def __init__(self) -> None:
         self.last_error = ""
         self.is_unanswered = False
@@ -85,11 +85,11 @@ def _spare_slot(generation: Generation, slots: list[Slot]) -> Slot | None:
     return min(spare, key=lambda slot: slot.held_tokens, default=None)
 
 
-class Vitals:
+class HealthProbe:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.was_ready = False
-        self.prober = Prober()
+        self.token_probe = TokenProbe()
         now = time.monotonic()
         self._progress_at = now
         self._work_at = now
@@ -115,15 +115,15 @@ class Vitals:
         # ik_llama.cpp shows a slot as idle until the last batch of a prompt.
         is_computing = is_runnable or cpu_share > SIGN_OF_A_REQUEST
         if may_probe and is_idle and slots is not None and not is_computing:
-            self.prober.probe_if_due(host, generation, slots, self.pid)
+            self.token_probe.probe_if_due(host, generation, slots, self.pid)
             self._cpu_share()  # so that our own request is no sign of work
-        if self.prober.has_failed_for_good:
+        if self.token_probe.has_failed_for_good:
             return "errors"
         now = time.monotonic()
-        if has_moved or (is_idle and not self.prober.is_unanswered):
+        if has_moved or (is_idle and not self.token_probe.is_unanswered):
             self._progress_at = now
             self._work_at = now
-            return "unsure" if self.prober.last_error else "well"
+            return "unsure" if self.token_probe.last_error else "well"
         if is_runnable or cpu_share > SIGN_OF_WORK or _gpu_is_busy(generation):
             self._work_at = now
         return "hung" if self._has_run_out_of_time(host, generation) else "unsure"

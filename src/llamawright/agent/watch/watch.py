@@ -21,10 +21,10 @@ from ..spec.request import Setup
 from ..store import history
 from ..store.applied import load_setup
 from ..store.layout import Layout
-from ..store.programs import DOOR, KEEPER, slot_of
+from ..store.programs import DOOR, KEEPER, service_of
 from ..store.records import (
     Alert,
-    Sighting,
+    Observation,
     WatchRecord,
     alerts_of_the_disk,
     load_record,
@@ -35,8 +35,8 @@ from ..system import debug_log
 from ..system.files import is_read_only
 from . import alerts, maintenance
 from .alerts import Alarms
-from .maintenance import Chores
-from .monitor import Patient
+from .maintenance import Maintenance
+from .monitor import ServerMonitor
 
 INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
 INTERVALS_BETWEEN_RECOVERIES = 3
@@ -52,8 +52,8 @@ class Watch:
         may_be_stale = is_read_only(layout.root) or self._record.boot != boot_id()
         self._alarms = Alarms(dict(self._record.alerts), may_be_stale)
         self._outbox = Outbox()
-        self._chores = Chores()
-        self._patients: dict[str, Patient] = {}
+        self._maintenance = Maintenance()
+        self._monitors: dict[str, ServerMonitor] = {}
         self._holder_pid: int | None = None
         self._door_pids: list[int] = []
         self._write_due_at = 0.0
@@ -63,20 +63,20 @@ class Watch:
     @property
     def pids(self) -> list[int]:
         """The processes whose end calls for a look."""
-        pids = [patient.sighting.pid for patient in self._patients.values()]
+        pids = [monitor.observation.pid for monitor in self._monitors.values()]
         return list(filter(None, [*pids, *self._door_pids, self._holder_pid]))
 
     @property
     def awaits_a_load(self) -> bool:
-        watched = [patient.vitals for patient in self._patients.values()]
-        return any(vitals and not vitals.was_ready for vitals in watched)
+        watched = [monitor.health_probe for monitor in self._monitors.values()]
+        return any(health_probe and not health_probe.was_ready for health_probe in watched)
 
     def look(self) -> None:
         wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
         host = self._load_host(wrong)
         wrong |= self._look_at_the_door(host)
         if host.lost_state:
-            self._patients = {}  # the time in which they go unwatched must not count against them
+            self._monitors = {}  # the time in which they go unwatched must not count against them
         else:
             self._see_to_recovery(host)
             wrong |= self._look_at_servers(host)
@@ -87,7 +87,7 @@ class Watch:
         self._write_down(host)
         self._beat(host)
         if not self._alarms.open:
-            self._chores.see_to(host, self._record.servers)
+            self._maintenance.see_to(host, self._record.servers)
 
     def hand_over(self) -> None:
         """Write what the disk may have refused so far, for the watch that comes next."""
@@ -127,35 +127,35 @@ class Watch:
             return {"door": alerts.of_the_door(as_failure(error))}
         if not self._door_pids or not all(map(is_alive, self._door_pids)):
             self._door_pids = list(filter(None, map(host.supervisor.pid, (DOOR, KEEPER))))
-        for slot in (DOOR, KEEPER):
-            host.supervisor.trim_log(slot)
+        for service in (DOOR, KEEPER):
+            host.supervisor.trim_log(service)
         return {}
 
     def _look_at_servers(self, host: Host) -> dict[str, Alert]:
         incumbents = host.state.incumbents()
-        self._patients = {name: self._patient(name) for name in incumbents}
+        self._monitors = {name: self._monitor(name) for name in incumbents}
         wrong = {}
-        for name, patient in self._patients.items():
-            host.supervisor.trim_log(slot_of(name))
-            alert = patient.look(host)
-            if not patient.is_as_wanted:  # so what was told of it is not over
+        for name, monitor in self._monitors.items():
+            host.supervisor.trim_log(service_of(name))
+            alert = monitor.look(host)
+            if not monitor.is_as_wanted:  # so what was told of it is not over
                 alert = alert or self._alarms.open.get(_health_of(name))
             if alert:
                 wrong[_health_of(name)] = alert
             topic = f"files of {name}"
             server = host.state.servers[name]
-            incumbent_serves = patient.sighting.up and not server.switch
+            incumbent_serves = monitor.observation.up and not server.switch
             if server.stopped or not (incumbent_serves or topic in self._alarms.open):
                 continue
             if lack := needs.what_it_lacks(host, incumbents[name]):
                 wrong[topic] = alerts.fragile(name, lack)
         return wrong
 
-    def _patient(self, name: str) -> Patient:
-        if name in self._patients:
-            return self._patients[name]
-        earlier = self._record.servers.get(name, Sighting())
-        return Patient(name, earlier.restarts, self._alarms.open.get(_health_of(name)))
+    def _monitor(self, name: str) -> ServerMonitor:
+        if name in self._monitors:
+            return self._monitors[name]
+        earlier = self._record.servers.get(name, Observation())
+        return ServerMonitor(name, earlier.restarts, self._alarms.open.get(_health_of(name)))
 
     def _tell(self, host: Host, wrong: dict[str, Alert]) -> None:
         self._outbox.retry(host)
@@ -167,8 +167,8 @@ class Watch:
             self._heartbeat_due_at = 0  # the end of one alert has told a ping that all is well
 
     def _write_down(self, host: Host) -> None:
-        sightings = {name: patient.sighting for name, patient in self._patients.items()}
-        record = WatchRecord(self._record.at, sightings, dict(self._alarms.open), boot_id())
+        observations = {name: monitor.observation for name, monitor in self._monitors.items()}
+        record = WatchRecord(self._record.at, observations, dict(self._alarms.open), boot_id())
         now = time.monotonic()
         if record == self._record and now < self._write_due_at:
             return

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...spec import UserCheck
 from .check import KNOWN_ANSWERS, RIGHT, USERS, Check, Result, quoted, right_if
-from .client import Examinee, Reply
+from .client import CheckClient, Reply
 
 COLOURS = {"red": (255, 0, 0), "blue": (0, 0, 255)}
 SHORT_ANSWER_TOKENS = 32
@@ -44,22 +44,22 @@ def thinking(reasoning: str | None) -> Check:
     return Check("reasoning", question, partial(_thinks_as_set, reasoning))
 
 
-def seeing(colour: str) -> Callable[[Examinee], Result]:
+def seeing(colour: str) -> Callable[[CheckClient], Result]:
     encoded = base64.b64encode(_bitmap(colour)).decode()
     picture = {"type": "image_url", "image_url": {"url": f"data:image/bmp;base64,{encoded}"}}
     question = {"type": "text", "text": "What colour is this image?"}
     return partial(_says, [picture, question], rf"\b{colour}\b", SHORT_ANSWER_TOKENS)
 
 
-def stops(examinee: Examinee) -> Result:
+def stops(check_client: CheckClient) -> Result:
     question = "Answer in one word. What is the capital of France?"
-    return _judged(examinee, question, LONG_ANSWER_TOKENS, lambda reply: not reply.ran_out)
+    return _judged(check_client, question, LONG_ANSWER_TOKENS, lambda reply: not reply.ran_out)
 
 
-def follows_a_schema(examinee: Examinee) -> Result:
+def follows_a_schema(check_client: CheckClient) -> Result:
     json_format = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
     return _judged(
-        examinee,
+        check_client,
         "Describe Lisbon as JSON.",
         LONG_ANSWER_TOKENS,
         lambda reply: _fits_schema(reply.text),
@@ -67,9 +67,9 @@ def follows_a_schema(examinee: Examinee) -> Result:
     )
 
 
-def calls_a_tool(examinee: Examinee) -> Result:
+def calls_a_tool(check_client: CheckClient) -> Result:
     return _judged(
-        examinee,
+        check_client,
         "What is the weather in Lisbon?",
         LONG_ANSWER_TOKENS,
         lambda reply: reply.tool == TOOL["name"] and _fits_schema(reply.arguments),
@@ -81,30 +81,30 @@ def calls_a_tool(examinee: Examinee) -> Result:
 
 
 def _says(
-    message: str | list[Any], expect: str, tokens: int, examinee: Examinee, **extras: Any
+    message: str | list[Any], expect: str, tokens: int, check_client: CheckClient, **extras: Any
 ) -> Result:
     def is_right(reply: Reply) -> bool:
         return bool(re.search(expect, reply.text, re.IGNORECASE))
 
-    return _judged(examinee, message, tokens, is_right, **extras)
+    return _judged(check_client, message, tokens, is_right, **extras)
 
 
 def _judged(
-    examinee: Examinee,
+    check_client: CheckClient,
     message: str | list[Any],
     tokens: int,
     is_right: Callable[[Reply], bool],
     **extras: Any,
 ) -> Result:
-    reply = examinee.reply(message, tokens, **extras)
+    reply = check_client.reply(message, tokens, **extras)
     said = f"{reply.tool}({reply.arguments})" if reply.tool else reply.text
     if reply.thought and not said.strip():
         return Result("wrong", "it thought, and gave no answer")
     return right_if(is_right(reply), said)
 
 
-def _thinks_as_set(reasoning: str | None, examinee: Examinee) -> Result:
-    reply = examinee.reply("What is the capital of Italy?", SHORT_ANSWER_TOKENS, in_full=True)
+def _thinks_as_set(reasoning: str | None, check_client: CheckClient) -> Result:
+    reply = check_client.reply("What is the capital of Italy?", SHORT_ANSWER_TOKENS, in_full=True)
     if reply.leak:
         return Result("lacking", f"its thought leaks into the answer: {quoted(reply.leak)}")
     if reasoning == "off":

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...measure.client import MALFORMED, BadAnswer
-from .client import Examinee, NoTime
+from .client import CheckClient, NoTime
 
 KNOWN_ANSWERS = "known-answers"
 USERS = "your check"
@@ -41,15 +41,15 @@ RIGHT = Result("right")
 class Check:
     kind: str
     question: str
-    ask: Callable[[Examinee], Result]
+    ask: Callable[[CheckClient], Result]
 
     @property
     def name(self) -> str:
         return f"{self.kind}: {self.question}"
 
-    def result(self, examinee: Examinee) -> Result:
+    def result(self, check_client: CheckClient) -> Result:
         try:
-            return self.ask(examinee)
+            return self.ask(check_client)
         except NoTime:
             return Result("untried", "there was no time for it")
         except BadAnswer as error:

@@ -90,7 +90,7 @@ class Continuation:
         return bool(re.search(pattern, self.text, re.IGNORECASE))
 
 
-class Examinee:
+class CheckClient:
     """A server, with what has been learnt of it: its pace, its template, how long it thinks."""
 
     def __init__(self, client: Client, seconds: float = math.inf) -> None:

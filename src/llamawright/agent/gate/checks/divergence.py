@@ -8,7 +8,7 @@ from typing import Any
 from ...measure import divergence, texts
 from ...measure.client import BadAnswer
 from ...spec import Kind
-from .client import Examinee, NoTime
+from .client import CheckClient, NoTime
 from .ranking import BEST_MATCHES, cosine
 
 PROBABILITIES = "probabilities"  # its name in `gate.skip`
@@ -49,28 +49,28 @@ class Reading:
         return MEASURES[self.kind].format(distance)
 
 
-def read(examinee: Examinee, like: Reading | None = None, request: str = REQUEST) -> Reading:
+def read(check_client: CheckClient, like: Reading | None = None, request: str = REQUEST) -> Reading:
     """Take a server's reading, on the very tokens of another's if there is one."""
-    client = examinee.client
+    client = check_client.client
     if client.kind == "embedding":
         return Reading(client.kind, client.vectors(QUERIES + DOCUMENTS))
     if client.kind == "reranking":
         scores = [score for query in QUERIES for score in client.relevances(query, DOCUMENTS)]
         return Reading(client.kind, scores)
-    prompts = like.prompts if like else _prompts(examinee, request)
+    prompts = like.prompts if like else _prompts(check_client, request)
     values = []
     with suppress(NoTime):
         for prompt in prompts:
-            examinee.require_time(0, 1)
+            check_client.require_time(0, 1)
             values.append(divergence.next_distribution(client, prompt))
     if sum(1 for value in values if value) < FEWEST_POSITIONS:
         raise BadAnswer("it reported too few probabilities to compare")
     return Reading(client.kind, values, prompts[: len(values)])
 
 
-def _prompts(examinee: Examinee, request: str) -> list[list[int]]:
+def _prompts(check_client: CheckClient, request: str) -> list[list[int]]:
     """Cut the text at many places in the answer. Each prompt adds to the last, which is cached."""
-    start = len(examinee.client.tokenize(examinee.framed(request, "")))
-    tokens = examinee.client.tokenize(examinee.framed(request, ANSWER))
+    start = len(check_client.client.tokenize(check_client.framed(request, "")))
+    tokens = check_client.client.tokenize(check_client.framed(request, ANSWER))
     ends = accumulate(cycle(STRIDES), initial=start + 1)
     return [tokens[:end] for end in takewhile(lambda end: end < len(tokens), ends)]

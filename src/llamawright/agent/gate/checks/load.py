@@ -11,7 +11,7 @@ from functools import partial
 from ...engines.engine import USUAL_UBATCH
 from ...measure import texts
 from .check import RIGHT, Result, right_if
-from .client import Continuation, Examinee
+from .client import CheckClient, Continuation
 
 COUNT = "Count to 999."
 FIRST_START = 21
@@ -28,31 +28,31 @@ REPEATED_TOKENS = 64  # more than any kind's shortest draft
 WORDS_TO_MATCH = 8
 
 
-def counts(examinee: Examinee) -> Result:
-    said = examinee.continuation(COUNT, "1, 2, 3, 4,", WORD_TOKENS)
+def counts(check_client: CheckClient) -> Result:
+    said = check_client.continuation(COUNT, "1, 2, 3, 4,", WORD_TOKENS)
     return right_if(said.matches(r"^\W*5\W+6"), said.text)
 
 
-def knows_the_days(examinee: Examinee) -> Result:
-    said = examinee.continuation("List the days.", "Sunday, Monday, Tuesday,", WORD_TOKENS)
+def knows_the_days(check_client: CheckClient) -> Result:
+    said = check_client.continuation("List the days.", "Sunday, Monday, Tuesday,", WORD_TOKENS)
     return right_if(said.matches("Wednesday"), said.text)
 
 
-def recalling(ubatch: int | None) -> Callable[[Examinee], Result]:
+def recalling(ubatch: int | None) -> Callable[[CheckClient], Result]:
     return partial(_recalls, ubatch or USUAL_UBATCH)
 
 
-def counts_in_every_slot(examinee: Examinee) -> Result:
+def counts_in_every_slot(check_client: CheckClient) -> Result:
     """Each client counts from its own number, so that one slot's text shows in another's."""
-    clients = min(max(examinee.client.slot_count(), 2), MOST_CLIENTS)
+    clients = min(max(check_client.client.slot_count(), 2), MOST_CLIENTS)
     starts = [FIRST_START + 10 * client for client in range(clients)]
-    prompt_tokens = examinee.tokens_in(COUNT) + 3 * COUNTING_TOKENS
-    examinee.require_time(clients * prompt_tokens, clients * COUNTING_TOKENS)
+    prompt_tokens = check_client.tokens_in(COUNT) + 3 * COUNTING_TOKENS
+    check_client.require_time(clients * prompt_tokens, clients * COUNTING_TOKENS)
 
     def count_from(start: int) -> Continuation:
-        return examinee.continuation(COUNT, _numbers_from(start), COUNTING_TOKENS)
+        return check_client.continuation(COUNT, _numbers_from(start), COUNTING_TOKENS)
 
-    with examinee.unhurried(), ThreadPoolExecutor(clients) as pool:
+    with check_client.unhurried(), ThreadPoolExecutor(clients) as pool:
         answers = list(pool.map(count_from, starts))
     for start, said in zip(starts, answers, strict=True):
         if not _counts_on(said, start):
@@ -60,41 +60,41 @@ def counts_in_every_slot(examinee: Examinee) -> Result:
     return RIGHT
 
 
-def reuses_a_prefix(examinee: Examinee) -> Result:
+def reuses_a_prefix(check_client: CheckClient) -> Result:
     for _ in range(CACHE_TRIES):
-        result = _reuses_a_prefix(examinee)
+        result = _reuses_a_prefix(check_client)
         if result.grade != "lacking":
             break
     return result
 
 
-def drafts(examinee: Examinee) -> Result:
+def drafts(check_client: CheckClient) -> Result:
     opening = texts.filler(REPEATED_WORDS)
     expected = texts.filler(REPEATED_WORDS + WORDS_TO_MATCH).split()[REPEATED_WORDS:]
-    said = examinee.continuation("Write the same lines many times.", opening, REPEATED_TOKENS)
+    said = check_client.continuation("Write the same lines many times.", opening, REPEATED_TOKENS)
     if not said.drafts_accepted:
         return Result("lacking", "by the server's own count, it accepted no drafted token")
     return right_if(said.text.split()[:WORDS_TO_MATCH] == expected, said.text, "with drafts")
 
 
-def _recalls(ubatch: int, examinee: Examinee) -> Result:
+def _recalls(ubatch: int, check_client: CheckClient) -> Result:
     # A word is more than a token, so as many words as `ubatch` go well beyond it.
-    words = min(max(ubatch, USUAL_UBATCH), examinee.client.context() // 2)
+    words = min(max(ubatch, USUAL_UBATCH), check_client.client.context() // 2)
     filler = texts.filler(words)
     opening = f"The password is marigold. {filler}.\nAs I said at the start, the password is"
-    said = examinee.continuation("Tell a story.", opening, WORD_TOKENS)
+    said = check_client.continuation("Tell a story.", opening, WORD_TOKENS)
     return right_if(said.matches("marigold"), said.text, f"after {said.tokens_read} tokens")
 
 
-def _reuses_a_prefix(examinee: Examinee) -> Result:
+def _reuses_a_prefix(check_client: CheckClient) -> Result:
     """Send a new prompt, and then the same with a little more."""
-    words = min(PREFIX_WORDS, examinee.client.context() // 4)
+    words = min(PREFIX_WORDS, check_client.client.context() // 4)
     request = f"Note {random.randrange(10**6)}: {texts.filler(words)}.\n{COUNT}"
     opening = _numbers_from(FIRST_START)
-    cold = examinee.continuation(request, opening, COUNTING_TOKENS, cached=True)
+    cold = check_client.continuation(request, opening, COUNTING_TOKENS, cached=True)
     further = FIRST_START + NUMBERS_GIVEN
     opening += f" {_numbers_from(further)}"
-    warm = examinee.continuation(request, opening, COUNTING_TOKENS, cached=True)
+    warm = check_client.continuation(request, opening, COUNTING_TOKENS, cached=True)
     if not _counts_on(warm, further):
         return right_if(False, warm.text, "on a cache hit")
     read_it_again = warm.tokens_read > LARGEST_SHARE_ON_A_HIT * cold.tokens_read

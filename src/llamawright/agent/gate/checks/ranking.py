@@ -8,7 +8,7 @@ from ...measure import texts
 from ...measure.client import Client
 from ...spec import Kind
 from .check import KNOWN_ANSWERS, LONG_PROMPT, RIGHT, Check, Result, right_if
-from .client import Examinee
+from .client import CheckClient
 
 BEST_MATCHES = {
     "What is the capital of France?": "Paris is the capital and largest city of France.",
@@ -34,9 +34,9 @@ def cosine(first: list[float], second: list[float]) -> float:
     return dot_product / (math.hypot(*first) * math.hypot(*second) or 1)
 
 
-def _ranks_first(scorer: Scorer, query: str, examinee: Examinee) -> Result:
+def _ranks_first(scorer: Scorer, query: str, check_client: CheckClient) -> Result:
     documents = list(BEST_MATCHES.values())
-    scores = dict(zip(documents, scorer(examinee.client, query, documents), strict=True))
+    scores = dict(zip(documents, scorer(check_client.client, query, documents), strict=True))
     right_score = scores.pop(BEST_MATCHES[query])
     is_first = all(right_score > score for score in scores.values())
     best_wrong_document = max(scores, key=lambda document: scores[document])
@@ -48,8 +48,8 @@ def _similarities(client: Client, query: str, documents: list[str]) -> list[floa
     return [cosine(query_vector, vector) for vector in vectors]
 
 
-def _takes_a_long_text(examinee: Examinee) -> Result:
+def _takes_a_long_text(check_client: CheckClient) -> Result:
     """The server refuses one that it cannot take, which is an error."""
-    client = examinee.client
+    client = check_client.client
     client.encode(texts.filler(min(LONG_TEXT_WORDS, client.context() // 2)))
     return RIGHT

@@ -8,7 +8,7 @@ from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, WorkloadSpec
 from llamawright.agent.store.codec import fingerprint
-from llamawright.agent.store.records import Lap
+from llamawright.agent.store.records import TrialRun
 from llamawright.agent.tuning.idle_period import Paused
 from tests.speed.machine import FACTS, GIB, Machine
 
@@ -19,7 +19,7 @@ IRONKEEP = replace(FACTS, cores=Cores(8, 8, 1), memory=Memory(16 * GIB, 4 * GIB)
 
 
 class Ironkeep(Machine):
-    """Every trial stops the server. The machine's own speed is another in each spell."""
+    """Every trial stops the server. The machine's own speed is another in each idle period."""
 
     def __init__(self):
         draft = (ModelSource(source="/mtp.gguf"),)
@@ -38,8 +38,8 @@ class Ironkeep(Machine):
     def run(self, entry, rival=None):
         key = fingerprint(entry.label, self.identity(entry.values), entry.block)
         if key not in self.journal:
-            spell = len(self.downtimes) - 1
-            drift = (1, 0.7, 1.2)[spell % 3]
+            idle_period = len(self.downtimes) - 1
+            drift = (1, 0.7, 1.2)[idle_period % 3]
             read, written = TOKENS[entry.work.name]
             first = drift * read / PROMPT_SPEED
             total = first + drift * self.cost(self.situation(entry.values)) * written / GENERATION_SPEED
@@ -48,7 +48,7 @@ class Ironkeep(Machine):
             if self.downtimes[-1] + seconds > GateSpec().max_downtime:
                 raise Paused("out of downtime")
             self.downtimes[-1] += seconds
-            self.journal[key] = Lap(timings, seconds, spell=spell)
+            self.journal[key] = TrialRun(timings, seconds, idle_period=idle_period)
         return self.journal[key]
 
     def tune_itself(self):
@@ -61,7 +61,7 @@ class Ironkeep(Machine):
         raise AssertionError("the search never ended")
 
 
-def test_every_lever_is_tried_within_the_limit_and_drift_between_spells_fools_nobody():
+def test_every_lever_is_tried_within_the_limit_and_drift_between_idle_periods_fools_nobody():
     host = Ironkeep()
     found = host.tune_itself()
     assert found.keys() == {"lookup_first", "ngram_lookup", "lookup_length"} and found["lookup_first"] == "suffix"
