@@ -12,6 +12,7 @@ from typing import get_args
 from benchmarks.common import real_host
 from llamawright.agent.errors import Inconclusive, Unfit
 from llamawright.agent.gate.gate import Gate
+from llamawright.agent.gate.policy import Purpose
 from llamawright.agent.generations.candidate import from_host_file
 from llamawright.agent.host import Host
 from llamawright.agent.jobs.lock import locked
@@ -56,7 +57,7 @@ def trials(root: Path, title: str, newest: bool, count: int) -> None:
         outcomes.append(Outcome("chat"))
         candidate, began = wanted.assemble(build, wanted.models(build)), time.monotonic()
         try:
-            Gate(host, "chat", candidate, outcomes[-1]).judge()
+            Gate(host, "chat", candidate, Purpose.UPDATE, outcomes[-1]).judge()
             found["passed"] += 1
         except (Unfit, Inconclusive) as verdict:
             found["rejected" if isinstance(verdict, Unfit) else "inconclusive"] += 1

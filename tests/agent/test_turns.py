@@ -6,6 +6,7 @@ import pytest
 
 from llamawright.agent.errors import Inconclusive
 from llamawright.agent.gate.gate import Gate
+from llamawright.agent.gate.policy import Purpose
 from llamawright.agent.spec import GateSpec
 from llamawright.agent.store.history import Outcome
 from llamawright.agent.store.layout import Layout
@@ -36,5 +37,5 @@ def test_the_limit_on_downtime_holds_for_all_of_a_runs_attempts(host, monkeypatc
     monkeypatch.setattr("llamawright.agent.gate.gate.working_client", lambda *_, **__: None)
     outcome = Outcome("chat")
     with pytest.raises(Inconclusive, match=r"needs over 10\d s of downtime"):
-        Gate(host, "chat", host.state.generations["1"], outcome, earlier_downtime=100).judge()
+        Gate(host, "chat", host.state.generations["1"], Purpose.UPDATE, outcome, earlier_downtime=100).judge()
     assert outcome.downtime == 0

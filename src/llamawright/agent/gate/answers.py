@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from ..engines.flags import settings_of
 from ..errors import Wrong
-from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure.client import MALFORMED, BadAnswer, Client, NoAnswer
 from ..store.history import Outcome
@@ -14,6 +13,7 @@ from .checks import divergence
 from .checks.client import CheckClient
 from .checks.divergence import BOUNDS, PROBABILITIES, Reading
 from .exam import Exam, checks_for
+from .policy import Policy
 
 SHARE_FOR_THE_COMPARISON = 0.2  # of `gate.check_limit`, at most
 NO_CHAT_PAGE_FLAGS = {"--no-webui", "--no-ui"}
@@ -57,11 +57,17 @@ class Answers:
     """They are taken from the candidate while it runs, and judged once the incumbent does."""
 
     def __init__(
-        self, host: Host, candidate: Generation, incumbent: Generation | None, outcome: Outcome
+        self,
+        host: Host,
+        candidate: Generation,
+        incumbent: Generation | None,
+        policy: Policy,
+        outcome: Outcome,
     ) -> None:
         self._host = host
         self._candidate = candidate
         self._incumbent = incumbent
+        self._policy = policy
         self._outcome = outcome
         self._limits = host.spec.gate
         in_effect = settings_of(candidate.settings, candidate.arguments)
@@ -76,7 +82,7 @@ class Answers:
             self._host.reporter.progress("reading its probabilities")
             self._comparison = Comparison(self._limits.check_limit * SHARE_FOR_THE_COMPARISON)
             self._comparison.run(client)
-        self._exam = Exam(self._checks, self._candidate, self._host, self._warn)
+        self._exam = Exam(self._checks, self._candidate, self._policy, self._host, self._warn)
         self._exam.run(check_client)
         self._candidate.exam_seconds = time.monotonic() - began
         self._warn_of_a_missing_chat_page(client)
@@ -87,7 +93,7 @@ class Answers:
         first = [check for check in self._checks if check.name in passed][:1]
         if not first:
             client.prove()
-        self._exam = Exam(first, self._candidate, self._host, self._warn)
+        self._exam = Exam(first, self._candidate, self._policy, self._host, self._warn)
         self._exam.run(CheckClient(client))
 
     def judge(self, in_service: Client | None) -> None:
@@ -117,7 +123,7 @@ class Answers:
         if distance is None:
             self._outcome.unbound.append(PROBABILITIES)
         elif objection := comparison.objection(distance, self._limits.max_divergence):
-            if choices_of(self._incumbent) == choices_of(self._candidate):
+            if self._policy.races:
                 raise objection
             self._warn(objection.cause)
 

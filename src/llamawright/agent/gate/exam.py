@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
 from ..errors import Wrong
-from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure.client import Client
 from ..sizing.room import shapes_of
@@ -13,6 +12,7 @@ from ..store.state import Generation
 from .checks import chat, load, ranking
 from .checks.check import KNOWN_ANSWERS, LONG_PROMPT, TOOL_CALL, USERS, VISION, Check, Result
 from .checks.client import CheckClient
+from .policy import Policy
 
 Results = dict[Check, Result]
 OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}
@@ -57,10 +57,16 @@ class Exam:
     """Running the checks and judging them are apart, since the incumbent may be stopped between."""
 
     def __init__(
-        self, checks: list[Check], candidate: Generation, host: Host, warn: Callable[[str], None]
+        self,
+        checks: list[Check],
+        candidate: Generation,
+        policy: Policy,
+        host: Host,
+        warn: Callable[[str], None],
     ) -> None:
         self._checks = checks
         self._candidate = candidate
+        self._policy = policy
         self._limits = host.spec.gate
         self._reporter = host.reporter
         self._warn = warn
@@ -102,7 +108,7 @@ class Exam:
     def _unexcused(self, worse: Results, incumbent: Generation) -> Results:
         """Return the faults that count against the candidate, and warn of the others."""
         is_another_model = incumbent.model.identity != self._candidate.model.identity
-        is_an_update = choices_of(incumbent) == choices_of(self._candidate)
+        is_an_update = self._policy.races
         lost = {}
         for check, result in worse.items():
             is_a_feature = result.grade in ("lacking", "absent")

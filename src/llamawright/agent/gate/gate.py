@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..errors import Inconclusive, Slow, Unfit
-from ..generations.candidate import choices_of
 from ..host import Host
 from ..measure import speed
 from ..measure.client import BadAnswer, Client, NoAnswer
@@ -15,6 +14,7 @@ from ..store.codec import changed
 from ..store.history import Outcome
 from ..store.state import Generation, SpeedRecord
 from .answers import Answers
+from .policy import Policy, Purpose
 from .race import SAMPLE_SECONDS, UNRACED, NoQuietTime, Sampler, race
 from .tally import Floors, Tally
 from .trial import on_trial, working_client
@@ -46,6 +46,7 @@ class Gate:
         host: Host,
         rival: str,
         candidate: Generation,
+        purpose: Purpose,
         outcome: Outcome,
         earlier_downtime: float = 0.0,
     ) -> None:
@@ -55,7 +56,8 @@ class Gate:
         self.outcome = outcome
         self.incumbent = host.state.incumbent(rival)
         self.floor = 1 - host.spec.gate.tolerance / 100
-        self.answers = Answers(host, candidate, self.incumbent, outcome)
+        self.policy = Policy.of(purpose, self.incumbent, candidate)
+        self.answers = Answers(host, candidate, self.incumbent, self.policy, outcome)
         self.turns = Turns(host, rival, earlier_downtime + outcome.downtime)
         self._earlier_downtime = earlier_downtime
         self.in_service: Client | None = None
@@ -76,13 +78,14 @@ class Gate:
 
     def _judge(self, against_record: bool, computes_the_same: bool) -> Records:
         incumbent = self.incumbent
-        is_an_update = incumbent is not None and choices_of(self.candidate) == choices_of(incumbent)
         if incumbent:
-            self.in_service = working_client(self.host, self.rival, needed_for_a_race=is_an_update)
+            self.in_service = working_client(
+                self.host, self.rival, needed_for_a_race=self.policy.races
+            )
             self._make_way_if_forced(incumbent)
         if incumbent and computes_the_same:
             return self._try_briefly(incumbent)
-        if not (incumbent and is_an_update):
+        if not (incumbent and self.policy.races):
             self._try_alone()
             return {phase: SpeedRecord(self.candidate.id) for phase in self.phases}
         if not self.in_service:

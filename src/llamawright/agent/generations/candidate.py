@@ -14,6 +14,7 @@ from ..builds.store import find_build, make_build
 from ..engines import arguments, defaults, flags
 from ..engines.engine import Option, Spelling
 from ..errors import Failure
+from ..gate.policy import differ_in_choices
 from ..host import Host
 from ..measure.profiles import profile
 from ..measure.work import Work
@@ -157,7 +158,7 @@ class Wanted:
             return True
         models = _as_fields(self.models(None))
         chosen = replace(self.incumbent, settings=self.settings, engine=self.engine, **models)
-        return choices_of(chosen) != choices_of(self.incumbent)
+        return differ_in_choices(chosen, self.incumbent)
 
     def is_serving(self) -> bool:
         """Whether the incumbent is all that is wanted, at its own commit."""
@@ -292,17 +293,6 @@ class Wanted:
     def room_left(self) -> room.Room:
         others = list(room.neighbours(self.host, self.name))
         return room.room_for(self.host, self.engine, others)
-
-
-def choices_of(generation: Generation) -> object:
-    """Return what the user chose, as against what an update brings.
-
-    A slowdown that comes from these is theirs to accept.
-    """
-    engine = generation.engine
-    build = (engine.backend, engine.openblas, engine.compiler, engine.lto, engine.cmake)
-    models = [model.identity for model in generation.models]
-    return generation.settings, models, generation.build.engine, build
 
 
 def from_host_file(

@@ -7,6 +7,7 @@ from ..builds.store import find_build
 from ..door.record import has_door
 from ..errors import BadInput, Inconclusive, Unfit
 from ..gate.gate import Gate
+from ..gate.policy import Purpose
 from ..gate.turns import obstacle_to_a_rebuild
 from ..host import Host
 from ..measure.phases import Phase
@@ -26,6 +27,7 @@ from .rejections import attempt_key, rollback_key
 def advance(
     wanted: Wanted,
     commit: str,
+    purpose: Purpose,
     outcome: Outcome,
     take_over: bool = False,
     earlier_downtime: float = 0.0,
@@ -45,7 +47,7 @@ def advance(
         if candidate := _candidate(wanted, commit, outcome):
             if not _has_a_later_taker(wanted):
                 host.state.commits.pop(source_key(wanted.engine), None)
-            _try_and_promote(wanted, candidate, outcome, take_over, earlier_downtime)
+            _try_and_promote(wanted, candidate, purpose, outcome, take_over, earlier_downtime)
         else:
             _keep_incumbent(wanted)
     except Unfit as unfit:
@@ -110,6 +112,7 @@ def _remember_rejection(wanted: Wanted, commit: str, unfit: Unfit) -> None:
 def _try_and_promote(
     wanted: Wanted,
     candidate: Generation,
+    purpose: Purpose,
     outcome: Outcome,
     take_over: bool,
     earlier_downtime: float,
@@ -122,7 +125,7 @@ def _try_and_promote(
     began = time.monotonic()
     with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:
-            gate = Gate(host, rival, candidate, outcome, earlier_downtime)
+            gate = Gate(host, rival, candidate, purpose, outcome, earlier_downtime)
             records = gate.judge(computes_the_same=computes_the_same)
         finally:
             outcome.gate_seconds += time.monotonic() - began

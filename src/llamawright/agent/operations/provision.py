@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ..builds.recipe import source_key
 from ..errors import Failure
+from ..gate.policy import Purpose
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.overlay import tuning_of
 from ..generations.promote import advance
@@ -102,7 +103,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
                 raise Failure("Nothing has been built yet.", fix)
             if wanted.restoring:
                 _hold_to(wanted.restoring, wanted, commit)
-            advance(wanted, commit, outcome, asked.take_over)
+            advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome, asked.take_over)
     if recorder.went_well:
         retire_departed(host)
     run = recorder.close()

@@ -7,6 +7,7 @@ from ..builds.git import Commit
 from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit, Wrong
 from ..gate.bisection import Bisection, Probe, Symptom, bug_report, narrow
 from ..gate.gate import Gate
+from ..gate.policy import Purpose
 from ..generations import garbage
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.promote import advance
@@ -87,7 +88,7 @@ def _by_hand(host: Host) -> Recorder:
             if serving.is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
             else:
-                _move(recorder, wanted, wanted.source.newest(), outcome)
+                _move(recorder, wanted, wanted.source.newest(), Purpose.OWNERS_CHANGE, outcome)
     if recorder.went_well:
         retire_departed(host)
     return recorder
@@ -114,7 +115,7 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     # A new commit can wait until there is a working server to race it against.
     stays = not due.moves_commit or (due.is_urgent and not was_turned_down(wanted, settled))
     if settled and stays:
-        advance(wanted, settled, outcome)
+        advance(wanted, settled, Purpose.UPDATE, outcome)
         return
     try:
         newest = wanted.source.newest(host.spec.rebuild.commit_age, settled)
@@ -122,19 +123,21 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
         if not settled or serving.is_available(host, wanted.name):
             raise
         host.reporter.warn(f"The server is down, so its own commit is rebuilt. {failure.cause}")
-        advance(wanted, settled, outcome)
+        advance(wanted, settled, Purpose.UPDATE, outcome)
         return
     if not was_turned_down(wanted, newest):
-        _move(recorder, wanted, newest, outcome)
+        _move(recorder, wanted, newest, Purpose.UPDATE, outcome)
         return
     outcome.cause = f"commit {newest[:9]} was rejected or rolled back before"
     if settled and not was_turned_down(wanted, settled):
-        _move(recorder, wanted, settled, outcome)
+        _move(recorder, wanted, settled, Purpose.UPDATE, outcome)
     else:
         _mark_refreshed(wanted)
 
 
-def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> None:
+def _move(
+    recorder: Recorder, wanted: Wanted, commit: str, purpose: Purpose, outcome: Outcome
+) -> None:
     """Try the commit. A verdict either way settles the schedule; a run with none is repeated."""
     settled = wanted.settled_commit()
     downtime = 0.0
@@ -142,13 +145,13 @@ def _move(recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome) -> 
         # Those first, so that the new commit races on equal terms.
         rejection = None
         try:
-            advance(wanted, settled, outcome)
+            advance(wanted, settled, purpose, outcome)
         except Unfit as unfit:  # a new model may need the new commit
             rejection = unfit
         downtime = outcome.downtime
         outcome = recorder.next_attempt(rejection)
     try:
-        advance(wanted, commit, outcome, earlier_downtime=downtime)
+        advance(wanted, commit, purpose, outcome, earlier_downtime=downtime)
     except Unfit:
         _mark_refreshed(wanted)
         raise
@@ -222,7 +225,7 @@ def _probe(wanted: Wanted, commit: Commit) -> Probe:
     models = wanted.host.state.incumbents()[wanted.name].models_by_role
     try:
         candidate = wanted.assemble(wanted.build(commit.id), models)
-        gate = Gate(wanted.host, wanted.name, candidate, Outcome(wanted.name))
+        gate = Gate(wanted.host, wanted.name, candidate, Purpose.UPDATE, Outcome(wanted.name))
         gate.judge(against_record=False)
     except Wrong as wrong:
         return Probe(commit, "wrong", wrong.cause, wrong.shareable)

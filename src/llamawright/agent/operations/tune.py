@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..builds.recipe import source_key
 from ..errors import Failure, as_failure
+from ..gate.policy import Purpose
 from ..gate.turns import too_long_a_turn
 from ..generations import overlay
 from ..generations.candidate import Wanted, from_host_file
@@ -85,7 +86,12 @@ def adopt(trial_runs: TrialRuns, values: Values, report: Report, outcome: Outcom
     winner = trial_runs.setups.wanted(values)
     facts = overlay.facts_of(trial_runs.host, winner.settings, winner.engine)
     tuning = Tuning(values, facts, trial_runs.work.name, time.time())
-    advance(replace(winner, tuning=tuning), trial_runs.setups.commit_for(winner), outcome)
+    advance(
+        replace(winner, tuning=tuning),
+        trial_runs.setups.commit_for(winner),
+        Purpose.TUNING,
+        outcome,
+    )
 
 
 def conclude(host: Host, report: Report, outcome: Outcome) -> None:
@@ -206,7 +212,7 @@ def apply_forget_tuning(host: Host, asked: ForgetTuning) -> Report:
     with recorder.attempt(tuned.name) as outcome:
         wanted = untuned(tuned)
         commit = wanted.settled_commit() or _last_commit(wanted) or wanted.source.newest()
-        advance(wanted, commit, outcome)
+        advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome)
     return finish(recorder, Report(tuned.name, work=""))
 
 
