@@ -34,6 +34,7 @@ def provision(
             if not frame.dry:
                 session.remember()
                 _show_servers(frame, session)
+                session.require_all_done()
 
     on_named(frame, targets, provision_host)
 

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from llamawright.agent.errors import Failure, NotPromoted
 from llamawright.agent.host import Consent
 from llamawright.agent.measure.phases import Phase
 from llamawright.agent.operations.operation import Change, texts_of
@@ -49,6 +50,7 @@ class Session:
     yes: bool = False
     force: bool = False
     restore: dict[str, Served] = field(default_factory=dict, repr=False)
+    left_undone: list[Failure] = field(default_factory=list)  # told of once the rest is done
     runs: list[Run] = field(default_factory=list)
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
     awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
@@ -106,6 +108,12 @@ class Session:
     @property
     def consent(self) -> Consent:
         return Consent(interrupt=self.yes or self.force, force=self.force)
+
+    def require_all_done(self) -> None:
+        if self.left_undone:
+            causes = "\n".join(failure.cause for failure in self.left_undone)
+            fixes = dict.fromkeys(failure.fix for failure in self.left_undone)
+            raise NotPromoted(causes, " ".join(fixes))
 
     def agrees(self, question: str) -> bool:
         return self.yes or bool(self.watcher.confirm(question))
