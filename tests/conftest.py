@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.lab import warm
+from tests.lab import compiling, warm
 from tests.lab.controller import CHECKOUT, Controller
 from tests.lab.local import local_host
 
@@ -13,6 +13,7 @@ from tests.lab.local import local_host
 def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.setdefault(compiling.MODE, compiling.QUICK)
     if warm.PROGRAM not in os.environ:  # xdist's workers share their parent's
         stack = ExitStack()
         stack.enter_context(warm.server())

@@ -9,8 +9,8 @@ from llamawright.agent.builds import pip
 from llamawright.agent.builds.source import unpack
 from llamawright.agent.hardware.software import nvcc_programs
 from llamawright.agent.system.download import download
-from tests.lab import cards
-from tests.lab.cache import cache_dir, cached
+from tests.lab import cards, compiling
+from tests.lab.cache import cached
 from tests.lab.controller import Controller
 from tests.lab.ports import free_port
 from tests.lab.reporter import Notes
@@ -67,8 +67,8 @@ CHANGES = {
 
 
 def host_ccache() -> dict[str, str]:
-    """The environment that lets builds outside a guest share their compiled files between runs, and with guests."""
-    return {"CCACHE_REMOTE_STORAGE": f"file:{cache_dir() / 'ccache-shared'}|umask=000"}
+    """The environment that lets builds outside a guest share their compiled files, between tests and between runs."""
+    return compiling.host_environment()
 
 
 def repository(engine: str, archive: tuple[str, str] | None = None) -> Path:
@@ -90,10 +90,17 @@ def repository(engine: str, archive: tuple[str, str] | None = None) -> Path:
     return cached(f"{engine}-{sha256[:8]}", make)
 
 
+def only_build(host: Controller) -> None:
+    """Compile the host's engine, and serve nothing."""
+    host.patience = COMPILE_PATIENCE
+    (host.folder / "playbooks").mkdir(exist_ok=True)
+    (host.folder / "playbooks/build.yaml").write_text("steps: [toolchain, build]\n")
+    host.run("provision", "--playbook", "build")
+
+
 def build_without_avx(folder: Path, model: Path) -> Path:
     """The llama-server that the product builds for a Nehalem."""
     old = Controller(folder)
-    old.patience = COMPILE_PATIENCE
     old.environment |= host_ccache()
     cpuinfo = folder / "nehalem.txt"
     cpuinfo.write_text("flags : fpu sse sse2 lm pni ssse3 cx16 sse4_1 sse4_2 popcnt\n")
@@ -104,9 +111,7 @@ def build_without_avx(folder: Path, model: Path) -> Path:
         engine={"source": repository("llama.cpp"), "cmake": options | {"LLAMA_USE_PREBUILT_UI": "OFF"}},
         servers={"chat": {"model": model, "port": free_port()}},
     )
-    (folder / "playbooks").mkdir(exist_ok=True)
-    (folder / "playbooks/build.yaml").write_text("steps: [toolchain, build]\n")
-    old.run("provision", "--playbook", "build")
+    only_build(old)
     (server,) = folder.glob("data/llamawright/hosts/box/builds/*/bin/llama-server")
     return server
 

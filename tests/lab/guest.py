@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tests.lab import seed
+from tests.lab import compiling, seed
 from tests.lab.cache import cache_dir
 from tests.lab.cgroup import Cgroup
 from tests.lab.image import guest_image
@@ -146,9 +146,6 @@ class Guest:
         return result
 
     def _nspawn_command(self) -> list[str]:
-        ccache = cache_dir() / "ccache-shared"
-        ccache.mkdir(exist_ok=True)
-        ccache.chmod(0o777)
         nspawn = ["systemd-nspawn", f"--network-namespace-path={self.network.path}"]
         if self._as_lxc:  # a user namespace may not join a network that it does not own
             nspawn = ["nsenter", f"--net={self.network.path}", "systemd-nspawn", "--network-bridge=br0", *UNPRIVILEGED]
@@ -163,7 +160,7 @@ class Guest:
             "--resolv-conf=off",
             f"--machine={self.network.name}",
             f"--directory={self.root}",
-            f"--bind={ccache}:{seed.SHARED_CCACHE}",
+            f"--bind={compiling.store()}:{compiling.STORE_IN_A_GUEST}",
             *(f"--bind-ro={outside}:{inside}" for outside, inside in self._binds.items()),
         ]
 

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-SHARED_CCACHE = "/var/cache/lab-ccache"
+from tests.lab import compiling
 
 CLOUD_INIT = """#!/bin/sh
 until [ -e /var/lib/cloud/boot-finished ]; do
@@ -72,7 +72,7 @@ def strip_to_a_template(root: Path, cidr: str) -> None:
 
 
 def adapt_to_lab(root: Path) -> None:
-    _write(root, "etc/ccache.conf", f"remote_storage = file:{SHARED_CCACHE}|umask=000\n")
+    compiling.set_up_guest(root)
     _write(root, "etc/systemd/system/qemu-guest-agent.service", GUEST_AGENT_UNIT)
     # These would take apt's lock at a random moment.
     _inside(root, "systemctl mask apt-daily.timer apt-daily-upgrade.timer")
