@@ -13,9 +13,9 @@ from ..jobs.events import Events, to_the_journal
 from ..jobs.job import Job
 from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, SelfTune
-from ..schedule.timing import is_in_use
 from ..schedule.triggers import due_rebuilds
 from ..servers import idle, loader, transitions, warming
+from ..servers.activity import is_in_use
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
 from ..store.applied import load_setup

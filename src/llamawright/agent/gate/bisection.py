@@ -10,7 +10,7 @@ from typing import Literal
 from ..builds.git import Commit
 from ..engines import flags
 from ..host import Host
-from ..servers.keys import api_key_of
+from ..servers.access import api_key_of
 from ..store.codec import fields_of
 from ..store.state import KEY_FLAG, Generation
 

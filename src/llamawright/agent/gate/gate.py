@@ -8,7 +8,7 @@ from ..host import Host
 from ..measure import speed
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
-from ..servers import needs, serving
+from ..servers import needs, serving, state
 from ..sizing.copies import two_copies_fit
 from ..store.codec import changed
 from ..store.history import Outcome
@@ -108,7 +108,7 @@ class Gate:
         host = self.host
         if not host.consent.force or two_copies_fit(host, self.rival, self.candidate):
             return
-        if serving.is_running(host, self.rival) and needs.why_it_would_not_start(host, incumbent):
+        if state.is_running(host, self.rival) and needs.why_it_would_not_start(host, incumbent):
             self.turns.stop_for_good()
             self.in_service = None
 

@@ -12,7 +12,7 @@ from ..measure import speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
 from ..measure.ratios import FEWEST_PAIRS
-from ..servers import draining, serving
+from ..servers import activity, serving
 from ..system.clock import wait_until
 from .tally import Floors, Tally
 
@@ -75,20 +75,20 @@ class Sampler:
             return
         with ExitStack() as stack:
             for name in held:
-                stack.enter_context(draining.emptied(self.host, name, draining.BRIEF))
+                stack.enter_context(activity.emptied(self.host, name, activity.BRIEF))
             yield
         time.sleep(SECONDS_FOR_THE_WAITING)
 
     def _undisturbed(self, phase: Phase, challenger: Client | None) -> float | None:
-        before = serving.activity(self._in_service)
-        if serving.any_is_busy(before):
-            wait_until(lambda: not serving.any_is_busy(serving.activity(self._in_service)), 1)
+        before = activity.snapshot(self._in_service)
+        if activity.any_is_busy(before):
+            wait_until(lambda: not activity.any_is_busy(activity.snapshot(self._in_service)), 1)
             return None
         if challenger:
             taken = self._take(challenger, phase)
         else:
             taken = self._of_incumbent(phase)
-        after = serving.activity(self._in_service)
+        after = activity.snapshot(self._in_service)
         for name in after:
             our_requests = 1 if name == self.name and not challenger else 0
             if after[name].busy or _slots_used(before[name], after[name]) > our_requests:

@@ -12,7 +12,7 @@ from ..measure.client import Client
 from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
 from ..measure.speed import TOKENS_PER_WORD
-from ..servers import draining, needs, serving, transitions
+from ..servers import activity, state, transitions
 from ..sizing.copies import two_copies_fit
 from ..store.state import Generation
 from ..system.clock import Expired, alarm
@@ -47,7 +47,7 @@ def too_long_a_turn(host: Host, generation: Generation, spent: float = 0) -> Inc
 def obstacle_to_a_rebuild(host: Host, name: str) -> Inconclusive | None:
     """Foresee that from the server as it runs now, before anything is compiled."""
     incumbent = host.state.incumbent(name)
-    if incumbent is None or not serving.is_running(host, name):
+    if incumbent is None or not state.is_running(host, name):
         return None
     obstacle = too_long_a_turn(host, incumbent)
     return obstacle if obstacle and not two_copies_fit(host, name, incumbent) else None
@@ -75,7 +75,7 @@ class Turns:
         self, challenger: Generation, is_examined: bool = True
     ) -> AbstractContextManager[Client]:
         """Run the challenger beside the incumbent, or else in its place."""
-        has_rival = serving.is_running(self.host, self.name)
+        has_rival = state.is_running(self.host, self.name)
         if not has_rival or two_copies_fit(self.host, self.name, challenger):
             return on_trial(self.host, challenger)
         return self.in_place_of_incumbent(challenger, is_examined)
@@ -120,7 +120,7 @@ class Turns:
         host = self.host
         self._require_time_for_a_turn(is_examined)
         with self._at_a_quiet_moment():
-            needs.require_a_way_back(host, self.name)
+            transitions.require_a_way_back(host, self.name)
             with self._in_its_place(challenger) as client:
                 yield client
 
@@ -154,10 +154,10 @@ class Turns:
 
     @contextmanager
     def _at_a_quiet_moment(self) -> Iterator[None]:
-        with draining.emptied(self.host, self.name) as is_empty:
+        with activity.emptied(self.host, self.name) as is_empty:
             if not is_empty:
                 cause = "Two copies do not fit in memory, and the server was never idle."
-                draining.require_consent_to_cut(self.host, cause)
+                activity.require_consent_to_cut(self.host, cause)
             yield
 
     def _require_time_for_a_turn(self, is_examined: bool) -> None:

@@ -21,8 +21,7 @@ from ..measure.work import Work
 from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
-from ..servers.keys import ensure_key
-from ..servers.renaming import inherit_key, known_as
+from ..servers.access import ensure_key, inherit_key, known_as
 from ..servers.workloads import work_of
 from ..sizing import room
 from ..sizing.copies import spare_memory

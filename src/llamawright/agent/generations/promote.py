@@ -11,11 +11,10 @@ from ..gate.policy import Purpose
 from ..gate.turns import obstacle_to_a_rebuild
 from ..host import Host
 from ..measure.phases import Phase
-from ..servers import draining, needs, ports, serving, transitions
-from ..servers.handover import making_way
+from ..servers import activity, needs, ports, state, transitions
+from ..servers.access import inherit_generations, known_as
 from ..servers.probation import begin_probation
-from ..servers.renaming import inherit_generations, known_as
-from ..servers.switch import switch
+from ..servers.switch import making_way, switch
 from ..servers.takeover import can_hand_back, taking_over
 from ..store.history import Outcome
 from ..store.state import Generation, SpeedRecord
@@ -38,7 +37,7 @@ def advance(
     `earlier_downtime` is what this run has already cost the server.
     """
     host = wanted.host
-    serving.require_started(host, wanted.known_as)
+    state.require_started(host, wanted.known_as)
     if wanted.settings.behind_door and not has_door(host.layout):
         raise BadInput("The host file's door has not been opened.", "Run provision.")
     outcome.commit = commit
@@ -85,7 +84,7 @@ def _keep_incumbent(wanted: Wanted) -> None:
     incumbent.engine = wanted.engine
     incumbent.settings = wanted.settings
     incumbent.tuning = wanted.tuning
-    if serving.is_running(host, wanted.name) or not serving.is_available(host, wanted.name):
+    if state.is_running(host, wanted.name) or not state.is_available(host, wanted.name):
         transitions.revive(host, wanted.name)
 
 
@@ -132,7 +131,7 @@ def _try_and_promote(
         with making_way(host, rival, candidate) as is_empty:
             if not is_empty:
                 cause = "The candidate passed, but the server always had a request open."
-                draining.require_consent_to_cut(host, cause)
+                activity.require_consent_to_cut(host, cause)
             _require_its_files(host, candidate)
             host.state.generations_made += 1
             free_the_port()

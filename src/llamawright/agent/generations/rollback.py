@@ -5,10 +5,9 @@ import time
 from ..builds.recipe import settings_key
 from ..errors import BadInput, Failure
 from ..host import Host
-from ..servers import draining, needs
-from ..servers.handover import making_way
+from ..servers import activity, needs
 from ..servers.probation import end_probation
-from ..servers.switch import switch
+from ..servers.switch import making_way, switch
 from ..store.codec import changed
 from ..store.history import Outcome
 from ..store.state import Generation
@@ -36,7 +35,7 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
     server = host.state.servers[name]
     undone = host.state.incumbents()[name]
     _keep_the_door_as_it_is(undone, target)
-    with making_way(host, name, target, at_most=draining.BRIEF):
+    with making_way(host, name, target, at_most=activity.BRIEF):
         if server.stopped:
             server.current = target.id
         else:

@@ -11,11 +11,11 @@ from pathlib import Path
 from ..door.folder import KEEPER_SOCKET, ROUTES
 from ..errors import as_failure
 from ..spec.request import enter_environment
+from ..store.applied import setup_or_defaults
 from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN
 from ..system import archive
 from ..system.files import stamp_of
-from ..watch.watch import setup_or_defaults
 from . import pages
 from .desk import Desk, Waiter
 from .web import Asked, Refusal, Reply, read_request

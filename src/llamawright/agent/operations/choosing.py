@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from ..errors import BadInput, Failure
 from ..host import Host
-from ..servers.serving import require_started
+from ..servers.state import require_started
 
 
 def require_a_server(host: Host) -> None:

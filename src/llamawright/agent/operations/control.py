@@ -7,7 +7,7 @@ from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
 from ..host import Host
 from ..jobs import lock
-from ..servers import draining, needs, serving, transitions
+from ..servers import activity, state, transitions
 from ..servers.recovery import needs_recovery
 from ..servers.takeover import can_hand_back, hand_back
 from ..store.history import Run
@@ -38,7 +38,7 @@ def _to_start(host: Host, asked: Start) -> list[str]:
     return [
         name
         for name in chosen_or_all(host, asked.server)
-        if serving.is_stopped(host, name) or not serving.is_available(host, name)
+        if state.is_stopped(host, name) or not state.is_available(host, name)
     ]
 
 
@@ -48,15 +48,15 @@ def pending_stop(host: Host, asked: Stop) -> list[Planned]:
 
 def apply_stop(host: Host, asked: Stop) -> None:
     for name in _to_stop(host, asked):
-        if serving.is_running(host, name) and not asked.force:
-            needs.require_a_way_back(host, name, "To stop it all the same, add --force.")
-        with draining.emptied(host, name, at_most=draining.BRIEF):
+        if state.is_running(host, name) and not asked.force:
+            transitions.require_a_way_back(host, name, "To stop it all the same, add --force.")
+        with activity.emptied(host, name, at_most=activity.BRIEF):
             transitions.set_stopped(host, name, stopped=True)
 
 
 def _to_stop(host: Host, asked: Stop) -> list[str]:
     names = chosen_or_all(host, asked.server)
-    return [name for name in names if not serving.is_stopped(host, name)]
+    return [name for name in names if not state.is_stopped(host, name)]
 
 
 def pending_restart(host: Host, asked: Restart) -> list[Planned]:
@@ -66,11 +66,11 @@ def pending_restart(host: Host, asked: Restart) -> list[Planned]:
 def apply_restart(host: Host, asked: Restart) -> None:
     names = _to_restart(host, asked)
     for name in names:
-        if not asked.force and serving.is_available(host, name):
-            needs.require_a_way_back(host, name, "To restart it all the same, add --force.")
+        if not asked.force and state.is_available(host, name):
+            transitions.require_a_way_back(host, name, "To restart it all the same, add --force.")
     for name in names:
         host.reporter.progress(f"restarting `{name}`")
-        if serving.is_unloaded(host, name):
+        if state.is_unloaded(host, name):
             continue  # its next request gets a new process
         _replace(host, name, asked.force)
         try:
@@ -83,7 +83,7 @@ def apply_restart(host: Host, asked: Restart) -> None:
 def _replace(host: Host, name: str, force: bool) -> None:
     """Behind a door its open requests end first, since new ones can wait."""
     waits = host.state.incumbents()[name].settings.behind_door and not force
-    with draining.emptied(host, name, draining.BRIEF) if waits else nullcontext():
+    with activity.emptied(host, name, activity.BRIEF) if waits else nullcontext():
         pid = transitions.condition(host, name).pid
         if not transitions.replace_unless_held(host, name, pid):
             cause = f"A job or the watch is restarting `{name}` already."
@@ -93,9 +93,9 @@ def _replace(host: Host, name: str, force: bool) -> None:
 def _to_restart(host: Host, asked: Restart) -> list[str]:
     """Leave out the stopped servers, and fail if that is all of them."""
     names = chosen_or_all(host, asked.server)
-    started = [name for name in names if not serving.is_stopped(host, name)]
+    started = [name for name in names if not state.is_stopped(host, name)]
     if not started:
-        serving.require_started(host, names[0])
+        state.require_started(host, names[0])
     return started
 
 

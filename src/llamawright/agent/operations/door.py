@@ -6,7 +6,7 @@ from ..door.nginx import is_installed
 from ..door.record import Door, has_door, load_door, sound_door, wanted_door
 from ..errors import BadInput
 from ..host import Host
-from ..servers import serving, transitions, workloads
+from ..servers import state, transitions, workloads
 from ..spec.answers import DoorStatus
 from ..spec.door_spec import DoorSecrets
 from ..store import codec
@@ -78,7 +78,7 @@ def _wanted(host: Host, secrets: DoorSecrets) -> Door:
 
 def _pinned_and_unloaded(host: Host) -> list[str]:
     pinned = [name for name, settings in host.spec.servers.items() if settings.pinned]
-    return [name for name in pinned if serving.is_unloaded(host, name)]
+    return [name for name in pinned if state.is_unloaded(host, name)]
 
 
 def pending_rotate_key(host: Host, asked: RotateKey) -> list[Planned]:

@@ -14,16 +14,15 @@ from ..generations.runs import Recorder
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..notify import metrics
-from ..servers import serving, switch
-from ..servers.keys import ensure_key
-from ..servers.renaming import known_as
+from ..servers import serving, state, switch
+from ..servers.access import ensure_key, known_as
 from ..servers.switch import departed, retire_departed
 from ..spec import ModelSource
 from ..spec.request import Served
 from ..store.codec import fields_of
 from ..store.history import Run
 from ..system.load import Bystanders
-from . import door, fit, given_keys
+from . import door, fit, keys
 from .changes import Compile, GetModels, Serve, Smoke
 from .operation import Planned
 
@@ -74,11 +73,11 @@ def apply_models(host: Host, asked: GetModels) -> ModelSource | None:
 def pending_serve(host: Host, asked: Serve) -> list[Planned]:
     planned = door.pending(host, asked.door)
     for wanted in from_host_file(host, asked.restore):
-        if serving.is_stopped(host, wanted.known_as):
+        if state.is_stopped(host, wanted.known_as):
             host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
         elif needed := _what_it_needs(wanted):
             planned.append(Planned(needed))
-    planned += given_keys.pending(host, asked.keys)
+    planned += keys.pending(host, asked.keys)
     planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
     return planned
 
@@ -86,7 +85,7 @@ def pending_serve(host: Host, asked: Serve) -> list[Planned]:
 def apply_serve(host: Host, asked: Serve) -> Run:
     host.consent = asked.consent
     door.open_if_wanted(host, asked.door)
-    given_keys.give_to_new_servers(host, asked.keys)
+    keys.give_to_new_servers(host, asked.keys)
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied"]
     for wanted in everyone:
@@ -94,7 +93,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
     recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
     for wanted in everyone:
         with recorder.attempt(wanted.name) as outcome:
-            if serving.is_stopped(host, wanted.known_as):
+            if state.is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
                 continue
             commit = wanted.settled_commit()
@@ -107,7 +106,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
     if recorder.went_well:
         retire_departed(host)
     run = recorder.close()
-    given_keys.replace_outdated(host, asked.keys)
+    keys.replace_outdated(host, asked.keys)
     door.settle(host)
     return run
 
@@ -124,7 +123,7 @@ def _what_it_needs(wanted: Wanted) -> str | None:
         changed = ", ".join(_changed_settings(wanted))
         cost = f"restarts the server: {changed}" if changed else "restarts the server"
         return f"{trial} ({cost})"
-    if not serving.is_available(wanted.host, wanted.name):
+    if not state.is_available(wanted.host, wanted.name):
         return f"start `{wanted.name}`"
     recorded = (incumbent.engine, incumbent.settings, tuning_of(incumbent))
     if recorded != (wanted.engine, wanted.settings, wanted.tuning):
@@ -204,7 +203,7 @@ def _in_doubt(host: Host) -> list[str]:
     return [
         name
         for name, generation in host.state.incumbents().items()
-        if (generation.speeds_busy or not generation.speeds) and serving.is_running(host, name)
+        if (generation.speeds_busy or not generation.speeds) and state.is_running(host, name)
     ]
 
 
@@ -213,5 +212,5 @@ def _unmeasured(host: Host) -> list[str]:
     return [
         name
         for name, settings in host.spec.servers.items()
-        if name not in measured and not serving.is_stopped(host, known_as(host, name, settings))
+        if name not in measured and not state.is_stopped(host, known_as(host, name, settings))
     ]

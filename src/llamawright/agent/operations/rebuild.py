@@ -16,7 +16,7 @@ from ..generations.runs import Recorder
 from ..host import Host
 from ..schedule import timing
 from ..schedule.triggers import Due, due_rebuilds, reasons_for
-from ..servers import serving, transitions
+from ..servers import state, transitions
 from ..servers.switch import retire_departed
 from ..sizing.copies import two_copies_fit
 from ..store import history
@@ -71,9 +71,9 @@ def _due(host: Host) -> list[Due]:
     wanted_now = []
     for due in due_rebuilds(host):
         name = due.wanted.name
-        if serving.is_stopped(host, name):
+        if state.is_stopped(host, name):
             continue
-        is_ours_to_start = host.state.servers[name].paused or serving.is_unloaded(host, name)
+        is_ours_to_start = host.state.servers[name].paused or state.is_unloaded(host, name)
         if host.supervisor.stopped_by_owner(service_of(name)) and not is_ours_to_start:
             host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
         else:
@@ -85,7 +85,7 @@ def _by_hand(host: Host) -> Recorder:
     recorder = Recorder(host, "rebuild", ["asked for by hand"])
     for wanted in from_host_file(host):
         with recorder.attempt(wanted.name) as outcome:
-            if serving.is_stopped(host, wanted.known_as):
+            if state.is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
             else:
                 _move(recorder, wanted, wanted.source.newest(), Purpose.OWNERS_CHANGE, outcome)
@@ -120,7 +120,7 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     try:
         newest = wanted.source.newest(host.spec.rebuild.commit_age, settled)
     except Failure as failure:
-        if not settled or serving.is_available(host, wanted.name):
+        if not settled or state.is_available(host, wanted.name):
             raise
         host.reporter.warn(f"The server is down, so its own commit is rebuilt. {failure.cause}")
         advance(wanted, settled, Purpose.UPDATE, outcome)
@@ -169,7 +169,7 @@ def pending_bisect(host: Host, asked: Bisect) -> list[Planned]:
     bad = asked.bad or _last_rejected(host, name)
     span = f"from {incumbent.build.label} to {bad[:12]}"
     planned = [Planned(f"search the commits {span}, compiling and trying each")]
-    if serving.is_running(host, name) and not two_copies_fit(host, name, incumbent):
+    if state.is_running(host, name) and not two_copies_fit(host, name, incumbent):
         stop = f"stop `{name}` for each trial, since two copies do not fit"
         planned.append(Planned(stop, stops_server=True))
     return planned

@@ -14,8 +14,8 @@ from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
 from ..schedule.calendar import next_after
 from ..schedule.triggers import due_rebuilds, reasons_for
-from ..servers import serving
-from ..servers.keys import api_key_of
+from ..servers import serving, state
+from ..servers.access import api_key_of
 from ..servers.needs import what_it_lacks
 from ..servers.workloads import awaits_samples, work_of
 from ..services.supervisor import tail_command
@@ -82,7 +82,7 @@ def _server_status(
     pid = host.supervisor.pid(service_of(name))
     if pid is None:
         busy = False
-        unloaded = serving.is_available(host, name)
+        unloaded = state.is_available(host, name)
         healthy = unloaded and _would_load(host, name, generation)
     else:
         client = serving.client_of(generation)

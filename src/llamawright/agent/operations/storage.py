@@ -20,8 +20,8 @@ from ..measure.speed import SMALLEST
 from ..models.store import is_ours, upload_target
 from ..notify import metrics
 from ..servers import predecessors, transitions
+from ..servers.access import inherit_key
 from ..servers.recovery import needs_recovery
-from ..servers.renaming import inherit_key
 from ..spec import EngineName, FilePart
 from ..spec.addresses import addresses_of
 from ..spec.answers import Inventory, KeptGeneration, Stored

@@ -14,7 +14,7 @@ from ..generations.promote import advance
 from ..generations.runs import UNDECIDED, Recorder
 from ..host import Host
 from ..measure.work import Work
-from ..servers import serving
+from ..servers import state
 from ..sizing.copies import other_settings_fit
 from ..store.codec import fingerprint
 from ..store.history import Outcome
@@ -295,7 +295,7 @@ def _require_time_for_the_gate(
     idle_period.require_the_window()
     if trial_runs.setups.wanted(values).is_serving():
         return
-    if not serving.is_running(host, name) or other_settings_fit(host, name):
+    if not state.is_running(host, name) or other_settings_fit(host, name):
         return
     idle_period.require_leave_to_stop()
     spent = idle_period.backoff.downtime

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import Failure, NotPromoted
 from ..hardware import container
 from ..host import Host
-from ..servers import draining, needs, serving, transitions
+from ..servers import activity, needs, serving, transitions
 from ..services.systemd import WATCH, Systemd
 from ..spec import ServerSpec
 from ..spec.addresses import addresses_of
@@ -114,7 +114,7 @@ def apply_units(host: Host, asked: InstallUnits) -> None:
         if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):
             host.reporter.warn(f"`{name}` takes its new unit at its next start, since {lack}.")
             continue
-        with draining.emptied(host, name):
+        with activity.emptied(host, name):
             _restart_or_restore(host, systemd, name, before)
     if systemd.unit(WATCH) in changed:
         end_watch(host.layout)  # which may be running with no unit

@@ -14,7 +14,7 @@ from ..hardware.container import is_lxc
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
-from ..servers import serving
+from ..servers import state
 from ..store.programs import binary, features_lost
 from ..store.records import has_a_fault
 from ..store.state import Build, Generation, Model
@@ -43,7 +43,7 @@ class Due:
         name = self.wanted.name
         if features_lost(host.state.incumbents()[name].build) or "missing" in self.reasons:
             return True
-        return has_a_fault(host.layout, name) or not serving.is_available(host, name)
+        return has_a_fault(host.layout, name) or not state.is_available(host, name)
 
 
 def due_rebuilds(host: Host) -> list[Due]:

@@ -8,7 +8,7 @@ from ..host import Host
 from ..jobs.lock import holder_of
 from ..store.state import load_state
 from ..system import locks
-from . import needs, residents, serving, transitions
+from . import loaded, needs, serving, state, transitions
 
 SECONDS_TO_GET_IN = 0.3  # for the requests that were waiting, before it may be unloaded again
 
@@ -18,10 +18,10 @@ def load(host: Host, name: str) -> bool:
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
         host.state = load_state(host.layout)
-        if not serving.is_unloaded(host, name):
+        if not state.is_unloaded(host, name):
             return True
         server = host.state.servers[name]
-        plan = residents.plan_for(host, host.state.incumbents()[name])
+        plan = loaded.plan_for(host, host.state.incumbents()[name])
         if server.paused or server.switch or plan.waits_for_a_job:
             return False
         with transitions.admitted(host, name, plan, admission):
@@ -39,7 +39,7 @@ def unload_if_idle(host: Host, name: str) -> bool:
         is_in_use = traffic.has_open_requests(serving.client_of(incumbent).port)
         if is_in_use or idle_for < (incumbent.settings.idle_unload or 0):
             return False
-        if holder_of(host.layout) or not serving.is_running(host, name):
+        if holder_of(host.layout) or not state.is_running(host, name):
             return False
         if needs.why_it_would_not_start(host, incumbent):
             return False

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from ..builds import probe
-from ..errors import Inconclusive
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
 from ..models.on_host import identity_of
@@ -14,13 +13,7 @@ from ..store.programs import binary, features_lost
 from ..store.state import Generation, Model
 from ..system import accounts
 from ..system.files import is_read_only
-from .keys import api_key_of
-
-FORCE = "To go ahead with no way back, run provision or rebuild with --force."
-
-
-class NoWayBack(Inconclusive):
-    """A working server was left running, since it might not have started again."""
+from .access import api_key_of
 
 
 def what_it_lacks(host: Host, generation: Generation) -> str | None:
@@ -54,12 +47,6 @@ def why_it_would_not_start(host: Host, generation: Generation) -> str | None:
     account = host.build_account  # but not in its build sandbox, which needs room on the disk
     said = accounts.run_as(account, str, complaint) if account else complaint()
     return f"its program no longer runs ({said})" if said else None
-
-
-def require_a_way_back(host: Host, name: str, fix: str = FORCE) -> None:
-    """Refuse to let a server be stopped unless all that it needs to come back is there."""
-    if lack := why_it_would_not_start(host, host.state.incumbents()[name]):
-        raise NoWayBack(f"`{name}` was not stopped, since it might not start again: {lack}.", fix)
 
 
 def _fault_of(host: Host, model: Model) -> str | None:

@@ -16,21 +16,11 @@ from ..store.state import Generation
 from ..system import commands
 from ..system.clock import wait_until
 from ..system.ports import is_lingering, why_unavailable
-from . import predecessors, serving
+from . import predecessors, state
+from .access import holders_of_port
 
 LONGEST_LINGERING = 125  # seconds
 SECONDS_TO_ANSWER = 5
-
-
-def holders_of_port(host: Host, name: str, settings: ServerSpec) -> list[str]:
-    """List who has the public port now, of the server itself and those that left the host file."""
-    wanted_port = addresses_of(settings).public.port
-    holders = []
-    for other, generation in host.state.incumbents().items():
-        makes_way = other == name or other not in host.spec.servers
-        if makes_way and addresses_of(generation.settings).public.port == wanted_port:
-            holders.append(other)
-    return holders
 
 
 def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = False) -> None:
@@ -39,7 +29,7 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     if take_over and predecessors.holder_of(port):
         return
     holders = holders_of_port(host, name, settings)
-    if any(serving.is_available(host, holder) for holder in holders):
+    if any(state.is_available(host, holder) for holder in holders):
         return
     # A door keeps the port of a server that is stopped, down, or lost with the state.
     if port in _ports_of_the_door(host) and (holders or port not in _ports_of_servers(host)):

@@ -11,7 +11,7 @@ from ..store import stored
 from ..store.applied import parse_setup
 from ..store.history import Outcome
 from ..store.state import boot_id, parse_state
-from . import draining, predecessors, transitions
+from . import activity, predecessors, transitions
 
 
 def damaged_files(host: Host) -> list[Path]:
@@ -101,8 +101,8 @@ def _undo_switch(host: Host, name: str) -> None:
 def _stop_the_unproved(host: Host, name: str) -> None:
     """Behind a door, it has been serving clients if its job was killed."""
     generation = host.state.generation_to_run(name)
-    seconds = draining.BRIEF if generation and generation.settings.behind_door else 0
-    with draining.emptied(host, name, at_most=seconds):
+    seconds = activity.BRIEF if generation and generation.settings.behind_door else 0
+    with activity.emptied(host, name, at_most=seconds):
         if host.state.servers[name].current:
             transitions.stop(host, name)
         else:

@@ -1,20 +1,18 @@
-"""Looking at the servers in service: reaching them, and seeing whether they run or are in use."""
+"""Reaching the servers in service, and telling how one ended."""
 
-import math
 import time
 
 from ..engines import engine_named, flags
 from ..engines.engine import USUAL_UBATCH
-from ..errors import Failure
 from ..host import Host
-from ..measure.client import Activity, Client
+from ..measure.client import Client
 from ..spec.addresses import Address, addresses_of, reachable_address
 from ..store.programs import service_of
 from ..store.state import Generation
 from ..system import commands
-from ..system.clock import wait_until
 from ..system.files import last_lines
-from .keys import api_key_of
+from .access import api_key_of
+from .state import is_running
 
 LOG_LINES_SHOWN = 8
 # A cached prompt is given up only if it is this short, or is read again this soon.
@@ -67,39 +65,6 @@ def _batch_to_fill(generation: Generation) -> int:
     return flags.lifted(generation.settings).ubatch or USUAL_UBATCH
 
 
-def is_running(host: Host, name: str) -> bool:
-    if host.state.incumbent(name) is None:
-        return False
-    return host.supervisor.pid(service_of(name)) is not None
-
-
-def is_available(host: Host, name: str) -> bool:
-    """Whether the server is running, or unloaded until the next request."""
-    if host.state.incumbent(name) is None:
-        return False
-    return is_running(host, name) or wakes_for_a_client(host, name)
-
-
-def wakes_for_a_client(host: Host, name: str) -> bool:
-    return is_unloaded(host, name) or host.supervisor.has_proxy(service_of(name))
-
-
-def is_unloaded(host: Host, name: str) -> bool:
-    """Whether the door has unloaded it, until the next request."""
-    return host.layout.unloaded(service_of(name)).exists()
-
-
-def is_stopped(host: Host, name: str) -> bool:
-    """Whether its owner has used the stop task on it."""
-    server = host.state.servers.get(name)
-    return server is not None and server.stopped
-
-
-def require_started(host: Host, name: str) -> None:
-    if is_stopped(host, name):
-        raise Failure(f"The server `{name}` is stopped.", "Run the start task.")
-
-
 def pids(host: Host) -> list[int | None]:
     return [host.supervisor.pid(service_of(name)) for name in host.state.incumbents()]
 
@@ -110,26 +75,6 @@ def running_clients(host: Host) -> dict[str, Client]:
         for name, generation in host.state.incumbents().items()
         if is_running(host, name)
     }
-
-
-def activity(clients: dict[str, Client]) -> dict[str, Activity]:
-    return {name: client.activity() for name, client in clients.items()}
-
-
-def any_is_busy(activities: dict[str, Activity]) -> bool:
-    return any(server.busy for server in activities.values())
-
-
-def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool:
-    """Wait until the server has no request open. Returns whether that came in time."""
-
-    def is_idle() -> bool:
-        if client.activity().busy:
-            host.reporter.progress("waiting for open requests to end")
-            return False
-        return True
-
-    return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait))
 
 
 def fate(host: Host, service: str) -> str:

@@ -1,22 +1,77 @@
 """Changing what a server runs, and the smoke benchmark that the new generation must pass."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..door import process as door
 from ..errors import Failure, Unfit
 from ..host import Host
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
+from ..sizing.copies import two_copies_fit
+from ..spec.addresses import Address
 from ..store.history import Outcome
 from ..store.programs import service_of
 from ..store.state import Generation, Server, Switch, boot_id, mounts_of
-from ..system.debug_log import log
+from ..system.debug_log import log, log_failure
+from ..system.files import is_nearly_full
 from ..system.load import Bystanders
-from . import draining, ports, serving, transitions
+from ..system.ports import LOOPBACK, free_port
+from . import access, activity, ports, serving, state, transitions
+from .access import known_as
 from .recovery import recover_after
-from .renaming import known_as
+from .state import is_running
 
 LONGEST_WAIT = 10  # seconds, for clients that were waiting for the switch to end
+
+
+@contextmanager
+def making_way(
+    host: Host, name: str, successor: Generation, at_most: float = math.inf
+) -> Iterator[bool]:
+    """Surround a switch, and yield whether the incumbent's requests have ended.
+
+    Behind a door with room for two copies, the successor serves from the trial's service meanwhile.
+    """
+    with _bridge(host, name, successor) as detour:
+        with activity.emptied(host, name, at_most, detour) as is_empty:
+            yield is_empty
+        if detour:
+            activity.connections_end(host, detour, math.inf)
+
+
+@contextmanager
+def _bridge(host: Host, name: str, successor: Generation) -> Iterator[int | None]:
+    if not _can_bridge(host, name, successor):
+        yield None
+        return
+    client = serving.client_at(Address(LOOPBACK, free_port()), successor)
+    host.reporter.progress(f"loading {successor.title} beside the incumbent")
+    try:
+        transitions.start_trial(host, successor, client)
+        client.prove()
+    except (Failure, OSError) as error:  # requests then wait, and the switch has the last word
+        log_failure("the bridge", error)
+        transitions.stop_trial(host)
+        yield None
+        return
+    try:
+        yield client.port
+    except Failure:
+        activity.connections_end(host, client.port, activity.BRIEF)
+        raise
+    finally:
+        transitions.stop_trial(host)
+
+
+def _can_bridge(host: Host, name: str, successor: Generation) -> bool:
+    if not state.is_running(host, name) or is_nearly_full(host.layout.root):
+        return False
+    both = (host.state.incumbents()[name], successor)
+    are_behind_the_door = all(generation.settings.behind_door for generation in both)
+    return are_behind_the_door and two_copies_fit(host, name, successor)
 
 
 def measure(host: Host, name: str, generation: Generation, client: Client) -> None:
@@ -30,7 +85,7 @@ def measure(host: Host, name: str, generation: Generation, client: Client) -> No
 
 def measure_unless_in_use(host: Host, name: str, generation: Generation, client: Client) -> bool:
     """Do as `measure`, unless clients' requests are in the way. Returns whether it was done."""
-    if not serving.wait_for_idle(host, client, at_most=LONGEST_WAIT):
+    if not activity.wait_for_idle(host, client, at_most=LONGEST_WAIT):
         return False
     try:
         measure(host, name, generation, client)
@@ -51,8 +106,8 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     server = state.servers.setdefault(name, Server())
     state.generations[generation.id] = generation
     host.supervisor.mount(service_of(name), mounts_of(*state.generations.values()))
-    making_way = {name, *ports.holders_of_port(host, name, generation.settings)}
-    was_running = any(serving.is_running(host, other) for other in making_way)
+    making_way = {name, *access.holders_of_port(host, name, generation.settings)}
+    was_running = any(is_running(host, other) for other in making_way)
     host.reporter.progress(f"switching to {generation.title}")
     log.info("switching %s from generation %s to %s", name, server.current, generation.id)
     stopped_at = time.monotonic()
@@ -85,7 +140,7 @@ def departed(host: Host) -> list[str]:
 
 def retire_departed(host: Host) -> None:
     for name in departed(host):
-        with draining.emptied(host, name, at_most=draining.BRIEF):
+        with activity.emptied(host, name, at_most=activity.BRIEF):
             host.state.servers[name] = Server()
             host.save()  # first, or the watch would start it again
             transitions.remove(host, name)

@@ -10,7 +10,7 @@ from ..spec.addresses import addresses_of
 from ..store.history import Outcome
 from ..store.state import Generation
 from . import predecessors, transitions
-from .keys import write_keys
+from .access import write_keys
 from .recovery import recover_after
 
 

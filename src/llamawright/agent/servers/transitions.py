@@ -17,6 +17,7 @@ from ..errors import Failure, Inconclusive
 from ..host import Host
 from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
+from ..sizing import loading
 from ..store import codec
 from ..store.programs import TRIAL, TrialOrder, service_of
 from ..store.state import Generation, Server, boot_id, load_state, mounts_of
@@ -25,10 +26,12 @@ from ..system.clock import wait_until
 from ..system.debug_log import log
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
-from . import draining, ports, predecessors, residents, serving
+from . import activity, loaded, ports, predecessors, serving, state
+from .needs import why_it_would_not_start
 
 # Each signal for the user's own server, and the seconds to wait after it.
 STOP_SIGNALS = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
+FORCE = "To go ahead with no way back, run provision or rebuild with --force."
 
 
 class NotReady(Failure):
@@ -44,15 +47,13 @@ def start(host: Host, name: str, generation: Generation) -> int:
         return _wait_for_service(host, service, client)
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
-        plan = (
-            residents.Plan() if _has_its_room(host, name) else residents.plan_for(host, generation)
-        )
+        plan = loading.Plan() if _has_its_room(host, name) else loaded.plan_for(host, generation)
         with admitted(host, name, plan, admission):
             return _wait_for_service(host, service, client)
 
 
 @contextmanager
-def admitted(host: Host, name: str, plan: residents.Plan, admission: IO[bytes]) -> Iterator[None]:
+def admitted(host: Host, name: str, plan: loading.Plan, admission: IO[bytes]) -> Iterator[None]:
     """Make room, start the server, and release the lock. For the block, nothing unloads it."""
     if plan.unload:  # should the others not make way, its next request tries again
         with suppress(OSError):
@@ -69,7 +70,7 @@ def unload(host: Host, name: str) -> None:
     """Stop a server behind the door until the next request. The caller has the admission lock."""
     service = service_of(name)
     host.reporter.progress(f"unloading `{name}`")
-    with locks.holding(host.layout.loading_lock(service)), draining.emptied(host, name) as is_empty:
+    with locks.holding(host.layout.loading_lock(service)), activity.emptied(host, name) as is_empty:
         if not is_empty:
             raise Inconclusive(f"`{name}` is in the way, and has a request that does not end.")
         log.info("unloading %s", service)
@@ -80,7 +81,7 @@ def unload(host: Host, name: str) -> None:
 
 def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
-    serving.require_started(host, name)
+    state.require_started(host, name)
     incumbent = host.state.incumbents()[name]
     door.follow(host)
     ports.wait_until_bindable(host, incumbent)
@@ -167,7 +168,7 @@ def condition(host: Host, name: str) -> Condition:
     """Ask the supervisor between transitions, since half of a restart looks like a crash."""
     with locks.holding(host.layout.transition_lock):
         found = host.supervisor.condition(service_of(name))
-        if found.pid is None and serving.is_unloaded(host, name):
+        if found.pid is None and state.is_unloaded(host, name):
             return Condition(None, 0, is_at_rest=True)
         return found
 
@@ -198,7 +199,7 @@ def _unless_held(host: Host, name: str) -> Iterator[bool]:
     with locks.holding(host.layout.transition_lock):
         server = load_state(host.layout).servers.get(name, Server())
         is_held = server.paused or server.switch or server.stopped
-        yield bool(server.current) and not is_held and not serving.is_unloaded(host, name)
+        yield bool(server.current) and not is_held and not state.is_unloaded(host, name)
 
 
 def wait_until_ready(host: Host, name: str) -> None:
@@ -249,7 +250,7 @@ def start_trial(host: Host, generation: Generation, client: Client) -> int:
     order = TrialOrder(generation, client.port)
     with locks.holding(host.layout.admission_lock):
         if not _has_a_rival(host, generation):  # beside one, the caller has seen to the room
-            for other in residents.plan_for(host, generation).unload:
+            for other in loaded.plan_for(host, generation).unload:
                 unload(host, other)
         replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
     host.supervisor.mount(TRIAL, mounts_of(generation))
@@ -259,7 +260,7 @@ def start_trial(host: Host, generation: Generation, client: Client) -> int:
 
 def stop_trial(host: Host) -> None:
     for port in holds.end_detours(host.layout):  # it was serving in a switch
-        draining.connections_end(host, port, draining.BRIEF)
+        activity.connections_end(host, port, activity.BRIEF)
     _stop_service(host, TRIAL)
     host.layout.trial.unlink(missing_ok=True)
 
@@ -308,7 +309,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
 
 
 def _has_its_room(host: Host, name: str) -> bool:
-    return bool(host.supervisor.pid(service_of(name))) and not serving.is_unloaded(host, name)
+    return bool(host.supervisor.pid(service_of(name))) and not state.is_unloaded(host, name)
 
 
 def _has_a_rival(host: Host, generation: Generation) -> bool:
@@ -358,3 +359,13 @@ def _stop_service(host: Host, service: str) -> None:
     log.info("stopping %s", service)
     with locks.holding(host.layout.transition_lock):
         host.supervisor.stop(service)
+
+
+class NoWayBack(Inconclusive):
+    """A working server was left running, since it might not have started again."""
+
+
+def require_a_way_back(host: Host, name: str, fix: str = FORCE) -> None:
+    """Refuse to let a server be stopped unless all that it needs to come back is there."""
+    if lack := why_it_would_not_start(host, host.state.incumbents()[name]):
+        raise NoWayBack(f"`{name}` was not stopped, since it might not start again: {lack}.", fix)

@@ -8,8 +8,8 @@ from datetime import datetime
 from ..door import traffic
 from ..host import Host
 from ..schedule.calendar import is_within, next_opening
-from ..schedule.timing import BUSY_CPU_SHARE
-from ..servers import serving
+from ..servers import activity, serving
+from ..servers.activity import BUSY_CPU_SHARE
 from ..store.programs import TRIAL
 from ..store.records import Backoff
 from ..system import clock, locks
@@ -78,19 +78,19 @@ class Quiet:
 
     def comes(self) -> bool:
         clients = self._in_service.values()
-        came = all(serving.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
+        came = all(activity.wait_for_idle(self.host, client, LONGEST_WAIT) for client in clients)
         if self._idle_period and not came:
             raise Paused(IN_USE)
         return came
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        before = serving.activity(self._in_service)
+        before = activity.snapshot(self._in_service)
         bystanders = Bystanders(self._ours)
         began = time.time()
         yield
-        has_moved = serving.activity(self._in_service) != before
-        self.was_disturbed = has_moved or serving.any_is_busy(before)
+        has_moved = activity.snapshot(self._in_service) != before
+        self.was_disturbed = has_moved or activity.any_is_busy(before)
         if self._idle_period:
             is_wanted = traffic.was_used(self.host.layout, self.host.state.servers, since=began)
             self._idle_period.require_quiet(self.was_disturbed or is_wanted, bystanders)

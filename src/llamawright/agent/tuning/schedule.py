@@ -9,7 +9,7 @@ from ..generations.candidate import Wanted
 from ..host import Host
 from ..measure.work import Work
 from ..schedule.triggers import due_rebuilds, wanted_unattended
-from ..servers import serving, workloads
+from ..servers import state, workloads
 from ..servers.probation import is_on_probation
 from ..spec import WorkloadSpec
 from ..store.codec import fingerprint
@@ -49,7 +49,7 @@ def reason_to_wait(host: Host, name: str) -> str | None:
     server = host.state.servers[name]
     if _is_backing_off(server):
         return server.backoff.reason
-    if serving.is_stopped(host, name) or not serving.is_available(host, name):
+    if state.is_stopped(host, name) or not state.is_available(host, name):
         return "the server is not running"
     if not _has_the_host_files_engine(host, name):
         return "the host file's engine is not the one that serves"

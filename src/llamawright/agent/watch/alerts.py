@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..errors import Failure
 from ..host import Host
-from ..servers import needs, serving
+from ..servers import needs, serving, state
 from ..store.history import Outcome, Run
 from ..store.programs import service_of
 from ..store.records import Alert, Fault
@@ -69,7 +69,7 @@ def ending_of(host: Host, alert: Alert) -> str:
         return f"its {subject} again"
     if not host.state.incumbent(name):
         return f"`{name}` is no longer one of its servers"
-    if not serving.is_available(host, name):
+    if not state.is_available(host, name):
         return f"`{name}` is not watched while it is stopped"
     return f"`{name}` has all that it needs" if alert.id == "fragile" else f"`{name}` is well again"
 

@@ -4,7 +4,7 @@ import time
 
 from ..errors import Failure
 from ..host import Host
-from ..servers import serving, transitions
+from ..servers import state, transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, is_on_probation
 from ..services.supervisor import Condition, is_alive
 from ..store.programs import service_of
@@ -110,7 +110,7 @@ class ServerMonitor:
         self.health_probe = None
         self._crashes = 0
         self._needs_restart = False
-        self._up = serving.wakes_for_a_client(host, self.name)
+        self._up = state.wakes_for_a_client(host, self.name)
         self._clear_fault()
 
     def _examine(self, host: Host, condition: Condition) -> Fault | None:

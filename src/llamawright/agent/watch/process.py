@@ -11,13 +11,14 @@ from ..jobs.events import to_the_journal
 from ..progress import Reporter
 from ..services.supervisor import is_alive
 from ..spec.request import enter_environment
+from ..store.applied import setup_or_defaults
 from ..store.layout import Layout
 from ..store.records import is_watched
 from ..store.state import boot_id
 from ..system import archive, debug_log, locks
 from ..system.clock import wait_until
 from ..system.files import stamp_of
-from .watch import Watch, setup_or_defaults
+from .watch import Watch
 
 SECONDS_TO_APPEAR = 5
 SHORTEST_PAUSE = 1 / 20  # of an interval

@@ -1,6 +1,5 @@
 """One look at the whole host. All that it must remember is in memory, so a bad disk is no bar."""
 
-import os
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -16,10 +15,8 @@ from ..progress import Reporter
 from ..servers import needs
 from ..servers.recovery import needs_recovery
 from ..services.supervisor import is_alive
-from ..spec import Spec
-from ..spec.request import Setup
 from ..store import history
-from ..store.applied import load_setup
+from ..store.applied import load_setup, setup_or_defaults
 from ..store.layout import Layout
 from ..store.programs import DOOR, KEEPER, service_of
 from ..store.records import (
@@ -30,7 +27,7 @@ from ..store.records import (
     load_record,
     save_record,
 )
-from ..store.state import boot_id, load_state
+from ..store.state import boot_id
 from ..system import debug_log
 from ..system.files import is_read_only
 from . import alerts, maintenance
@@ -196,13 +193,3 @@ def _is_unknown(host: Host, name: str) -> bool:
 
 def _health_of(name: str) -> str:
     return f"health of {name}"
-
-
-def setup_or_defaults(layout: Layout) -> Setup:
-    """A host that has lost its settings still has servers to watch, and an owner to tell."""
-    try:
-        return load_setup(layout)
-    except Failure:
-        state = load_state(layout)
-        spec = Spec(name=state.name, servers={})
-        return Setup(spec, state.scope or "user", environment={"PATH": os.environ["PATH"]})

@@ -1,11 +1,11 @@
-"""The servers' keys that the host file names, which `serve` puts in place."""
+"""The keys that the host file names or asks for. They apply whatever became of the rest."""
 
 from contextlib import nullcontext
 
 from ..door import process
 from ..host import Host
-from ..servers import draining, needs, serving, transitions
-from ..servers.keys import ensure_key, write_keys
+from ..servers import activity, state, transitions
+from ..servers.access import ensure_key, write_keys
 from ..system.files import read_text
 from .operation import Planned
 
@@ -22,7 +22,7 @@ def give_to_new_servers(host: Host, keys: dict[str, str]) -> None:
 
 def replace_outdated(host: Host, keys: dict[str, str]) -> None:
     for name in _outdated(host, keys):
-        if serving.is_running(host, name):
+        if state.is_running(host, name):
             _replace_in_service(host, name, keys[name])
         else:
             _store(host, name, keys[name])
@@ -30,9 +30,9 @@ def replace_outdated(host: Host, keys: dict[str, str]) -> None:
 
 def _replace_in_service(host: Host, name: str, key: str) -> None:
     """The engine reads its keys once. Stopped first, it cannot go on with one that is gone."""
-    needs.require_a_way_back(host, name, "Mend that, and run this again.")
+    transitions.require_a_way_back(host, name, "Mend that, and run this again.")
     waits = host.state.incumbents()[name].settings.behind_door
-    with draining.emptied(host, name, draining.BRIEF) if waits else nullcontext():
+    with activity.emptied(host, name, activity.BRIEF) if waits else nullcontext():
         transitions.pause(host, [name])
         try:
             _store(host, name, key)

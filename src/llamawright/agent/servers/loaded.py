@@ -1,7 +1,6 @@
-"""Which servers behind a door must be unloaded, so that another fits. This only decides."""
+"""The servers behind a door that take memory now, for `sizing.loading` to choose among."""
 
 import json
-from dataclasses import dataclass
 
 from ..door import traffic
 from ..door.folder import Folder
@@ -10,6 +9,7 @@ from ..engines import flags
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..sizing import room
+from ..sizing.loading import LoadedServer, Plan, _fit
 from ..store import codec
 from ..store.programs import TrialOrder, service_of
 from ..store.state import Generation
@@ -17,24 +17,7 @@ from ..store.stored import MISSHAPEN
 from ..system import locks
 from ..system.files import read_text
 from . import needs, serving
-
-
-@dataclass(frozen=True)
-class LoadedServer:
-    """A server that has its share of the memory, or is about to take it again."""
-
-    name: str
-    demand: room.MemoryDemand | None  # None if its model's header cannot be read
-    port: int  # which a server has in common with its trials
-    is_pinned: bool = False
-    is_lent: bool = False  # to a job, for now
-    must_stay: bool = False
-
-
-@dataclass(frozen=True)
-class Plan:
-    unload: tuple[str, ...] = ()
-    waits_for_a_job: bool = False  # there will be room only once that has ended
+from .state import is_unloaded
 
 
 def plan_for(host: Host, newcomer: Generation) -> Plan:
@@ -75,17 +58,6 @@ def _worth(host: Host, loaded_server: LoadedServer) -> tuple[bool, float]:
     return is_busy or (is_awaited and not client.health()), last_use
 
 
-def _fit(host: Host, door: Door, residents: list[LoadedServer]) -> bool:
-    taking_turns = {
-        loaded_server.port for loaded_server in residents if not loaded_server.is_pinned
-    }
-    if len(taking_turns) > (door.settings.max_loaded or len(taking_turns)):
-        return False
-    return room.fit_together(
-        host, [loaded_server.demand for loaded_server in residents if loaded_server.demand]
-    )
-
-
 def _arrival(host: Host, door: Door, generation: Generation) -> LoadedServer:
     port = generation.settings.port
     names = [name for name, settings in host.spec.servers.items() if settings.port == port]
@@ -100,7 +72,7 @@ def _residents(host: Host, door: Door) -> list[LoadedServer]:
     residents = []
     for name, server in state.servers.items():
         generation = state.generation_to_run(name)
-        if generation is None or server.stopped or serving.is_unloaded(host, name):
+        if generation is None or server.stopped or is_unloaded(host, name):
             continue
         settings = generation.settings
         has_a_stand_in = trial is not None and trial.settings.port == settings.port
