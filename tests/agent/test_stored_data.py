@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from llamawright.agent.errors import Failure
 from llamawright.agent.notify.outbox import stored_notifiers
 from llamawright.agent.store import codec, history
 from llamawright.agent.store.applied import load_setup
 from llamawright.agent.store.layout import Layout
-from llamawright.agent.store.state import load_state, save_state
+from llamawright.agent.store.state import load_state
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.remote import record
@@ -43,17 +44,9 @@ def test_the_controllers_notes_and_the_notifiers_open(notes, monkeypatch):
     assert holds(codec.plain(stored_notifiers(layout)), json.loads(layout.notifiers.read_text())["notifiers"])
 
 
-def test_keys_that_a_later_release_wrote_survive_a_save(make_host):
+def test_a_host_of_a_later_release_is_refused(make_host):
     layout = make_host().layout
     written = json.loads((SAMPLES[0] / "state.json").read_text())
-    generation = written["generations"]["1"]
-    for part in (written, written["servers"]["chat"], generation, generation["settings"], generation["build"]):
-        part["from_the_future"] = {"kept": [1]}
-    layout.state.write_text(json.dumps(written))
-    state = load_state(layout)
-    state.generations_made += 1
-    save_state(layout, state, None)
-    assert holds(json.loads(layout.state.read_text()), written | {"generations_made": state.generations_made})
-    assert codec.plain(codec.changed(state.generations["1"].build, label="b2"))["from_the_future"] == {"kept": [1]}
-    known = load_state(Layout(SAMPLES[0])).generations["1"].settings
-    assert codec.fingerprint(state.generations["1"].settings) == codec.fingerprint(known)
+    layout.state.write_text(json.dumps(written | {"name": "box", "release": "0.10.0"}))
+    with pytest.raises(Failure, match=r"has llamawright 0\.10\.0"):
+        make_host()

@@ -1,14 +1,15 @@
 """A host that a released llamawright provisioned, under today's."""
 
-import json
 import subprocess
 
 import pytest
 
+from llamawright.agent import VERSION
 from tests.agent.test_stored_data import holds
 from tests.lab import gguf
 from tests.lab.controller import is_healthy
-from tests.lab.released import as_released
+from tests.lab.door import give_a_door
+from tests.lab.released import RELEASES, as_released
 
 
 def builds_of(host):
@@ -16,9 +17,12 @@ def builds_of(host):
 
 
 @pytest.mark.slow
-def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upstream):
+@pytest.mark.parametrize("release", RELEASES)
+def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upstream, release):
     local.write(gate={"tolerance": 50}, servers={"chat": {"api_key": True, "temperature": 0}})
-    with as_released(local):
+    if release != RELEASES[0]:
+        give_a_door(local, api_key=True)
+    with as_released(local, release):
         local.run("provision")
         then, history = local.server(), local.history()
     old_agent, builds = (local.root / "agent.pyz").read_bytes(), builds_of(local)
@@ -47,23 +51,26 @@ def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upst
 
 
 @pytest.mark.slow
-def test_the_released_agent_still_runs_a_host_whose_state_today_has_written(local, upstream):
-    """`rollback` and `gc` leave the installed agent as it is, so its launcher and timer meet today's state."""
+@pytest.mark.parametrize(("release", "command"), list(zip(RELEASES, ("rollback", "restart"), strict=True)))
+def test_any_change_installs_todays_agent_and_the_earlier_release_then_refuses(local, upstream, release, command):
     local.write(gate={"tolerance": 50})
-    with as_released(local):
+    with as_released(local, release):
         local.run("provision")
         local.write(servers={"chat": {"top_k": 7}})
         advice = local.run("provision").err
-    old_agent = (local.root / "agent.pyz").read_bytes()
-    local.run("rollback")
-    assert (local.root / "agent.pyz").read_bytes() == old_agent and local.server()["healthy"]
-
+    local.settle()
+    assert "older than this llamawright" in " ".join(local.run("status").out.split())
+    local.run(command)
+    status = local.status()
+    assert (status["agent_version"], status["state"]) == (VERSION, "healthy")
+    assert "older" not in local.run("status").out and (local.root / "history.jsonl").stat().st_mode & 0o077 == 0
+    with as_released(local, release):
+        assert "Upgrade llamawright" in local.run("provision", expect=1).err
     commit = upstream.commit()
     local.age(days=40)
     (check,) = [line.split("@reboot ")[1] for line in advice.splitlines() if "@reboot " in line]
     subprocess.run(check, shell=True, check=True, capture_output=True)
     assert local.server()["commit"] == commit
-    assert json.loads((local.root / "state.json").read_text())["format"] == 1
 
 
 @pytest.mark.slow

@@ -27,11 +27,11 @@ def is_busy(url: str, key: str | None = None) -> bool:
     return any(slot.get("is_processing") or slot.get("state") for slot in slots)
 
 
-def stick(url: str) -> None:
+def stick(url: str, key: str | None = None) -> None:
     """Leave a request in a stand-in's slot until the process ends. It uses no CPU, and its client gives up."""
     with pytest.raises(requests.ReadTimeout):
-        requests.post(f"{url}/completion", json=HELLO | {"stick": True}, timeout=(30, 0.3))
-    eventually(lambda: is_busy(url))
+        requests.post(f"{url}/completion", json=HELLO | {"stick": True}, headers=authorized(key), timeout=(30, 0.3))
+    eventually(lambda: is_busy(url, key))
 
 
 def spoil(url: str) -> None:

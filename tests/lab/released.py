@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.lab.cache import cached
 from tests.lab.controller import CHECKOUT
 
-FORMAT_1 = "1de977d"
+RELEASES = ("1de977d", "e07c464")  # both write format 1
 
 
 def checkout_of(commit: str) -> Path:
@@ -22,7 +22,7 @@ def checkout_of(commit: str) -> Path:
 
 
 @contextmanager
-def as_released(controller, commit: str = FORMAT_1):
+def as_released(controller, commit: str = RELEASES[0]):
     """Within this, the controller's commands are those of that release."""
     todays = controller.command
     controller.command = [sys.executable, "-m", "invoke", "--search-root", str(checkout_of(commit))]

@@ -78,7 +78,7 @@ def test_a_template_that_breaks_the_server_is_undone(box, tmp_path):
     (tmp_path / "templates").mkdir()
     template = (CHECKOUT / "templates/server.service.j2").read_text()
     (tmp_path / "templates/server.service.j2").write_text(template.replace("UMask", "InaccessiblePaths=/srv\nUMask"))
-    assert "The old units are back" in box.run("provision", expect=3).err
+    assert "Its old unit is back" in box.run("provision", expect=3).err
     assert is_healthy(box.url)
     assert box.guest.run("ls /opt/*/private/jobs/*.pyz | wc -l").stdout.strip() in ("0", "1")  # jobs tidied up
 

@@ -51,10 +51,10 @@ def test_state_of_a_newer_format_is_refused_untouched(serving):
         return contents
 
     ours = (serving.root / "state.json").read_text()
-    (serving.root / "state.json").write_text(json.dumps({"format": 2, "all": "different"}))
+    (serving.root / "state.json").write_text(json.dumps({"format": 3, "all": "different"}))
     before = files()
     for task in ("provision", "rebuild", "rollback", "gc", "destroy", "tune", "bisect"):
-        assert "has format 2" in serving.run(task, "--yes", expect=1).err
+        assert "has format 3" in serving.run(task, "--yes", expect=1).err
     assert subprocess.run([sys.executable, serving.root / "agent.pyz", "rebuild", "--if-due"]).returncode == 1
     assert files() == before
     (serving.root / "state.json").write_text(ours)

@@ -37,26 +37,26 @@ def every_core_busy():
         yield
 
 
-def test_a_server_that_is_never_idle_is_changed_when_the_owner_says_yes(host):
+def test_a_server_that_is_never_idle_is_changed_only_with_consent_to_that(host):
     pids = host.server_pids()
-    host.write(gate={"idle_wait": 2}, servers={"chat": {"api_key": True}})
+    host.write(gate={"idle_wait": 2}, servers={"chat": {"top_k": 7}})
     with never_idle(host):
-        host.run("provision", expect=3)
+        host.run("provision", "--yes", "--force", expect=3)
         assert host.server_pids() == pids and is_busy(host.url)
-        host.run("provision", "--yes")
-    assert answers(host.url, (host.root / "keys/chat").read_text().strip()) and not answers(host.url)
+        host.run("provision", "--cut-requests")
+    assert answers(host.url) and host.server()["generation"] == "2"
 
 
-def test_force_accepts_a_right_build_that_traffic_kept_from_its_race_but_no_wrong_one(host):
+def test_unmeasured_speed_accepts_a_right_build_that_traffic_kept_from_its_race_but_no_wrong_one(host):
     pids = host.server_pids()
     host.write(gate={"idle_wait": 2, "time_limit": 2})
     with never_idle(host):
         host.upstream.commit(garble=True)
-        host.run("rebuild", "--yes", "--force", expect=3)
+        host.run("rebuild", "--cut-requests", "--unmeasured-speed", expect=3)
         commit = host.upstream.commit()
-        host.run("rebuild", "--yes", expect=3)
+        host.run("rebuild", "--cut-requests", "--force", expect=3)
         assert host.server_pids() == pids
-        (run,) = host.run("rebuild", "--yes", "--force", "--json").json["hosts"]["box"]["runs"]
+        (run,) = host.run("rebuild", "--cut-requests", "--unmeasured-speed", "--json").json["hosts"]["box"]["runs"]
     assert run["outcomes"][0]["verdict"] == "promoted" and run["outcomes"][0]["warnings"]
     assert answers(host.url) and host.server()["commit"] == commit
 

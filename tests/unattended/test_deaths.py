@@ -10,6 +10,7 @@ from tests.lab.accidents import answers, closed_window, lose_a_cpu_feature
 from tests.lab.controller import eventually
 from tests.lab.inbox import Inbox
 from tests.lab.owner import alerts_in, came_and_went, let_the_watch_look, metric
+from tests.lab.upstream import compiler_of
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +121,40 @@ def test_a_server_whose_binary_is_gone_is_rebuilt_with_no_check_and_outside_the_
     eventually(lambda: answers(bare.url))
     eventually(lambda: bare.server()["healthy"])
     assert bare.server()["commit"] == first["commit"]
+
+
+def test_a_servers_log_reaches_the_terminal_and_no_history_or_message(broken_programs, host, told):
+    with (host.root / "logs/server-chat.log").open("a") as log:
+        log.write("prompt: my diagnosis\n")
+    break_for_good(host, broken_programs)
+    eventually(lambda: any("is down" in message for message in told.read()))
+    assert "my diagnosis" in host.run("provision", expect=1).err
+    history = host.root / "history.jsonl"
+    assert "my diagnosis" not in "".join([*told.read(), history.read_text(), (host.root / "state.json").read_text()])
+    assert history.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_failed_probation_does_not_wait_for_a_compile(promoted):
+    promoted.upstream.commit(compile_seconds=301.5)
+    rebuild = promoted.start("rebuild")
+    eventually(lambda: compiler_of(301.5))
+    for _ in range(3):
+        eventually(lambda: answers(promoted.url))
+        let_the_watch_look(promoted.root, 0)
+        promoted.kill_servers()
+    eventually(lambda: promoted.state()["servers"]["chat"]["current"] == "1", 60)
+    promoted.finish(rebuild, expect=1)
+
+
+def test_provision_and_doctor_say_that_nobody_would_be_told(local, told):
+    def doctor_says_so():
+        return any(
+            each["id"] == "no-notifier" and local.name in each["cause"]
+            for each in local.run("doctor", "--json").json["findings"]
+        )
+
+    local.name = "unheard"  # since doctor sees the other tests' hosts too
+    local.file = local.file.rename(local.file.with_stem(local.name))
+    assert "tells nobody" in local.run("provision").err and doctor_says_so()
+    local.write(notify=told.notifier)
+    assert "tells nobody" not in local.run("provision").err and not doctor_says_so()

@@ -1,5 +1,6 @@
 """A full disk and a read-only one. Mounting them needs root."""
 
+import shutil
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -90,3 +91,39 @@ def test_a_read_only_disk_is_reported_once_and_the_rebuild_follows_when_it_is_ov
     eventually(lambda: told.count() == 2)
     assert host.check() == 0
     assert (host.server()["commit"], open_alerts(host)) == (commit, [])
+
+
+@contextmanager
+def runaway_log(path):
+    """Take each block as soon as it is free."""
+    script = f"exec >> {path}; while :; do cat /dev/zero 2>/dev/null; sleep 0.002; done"
+    with subprocess.Popen(["sh", "-c", script]) as writer:
+        try:
+            eventually(lambda: shutil.disk_usage(path.parent).free == 0)
+            yield
+        finally:
+            writer.kill()
+
+
+def test_the_reserve_outlasts_a_program_that_keeps_the_disk_full(filler, promoted):
+    with runaway_log(promoted.root / "runaway"):
+        for _ in range(3):
+            promoted.run("rebuild", expect=None)
+        promoted.run("restart")
+        promoted.run("rollback")
+        assert answers(promoted.url) and promoted.server()["generation"] == "1"
+        promoted.run("gc")
+    (promoted.root / "runaway").unlink()
+
+
+def test_a_job_gives_its_result_although_the_disk_fills_in_its_switch(filler, host):
+    host.upstream.commit(load_seconds=2)
+    rebuild = host.start("rebuild", "--json")
+    eventually(lambda: host.state()["servers"]["chat"]["switch"])
+    (events,) = sorted(host.root.glob("private/jobs/*.events"))[-1:]
+    with events.open("ab") as file:  # to the end of its block, as a longer job's would be
+        file.write(b"\n" * (-events.stat().st_size % 4096))
+    with runaway_log(host.root / "runaway"):
+        (run,) = host.finish(rebuild).json["hosts"]["box"]["runs"]
+    (host.root / "runaway").unlink()
+    assert run["outcomes"][-1]["verdict"] == "promoted" and host.server()["generation"] == "2"

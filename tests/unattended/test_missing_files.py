@@ -25,7 +25,8 @@ def test_with_room_for_one_copy_a_server_whose_model_is_gone_is_replaced_only_by
     assert answers(host.url) and host.server_pids() == pids
     assert (refused.status, last_verdict(host, "provision")) == (3, "inconclusive")
 
-    host.run("provision", "--force")
+    host.run("provision", "--force", expect=3)
+    host.run("provision", "--no-way-back")
     assert answers(host.url) and host.server()["model"] == str(new)
 
 

@@ -14,11 +14,21 @@ class Failure(Exception):
 
     exit_status = 1
 
-    def __init__(self, cause: str, fix: str = "") -> None:
+    def __init__(self, cause: str, fix: str = "", log: str = "") -> None:
         super().__init__(cause)
         self.cause = cause
         self.fix = fix
+        self._log = log
         self.earlier_trace = ""  # of the process that it came from
+
+    @property
+    def log(self) -> str:
+        """A server's last lines, from this failure or one behind it.
+
+        They may quote a prompt, so they are for the terminal alone: no history or message has them.
+        """
+        logs = [link._log for link in _chain_of(self) if isinstance(link, Failure)]
+        return next(filter(None, logs), "")
 
     def __str__(self) -> str:
         return f"{self.cause}\nFix: {self.fix}" if self.fix else self.cause
@@ -29,6 +39,7 @@ class Failure(Exception):
             "kind": type(self).__name__,
             "cause": self.cause,
             "fix": self.fix,
+            "log": self.log,
             "trace": trace_of(self),
         }
 
@@ -76,8 +87,8 @@ class Inconclusive(Failure):
 def restore_failure(record: dict[str, str]) -> Failure:
     known = (BadInput, NotPromoted, Unfit, DoesNotBuild, NotAccepted)
     kinds = {kind.__name__: kind for kind in known}
-    failure = kinds.get(record["kind"], Failure)(record["cause"], record["fix"])
-    failure.earlier_trace = record.get("trace", "")  # a job of an older release sends none
+    failure = kinds.get(record["kind"], Failure)(record["cause"], record["fix"], record["log"])
+    failure.earlier_trace = record["trace"]
     return failure
 
 

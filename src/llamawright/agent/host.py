@@ -1,9 +1,12 @@
 """The host as one operation sees it."""
 
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .errors import BadInput
+from . import VERSION
+from .errors import BadInput, Failure
 from .hardware.drivers import has_mesa
 from .hardware.facts import Facts, read_facts
 from .hardware.gpu import backend_for, has_only_built_in
@@ -11,18 +14,22 @@ from .hardware.software import FIRST_ROCM, rocm_version
 from .progress import Reporter
 from .services import Supervisor, supervisor_named, usual_supervisor
 from .spec import EngineSpec, SupervisorName
-from .spec.request import Setup
+from .spec.request import FORMAT, Setup
+from .store.applied import load_setup
 from .store.layout import Layout
 from .store.state import State, StateLost, load_state, save_state
-from .system import accounts
+from .store.stored import Damaged
+from .system import accounts, archive
+from .system.files import replace_file
 
 
 @dataclass(frozen=True)
 class Consent:
-    """What the owner allows the command in hand to risk."""
+    """What the owner allows the command in hand to risk. Each has a flag of its own."""
 
-    interrupt: bool = False  # cutting open requests, once `gate.idle_wait` has passed
-    force: bool = False  # a stop with no way back, and a build whose speed traffic hides
+    cut_requests: bool = False  # those still open when the wait for them is over
+    no_way_back: bool = False  # stopping a server that might not start again
+    unmeasured_speed: bool = False  # serving a build whose speed traffic hides
 
 
 class Host:
@@ -45,6 +52,17 @@ class Host:
             self.lost_state = lost
             self.state = State()
         self._require_the_same_setup()
+        if _as_numbers(self.state.release) > _as_numbers(VERSION):
+            cause = f"The host has llamawright {self.state.release}, and this is {VERSION}."
+            raise Failure(cause, "Upgrade llamawright.")
+
+    def as_applied(self) -> "Host":
+        """Return the host as its timers see it, whatever the host file now says."""
+        host = copy(self)
+        with suppress(Damaged):
+            host.setup = load_setup(self.layout)
+            host.spec = host.setup.spec
+        return host
 
     def _require_the_same_setup(self) -> None:
         state = self.state
@@ -61,6 +79,20 @@ class Host:
         self.state.name = self.spec.name
         self.state.scope = self.setup.scope
         self.state.supervisor = self.supervisor_name
+
+    @property
+    def has_another_agent(self) -> bool:
+        agent = self.layout.agent
+        return agent.exists() and not (archive.is_current(agent) and self.state.release == VERSION)
+
+    def install_agent(self) -> None:
+        """Only then does the state take today's format, which older releases refuse."""
+        replace_file(self.layout.agent, archive.with_bytecode(self.layout.agent))
+        self.state.format = FORMAT
+        self.state.release = VERSION
+        self.save()
+        with suppress(FileNotFoundError):
+            self.layout.history.chmod(0o600)  # in format 1, anyone could read it
 
     def save(self) -> None:
         """Write the state, unless it only stands in for one that is lost."""
@@ -108,3 +140,7 @@ class Host:
     @property
     def server_account(self) -> accounts.Account:
         return accounts.for_scope(accounts.SERVER_ACCOUNT, self.setup.scope)
+
+
+def _as_numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

@@ -32,12 +32,14 @@ def start(frame: Frame, targets: Targets, server: str | None) -> None:
     make_change(frame, targets, Start(server))
 
 
-def stop(frame: Frame, targets: Targets, server: str | None, force: bool) -> None:
-    make_change(frame, targets, Stop(server, force))
+def stop(frame: Frame, targets: Targets, server: str | None, no_way_back: bool) -> None:
+    make_change(frame, targets, Stop(server, no_way_back))
 
 
-def restart(frame: Frame, targets: Targets, server: str | None, force: bool) -> None:
-    make_change(frame, targets, Restart(server, force))
+def restart(
+    frame: Frame, targets: Targets, server: str | None, no_way_back: bool, at_once: bool
+) -> None:
+    make_change(frame, targets, Restart(server, no_way_back, at_once))
 
 
 def cancel(frame: Frame, targets: Targets) -> None:
@@ -46,7 +48,7 @@ def cancel(frame: Frame, targets: Targets) -> None:
 
 def recover(frame: Frame, name: str | None, yes: bool) -> None:
     host = load_host(name)
-    with frame.session(host, provisioning=True) as session:
+    with frame.session(host, provisioning=True, applies_the_file=True) as session:
         planned = session.agent.pending(Recover())
         frame.document.update(host=host.name, dry=frame.dry, changes=texts_of(planned), steps=[])
         is_afresh = any(change.stops_server for change in planned) and not frame.dry

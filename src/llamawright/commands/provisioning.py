@@ -1,9 +1,11 @@
 """Bringing hosts to what their files say, and taking that away again."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from llamawright.agent.errors import Failure
+from llamawright.agent.host import Consent
 from llamawright.agent.operations.changes import CollectGarbage, Rollback
 from llamawright.agent.operations.operation import Change
 from llamawright.agent.operations.queries import Compare, DescribeUnitContext
@@ -18,14 +20,22 @@ from llamawright.display import plans, views
 from llamawright.steps import access, teardown
 from llamawright.steps.runner import run_playbook
 from llamawright.steps.session import Session
-from llamawright.steps.units import advice_on_staying_up
+from llamawright.steps.units import add_missing_units, advice_on_staying_up
 
 
 def provision(
-    frame: Frame, targets: Targets, playbook: str | None, yes: bool, force: bool, restore: bool
+    frame: Frame,
+    targets: Targets,
+    playbook: str | None,
+    yes: bool,
+    force: bool,
+    consent: Consent,
+    restore: bool,
 ) -> None:
     def provision_host(frame: Frame, host: HostFile) -> None:
-        with frame.session(host, provisioning=True, yes=yes, force=force) as session:
+        with frame.session(
+            host, provisioning=True, applies_the_file=True, yes=yes, force=force, consent=consent
+        ) as session:
             if restore:
                 session.restore = access.last_served(session)
             steps = run_playbook(session, playbook or host.playbook)
@@ -41,7 +51,7 @@ def provision(
 
 def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
     def plan_host(frame: Frame, host: HostFile) -> None:
-        with frame.session(host, provisioning=True) as session:
+        with frame.session(host, provisioning=True, applies_the_file=True) as session:
             steps = run_playbook(session, playbook or host.playbook)
             found = Differences([], {}) if session.awaits_vm else session.agent.ask(Compare())
         vm_plan = session.vm_plan
@@ -89,6 +99,9 @@ def _make_change(change: Change[Any], frame: Frame, host: HostFile) -> None:
     frame.terminal.begin(change.subject)
     with frame.session(host) as session:
         changes = session.change(change)
+        if changes and not frame.dry:
+            with suppress(Failure):  # the way out must work, whatever else is wrong
+                add_missing_units(session)
         if session.runs:
             access.status_of(session)  # so that --restore knows what serves now
     frame.terminal.end(change.subject, changes, frame.dry)

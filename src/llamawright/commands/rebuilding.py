@@ -5,7 +5,8 @@ import time
 from collections.abc import Sequence
 
 from llamawright.agent.errors import Failure, NotPromoted
-from llamawright.agent.operations.changes import Bisect, Toolchain
+from llamawright.agent.host import Consent
+from llamawright.agent.operations.changes import Bisect
 from llamawright.agent.operations.operation import texts_of
 from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_each
@@ -14,7 +15,7 @@ from llamawright.commands.targets import Targets
 from llamawright.commands.values import output_file
 from llamawright.config.loading import load_host
 from llamawright.display import views
-from llamawright.steps import access
+from llamawright.steps import access, serving
 from llamawright.steps.runner import run_playbook
 from llamawright.steps.session import Session
 
@@ -68,7 +69,7 @@ class Canary:
         return next(name for name in self._queue if name in self._ready)
 
 
-def rebuild(frame: Frame, targets: Targets, if_due: bool, yes: bool, force: bool) -> None:
+def rebuild(frame: Frame, targets: Targets, if_due: bool, force: bool, consent: Consent) -> None:
     names = targets.names()
     canary = Canary(names)
 
@@ -76,7 +77,13 @@ def rebuild(frame: Frame, targets: Targets, if_due: bool, yes: bool, force: bool
         promoted = False
         rejected = False
         try:
-            with frame.session(load_host(name), if_due=if_due, yes=yes, force=force) as session:
+            with frame.session(
+                load_host(name),
+                if_due=if_due,
+                applies_the_file=not if_due,
+                force=force,
+                consent=consent,
+            ) as session:
                 promoted = _rebuild_in_its_turn(frame, session, canary)
         except NotPromoted:
             rejected = True
@@ -106,6 +113,7 @@ def _rebuild_in_its_turn(frame: Frame, session: Session, canary: Canary) -> bool
     frame.document.update(steps=steps, runs=session.runs)
     if session.runs:
         access.status_of(session)  # so that --restore knows what serves now
+    session.require_all_done()
     verdicts = {outcome.verdict for run in session.runs for outcome in run.final_outcomes}
     return "promoted" in verdicts
 
@@ -123,7 +131,7 @@ def bisect(
             return
         frame.require_consent_to_downtime(session.host.name, planned, yes)
         frame.terminal.begin("toolchain")
-        installed = session.change(Toolchain())
+        installed = serving.toolchain(session)
         frame.terminal.end("toolchain", installed, frame.dry)
         frame.terminal.begin("bisect")
         bisection = session.agent.apply(search)

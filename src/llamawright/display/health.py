@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from llamawright.agent import VERSION
 from llamawright.agent.doctor.findings import Diagnosis, Finding
 from llamawright.agent.spec.answers import Inventory, Stored
 from llamawright.agent.system.files import size_text
@@ -109,6 +110,11 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     if door := host.get("door"):
         state = "is open" if door["healthy"] else "is down; see logs --door, or run provision"
         remarks.append(f"the door at {door['url']} {state}")
+    if host["servers"] and host["agent_version"] != VERSION:
+        remarks.append(
+            f"its agent, {host['agent_version']}, is older than this llamawright, {VERSION}; "
+            "run provision"
+        )
     if host["servers"] and not host["watched"]:
         remarks.append("the watch is not running; run provision")
     for name, server in host["servers"].items():
@@ -128,7 +134,8 @@ def _remarks(host: dict[str, Any]) -> list[str]:
         progress = f": {host['progress']}" if host["progress"] else ""
         remarks.append(f"a {host['running']} job is running{progress}")
     if host.get("due"):
-        remarks.append(f"a rebuild is due: {'; '.join(host['due'])}")
+        waits = f", but {host['rebuild_waits']}" if host["rebuild_waits"] else ""
+        remarks.append(f"a rebuild is due: {'; '.join(host['due'])}{waits}")
     last_run = host.get("last_run")
     if last_run and last_run["verdict"] not in ("promoted", "unchanged"):
         when = day(last_run["at"])

@@ -128,6 +128,8 @@ class Terminal:
     def fail(self, failure: Failure) -> None:
         self.stop()
         self.console.print(plain(self._prefix + failure.cause, "red"))
+        if failure.log:
+            self.console.print(plain(failure.log, "dim"))
         if failure.fix:
             self.console.print(plain(f"{self._prefix}Fix: ", "bold") + plain(failure.fix))
 

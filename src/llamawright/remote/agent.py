@@ -41,7 +41,9 @@ class Agent:
         python = shell.runner.python(as_root)
         bootstrap = [python, "-I", "-B", "-c", BOOTSTRAP, installed, agent_digest()]
         self._process = shell.start(bootstrap, as_root)
-        if zipapp := zipapp_asked_for(self._process.read_line):
+        zipapp = zipapp_asked_for(self._process.read_line)
+        self.was_sent = zipapp is not None  # so the host's own may be of an earlier release
+        if zipapp:
             self._send([b"%d\n" % len(zipapp), zipapp])
 
     def ask(self, query: Query[Result], data: Iterable[bytes] = ()) -> Result:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from llamawright.agent.errors import Failure
 from llamawright.config.playbook import Entry, load_playbook
+from llamawright.remote.runner import ConnectionLost
 from llamawright.steps import STEPS
+from llamawright.steps.serving import change_keys_all_the_same
 from llamawright.steps.session import Session
 
 PROXMOX_ONLY = ("vm", "guest")
@@ -24,7 +26,13 @@ def run_playbook(session: Session, name: str) -> list[StepResult]:
             continue
         title = entry.step or entry.name
         session.watcher.begin(title)
-        changes = _run_entry(session, entry)
+        try:
+            changes = _run_entry(session, entry)
+        except Failure as failure:
+            can_go_on = session.is_connected and not isinstance(failure, ConnectionLost)
+            if session.applies_the_file and can_go_on and not session.dry:
+                change_keys_all_the_same(session)
+            raise
         session.watcher.end(title, changes, session.dry)
         results.append(StepResult(title, changes))
     return results

@@ -1,9 +1,11 @@
 """The steps from a bare host to a measured server that is kept current."""
 
 import os
-from dataclasses import replace
 
+from llamawright.agent.errors import Failure
+from llamawright.agent.notify.messages import ADD_A_NOTIFIER
 from llamawright.agent.operations.changes import (
+    ChangeKeys,
     Compile,
     GetModels,
     NotePredecessors,
@@ -11,17 +13,18 @@ from llamawright.agent.operations.changes import (
     Serve,
     Smoke,
     StoreNotifiers,
+    StoreSettings,
     Toolchain,
 )
 from llamawright.agent.operations.operation import texts_of
-from llamawright.agent.operations.queries import CheckFit, InstallScript, TheirServers
+from llamawright.agent.operations.queries import CheckFit, Departed, InstallScript, TheirServers
 from llamawright.agent.spec.addresses import needs_key
-from llamawright.agent.spec.answers import TheirServer
 from llamawright.agent.spec.door_spec import DoorSecrets
 from llamawright.config.workload import workload_files
 from llamawright.remote import uploads
 from llamawright.remote.record import DOOR_KEY
 from llamawright.steps.session import Session
+from llamawright.steps.units import add_missing_units
 
 
 def may_take_over(session: Session) -> bool:
@@ -36,20 +39,29 @@ def _ask(session: Session) -> bool:
     if not theirs:
         return False
     for name, server in theirs.items():
-        _warn_of_another_key(session, name, server)
+        if needs_key(session.host.servers[name]) and not server.has_key:
+            session.watcher.warn(
+                f"Your server has no API key, unlike `{name}`. To keep that: `api_key: false`"
+            )
+        if server.lacks:
+            session.watcher.warn(f"Your server might not start again: {server.lacks}.")
     titles = " and ".join(server.title for server in theirs.values())
     return session.dry or session.agrees(
-        f"Take over from {titles}, once the new server has passed the gate? "
-        "Yours comes back if it fails."
+        f"Take over from {titles}, once the new server has passed the gate? If both do not fit in "
+        "memory, yours is stopped during the gate too. Yours comes back if the new one fails."
     )
 
 
-def _warn_of_another_key(session: Session, name: str, theirs: TheirServer) -> None:
-    if theirs.has_key == needs_key(session.host.servers[name]):
-        return
-    has = "an API key" if theirs.has_key else "no API key"
-    setting = "api_key: true" if theirs.has_key else "api_key: false"
-    session.watcher.warn(f"Your server has {has}, unlike `{name}`. To keep that: `{setting}`")
+def may_remove(session: Session) -> bool:
+    """Ask, once in a session, about the servers that the host file no longer has."""
+    if session.may_remove is None:
+        names = ", ".join(f"`{name}`" for name in session.agent.ask(Departed()))
+        question = f"The host file no longer has {names}. Stop and remove that?"
+        session.may_remove = not names or session.dry or session.agrees(question)
+        if not session.may_remove:
+            cause = f"The host file no longer has {names}, but that goes on serving."
+            session.left_undone.append(Failure(cause, "To remove it, run provision with --yes."))
+    return session.may_remove
 
 
 def hub_token(session: Session) -> str | None:
@@ -61,7 +73,7 @@ def hub_token(session: Session) -> str | None:
 def fit(session: Session) -> list[str]:
     has_models_to_get = bool(session.agent.pending(GetModels()))
     token = hub_token(session) if has_models_to_get else None
-    session.agent.ask(CheckFit(session.force, token))
+    session.agent.ask(CheckFit(session.provisioning, session.force, token))
     return []
 
 
@@ -79,16 +91,18 @@ def models(session: Session) -> list[str]:
 
 def toolchain(session: Session) -> list[str]:
     if not session.provisioning:
-        return session.change(Toolchain())
-    workloads = workload_files(session.host.servers.values())
-    _serve_change(session)  # a missing secret should not cost a compile
+        changes = session.change(Toolchain(applies_the_file=session.applies_the_file))
+        return changes + add_missing_units(session)
+    # Nobody should wait out a compile to be asked, or to hear that a file or a secret is missing.
+    workload_files(session.host.servers.values())
+    _keys_change(session)
     changes = []
     if session.host.proxmox:
         changes += session.change(NotePredecessors())
-    take_over = may_take_over(session)  # asked now, so that nobody must wait for a compile first
+    take_over = may_take_over(session)
+    may_remove(session)
     changes += _install_with_a_password(session)
-    changes += session.change(Toolchain(take_over, workloads))
-    return changes
+    return changes + session.change(Toolchain(take_over))
 
 
 def build(session: Session) -> list[str]:
@@ -96,27 +110,45 @@ def build(session: Session) -> list[str]:
 
 
 def serve(session: Session) -> list[str]:
-    change = _serve_change(session)
-    if not may_take_over(session):
-        return session.change(change)
-    if not session.dry:
-        session.change(NotePredecessors())
-    theirs = session.agent.ask(TheirServers())
-    session.speeds_before |= {name: server.speeds for name, server in theirs.items()}
-    changes = session.change(replace(change, take_over=True))
-    return changes + [f"take over from {server.title}" for server in theirs.values()]
+    theirs = {}
+    if may_take_over(session):
+        if not session.dry:
+            session.change(NotePredecessors())
+        theirs = session.agent.ask(TheirServers())
+        session.speeds_before |= {name: server.speeds for name, server in theirs.items()}
+    keys = _keys_change(session)
+    changes = session.change(
+        Serve(
+            take_over=may_take_over(session),
+            may_remove=may_remove(session),
+            restore=session.restore,
+            consent=session.consent,
+            door=keys.door,
+            keys=keys.keys,
+        )
+    )
+    changes += [f"take over from {server.title}" for server in theirs.values()]
+    changes += session.change(keys)
+    return changes + session.change(StoreSettings(workload_files(session.host.servers.values())))
 
 
 def smoke(session: Session) -> list[str]:
     return session.change(Smoke())
 
 
-def _serve_change(session: Session) -> Serve:
+def change_keys_all_the_same(session: Session) -> None:
+    """A key that is added or withdrawn must not wait for the rest of the host file to work."""
+    try:
+        for change in session.change(_keys_change(session)):
+            session.watcher.note(f"done all the same: {change}")
+    except Failure as failure:
+        session.watcher.warn(f"If you changed a key, the old one still holds. {failure.cause}")
+
+
+def _keys_change(session: Session) -> ChangeKeys:
     door = session.host.door
     given = session.host.server_keys
-    return Serve(
-        restore=session.restore,
-        consent=session.consent,
+    return ChangeKeys(
         door=door.revealed(session.record.saved_key(DOOR_KEY)) if door else DoorSecrets(),
         keys={name: key.reveal(f"key of `{name}`") for name, key in given.items()},
     )
@@ -135,9 +167,17 @@ def _install_with_a_password(session: Session) -> list[str]:
 
 
 def rebuild(session: Session) -> list[str]:
-    return session.change(Rebuild(if_due=session.if_due, dry=session.dry, consent=session.consent))
+    changes = session.change(
+        Rebuild(if_due=session.if_due, dry=session.dry, consent=session.consent)
+    )
+    if session.applies_the_file:
+        changes += session.change(_keys_change(session))
+        changes += session.change(StoreSettings())
+    return changes
 
 
 def notifications(session: Session) -> list[str]:
     notifiers = tuple(notifier.revealed() for notifier in session.host.notify)
+    if not notifiers:
+        session.watcher.warn(f"This host tells nobody when something goes wrong. {ADD_A_NOTIFIER}")
     return session.change(StoreNotifiers(notifiers))

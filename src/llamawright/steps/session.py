@@ -46,9 +46,11 @@ class Session:
     watcher: Watcher
     dry: bool = False
     provisioning: bool = False
+    applies_the_file: bool = False  # as provision does, and a rebuild by hand
     if_due: bool = False
     yes: bool = False
-    force: bool = False
+    force: bool = False  # go on with a model that seems not to fit
+    consent: Consent = field(default=Consent())
     restore: dict[str, Served] = field(default_factory=dict, repr=False)
     left_undone: list[Failure] = field(default_factory=list)  # told of once the rest is done
     runs: list[Run] = field(default_factory=list)
@@ -56,6 +58,7 @@ class Session:
     awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
     vm_plan: "Plan | None" = None
     take_over: bool | None = None  # whether the user agreed to it, once asked
+    may_remove: bool | None = None  # likewise, for servers that the host file no longer has
     speeds_before: dict[str, dict[Phase, float]] = field(default_factory=dict)  # by server
     _open: ExitStack = field(default_factory=ExitStack)
 
@@ -106,8 +109,8 @@ class Session:
         return texts_of(planned)
 
     @property
-    def consent(self) -> Consent:
-        return Consent(interrupt=self.yes or self.force, force=self.force)
+    def is_connected(self) -> bool:
+        return "agent" in vars(self)
 
     def require_all_done(self) -> None:
         if self.left_undone:

@@ -2,7 +2,9 @@
 
 import shlex
 
+from llamawright.agent.errors import Failure
 from llamawright.agent.operations.changes import InstallUnits
+from llamawright.agent.operations.operation import texts_of
 from llamawright.agent.operations.queries import DescribeUnitContext
 from llamawright.agent.schedule.calendar import parse_window
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
@@ -27,7 +29,26 @@ def units(session: Session) -> list[str]:
     rendered = {}
     if unit_context.supervisor == "systemd":
         rendered = render(session.host, session.agent.setup.scope, unit_context)
-    return session.change(InstallUnits(rendered))
+    change = InstallUnits(rendered, session.consent)
+    planned = session.agent.pending(change)
+    if planned and not session.dry:
+        session.remember()
+        for name in session.agent.apply(change):
+            cause = f"`{name}` keeps its old unit, since it always had a request open."
+            session.left_undone.append(Failure(cause, "Run this again, or add --cut-requests."))
+    return texts_of(planned)
+
+
+def add_missing_units(session: Session) -> list[str]:
+    """Give a host of an earlier release the units that today's agent relies on."""
+    if not session.agent.was_sent or session.applies_the_file:  # whose playbook installs them all
+        return []
+    unit_context = session.agent.ask(DescribeUnitContext())
+    if unit_context.supervisor != "systemd":
+        return []
+    rendered = render(session.host, session.agent.setup.scope, unit_context)
+    upkeep = {unit: text for unit, text in rendered.items() if unit.endswith(UPKEEP_UNITS)}
+    return session.change(InstallUnits(upkeep, only_missing=True))
 
 
 def advice_on_staying_up(unit_context: UnitContext) -> list[str]:

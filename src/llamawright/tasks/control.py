@@ -41,7 +41,7 @@ def stop(
         control.stop(frame, targets.Targets(host, group), server, force)
 
 
-@command(server=ONE_OR_ALL, force=FORCE)
+@command(server=ONE_OR_ALL, force=FORCE, cut_requests="Do not wait for open requests to end.")
 def restart(
     context: Context,
     host: str | None = None,
@@ -50,12 +50,13 @@ def restart(
     yes: bool = False,
     json: bool = False,
     group: str | None = None,
+    cut_requests: bool = False,
 ) -> None:
-    """Restart servers, and wait until they answer. With no door, open requests are cut."""
+    """Restart servers, and wait until they answer. Open requests get 30 s to end."""
     from llamawright.commands import control, targets
 
     with framed(context, json) as frame:
-        control.restart(frame, targets.Targets(host, group), server, force)
+        control.restart(frame, targets.Targets(host, group), server, force, cut_requests)
 
 
 @command()

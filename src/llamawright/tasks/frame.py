@@ -18,6 +18,10 @@ COMMON_HELP = {
     "group": "Every host in this group, all at once.",
     "json": "Print one JSON document, and nothing else, on standard output.",
     "yes": "Answer yes to every question.",
+    "force": "Go on with a model that seems not to fit, or that the engine seems unable to read.",
+    "cut_requests": "Cut the open requests of a server that is never idle.",
+    "no_way_back": "Stop a server even if it might not start again.",
+    "unmeasured_speed": "Serve a build that is right, even if traffic kept it from being timed.",
     "server": "Which server, where the host has several.",
 }
 SEVERAL_HOSTS = {"host": "Host files' names, without .yaml, with commas."}

@@ -7,9 +7,6 @@ from llamawright.tasks.frame import command, framed
 
 @command(
     playbook="A playbook to run in place of the host file's.",
-    yes="Answer yes to every question, and cut the requests of a server that is never idle.",
-    force="Go on with a model that seems not to fit, or whose architecture the engine seems to "
-    "lack. Stop a server that might not start again.",
     restore="Recreate a lost host: the commits, model checksums and API keys that this controller "
     "last saw it serve.",
 )
@@ -22,12 +19,18 @@ def provision(
     force: bool = False,
     restore: bool = False,
     group: str | None = None,
+    cut_requests: bool = False,
+    no_way_back: bool = False,
+    unmeasured_speed: bool = False,
 ) -> None:
     """Make a host serve what its host file says. With --dry, only say what that would take."""
+    from llamawright.agent.host import Consent
     from llamawright.commands import provisioning, targets
 
     with framed(context, json) as frame:
-        provisioning.provision(frame, targets.Targets(host, group), playbook, yes, force, restore)
+        consent = Consent(cut_requests, no_way_back, unmeasured_speed)
+        named = targets.Targets(host, group)
+        provisioning.provision(frame, named, playbook, yes, force, consent, restore)
 
 
 @command(playbook="A playbook to follow in place of the host file's.")
@@ -90,9 +93,6 @@ def destroy(
 
 @command(
     if_due="Only if a trigger says so, as the host's own timer does; silent otherwise.",
-    yes="Cut the requests of a server that is never idle.",
-    force="Also stop a server that might not start again, and accept a build whose speed could not "
-    "be compared.",
 )
 def rebuild(
     context: Context,
@@ -102,12 +102,17 @@ def rebuild(
     json: bool = False,
     group: str | None = None,
     force: bool = False,
+    cut_requests: bool = False,
+    no_way_back: bool = False,
+    unmeasured_speed: bool = False,
 ) -> None:
     """Build the newest commit beside the running server, and serve it if it passes the gate."""
+    from llamawright.agent.host import Consent
     from llamawright.commands import rebuilding, targets
 
     with framed(context, json, quiet=if_due) as frame:
-        rebuilding.rebuild(frame, targets.Targets(host, group), if_due, yes, force)
+        consent = Consent(cut_requests, no_way_back, unmeasured_speed)
+        rebuilding.rebuild(frame, targets.Targets(host, group), if_due, force, consent)
 
 
 @command(

@@ -6,6 +6,7 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -115,6 +116,13 @@ class Source:
             return self._clone().newest(self.spec.ref, self.engine.release_tags, age, current)
 
         return in_build_sandbox(self.host, str, ask_git)
+
+    def first_commit(self) -> str:
+        """Choose where a new source begins: as a timer would, unless all its commits are young."""
+        if age := self.host.spec.rebuild.commit_age:
+            with suppress(Failure):  # any other fault shows again
+                return self.newest(age)
+        return self.newest()
 
     def between(self, good: str, bad: str) -> list[Commit]:
         """List the commits after `good`, oldest first and ending with `bad`."""

@@ -4,11 +4,18 @@ import os
 import time
 from collections.abc import Iterator
 
-from ..services import supervisor_named
+from ..host import Host
+from ..notify.channels import stored_notifiers
+from ..notify.messages import ADD_A_NOTIFIER
+from ..progress import Reporter
+from ..servers.state import (
+    ServerState,
+    state_of,
+)
 from ..services.systemd import Systemd
 from ..store.applied import load_setup
 from ..store.layout import Layout
-from ..store.programs import features_lost, service_of
+from ..store.programs import features_lost
 from ..store.records import is_watched, open_alerts
 from ..store.state import Build, State, StateLost, is_set_up, load_state
 from ..system import accounts
@@ -19,7 +26,7 @@ from .findings import Finding
 LONGEST_SILENCE = 3 * DAY  # the check runs daily
 
 
-def of_installation(layout: Layout) -> list[Finding]:
+def of_installation(layout: Layout, reporter: Reporter) -> list[Finding]:
     """Find the faults of the installation in that layout, if there is one.
 
     This runs as its owner: only they see their systemd, and root should not act on their files.
@@ -29,13 +36,13 @@ def of_installation(layout: Layout) -> list[Finding]:
 
     def look() -> list[Finding]:
         os.environ["XDG_RUNTIME_DIR"] = f"/run/user/{os.geteuid()}"
-        return list(_faults(layout))
+        return list(_faults(layout, reporter))
 
     owner = layout.root.stat().st_uid if os.geteuid() == 0 else os.geteuid()
     return accounts.run_as(accounts.with_id(owner), list[Finding], look)
 
 
-def _faults(layout: Layout) -> Iterator[Finding]:
+def _faults(layout: Layout, reporter: Reporter) -> Iterator[Finding]:
     try:
         state = load_state(layout)
     except StateLost as lost:
@@ -43,21 +50,17 @@ def _faults(layout: Layout) -> Iterator[Finding]:
         return
     if not state.incumbents() or not state.supervisor:
         return
-    supervisor = supervisor_named(state.supervisor, layout, load_setup(layout))
+    host = Host(layout, load_setup(layout), reporter)
     down = []
     for name, generation in state.incumbents().items():
-        service = service_of(name)
-        is_up = (
-            supervisor.pid(service)
-            or supervisor.has_proxy(service)
-            or layout.unloaded(service).exists()
-        )
-        server = state.servers[name]
-        if not is_up and not server.paused and not server.stopped:
+        if state_of(host, name) in (ServerState.DOWN, ServerState.STOPPED_BY_HAND):
             down.append(name)
             yield _why_down(state, name, generation.build)
+    if not stored_notifiers(layout):
+        cause = f"{state.name} tells nobody when a server fails or a rebuild is rejected."
+        yield Finding("no-notifier", "medium", cause, "It has no notifier.", ADD_A_NOTIFIER)
     yield from _of_the_watch(layout, state, down)
-    systemd = supervisor if isinstance(supervisor, Systemd) else None
+    systemd = host.supervisor if isinstance(host.supervisor, Systemd) else None
     if finding := _stopped_timers(state, systemd) or _overdue_check(layout, state, systemd):
         yield finding
 

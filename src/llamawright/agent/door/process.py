@@ -5,11 +5,12 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from ..errors import Failure
 from ..host import Host
-from ..store import codec, stored
+from ..store import stored
 from ..store.programs import DOOR, KEEPER
 from ..store.state import State, load_state
 from ..system import accounts, commands, locks
@@ -66,7 +67,7 @@ def mend(host: Host) -> None:
             _run_as_published(host)
             return
         _bring_up_to_date(host, door, state)
-        renewed = codec.changed(door, certificate=read_certificate(host, door.settings.tls))
+        renewed = replace(door, certificate=read_certificate(host, door.settings.tls))
         if renewed != door:
             _bring_up_to_date(host, renewed, state)
             save_door(host.layout, renewed)
@@ -180,8 +181,8 @@ def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
     in_time = wait_until(lambda: is_ready() or has_ended(), SECONDS_TO_APPEAR, 0.02)
     if not in_time or has_ended():
         output = commands.output_of(host.supervisor.log_command(service, LOG_LINES_SHOWN))
-        cause = f"The {service} did not come up.\n{last_lines(output, LOG_LINES_SHOWN)}".strip()
-        raise Failure(cause, "Put that right, and run provision.")
+        fix = f"See why with logs --{service}, put that right, and run provision."
+        raise Failure(f"The {service} did not come up.", fix, last_lines(output, LOG_LINES_SHOWN))
 
 
 def _has_ended(host: Host, service: str) -> bool:
@@ -206,4 +207,4 @@ def _write(host: Host, texts: Mapping[str, str]) -> None:
         for name, text in texts.items():
             replace_private_file(folder.path / name, text, account.pw_gid if account else None)
 
-    stored.with_the_reserve(host.layout, write)
+    stored.with_the_reserve(host.layout, write, keep=2)  # a rollback may need it

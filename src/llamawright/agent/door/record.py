@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..spec import ServerSpec, Spec, request
-from ..spec.addresses import needs_key
 from ..spec.door_spec import SAMPLED, DoorSecrets, DoorSpec, Remote
 from ..store import codec, stored
 from ..store.layout import Layout
@@ -50,16 +49,18 @@ class Door:
         end = now + overlap
         lapsing = [replace(key, until=min(key.until or end, end)) for key in self.keys]
         kept = [key for key in lapsing if (key.until or 0) > now]
-        return codec.changed(self, keys=(_new_key(), *kept))
+        return replace(self, keys=(_new_key(), *kept))
 
 
-def wanted_door(spec: Spec, given: DoorSecrets, certificate: str, earlier: Door | None) -> Door:
+def wanted_door(
+    spec: Spec, given: DoorSecrets, needs_key: bool, certificate: str, earlier: Door | None
+) -> Door:
     assert spec.door
     return Door(
         settings=spec.door,
         servers={name: _listing_of(server) for name, server in spec.servers.items()},
         remotes=given.remotes,
-        keys=_keys_for(spec.door, given, earlier),
+        keys=keys_for(needs_key, given, earlier),
         has_given_keys=bool(given.keys),
         certificate=certificate,
     )
@@ -99,10 +100,10 @@ def _listing_of(server: ServerSpec) -> Listing:
     return Listing(server.aliases, server.pinned, is_sampled)
 
 
-def _keys_for(settings: DoorSpec, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:
+def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:
     if given.keys:
         return tuple(map(Key, given.keys))
-    if not needs_key(settings):
+    if not needs_key:
         return ()
     if earlier and earlier.keys and not earlier.has_given_keys:
         return earlier.keys

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
+from .. import VERSION
 from ..errors import BadInput, Failure
 from ..host import Host
 from ..jobs import lock
@@ -58,7 +59,7 @@ def answer() -> int:
 
 def identity_of(change: Change[Any], setup: Setup) -> str:
     """Return the fingerprint by which a second caller knows that a job is its own."""
-    return codec.fingerprint(change.fingerprint(), setup.spec)
+    return codec.fingerprint(VERSION, change.fingerprint(), setup.spec)
 
 
 def apply_under_the_lock(
@@ -69,6 +70,7 @@ def apply_under_the_lock(
     needs_state = change.needs_state
     with locked_host(layout, change.subject, events, setup, job, identity, needs_state) as host:
         try:
+            _upgrade(host)
             return apply_change(host, change)
         finally:
             with suppress(Failure, OSError):
@@ -86,14 +88,20 @@ def run_as_a_job(host: Host, change: Change[Any], request: Request, events: Even
         running = Job(layout, holder.job)
         if holder.request == identity_of(change, request.setup):
             return running.follow(events)
-        with suppress(Failure):  # somebody else's job, with its own verdict
-            running.follow(events)
+        running.relay(events)  # somebody else's job, with its own verdict
     _make_folders(host)
     if is_nearly_full(layout.root):
         return _run_with_no_files(host, change, events)
     job = Job.new(layout)
     job.start(request, host.supervisor)
     return job.follow(events)
+
+
+def _upgrade(host: Host) -> None:
+    """Every change installs its own agent, so no older one meets what it stores."""
+    if host.has_another_agent:
+        with suppress(OSError):  # the way out must work on a full disk
+            host.install_agent()
 
 
 def _run_with_no_files(host: Host, change: Change[Any], events: Events) -> Any:
@@ -122,6 +130,9 @@ def _answer(line: bytes, login: dict[str, str], events: Events) -> Any:
             return run_as_a_job(host, change, request, events)
         if change.needs_state:
             recover_if_needed(host)
+            if host.has_another_agent and not lock.holder_of(layout):
+                with locked_host(layout, "recover", events, host.setup) as host:
+                    _upgrade(host)
         return apply_change(host, change)
 
 

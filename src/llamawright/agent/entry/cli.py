@@ -1,4 +1,4 @@
-"""The agent's command line. Installed units call these verbs, so they keep their names."""
+"""The agent's command line. Users' cron lines have `rebuild` and `watch`, and units the others."""
 
 import sys
 from pathlib import Path
@@ -37,7 +37,7 @@ def run(archive: Path, words: list[str]) -> int:
             from ..watch.process import stay
 
             return stay(installed)
-        case ["watch"] | ["probation", _]:
+        case ["watch"]:
             from ..watch.process import start_from_cron
 
             return start_from_cron(installed)

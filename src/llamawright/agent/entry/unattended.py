@@ -12,15 +12,16 @@ from ..jobs import lock
 from ..jobs.events import Events, to_the_journal
 from ..jobs.job import Job
 from ..operations import control, provision
-from ..operations.changes import Rebuild, Restart, SelfTune
+from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
 from ..schedule.triggers import due_rebuilds
 from ..servers import idle, loader, transitions, warming
-from ..servers.activity import is_in_use
+from ..servers.activity import machine_is_in_use
+from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
 from ..store.applied import load_setup
 from ..store.layout import Layout
-from ..store.programs import service_of
+from ..store.state import State, load_state
 from ..system import debug_log
 from ..system.files import is_nearly_full
 from ..tuning import schedule
@@ -87,10 +88,15 @@ def undo(layout: Layout, name: str, generation: str) -> int:
     """Roll back a generation that has failed its probation, if it is still the one in service."""
     events = to_the_journal()
 
+    def serves(state: State) -> bool:
+        return name in state.servers and state.servers[name].current == generation
+
     def go_back() -> None:
+        holder = lock.holder_of(layout)
+        if holder and holder.subject in Rollback.cancels and serves(load_state(layout)):
+            lock.cancel(layout)
         with locked_host(layout, "rollback", events) as host:
-            server = host.state.servers.get(name)
-            if server and server.current == generation:
+            if serves(host.state):
                 control.go_back(host, name, f"`{name}` kept failing soon after its promotion")
 
     return events.conclude(go_back)
@@ -103,7 +109,7 @@ def tune_host(layout: Layout) -> int:
     def tune() -> None:
         host = _stored_host(layout, events)
         ready = schedule.ready_searches(host)
-        if not ready or is_in_use(host, max(due.workload.idle_for for due in ready)):
+        if not ready or machine_is_in_use(host, max(due.workload.idle_for for due in ready)):
             return
         if not lock.holder_of(layout):
             with locked_host(layout, lock.GIVES_WAY, events) as locked:
@@ -178,7 +184,8 @@ def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
     with suppress(OSError):
         layout.checked.touch()
     with debug_log.written_to(layout.debug_log):
-        ensure_watch(_stored_host(layout, events, needs_state=False))  # which tells of what follows
+        with suppress(Failure):  # the watch tells of what follows
+            ensure_watch(_stored_host(layout, events, needs_state=False))
         host = _stored_host(layout, events)
         recover_if_needed(host)
         _start_the_dead(host)
@@ -194,7 +201,7 @@ def _start_the_dead(host: Host) -> None:
     with suppress(Failure, OSError):
         door.mend(host)
     for name in host.state.incumbents():
-        if not host.supervisor.condition(service_of(name)).is_dead:
+        if state_of(host, name) is not ServerState.DOWN:
             continue
         with suppress(Failure, OSError):
             if transitions.start_unless_held(host, name):

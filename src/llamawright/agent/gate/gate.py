@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from ..errors import Inconclusive, Slow, Unfit
 from ..host import Host
 from ..measure import speed
 from ..measure.client import BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
-from ..servers import needs, serving, state
+from ..servers import serving, transitions
+from ..servers.state import (
+    state_of,
+)
 from ..sizing.copies import two_copies_fit
-from ..store.codec import changed
 from ..store.history import Outcome
 from ..store.state import Generation, SpeedRecord
 from .answers import Answers
@@ -82,7 +85,7 @@ class Gate:
             self.in_service = working_client(
                 self.host, self.rival, needed_for_a_race=self.policy.races
             )
-            self._make_way_if_forced(incumbent)
+            self._make_way_if_allowed()
         if incumbent and computes_the_same:
             return self._try_briefly(incumbent)
         if not (incumbent and self.policy.races):
@@ -93,7 +96,7 @@ class Gate:
         try:
             tally = self._try_new_build(incumbent)
         except NoQuietTime:
-            if not self.host.consent.force:
+            if not self.host.consent.unmeasured_speed:
                 raise
             return self._without_a_race(incumbent, "the server was never idle")
         if not against_record:
@@ -103,12 +106,12 @@ class Gate:
             for phase in self.phases
         }
 
-    def _make_way_if_forced(self, incumbent: Generation) -> None:
+    def _make_way_if_allowed(self) -> None:
         """Stop an incumbent that cannot take turns, where the owner has said to go ahead."""
         host = self.host
-        if not host.consent.force or two_copies_fit(host, self.rival, self.candidate):
+        if not host.consent.no_way_back or two_copies_fit(host, self.rival, self.candidate):
             return
-        if state.is_running(host, self.rival) and needs.why_it_would_not_start(host, incumbent):
+        if state_of(host, self.rival).runs and not transitions.has_a_way_back(host, self.rival):
             self.turns.stop_for_good()
             self.in_service = None
 
@@ -137,7 +140,7 @@ class Gate:
             then = incumbent.gate_speeds.get(phase, now) if is_comparable else now
             if self._is_clearly_slower(now, then):
                 self._warn(f"Its {phase} speed is {now:.1f} tokens/s; the last was {then:.1f}.")
-            records[phase] = changed(record, standing=record.standing * min(1, now / then))
+            records[phase] = replace(record, standing=record.standing * min(1, now / then))
         return records
 
     def _try_alone(self, size: SampleSize | None = None) -> None:
@@ -247,13 +250,13 @@ class Gate:
         standing = record.standing * ratio
         if standing >= 1:
             return SpeedRecord(self.candidate.id)
-        return changed(record, standing=standing)
+        return replace(record, standing=standing)
 
     def _race_the_holder(
         self, record: SpeedRecord, phase: Phase, ratio: float
     ) -> SpeedRecord | None:
         """Measure the record anew, and fail if it is too far ahead. None if it no longer runs."""
-        holder = changed(self.host.state.generations[record.generation])  # a trial writes on it
+        holder = replace(self.host.state.generations[record.generation])  # a trial writes on it
         try:
             lead = self._compare(holder, {phase: ratio / self.floor}, examine=lambda client: None)
         except Unfit:
@@ -261,7 +264,7 @@ class Gate:
             return None
         if phase not in lead.pairs:
             raise Inconclusive("Real traffic left no quiet time to measure in.")
-        record = changed(record, standing=1 / lead.ratio(phase).value)
+        record = replace(record, standing=1 / lead.ratio(phase).value)
         if record.standing * ratio < self.floor:
             verdict = Slow if lead.meets(phase) else Inconclusive
             raise verdict(

@@ -23,7 +23,7 @@ DISCARDS_BEFORE_HOLDING = 2
 SECONDS_FOR_THE_WAITING = 0.1  # to get in between two holds
 UNRACED = (
     "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help. "
-    "To serve the build without knowing its speed, run rebuild with --force."
+    "To serve the build without knowing its speed, run rebuild with --unmeasured-speed."
 )
 
 

@@ -10,12 +10,12 @@ from ..errors import Failure, Inconclusive, Unfit
 from ..hardware import gpu
 from ..host import Host
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
-from ..servers import serving, transitions
+from ..servers import activity, serving, transitions
+from ..servers.state import ServerState, state_of
 from ..servers.transitions import NotReady
 from ..services.supervisor import is_alive
 from ..spec.addresses import Address
 from ..store.programs import TRIAL, service_of
-from ..store.records import has_a_fault
 from ..store.state import Generation
 from ..system.files import read_text
 from ..system.load import Bystanders
@@ -58,15 +58,16 @@ def _verdict_on_silence(host: Host, error: NotReady | NoAnswer) -> Failure:
         return Unfit(f"The candidate does not start: {error.cause}")
     last_words = serving.log_tail(host, TRIAL)
     if host.supervisor.pid(TRIAL):
-        return Unfit(f"The candidate hung: {error.cause}.\n{last_words}")
-    return Unfit(f"The candidate crashed after loading: it {fate}.\n{last_words}")
+        return Unfit(f"The candidate hung: {error.cause}.", log=last_words)
+    return Unfit(f"The candidate crashed after loading: it {fate}.", log=last_words)
 
 
 def _require_gpu_in_use(host: Host, pid: int, memory_before: int) -> None:
     if _gpu_memory_used() < memory_before + gpu.SIGN_OF_USE and not gpu.is_used_by(pid):
         raise Unfit(
-            f"The candidate fell back to the CPU.\n{serving.log_tail(host, TRIAL)}",
+            "The candidate fell back to the CPU.",
             "Check the GPU's driver; after an update of it, reboot.",
+            serving.log_tail(host, TRIAL),
         )
 
 
@@ -117,7 +118,7 @@ def _stop_if_hung(host: Host, name: str, failure: Failure) -> None:
     pid = host.supervisor.pid(service_of(name))
     if pid is None:
         return
-    if is_working(pid) and not has_a_fault(host.layout, name):
+    if is_working(pid) and state_of(host, name) is not ServerState.FAILING:
         raise _no_race(failure) from None
     transitions.pause(host, [name])
 
@@ -133,7 +134,7 @@ def _no_race(failure: Failure) -> Inconclusive:
 def _prove_patiently(client: Client) -> None:
     """Have the server answer one request, unless it is busy with another. Errors may pass."""
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not client.activity().busy:
+    while not activity.is_busy(client):
         try:
             client.prove()
             return

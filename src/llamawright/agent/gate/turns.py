@@ -12,7 +12,8 @@ from ..measure.client import Client
 from ..measure.phases import Phase
 from ..measure.ratios import FEWEST_PAIRS
 from ..measure.speed import TOKENS_PER_WORD
-from ..servers import activity, state, transitions
+from ..servers import transitions
+from ..servers.state import state_of
 from ..sizing.copies import two_copies_fit
 from ..store.state import Generation
 from ..system.clock import Expired, alarm
@@ -47,7 +48,7 @@ def too_long_a_turn(host: Host, generation: Generation, spent: float = 0) -> Inc
 def obstacle_to_a_rebuild(host: Host, name: str) -> Inconclusive | None:
     """Foresee that from the server as it runs now, before anything is compiled."""
     incumbent = host.state.incumbent(name)
-    if incumbent is None or not state.is_running(host, name):
+    if incumbent is None or not state_of(host, name).runs:
         return None
     obstacle = too_long_a_turn(host, incumbent)
     return obstacle if obstacle and not two_copies_fit(host, name, incumbent) else None
@@ -75,7 +76,7 @@ class Turns:
         self, challenger: Generation, is_examined: bool = True
     ) -> AbstractContextManager[Client]:
         """Run the challenger beside the incumbent, or else in its place."""
-        has_rival = state.is_running(self.host, self.name)
+        has_rival = state_of(self.host, self.name).runs
         if not has_rival or two_copies_fit(self.host, self.name, challenger):
             return on_trial(self.host, challenger)
         return self.in_place_of_incumbent(challenger, is_examined)
@@ -119,10 +120,12 @@ class Turns:
     def in_place_of_incumbent(self, challenger: Generation, is_examined: bool) -> Iterator[Client]:
         host = self.host
         self._require_time_for_a_turn(is_examined)
-        with self._at_a_quiet_moment():
-            transitions.require_a_way_back(host, self.name)
-            with self._in_its_place(challenger) as client:
-                yield client
+        consent = replace(host.consent, no_way_back=False)  # a turn is nothing without one
+        with (
+            transitions.ready_to_stop(host, self.name, consent),
+            self._in_its_place(challenger) as client,
+        ):
+            yield client
 
     @contextmanager
     def _in_its_place(self, challenger: Generation) -> Iterator[Client]:
@@ -144,21 +147,13 @@ class Turns:
 
     def stop_for_good(self) -> None:
         """Stop an incumbent that may not start again. If nothing replaces it, recovery tries."""
-        with self._at_a_quiet_moment():
+        with transitions.ready_to_stop(self.host, self.name, self.host.consent):
             self._stopped_for_good_at = time.monotonic()
             transitions.pause(self.host, [self.name])
 
     def add_time_since_the_stop(self) -> None:
         if self._stopped_for_good_at is not None:
             self.downtime += time.monotonic() - self._stopped_for_good_at
-
-    @contextmanager
-    def _at_a_quiet_moment(self) -> Iterator[None]:
-        with activity.emptied(self.host, self.name) as is_empty:
-            if not is_empty:
-                cause = "Two copies do not fit in memory, and the server was never idle."
-                activity.require_consent_to_cut(self.host, cause)
-            yield
 
     def _require_time_for_a_turn(self, is_examined: bool) -> None:
         """Begin no outage for a trial that cannot end in time."""

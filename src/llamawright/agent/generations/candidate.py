@@ -12,7 +12,7 @@ from ..builds.sandbox import in_build_sandbox
 from ..builds.source import Source
 from ..builds.store import find_build, make_build
 from ..engines import arguments, defaults, flags
-from ..engines.engine import Option, Spelling
+from ..engines.engine import Option, Spelling, cache_pairs
 from ..errors import Failure
 from ..gate.policy import differ_in_choices
 from ..host import Host
@@ -21,6 +21,7 @@ from ..measure.work import Work
 from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
+from ..servers import access
 from ..servers.access import ensure_key, inherit_key, known_as
 from ..servers.workloads import work_of
 from ..sizing import room
@@ -82,8 +83,19 @@ class Wanted:
 
     @property
     def recipe(self) -> Recipe:
+        """One build suits all servers, but a neighbour's needs bring no new one by themselves."""
         servers = [*self.host.spec.servers.values(), self.settings]
-        return Recipe(self.engine, self.host.facts, servers)
+        shared = Recipe(self.engine, self.host.facts, servers)
+        incumbent = self.incumbent
+        if incumbent is None or incumbent.settings != self.settings:
+            return shared
+        made_by = incumbent.build.recipe
+        generations = self.host.state.generations.values()
+        made_for = [each.settings for each in generations if each.build.recipe == made_by]
+        if cache_pairs(made_for) == cache_pairs(servers):
+            return shared
+        own = replace(shared, servers=made_for)
+        return own if own.fingerprint == made_by else shared
 
     @property
     def source(self) -> Source:
@@ -164,7 +176,29 @@ class Wanted:
         build = self.finished_build()
         if not self.incumbent or not build or self.models_to_get():
             return False
-        return self.incumbent.key == self.key(build, self.models(build))
+        return self.is_met_by_the_incumbent(build, self.models(build))
+
+    def is_met_by_the_incumbent(self, build: Build, models: Models) -> bool:
+        """The limits on its caches stand while they fit, so that no neighbour restarts it."""
+        incumbent = self.incumbent
+        if incumbent is None:
+            return False
+        if incumbent.key == self.key(build, models):
+            return True
+        given = flags.lifted(self.settings)
+        has = flags.settings_of(incumbent.settings, incumbent.arguments)
+        limits: dict[str, Any] = {
+            name: getattr(has, name)
+            for name in ("cache_ram", "checkpoints")
+            if getattr(given, name) is None
+        }
+        settings = replace(self._with_defaults(models), **limits)
+        demand = self.demand(settings, models)
+        if demand is None or incumbent.key != self._key_of(settings, build, models):
+            return False
+        lasting = list(room.neighbours(self.host, self.name, only_lasting=True))
+        left = room.room_for(self.host, self.engine, lasting).ram_left_by(demand)
+        return demand.prompt_cache <= max(0, left)
 
     def computes_the_same(self, incumbent: Generation, candidate: Generation) -> bool:
         """Whether they differ only in settings that change neither a kernel nor its speed."""
@@ -182,12 +216,15 @@ class Wanted:
 
     def _in_the_key(self, models: Models) -> ServerSpec:
         """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""
-        weights = sum(model.size for model in models.values())
-        settings = defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
+        settings = self._with_defaults(models)
         demand = self.demand(settings, models)
         if demand is None or settings.kind != "chat":
             return settings
         return room.with_bounded_caches(self.host, self.room_left(), demand)
+
+    def _with_defaults(self, models: Models) -> ServerSpec:
+        weights = sum(model.size for model in models.values())
+        return defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
 
     @property
     def naming(self) -> Spelling:
@@ -212,7 +249,9 @@ class Wanted:
 
     def key(self, build: Build, models: Models) -> str:
         """Return the fingerprint of all that decides how the server runs."""
-        settings = self._in_the_key(models)
+        return self._key_of(self._in_the_key(models), build, models)
+
+    def _key_of(self, settings: ServerSpec, build: Build, models: Models) -> str:
         addresses = addresses_of(settings)
         parts: list[object] = [
             build.id,
@@ -300,9 +339,9 @@ def from_host_file(
     """Return what each server of the host file should be running."""
     everyone = []
     for name, settings in host.spec.servers_as_placed().items():
-        incumbent = host.state.incumbent(known_as(host, name, settings))
-        tuning = overlay.tuning_of(incumbent) if incumbent else None
-        wanted = Wanted.tuned(host, name, settings, tuning)
+        last = host.state.last_served(known_as(host, name, settings))
+        tuning = overlay.tuning_of(last) if last else None
+        wanted = Wanted.tuned(host, name, access.as_wanted(host, name, settings), tuning)
         restoring = restore.get(name) if restore else None
         everyone.append(replace(wanted, restoring=restoring, hub_token=hub_token))
     return everyone

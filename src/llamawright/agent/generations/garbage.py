@@ -5,6 +5,7 @@ from pathlib import Path
 from ..host import Host
 from ..models.store import is_ours, sources_key
 from ..spec import ROLES
+from ..store import applied
 from ..store.state import Generation, Model
 from ..system.files import remove
 
@@ -18,11 +19,15 @@ REMADE_WHEN_NEEDED = (
 def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     """List what can go.
 
-    `thorough` adds what only saves time: unfinished downloads, tuning's builds, the
-    quantisations that were not chosen, and most of the build sandbox.
+    `thorough` adds removed servers' files, and what only saves time: unfinished downloads, tuning's
+    builds, the quantisations that were not chosen, and most of the build sandbox.
     """
     layout = host.layout
-    used = _model_folders_in_use(host, thorough) | _builds_in_use(host) | _corpora_in_use(host)
+    used = (
+        _model_folders_in_use(host, thorough)
+        | _builds_in_use(host, thorough)
+        | _corpora_in_use(host, thorough)
+    )
     if not thorough:
         for server in host.state.servers.values():
             used |= {layout.builds / build for build in server.search.builds}
@@ -45,7 +50,9 @@ def collect(host: Host, thorough: bool) -> None:
             remove(path)
     unneeded = unneeded_files(host, thorough)
     state.models = _wanted_models(host, thorough)
-    state.generations = _kept_generations(host)
+    state.generations = _kept_generations(host, thorough)
+    if thorough:
+        state.removed = {}
     for server in state.servers.values():
         server.previous = server.previous[: host.spec.rebuild.keep]
     state.rejected = dict(list(state.rejected.items())[-REJECTIONS_KEPT:])
@@ -54,14 +61,23 @@ def collect(host: Host, thorough: bool) -> None:
         remove(path)
 
 
+def spare_what_is_asked_for(host: Host) -> None:
+    """Note the host file's models, so that no timer removes them if it fails to come into force."""
+    if not applied.are_in_force(host.layout, host.setup):
+        for name, server in host.spec.servers.items():
+            keys = [sources_key(host, server.sources(role)) for role in ROLES]
+            host.state.asked[name] = sorted({*host.state.asked.get(name, ()), *keys})
+        host.save()
+
+
 def _scratch(host: Host) -> list[Path]:
     layout = host.layout
     return [*layout.downloads.glob("*"), *(layout.work / name for name in REMADE_WHEN_NEEDED)]
 
 
-def _kept_generations(host: Host) -> dict[str, Generation]:
+def _kept_generations(host: Host, thorough: bool) -> dict[str, Generation]:
     """Return those in service, those kept for a rollback, and those that hold a speed record."""
-    kept = set()
+    kept: set[str | None] = set() if thorough else {*host.state.removed.values()}
     for server in host.state.servers.values():
         kept |= {server.current, *server.previous[: host.spec.rebuild.keep]}
         kept |= {record.generation for record in server.records.values()}
@@ -71,16 +87,17 @@ def _kept_generations(host: Host) -> dict[str, Generation]:
 
 def _wanted_models(host: Host, thorough: bool) -> dict[str, Model]:
     servers = list(host.spec.servers.values())
-    servers += [generation.settings for generation in _kept_generations(host).values()]
+    servers += [generation.settings for generation in _kept_generations(host, thorough).values()]
     keys = {sources_key(host, server.sources(role)) for server in servers for role in ROLES}
     if not thorough:
+        keys.update(*host.state.asked.values())
         for name, incumbent in host.state.incumbents().items():
             keys.update(host.state.servers[name].offers.get(incumbent.model.identity, ()))
     return {key: model for key, model in host.state.models.items() if key in keys}
 
 
-def _corpora_in_use(host: Host) -> set[Path]:
-    servers = [generation.settings for generation in _kept_generations(host).values()]
+def _corpora_in_use(host: Host, thorough: bool) -> set[Path]:
+    servers = [generation.settings for generation in _kept_generations(host, thorough).values()]
     servers += host.spec.servers.values()
     return {Path(server.suffix_corpus) for server in servers if server.suffix_corpus}
 
@@ -88,7 +105,7 @@ def _corpora_in_use(host: Host) -> set[Path]:
 def _model_folders_in_use(host: Host, thorough: bool) -> set[Path]:
     """Return each model with all its parents, because a user's own may lie in a folder of ours."""
     models = list(_wanted_models(host, thorough).values())
-    for generation in _kept_generations(host).values():
+    for generation in _kept_generations(host, thorough).values():
         models += generation.models
     used = set()
     for model in models:
@@ -96,10 +113,12 @@ def _model_folders_in_use(host: Host, thorough: bool) -> set[Path]:
     return used
 
 
-def _builds_in_use(host: Host) -> set[Path]:
+def _builds_in_use(host: Host, thorough: bool) -> set[Path]:
     """Return the kept generations' builds, and those that still await a verdict."""
     builds = host.layout.builds
-    used = {builds / generation.build.id for generation in _kept_generations(host).values()}
+    used = {
+        builds / generation.build.id for generation in _kept_generations(host, thorough).values()
+    }
     awaiting = list(host.state.commits.values())
     if host.state.last_run:
         awaiting += host.state.last_run.undecided

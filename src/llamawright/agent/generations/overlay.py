@@ -12,7 +12,7 @@ from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
 from ..spec import EngineSpec, ModelSource, ServerSpec
-from ..store.codec import changed, decode, fingerprint
+from ..store.codec import decode, fingerprint
 from ..store.records import Tuning, Values
 from ..store.state import Generation
 
@@ -91,7 +91,7 @@ def tuning_of(generation: Generation) -> Tuning | None:
     tuning = generation.tuning
     if tuning is None or TURNED_OFF in tuning.facts:
         return tuning
-    return changed(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
+    return replace(tuning, facts=tuning.facts | {TURNED_OFF: _turned_off(generation.settings)})
 
 
 def facts_of(host: Host, settings: ServerSpec, engine: EngineSpec) -> dict[str, str]:
@@ -144,13 +144,13 @@ def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engin
         now = facts_of(host, *laid_over(values, settings, engine))
         facts[SETTINGS] = now[SETTINGS]
         facts[TURNED_OFF] = now[TURNED_OFF]
-    return changed(tuning, values=values, facts=facts)
+    return replace(tuning, values=values, facts=facts)
 
 
 def on_the_cpu(tuning: Tuning) -> Tuning:
     """Return the tuning without its move to built-in graphics."""
     values = {key: value for key, value in tuning.values.items() if key != BACKEND}
-    return changed(tuning, values=values)
+    return replace(tuning, values=values)
 
 
 def _left_to_tuning(tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Values:

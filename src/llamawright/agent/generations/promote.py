@@ -11,9 +11,14 @@ from ..gate.policy import Purpose
 from ..gate.turns import obstacle_to_a_rebuild
 from ..host import Host
 from ..measure.phases import Phase
-from ..servers import activity, needs, ports, state, transitions
+from ..servers import access, needs, ports, transitions
 from ..servers.access import inherit_generations, known_as
 from ..servers.probation import begin_probation
+from ..servers.state import (
+    ServerState,
+    require_started,
+    state_of,
+)
 from ..servers.switch import making_way, switch
 from ..servers.takeover import can_hand_back, taking_over
 from ..store.history import Outcome
@@ -37,7 +42,7 @@ def advance(
     `earlier_downtime` is what this run has already cost the server.
     """
     host = wanted.host
-    state.require_started(host, wanted.known_as)
+    require_started(host, wanted.known_as)
     if wanted.settings.behind_door and not has_door(host.layout):
         raise BadInput("The host file's door has not been opened.", "Run provision.")
     outcome.commit = commit
@@ -67,7 +72,7 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
     if build.built_at >= began:
         outcome.compile_seconds += build.compile_seconds
     models = wanted.models(build)
-    if wanted.incumbent and wanted.incumbent.key == wanted.key(build, models):
+    if wanted.is_met_by_the_incumbent(build, models):
         return None
     return wanted.assemble(build, models)
 
@@ -84,7 +89,7 @@ def _keep_incumbent(wanted: Wanted) -> None:
     incumbent.engine = wanted.engine
     incumbent.settings = wanted.settings
     incumbent.tuning = wanted.tuning
-    if state.is_running(host, wanted.name) or not state.is_available(host, wanted.name):
+    if state_of(host, wanted.name) is not ServerState.UNLOADED:
         transitions.revive(host, wanted.name)
 
 
@@ -128,10 +133,7 @@ def _try_and_promote(
             records = gate.judge(computes_the_same=computes_the_same)
         finally:
             outcome.gate_seconds += time.monotonic() - began
-        with making_way(host, rival, candidate) as is_empty:
-            if not is_empty:
-                cause = "The candidate passed, but the server always had a request open."
-                activity.require_consent_to_cut(host, cause)
+        with making_way(host, rival, candidate, host.consent):
             _require_its_files(host, candidate)
             host.state.generations_made += 1
             free_the_port()
@@ -140,7 +142,7 @@ def _try_and_promote(
                 inherit_generations(host, name, rival)
             _record_promotion(host, name, candidate, incumbent, records)
     if rival != name:
-        (host.layout.keys / rival).unlink(missing_ok=True)
+        access.key_file(host, rival).unlink(missing_ok=True)
     outcome.verdict = "promoted"
     host.reporter.note(f"`{name}` now serves {candidate.title}")
     if obstacle := obstacle_to_a_rebuild(host, name):
@@ -164,6 +166,7 @@ def _record_promotion(
 ) -> None:
     server = host.state.servers[name]
     server.records = records
+    host.state.removed.pop(name, None)
     now_accepted = {candidate.build.commit, settings_key(candidate.engine)}
     server.declined = sorted(set(server.declined) - now_accepted)
     if incumbent:

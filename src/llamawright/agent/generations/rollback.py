@@ -4,11 +4,15 @@ import time
 
 from ..builds.recipe import settings_key
 from ..errors import BadInput, Failure
+from ..gate.policy import differ_in_choices
 from ..host import Host
-from ..servers import activity, needs
+from ..servers import access, activity, needs
 from ..servers.probation import end_probation
+from ..servers.state import (
+    is_stopped,
+)
 from ..servers.switch import making_way, switch
-from ..store.codec import changed
+from ..servers.transitions import IN_ANY_CASE
 from ..store.history import Outcome
 from ..store.state import Generation
 from .candidate import Wanted
@@ -24,6 +28,7 @@ def target_of(host: Host, name: str, number: str | None = None) -> Generation:
         cause = f"The server `{name}` has no earlier generation {number}."
         raise BadInput(cause, f"Choose from {', '.join(previous)}.")
     target = host.state.generations[number or previous[0]]
+    access.carry_over(host.state.incumbents()[name], target)
     if lack := needs.why_it_would_not_start(host, target):
         others = ", ".join(other for other in previous if other != target.id)
         fix = f"Put that right, or choose from {others} with --to." if others else ""
@@ -34,9 +39,8 @@ def target_of(host: Host, name: str, number: str | None = None) -> Generation:
 def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> None:
     server = host.state.servers[name]
     undone = host.state.incumbents()[name]
-    _keep_the_door_as_it_is(undone, target)
-    with making_way(host, name, target, at_most=activity.BRIEF):
-        if server.stopped:
+    with making_way(host, name, target, IN_ANY_CASE, activity.BRIEF):
+        if is_stopped(host, name):
             server.current = target.id
         else:
             switch(host, name, target, outcome, is_new=False)
@@ -51,18 +55,14 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
     host.reporter.note(f"`{name}` is back on {target.title}")
 
 
-def _keep_the_door_as_it_is(undone: Generation, target: Generation) -> None:
-    """Clients depend on the door, so no rollback takes a server out from behind it, or back."""
-    if target.settings.behind_door != undone.settings.behind_door:
-        target.settings = changed(target.settings, behind_door=undone.settings.behind_door)
-        target.key = ""
-
-
 def _decline(host: Host, name: str, undone: Generation, target: Generation) -> None:
     """Keep the timer from bringing back the commit, the engine settings, or that very build."""
     server = host.state.servers[name]
     left = {undone.build.commit, settings_key(undone.engine)}
     restored = {target.build.commit, settings_key(target.engine)}
     server.declined = sorted({*server.declined, *left} - restored)
+    is_the_same = target.build.id == undone.build.id and not differ_in_choices(undone, target)
+    if is_the_same:  # but for what was carried over, so its own rebuilds must go on
+        return
     as_it_was = Wanted(host, name, undone.settings, undone.engine)
     host.state.rejected[rollback_key(as_it_was, undone.build.commit)] = "It was rolled back."

@@ -7,7 +7,7 @@ from ..errors import BadInput, Failure, Inconclusive, NotPromoted, Unfit, as_fai
 from ..host import Host
 from ..notify import metrics
 from ..notify.outbox import notify
-from ..servers import state
+from ..servers.state import state_of
 from ..store import history, stored
 from ..store.history import Outcome, Run
 from ..store.state import LastRun, OpenRun, Verdict
@@ -83,7 +83,7 @@ class Recorder:
         failure = self._failures.get(worst.server)
         if failure is None:
             return self.run
-        if worst.verdict != "failed" and state.is_available(self.host, worst.server):
+        if worst.verdict != "failed" and state_of(self.host, worst.server).is_available:
             incumbent = self.host.state.incumbents()[worst.server]
             cause = f"{failure.cause}\n`{worst.server}` goes on serving {incumbent.title}."
             raise NotPromoted(cause, failure.fix) from failure

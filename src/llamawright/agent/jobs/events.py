@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from ..errors import as_failure
@@ -15,9 +16,10 @@ PROGRESS_INTERVAL = 0.25
 
 
 class Events:
-    def __init__(self, descriptor: int, echo: bool = False) -> None:
+    def __init__(self, descriptor: int, echo: bool = False, spare: Path | None = None) -> None:
         self._descriptor = descriptor
         self._echo = echo  # in plain words too, for the journal or cron's mail
+        self._spare = spare  # a file whose blocks are there already, for the last event
         self._last_label = ""
         self._last_progress_at = 0.0
 
@@ -61,6 +63,9 @@ class Events:
 
     def emit(self, event: str, **fields: Any) -> None:
         line = codec.dumps({"event": event, **fields}).encode() + b"\n"
+        if self._spare and event in ("result", "failure"):
+            with suppress(OSError), self._spare.open("r+b") as file:
+                file.write(line)
         with suppress(OSError):  # a full disk or a closed laptop must not stop the work
             while line:
                 written = os.write(self._descriptor, line)

@@ -21,6 +21,7 @@ from .events import Events
 
 START_TIMEOUT = 60
 JOBS_KEPT = 20
+ROOM_FOR_A_RESULT = 16 << 10  # set aside, in case the disk fills while the job runs
 SECONDS_BETWEEN_READS = 0.05
 
 
@@ -43,6 +44,7 @@ class Job:
         replace_file(self._file("pyz"), archive.with_bytecode(self.layout.agent))
         replace_file(self._file("request"), codec.dumps(request), 0o600)
         self._file("events").touch()
+        replace_file(self._file("result"), " " * ROOM_FOR_A_RESULT, 0o600)
         run = archive.command(self._file("pyz"), "job", self.id)
         recover = archive.command(self._file("pyz"), "after-job", self.id)
         supervisor.detach(f"job-{self.id}", run, afterwards=recover)
@@ -64,21 +66,26 @@ class Job:
         """Open the job's events. The lock on that file tells followers that the job is alive."""
         with self._file("events").open("ab", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            yield Events(file.fileno(), echo)
+            yield Events(file.fileno(), echo, spare=self._file("result"))
 
     def follow(self, listener: Events) -> Any:
-        """Relay the job's events from the first, and return its result or raise its failure."""
+        """Relay the job's events, and return its result or raise its failure."""
+        last = self.relay(listener)
+        if last is None:
+            cause = "The job on the host ended without a result: it was killed or cancelled."
+            raise Failure(cause, "Run the same command again.")
+        if "failure" in last:
+            raise restore_failure(last["failure"])
+        return last["value"]
+
+    def relay(self, listener: Events) -> dict[str, Any] | None:
+        """Relay the job's events from the first, and return the one with which it ended."""
         for event in self._events():
             kind = event.pop("event")
-            if kind == "failure":
-                raise restore_failure(event["failure"])
-            if kind == "result":
-                return event["value"]
+            if kind in ("failure", "result"):
+                return event
             listener.emit(kind, **event)
-        raise Failure(
-            "The job on the host ended without a result: it was killed, or the disk is full.",
-            "Run the same command again.",
-        )
+        return None
 
     def progress(self) -> str | None:
         """Say what it last reported doing."""
@@ -101,6 +108,8 @@ class Job:
                     with suppress(ValueError):  # cut short by a full disk
                         yield json.loads(line)
                 time.sleep(SECONDS_BETWEEN_READS)
+        with suppress(ValueError):
+            yield json.loads(read_text(self._file("result")))
 
     def _file(self, suffix: str) -> Path:
         return self.layout.jobs / f"{self.id}.{suffix}"

@@ -13,7 +13,8 @@ from ..door.routes import Elsewhere, Local
 from ..host import Host
 from ..jobs.events import to_the_journal
 from ..notify.metrics import Sample, exposition, lines_of
-from ..servers import serving, state
+from ..servers import serving
+from ..servers.state import is_unloaded, state_of
 from ..store import history
 from ..store.applied import setup_or_defaults
 from ..store.layout import Layout
@@ -72,7 +73,7 @@ def metrics(layout: Layout, tally: Tally) -> Reply:
     known = routes.published(Folder.of(layout))
     samples = []
     for server in known.servers:
-        is_loaded = not server.stopped and not state.is_unloaded(host, server.name)
+        is_loaded = not server.stopped and not is_unloaded(host, server.name)
         samples.append(Sample("door_loaded", {"server": server.name}, int(is_loaded)))
     for name in [route.name for route in known.servers] + [route.name for route in known.remotes]:
         samples.append(Sample("door_waiting", {"model": name}, tally.waiting.get(name, 0)))
@@ -107,7 +108,7 @@ def _state_of(host: Host, server: Local) -> str:
         return "stopped"
     if holds.hold_on(Folder.of(host.layout), server.name).waits:
         return "changing"
-    if state.is_unloaded(host, server.name):
+    if is_unloaded(host, server.name):
         return "unloaded"
     if generation is None:
         return "unknown"
@@ -116,7 +117,7 @@ def _state_of(host: Host, server: Local) -> str:
         return "busy"
     if client.health():
         return "loaded"
-    return "loading" if state.is_running(host, server.name) else "down"
+    return "loading" if state_of(host, server.name).runs else "down"
 
 
 def _remote_row(remote: Elsewhere, tally: Tally) -> list[str]:

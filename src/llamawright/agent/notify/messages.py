@@ -6,6 +6,7 @@ from typing import Any
 from ..store import codec
 from ..store.history import Outcome, Run
 
+ADD_A_NOTIFIER = "Add a `notify` block to the host file, and run provision."
 GOOD_NEWS = ("promoted", "unchanged")
 
 

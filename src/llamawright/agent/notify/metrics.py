@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..host import Host
+from ..servers.state import is_stopped
 from ..store.history import WORST_FIRST
 from ..store.layout import host_path
 from ..store.records import WatchRecord, load_record
@@ -86,7 +87,7 @@ def _of_the_watch(host: Host, record: WatchRecord) -> Iterator[Sample]:
         yield Sample("up", {"server": name}, int(observation.up))
         yield Sample("restarts_total", {"server": name}, observation.restarts)
     for name in host.state.incumbents():
-        yield Sample("stopped", {"server": name}, int(host.state.servers[name].stopped))
+        yield Sample("stopped", {"server": name}, int(is_stopped(host, name)))
     for alert in record.alerts.values():
         yield Sample("alert", {"alert": alert.id, "server": alert.server or ""}, 1)
     yield Sample("rebuilds_stalled", {}, int(host.state.stalled))

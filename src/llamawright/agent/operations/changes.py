@@ -35,8 +35,25 @@ class Toolchain(Change[None]):
     name = "toolchain"
 
     take_over: bool = False
+    applies_the_file: bool = True  # or else it is for the settings that are in force
+
+
+@dataclass(frozen=True)
+class StoreSettings(Change[None]):
+    """Put the host file in force for the timers. It is sent only once all else has succeeded."""
+
+    module = "provision"
+    name = "settings"
     # The workload files, by their paths on the controller. None keeps those that the host has.
     workloads: dict[str, Work] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class ChangeKeys(Change[None]):
+    module = "keys"
+    name = "keys"
+    door: DoorSecrets = field(default=DoorSecrets(), repr=False)
+    keys: dict[str, str] = field(default_factory=dict, repr=False)  # the user's own, by server
 
 
 @dataclass(frozen=True)
@@ -59,11 +76,15 @@ class GetModels(Change[ModelSource | None]):
 
 
 @dataclass(frozen=True)
-class InstallUnits(Change[None]):
+class InstallUnits(Change[list[str]]):
+    """Its result is the servers that keep their old units, since they were never idle."""
+
     module = "units"
     name = "units"
 
     units: dict[str, str]  # each unit's text, by its name
+    consent: Consent = field(default=Consent(), compare=False)
+    only_missing: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +102,7 @@ class Serve(Change[Run]):
     name = "serve"
 
     take_over: bool = False
+    may_remove: bool = False  # the servers that the host file no longer has
     restore: dict[str, Served] = field(default_factory=dict)
     consent: Consent = field(default=Consent(), compare=False)
     door: DoorSecrets = field(default=DoorSecrets(), repr=False)
@@ -118,7 +140,7 @@ class Rollback(Change[Run]):
     module = "control"
     name = "rollback"
     # A promotion would change what "back" means, and a start may be of what it is leaving.
-    cancels = (*LONG_JOBS, "start")
+    cancels = (*LONG_JOBS, "build", "models", "start")
 
     server: str | None = None
     generation: str | None = None
@@ -201,7 +223,7 @@ class Stop(Change[None]):
     cancels = (*LONG_JOBS, "start")
 
     server: str | None = None
-    force: bool = False
+    no_way_back: bool = False
 
 
 @dataclass(frozen=True)
@@ -211,7 +233,8 @@ class Restart(Change[None]):
     is_a_job = False  # so that it waits for no compile, and needs no room on the disk
 
     server: str | None = None
-    force: bool = False
+    no_way_back: bool = False
+    at_once: bool = False  # without waiting for open requests
 
 
 @dataclass(frozen=True)

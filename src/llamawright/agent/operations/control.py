@@ -1,14 +1,18 @@
 """The owner's direct commands: start, stop, restart, rollback and cancel."""
 
-from contextlib import nullcontext
-
 from ..errors import Failure
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
-from ..host import Host
+from ..host import Consent, Host
 from ..jobs import lock
-from ..servers import activity, state, transitions
+from ..servers import activity, transitions
 from ..servers.recovery import needs_recovery
+from ..servers.state import (
+    is_stopped,
+    is_unloaded,
+    require_started,
+    state_of,
+)
 from ..servers.takeover import can_hand_back, hand_back
 from ..store.history import Run
 from ..store.state import Generation
@@ -36,9 +40,7 @@ def apply_start(host: Host, asked: Start) -> None:
 
 def _to_start(host: Host, asked: Start) -> list[str]:
     return [
-        name
-        for name in chosen_or_all(host, asked.server)
-        if state.is_stopped(host, name) or not state.is_available(host, name)
+        name for name in chosen_or_all(host, asked.server) if not state_of(host, name).is_available
     ]
 
 
@@ -48,15 +50,14 @@ def pending_stop(host: Host, asked: Stop) -> list[Planned]:
 
 def apply_stop(host: Host, asked: Stop) -> None:
     for name in _to_stop(host, asked):
-        if state.is_running(host, name) and not asked.force:
-            transitions.require_a_way_back(host, name, "To stop it all the same, add --force.")
-        with activity.emptied(host, name, at_most=activity.BRIEF):
+        consent = Consent(cut_requests=True, no_way_back=asked.no_way_back)
+        with transitions.ready_to_stop(host, name, consent, activity.BRIEF):
             transitions.set_stopped(host, name, stopped=True)
 
 
 def _to_stop(host: Host, asked: Stop) -> list[str]:
     names = chosen_or_all(host, asked.server)
-    return [name for name in names if not state.is_stopped(host, name)]
+    return [name for name in names if not is_stopped(host, name)]
 
 
 def pending_restart(host: Host, asked: Restart) -> list[Planned]:
@@ -64,15 +65,11 @@ def pending_restart(host: Host, asked: Restart) -> list[Planned]:
 
 
 def apply_restart(host: Host, asked: Restart) -> None:
-    names = _to_restart(host, asked)
-    for name in names:
-        if not asked.force and state.is_available(host, name):
-            transitions.require_a_way_back(host, name, "To restart it all the same, add --force.")
-    for name in names:
+    for name in _to_restart(host, asked):
         host.reporter.progress(f"restarting `{name}`")
-        if state.is_unloaded(host, name):
+        if is_unloaded(host, name):
             continue  # its next request gets a new process
-        _replace(host, name, asked.force)
+        _replace(host, name, asked)
         try:
             transitions.wait_until_ready(host, name)
         except transitions.NotReady as failure:
@@ -80,10 +77,9 @@ def apply_restart(host: Host, asked: Restart) -> None:
             raise Failure(cause, "The watch goes on trying. Run provision, or roll back.") from None
 
 
-def _replace(host: Host, name: str, force: bool) -> None:
-    """Behind a door its open requests end first, since new ones can wait."""
-    waits = host.state.incumbents()[name].settings.behind_door and not force
-    with activity.emptied(host, name, activity.BRIEF) if waits else nullcontext():
+def _replace(host: Host, name: str, asked: Restart) -> None:
+    consent = Consent(cut_requests=True, no_way_back=asked.no_way_back)
+    with transitions.ready_to_stop(host, name, consent, 0 if asked.at_once else activity.BRIEF):
         pid = transitions.condition(host, name).pid
         if not transitions.replace_unless_held(host, name, pid):
             cause = f"A job or the watch is restarting `{name}` already."
@@ -93,9 +89,9 @@ def _replace(host: Host, name: str, force: bool) -> None:
 def _to_restart(host: Host, asked: Restart) -> list[str]:
     """Leave out the stopped servers, and fail if that is all of them."""
     names = chosen_or_all(host, asked.server)
-    started = [name for name in names if not state.is_stopped(host, name)]
+    started = [name for name in names if not is_stopped(host, name)]
     if not started:
-        state.require_started(host, names[0])
+        require_started(host, names[0])
     return started
 
 

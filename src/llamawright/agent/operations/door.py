@@ -1,12 +1,17 @@
 """Opening and closing the door, rotating its key, and what clients need to know of it."""
 
+from dataclasses import replace
+
 from ..door import process, routes
 from ..door.certificate import read_certificate
 from ..door.nginx import is_installed
 from ..door.record import Door, has_door, load_door, sound_door, wanted_door
 from ..errors import BadInput
 from ..host import Host
-from ..servers import state, transitions, workloads
+from ..servers import access, transitions, workloads
+from ..servers.state import (
+    is_unloaded,
+)
 from ..spec.answers import DoorStatus
 from ..spec.door_spec import DoorSecrets
 from ..store import codec
@@ -23,7 +28,9 @@ def pending(host: Host, secrets: DoorSecrets) -> list[Planned]:
     if door is None:
         return [Planned(f"open the door on port {wanted.settings.port}")]
     planned = [Planned(f"load `{name}`, which is pinned") for name in _pinned_and_unloaded(host)]
-    if codec.dumps(door) != codec.dumps(wanted):  # in which the servers' order counts
+    if codec.dumps(replace(door, format=wanted.format)) != codec.dumps(
+        wanted
+    ):  # in which the servers' order counts
         planned.append(Planned("give the door its new settings"))
     elif not is_installed() or not process.is_up_to_date(host, door):
         planned.append(Planned("bring the door up"))
@@ -73,12 +80,13 @@ def key(host: Host, asked: DoorKey) -> str | None:
 def _wanted(host: Host, secrets: DoorSecrets) -> Door:
     assert host.spec.door
     certificate = read_certificate(host, host.spec.door.tls)
-    return wanted_door(host.spec, secrets, certificate, sound_door(host.layout))
+    needs_key = access.door_needs_key(host, secrets.remotes.values())
+    return wanted_door(host.spec, secrets, needs_key, certificate, sound_door(host.layout))
 
 
 def _pinned_and_unloaded(host: Host) -> list[str]:
     pinned = [name for name, settings in host.spec.servers.items() if settings.pinned]
-    return [name for name in pinned if state.is_unloaded(host, name)]
+    return [name for name in pinned if is_unloaded(host, name)]
 
 
 def pending_rotate_key(host: Host, asked: RotateKey) -> list[Planned]:

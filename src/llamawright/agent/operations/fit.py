@@ -27,7 +27,7 @@ from ..sizing.room import MemoryDemand, room_for
 from ..spec import ROLES, EngineSpec, ModelSource, ServerSpec
 from ..spec.answers import Advice, Statement
 from ..system.download import Refused
-from ..system.files import MIB, size_text
+from ..system.files import size_text
 from ..system.load import Bystanders
 from .choosing import no_such_server
 from .queries import Advise, CheckFit
@@ -62,7 +62,8 @@ def check_fit(host: Host, asked: CheckFit) -> None:
                 peek.require_a_source(host, sources, asked.hub_token)
         if demand is None:
             continue
-        _require_engine_to_read(wanted, demand.shapes)
+        if asked.is_for_this_build:
+            _require_engine_to_read(wanted, demand.shapes)
         if wanted.incumbent is None or wanted.has_new_choices():
             others = {name: each for name, each in demands.items() if each and name != wanted.name}
             _check_room(host, wanted.name, demand, others)
@@ -140,7 +141,7 @@ def _require_engine_to_read(wanted: Wanted, shapes: Shapes) -> None:
 def _way_to_a_newer_engine(host: Host) -> str:
     if host.state.incumbents():
         return "Run rebuild, which takes the newest commit"
-    return "Use a newer source"
+    return "Use a newer source, or lower `rebuild.commit_age`"
 
 
 def _check_room(
@@ -154,13 +155,12 @@ def _check_room(
         raise _too_large(name, demand, space=demand.needs.total + left)
 
     left = room_for(host, demand.engine, list(others.values())).ram_left_by(demand)
-    prompt_cache = (demand.in_effect.cache_ram or 0) * MIB
     if left < 0:
         tell = host.reporter.note if host.spec.door else host.reporter.warn
         tell(f"`{name}` fits only while other servers are unloaded: {size_text(-left)} is lacking.")
-    elif prompt_cache > left:
+    elif demand.prompt_cache > left:
         host.reporter.warn(
-            f"`{name}`: `cache_ram` will grow to {size_text(prompt_cache)}, "
+            f"`{name}`: `cache_ram` will grow to {size_text(demand.prompt_cache)}, "
             f"and {size_text(left)} is left for it."
         )
 

@@ -1,55 +1,81 @@
 """The keys that the host file names or asks for. They apply whatever became of the rest."""
 
-from contextlib import nullcontext
+from dataclasses import replace
 
 from ..door import process
-from ..host import Host
-from ..servers import activity, state, transitions
-from ..servers.access import ensure_key, write_keys
+from ..door.record import Door, keys_for, sound_door
+from ..errors import Failure
+from ..host import Consent, Host
+from ..servers import access, activity, transitions
+from ..servers.state import state_of
 from ..system.files import read_text
+from .changes import ChangeKeys
 from .operation import Planned
 
 
-def pending(host: Host, keys: dict[str, str]) -> list[Planned]:
-    changes = [f"give `{name}` its new key (restarts the server)" for name in _outdated(host, keys)]
+def pending_keys(host: Host, asked: ChangeKeys) -> list[Planned]:
+    changes = ["give the door its new keys"] if _door_with_new_keys(host, asked) else []
+    changes += [
+        f"give `{name}` its new key (restarts the server)" for name in _outdated(host, asked)
+    ]
     return list(map(Planned, changes))
 
 
-def give_to_new_servers(host: Host, keys: dict[str, str]) -> None:
-    for name, key in keys.items():
-        ensure_key(host, name, key)
-
-
-def replace_outdated(host: Host, keys: dict[str, str]) -> None:
-    for name in _outdated(host, keys):
-        if state.is_running(host, name):
-            _replace_in_service(host, name, keys[name])
-        else:
-            _store(host, name, keys[name])
-
-
-def _replace_in_service(host: Host, name: str, key: str) -> None:
-    """The engine reads its keys once. Stopped first, it cannot go on with one that is gone."""
-    transitions.require_a_way_back(host, name, "Mend that, and run this again.")
-    waits = host.state.incumbents()[name].settings.behind_door
-    with activity.emptied(host, name, activity.BRIEF) if waits else nullcontext():
-        transitions.pause(host, [name])
+def apply_keys(host: Host, asked: ChangeKeys) -> None:
+    if door := _door_with_new_keys(host, asked):
+        process.adopt(host, door)
+    failures = []
+    for name, key in _outdated(host, asked).items():
         try:
-            _store(host, name, key)
-        finally:
-            transitions.revive(host, name)
+            _change(host, name, key)
+        except Failure as failure:  # the others still get theirs
+            failures.append(failure.cause)
+    if failures:
+        raise Failure("\n".join(failures), "Its key is not changed. Mend that, and run this again.")
 
 
-def _store(host: Host, name: str, key: str) -> None:
-    write_keys(host, host.layout.keys / name, [key])
-    if host.spec.door:
-        process.publish(host)
+def _change(host: Host, name: str, key: str | None) -> None:
+    """The engine reads its keys once. Stopped first, it cannot go on with one that is gone."""
+    if not state_of(host, name).runs:
+        _store(host, name, key)
+        return
+    with (
+        transitions.ready_to_stop(host, name, Consent(cut_requests=True), activity.BRIEF),
+        transitions.paused(host, name),
+    ):
+        _store(host, name, key)
 
 
-def _outdated(host: Host, keys: dict[str, str]) -> list[str]:
-    outdated = []
-    for name, generation in host.state.incumbents().items():
-        file = generation.key_file
-        if name in keys and file and read_text(file).splitlines() != [keys[name]]:
-            outdated.append(name)
+def _store(host: Host, name: str, key: str | None) -> None:
+    if key:
+        access.write_keys(host, access.key_file(host, name), [key])
+    if not host.state.incumbents()[name].key_file:
+        access.lock(host, name)
+        host.save()
+    process.publish(host)
+
+
+def _outdated(host: Host, asked: ChangeKeys) -> dict[str, str | None]:
+    """Return the key that each such server is to have, or None where it is to be generated."""
+    outdated = {}
+    for in_the_file, settings in host.spec.servers.items():
+        name = access.known_as(host, in_the_file, settings)
+        incumbent = host.state.incumbent(name)
+        if incumbent is None or not settings.api_key:
+            continue
+        key = asked.keys.get(in_the_file)
+        file = incumbent.key_file
+        if file is None or (key and read_text(file).splitlines() != [key]):
+            outdated[name] = key
     return outdated
+
+
+def _door_with_new_keys(host: Host, asked: ChangeKeys) -> Door | None:
+    """Only a provision that succeeds takes a door's last key away."""
+    door = sound_door(host.layout)
+    if door is None or host.spec.door is None:
+        return None
+    keys = keys_for(access.door_needs_key(host, asked.door.remotes.values()), asked.door, door)
+    if not keys or keys == door.keys:
+        return None
+    return replace(door, keys=keys, has_given_keys=bool(asked.door.keys))

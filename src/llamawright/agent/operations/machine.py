@@ -84,7 +84,7 @@ def diagnose(host: Host, asked: Diagnose) -> Diagnosis:
         _add_server(diagnosis, server, facts)
     for root in _roots(host, servers):
         try:
-            diagnosis.findings += of_installation(Layout(root))
+            diagnosis.findings += of_installation(Layout(root), host.reporter)
         except (Failure, OSError) as error:
             diagnosis.unchecked.append(f"The timers of {root}: {as_failure(error).cause}")
     diagnosis.findings += _rebuilds_that_cannot_fit(host)

@@ -12,6 +12,7 @@ from ..errors import Failure
 from ..generations.candidate import FILE_FLAGS, Models, Wanted, from_host_file
 from ..host import Host
 from ..models.store import find_model, title_of
+from ..servers import access
 from ..servers.switch import departed
 from ..spec import Spec
 from ..spec.addresses import addresses_of, needs_key
@@ -21,7 +22,7 @@ from ..store import codec
 from ..store.applied import load_setup
 from ..store.programs import argv_of
 from ..store.state import KEY_FLAG, Generation, is_set_up
-from .queries import Compare
+from .queries import Compare, Departed
 
 Values = dict[str, str]
 OF_A_GENERATION = ("engine", "servers")  # a rollback can leave these unlike the stored file
@@ -118,7 +119,7 @@ def _wanted_command(wanted: Wanted, now: Spelling) -> Spelling:
             models[role] = model
         words += [FILE_FLAGS[role], model.path if model else title_of(sources[0])]
     if needs_key(wanted.settings):
-        words += [KEY_FLAG, str(wanted.host.layout.keys / wanted.name)]
+        words += [KEY_FLAG, str(access.key_file(wanted.host, wanted.name))]
     options = wanted.options(wanted.in_effect(models) if "model" in models else wanted.settings)
     spelt = flags.words_of(_spelling_of(option, now) for option in options if option.spellings)
     return (*wanted.settings.wrapper, *words, *wanted.naming, *wanted.at_home(spelt))
@@ -129,3 +130,7 @@ def _spelling_of(option: Option, now: Spelling) -> Spelling:
     same = [each for each in option.spellings if each and set(flags.by_flag(each)) <= set(groups)]
     alike = [each for each in option.spellings if each and each[0] in now]
     return (*same, *alike, *option.spellings)[0]
+
+
+def departed_servers(host: Host, asked: Departed) -> list[str]:
+    return [name for name in departed(host) if host.state.incumbent(name)]

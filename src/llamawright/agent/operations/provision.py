@@ -7,6 +7,7 @@ from contextlib import suppress
 from ..builds.recipe import source_key
 from ..errors import Failure
 from ..gate.policy import Purpose
+from ..generations import garbage
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.overlay import tuning_of
 from ..generations.promote import advance
@@ -14,16 +15,21 @@ from ..generations.runs import Recorder
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..notify import metrics
-from ..servers import serving, state, switch
+from ..servers import access, serving, switch, workloads
 from ..servers.access import ensure_key, known_as
-from ..servers.switch import departed, retire_departed
+from ..servers.state import (
+    is_stopped,
+    state_of,
+)
+from ..servers.switch import departed, retire
 from ..spec import ModelSource
 from ..spec.request import Served
+from ..store import applied
 from ..store.codec import fields_of
 from ..store.history import Run
 from ..system.load import Bystanders
-from . import door, fit, keys
-from .changes import Compile, GetModels, Serve, Smoke
+from . import door, fit
+from .changes import Compile, GetModels, Serve, Smoke, StoreSettings
 from .operation import Planned
 
 ONE_WORD = re.compile(r"[\w.+-]{1,40}")
@@ -40,10 +46,11 @@ def pending_build(host: Host, asked: Compile) -> list[Planned]:
 
 
 def apply_build(host: Host, asked: Compile) -> None:
+    garbage.spare_what_is_asked_for(host)
     for wanted in from_host_file(host, asked.restore):
         recorder = Recorder(host, "provision", ["the host file asks for a new build"])
         with recorder.attempt(wanted.name) as outcome:
-            outcome.commit = wanted.settled_commit() or wanted.source.newest()
+            outcome.commit = wanted.settled_commit() or wanted.source.first_commit()
             wanted.build(outcome.commit)
             host.state.commits[source_key(wanted.engine)] = outcome.commit
         if recorder.went_well:
@@ -60,6 +67,7 @@ def pending_models(host: Host, asked: GetModels) -> list[Planned]:
 
 
 def apply_models(host: Host, asked: GetModels) -> ModelSource | None:
+    garbage.spare_what_is_asked_for(host)
     try:
         for wanted in from_host_file(host, hub_token=asked.hub_token):
             if not asked.force:
@@ -73,19 +81,21 @@ def apply_models(host: Host, asked: GetModels) -> ModelSource | None:
 def pending_serve(host: Host, asked: Serve) -> list[Planned]:
     planned = door.pending(host, asked.door)
     for wanted in from_host_file(host, asked.restore):
-        if state.is_stopped(host, wanted.known_as):
+        if is_stopped(host, wanted.known_as):
             host.reporter.note(f"`{wanted.known_as}` is left as it is, since it is stopped")
         elif needed := _what_it_needs(wanted):
             planned.append(Planned(needed))
-    planned += keys.pending(host, asked.keys)
-    planned += [Planned(f"remove the server `{name}`") for name in departed(host)]
+    for name in _to_remove(host, asked):
+        planned.append(Planned(f"remove the server `{name}`; its models stay until the gc task"))
     return planned
 
 
 def apply_serve(host: Host, asked: Serve) -> Run:
     host.consent = asked.consent
     door.open_if_wanted(host, asked.door)
-    keys.give_to_new_servers(host, asked.keys)
+    garbage.spare_what_is_asked_for(host)
+    for name, key in asked.keys.items():
+        access.ensure_key(host, name, key)  # a running server's is changed afterwards
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied"]
     for wanted in everyone:
@@ -93,7 +103,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
     recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
     for wanted in everyone:
         with recorder.attempt(wanted.name) as outcome:
-            if state.is_stopped(host, wanted.known_as):
+            if is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
                 continue
             commit = wanted.settled_commit()
@@ -104,11 +114,34 @@ def apply_serve(host: Host, asked: Serve) -> Run:
                 _hold_to(wanted.restoring, wanted, commit)
             advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome, asked.take_over)
     if recorder.went_well:
-        retire_departed(host)
+        retire(host, _to_remove(host, asked))
     run = recorder.close()
-    keys.replace_outdated(host, asked.keys)
     door.settle(host)
     return run
+
+
+def pending_settings(host: Host, asked: StoreSettings) -> list[Planned]:
+    planned = []
+    if host.state.asked or not applied.are_in_force(host.layout, host.setup):
+        planned.append(Planned("store the settings on the host"))
+    if asked.workloads is not None and not workloads.are_stored(host, asked.workloads):
+        planned.append(Planned("store the workloads' requests on the host"))
+    return planned
+
+
+def apply_settings(host: Host, asked: StoreSettings) -> None:
+    if asked.workloads is not None:
+        workloads.store(host, asked.workloads)
+    applied.put_in_force(host.layout, host.setup)
+    for server in host.state.servers.values():
+        server.backoff.until = 0  # the new settings may give its search another window or source
+    host.state.asked = {}
+    host.save()
+
+
+def _to_remove(host: Host, asked: Serve) -> list[str]:
+    """What a rename has left behind serves nothing, and so needs no consent."""
+    return [name for name in departed(host) if asked.may_remove or not host.state.incumbent(name)]
 
 
 def _what_it_needs(wanted: Wanted) -> str | None:
@@ -120,10 +153,9 @@ def _what_it_needs(wanted: Wanted) -> str | None:
     if incumbent is None:
         return trial
     if not wanted.is_serving():
-        changed = ", ".join(_changed_settings(wanted))
-        cost = f"restarts the server: {changed}" if changed else "restarts the server"
-        return f"{trial} ({cost})"
-    if not state.is_available(wanted.host, wanted.name):
+        changed = ", ".join(_changed_settings(wanted)) or "its files or the machine changed"
+        return f"{trial} (restarts the server: {changed})"
+    if not state_of(wanted.host, wanted.name).is_available:
         return f"start `{wanted.name}`"
     recorded = (incumbent.engine, incumbent.settings, tuning_of(incumbent))
     if recorded != (wanted.engine, wanted.settings, wanted.tuning):
@@ -203,7 +235,7 @@ def _in_doubt(host: Host) -> list[str]:
     return [
         name
         for name, generation in host.state.incumbents().items()
-        if (generation.speeds_busy or not generation.speeds) and state.is_running(host, name)
+        if (generation.speeds_busy or not generation.speeds) and state_of(host, name).runs
     ]
 
 
@@ -212,5 +244,5 @@ def _unmeasured(host: Host) -> list[str]:
     return [
         name
         for name, settings in host.spec.servers.items()
-        if name not in measured and not state.is_stopped(host, known_as(host, name, settings))
+        if name not in measured and not is_stopped(host, known_as(host, name, settings))
     ]

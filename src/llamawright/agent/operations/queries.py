@@ -47,6 +47,7 @@ class Diagnose(Query[Diagnosis]):
 class CheckFit(Query[None]):
     module = "fit"
     function = "check_fit"
+    is_for_this_build: bool = True  # a rebuild's newer commit may read what this one cannot
 
     force: bool = False
     hub_token: str | None = secret()
@@ -200,3 +201,11 @@ class Receive(Query[None]):
     function = "receive"
 
     part: FilePart
+
+
+@dataclass(frozen=True)
+class Departed(Query[list[str]]):
+    """The servers that the host has, and its file no longer does."""
+
+    module = "plan"
+    function = "departed_servers"

@@ -16,12 +16,12 @@ from ..generations.runs import Recorder
 from ..host import Host
 from ..schedule import timing
 from ..schedule.triggers import Due, due_rebuilds, reasons_for
-from ..servers import state, transitions
-from ..servers.switch import retire_departed
+from ..servers import transitions
+from ..servers.state import ServerState, is_stopped, state_of
+from ..servers.switch import departed, retire
 from ..sizing.copies import two_copies_fit
 from ..store import history
 from ..store.history import Outcome, Run
-from ..store.programs import service_of
 from ..system import packages
 from ..system.clock import wait_until
 from .changes import Bisect, Rebuild
@@ -40,6 +40,7 @@ def pending_rebuild(host: Host, asked: Rebuild) -> list[Planned]:
     if not asked.if_due:
         require_a_server(host)
         return [Planned("look for a newer commit, and serve its build if it passes")]
+    host = host.as_applied()
     if not asked.dry:
         wait_until(lambda: not packages.manager_is_busy(), LONGEST_UPGRADE, 1)
     elif packages.manager_is_busy():
@@ -47,6 +48,8 @@ def pending_rebuild(host: Host, asked: Rebuild) -> list[Planned]:
     rebuilds = _due(host)
     reasons = reasons_for(rebuilds)
     if not reasons:
+        if not asked.dry:
+            timing.end_delay(host.layout, "rebuild")
         return []
     is_urgent = any(due.is_urgent for due in rebuilds)
     if why_not_now := timing.reason_to_wait(host, not asked.dry, is_urgent):
@@ -57,9 +60,10 @@ def pending_rebuild(host: Host, asked: Rebuild) -> list[Planned]:
 
 def apply_rebuild(host: Host, asked: Rebuild) -> Run | None:
     host.consent = asked.consent
-    recorder = _if_due(host) if asked.if_due else _by_hand(host)
+    recorder = _if_due(host.as_applied()) if asked.if_due else _by_hand(host)
     if recorder is None:
         return None
+    timing.end_delay(host.layout, "rebuild")
     for outcome in recorder.run.final_outcomes:
         if outcome.verdict == "unchanged":
             why = outcome.cause or "there is nothing newer"
@@ -71,26 +75,25 @@ def _due(host: Host) -> list[Due]:
     wanted_now = []
     for due in due_rebuilds(host):
         name = due.wanted.name
-        if state.is_stopped(host, name):
-            continue
-        is_ours_to_start = host.state.servers[name].paused or state.is_unloaded(host, name)
-        if host.supervisor.stopped_by_owner(service_of(name)) and not is_ours_to_start:
+        state = state_of(host, name)
+        if state is ServerState.STOPPED_BY_HAND:
             host.reporter.note(f"a rebuild of `{name}` is due, but it was stopped by hand")
-        else:
+        elif state is not ServerState.STOPPED:
             wanted_now.append(due)
     return wanted_now
 
 
 def _by_hand(host: Host) -> Recorder:
+    garbage.spare_what_is_asked_for(host)
     recorder = Recorder(host, "rebuild", ["asked for by hand"])
     for wanted in from_host_file(host):
         with recorder.attempt(wanted.name) as outcome:
-            if state.is_stopped(host, wanted.known_as):
+            if is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
             else:
                 _move(recorder, wanted, wanted.source.newest(), Purpose.OWNERS_CHANGE, outcome)
-    if recorder.went_well:
-        retire_departed(host)
+    if recorder.went_well:  # only what a rename has left behind: provision asks about the rest
+        retire(host, [name for name in departed(host) if not host.state.incumbent(name)])
     return recorder
 
 
@@ -120,7 +123,7 @@ def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     try:
         newest = wanted.source.newest(host.spec.rebuild.commit_age, settled)
     except Failure as failure:
-        if not settled or state.is_available(host, wanted.name):
+        if not settled or state_of(host, wanted.name).is_available:
             raise
         host.reporter.warn(f"The server is down, so its own commit is rebuilt. {failure.cause}")
         advance(wanted, settled, Purpose.UPDATE, outcome)
@@ -169,7 +172,7 @@ def pending_bisect(host: Host, asked: Bisect) -> list[Planned]:
     bad = asked.bad or _last_rejected(host, name)
     span = f"from {incumbent.build.label} to {bad[:12]}"
     planned = [Planned(f"search the commits {span}, compiling and trying each")]
-    if state.is_running(host, name) and not two_copies_fit(host, name, incumbent):
+    if state_of(host, name).runs and not two_copies_fit(host, name, incumbent):
         stop = f"stop `{name}` for each trial, since two copies do not fit"
         planned.append(Planned(stop, stops_server=True))
     return planned

@@ -12,22 +12,26 @@ from ..hardware.gpu import is_used_by
 from ..host import Host
 from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
+from ..schedule import timing
 from ..schedule.calendar import next_after
 from ..schedule.triggers import due_rebuilds, reasons_for
-from ..servers import serving, state
+from ..servers import activity, serving
 from ..servers.access import api_key_of
 from ..servers.needs import what_it_lacks
+from ..servers.state import (
+    is_loading,
+    is_stopped,
+    state_of,
+)
 from ..servers.workloads import awaits_samples, work_of
 from ..services.supervisor import tail_command
 from ..spec.addresses import addresses_of
 from ..spec.answers import HostStatus, ServerStatus
-from ..store.applied import load_setup
 from ..store.history import Run, read
 from ..store.programs import DOOR, KEEPER, argv_of, service_of
 from ..store.records import Observation, Report, WatchRecord, is_watched, load_record, open_alerts
-from ..store.state import Generation
-from ..store.stored import Damaged
-from ..system import clock, locks
+from ..store.state import Generation, is_set_up
+from ..system import clock
 from ..system.processes import is_working
 from ..tuning import schedule
 from . import door
@@ -35,7 +39,10 @@ from .choosing import chosen_chat_server, chosen_server
 from .queries import History, Keys, LastSearch, Logs, Status
 
 
-def status(host: Host, asked: Status) -> HostStatus:
+def status(with_the_file: Host, asked: Status) -> HostStatus:
+    host = with_the_file.as_applied()
+    due = tuple(reasons_for(due_rebuilds(host)))
+    delay = timing.delay_of(host.layout, "rebuild")
     holder = holder_of(host.layout)
     incumbents = host.state.incumbents()
     watched = is_watched(host.layout)
@@ -47,15 +54,17 @@ def status(host: Host, asked: Status) -> HostStatus:
     return HostStatus(
         servers=servers,
         supervisor=host.supervisor_name,
-        due=tuple(reasons_for(due_rebuilds(host))),
+        due=due,
         running=holder.subject if holder else None,
         last_run=host.state.last_run,
         agent=str(host.layout.agent),
-        missing=_never_came_up(host),
+        missing=_never_came_up(with_the_file, host),
         watched=watched,
         alerts=tuple(open_alerts(host.layout)),
         door=door.status_of(host),
         progress=Job(host.layout, holder.job).progress() if holder and holder.job else None,
+        agent_version=host.state.release,
+        rebuild_waits=delay.reason if due and delay else None,
     )
 
 
@@ -63,14 +72,12 @@ def keys(host: Host, asked: Keys) -> dict[str, str | None]:
     return {name: api_key_of(generation) for name, generation in host.state.incumbents().items()}
 
 
-def _never_came_up(host: Host) -> tuple[str, ...]:
+def _never_came_up(host: Host, applied: Host) -> tuple[str, ...]:
     """List the servers that `provision` was asked for, and that have no generation."""
-    missing = [name for name in host.spec.servers if not host.state.incumbent(name)]
-    try:
-        provisioned = load_setup(host.layout).spec.servers if missing else {}
-    except Damaged:
-        return ()
-    return tuple(name for name in missing if name in provisioned)
+    asked = {*host.state.asked, *applied.spec.servers} if is_set_up(host.layout) else set()
+    return tuple(
+        name for name in host.spec.servers if name in asked and not host.state.incumbent(name)
+    )
 
 
 def _server_status(
@@ -78,21 +85,21 @@ def _server_status(
 ) -> ServerStatus:
     build = generation.build
     address = addresses_of(generation.settings).public
-    was_taking_turns = _is_taking_turns(host, name)
+    was_taking_turns = is_loading(host, name)
     pid = host.supervisor.pid(service_of(name))
     if pid is None:
         busy = False
-        unloaded = state.is_available(host, name)
+        unloaded = state_of(host, name).is_available
         healthy = unloaded and _would_load(host, name, generation)
     else:
         client = serving.client_of(generation)
         answers = client.health()
-        busy = not answers and is_working(pid) and client.activity(timeout=1).busy
+        busy = not answers and is_working(pid) and activity.is_busy(client, timeout=1)
         unloaded = False
         healthy = answers or busy
     if not healthy and generation.settings.behind_door:
         has_changed = host.supervisor.pid(service_of(name)) != pid
-        if was_taking_turns or _is_taking_turns(host, name) or has_changed:
+        if was_taking_turns or is_loading(host, name) or has_changed:
             unloaded = True  # for the moment, and its requests wait at the door
             healthy = _would_load(host, name, generation)
     # The watch sees what one look cannot, unless its finding is about a process that has gone.
@@ -124,7 +131,7 @@ def _server_status(
         unloaded=unloaded,
         busy=busy,
         uses_gpu=is_used_by(pid) if pid and generation.on_gpu else None,
-        stopped=host.state.servers[name].stopped,
+        stopped=is_stopped(host, name),
         fault=None if healthy else fault,
         restarts=seen.restarts,
         speeds_busy=generation.was_measured_busy,
@@ -132,11 +139,6 @@ def _server_status(
         has_page=build.cmake.get("LLAMA_USE_PREBUILT_UI") != "OFF",
         search_waits=_why_the_search_waits(host, name),
     )
-
-
-def _is_taking_turns(host: Host, name: str) -> bool:
-    """Whether it is being loaded or unloaded just now."""
-    return locks.is_held(host.layout.loading_lock(service_of(name)))
 
 
 def last_search(host: Host, asked: LastSearch) -> Report:
@@ -155,9 +157,7 @@ def _why_the_search_waits(host: Host, name: str) -> str | None:
     holder = holder_of(host.layout)
     if holder and holder.subject == GIVES_WAY:
         return None
-    if reason := schedule.reason_to_wait(host, name):
-        return reason
-    return "a rebuild comes first" if due_rebuilds(host) else "the machine must first be idle"
+    return schedule.why_it_waits(host, name)
 
 
 def _would_load(host: Host, name: str, generation: Generation) -> bool:

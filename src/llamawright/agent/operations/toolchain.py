@@ -13,11 +13,10 @@ from ..generations.candidate import from_host_file
 from ..hardware import drivers
 from ..host import Host
 from ..schedule.calendar import next_after
-from ..servers import workloads
 from ..servers.ports import require_port, require_port_for_the_door
-from ..store import codec, stored
-from ..system import accounts, archive, commands, packages
-from ..system.files import last_lines, read_text, replace_file
+from ..store import applied
+from ..system import accounts, commands, packages
+from ..system.files import last_lines
 from ..system.packages import Tool
 from .changes import PrepareGuest, Toolchain
 from .operation import Planned
@@ -58,7 +57,10 @@ def _needs_guest_agent(host: Host) -> bool:
 
 
 def pending_toolchain(host: Host, asked: Toolchain) -> list[Planned]:
-    _require_what_serving_needs(host, asked.take_over)
+    if asked.applies_the_file:
+        _require_what_serving_needs(host, asked.take_over)
+    else:
+        host = host.as_applied()
     _require_a_root_within_reach(host)
     needed, optional = _missing_tools(host)
     to_install = [tool.name for tool in (*needed, *optional)]
@@ -66,16 +68,15 @@ def pending_toolchain(host: Host, asked: Toolchain) -> list[Planned]:
         to_install += names
     planned = [Planned(f"install {name}") for name in to_install]
     planned += [Planned(f"make the account {name}") for name in _missing_accounts(host)]
-    if not archive.is_current(host.layout.agent):
+    if host.has_another_agent or not host.layout.agent.exists():
         planned.append(Planned(f"install the agent in {host.layout.root}"))
-    if read_text(host.layout.setup) != _setup_text(host):
+    if _has_nothing_to_protect(host, asked) and not applied.are_in_force(host.layout, host.setup):
         planned.append(Planned("store the settings on the host"))
-    if asked.workloads is not None and not workloads.are_stored(host, asked.workloads):
-        planned.append(Planned("store the workloads' requests on the host"))
     return planned
 
 
 def apply_toolchain(host: Host, asked: Toolchain) -> None:
+    host = host if asked.applies_the_file else host.as_applied()
     needed, optional = _missing_tools(host)
     if needed:
         packages.install(needed, host.spec.install_packages, host.reporter)
@@ -84,16 +85,14 @@ def apply_toolchain(host: Host, asked: Toolchain) -> None:
     for tool in optional:
         _try_to_install(host, tool)
     _make_accounts(host)
-    replace_file(host.layout.agent, archive.with_bytecode(host.layout.agent))
-    if asked.workloads is not None:
-        workloads.store(host, asked.workloads)
-    if read_text(host.layout.setup) != _setup_text(host):
-        for server in host.state.servers.values():
-            server.backoff.until = (
-                0  # the new settings may give its search another window or source
-            )
-    stored.save(host.layout, host.layout.setup, _setup_text(host))
-    host.save()
+    host.install_agent()
+    if _has_nothing_to_protect(host, asked):
+        applied.put_in_force(host.layout, host.setup)
+
+
+def _has_nothing_to_protect(host: Host, asked: Toolchain) -> bool:
+    """Recovery and the watch need some settings from the start, when no timer can do harm."""
+    return asked.applies_the_file and not host.state.incumbents()
 
 
 def script_for_sudo(host: Host, asked: InstallScript) -> str:
@@ -146,10 +145,6 @@ def _make_accounts(host: Host) -> None:
     if not accounts.can_read(builder, host.layout.root):
         cause = f"The service accounts cannot reach {host.layout.root}."
         raise BadInput(cause, "Choose another `root`.")
-
-
-def _setup_text(host: Host) -> str:
-    return codec.dumps(host.setup, indent=1)
 
 
 def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:

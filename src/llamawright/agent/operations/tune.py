@@ -14,7 +14,10 @@ from ..generations.promote import advance
 from ..generations.runs import UNDECIDED, Recorder
 from ..host import Host
 from ..measure.work import Work
-from ..servers import state
+from ..servers import access
+from ..servers.state import (
+    state_of,
+)
 from ..sizing.copies import other_settings_fit
 from ..store.codec import fingerprint
 from ..store.history import Outcome
@@ -156,8 +159,9 @@ def chosen(host: Host, server: str | None) -> Wanted:
 
 
 def untuned(wanted: Wanted) -> Wanted:
-    settings = wanted.host.spec.servers[wanted.name]
-    return Wanted.tuned(wanted.host, wanted.name, settings, tuning=None)
+    host = wanted.host
+    settings = access.as_wanted(host, wanted.name, host.spec.servers_as_placed()[wanted.name])
+    return Wanted.tuned(host, wanted.name, settings, tuning=None)
 
 
 def finish(recorder: Recorder, report: Report) -> Report:
@@ -175,7 +179,8 @@ def finish(recorder: Recorder, report: Report) -> Report:
 
 def as_served(host: Host, server: str | None) -> Wanted:
     wanted = chosen(host, server)
-    if not wanted.is_serving():
+    is_applied = host.engine_of(wanted.name) == host.as_applied().engine_of(wanted.name)
+    if not (is_applied and wanted.is_serving()):
         raise _out_of_date(wanted.name)
     return wanted
 
@@ -211,7 +216,7 @@ def apply_forget_tuning(host: Host, asked: ForgetTuning) -> Report:
     recorder = Recorder(host, "tune", ["the tuning was forgotten"])
     with recorder.attempt(tuned.name) as outcome:
         wanted = untuned(tuned)
-        commit = wanted.settled_commit() or _last_commit(wanted) or wanted.source.newest()
+        commit = wanted.settled_commit() or _last_commit(wanted) or wanted.source.first_commit()
         advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome)
     return finish(recorder, Report(tuned.name, work=""))
 
@@ -295,7 +300,7 @@ def _require_time_for_the_gate(
     idle_period.require_the_window()
     if trial_runs.setups.wanted(values).is_serving():
         return
-    if not state.is_running(host, name) or other_settings_fit(host, name):
+    if not state_of(host, name).runs or other_settings_fit(host, name):
         return
     idle_period.require_leave_to_stop()
     spent = idle_period.backoff.downtime

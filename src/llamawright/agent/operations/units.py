@@ -2,12 +2,13 @@
 
 import os
 import pwd
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import Failure, NotPromoted
 from ..hardware import container
 from ..host import Host
-from ..servers import activity, needs, serving, transitions
+from ..servers import serving, transitions
 from ..services.systemd import WATCH, Systemd
 from ..spec import ServerSpec
 from ..spec.addresses import addresses_of
@@ -91,41 +92,48 @@ def pending_units(host: Host, asked: InstallUnits) -> list[Planned]:
     if not isinstance(systemd, Systemd):
         is_unwatched = host.state.incumbents() and not is_watched(host.layout)
         return [Planned("start the watch")] if is_unwatched else []  # as the end of any job does
-    changed = _changed(systemd, asked.units)
+    changed = _changed(systemd, asked)
     planned = [Planned(f"install {unit}") for unit in changed]
-    for unit in _watchers(systemd, asked.units):
+    for unit in [] if asked.only_missing else _watchers(systemd, asked.units):
         if unit not in changed and not systemd.systemctl("is-active", unit).ok:
             planned.append(Planned(f"start {unit}"))
     return planned
 
 
-def apply_units(host: Host, asked: InstallUnits) -> None:
+def apply_units(host: Host, asked: InstallUnits) -> list[str]:
     systemd = host.supervisor
     if not isinstance(systemd, Systemd):
-        return
-    changed = _changed(systemd, asked.units)
-    before = {unit: read_text(systemd.folder / unit) for unit in changed}
-    running = serving.running_clients(host)
-    _write(systemd, changed)
-    for name in running:
+        return []
+    changed = _changed(systemd, asked)
+    in_use = {}
+    for name in serving.running_clients(host):
         unit = systemd.unit(service_of(name))
-        if unit not in changed or before[unit] == changed[unit]:
-            continue
-        if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):
-            host.reporter.warn(f"`{name}` takes its new unit at its next start, since {lack}.")
-            continue
-        with activity.emptied(host, name):
-            _restart_or_restore(host, systemd, name, before)
+        if unit in changed and read_text(systemd.folder / unit) != changed[unit]:
+            in_use[name] = {unit: changed.pop(unit)}
+    _write(systemd, changed)
+    never_idle = []
+    for name, its_unit in in_use.items():
+        try:
+            with transitions.ready_to_stop(host, name, replace(asked.consent, no_way_back=False)):
+                _restart_or_restore(host, systemd, name, its_unit)
+        except transitions.NoWayBack as refusal:
+            _write(systemd, its_unit)
+            host.reporter.warn(f"{refusal.cause} It takes its new unit at its next start.")
+        except transitions.NeverIdle:
+            never_idle.append(name)
     if systemd.unit(WATCH) in changed:
         end_watch(host.layout)  # which may be running with no unit
     for unit in _watchers(systemd, asked.units):
         systemd.activate_watcher(unit, changed=unit in changed)
+    return never_idle
 
 
-def _changed(systemd: Systemd, units: Units) -> Units:
+def _changed(systemd: Systemd, asked: InstallUnits) -> Units:
     """Return those that are not installed and enabled as they should be, with our mark added."""
     changed = {}
-    for unit, rendered in units.items():
+    for unit, rendered in asked.units.items():
+        if asked.only_missing and (systemd.folder / unit).exists():
+            continue
         text = f"{systemd.mark}\n{rendered}"
         is_enabled = all(link.exists() for link in systemd.links(unit, text))
         if read_text(systemd.folder / unit) != text or not is_enabled:
@@ -150,7 +158,9 @@ def _write(systemd: Systemd, units: Units) -> None:
     systemd.reload()
 
 
-def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: Units) -> None:
+def _restart_or_restore(host: Host, systemd: Systemd, name: str, units: Units) -> None:
+    before = {unit: read_text(systemd.folder / unit) for unit in units}
+    _write(systemd, units)
     host.reporter.progress(f"restarting `{name}` under its new unit")
     try:
         transitions.restart(host, name)
@@ -158,5 +168,5 @@ def _restart_or_restore(host: Host, systemd: Systemd, name: str, before: Units) 
         old_units = {unit: text for unit, text in before.items() if text}
         with transitions.paused(host, name):
             _write(systemd, old_units)
-        cause = f"{failure.cause}\nThe old units are back, and serving."
+        cause = f"{failure.cause}\nIts old unit is back, and serving."
         raise NotPromoted(cause, "Correct the template.") from None

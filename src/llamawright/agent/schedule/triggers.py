@@ -8,15 +8,17 @@ from itertools import pairwise
 from ..builds.recipe import settings_key, software_changes
 from ..errors import Failure
 from ..generations.candidate import Wanted
-from ..generations.overlay import tuning_of, untuned
+from ..generations.overlay import NAME, tuning_of, untuned
 from ..generations.rejections import was_turned_down
 from ..hardware.container import is_lxc
 from ..hardware.isa import features_of, names
 from ..host import Host
 from ..models.store import find_model
-from ..servers import state
+from ..servers.state import (
+    ServerState,
+    state_of,
+)
 from ..store.programs import binary, features_lost
-from ..store.records import has_a_fault
 from ..store.state import Build, Generation, Model
 from ..system import clock
 from .calendar import next_after
@@ -43,7 +45,7 @@ class Due:
         name = self.wanted.name
         if features_lost(host.state.incumbents()[name].build) or "missing" in self.reasons:
             return True
-        return has_a_fault(host.layout, name) or not state.is_available(host, name)
+        return state_of(host, name) not in (ServerState.RUNNING, ServerState.UNLOADED)
 
 
 def due_rebuilds(host: Host) -> list[Due]:
@@ -66,12 +68,24 @@ def reasons_for(rebuilds: list[Due]) -> list[str]:
 
 
 def wanted_unattended(host: Host, name: str, incumbent: Generation) -> Wanted:
-    """Keep the server's own settings: only a person changes them, so no timer undoes a rollback."""
+    """Keep what the server has proved. Only the machine moves its engine's settings unasked."""
     wanted = Wanted.tuned(host, name, untuned(incumbent), tuning_of(incumbent))
     was_rolled_back = settings_key(wanted.engine) in host.state.servers[name].declined
-    if was_rolled_back or "settings" in host.spec.rebuild.ignore:
-        return replace(wanted, engine=incumbent.engine)
-    return wanted
+    may_follow = not was_rolled_back and "settings" not in host.spec.rebuild.ignore
+    if may_follow and _follows_the_machine(wanted, incumbent):
+        return wanted
+    return replace(wanted, engine=incumbent.engine)
+
+
+def _follows_the_machine(wanted: Wanted, incumbent: Generation) -> bool:
+    """Whether its engine differs only by a card that came or went, or a tuning that lapsed."""
+    tuned, still_tuned = incumbent.tuning, wanted.tuning
+    if tuned and still_tuned and NAME in tuned.values.keys() - still_tuned.values.keys():
+        return True
+    engine = wanted.engine
+    if wanted.host.spec.engine_of(wanted.name).backend == "auto":
+        engine = replace(engine, backend=incumbent.engine.backend)
+    return settings_key(engine) == settings_key(incumbent.engine)
 
 
 def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
@@ -88,7 +102,7 @@ def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
     if not binary(host.layout, incumbent.build).exists():
         reasons["missing"] = "the build's program is gone"
     if settings_key(wanted.engine) != settings_key(incumbent.engine):
-        reasons["settings"] = "the host file's build settings changed"
+        reasons["settings"] = "the machine now calls for another engine or backend"
     models = [find_model(host, sources) for sources in wanted.model_sources]
     if any(_is_newer(model, refreshed_at) for model in models):
         reasons["model"] = "a model is newer than the build"

@@ -2,26 +2,88 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ..door import holds, traffic
+from ..door.folder import Folder
 from ..door.record import sound_door
-from ..errors import Inconclusive
 from ..hardware.gpu import read_gpus
 from ..host import Host
 from ..measure.client import Activity, Client
-from ..spec.addresses import addresses_of
+from ..store.programs import service_of
+from ..store.state import Generation
 from ..system import locks
 from ..system.clock import wait_until
 from ..system.load import Bystanders
-from . import serving, state
+from . import serving
 
 BRIEF = 30  # seconds, where the owner is waiting, or a bad build may never finish
-INTERRUPT = "To cut its requests after `gate.idle_wait`, run provision or rebuild with --yes."
 BUSY_CPU_SHARE = 0.25
 BUSY_GPU_PERCENT = 20
 SECONDS_BETWEEN_LOOKS = 15
+
+
+def is_busy(client: Client, timeout: float = 5) -> bool:
+    return client.activity(timeout).busy
+
+
+def has_open_requests(generation: Generation) -> bool:
+    """Behind a door, each open request is a connection, so the server need not be asked."""
+    client = serving.client_of(generation)
+    if generation.settings.behind_door:
+        return traffic.has_open_requests(client.port)
+    return is_busy(client)
+
+
+def last_use(host: Host, name: str) -> float:
+    """Return when the door last saw a request for it begin or end, or 0."""
+    return traffic.last_use(Folder.of(host.layout), name)
+
+
+def was_used(host: Host, since: float) -> bool:
+    """Whether the door has had a request for any server, even one that is still waiting."""
+    return traffic.was_used(host.layout, host.state.servers, since)
+
+
+def snapshot(clients: dict[str, Client]) -> dict[str, Activity]:
+    """Return what differs from the next snapshot if any of the servers takes a request."""
+    return {name: client.activity() for name, client in clients.items()}
+
+
+def any_is_busy(activities: dict[str, Activity]) -> bool:
+    return any(server.busy for server in activities.values())
+
+
+def gpu_is_busy() -> bool:
+    return any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus())
+
+
+def machine_is_in_use(host: Host, seconds: float) -> bool:
+    """Watch until it has been idle for that long, and stop at the first sign of use."""
+    host.reporter.progress("seeing whether the machine stays idle")
+    with locks.holding(host.layout.quiet_lock):
+        began = time.time()
+        servers = serving.running_clients(host)
+        at_first = snapshot(servers)
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            bystanders = Bystanders()
+            time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
+            if bystanders.share() > BUSY_CPU_SHARE or was_used(host, began) or gpu_is_busy():
+                return True
+            if any_is_busy(at_first) or snapshot(servers) != at_first:
+                return True
+    return False
+
+
+def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool:
+    """Wait until the server has no request open. Returns whether that came in time."""
+    return _wait_while(host, lambda: is_busy(client), at_most)
+
+
+def connections_end(host: Host, port: int, at_most: float) -> bool:
+    return _wait_while(host, lambda: traffic.has_open_requests(port), at_most)
 
 
 @contextmanager
@@ -35,78 +97,19 @@ def emptied(
     door = sound_door(host.layout)
     if door and not detour:
         at_most = min(at_most, door.settings.wait / 2)  # the rest is for what follows
-    with holds.holding(host.layout, name, detour):
-        yield _requests_end(host, name, at_most)
-
-
-def require_consent_to_cut(host: Host, cause: str) -> None:
-    if not host.consent.interrupt:
-        raise Inconclusive(cause, INTERRUPT)
-    host.reporter.warn("The server was never idle, so its open requests are cut.")
-
-
-def connections_end(host: Host, port: int, at_most: float) -> bool:
-    def have_ended() -> bool:
-        if traffic.has_open_requests(port):
-            host.reporter.progress("waiting for open requests to end")
-            return False
-        return True
-
-    return wait_until(have_ended, min(at_most, host.spec.gate.idle_wait), 0.02)
-
-
-def _requests_end(host: Host, name: str, at_most: float) -> bool:
     generation = host.state.generation_to_run(name)
-    if generation is None or not state.is_running(host, name):
-        return True
-    if generation.settings.behind_door:
-        return connections_end(host, addresses_of(generation.settings).process.port, at_most)
-    return wait_for_idle(host, serving.client_of(generation), at_most)
+    with holds.holding(host.layout, name, detour):
+        if generation is None or not host.supervisor.pid(service_of(name)):
+            yield True
+        else:
+            yield _wait_while(host, lambda: has_open_requests(generation), at_most)
 
 
-def is_in_use(host: Host, seconds: float) -> bool:
-    """Watch for that long, and stop at the first sign of use."""
-    with locks.holding(host.layout.quiet_lock):
-        return _shows_use(host, seconds)
-
-
-def _shows_use(host: Host, seconds: float) -> bool:
-    host.reporter.progress("seeing whether the machine stays idle")
-    began = time.time()
-    if traffic.was_used(host.layout, host.state.servers, since=began - seconds):
-        return True
-    servers = serving.running_clients(host)
-    at_first = snapshot(servers)
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        bystanders = Bystanders()
-        time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
-        if bystanders.share() > BUSY_CPU_SHARE:
-            return True
-        if traffic.was_used(host.layout, host.state.servers, since=began):
-            return True
-        if any_is_busy(at_first) or snapshot(servers) != at_first:
-            return True
-        if any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus()):
-            return True
-    return False
-
-
-def snapshot(clients: dict[str, Client]) -> dict[str, Activity]:
-    return {name: client.activity() for name, client in clients.items()}
-
-
-def any_is_busy(activities: dict[str, Activity]) -> bool:
-    return any(server.busy for server in activities.values())
-
-
-def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool:
-    """Wait until the server has no request open. Returns whether that came in time."""
-
+def _wait_while(host: Host, is_in_use: Callable[[], bool], at_most: float) -> bool:
     def is_idle() -> bool:
-        if client.activity().busy:
+        if is_in_use():
             host.reporter.progress("waiting for open requests to end")
             return False
         return True
 
-    return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait))
+    return wait_until(is_idle, min(at_most, host.spec.gate.idle_wait), 0.03)

@@ -15,7 +15,8 @@ from ..spec.addresses import addresses_of, reachable_address
 from ..store.programs import service_of
 from ..store.state import load_state
 from ..system import archive
-from . import needs, serving, transitions
+from . import serving, transitions
+from .state import state_of
 
 SANDBOX = ("DynamicUser=yes", "PrivateDevices=yes", "ProtectHome=yes", "CapabilityBoundingSet=")
 
@@ -40,7 +41,7 @@ def wake(host: Host, name: str) -> None:
         generation = host.state.generation_to_run(name)
         if generation and serving.client_of(generation).health():
             return
-        if not host.state.servers[name].paused:
+        if not state_of(host, name).is_with_a_job:
             transitions.wake(host, name)
             return
         time.sleep(0.1)  # a job has stopped it, and will start it
@@ -49,7 +50,7 @@ def wake(host: Host, name: str) -> None:
 def rest(host: Host, name: str) -> None:
     """Unload the server, unless a job may be measuring it, or it might not load again."""
     incumbent = host.state.incumbents()[name]
-    if holder_of(host.layout) or needs.why_it_would_not_start(host, incumbent):
+    if holder_of(host.layout) or not transitions.has_a_way_back(host, name):
         _count_idle_time(incumbent.settings)
     else:
         transitions.stop(host, name)

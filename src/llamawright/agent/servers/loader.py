@@ -1,14 +1,16 @@
-"""The keeper's errands: loading a server for a request, and unloading one that is idle."""
+"""Loading a server for a request, and unloading one that is idle."""
 
 import time
 
-from ..door import traffic
-from ..door.folder import Folder
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..store.state import load_state
 from ..system import locks
-from . import loaded, needs, serving, state, transitions
+from . import activity, loaded, transitions
+from .state import (
+    ServerState,
+    state_of,
+)
 
 SECONDS_TO_GET_IN = 0.3  # for the requests that were waiting, before it may be unloaded again
 
@@ -18,11 +20,11 @@ def load(host: Host, name: str) -> bool:
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
         host.state = load_state(host.layout)
-        if not state.is_unloaded(host, name):
-            return True
-        server = host.state.servers[name]
+        state = state_of(host, name)
+        if state is not ServerState.UNLOADED:
+            return not state.is_with_a_job
         plan = loaded.plan_for(host, host.state.incumbents()[name])
-        if server.paused or server.switch or plan.waits_for_a_job:
+        if plan.waits_for_a_job:
             return False
         with transitions.admitted(host, name, plan, admission):
             transitions.wait_until_ready(host, name)
@@ -35,13 +37,14 @@ def unload_if_idle(host: Host, name: str) -> bool:
     with locks.holding(host.layout.admission_lock):
         host.state = load_state(host.layout)
         incumbent = host.state.incumbents()[name]
-        idle_for = time.time() - traffic.last_use(Folder.of(host.layout), name)
-        is_in_use = traffic.has_open_requests(serving.client_of(incumbent).port)
-        if is_in_use or idle_for < (incumbent.settings.idle_unload or 0):
+        idle_for = time.time() - activity.last_use(host, name)
+        if activity.has_open_requests(incumbent) or idle_for < (
+            incumbent.settings.idle_unload or 0
+        ):
             return False
-        if holder_of(host.layout) or not state.is_running(host, name):
+        if holder_of(host.layout) or not state_of(host, name).runs:
             return False
-        if needs.why_it_would_not_start(host, incumbent):
+        if not transitions.has_a_way_back(host, name):
             return False
         transitions.unload(host, name)
     return True

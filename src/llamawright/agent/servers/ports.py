@@ -16,8 +16,9 @@ from ..store.state import Generation
 from ..system import commands
 from ..system.clock import wait_until
 from ..system.ports import is_lingering, why_unavailable
-from . import predecessors, state
+from . import predecessors
 from .access import holders_of_port
+from .state import state_of
 
 LONGEST_LINGERING = 125  # seconds
 SECONDS_TO_ANSWER = 5
@@ -29,7 +30,8 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     if take_over and predecessors.holder_of(port):
         return
     holders = holders_of_port(host, name, settings)
-    if any(state.is_available(host, holder) for holder in holders):
+    states = [state_of(host, holder) for holder in holders]
+    if any(each.is_available or each.is_with_a_job for each in states):
         return
     # A door keeps the port of a server that is stopped, down, or lost with the state.
     if port in _ports_of_the_door(host) and (holders or port not in _ports_of_servers(host)):

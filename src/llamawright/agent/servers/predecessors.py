@@ -26,6 +26,13 @@ from ..system.files import replace_file
 from ..system.processes import Process, Unit
 
 SECONDS_TO_APPEAR = 30
+FILE_FLAGS = {
+    ("-m", "--model"): "LLAMA_ARG_MODEL",
+    ("-md", "--model-draft"): "LLAMA_ARG_MODEL_DRAFT",
+    ("-mm", "--mmproj"): "LLAMA_ARG_MMPROJ",
+    ("--api-key-file",): "LLAMA_ARG_API_KEY_FILE",
+    ("--chat-template-file",): "LLAMA_ARG_CHAT_TEMPLATE_FILE",
+}
 
 
 @dataclass(frozen=True)
@@ -130,8 +137,27 @@ def taken_over(host: Host) -> list[str]:
 
 
 def owed(host: Host) -> list[str]:
-    """List those that we stopped, where no server of ours came to serve."""
-    return [name for name in taken_over(host) if not host.state.incumbent(name)]
+    """List those that we stopped, and whose port no server of ours holds."""
+    known = remembered(host.layout).items()
+    return [name for name, theirs in known if theirs.stopped and not _is_replaced(host, theirs)]
+
+
+def _is_replaced(host: Host, theirs: Predecessor) -> bool:
+    return any(each.settings.port == theirs.port for each in host.state.incumbents().values())
+
+
+def what_it_lacks(process: Process) -> str | None:
+    """Name a file that it was started with, and that has gone since."""
+    if not os.access(process.program, os.X_OK):
+        return f"its program {process.program} is gone"
+    for flags, variable in FILE_FLAGS.items():
+        file = process.value_of(*flags, variable=variable)
+        # Through its own root, since a unit may give it another view of the files.
+        if file and not os.access(
+            f"/proc/{process.pid}/root{Path('/', process.folder, file)}", os.F_OK
+        ):
+            return f"its file {file} is gone"
+    return None
 
 
 def lost_in_a_restart(host: Host) -> list[str]:
@@ -140,7 +166,7 @@ def lost_in_a_restart(host: Host) -> list[str]:
     for name, theirs in remembered(host.layout).items():
         if theirs.boot == boot_id() or theirs.stopped or theirs.enabled:
             continue
-        if not host.state.incumbent(name) and not holder_of(theirs.port):
+        if not _is_replaced(host, theirs) and not holder_of(theirs.port):
             lost.append(name)
     return lost
 

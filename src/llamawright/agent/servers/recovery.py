@@ -74,7 +74,10 @@ def recover(host: Host) -> dict[str, Failure]:
             host.reporter.warn(failure.cause)
             failures[name] = failure
     for name in predecessors.owed(host):
-        transitions.close(host, name)
+        if host.state.incumbent(name):  # which serves on another port
+            door.follow(host)
+        else:
+            transitions.close(host, name)
         if failure := transitions.bring_back_predecessor(host, name):
             failures[name] = failure
     return failures
@@ -102,7 +105,7 @@ def _stop_the_unproved(host: Host, name: str) -> None:
     """Behind a door, it has been serving clients if its job was killed."""
     generation = host.state.generation_to_run(name)
     seconds = activity.BRIEF if generation and generation.settings.behind_door else 0
-    with activity.emptied(host, name, at_most=seconds):
+    with transitions.ready_to_stop(host, name, transitions.IN_ANY_CASE, seconds):
         if host.state.servers[name].current:
             transitions.stop(host, name)
         else:

@@ -12,7 +12,7 @@ from ..store.state import Generation
 from ..system import commands
 from ..system.files import last_lines
 from .access import api_key_of
-from .state import is_running
+from .state import state_of
 
 LOG_LINES_SHOWN = 8
 # A cached prompt is given up only if it is this short, or is read again this soon.
@@ -73,7 +73,7 @@ def running_clients(host: Host) -> dict[str, Client]:
     return {
         name: client_of(generation)
         for name, generation in host.state.incumbents().items()
-        if is_running(host, name)
+        if state_of(host, name).runs
     }
 
 

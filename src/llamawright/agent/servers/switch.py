@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ..door import process as door
 from ..errors import Failure, Unfit
-from ..host import Host
+from ..host import Consent, Host
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
 from ..sizing.copies import two_copies_fit
@@ -19,25 +20,28 @@ from ..system.debug_log import log, log_failure
 from ..system.files import is_nearly_full
 from ..system.load import Bystanders
 from ..system.ports import LOOPBACK, free_port
-from . import access, activity, ports, serving, state, transitions
+from . import access, activity, ports, serving, transitions
 from .access import known_as
 from .recovery import recover_after
-from .state import is_running
+from .state import (
+    state_of,
+)
 
 LONGEST_WAIT = 10  # seconds, for clients that were waiting for the switch to end
 
 
 @contextmanager
 def making_way(
-    host: Host, name: str, successor: Generation, at_most: float = math.inf
-) -> Iterator[bool]:
-    """Surround a switch, and yield whether the incumbent's requests have ended.
+    host: Host, name: str, successor: Generation, consent: Consent, patience: float = math.inf
+) -> Iterator[None]:
+    """Surround a switch to a generation that is proved, so the incumbent needs no way back.
 
     Behind a door with room for two copies, the successor serves from the trial's service meanwhile.
     """
+    consent = replace(consent, no_way_back=True)
     with _bridge(host, name, successor) as detour:
-        with activity.emptied(host, name, at_most, detour) as is_empty:
-            yield is_empty
+        with transitions.ready_to_stop(host, name, consent, patience, detour):
+            yield
         if detour:
             activity.connections_end(host, detour, math.inf)
 
@@ -67,7 +71,7 @@ def _bridge(host: Host, name: str, successor: Generation) -> Iterator[int | None
 
 
 def _can_bridge(host: Host, name: str, successor: Generation) -> bool:
-    if not state.is_running(host, name) or is_nearly_full(host.layout.root):
+    if not state_of(host, name).runs or is_nearly_full(host.layout.root):
         return False
     both = (host.state.incumbents()[name], successor)
     are_behind_the_door = all(generation.settings.behind_door for generation in both)
@@ -78,9 +82,9 @@ def measure(host: Host, name: str, generation: Generation, client: Client) -> No
     """Give the generation its speeds, and raise if it fails. The caller saves the state."""
     host.reporter.progress(f"measuring `{name}`")
     bystanders = Bystanders([host.supervisor.pid(service_of(name))])
-    was_in_use = client.activity().busy
+    was_in_use = activity.is_busy(client)
     generation.speeds = speed.in_service(client)
-    generation.speeds_busy = bystanders.disturbed() or was_in_use or client.activity().busy
+    generation.speeds_busy = bystanders.disturbed() or was_in_use or activity.is_busy(client)
 
 
 def measure_unless_in_use(host: Host, name: str, generation: Generation, client: Client) -> bool:
@@ -90,7 +94,7 @@ def measure_unless_in_use(host: Host, name: str, generation: Generation, client:
     try:
         measure(host, name, generation, client)
     except NoAnswer as silence:
-        if silence.timed_out and client.activity().busy:
+        if silence.timed_out and activity.is_busy(client):
             return False  # behind a long request: the watch would have ended a hang by now
         raise
     return True
@@ -107,7 +111,7 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     state.generations[generation.id] = generation
     host.supervisor.mount(service_of(name), mounts_of(*state.generations.values()))
     making_way = {name, *access.holders_of_port(host, name, generation.settings)}
-    was_running = any(is_running(host, other) for other in making_way)
+    was_running = any(state_of(host, other).runs for other in making_way)
     host.reporter.progress(f"switching to {generation.title}")
     log.info("switching %s from generation %s to %s", name, server.current, generation.id)
     stopped_at = time.monotonic()
@@ -138,9 +142,12 @@ def departed(host: Host) -> list[str]:
     return [name for name in host.state.servers if name not in {*staying, *host.spec.servers}]
 
 
-def retire_departed(host: Host) -> None:
-    for name in departed(host):
-        with activity.emptied(host, name, at_most=activity.BRIEF):
+def retire(host: Host, names: list[str]) -> None:
+    """Remove the servers. What each last served is kept until `gc`, in case it comes back."""
+    for name in names:
+        with transitions.ready_to_stop(host, name, transitions.IN_ANY_CASE, activity.BRIEF):
+            if last := host.state.servers[name].current:
+                host.state.removed[name] = last
             host.state.servers[name] = Server()
             host.save()  # first, or the watch would start it again
             transitions.remove(host, name)

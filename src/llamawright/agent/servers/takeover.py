@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
 from ..host import Host
@@ -9,6 +10,7 @@ from ..sizing.copies import fits_beside_process
 from ..spec.addresses import addresses_of
 from ..store.history import Outcome
 from ..store.state import Generation
+from ..system.files import read_text
 from . import predecessors, transitions
 from .access import write_keys
 from .recovery import recover_after
@@ -25,16 +27,22 @@ def taking_over(
         yield lambda: None
         return
     theirs = predecessors.remember(host, name, process)
-    if theirs.keys and candidate.key_file:  # so that their clients keep working
-        write_keys(host, candidate.key_file, theirs.keys)
+    if theirs.keys and candidate.key_file:  # so that their clients keep working, and ours
+        incumbent = host.state.incumbent(name)
+        ours = read_text(candidate.key_file).split() if incumbent and incumbent.key_file else []
+        write_keys(host, candidate.key_file, list(dict.fromkeys([*ours, *theirs.keys])))
     try:
         if not fits_beside_process(host, candidate, process.pid):
-            transitions.stop_predecessor(host, name)
-        yield lambda: transitions.stop_predecessor(host, name)
+            transitions.stop_predecessor(host, name, host.consent)
+        proved = replace(host.consent, no_way_back=True)
+        yield lambda: transitions.stop_predecessor(host, name, proved)
     except (Unfit, Inconclusive) as failure:
         recover_after(host, outcome)
-        kind = NotPromoted if theirs.client.health() else Failure
-        raise kind(f"{failure.cause}\nYour own server was not replaced.", failure.fix) from None
+        if theirs.client.health():
+            raise NotPromoted(
+                f"{failure.cause}\nYour own server was not replaced.", failure.fix
+            ) from None
+        raise Failure(f"{failure.cause}\nYour own server is down.", failure.fix) from None
     except BaseException:
         recover_after(host, outcome)
         raise

@@ -4,38 +4,103 @@ A server that a job stops is owed a start. That debt is saved before the stop an
 once the start has been tried, so it outlives a job that is killed.
 """
 
+import math
 import os
 import signal
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import IO
 
 from ..door import holds
 from ..door import process as door
 from ..errors import Failure, Inconclusive
-from ..host import Host
+from ..host import Consent, Host
 from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
 from ..sizing import loading
 from ..store import codec
 from ..store.programs import TRIAL, TrialOrder, service_of
-from ..store.state import Generation, Server, boot_id, load_state, mounts_of
+from ..store.state import Generation, boot_id, load_state, mounts_of
 from ..system import archive, locks
 from ..system.clock import wait_until
 from ..system.debug_log import log
 from ..system.files import replace_private_file
 from ..system.ports import why_unavailable
-from . import activity, loaded, ports, predecessors, serving, state
-from .needs import why_it_would_not_start
+from . import activity, loaded, needs, ports, predecessors, serving
+from .state import (
+    ServerState,
+    is_unloaded,
+    recorded_state,
+    require_started,
+    state_of,
+)
 
 # Each signal for the user's own server, and the seconds to wait after it.
 STOP_SIGNALS = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
-FORCE = "To go ahead with no way back, run provision or rebuild with --force."
+# For a server that its owner is taking out, or that is known to be bad.
+IN_ANY_CASE = Consent(cut_requests=True, no_way_back=True)
 
 
 class NotReady(Failure):
     """A server was started, and did not come to answer."""
+
+
+class NoWayBack(Inconclusive):
+    """A working server was left running, since it might not have started again."""
+
+
+class NeverIdle(Inconclusive):
+    """A server was left running, since that would have cut a request."""
+
+
+@contextmanager
+def ready_to_stop(
+    host: Host, name: str, consent: Consent, patience: float = math.inf, detour: int | None = None
+) -> Iterator[None]:
+    """Enter the block once the server may be stopped, or raise. Every planned stop begins here.
+
+    Open requests get `patience`, up to `gate.idle_wait`. Behind a door, new ones wait for the whole
+    block, or go to the port `detour`.
+    """
+    state = state_of(host, name)
+    if state is ServerState.FAILING and consent.cut_requests:
+        patience = 0  # its requests will never end
+    with activity.emptied(host, name, patience, detour) as is_empty:
+        if not is_empty:
+            _require_consent_to_cut(host, f"`{name}`", consent)
+        if state.is_available and not consent.no_way_back:
+            _require_a_way_back(f"`{name}`", _why_it_would_not_start(host, name))
+        yield
+
+
+def has_a_way_back(host: Host, name: str) -> bool:
+    return _why_it_would_not_start(host, name) is None
+
+
+def _why_it_would_not_start(host: Host, name: str) -> str | None:
+    return needs.why_it_would_not_start(host, host.state.incumbents()[name])
+
+
+def _require_a_way_back(title: str, lack: str | None) -> None:
+    if lack:
+        cause = f"{title} was not stopped, since it might not start again: {lack}."
+        raise NoWayBack(
+            cause,
+            "Put that right. To go ahead all the same, "
+            "add --no-way-back to provision or rebuild, or --force to stop or restart.",
+        )
+
+
+def _require_consent_to_cut(host: Host, title: str, consent: Consent) -> None:
+    if not consent.cut_requests:
+        raise NeverIdle(
+            f"{title} was not stopped, since it always had a request open.",
+            "To cut its requests after `gate.idle_wait`, "
+            "run provision or rebuild with --cut-requests.",
+        )
+    host.reporter.warn(f"{title} was never idle, so its open requests are cut.")
 
 
 def start(host: Host, name: str, generation: Generation) -> int:
@@ -70,9 +135,8 @@ def unload(host: Host, name: str) -> None:
     """Stop a server behind the door until the next request. The caller has the admission lock."""
     service = service_of(name)
     host.reporter.progress(f"unloading `{name}`")
-    with locks.holding(host.layout.loading_lock(service)), activity.emptied(host, name) as is_empty:
-        if not is_empty:
-            raise Inconclusive(f"`{name}` is in the way, and has a request that does not end.")
+    proved = Consent(no_way_back=True)  # the caller has seen to that
+    with locks.holding(host.layout.loading_lock(service)), ready_to_stop(host, name, proved):
         log.info("unloading %s", service)
         with locks.holding(host.layout.transition_lock):
             _mark_unloaded(host, service)
@@ -81,7 +145,7 @@ def unload(host: Host, name: str) -> None:
 
 def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
-    state.require_started(host, name)
+    require_started(host, name)
     incumbent = host.state.incumbents()[name]
     door.follow(host)
     ports.wait_until_bindable(host, incumbent)
@@ -168,7 +232,7 @@ def condition(host: Host, name: str) -> Condition:
     """Ask the supervisor between transitions, since half of a restart looks like a crash."""
     with locks.holding(host.layout.transition_lock):
         found = host.supervisor.condition(service_of(name))
-        if found.pid is None and state.is_unloaded(host, name):
+        if found.pid is None and is_unloaded(host, name):
             return Condition(None, 0, is_at_rest=True)
         return found
 
@@ -197,9 +261,7 @@ def replace_unless_held(host: Host, name: str, pid: int | None) -> bool:
 def _unless_held(host: Host, name: str) -> Iterator[bool]:
     """Yield whether no job, door or owner has the server. No stop can come in the block."""
     with locks.holding(host.layout.transition_lock):
-        server = load_state(host.layout).servers.get(name, Server())
-        is_held = server.paused or server.switch or server.stopped
-        yield bool(server.current) and not is_held and not state.is_unloaded(host, name)
+        yield recorded_state(host.layout, load_state(host.layout), name) is None
 
 
 def wait_until_ready(host: Host, name: str) -> None:
@@ -209,8 +271,8 @@ def wait_until_ready(host: Host, name: str) -> None:
 def end_hung_switch(host: Host, name: str, pid: int) -> None:
     """Stop a new generation that hangs in its first requests, so that its job puts it back."""
     with locks.holding(host.layout.transition_lock):
-        server = load_state(host.layout).servers.get(name)
-        if server and server.switch and host.supervisor.pid(service_of(name)) == pid:
+        state = recorded_state(host.layout, load_state(host.layout), name)
+        if state is ServerState.SWITCHING and host.supervisor.pid(service_of(name)) == pid:
             log.info("stopping %s, which hangs in its switch", service_of(name))
             host.supervisor.stop(service_of(name))
 
@@ -265,13 +327,16 @@ def stop_trial(host: Host) -> None:
     host.layout.trial.unlink(missing_ok=True)
 
 
-def stop_predecessor(host: Host, name: str) -> None:
+def stop_predecessor(host: Host, name: str, consent: Consent) -> None:
     """Stop the user's own server. Its unit stays enabled, so a power cut now brings it back."""
     theirs = predecessors.remembered(host.layout)[name]
     if theirs.stopped:
         return
-    wait_until(lambda: not theirs.client.activity().busy, host.spec.gate.idle_wait)
-    predecessors.store(host, name, codec.changed(theirs, stopped=True))
+    if not activity.wait_for_idle(host, theirs.client):
+        _require_consent_to_cut(host, "Your own server", consent)
+    if not consent.no_way_back:
+        _require_a_way_back("Your own server", predecessors.what_it_lacks(theirs.process))
+    predecessors.store(host, name, replace(theirs, stopped=True))
     log.info("stopping the predecessor of %s", name)
     if theirs.unit:
         theirs.unit.systemctl("stop").check(f"Cannot stop {theirs.unit.name}")
@@ -299,7 +364,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
         command = archive.command(agent, "predecessor", str(host.layout.root), name)
         host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
     predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
-    predecessors.store(host, name, codec.changed(theirs, stopped=False, boot=boot_id()))
+    predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
     if theirs.client.health():
         host.reporter.note(f"{title} is serving again")
         return None
@@ -309,7 +374,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
 
 
 def _has_its_room(host: Host, name: str) -> bool:
-    return bool(host.supervisor.pid(service_of(name))) and not state.is_unloaded(host, name)
+    return bool(host.supervisor.pid(service_of(name))) and not is_unloaded(host, name)
 
 
 def _has_a_rival(host: Host, generation: Generation) -> bool:
@@ -348,9 +413,9 @@ def _wait_for_service(host: Host, service: str, client: Client) -> int:
     in_time = wait_until(lambda: has_ended() or client.health(), timeout, 0.02)
     if pid is None or has_ended():
         fate = serving.fate(host, service)
-        raise NotReady(f"it {fate} while loading.\n{serving.log_tail(host, service)}")
+        raise NotReady(f"it {fate} while loading.", log=serving.log_tail(host, service))
     if not in_time:
-        raise NotReady(f"it was not ready after {timeout} s.\n{serving.log_tail(host, service)}")
+        raise NotReady(f"it was not ready after {timeout} s.", log=serving.log_tail(host, service))
     log.info("%s answers, as pid %d", service, pid)
     return pid
 
@@ -359,13 +424,3 @@ def _stop_service(host: Host, service: str) -> None:
     log.info("stopping %s", service)
     with locks.holding(host.layout.transition_lock):
         host.supervisor.stop(service)
-
-
-class NoWayBack(Inconclusive):
-    """A working server was left running, since it might not have started again."""
-
-
-def require_a_way_back(host: Host, name: str, fix: str = FORCE) -> None:
-    """Refuse to let a server be stopped unless all that it needs to come back is there."""
-    if lack := why_it_would_not_start(host, host.state.incumbents()[name]):
-        raise NoWayBack(f"`{name}` was not stopped, since it might not start again: {lack}.", fix)

@@ -11,7 +11,7 @@ from ..measure.stopwatch import Endpoint
 from ..measure.work import Question, Work
 from ..spec import ServerSpec
 from ..store.state import Generation
-from . import serving, workloads
+from . import activity, serving, workloads
 
 OPENING = 200  # characters that requests must begin with alike, to share an instruction
 SHARED_BY = 0.25  # of the requests
@@ -53,7 +53,7 @@ def warm(host: Host, name: str) -> None:
 
 
 def _is_free(host: Host, client: Client) -> bool:
-    return not client.activity().busy and not holder_of(host.layout)
+    return not activity.is_busy(client) and not holder_of(host.layout)
 
 
 def _is_unused(generation: Generation, client: Client) -> bool:

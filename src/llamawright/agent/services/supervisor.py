@@ -31,10 +31,6 @@ class Condition:
     crashes: int  # since it was last stopped or restarted on purpose
     is_at_rest: bool = False  # stopped on purpose, or on its way up or down
 
-    @property
-    def is_dead(self) -> bool:
-        return self.pid is None and not self.is_at_rest
-
 
 class Supervisor(ABC):
     restarts_what_crashes = False
@@ -106,9 +102,6 @@ class Supervisor(ABC):
         return False
 
     def has_failed(self, service: str) -> bool:
-        return False
-
-    def stopped_by_owner(self, service: str) -> bool:
         return False
 
     def require_socket_activation(self) -> None:

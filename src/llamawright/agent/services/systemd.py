@@ -106,10 +106,6 @@ class Systemd(Supervisor):
     def has_failed(self, service: str) -> bool:
         return self.show(self.unit(service), "Result") != "success"
 
-    def stopped_by_owner(self, service: str) -> bool:
-        condition = self.condition(service)
-        return condition.pid is None and condition.is_at_rest and not self.has_proxy(service)
-
     def require_socket_activation(self) -> None:
         proxy_program()
 
@@ -167,8 +163,7 @@ class Systemd(Supervisor):
         return self._drop_in(service, "stopped.conf")
 
     def start_watch(self, argv: Sequence[str]) -> None:
-        if not self.systemctl("start", self.unit(WATCH)).ok:  # older releases had no such unit
-            super().start_watch(argv)
+        self.activate_watcher(self.unit(WATCH), changed=False)
 
     def detach(
         self, name: str, argv: Sequence[str], afterwards: Sequence[str] = (), yielding: bool = True

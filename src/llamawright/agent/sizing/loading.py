@@ -25,12 +25,26 @@ class Plan:
     waits_for_a_job: bool = False  # there will be room only once that has ended
 
 
-def _fit(host: Host, door: Door, residents: list[LoadedServer]) -> bool:
-    taking_turns = {
-        loaded_server.port for loaded_server in residents if not loaded_server.is_pinned
-    }
+def _fit(host: Host, door: Door, servers: list[LoadedServer]) -> bool:
+    taking_turns = {server.port for server in servers if not server.is_pinned}
     if len(taking_turns) > (door.settings.max_loaded or len(taking_turns)):
         return False
-    return room.fit_together(
-        host, [loaded_server.demand for loaded_server in residents if loaded_server.demand]
-    )
+    return room.fit_together(host, [server.demand for server in servers if server.demand])
+
+
+def plan(host: Host, door: Door, arrival: LoadedServer, others: list[LoadedServer]) -> Plan:
+    """Keep as many of the others as fit. They come in order, the most worth keeping first."""
+
+    def fits_beside(neighbours: list[LoadedServer]) -> bool:
+        return _fit(host, door, [*neighbours, arrival])
+
+    for_good = [other for other in others if other.is_pinned or other.must_stay]
+    staying = [other for other in others if other in for_good or other.is_lent]
+    waits_for_a_job = fits_beside(for_good) and not fits_beside(staying)
+    unload = []
+    for other in [other for other in others if other not in staying]:
+        if fits_beside([*staying, other]):
+            staying.append(other)
+        else:
+            unload.append(other.name)
+    return Plan(tuple(unload), waits_for_a_job)

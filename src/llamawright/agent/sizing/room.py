@@ -68,6 +68,11 @@ class MemoryDemand:
         return footprint.footprint(self.shapes, self.in_effect, self.engine_name)
 
     @property
+    def prompt_cache(self) -> int:
+        """The bytes to which `cache_ram` lets it grow over days, where that is set."""
+        return max(0, self.in_effect.cache_ram or 0) * MIB
+
+    @property
     def in_effect(self) -> ServerSpec:
         """The settings as the engine applies them, with `args` read as settings."""
         settings = flags.lifted(self.settings)
@@ -132,7 +137,7 @@ def fit_together(host: Host, demands: list[MemoryDemand]) -> bool:
     for demand in demands:
         alone = room_for(host, demand.engine, [])
         on_gpu = alone.vram_taken_by(demand)
-        ram_left -= demand.needs.total - on_gpu
+        ram_left -= demand.needs.total - on_gpu + demand.prompt_cache
         vram_taken += on_gpu
         if on_gpu and vram_taken > alone.vram:
             return False

@@ -51,6 +51,7 @@ class TheirServer:
 
     title: str
     has_key: bool
+    lacks: str | None  # of what it needs to start again
     speeds: dict[Phase, float]
 
 
@@ -193,6 +194,8 @@ class HostStatus:
     alerts: tuple[Alert, ...] = ()
     door: DoorStatus | None = None
     progress: str | None = None  # of the job that is running
+    agent_version: str = ""
+    rebuild_waits: str | None = None  # why the last check put off the rebuild that is due
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ CARRIED_VARIABLES = re.compile(
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
 Verb = Literal["ask", "look", "apply"]
 NotifierKind = Literal["ntfy", "discord", "slack", "webhook", "ping", "command"]
-FORMAT = 1
+FORMAT = 2  # of what is stored. Format 1 lacks only fields that have defaults.
 
 
 @dataclass(frozen=True)

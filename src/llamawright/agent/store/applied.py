@@ -1,6 +1,11 @@
-"""The settings that are in force on the host."""
+"""The settings that are in force: those of the last host file that was applied with success.
+
+The timers and the watch use no others.
+"""
 
 import os
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from ..errors import Failure
@@ -30,3 +35,13 @@ def setup_or_defaults(layout: Layout) -> Setup:
         state = load_state(layout)
         spec = Spec(name=state.name, servers={})
         return Setup(spec, state.scope or "user", environment={"PATH": os.environ["PATH"]})
+
+
+def are_in_force(layout: Layout, setup: Setup) -> bool:
+    with suppress(stored.Damaged):
+        return codec.dumps(replace(load_setup(layout), format=setup.format)) == codec.dumps(setup)
+    return False
+
+
+def put_in_force(layout: Layout, setup: Setup) -> None:
+    stored.save(layout, layout.setup, codec.dumps(setup, indent=1))

@@ -3,15 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import MISSING, Field, fields, is_dataclass, replace
+from dataclasses import MISSING, Field, fields, is_dataclass
 from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
-
-UNKNOWN_KEYS = "_unknown_keys"  # the attribute in which a decoded value keeps them
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
@@ -26,8 +24,7 @@ def plain(value: Any) -> Any:
 def decode(kind: type[T], data: Any) -> T:
     """Make a value of that type from what JSON held.
 
-    Absent keys take their defaults, so adding a field needs no migration. Unknown keys are written
-    back by `dumps`, so an older agent does not lose what a newer one stored.
+    Absent keys take their defaults, so adding a field needs no migration.
     """
     return cast(T, _decoder(cast(Any, kind))(data))
 
@@ -36,13 +33,6 @@ def fingerprint(*values: Any) -> str:
     """Hash the values. Fields at their defaults do not count, so a new setting changes no hash."""
     text = json.dumps(values, default=chosen_fields, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def changed(value: T, **changes: Any) -> T:
-    """Do what `dataclasses.replace` does, and keep the unknown keys of a stored value."""
-    result = replace(cast(Any, value), **changes)
-    object.__setattr__(result, UNKNOWN_KEYS, getattr(value, UNKNOWN_KEYS, {}))
-    return cast(T, result)
 
 
 def stored_as(key: str) -> dict[str, str]:
@@ -72,8 +62,7 @@ def without_none(kind: Any) -> Any:
 
 
 def _stored_keys(value: Any) -> dict[str, Any]:
-    known = {key_of(field): getattr(value, field.name) for field in fields(value)}
-    return known | getattr(value, UNKNOWN_KEYS, {})
+    return {key_of(field): getattr(value, field.name) for field in fields(value)}
 
 
 def chosen_fields(value: Any) -> dict[str, Any]:
@@ -112,11 +101,6 @@ def _dataclass_converter(kind: type[Any]) -> Decoder:
     decoders = {key: _decoder(hints[name]) for key, name in names.items()}
 
     def convert(data: dict[str, Any]) -> Any:
-        known = {names[key]: decoders[key](item) for key, item in data.items() if key in decoders}
-        value = kind(**known)
-        if len(known) < len(data):
-            unknown = {key: item for key, item in data.items() if key not in names}
-            object.__setattr__(value, UNKNOWN_KEYS, unknown)  # the dataclass may be frozen
-        return value
+        return kind(**{names[key]: decoders[key](data[key]) for key in data if key in names})
 
     return convert

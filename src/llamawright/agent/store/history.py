@@ -80,6 +80,7 @@ class Run:
 def append(path: Path, run: Run) -> None:
     line = codec.dumps(run).encode() + b"\n"
     with path.open("a+b") as file:
+        os.fchmod(file.fileno(), 0o600)
         size = file.tell()
         if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
             line = b"\n" + line  # the last one was torn

@@ -179,6 +179,10 @@ class Layout:
         """Held while a server loads, which is no time to unload it."""
         return self.private / f"{service}.loading.lock"
 
+    def delay(self, work: str) -> Path:
+        """Exists while that work is due, and is being put off."""
+        return self.run / f"{work}.delay"
+
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 

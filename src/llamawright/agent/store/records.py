@@ -27,7 +27,16 @@ Values = dict[str, Any]  # by a server's setting, or by `engine.` and one of the
 Finding = Literal["kept", "suggested", "no gain", "failed", "not tried"]
 Fault = Literal["down", "crashed", "hung", "errors"]
 AlertId = Literal[
-    "down", "crashed", "hung", "errors", "fragile", "state", "disk-full", "read-only", "door"
+    "down",
+    "crashed",
+    "hung",
+    "errors",
+    "fragile",
+    "state",
+    "disk-full",
+    "read-only",
+    "door",
+    "late",
 ]
 
 

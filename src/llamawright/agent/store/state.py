@@ -196,12 +196,16 @@ class OpenRun:
 @dataclass
 class State:
     format: int = FORMAT
+    release: str = "0.1.0"  # of the installed agent
     name: str = ""
     scope: Scope | None = None
     supervisor: SupervisorName | None = None
     servers: dict[str, Server] = field(default_factory=dict)
     generations: dict[str, Generation] = field(default_factory=dict)
     generations_made: int = 0
+    removed: dict[str, str] = field(default_factory=dict)  # each such server's last generation
+    # The keys of each server's models, while the host file that asks for them is not in force.
+    asked: dict[str, list[str]] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)  # by fingerprint of the sources
     commits: dict[str, str] = field(default_factory=dict)  # built and not yet served, by source
     rejected: dict[str, str] = field(default_factory=dict)  # candidate's key: cause
@@ -213,6 +217,10 @@ class State:
     def incumbent(self, name: str) -> Generation | None:
         server = self.servers.get(name)
         return self.generations[server.current] if server and server.current else None
+
+    def last_served(self, name: str) -> Generation | None:
+        """Return the incumbent or, for a server that was removed, its last."""
+        return self.incumbent(name) or self.generations.get(self.removed.get(name, ""))
 
     def incumbents(self) -> dict[str, Generation]:
         return {

@@ -51,15 +51,6 @@ def is_current(installed: Path) -> bool:
     return installed.exists() and installed.read_bytes().endswith(_stamp())
 
 
-def has_package(installed: Path, package: str) -> bool:
-    """Whether that copy has one of our packages, which one of an older release may not."""
-    try:
-        with zipfile.ZipFile(installed) as copy:
-            return any(f"/{package}/" in name for name in copy.namelist())
-    except (OSError, zipfile.BadZipFile):
-        return False
-
-
 def with_bytecode(installed: Path) -> bytes:
     """Return this agent with bytecode for this Python, compiling it only if no copy has that.
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from ..door import traffic
 from ..host import Host
 from ..schedule.calendar import is_within, next_opening
 from ..servers import activity, serving
@@ -92,7 +91,7 @@ class Quiet:
         has_moved = activity.snapshot(self._in_service) != before
         self.was_disturbed = has_moved or activity.any_is_busy(before)
         if self._idle_period:
-            is_wanted = traffic.was_used(self.host.layout, self.host.state.servers, since=began)
+            is_wanted = activity.was_used(self.host, since=began)
             self._idle_period.require_quiet(self.was_disturbed or is_wanted, bystanders)
 
 

@@ -9,12 +9,17 @@ from ..generations.candidate import Wanted
 from ..host import Host
 from ..measure.work import Work
 from ..schedule.triggers import due_rebuilds, wanted_unattended
-from ..servers import state, workloads
+from ..servers import workloads
 from ..servers.probation import is_on_probation
+from ..servers.state import (
+    state_of,
+)
 from ..spec import WorkloadSpec
 from ..store.codec import fingerprint
+from ..store.records import open_alerts
 from ..store.state import Server
 
+STOP_ALL_SEARCHES = ("state", "disk-full", "read-only")  # since its journal could not be kept
 LONGEST_BACKOFF = 3 * 86400  # a longer one was set by a clock that was ahead
 
 
@@ -41,20 +46,29 @@ def due_searches(host: Host) -> list[Due]:
 
 def ready_searches(host: Host) -> list[Due]:
     """List those that need wait only for the machine to be idle."""
-    ready = [due for due in due_searches(host) if not reason_to_wait(host, due.served.name)]
-    return [] if ready and due_rebuilds(host) else ready  # a new build would come first anyway
+    return [due for due in due_searches(host) if not reason_to_wait(host, due.served.name)]
+
+
+def why_it_waits(host: Host, name: str) -> str:
+    """Say why a search that is due is not running."""
+    return reason_to_wait(host, name) or "the machine must first be idle"
 
 
 def reason_to_wait(host: Host, name: str) -> str | None:
     server = host.state.servers[name]
     if _is_backing_off(server):
         return server.backoff.reason
-    if state.is_stopped(host, name) or not state.is_available(host, name):
+    for alert in open_alerts(host.layout):
+        if alert.server == name or alert.id in STOP_ALL_SEARCHES:
+            return f"an alert is open: {alert.headline}"
+    if not state_of(host, name).is_available:
         return "the server is not running"
     if not _has_the_host_files_engine(host, name):
         return "the host file's engine is not the one that serves"
     if is_on_probation(host, name):
         return "the server is on probation"
+    if any(due.wanted.name == name for due in due_rebuilds(host)):
+        return "a rebuild comes first"
     return None
 
 

@@ -11,7 +11,7 @@ from ..generations.candidate import Wanted
 from ..measure.work import Work
 from ..models.shape import Shape
 from ..models.store import find_model
-from ..servers import state
+from ..servers.state import state_of
 from ..sizing.copies import trial_fits
 from ..spec import ServerSpec
 from ..store.codec import fingerprint
@@ -55,7 +55,7 @@ class Setups:
 
     def takes_a_turn(self, values: Values) -> bool:
         """Whether its trial needs the incumbent's memory."""
-        if not state.is_running(self.host, self.base.name):
+        if not state_of(self.host, self.base.name).runs:
             return False
         trial = self._for_a_trial(values)
         model = find_model(self.host, trial.settings.model) if "model" in values else None

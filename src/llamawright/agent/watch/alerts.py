@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ..errors import Failure
 from ..host import Host
-from ..servers import needs, serving, state
+from ..servers import needs
+from ..servers.state import state_of
 from ..store.history import Outcome, Run
-from ..store.programs import service_of
 from ..store.records import Alert, Fault
 from ..store.state import Verdict
 from .probe import HealthProbe
@@ -55,6 +55,11 @@ def of_the_door(failure: Failure) -> Alert:
     return Alert("door", None, "its door is not as it should be", failure.cause, failure.fix)
 
 
+def of_late_work(reasons: list[str]) -> Alert:
+    fix = "Remove what holds it back, or run rebuild or tune by hand."
+    return Alert("late", None, "its upkeep is over a week late", "\n".join(reasons), fix)
+
+
 def lost_file(failure: Failure) -> Alert:
     return Alert("state", None, "its state cannot be read", failure.cause, failure.fix)
 
@@ -64,12 +69,14 @@ def ending_of(host: Host, alert: Alert) -> str:
     name = alert.server
     if alert.id == "door":
         return "its door is in order again"
+    if alert.id == "late":
+        return "its upkeep is no longer late"
     if name is None:
         subject = "state can be read" if alert.id == "state" else "disk can be written"
         return f"its {subject} again"
     if not host.state.incumbent(name):
         return f"`{name}` is no longer one of its servers"
-    if not state.is_available(host, name):
+    if not state_of(host, name).is_available:
         return f"`{name}` is not watched while it is stopped"
     return f"`{name}` has all that it needs" if alert.id == "fragile" else f"`{name}` is well again"
 
@@ -77,10 +84,10 @@ def ending_of(host: Host, alert: Alert) -> str:
 def _why_down(host: Host, name: str) -> str:
     if lack := needs.what_it_lacks(host, host.state.incumbents()[name]):
         return f"It does not start: {lack}."
-    return f"It does not start.\n{serving.log_tail(host, service_of(name))}".strip()
+    return "It does not start."
 
 
-class Alarms:
+class OpenAlerts:
     """Keeps the open alerts, by topic: a server's health, its files, or something of the host's."""
 
     def __init__(self, told: dict[str, Alert], may_be_stale: bool) -> None:

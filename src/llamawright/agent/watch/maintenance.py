@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from ..hardware.resources import read_memory
 from ..host import Host
 from ..jobs.lock import holder_of
-from ..servers import serving, warming, workloads
+from ..schedule import timing
+from ..servers import activity, warming, workloads
+from ..servers.state import is_stopped
 from ..sizing.copies import memory_of_process, spare_memory
-from ..store.records import Observation
+from ..store.records import WatchRecord
 from ..system import archive, locks
 from ..system.files import MIB
 from ..tuning import schedule
@@ -65,14 +67,17 @@ class Maintenance:
         self._circumstances: object = None  # at the last look for a search
         self._search_due_at = 0.0
 
-    def see_to(self, host: Host, observations: dict[str, Observation]) -> None:
+    def see_to(self, host: Host, record: WatchRecord) -> None:
         if holder_of(host.layout) or locks.is_held(host.layout.quiet_lock):
             return
-        for name, seen in observations.items():
-            if seen.up and seen.pid:
+        in_trouble = {alert.server for alert in record.alerts.values()}
+        for name, seen in record.servers.items():
+            if seen.up and seen.pid and name not in in_trouble:
                 self._tend(host, name, seen.pid)
         if any(settings.workload for settings in host.spec.servers.values()):
             self._see_to_tuning(host)
+        else:
+            timing.end_delay(host.layout, "search")
 
     def _tend(self, host: Host, name: str, pid: int) -> None:
         known = self._known.get(name)
@@ -95,7 +100,13 @@ class Maintenance:
         self._circumstances = circumstances
         with suppress(OSError):
             workloads.take_up_samples(host)
-        is_due = bool(schedule.due_searches(host))
+        due = [search.served.name for search in schedule.due_searches(host)]
+        due = [name for name in due if not is_stopped(host, name)]
+        is_due = bool(due)
+        if is_due:
+            timing.note_delay(host.layout, "search", schedule.why_it_waits(host, due[0]))
+        else:
+            timing.end_delay(host.layout, "search")
         is_near = is_due or any(workloads.awaits_samples(host, name) for name in host.spec.servers)
         intervals = INTERVALS_WHILE_DUE if is_near else INTERVALS_OTHERWISE
         self._search_due_at = now + intervals * host.spec.watch.interval
@@ -114,4 +125,4 @@ def _has_outgrown_the_host(host: Host, name: str, known: MemoryBaseline) -> bool
         return False
     if spare_memory(host) > SHORT_OF_MEMORY * read_memory().total:
         return False
-    return not serving.client_of(host.state.incumbents()[name]).activity().busy
+    return not activity.has_open_requests(host.state.incumbents()[name])

@@ -4,8 +4,9 @@ import time
 
 from ..errors import Failure
 from ..host import Host
-from ..servers import state, transitions
+from ..servers import transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, is_on_probation
+from ..servers.state import ServerState, recorded_state, state_of
 from ..services.supervisor import Condition, is_alive
 from ..store.programs import service_of
 from ..store.records import Alert, Fault, Observation
@@ -54,14 +55,14 @@ class ServerMonitor:
         return self._is_at_rest or (self._up and not is_suspect)
 
     def look(self, host: Host) -> Alert | None:
-        """Examine and treat the server. Returns what its owner should know of it now."""
-        server = host.state.servers[self.name]
+        """Look at the server, and restart it if need be. Returns what its owner should know."""
+        recorded = recorded_state(host.layout, host.state, self.name)
         self._is_at_rest = False
-        if server.switch or server.paused:
-            self._leave_to_its_job(host)
+        if recorded and recorded.is_with_a_job:
+            self._leave_to_its_job(host, recorded)
             return self._alert
         condition = self._condition(host)
-        if server.stopped or condition.is_at_rest:
+        if recorded is ServerState.STOPPED or condition.is_at_rest:
             self._leave_at_rest(host)
             return None
         if fault := self._examine(host, condition):
@@ -90,14 +91,14 @@ class ServerMonitor:
             self._needs_restart = False
         return self.health_probe
 
-    def _leave_to_its_job(self, host: Host) -> None:
+    def _leave_to_its_job(self, host: Host, state: ServerState) -> None:
         """Only a new generation that hangs needs us, since its job would wait a long time."""
         self._crashes = 0  # as the job's stop leaves the count
         self._needs_restart = False
         generation = host.state.generation_to_run(self.name)
         health_probe = self._follow(host.supervisor.pid(service_of(self.name)))
         self._up = False
-        if not (host.state.servers[self.name].switch and generation and health_probe):
+        if not (state is ServerState.SWITCHING and generation and health_probe):
             return
         reading = health_probe.read(host, generation, may_probe=False)
         self._up = reading == "well"
@@ -110,7 +111,7 @@ class ServerMonitor:
         self.health_probe = None
         self._crashes = 0
         self._needs_restart = False
-        self._up = state.wakes_for_a_client(host, self.name)
+        self._up = state_of(host, self.name) is ServerState.UNLOADED
         self._clear_fault()
 
     def _examine(self, host: Host, condition: Condition) -> Fault | None:

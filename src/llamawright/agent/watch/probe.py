@@ -3,11 +3,10 @@
 import time
 from typing import Literal
 
-from ..hardware.gpu import read_gpus
 from ..host import Host
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
 from ..measure.slots import Slot
-from ..servers import serving
+from ..servers import activity, serving
 from ..servers.probation import is_on_probation
 from ..store.state import Generation
 from ..system import processes
@@ -19,7 +18,6 @@ CPU_BUDGET = 0.002  # of one core, for all of a host's servers
 Reading = Literal["well", "unsure", "hung", "errors"]
 SIGN_OF_WORK = 0.03  # of one core; answering the watch takes far less
 SIGN_OF_A_REQUEST = 0.25
-BUSY_GPU_PERCENT = 20
 # A request that uses the CPU may be silent for this many times what its context takes to read.
 SLOWDOWN_ALLOWED = 5
 LEAST_PATIENCES_AT_WORK = 10
@@ -124,7 +122,11 @@ class HealthProbe:
             self._progress_at = now
             self._work_at = now
             return "unsure" if self.token_probe.last_error else "well"
-        if is_runnable or cpu_share > SIGN_OF_WORK or _gpu_is_busy(generation):
+        if (
+            is_runnable
+            or cpu_share > SIGN_OF_WORK
+            or (generation.on_gpu and activity.gpu_is_busy())
+        ):
             self._work_at = now
         return "hung" if self._has_run_out_of_time(host, generation) else "unsure"
 
@@ -174,7 +176,3 @@ def _ask(client: Client, generation: Generation) -> tuple[bool, list[Slot] | Non
         return client.health(), None
     except BadAnswer:
         return client.health(), []
-
-
-def _gpu_is_busy(generation: Generation) -> bool:
-    return generation.on_gpu and any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus())

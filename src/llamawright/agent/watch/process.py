@@ -27,9 +27,9 @@ INHERITED_LOCK = "LLAMAWRIGHT_WATCH_LOCK"
 
 
 def ensure_watch(host: Host) -> None:
-    """Start the watch unless it runs, or the installed agent is too old to have one."""
+    """Start the watch unless it runs."""
     layout = host.layout
-    if is_watched(layout) or not archive.has_package(layout.agent, "watching"):
+    if is_watched(layout) or not layout.agent.exists():
         return
     if host.state.incumbents() or host.lost_state:
         host.supervisor.start_watch(archive.command(layout.agent, "watch", "--stay"))

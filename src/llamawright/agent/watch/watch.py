@@ -12,8 +12,13 @@ from ..jobs.lock import holder_of
 from ..notify import metrics
 from ..notify.outbox import Outbox, heartbeat
 from ..progress import Reporter
+from ..schedule import timing
 from ..servers import needs
 from ..servers.recovery import needs_recovery
+from ..servers.state import (
+    ServerState,
+    recorded_state,
+)
 from ..services.supervisor import is_alive
 from ..store import history
 from ..store.applied import load_setup, setup_or_defaults
@@ -31,7 +36,7 @@ from ..store.state import boot_id
 from ..system import debug_log
 from ..system.files import is_read_only
 from . import alerts, maintenance
-from .alerts import Alarms
+from .alerts import OpenAlerts
 from .maintenance import Maintenance
 from .monitor import ServerMonitor
 
@@ -47,7 +52,7 @@ class Watch:
         self._record = load_record(layout)
         # A disk that refused the end of an alert is often made writable by a reboot.
         may_be_stale = is_read_only(layout.root) or self._record.boot != boot_id()
-        self._alarms = Alarms(dict(self._record.alerts), may_be_stale)
+        self._alerts = OpenAlerts(dict(self._record.alerts), may_be_stale)
         self._outbox = Outbox()
         self._maintenance = Maintenance()
         self._monitors: dict[str, ServerMonitor] = {}
@@ -71,20 +76,22 @@ class Watch:
     def look(self) -> None:
         wrong: dict[str, Alert] = {alert.id: alert for alert in alerts_of_the_disk(self.layout)}
         host = self._load_host(wrong)
+        if late := timing.late_work(self.layout):
+            wrong["late"] = alerts.of_late_work(late)
         wrong |= self._look_at_the_door(host)
         if host.lost_state:
             self._monitors = {}  # the time in which they go unwatched must not count against them
         else:
             self._see_to_recovery(host)
             wrong |= self._look_at_servers(host)
-        for topic, alert in self._alarms.open.items():
+        for topic, alert in self._alerts.open.items():
             if alert.server and _is_unknown(host, alert.server):  # so it is not known to be over
                 wrong[topic] = alert
         self._tell(host, wrong)
         self._write_down(host)
         self._beat(host)
-        if not self._alarms.open:
-            self._maintenance.see_to(host, self._record.servers)
+        if not host.lost_state:
+            self._maintenance.see_to(host, self._record)
 
     def hand_over(self) -> None:
         """Write what the disk may have refused so far, for the watch that comes next."""
@@ -136,13 +143,13 @@ class Watch:
             host.supervisor.trim_log(service_of(name))
             alert = monitor.look(host)
             if not monitor.is_as_wanted:  # so what was told of it is not over
-                alert = alert or self._alarms.open.get(_health_of(name))
+                alert = alert or self._alerts.open.get(_health_of(name))
             if alert:
                 wrong[_health_of(name)] = alert
             topic = f"files of {name}"
-            server = host.state.servers[name]
-            incumbent_serves = monitor.observation.up and not server.switch
-            if server.stopped or not (incumbent_serves or topic in self._alarms.open):
+            state = recorded_state(self.layout, host.state, name)
+            incumbent_serves = monitor.observation.up and state is not ServerState.SWITCHING
+            if state is ServerState.STOPPED or not (incumbent_serves or topic in self._alerts.open):
                 continue
             if lack := needs.what_it_lacks(host, incumbents[name]):
                 wrong[topic] = alerts.fragile(name, lack)
@@ -152,11 +159,11 @@ class Watch:
         if name in self._monitors:
             return self._monitors[name]
         earlier = self._record.servers.get(name, Observation())
-        return ServerMonitor(name, earlier.restarts, self._alarms.open.get(_health_of(name)))
+        return ServerMonitor(name, earlier.restarts, self._alerts.open.get(_health_of(name)))
 
     def _tell(self, host: Host, wrong: dict[str, Alert]) -> None:
         self._outbox.retry(host)
-        for run in self._alarms.news(host, wrong):
+        for run in self._alerts.news(host, wrong):
             self.reporter.note(run.headline)
             with suppress(OSError):
                 history.append(self.layout.history, run)
@@ -165,7 +172,7 @@ class Watch:
 
     def _write_down(self, host: Host) -> None:
         observations = {name: monitor.observation for name, monitor in self._monitors.items()}
-        record = WatchRecord(self._record.at, observations, dict(self._alarms.open), boot_id())
+        record = WatchRecord(self._record.at, observations, dict(self._alerts.open), boot_id())
         now = time.monotonic()
         if record == self._record and now < self._write_due_at:
             return
@@ -182,7 +189,7 @@ class Watch:
         if now >= self._heartbeat_due_at:
             watch = host.spec.watch
             self._heartbeat_due_at = now + watch.heartbeat - watch.interval / 2
-            heartbeat(host, is_well=not self._alarms.open and not host.state.stalled)
+            heartbeat(host, is_well=not self._alerts.open and not host.state.stalled)
 
 
 def _is_unknown(host: Host, name: str) -> bool:
