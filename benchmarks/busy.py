@@ -1,18 +1,20 @@
 """A server's speed beside other work, under both supervisors, and a second root's compile. Needs root."""
 
 import argparse
+import os
 import re
 import secrets
-import subprocess
+import signal
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from benchmarks.common import environment_of, real_host, running, started_by_hand
 from llamawright.agent.measure import ratios, texts
 from llamawright.agent.measure.client import Client
+from llamawright.agent.system.processes import command_line_of
 from tests.lab.controller import Controller, eventually
 from tests.lab.engines import COMPILE_PATIENCE, repository
 from tests.lab.ports import free_port
@@ -37,15 +39,27 @@ def busy_processes(count: int):
         yield
 
 
+def compilers_with(flag: str) -> list[int]:
+    """Ours are told from other people's by a flag that only our build has."""
+    commands = {int(path.name): command_line_of(int(path.name)) for path in Path("/proc").glob("[0-9]*")}
+    return [pid for pid, argv in commands.items() if flag in argv and Path(argv[0]).name in ("cc1", "cc1plus")]
+
+
+def signal_compilers(flag: str, number: int) -> None:
+    for pid in compilers_with(flag):
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 @contextmanager
-def compilers_frozen():
-    subprocess.run(["pkill", "-STOP", "-x", "cc1plus|cc1"], check=True)
-    time.sleep(1)  # for any that was just starting
-    subprocess.run(["pkill", "-STOP", "-x", "cc1plus|cc1"], check=True)
+def compilers_frozen(flag: str):
     try:
+        signal_compilers(flag, signal.SIGSTOP)
+        time.sleep(1)  # for any that was just starting
+        signal_compilers(flag, signal.SIGSTOP)
         yield
     finally:
-        subprocess.run(["pkill", "-CONT", "-x", "cc1plus|cc1"], check=True)
+        signal_compilers(flag, signal.SIGCONT)
 
 
 def beside_processes(title: str, client: Client, count: int, rounds: int = ROUNDS) -> None:
@@ -59,14 +73,15 @@ def beside_processes(title: str, client: Client, count: int, rounds: int = ROUND
 
 def while_compiling(title: str, host: Controller, client: Client) -> None:
     """An option that no cache has seen makes the host compile everything."""
-    host.write(engine={"cmake": {"CMAKE_CXX_FLAGS": f"-fmax-errors={secrets.randbelow(10**6)}"}})
+    flag = f"-fmax-errors={10**9 + secrets.randbelow(10**9)}"
+    host.write(engine={"cmake": {"CMAKE_C_FLAGS": flag, "CMAKE_CXX_FLAGS": flag}})
     provision = host.start("provision")
-    eventually(lambda: len(subprocess.run(["pgrep", "-x", "cc1plus"], capture_output=True).stdout.split()) > 1)
+    eventually(lambda: len(compilers_with(flag)) > 1)
     shares = []
     for _ in range(2 * ROUNDS):
         time.sleep(1)
         compiling = speed_of(client)
-        with compilers_frozen():
+        with compilers_frozen(flag):
             shares.append(compiling / speed_of(client))
     host.run("cancel")
     host.finish(provision, expect=1)
