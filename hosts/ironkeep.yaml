@@ -29,11 +29,10 @@ servers:
     workload: parsing  # or a file of the cron jobs' own requests; the host tunes itself for it
     speculation: mtp
     speculation_autotune: true
-    listen: 0.0.0.0  # the LAN, so it gets an API key
+    listen: 0.0.0.0  # for the cron jobs, with an API key. Remove it if all clients use the door.
     port: 8888
     context: 65536
     flash_attention: on
     temperature: 1.0
     top_p: 0.95
     top_k: 64
-    verbosity: 4  # on ik_llama.cpp this logs requests in full

@@ -15,6 +15,7 @@ LONG = {
     "-ctv": "--cache-type-v",
 }
 OURS_TO_SET = ("--model", "-m", "--model-draft", "--host", "--port")
+LOGS_REQUESTS = "--verbosity"
 
 
 def flags_of(words):
@@ -24,7 +25,7 @@ def flags_of(words):
             values = groups.setdefault(LONG.get(word, word), [])
         else:
             values.append(word)
-    return {flag: values for flag, values in groups.items() if flag not in OURS_TO_SET}
+    return {flag: values for flag, values in groups.items() if flag not in (*OURS_TO_SET, LOGS_REQUESTS)}
 
 
 def rendered(name):
