@@ -156,3 +156,12 @@ def test_the_questions_in_a_terminal(controller, pve):
     spec = parse_host(Document(controller.file)).proxmox
     assert (spec.memory, spec.token_secret.reveal("")) == (16384, pve.secret)
     assert spec.token_secret.file.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(("flags", "listen"), [([], "127.0.0.1"), (["--port", 8080], "0.0.0.0")])
+def test_only_the_port_of_a_server_to_take_over_faces_the_lan_beside_the_door(controller, pve, flags, listen):
+    controller.environment["PROXMOX_TOKEN_SECRET"] = pve.secret
+    pve.add_usual_vm(105)
+    init(controller, pve, "--yes", "--adopt", 105, "--user", "me", "--hostname", "box.lan", *flags)
+    host = parse_host(Document(controller.file))
+    assert (host.door.listen, host.servers["chat"].listen) == ("0.0.0.0", listen)

@@ -49,7 +49,7 @@ def init(
     workload: str,
     door: str,
 ) -> None:
-    """Write a new host file. The keys of `answers` are the settings of the `proxmox:` block."""
+    """Write a new host file. `answers` has the flags that were given, by their settings' names."""
     api = answers["api"]
     if not host:
         raise BadInput("The new host needs a name.", "Add --host NAME.")
@@ -57,7 +57,10 @@ def init(
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
     model = source_of(model or starter.STARTER_MODEL)
-    serving = starter.serving_text(engine, model, port, workload, door, remote=bool(ssh or api))
+    takes_over = bool(answers["vmid"] and answers["port"])
+    serving = starter.serving_text(
+        engine, model, port, workload, door, remote=bool(ssh or api), has_clients=takes_over
+    )
     # Checked for a VM too, so that a bad flag is found before any question is asked.
     text = starter.checked(path, HEADING + starter.place_text(ssh) + serving)
     if not api:

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from llamawright.agent.errors import BadInput
+from llamawright.agent.system.ports import LOOPBACK
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name
@@ -54,9 +55,16 @@ def new_path(name: str) -> Path:
     return folders.hosts_folder() / f"{name}.yaml"
 
 
-def serving_text(engine: str, model: str, port: str, workload: str, door: str, remote: bool) -> str:
-    """The `engine`, `door` and `servers` blocks of a host with one chat server."""
-    listen = "0.0.0.0" if remote else "127.0.0.1"
+def serving_text(
+    engine: str, model: str, port: str, workload: str, door: str, remote: bool, has_clients: bool
+) -> str:
+    """The `engine`, `door` and `servers` blocks of a host with one chat server.
+
+    Its own port never has TLS, so beside a door it is opened only for clients that it has already.
+    """
+    has_door = door.lower() != NONE
+    outside = "0.0.0.0" if remote else LOOPBACK
+    listen = LOOPBACK if has_door and not has_clients else outside
     chat = {"model": model, "listen": listen, "port": port, "context": USUAL_CONTEXT}
     if workload.lower() in NAMED_WORKLOADS:
         chat["workload"] = workload
@@ -64,9 +72,9 @@ def serving_text(engine: str, model: str, port: str, workload: str, door: str, r
         work_to_tune_with(workload)  # which refuses a file that would not do
         chat["workload"] = str(Path(workload).expanduser().absolute())
     blocks: dict[str, Any] = {"engine": {"name": engine}}
-    if door.lower() != NONE:
+    if has_door:
         usual_port = next(each for each in USUAL_DOOR_PORTS if each != port)
-        blocks["door"] = {"listen": listen, "port": door or usual_port}
+        blocks["door"] = {"listen": outside, "port": door or usual_port}
     return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}}))
 
 

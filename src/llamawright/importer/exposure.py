@@ -24,14 +24,21 @@ def address_of(invocation: Invocation, groups: list[Spelling], notes: list[str])
         port = str(USUAL_PORT)
     listen = _ip_address(listen or LOOPBACK, notes)
 
-    is_in_doubt = invocation.may_be_private or _may_hold_flags(_after(groups, "--host"))
-    if is_in_doubt and not _is_loopback(listen):
-        notes.append(
-            f"It is not certain that the server listened on {listen}, so it stays on loopback. "
-            f"If it did: `listen: {listen}`."
-        )
+    if not _is_loopback(listen) and (reason := _reason_to_close(invocation, groups)):
+        notes.append(f"{reason}, so it stays on loopback. To open it: `listen: {listen}`.")
         listen = LOOPBACK
     return {"listen": listen, "port": port} | _key(invocation, groups, listen, notes)
+
+
+def _reason_to_close(invocation: Invocation, groups: list[Spelling]) -> str | None:
+    if invocation.front:
+        return "The server's clients come by the door"
+    names = [*map(variables.meaning_of, groups), *invocation.environment]
+    if any(name.startswith(("--ssl-", "LLAMA_ARG_SSL_")) for name in names):
+        return "The server had TLS, which only a door has (`door.tls`)"
+    if invocation.may_be_private or _may_hold_flags(_after(groups, "--host")):
+        return "It is not certain where the server listened"
+    return None
 
 
 def _key(

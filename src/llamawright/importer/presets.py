@@ -75,7 +75,7 @@ def _front_of(router: Invocation, groups: list[Spelling], max_loaded: str) -> Fr
     address = exposure.address_of(router, groups, notes)
     limit = max_loaded.lstrip("0") if max_loaded.isdecimal() else USUAL_MAX_LOADED
     front = Front(address["listen"], address["port"], limit or None, notes=notes)
-    front.has_key = address.get("api_key") == "true"
+    front.has_key = address["api_key"] == "true" if "api_key" in address else None
     if front.has_key:
         front.notes.append("The router's key is not copied. To keep it, give it in `door.keys`.")
     return front

@@ -14,7 +14,7 @@ from llamawright.tasks.frame import Unchosen, chosen, command, framed
     "door or none.",
     model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by "
     "default.",
-    port="The server's port.",
+    port="The server's own port. Beside a door it stays on loopback, unless given with --adopt.",
     door="The port of the door, the one address for all models: 8000, by default, or none.",
     token_id="The Proxmox API token: USER@REALM!NAME.",
     token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
@@ -38,7 +38,7 @@ def init(
     proxmox: str | None = None,
     engine: str = Unchosen("llama.cpp"),
     model: str | None = None,
-    port: str = "8080",
+    port: str = Unchosen("8080"),
     json: bool = False,
     token_id: str | None = None,
     token_secret: str | None = None,
@@ -62,7 +62,7 @@ def init(
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.
-    answers = dict(locals(), api=proxmox, vmid=adopt)
+    answers = dict(locals(), api=proxmox, vmid=adopt, port=chosen(port))
     from llamawright.commands import files
 
     with framed(context, json) as frame:
