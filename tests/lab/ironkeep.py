@@ -41,6 +41,7 @@ def lab_ironkeep(folder: Path, engine: str, source: Path, model: Path, more_node
             proxmox=lab.pve.settings() | {"image": "debian-13", "address": network.cidr, "gateway": network.gateway},
             engine={"name": engine, "source": "/srv/engine"},
             hf_endpoint=hub.url,
+            trust_http=True,
             door={"remotes": None},  # the lab has no foundry
             servers={"chat": chat},
         )

@@ -46,7 +46,8 @@ def test_the_life_of_a_vm(tmp_path):
 
         pve = stack.enter_context(Simulator(on_start=boot))
         image = {"image_url": pve.settings()["image_url"]}
-        share(controller, pve, hf_endpoint=hub.url, proxmox=image, notify={"type": "command", "command": ["cat"]})
+        notify = {"type": "command", "command": ["cat"]}
+        share(controller, pve, hf_endpoint=hub.url, trust_http=True, proxmox=image, notify=notify)
         writing, provisioning = blocks_under("A first VM")
         pve.cluster.access.run_pveum(follow(controller, writing, ADDRESS=network.cidr, MODEL="hf:lab/m:Q4_K_M").out)
         assert "Nothing was found" in follow(controller, provisioning).out
@@ -74,6 +75,7 @@ def test_the_life_of_a_vm(tmp_path):
         served = controller.server()
         assert served["model"].endswith("m-Q8_0.gguf")
 
+        door = controller.run("connect", "--json").json
         packing, unpacking = blocks_under("Moving to a new controller")
         follow(controller, packing)
         successor = Controller(tmp_path / "new", "ironkeep")
@@ -82,14 +84,13 @@ def test_the_life_of_a_vm(tmp_path):
         shutil.rmtree(controller.folder)
         assert "healthy" in follow(successor, unpacking).out
 
-        key = guests[0].run("cat /var/lib/llamawright/ironkeep/keys/chat").stdout.strip()
         guests[0].close()
         pve.vms.clear(), pve.cluster.storages["local-lvm"].volumes.clear()
         assert "Paris" in run_printed_curl(runbook("Recreating a lost VM", successor).out)
         restored = successor.server()
         assert (restored["commit"], restored["model_sha256"]) == (served["commit"], served["model_sha256"])
         assert restored["commit"] != upstream.head and len(guests) == 2
-        assert requests.get(f"{restored['url']}/props", headers={"Authorization": f"Bearer {key}"}).ok
+        assert requests.get(f"{door['base_url']}/models", headers={"Authorization": f"Bearer {door['api_key']}"}).ok
 
 
 def test_the_readmes_machine_of_your_own(box):

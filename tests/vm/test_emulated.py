@@ -37,6 +37,7 @@ def init(lab, *flags, **proxmox):
     """The host file and the token are those that `init` gives."""
     controller, access, archive = lab.controller, lab.pve.cluster.access, lab.upstream.archive()
     answers = ["--proxmox", lab.pve.settings()["api"], "--token-id", access.token_id, "--model", lab.model]
+    (controller.file.parent / "_defaults.yaml").write_text("trust_http: true")  # the lab's Hub has no TLS
     commands = controller.run("init", *answers, *flags, "--yes").out
     access.grants.clear()
     access.run_pveum(commands)

@@ -36,6 +36,7 @@ OWNED_FLAGS = {
 }
 UNSUPPORTED_FLAGS = ("--ssl-key-file", "--ssl-cert-file", "--api-prefix")
 ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip)$")
+UNPROTECTED = re.compile(r"(?i)(http|ftp|git)://(?!(localhost|127[.\d]+|\[::1\])(:\d+)?(/|$))")
 IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 SERVER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 BREAKS_CMAKE = re.compile(r"""[$;#:"'\\|]""")
@@ -109,8 +110,10 @@ def check(host: HostFile, document: Document) -> None:
     _check_schedule(host.rebuild.schedule, document)
     if host.proxmox:
         check_proxmox(host.proxmox, document)
-    _check_source(host.engine, ("engine",), document)
-    _check_source(host.engine.other, ("engine", "other"), document)
+    for where, engine in _engine_sources(host).items():
+        _check_source(engine, where, document)
+    for where, model in _model_sources(host).items():
+        _check_model(model, where, document)
     _check_cmake(host.engine, document)
     _check_servers(host, document)
     _check_ports(host, document)
@@ -118,6 +121,8 @@ def check(host: HostFile, document: Document) -> None:
     _check_gate(host, document)
     _check_notifiers(host, document)
     _check_secrets(host, document)
+    if not host.trust_http:
+        _check_downloads(host, document)
     document.raise_problems()
 
 
@@ -150,6 +155,49 @@ def _check_url(url: str, where: Where, document: Document) -> None:
     elif "@" in urlsplit(url).netloc:
         cause = "a login in a URL would show in logs and process lists."
         document.complain(where, cause, "Remove it.")
+
+
+def is_unprotected(url: str) -> bool:
+    """Whether somebody on the network could change what is fetched from there."""
+    return bool(UNPROTECTED.match(url))
+
+
+def _check_downloads(host: HostFile, document: Document) -> None:
+    """A checksum that comes by the same way as the file proves nothing, so it must be given."""
+
+    def require_tls(url: str | None, where: Where, checksum: str = "") -> None:
+        if url and is_unprotected(url):
+            fix = f"Use https, or give its `{checksum}`." if checksum else "Use https."
+            fix += " If you trust the whole network, set `trust_http: true`."
+            document.complain(where, "anybody on the way could change what this fetches.", fix)
+
+    require_tls(host.hf_endpoint, ("hf_endpoint",))
+    if host.proxmox and not host.proxmox.image_checksum:
+        require_tls(host.proxmox.image_url, ("proxmox", "image_url"), "image_checksum")
+    for where, engine in _engine_sources(host).items():
+        if not (engine.sha256 or ARCHIVE.search(engine.source or "")):  # which must have one
+            require_tls(engine.source, (*where, "source"))
+    for where, model in _model_sources(host).items():
+        if not model.sha256:
+            require_tls(model.source, where, "sha256")
+
+
+def _engine_sources(host: HostFile) -> dict[Where, EngineSource]:
+    sources: dict[Where, EngineSource] = {
+        ("servers", name, "engine"): server.engine
+        for name, server in host.servers.items()
+        if server.engine
+    }
+    return {("engine",): host.engine, ("engine", "other"): host.engine.other, **sources}
+
+
+def _model_sources(host: HostFile) -> dict[Where, ModelSource]:
+    return {
+        ("servers", name, role, index): source
+        for name, server in host.servers.items()
+        for role in ROLES
+        for index, source in enumerate(getattr(server, role))
+    }
 
 
 def _check_source(engine: EngineSource, block: Where, document: Document) -> None:
@@ -186,11 +234,6 @@ def _check_servers(host: HostFile, document: Document) -> None:
         if not SERVER_NAME.fullmatch(name):
             fix = "Use letters, digits, - and _."
             document.complain(where, "this name cannot be part of a unit's.", fix)
-        if server.engine:
-            _check_source(server.engine, (*where, "engine"), document)
-        for role in ROLES:
-            for index, source in enumerate(getattr(server, role)):
-                _check_model(source, (*where, role, index), document)
         _check_settings(server, where, document)
         _check_workload(server, (*where, "workload"), document)
         _check_args(server.args, (*where, "args"), document)

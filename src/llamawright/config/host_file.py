@@ -59,6 +59,9 @@ class HostFile(Spec):
     hf_token: Secret | None = setting(
         "A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None
     )
+    trust_http: bool = setting(
+        "Accept images, models and engine sources over plain HTTP with no checksum of yours.", False
+    )
     notify: tuple[NotifySpec, ...] = setting("Whom the host tells about runs and alerts.", ())
     groups: tuple[str, ...] = setting(
         "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.",

@@ -87,7 +87,8 @@ class ProxmoxSpec:
         "ubuntu-26.04",
     )
     image_url: str | None = setting(
-        "A mirror's URL for that image file. The checksum list is looked for beside it.",
+        "A mirror's URL for that image file. The checksum list is looked for beside it. "
+        "Plain HTTP needs `image_checksum`.",
         None,
         pattern=r"https?://\S+",
         example="https://mirror.lan/debian-13-genericcloud-amd64.qcow2",
@@ -183,7 +184,7 @@ class ProxmoxSpec:
         "The private key for an adopted VM; your SSH agent and usual keys if unset.", None
     )
     ssh_keys: tuple[str, ...] = setting(
-        "Your own public keys, to log in with besides the key that llamawright makes.",
+        "Your own public keys, which a new VM gets besides the key that llamawright makes.",
         (),
         pattern=r"(ssh|ecdsa|sk)-\S+ [A-Za-z0-9+/=]+( .*)?",
         example="ssh-ed25519 AAAA... me@laptop",

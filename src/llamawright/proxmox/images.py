@@ -9,6 +9,7 @@ import requests
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.progress import Reporter
+from llamawright.config.consistency import is_unprotected
 from llamawright.config.proxmox import ImageName, ProxmoxSpec
 from llamawright.proxmox import tasks
 from llamawright.proxmox.client import Client, root_cause
@@ -153,6 +154,8 @@ def _published_checksum(image_url: str, list_name: str) -> str:
         raise Failure(
             f"Cannot fetch the checksum list {list_url}: {root_cause(error)}", fix
         ) from None
+    if not is_unprotected(list_url) and any(is_unprotected(r.url) for r in (*reply.history, reply)):
+        raise Failure(f"The checksum list {list_url} is redirected to plain HTTP.", fix)
     filename = unquote(PurePosixPath(urlsplit(image_url).path).name)
     checksum = parse_checksums(reply.text).get(filename)
     if checksum is None:
