@@ -3,7 +3,8 @@
 import pytest
 
 from llamawright.agent.errors import BadInput, Failure
-from tests.proxmox.support import KEY, disks
+from llamawright.proxmox.differences import left_to_the_user
+from tests.proxmox.support import KEY, disks, spec_for
 
 RESTART = "shut the VM down and start it"
 
@@ -104,9 +105,10 @@ def test_a_guest_that_does_not_shut_down_is_left_running(pve, adopted):
     assert pve.vms[105].running
 
 
-def test_what_only_the_user_can_change_is_explained(pve, adopted, reporter):
-    adopted(affinity="0-7", hugepages="1024", mac="BC:24:11:00:00:02", disk=8192).ensure("", may_restart=True)
-    root_only, disk, mac = reporter.warnings
+def test_what_only_the_user_can_change_is_explained(pve, adopted):
+    settings = {"affinity": "0-7", "hugepages": "1024", "mac": "BC:24:11:00:00:02", "disk": 8192}
+    adopted(**settings).ensure("", may_restart=True)
+    root_only, disk, mac = map(str, left_to_the_user(spec_for(pve, **settings), 105, pve.vms[105].config))
     assert "qm set 105 --affinity 0-7 --hugepages 1024 &&" in root_only and pve.vms[105].config["numa"] == "1"
     assert "never shrunk" in disk and "`mac: BC:24:11:AA:BB:CC`" in mac
 

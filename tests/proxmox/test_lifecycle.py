@@ -81,12 +81,11 @@ def test_a_stopped_vm_is_started(pve, machine):
     assert machine().find().running
 
 
-def test_the_disk_grows_and_never_shrinks(pve, machine, reporter):
+def test_the_disk_grows_and_never_shrinks(pve, machine):
     machine().ensure(KEY)
     assert machine(disk=2**20).ensure(KEY) == ["grow the disk to 1024G"]
     assert machine(disk=2**20).pending() == machine(disk=8192).ensure(KEY) == []
     assert "size=1T" in pve.vms[100].config["scsi0"]
-    assert reporter.warnings == ["Disks are never shrunk, so set `disk: 1024G` to match VM 100."]
 
 
 def test_another_spelling_is_not_a_difference(pve, machine, reporter):

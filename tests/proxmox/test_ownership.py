@@ -80,7 +80,7 @@ def test_our_vm_is_found_after_a_move_a_new_name_and_more_notes(pve, machine):
 def test_a_node_that_is_down_matters_only_if_our_vm_may_be_there(pve, machine):
     pve.cluster.nodes["down"] = Node("avx2", online=False)
     pve.add_vm(150, node="down", name="foundry")
-    assert "start the VM" in machine().ensure(KEY)
+    assert "start the VM" in machine(vmid=100).ensure(KEY)
     remembering = VirtualMachine("foundry", spec_for(pve), Recorder(), last_id=150)  # a down node lists no names
     for attempt in (machine("foundry", vmid=150), remembering):
         with pytest.raises(Failure, match="No route to host"):

@@ -38,7 +38,8 @@ class Creation:
             cluster.require(*needs_of_a_clone(spec, self._template))
         if spec.pool:
             node.check_pool(client, spec.pool)
-        here = placement.choose(client, spec, self._template, cluster.reporter)
+        here = placement.choose(client, spec, self._template)
+        self.shortage = placement.shortage(spec, here)
         cpu = placement.cpu_type(client, spec, here, vm=None, reporter=cluster.reporter)
         self._target = Target(spec, here, cpu)
         self._node = here.name

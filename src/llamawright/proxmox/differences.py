@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import network, options
 from llamawright.proxmox.changes import Change, Target, changed_by
@@ -40,32 +41,29 @@ def set_only_while_off(option: str, config: Config) -> bool:
     return option in WHILE_OFF or HOT_PLUGGED_WITH.get(option) in hot_plugged
 
 
-def left_to_the_user(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
-    """A warning for each difference that we cannot or will not remove."""
-    yield from _left_to_root(spec, vmid, config)
-    disk = options.disk_mib(config)
-    label = f"{kind_of(spec).noun} {vmid}"
-    if spec.disk_wanted and disk and disk > spec.disk_wanted:
-        yield f"Disks are never shrunk, so set `disk: {size_text(disk)}` to match {label}."
-    mac = options.mac(config)
-    if spec.mac and spec.mac.upper() != mac:
-        yield f"A MAC address is never changed, so set `mac: {mac}` to match {label}."
-    if spec.pci_mappings:
-        yield from _obstacles_to_a_gpu(spec, vmid, config)
-
-
-def _left_to_root(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
+def left_to_the_user(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[Failure]:
+    """Each thing that the host file asks for, and that we cannot or will not do."""
     root_only = {"affinity": spec.affinity, "hugepages": spec.hugepages}
     unmet = {key: value for key, value in root_only.items() if value and config.get(key) != value}
     if unmet:
         flags = " ".join(f"--{key} {shlex.quote(value)}" for key, value in unmet.items())
-        yield (
-            f"Only root can set {' and '.join(unmet)}, and no API token counts as root. "
-            f"Run on the node: qm set {vmid} {flags} && qm shutdown {vmid} && qm start {vmid}"
+        yield Failure(
+            f"Only root can set {' and '.join(unmet)}, and no API token counts as root.",
+            f"Run `qm set {vmid} {flags} && qm shutdown {vmid} && qm start {vmid}` on the node.",
         )
+    disk = options.disk_mib(config)
+    to_match = f"to match {kind_of(spec).noun} {vmid}."
+    if spec.disk and disk and disk >= spec.disk + options.GIB:  # storages round sizes up
+        yield Failure("Disks are never shrunk.", f"Set `disk: {size_text(disk)}` {to_match}")
+    mac = options.mac(config)
+    if spec.mac and spec.mac.upper() != mac:
+        yield Failure("A MAC address is never changed.", f"Set `mac: {mac}` {to_match}")
+    if spec.nameservers and not (spec.is_container or options.has_cloud_init(config)):
+        cause = f"VM {vmid} has no cloud-init drive, so Proxmox cannot give it DNS servers."
+        yield Failure(cause, "Set them in the guest, and remove `nameservers`.")
 
 
-def _obstacles_to_a_gpu(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
+def obstacles_to_a_gpu(spec: ProxmoxSpec, vmid: int, config: Config) -> Iterator[str]:
     if properties(config.get("efidisk0", "")).get("pre-enrolled-keys") == "1":
         yield (
             f"VM {vmid} has Secure Boot, so a driver built in it loads only once its key is "

@@ -21,6 +21,7 @@ from llamawright.proxmox import (
     power,
     privileges,
     tasks,
+    wanted,
 )
 from llamawright.proxmox.actions import Cluster, Step, do_nothing, run_all
 from llamawright.proxmox.client import Client
@@ -141,6 +142,27 @@ class GuestMachine(ABC):
     @abstractmethod
     def _account_from_inside(self, vm: Vm) -> str: ...
 
+    def deletion(self) -> list[str]:
+        vm = self.find()
+        if vm is None:
+            return []
+        disks = ", ".join(self._disks_to_delete(vm))
+        return [f"delete {vm.label} on {vm.node}, with all that is on {disks}"]
+
+    def _disks_to_delete(self, vm: Vm) -> list[str]:
+        """Describe the disks that go with the VM, and refuse if one is the owner's."""
+        pending = inventory.pending_options(self._client, vm)
+        config = {key: value for key, value in pending.items() if value} | dict(vm.config)
+        disks = options.owned_disks(config, vm.vmid)
+        if theirs := [disks[k] for k in disks if not wanted.is_our_disk(self._spec, k, config)]:
+            raise Failure(
+                f"Deleting {vm.label} would delete what llamawright did not make: "
+                f"{', '.join(theirs)}.",
+                "In Proxmox, give each to another guest (Reassign Owner), or remove it. "
+                "A disk that is only detached would still be deleted.",
+            )
+        return list(disks.values())
+
     def destroy(self) -> list[str]:
         """Stop the VM that we made and delete it, with its disks."""
         if self._spec.adopt:
@@ -154,6 +176,7 @@ class GuestMachine(ABC):
             cluster.require(privileges.on_future_vm(self._spec, vmid, "VM.Audit"))
             return []
         _check_deletable(vm)
+        self._disks_to_delete(vm)
         cluster.require(privileges.on_vm(self._spec, vm.vmid, "VM.PowerMgmt", "VM.Allocate"))
         stop = Step(f"stop {vm.label}", partial(power.stop, cluster, vm))
         delete = cluster.task(f"delete {vm.label} and its disks", "delete", vm.path, {"purge": 1})
@@ -188,7 +211,7 @@ class GuestMachine(ABC):
         if not self._spec.is_container:  # whose disk is made at its size
             actions.append(grow_disk_action(self._spec))
         actions.append(start_action(self._cluster.kind))
-        return Plan(actions, grows_disk=True)
+        return Plan(actions, grows_disk=True, shortage=new_vm.shortage)
 
     def _survey(self) -> inventory.Survey:
         return inventory.survey(self._client, self._name, self._spec, self._last_id)

@@ -77,17 +77,16 @@ class Survey:
 def survey(client: Client, name: str, spec: ProxmoxSpec, last_id: int | None = None) -> Survey:
     """Look for the VM that we made for this host, among the likely guests first.
 
-    `last_id` is the id that it had. A node that is down lists no names, and we must not make a
-    second VM.
+    `last_id` is the id that it had. A node that is down lists no names, so a guest there may be
+    ours, unless `vmid` says otherwise. We must not make a second VM.
     """
 
     def competes(guest: Guest) -> bool:
         return guest.vmid == spec.vmid or guest.name.lower() == wanted.dns_name(name)
 
     guests = listed(client)
-    every_node = {guest.node for guest in guests}
     likely = [guest for guest in guests if competes(guest) or guest.vmid == last_id]
-    seen = list(_inspect(client, likely, vital_nodes=every_node))
+    seen = list(_inspect(client, likely, vital=True))
     ours = [guest for guest in seen if wanted.is_ours(name, guest.vmid, guest.config)]
     if ours:
         return Survey(ours=_choose(client, name, spec, ours))
@@ -96,7 +95,7 @@ def survey(client: Client, name: str, spec: ProxmoxSpec, last_id: int | None = N
     # Those on the host file's node go first, and of them the nameless.
     others = [guest for guest in guests if guest not in likely]
     others.sort(key=lambda guest: (guest.node != spec.node, bool(guest.name)))
-    for guest in _inspect(client, others, vital_nodes={spec.node}):
+    for guest in _inspect(client, others, vital=not spec.vmid):
         if wanted.is_ours(name, guest.vmid, guest.config):
             return Survey(ours=_choose(client, name, spec, [guest]))
         seen.append(guest)
@@ -180,23 +179,25 @@ def listed(client: Client) -> list[Guest]:
     ]
 
 
-def _inspect(client: Client, guests: Iterable[Guest], vital_nodes: set[str]) -> Iterator[Guest]:
-    """Add each guest's configuration, passing over nodes that are down unless they are vital."""
-    down = set()
+def _inspect(client: Client, guests: Iterable[Guest], vital: bool) -> Iterator[Guest]:
+    """Add each guest's configuration. If they are vital, one that cannot be read fails last."""
+    down: dict[str, str] = {}
     for guest in guests:
         if guest.node in down:
             continue
         try:
             inspected = _with_config(client, guest)
-        except Unreachable:
-            if guest.node in vital_nodes:
-                raise
-            down.add(guest.node)
+        except Unreachable as silence:
+            label = f"{guest.kind.noun} {guest.vmid} on {guest.node}"
+            down[guest.node] = f"This host may be {label}, which cannot be read. {silence.cause}"
         except Refused as refusal:
             if not refusal.because(Reason.NO_SUCH_VM):  # deleted since it was listed
                 raise
         else:
             yield inspected
+    if down and vital:
+        fix = "Bring that node back. If this host has never had a guest, set `vmid` to a free id."
+        raise Unreachable("\n".join(down.values()), fix)
 
 
 def _choose(client: Client, name: str, spec: ProxmoxSpec, marked: list[Guest]) -> Vm:

@@ -54,6 +54,7 @@ class Plan:
     # Other people's pending options, which a restart applies too.
     also_pending: dict[str, str | None] = field(default_factory=dict)
     grows_disk: bool = False
+    shortage: str | None = None  # of free memory on the node, for a new VM
 
     @property
     def is_running(self) -> bool:
@@ -97,6 +98,9 @@ class Machine(Protocol):
 
     def account_of_itself(self) -> list[str]:
         """Return what the node knows that bears on the guest's silence, a line each."""
+
+    def deletion(self) -> list[str]:
+        """Say what `destroy` would delete. Fails if that includes a disk of the owner's."""
 
     def destroy(self) -> list[str]:
         """Stop the guest that we made, and delete it with its disks."""

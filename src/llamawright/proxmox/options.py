@@ -9,6 +9,7 @@ Config = Mapping[str, str]
 GIB = 1024  # sizes are in MiB
 MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 DRIVE = re.compile(r"(scsi|virtio|sata|ide)\d+")
+DISK = re.compile(rf"{DRIVE.pattern}|(efidisk|tpmstate|mp|unused)\d+|rootfs")
 MAC = re.compile(r"([0-9A-Fa-f]{2}:){5}[0-9A-Fa-f]{2}")
 
 
@@ -117,6 +118,20 @@ def system_disk(config: Config) -> str | None:
         if DRIVE.fullmatch(key) and key in config and "media=cdrom" not in config[key]:
             return key
     return None
+
+
+def owned_disks(config: Config, vmid: int) -> dict[str, str]:
+    """Describe, by option, each disk that Proxmox would delete with the guest.
+
+    It goes by a volume's name, so a device, a bind mount or another guest's volume stays.
+    """
+    disks = {}
+    for key in filter(DISK.fullmatch, sorted(config)):
+        disk = properties(config[key], "file")
+        volume = disk.get("file") or disk.get("volume", "")
+        if re.match(rf"[\w.-]+:(.*/)?({vmid}/|(vm|subvol)-{vmid}-)", volume):
+            disks[key] = f"{key} ({', '.join(filter(None, [volume, disk.get('size')]))})"
+    return disks
 
 
 def disk_mib(config: Config) -> float | None:

@@ -29,17 +29,21 @@ def best(nodes: Iterable[Hardware], memory: int) -> Hardware:
     return max(nodes, key=merit)
 
 
-def choose(client: Client, spec: ProxmoxSpec, template: Vm | None, reporter: Reporter) -> Hardware:
-    """The node for a new VM, with a warning if it is short of free memory."""
+def choose(client: Client, spec: ProxmoxSpec, template: Vm | None) -> Hardware:
+    """The node for a new VM."""
+    return best(_suitable_nodes(client, spec, template), spec.memory or USUAL_MEMORY)
+
+
+def shortage(spec: ProxmoxSpec, here: Hardware) -> str | None:
+    """Say so if the node is short of free memory for a new VM."""
     memory = spec.memory or USUAL_MEMORY
-    chosen = best(_suitable_nodes(client, spec, template), memory)
-    if chosen.free_memory < memory and not spec.is_container:  # whose memory is only a limit
-        free = options.round_down_to_gib(chosen.free_memory)
-        reporter.warn(
-            f"{chosen.name} has about {options.size_text(free)} of memory free, "
-            f"and the VM asks for {options.size_text(memory)}."
-        )
-    return chosen
+    if here.free_memory >= memory or spec.is_container:  # whose memory is only a limit
+        return None
+    free = options.size_text(options.round_down_to_gib(here.free_memory))
+    return (
+        f"{here.name} has about {free} of memory free, and the VM asks for "
+        f"{options.size_text(memory)}. A node that runs out kills a guest."
+    )
 
 
 def cpu_type(

@@ -19,7 +19,7 @@ from llamawright.proxmox import (
 )
 from llamawright.proxmox.actions import Cluster, Step, do_nothing, retry
 from llamawright.proxmox.changes import Change, Edits, Target, edited, options_of
-from llamawright.proxmox.differences import FIRST_BOOT_AGAIN, left_to_the_user
+from llamawright.proxmox.differences import FIRST_BOOT_AGAIN
 from llamawright.proxmox.inventory import Vm
 from llamawright.proxmox.kinds import VM, Kind
 from llamawright.proxmox.refusals import Reason, Refused
@@ -52,8 +52,9 @@ class Reshaping:
             self.changes = self._rules.differences(self._target, vm.config)
             at_next_start = self._rules.differences(self._target, edited(vm.config, pending))
             self._to_send = options_of(each for each in at_next_start if each.needs_restart)
-            for warning in left_to_the_user(cluster.spec, vm.vmid, vm.config):
-                cluster.reporter.warn(warning)
+            if cluster.spec.pci_mappings:
+                for warning in differences.obstacles_to_a_gpu(cluster.spec, vm.vmid, vm.config):
+                    cluster.reporter.warn(warning)
         self._at_a_start = [change for change in self.changes if change.needs_restart]
         self._at_once = [change for change in self.changes if not change.needs_restart]
         ours = options_of(self.changes) | self._to_send

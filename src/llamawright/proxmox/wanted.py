@@ -126,6 +126,13 @@ def is_ours(name: str, vmid: int, config: Config) -> bool:
     return _has_mark(config, mark) or is_fresh_clone(name, vmid, config)
 
 
+def is_our_disk(spec: ProxmoxSpec, option: str, config: Config) -> bool:
+    """Whether it is one of the disks that a new guest gets. Of a clone's, only one is sure."""
+    system_disk = options.system_disk(config) if spec.template else "scsi0"
+    is_usual = option in (system_disk, "rootfs", "efidisk0", "tpmstate0")
+    return is_usual or "-cloudinit" in config[option]
+
+
 def _has_mark(config: Config, mark: str) -> bool:
     return mark in config.get("description", "").split() and not options.is_template(config)
 

@@ -6,12 +6,9 @@ from llamawright.steps.session import Session
 
 
 def pending(session: Session) -> list[str]:
-    if not session.owns_machine:
-        return texts_of(session.agent.pending(Destroy()))
-    instance = session.machine.find()
-    if instance is None:
-        return []
-    return [f"delete {instance.label} on {instance.node}, with its disks and all that is on them"]
+    if session.owns_machine:
+        return session.machine.deletion()
+    return texts_of(session.agent.pending(Destroy()))
 
 
 def apply(session: Session) -> None:

@@ -152,17 +152,34 @@ def vm(session: Session) -> list[str]:
         _recognise(session, instance)
         if plan.needs_restart:
             _show_what_a_restart_means(session, plan, instance)
+    if plan.shortage:
+        session.watcher.warn(plan.shortage)
+        if not (session.dry or session.agrees("Make the VM all the same?")):
+            raise Failure(plan.shortage, "Lower `memory`, or free some. To go ahead, add --yes.")
+    changes = plan.actions
     if session.dry:
         session.awaits_vm = not plan.is_running
-        return plan.actions
-    changes = _carry_out(session, plan) if plan.actions else []
-    if changes:
-        instance = session.machine.find()
+    else:
+        changes = _carry_out(session, plan) if plan.actions else []
+        instance = session.machine.find() if changes else instance
+        if instance:
+            _recognise(session, instance)
+            session.record.notes.awaits_first_login |= plan.existing is None
+            session.record.save()
     if instance:
-        _recognise(session, instance)
-        session.record.notes.awaits_first_login |= plan.existing is None
-        session.record.save()
+        from llamawright.proxmox.differences import left_to_the_user  # slow to import
+
+        assert session.host.proxmox
+        for failure in left_to_the_user(session.host.proxmox, instance.vmid, instance.config):
+            _leave_undone(session, failure)
     return changes
+
+
+def _leave_undone(session: Session, failure: Failure) -> None:
+    """Say it now as well, since a later step may fail because of it."""
+    session.watcher.warn(f"{failure.cause} {failure.fix}")
+    if not session.dry:
+        session.left_undone.append(failure)
 
 
 def guest(session: Session) -> list[str]:
@@ -245,7 +262,8 @@ def _agrees_to_a_restart(session: Session, plan: "Plan") -> bool:
     changes = "; ".join(str(change) for change in plan.changes if change.needs_restart)
     if session.agrees(f"Shut {title} down and start it, to {changes}?"):
         return True
-    session.watcher.warn(f"It takes a restart of {title} to {changes}. To agree to one, add --yes.")
+    cause = f"It takes a restart of {title} to {changes}."
+    _leave_undone(session, Failure(cause, "To agree to one, add --yes."))
     return False
 
 
@@ -277,6 +295,5 @@ def _fill_the_disk(session: Session) -> None:
         status = session.shell.run(FILL_THE_DISK, as_root=True, on_line=lambda line: None)
         if status == 0:
             return
-    session.watcher.note(
-        "the disk has grown; growpart and resize2fs in the guest give its file system the room"
-    )
+    cause = "The disk has grown, but its file system has not."
+    _leave_undone(session, Failure(cause, "Run growpart and resize2fs in the guest."))
