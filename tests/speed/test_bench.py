@@ -1,5 +1,7 @@
 import pytest
 
+from llamawright.agent.measure.profiles import profile
+from llamawright.agent.measure.stopwatch import _Stream
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec.answers import Limits
 from llamawright.bench.contenders import Contender
@@ -74,3 +76,22 @@ def test_a_host_beside_a_url_that_needs_a_key(local):
 def test_bad_input(controller, words, status, said):
     words = [word.format(port=free_port()) for word in words]
     assert said in controller.run("bench", *words, host=False, expect=status).err
+
+
+@pytest.mark.parametrize(
+    ("counts", "is_known"),
+    [
+        ({"usage": {"prompt_tokens": 900}}, False),
+        ({"usage": {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": None}}}, False),
+        ({"usage": {"prompt_tokens": 900, "prompt_tokens_details": {"cached_tokens": 0}}}, True),
+        ({"timings": {"prompt_n": 20}}, True),
+    ],
+)
+def test_a_prompt_that_may_have_been_cached_has_no_speed_unless_the_server_says_what_it_read(counts, is_known):
+    def answer(questions):
+        stream = _Stream()
+        stream.add({"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}], **counts}, 1)
+        return [stream.timing(question, 2) for question in questions]
+
+    result = run_bench([Contender("a", answer)], [Case(256), Case(None)], profile("parsing"), 2, Notes())
+    assert ["prompt" in case.servers["a"].values for case in result.cases] == [True, is_known]

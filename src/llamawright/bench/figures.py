@@ -12,6 +12,8 @@ SAME_WORK = 0.1  # the share by which answers may differ in length
 
 
 def _prompt_speed(turn: Turn) -> float:
+    if not all(timing.counts_cached for timing in turn):
+        return 0
     tokens = sum(timing.prompt_tokens for timing in turn)
     seconds = max(timing.first for timing in turn)
     return tokens / seconds

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from llamawright.agent.errors import Failure
@@ -71,6 +71,8 @@ def run_heat(
             except Failure as failure:
                 heat.faults[contender.name] = failure.cause
                 continue
+            if case.depth:  # no cache has seen these prompts, whatever the server says
+                turn = [replace(timing, counts_cached=True) for timing in turn]
             if number != UNCOUNTED_ROUND:
                 heat.turns[contender.name].append(turn)
     return heat

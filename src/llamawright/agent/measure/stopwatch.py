@@ -132,18 +132,20 @@ class _Stream:
             raise BadAnswer("its answer was not a stream, or broke off")
         counts = self.counts
         details = counts.get("prompt_tokens_details") or {}
-        cached = details.get("cached_tokens") or 0
+        cached = details.get("cached_tokens")
+        read = counts.get("prompt_n") or counts.get("prompt_tokens", 0) - (cached or 0)
         counted = counts.get("completion_tokens") or counts.get("predicted_n")
         tokens = int(counted or len(self.arrivals))
         return Timing(
             first=self.arrivals[0] if self.arrivals else total,
             total=total,
-            prompt_tokens=int(counts.get("prompt_n") or counts.get("prompt_tokens", 0) - cached),
+            prompt_tokens=int(read),
             tokens=tokens,
             right=question.is_answered_by(self.answer),
             cut=tokens >= question.body["max_tokens"],
             streamed=len(self.arrivals) > 1,
             thought=self.has_thought,
+            counts_cached=bool(counts.get("prompt_n")) or cached is not None,
             digest=fingerprint(self.answer.strip()),
         )
 

@@ -25,6 +25,7 @@ class Timing:
     cut: bool = False  # it ended at the limit of tokens
     streamed: bool = True  # false if it came in one piece, which hides the speed of generation
     thought: bool = False  # the model thought before it answered
+    counts_cached: bool = True  # false if the server does not say how much of a prompt was cached
     digest: str = ""  # of the answer, so that two can be compared and neither kept
 
     @property
