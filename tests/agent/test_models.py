@@ -7,12 +7,13 @@ from llamawright.agent.builds.recipe import Recipe
 from llamawright.agent.builds.source import Source
 from llamawright.agent.builds.store import make_build
 from llamawright.agent.errors import Failure
+from llamawright.agent.hardware.resources import Memory
+from llamawright.agent.models import convert, store
 from llamawright.agent.models import hub as hub_api
-from llamawright.agent.models import store
 from llamawright.agent.models.convert import Tools
 from llamawright.agent.models.reference import parse_hub
 from llamawright.agent.models.store import ensure_model, find_model
-from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource
 from llamawright.agent.system import download
 from llamawright.agent.system.download import Remote
 from tests.lab.upstream import Upstream
@@ -178,3 +179,14 @@ def test_a_converted_model_is_held_to_its_sha256(make_host, hub, monkeypatch):
         get(host, "hf:a/b:Q8_0", lambda: None, sha256=("0" * 64,))
     assert host.state.models == {}
     assert get(host, "hf:a/b:Q8_0", lambda: None, sha256=(SHA256.upper(),)).sha256 == (SHA256,)
+
+
+@pytest.mark.parametrize(("free", "why"), [(1, "too little memory"), (1 << 40, "does not load")])
+def test_a_conversion_that_cannot_be_compared_with_the_original_stops(make_host, tmp_path, monkeypatch, free, why):
+    monkeypatch.setattr(convert, "read_memory", lambda: Memory(free, free))
+    monkeypatch.setattr(convert, "binary", lambda *_: "false")
+    (tmp_path / "model.safetensors").write_bytes(GGUF)
+    conversion = convert.Conversion(None, "chat", tmp_path, tmp_path / "model.gguf", python=None)
+    with pytest.raises(Failure, match=rf"(?s){why}.*gate.skip: \[probabilities\]"):
+        convert.require_fidelity(make_host(), conversion)
+    convert.require_fidelity(make_host(gate=GateSpec(skip=("probabilities",))), conversion)

@@ -28,7 +28,7 @@ from ..store.programs import binary
 from ..store.state import Build
 from ..system import accounts, commands, packages
 from ..system.clock import wait_until
-from ..system.files import last_lines, read_text, remove, size_of
+from ..system.files import last_lines, read_text, remove, size_of, size_text
 from ..system.ports import LOOPBACK, free_port
 
 # The original runs in 32 bits, from weights that are usually in 16.
@@ -55,28 +55,29 @@ class Conversion:
 
 
 def require_fidelity(host: Host, conversion: Conversion) -> None:
-    """Fail if the file computes something else than the weights. This runs in the build sandbox."""
+    """Fail unless the file computes what the weights do. This runs in the build sandbox."""
     if PROBABILITIES in host.spec.gate.skip:
         return
     host.reporter.progress("comparing the converted model with the original")
+    way_out = f"To serve it all the same, set `gate.skip: [{PROBABILITIES}]`."
     try:
-        if size_of(conversion.weights) * MEMORY_FOR_THE_ORIGINAL > read_memory().available:
-            raise Failure("there is too little memory for the original")
+        needed = int(size_of(conversion.weights) * MEMORY_FOR_THE_ORIGINAL)
+        if needed > read_memory().available:
+            raise Failure(f"there is too little memory, of which it needs {size_text(needed)}")
         with _served(host, conversion) as client:
             converted = read(CheckClient(client))
         original = _original_reading(conversion, converted)
         distance = original.distance_to(converted)
     except (Failure, *MALFORMED) as error:
         why = error.cause if isinstance(error, Failure) else str(error)
-        host.reporter.warn(f"The converted model could not be compared with the original: {why}")
-        return
+        cause = f"The converted model could not be compared with the original: {why}"
+        raise Failure(cause, f"Use a ready GGUF file. {way_out}") from None
     bound = BOUNDS[conversion.kind] * LEEWAY
     if not distance <= bound:
         raise Failure(
             f"As {conversion.build.engine} converts it, the model is not like the original: "
             f"{original.describe(distance)}, where {bound:g} is allowed.",
-            "Use a ready GGUF file, another model, or a newer engine. "
-            f"To serve it all the same, set `gate.skip: [{PROBABILITIES}]`.",
+            f"Use a ready GGUF file, another model, or a newer engine. {way_out}",
         )
     host.reporter.note(f"the converted model is like the original: {original.describe(distance)}")
 
