@@ -35,12 +35,14 @@ class Machine:
     """Each start of a server has its own luck, and each request some more."""
 
     work = profile("parsing")
+    length_of_a_thought = 5  # as a multiple of the answer's
 
     def __init__(self, cost=usual_costs, noise=0.0, seed=0, engine=None, facts=FACTS, shape=DENSE, **settings):
         self.cost, self.noise, self.dice, self.facts, self.shape = cost, noise, random.Random(seed), facts, shape
         self.settings, self.engine = ServerSpec(model=(), **settings), engine or EngineSpec(name="auto")
         self.trial_runs, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
         self.other_costs = {}  # by the built-in workload, where they are not the same
+        self.slips = lambda now, index: False
         self.earlier = ()
         self.may_race_vulkan = False
 
@@ -80,8 +82,8 @@ class Machine:
         thought = self.thinks and now.settings.reasoning != "off"
         for index in entry.block[1:]:
             seconds = 3 * cost * math.exp(luck + self.dice.gauss(0, self.noise))
-            length = 5 if thought and entry.work.whole_answers else 1
-            right = not self.wrong(now)
+            length = self.length_of_a_thought if thought and entry.work.whole_answers else 1
+            right = not (self.wrong(now) or self.slips(now, index))
             timings[str(index)] = Timing(seconds / 5, seconds * length, 30, 40 * length, right, thought=thought)
             if rival and comparing.is_hopeless(entry.work, rival.timings, timings):
                 break

@@ -12,7 +12,8 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource
-from llamawright.agent.store.records import TrialRun
+from llamawright.agent.store.records import Quantisation, TrialRun
+from llamawright.agent.tuning import quantisations
 from llamawright.agent.tuning.proof import Proof
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
@@ -257,3 +258,55 @@ def test_one_unlucky_request_does_not_sink_a_real_gain():
     while not trial.is_over:
         trial.add_round(trial_run(1.3, 1.3, 1.3), trial_run(1, 1, 1))
     assert trial.rounds > 3 and trial.objection() is None
+
+
+@pytest.mark.parametrize("request_number", [12, 25])  # one of the search's, and one of the proof's
+def test_a_winner_that_newly_gets_one_answer_wrong_is_only_suggested_when_nobody_asked(request_number):
+    machine = Machine()
+    machine.slips = lambda now, index: now.is_ik and index == request_number
+    assert machine.tune(budget=None, skip=all_but("engine")) is None and machine.rows("suggested") == [IK]
+    assert "1 answer(s) wrong" in machine.report.conclusion
+    assert machine.tune(skip=all_but("engine")) == IK and "1 answer(s) wrong" in machine.report.conclusion
+
+
+class SlowAtTimes(Machine):
+    """No setting makes any difference, but something else has the machine during some trial runs."""
+
+    def __init__(self, is_slow, **settings):
+        super().__init__(**settings)
+        self.is_slow = is_slow
+
+    def run(self, entry, rival=None):
+        self.cost = lambda now: 1.6 if self.is_slow(entry) else 1
+        return super().run(entry, rival)
+
+
+@pytest.mark.parametrize("engine", ["auto", "llama.cpp"])
+def test_a_machine_that_gets_faster_is_no_gain_of_the_next_lever(engine):
+    def is_slow(entry):
+        return not any(values for _, values, _ in machine.trial_runs) and not entry.values
+
+    machine = SlowAtTimes(is_slow, engine=EngineSpec(name=engine))
+    assert machine.tune(skip=all_but("engine")) is None and machine.rows("no gain") == [IK]
+
+
+@pytest.mark.parametrize("engine", ["auto", "llama.cpp"])
+def test_nothing_is_suggested_that_does_not_win_on_fresh_requests(engine):
+    machine = SlowAtTimes(lambda entry: entry.label.startswith("the best"), engine=EngineSpec(name=engine))
+    machine.other_costs["chat"] = lambda now: 2 if now.is_ik else 1  # which makes a suggestion of a winner
+    assert machine.tune(skip=all_but("engine")) is None and not machine.rows("suggested")
+
+
+def test_not_thinking_is_not_suggested_for_one_slow_trial_run():
+    machine = SlowAtTimes(lambda entry: entry.label == "thinking")
+    machine.thinks, machine.length_of_a_thought = True, 1
+    machine.tune(skip=all_but("thinking"))
+    assert machine.rows("no gain") == [{"reasoning": "off"}]
+
+
+def test_no_file_is_recommended_that_gets_fewer_answers_right():
+    machine = Machine(lambda now: 0.5 if now.settings.model else 1)
+    files = [Quantisation("Q8_0", {}), Quantisation("Q4_0", {"model": "/small.gguf"})]
+    assert quantisations.measure(machine, {}, files) == "Q4_0"
+    machine.slips = lambda now, index: bool(now.settings.model) and index == 2
+    assert quantisations.measure(machine, {}, files) is None

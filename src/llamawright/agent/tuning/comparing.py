@@ -57,13 +57,6 @@ def prompt_share(work: Work, timings: Timings) -> float:
     return sum(timing.first for timing in timings.values()) / whole
 
 
-def more_wrong(rightness: Sequence[tuple[bool, bool]]) -> int:
-    """Count the answers that the second of two servers loses, or 0 if that is within chance."""
-    lost = rightness.count((True, False)) - rightness.count((False, True))
-    tolerated = max(1, len(rightness) // 8)  # other rounding can tip an answer
-    return lost if lost > tolerated else 0
-
-
 def rightness(reference: Timings, other: Timings) -> dict[str, tuple[bool, bool]]:
     """Pair whether the two trial runs were right, for each request that both answered."""
     both = reference.keys() & other.keys()

@@ -1,5 +1,6 @@
 """Trial runs that can be compared: on the same requests, and in the same idle period."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -47,11 +48,22 @@ class Comparison:
     def __init__(self, runner: TrialRunner) -> None:
         self.runner = runner
         self.seconds = 0.0
+        # Whether each answer was right, by the set-up and then by the request.
+        self._marks: dict[str, dict[str, set[bool | None]]] = defaultdict(lambda: defaultdict(set))
 
     def trial_run(self, entry: Entry, rival: TrialRun | None = None) -> TrialRun:
         trial_run = self.runner.run(entry, rival)
         self.seconds += trial_run.seconds
+        if entry.work is self.runner.work:
+            marks = self._marks[self.runner.identity(entry.values)]
+            for index, timing in trial_run.timings.items():
+                marks[index].add(timing.right)
         return trial_run
+
+    def newly_wrong(self, one: Values, other: Values) -> int:
+        """Count the requests that `one` has always got right, and `other` has not."""
+        before, after = (self._marks[self.runner.identity(values)] for values in (one, other))
+        return sum(marks == {True} and False in after[index] for index, marks in before.items())
 
     def sound_trial_run(self, entry: Entry) -> TrialRun:
         """Run a trial run that the search cannot do without, again if real traffic spoils it."""

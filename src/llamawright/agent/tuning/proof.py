@@ -51,7 +51,7 @@ class Proof:
         after = winner.timings
         pairs = comparing.paired_seconds(self.work, before, after)
         if not pairs:
-            raise Inconclusive("Real traffic left no quiet time to prove the winner in.")
+            raise Inconclusive(winner.fault or "Real traffic left no quiet time for the proof.")
         self.rounds += 1
         # Requests that are sent together share their time, so they are one sample.
         self._gains += [old / new for old, new in pairs[:: self.work.at_once]]
@@ -67,7 +67,8 @@ class Proof:
         if self.lost_a_round:
             return f"No real difference: on fresh requests the best find lost round {self.rounds}."
         answers = list(self._rightness.values())
-        if more_wrong := comparing.more_wrong(answers):
+        more_wrong = sum(before - after for before, after in answers)
+        if more_wrong > max(1, len(answers) // 8):  # other rounding can tip an answer
             return (
                 f"The winner was faster, but got {more_wrong} more of {len(answers)} answers wrong."
             )

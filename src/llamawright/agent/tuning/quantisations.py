@@ -79,7 +79,8 @@ def _count_answers(file: Quantisation, own: Timings, reference: Timings) -> None
 def _keeps_the_quality(file: Quantisation, own: Timings, reference: Timings) -> bool:
     if file.divergence is None or file.divergence > MOST_DIVERGENCE:
         return False
-    return not comparing.more_wrong(list(comparing.rightness(reference, own).values()))
+    answers = comparing.rightness(reference, own).values()
+    return sum(after - before for before, after in answers) >= 0
 
 
 def _is_faster(speedup: ratios.Ratio) -> bool:

@@ -15,7 +15,6 @@ from .levers import LEVERS, THINKING
 from .situation import Lever
 
 WORTH_KEEPING = 1.04
-BEYOND_DOUBT = 1.25  # from a lever that is expected to gain as much
 TRIAL_RUNS_IN_A_BUDGET = 60
 USUAL_BUDGET = 900  # seconds, by which a search with no limit sizes its trial runs
 FEWEST_REQUESTS = 3  # in a trial run
@@ -35,9 +34,10 @@ def measure(comparison: Comparison, best: Values, block: list[int], row: Row) ->
     thinking = Entry("thinking", best, work, block)
     direct = Entry("not thinking", applied(best, row.change), work, block)
     before, after = comparison.challenge(thinking, comparison.sound_trial_run(thinking), direct)
-    both = before.timings.keys() & after.timings.keys()
-    seconds = [(before.timings[index].total, after.timings[index].total) for index in both]
-    row.speedup = comparing.overall(seconds)
+    row.speedup = _whole_speedup(before, after)
+    if row.speedup and row.speedup >= proof.WORTH_A_RESTART:  # unless the machine got faster
+        again = comparison.sound_trial_run(replace(thinking, label="thinking once more"))
+        row.speedup = min(row.speedup, _whole_speedup(again, after) or row.speedup)
     if not row.speedup:
         row.finding = "failed"
         row.note = after.fault or "real traffic overlapped every request"
@@ -48,6 +48,11 @@ def measure(comparison: Comparison, best: Values, block: list[int], row: Row) ->
     is_as_right = right_after >= max(1, right_before)
     row.finding = "suggested" if is_as_right and row.speedup >= proof.WORTH_A_RESTART else "no gain"
     row.note = f"{right_after} of {len(answers)} answers right, and {right_before} with thinking"
+
+
+def _whole_speedup(before: TrialRun, after: TrialRun) -> float | None:
+    both = before.timings.keys() & after.timings.keys()
+    return comparing.overall([(before.timings[at].total, after.timings[at].total) for at in both])
 
 
 @dataclass(frozen=True)
@@ -100,7 +105,28 @@ class Search:
         finally:
             self.report.seconds = self.comparison.seconds
 
-    def block(self, indexes: range, number: int) -> list[int]:
+    @property
+    def is_unattended(self) -> bool:
+        return self.budget is None
+
+    def prove(self, reference: Values, challenger: Values, suggestion: str = "") -> proof.Proof:
+        """Compare the two on requests that chose neither."""
+        comparison = self.comparison
+        work = self.runner.work
+        trial = proof.Proof(work)
+        while not trial.is_over:
+            block = self._block(self.parts.fresh, trial.rounds)
+            title = f"proof {trial.rounds + 1}"
+            one = Entry(f"{title}: the incumbent", reference, work, block)
+            other = Entry(f"{title}: {suggestion or 'the winner'}", challenger, work, block)
+            if suggestion:  # which may end early, or need no restart
+                one = replace(one, label=f"{title}: without {suggestion}")
+                trial.add_round(*comparison.challenge(one, comparison.sound_trial_run(one), other))
+            else:
+                trial.add_round(*comparison.round(trial.rounds, one, other))
+        return trial
+
+    def _block(self, indexes: range, number: int) -> list[int]:
         return parts.block(indexes, number, self._trial_run_size, self.runner.work.at_once)
 
     def _pull_all(self, skipping: Collection[str]) -> None:
@@ -192,7 +218,8 @@ class Search:
         if self._reference_age >= REFERENCE_LASTS:
             self._measure_best()
         trial_run = self._challenge(challenger, row)
-        if row.speedup and row.speedup >= WORTH_KEEPING and _is_in_doubt(lever, row.speedup):
+        is_the_owners_choice = lever.lossy or any(map(self.runner.is_users, row.change))
+        if row.speedup and row.speedup >= WORTH_KEEPING and not is_the_owners_choice:
             # One trial run can be lucky, so the gain must show again, on other requests.
             self._measure_best()
             trial_run = self._challenge(challenger, row)
@@ -202,18 +229,32 @@ class Search:
             return
         if lever.lossy:
             self._add_cost(row, challenger)
-        is_the_owners_choice = lever.lossy or any(map(self.runner.is_users, row.change))
         if row.speedup < WORTH_KEEPING:
             row.finding = "no gain"
             if not is_the_owners_choice:
                 self.losers.append(Find(challenger, lever, self.speedup * row.speedup))
         elif is_the_owners_choice:
-            row.finding = "suggested"
+            self._suggest(challenger, row)
         else:
             row.finding = "kept"
             self.earlier_bests.append(Find(self.best, lever, self.speedup))
             self.speedup *= row.speedup
             self._keep(challenger, trial_run)
+
+    def _suggest(self, challenger: Values, row: Row) -> None:
+        """The owner may act on a suggestion, so it needs the proof that a winner needs."""
+        if limit := self._limit_reached(challenger, rounds=proof.ROUNDS):
+            row.note = f"{limit} ran out before its gain could be proved"
+            return
+        try:
+            trial = self.prove(self.best, challenger, suggestion=describe(row.change))
+        except Inconclusive as doubt:
+            row.finding, row.speedup, row.note = "failed", None, doubt.cause
+            return
+        row.speedup = trial.gain.value
+        objection = trial.objection()
+        row.finding = "no gain" if objection else "suggested"
+        row.note = objection or row.note
 
     def _keep(self, values: Values, trial_run: TrialRun) -> None:
         self.best = values
@@ -241,17 +282,17 @@ class Search:
 
     def _measure_best(self) -> None:
         number = next(self._block_numbers)
-        block = self.block(self.parts.searched, number)
+        block = self._block(self.parts.searched, number)
         label = f"the best so far, trial run {number + 1}"
         self._reference = Entry(label, self.best, self.runner.work, block)
         self._reference_trial_run = self.comparison.sound_trial_run(self._reference)
         self._reference_age = 0
 
-    def _limit_reached(self, challenger: Values) -> str | None:
+    def _limit_reached(self, challenger: Values, rounds: int = 1) -> str | None:
         """Name the limit that leaves no time for this change, the verdict and the gate."""
         if self.budget is None:
             return None
-        for_the_change = 2 * self._best_seconds
+        for_the_change = 2 * rounds * self._best_seconds
         for_the_gate = TRIAL_RUNS_FOR_THE_GATE * self._start_seconds
         downtime = for_the_gate
         if self.runner.takes_a_turn(challenger):
@@ -275,8 +316,3 @@ class Search:
         else:
             result = row.note.partition("\n")[0]
         self.reporter.note(f"{describe(row.change)}: {row.finding}, {result}")
-
-
-def _is_in_doubt(lever: Lever, speedup: float) -> bool:
-    expected = 1 + max(lever.prompt_gain, lever.generation_gain) / 100
-    return min(speedup, expected) < BEYOND_DOUBT

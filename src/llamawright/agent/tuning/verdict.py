@@ -94,31 +94,33 @@ class Verdict:
             )
             return None
         try:
-            harmless = self._harmless()
-            return harmless if harmless is not None and self._prove(harmless) else None
+            harmed = self._harmed_by(search.best)
+            if harmed:
+                return self._in_place_of_the_best(harmed)
+            return self._adoptable(search.best) if self._prove(search.best) else None
         finally:
             self.report.seconds = search.comparison.seconds
 
-    def _harmless(self) -> Values | None:
-        """Return the best find, or else the fastest runner-up, that harms no other work."""
+    def _in_place_of_the_best(self, harmed: str) -> Values | None:
+        """Suggest the best find, and return the fastest runner-up that harms no other work."""
         search = self.search
-        harmed = self._harmed_by(search.best)
-        if harmed is None:
-            return search.best
         effects = self.report.profiles
         loss = f"it does `{harmed}` {effects[harmed]:.2f} times as fast"
-        way_out = f"to allow that, add {harmed} to --accept or to `workload.accept`"
-        note = f"{loss}; {way_out}"
-        self.report.rows.append(
-            Row("all kept", search.best, "suggested", search.speedup, note=note)
-        )
+        note = f"{loss}; to allow that, add {harmed} to --accept or to `workload.accept`"
         for find in self._runners_up(harmed):
             if self._harmed_by(find.values, suspect=harmed) is None:
                 self.report.conclusion = f"The best find was passed over, since {loss}. "
-                return find.values
+                if gain := self._prove(find.values):
+                    self._suggest(search.best, gain * search.speedup / find.speedup, note)
+                return self._adoptable(find.values) if gain else None
         self.report.profiles = effects
-        self.report.conclusion = f"Nothing was changed: the best find was faster, but {note}."
+        if gain := self._prove(search.best):
+            self._suggest(search.best, gain, note)
+            self.report.conclusion = f"Nothing was changed: the best find was faster, but {note}."
         return None
+
+    def _suggest(self, values: Values, speedup: float, note: str) -> None:
+        self.report.rows.append(Row("all kept", values, "suggested", speedup, note=note))
 
     def _harmed_by(self, values: Values, suspect: str | None = None) -> str | None:
         """Measure the other workloads into the report, and name one that loses too much.
@@ -148,24 +150,26 @@ class Verdict:
         gains = [find for find in finds if find.speedup >= proof.WORTH_A_RESTART]
         return sorted(gains, key=lambda find: find.speedup, reverse=True)
 
-    def _prove(self, winner: Values) -> bool:
-        """Whether the winner beats the incumbent on requests that the search never saw."""
-        search = self.search
-        work = search.runner.work
-        trial = proof.Proof(work)
-        while not trial.is_over:
-            block = search.block(search.parts.fresh, trial.rounds)
-            title = f"proof {trial.rounds + 1}"
-            trial_runs = search.comparison.round(
-                trial.rounds,
-                Entry(f"{title}: the incumbent", search.start, work, block),
-                Entry(f"{title}: the winner", winner, work, block),
-            )
-            trial.add_round(*trial_runs)
+    def _prove(self, winner: Values) -> float | None:
+        """Return its gain on requests that the search never saw, or None if it did not win."""
+        trial = self.search.prove(self.search.start, winner)
         self.report.speedup = trial.gain
         if objection := trial.objection():
             self.report.conclusion += objection
-            return False
+            return None
         self.report.conclusion += f"On fresh requests the winner was {trial.gain} times as fast."
         self.report.conclusion += trial.caveat
-        return True
+        return trial.gain.value
+
+    def _adoptable(self, winner: Values) -> Values | None:
+        """Even an answer that is lost to other rounding is the owner's to give up."""
+        search = self.search
+        if lost := search.comparison.newly_wrong(search.start, winner):
+            note = f"got {lost} answer(s) wrong that the server gets right"
+            self.report.conclusion += f" It {note}."
+            if search.is_unattended:
+                assert self.report.speedup
+                self.report.conclusion += " So nothing was changed."
+                self._suggest(winner, self.report.speedup.value, f"it {note}")
+                return None
+        return winner
