@@ -7,6 +7,7 @@ from llamawright.agent.errors import Wrong
 from llamawright.agent.gate.checks.check import KNOWN_ANSWERS, USERS, Check, Result
 from llamawright.agent.gate.checks.client import CheckClient, Reply
 from llamawright.agent.gate.exam import Exam
+from llamawright.agent.gate.policy import Policy, Purpose
 from llamawright.agent.measure.divergence import mean_divergence
 from llamawright.agent.spec import GateSpec
 from llamawright.agent.store.layout import Layout
@@ -26,7 +27,7 @@ def giving(kind, question, grade, fault=""):
 
 
 def taken(checks, warn=print, candidate=None):
-    exam = Exam(checks, candidate or generation(), HOST, warn)
+    exam = Exam(checks, candidate or generation(), Policy(Purpose.UPDATE), HOST, warn)
     exam.run(CheckClient(None))
     return exam
 
@@ -53,7 +54,7 @@ def test_a_reranker_that_does_no_better_than_chance_is_said_to(right, is_said):
     candidate, warnings = generation(), []
     candidate.settings = replace(candidate.settings, kind="reranking")
     checks = [giving(KNOWN_ANSWERS, str(number), "right" if number < right else "wrong") for number in range(3)]
-    taken(checks, warnings.append, candidate).judge(None, None)
+    taken(checks, warnings.append, candidate).judge(generation(), None)
     assert any("no better than chance" in warning for warning in warnings) == is_said
 
 

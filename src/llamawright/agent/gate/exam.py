@@ -1,21 +1,31 @@
 """Whether a candidate is right: it is held to whatever the incumbent passes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import nullcontext, suppress
 
-from ..errors import Wrong
+from ..errors import Inconclusive, Wrong
 from ..host import Host
-from ..measure.client import Client
+from ..measure.client import BadAnswer, Client, NoAnswer
 from ..sizing.room import shapes_of
 from ..spec import GateSpec, ServerSpec
 from ..store.state import Generation
 from .checks import chat, load, ranking
-from .checks.check import KNOWN_ANSWERS, LONG_PROMPT, TOOL_CALL, USERS, VISION, Check, Result
+from .checks.check import (
+    KNOWN_ANSWERS,
+    LONG_PROMPT,
+    SPECULATION,
+    TOOL_CALL,
+    USERS,
+    VISION,
+    Check,
+    Result,
+)
 from .checks.client import CheckClient
 from .policy import Policy
 
 Results = dict[Check, Result]
 OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}
+SENSELESS = "The model does no better than chance on known answers."
 
 
 def checks_for(gate: GateSpec, server: str, settings: ServerSpec) -> list[Check]:
@@ -34,14 +44,17 @@ def _for_chat(settings: ServerSpec) -> list[Check]:
         Check(KNOWN_ANSWERS, "1, 2, 3, 4,", load.counts),
         chat.thinking(settings.reasoning),
         Check("prompt-cache", "go on from a cached prompt", load.reuses_a_prefix),
+        Check("system-message", "follow its own, and not the last one", chat.heeds_its_own_system),
         Check("concurrency", "count in every slot at once", load.counts_in_every_slot),
+        Check("concurrency", "count at length in several slots", load.counts_at_length),
     ]
     if settings.speculating:
-        checks.append(Check("speculation", "repeat a text with drafts", load.drafts))
+        checks.append(Check(SPECULATION, "repeat a text with drafts", load.drafts))
     checks += [
         Check("end-of-turn", "stop after a short answer", chat.stops),
         Check(LONG_PROMPT, "recall a word", load.recalling(settings.ubatch)),
         Check(TOOL_CALL, "stream a call", chat.calls_a_tool),
+        Check(TOOL_CALL, "call again after a tool's result", chat.calls_a_tool_again),
         Check("json-schema", "follow a schema", chat.follows_a_schema),
     ]
     if settings.mmproj:
@@ -72,10 +85,13 @@ class Exam:
         self._warn = warn
         self._results: Results = {}
 
-    def run(self, check_client: CheckClient) -> None:
+    def run(self, check_client: CheckClient, owed: Collection[str] = ()) -> None:
+        """Those that are `owed`, or that bind any model, run however long they take."""
         for done, check in enumerate(self._checks):
             self._reporter.progress("checking answers", done, len(self._checks))
-            self._results[check] = _result(check, check_client)
+            must_run = check.name in owed or check.kind in (USERS, KNOWN_ANSWERS)
+            with check_client.unhurried() if must_run else nullcontext():
+                self._results[check] = check.result(check_client)
         self._candidate.checks_passed = self._names(lambda result: result.grade == "right")
         self._candidate.checks_answered = self._names(lambda result: result.is_an_answer)
 
@@ -89,32 +105,53 @@ class Exam:
             for check, result in self._results.items()
             if result.grade != "right" and not self._is_for_what_it_cannot_do(check, incumbent)
         }
+        if leaks := {check: faults[check] for check in faults if faults[check].grade == "leaking"}:
+            raise _wrong("The candidate mixes up its clients' prompts.", leaks)
+        worse = {}
         if incumbent:
-            check_client = CheckClient(in_service, self._limits.check_limit) if in_service else None
+            live = CheckClient(in_service) if in_service else None
             worse = {
                 check: result
                 for check, result in faults.items()
-                if _is_worse(check, result, incumbent, check_client)
+                if self._is_worse(check, result, incumbent, live)
             }
-            if lost := self._unexcused(worse, incumbent):
-                raise _wrong(lost)
-            faults_of_both = {check: faults[check] for check in faults if check not in worse}
-        else:
-            faults_of_both = faults
-        for warning in self._warnings(faults_of_both):
+        elif self._is_senseless:
+            known = {check: faults[check] for check in faults if check.kind == KNOWN_ANSWERS}
+            fix = f"Try another file or commit. To serve it, set `gate.skip: [{KNOWN_ANSWERS}]`."
+            raise _wrong(SENSELESS, known, fix)
+        if lost := self._unexcused(worse):
+            raise _wrong("The candidate is wrong where the incumbent is right.", lost)
+        for warning in self._warnings({each: faults[each] for each in faults if each not in worse}):
             self._warn(warning)
         return [check.name for check, result in faults.items() if result.grade != "absent"]
 
-    def _unexcused(self, worse: Results, incumbent: Generation) -> Results:
+    def _is_worse(
+        self, check: Check, result: Result, incumbent: Generation, in_service: CheckClient | None
+    ) -> bool:
+        """Ask the incumbent. If it errs, which is no excuse, its record decides."""
+        if result.grade == "untried":
+            return False
+        passed = check.name in incumbent.checks_passed
+        answered = check.name in incumbent.checks_answered
+        live = _live_result(check, in_service)
+        if in_service and not (live or answered) and self._policy.is_strict:
+            require_an_answer(in_service.client)  # since there is no record to decide
+            live = _live_result(check, in_service)
+        if live:
+            # Its clients may have pushed our prompt out of its cache, and it may have no drafts.
+            lack_is_no_excuse = passed or (check.kind == SPECULATION and result.grade == "wrong")
+            passed = live.grade == "right" or (live.grade == "lacking" and lack_is_no_excuse)
+            answered = True
+        return passed or (answered and result.grade == "error")
+
+    def _unexcused(self, worse: Results) -> Results:
         """Return the faults that count against the candidate, and warn of the others."""
-        is_another_model = incumbent.model.identity != self._candidate.model.identity
-        is_an_update = self._policy.races
         lost = {}
         for check, result in worse.items():
             is_a_feature = result.grade in ("lacking", "absent")
-            if is_another_model and not self._binds_any_model(check, result):
+            if self._policy.may_be_weaker and not self._binds_any_model(check, result):
                 news = "The new model fails a check that the old one passed"
-            elif is_a_feature and not is_an_update:
+            elif is_a_feature and not self._policy.is_strict:
                 news = "The new settings fail a check that the old ones passed"
             else:
                 lost[check] = result
@@ -138,17 +175,12 @@ class Exam:
             if is_plainly_at_fault or (check.kind in (USERS, VISION) and result.grade == "wrong"):
                 yield f"No build has passed {check.name}: {result.fault}."
         if self._is_senseless:
-            yield (
-                "The model does no better than chance on known answers. Its file may be faulty, "
-                "and later builds cannot be checked for nonsense."
-            )
+            yield f"{SENSELESS} So builds cannot be checked for nonsense."
 
     @property
     def _is_senseless(self) -> bool:
         grades = [
-            result.grade
-            for check, result in self._results.items()
-            if check.kind == KNOWN_ANSWERS and result.grade != "untried"
+            each.grade for check, each in self._results.items() if check.kind == KNOWN_ANSWERS
         ]
         by_chance = 0 if self._candidate.settings.kind == "chat" else 1  # of three, among three
         return len(grades) > by_chance and grades.count("right") <= by_chance
@@ -161,6 +193,8 @@ class Exam:
         if shapes is None or not shapes["model"].lacks_tools:
             return False
         if incumbent and check.name in incumbent.checks_passed:
+            if not self._policy.may_stop_improvising:
+                return False
             self._warn(
                 "This build makes no tool calls. "
                 "The old one improvised them: the model's template has none."
@@ -171,38 +205,28 @@ class Exam:
         return [check.name for check, result in self._results.items() if chosen(result)]
 
 
-def _result(check: Check, check_client: CheckClient) -> Result:
-    with check_client.unhurried() if check.kind == USERS else nullcontext():
-        return check.result(check_client)
+def require_an_answer(in_service: Client) -> None:
+    """Tell an incumbent that cannot do one thing from one that can do nothing just now."""
+    try:
+        in_service.prove()
+    except (NoAnswer, BadAnswer) as error:
+        cause = f"The incumbent stopped answering during the trial: {error.cause}"
+        raise Inconclusive(cause) from None
 
 
-def _is_worse(
-    check: Check, result: Result, incumbent: Generation, in_service: CheckClient | None
-) -> bool:
-    """Ask the incumbent. If it errs, which must not excuse the candidate, its record decides."""
-    if result.grade == "untried":
-        return False
-    passed = check.name in incumbent.checks_passed
-    answered = check.name in incumbent.checks_answered
-    live = _result(check, in_service) if in_service else None
-    if live and live.is_an_answer:
-        # Its clients may have pushed our prompt out of its cache.
-        passed = live.grade == "right" or (passed and live.grade == "lacking")
-        answered = True
-    return passed or (answered and result.grade == "error")
+def _live_result(check: Check, in_service: CheckClient | None) -> Result | None:
+    with suppress(NoAnswer):
+        if in_service and (result := check.result(in_service)).is_an_answer:
+            return result
+    return None
 
 
-def _wrong(lost: Results) -> Wrong:
+def _wrong(headline: str, lost: Results, fix: str = "") -> Wrong:
     kinds = {check.kind for check in lost}
-    fix = ""
     if not kinds & {USERS, KNOWN_ANSWERS}:
         fix = f"If you can do without that, set `gate.skip: [{', '.join(sorted(kinds))}]`."
-    shareable = _describe({check: result for check, result in lost.items() if check.kind != USERS})
+    lines = {check: f"{check.name}: {result.fault}" for check, result in lost.items()}
+    shareable = [line for check, line in lines.items() if check.kind != USERS]
     if USERS in kinds:
-        shareable += "\n(and a private check)"
-    return Wrong(_describe(lost), fix, shareable)
-
-
-def _describe(lost: Results) -> str:
-    lines = [f"{check.name}: {result.fault}" for check, result in lost.items()]
-    return "\n".join(["The candidate is wrong where the incumbent is right.", *lines])
+        shareable.append("(and a private check)")
+    return Wrong("\n".join([headline, *lines.values()]), fix, "\n".join([headline, *shareable]))

@@ -15,6 +15,7 @@ class Purpose(Enum):
 @dataclass(frozen=True)
 class Policy:
     purpose: Purpose
+    has_another_model: bool = False
 
     @staticmethod
     def of(asked_for: Purpose, incumbent: Generation | None, candidate: Generation) -> "Policy":
@@ -23,16 +24,32 @@ class Policy:
             return Policy(Purpose.OWNERS_CHANGE)
         if not differ_in_choices(incumbent, candidate):
             return Policy(Purpose.UPDATE)
-        if asked_for is not Purpose.UPDATE:
-            return Policy(asked_for)
-        # A timer found a model file replaced, or tuned values that no longer suit the machine.
-        has_another_model = _models_of(incumbent) != _models_of(candidate)
-        return Policy(Purpose.OWNERS_CHANGE if has_another_model else Purpose.TUNING)
+        purpose = asked_for
+        if asked_for is Purpose.UPDATE:
+            # A timer found a model file replaced, or tuned values that no longer suit the machine.
+            has_other_files = _models_of(incumbent) != _models_of(candidate)
+            purpose = Purpose.OWNERS_CHANGE if has_other_files else Purpose.TUNING
+        return Policy(purpose, incumbent.model.identity != candidate.model.identity)
 
     @property
     def races(self) -> bool:
         """Whether it must be as fast as the incumbent. A search has measured its winner already."""
         return self.purpose is Purpose.UPDATE
+
+    @property
+    def is_strict(self) -> bool:
+        """Whether it must compute as the incumbent does, keep every feature, and leave no doubt."""
+        return self.purpose is not Purpose.OWNERS_CHANGE
+
+    @property
+    def may_be_weaker(self) -> bool:
+        """Whether it may get wrong what the incumbent gets right, as the owner's new model may."""
+        return self.has_another_model and not self.is_strict
+
+    @property
+    def may_stop_improvising(self) -> bool:
+        """Whether it may drop tool calls that the template lacks, as upstream has on purpose."""
+        return self.purpose is not Purpose.TUNING
 
 
 def differ_in_choices(one: Generation, other: Generation) -> bool:

@@ -24,6 +24,7 @@ USER_AGENT = "llamawright"  # by which the door leaves our own requests out of i
 NOT_UTF8 = "json.exception.type_error.316"
 # What reading an answer of the wrong shape can raise.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
+Messages = list[dict[str, Any]]
 PROBES: dict[Kind, tuple[str, dict[str, Any]]] = {
     "chat": ("/completion", {"prompt": "Hi", "n_predict": 1, "cache_prompt": False}),
     "embedding": ("/v1/embeddings", {"input": ["Hi"]}),
@@ -172,9 +173,7 @@ class Client:
             body["cache_prompt"] = False
         return self._json("/completion", body)
 
-    def apply_template(
-        self, messages: list[dict[str, str]], timeout: float = ANSWER_TIMEOUT
-    ) -> str:
+    def apply_template(self, messages: Messages, timeout: float = ANSWER_TIMEOUT) -> str:
         return str(self._json("/apply-template", {"messages": messages}, timeout)["prompt"])
 
     def tokenize(self, text: str, timeout: float = ANSWER_TIMEOUT) -> list[int]:
@@ -186,12 +185,12 @@ class Client:
         body = {"prompt": tokens, "n_predict": 1, "n_probs": candidates, "temperature": 0}
         return self._json("/completion", body)
 
-    def chat(self, message: str | list[Any], tokens: int, **extras: Any) -> Any:
-        return self._json("/v1/chat/completions", _chat_body(message, tokens, extras))
+    def chat(self, messages: Messages, tokens: int, **extras: Any) -> Any:
+        return self._json("/v1/chat/completions", _chat_body(messages, tokens, extras))
 
-    def chat_stream(self, message: str | list[Any], tokens: int, **extras: Any) -> list[Any]:
+    def chat_stream(self, messages: Messages, tokens: int, **extras: Any) -> list[Any]:
         """Ask for a streamed answer, and return all of its events."""
-        body = _chat_body(message, tokens, extras | {"stream": True})
+        body = _chat_body(messages, tokens, extras | {"stream": True})
         lines = self._send("/v1/chat/completions", body).split("\n")
         events = [line.removeprefix("data:").strip() for line in lines if line.startswith("data:")]
         return [_parse(event) for event in events if event != "[DONE]"]
@@ -280,9 +279,9 @@ def _in_order(rows: Any) -> list[Any]:
     return sorted(rows, key=lambda row: int(row["index"]))
 
 
-def _chat_body(message: str | list[Any], tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
+def _chat_body(messages: Messages, tokens: int, extras: dict[str, Any]) -> dict[str, Any]:
     return {
-        "messages": [{"role": "user", "content": message}],
+        "messages": messages,
         "max_tokens": tokens,
         "temperature": 0,
         "cache_prompt": False,

@@ -22,6 +22,7 @@ CheckName = Literal[
     "vision",
     "reasoning",
     "prompt-cache",
+    "system-message",
     "concurrency",
     "speculation",
     "probabilities",
@@ -403,7 +404,8 @@ class GateSpec:
         "How long to sample speed before giving up.", 150, unit="duration", minimum=1
     )
     check_limit: int = setting(
-        "How long the built-in checks may take. Those that do not fit are left out, and named.",
+        "How long the built-in checks may take while you wait, or the server is stopped. "
+        "Those that the incumbent passed run regardless.",
         360,
         unit="duration",
         minimum=1,

@@ -19,6 +19,7 @@ class Api:
         self.engine = engine
         self.options = options
         self.alias = options.get("--alias", engine.model if IK else Path(engine.model).name)
+        self.last_system: list[dict] = []
         self.routes = {
             "GET /": self.chat_page,
             "GET /health": self.health,
@@ -130,7 +131,7 @@ class Api:
             "tokens_evaluated": result.prompt_tokens,
             "timings": result.timings,
         }
-        if request.get("n_probs"):
+        if request.get("n_probs") and not FAULTS.no_probabilities:
             reply["completion_probabilities"] = [self._probabilities()]
         if IK:
             reply |= {"stopped_eos": not result.hit_limit, "stopped_limit": result.hit_limit}
@@ -156,7 +157,9 @@ class Api:
         limit = request.get("max_tokens", request.get("n_predict", -1))
         live = bool(request.get("stream"))
         thought = self._thought(request)
-        said = thought + _answer(prompt, tool, request)
+        said = thought + _answer(_rendered(self._as_understood(request)), tool, request)
+        if tool and FAULTS.cut_later_calls and any(each["role"] == "tool" for each in request["messages"]):
+            said = said.partition('",')[0]
         result = self.engine.generate(language.split(prompt), said, limit, request, live)
         thought_tokens = 0 if FAULTS.leak else len(language.split(thought))
 
@@ -178,6 +181,13 @@ class Api:
             },
             "timings": result.timings,
         }
+
+    def _as_understood(self, request: dict) -> list[dict]:
+        messages = request["messages"]
+        if not (FAULTS.stale_system and messages[0]["role"] == "system" and request.get("cache_prompt", True)):
+            return messages
+        stale, self.last_system = self.last_system, messages[:1]
+        return (stale or messages[:1]) + messages[1:]
 
     def _thought(self, request: dict) -> str:
         """A file beside the model says that it thinks: `always`, or unless it is asked not to."""

@@ -104,16 +104,18 @@ class Engine:
             slot.prompt = prompt
             timings = self._timings(len(prompt) - reused, len(pieces), request.get("speculative", {}))
             self._spend_time(slot, reused, timings, live)
-            if FAULTS.garble_when == "together":
+            if FAULTS.garble_when == "together" and limit > 1:
                 time.sleep(0.1)  # for the others to arrive, however busy the machine
             circumstances = {
                 "together": sum(each.busy for each in self.slots) > 1,
                 "hit": reused > 50,
+                "drafting": self.drafts and len(pieces) > 32,
                 "long": len(prompt) > int(self.options.get("--ubatch-size", 512)),
             }
         timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
         is_garbled = FAULTS.garble or circumstances.get(FAULTS.garble_when) or self.bits == 1
-        pieces = language.garbled(pieces) if is_garbled else pieces
+        if is_garbled:
+            pieces[FAULTS.garble_after :] = language.garbled(pieces[FAULTS.garble_after :])
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
 
     def decode(self, result: Result) -> Iterator[str]:

@@ -41,7 +41,7 @@ def known_answer(prompt: str) -> str | None:
         if match := re.search(question, prompt):
             return match.expand(answer)
     if count := re.search(r"\b(\d\d?),$", prompt):
-        return ",".join(f" {int(count[1]) + step}" for step in (1, 2, 3))
+        return ",".join(f" {int(count[1]) + step}" for step in range(1, 100))
     return None
 
 

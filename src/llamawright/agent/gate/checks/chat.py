@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...measure import texts
+from ...measure.client import Messages
 from ...spec import UserCheck
 from .check import KNOWN_ANSWERS, RIGHT, USERS, Check, Result, quoted, right_if
 from .client import CheckClient, Reply
@@ -23,6 +25,8 @@ SCHEMA = {
     "additionalProperties": False,
 }
 TOOL = {"name": "get_weather", "description": "The weather in a city.", "parameters": SCHEMA}
+PASSWORDS = ("walnut", "tulip", "walnut")  # the last is for a prompt that is restored from a cache
+SHARED_WORDS = 40  # enough for `cache_reuse` to find after the password
 
 
 def known(prompt: str, expect: str) -> Check:
@@ -52,7 +56,7 @@ def seeing(colour: str) -> Callable[[CheckClient], Result]:
 
 
 def stops(check_client: CheckClient) -> Result:
-    question = "Answer in one word. What is the capital of France?"
+    question = _asking("Answer in one word. What is the capital of France?")
     return _judged(check_client, question, LONG_ANSWER_TOKENS, lambda reply: not reply.ran_out)
 
 
@@ -60,24 +64,60 @@ def follows_a_schema(check_client: CheckClient) -> Result:
     json_format = {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}
     return _judged(
         check_client,
-        "Describe Lisbon as JSON.",
+        _asking("Describe Lisbon as JSON."),
         LONG_ANSWER_TOKENS,
         lambda reply: _fits_schema(reply.text),
         response_format=json_format,
     )
 
 
+def heeds_its_own_system(check_client: CheckClient) -> Result:
+    """Ask the same under system messages that differ in one word, with the cache as it serves."""
+    result = RIGHT
+    for password in PASSWORDS:
+        text = f"You are in a game. The password is {password}. {texts.filler(SHARED_WORDS)}."
+        chat = [{"role": "system", "content": text}, *_asking("What is the password? Be brief.")]
+        reply = check_client.reply(chat, SHORT_ANSWER_TOKENS, cache_prompt=True)
+        said = reply.text.lower()
+        if any(other in said for other in PASSWORDS if other != password):
+            return Result("leaking", f"it gave another client's password: {quoted(reply.text)}")
+        if password not in said:
+            result = right_if(False, reply.text)
+    return result
+
+
 def calls_a_tool(check_client: CheckClient) -> Result:
+    question = _asking("What is the weather in Lisbon?")
+    return _calls(check_client, question, in_full=True)  # calls get lost after a thought
+
+
+def calls_a_tool_again(check_client: CheckClient) -> Result:
+    call = {"name": TOOL["name"], "arguments": json.dumps({"city": "Lisbon", "coastal": True})}
+    call_id = "call00001"  # some templates insist on nine letters or digits
+    calls = [{"id": call_id, "type": "function", "function": call}]
+    chat = [
+        *_asking("What is the weather in Lisbon, and in Rome?"),
+        {"role": "assistant", "content": "", "tool_calls": calls},
+        {"role": "tool", "tool_call_id": call_id, "name": TOOL["name"], "content": "Sunny."},
+    ]
+    return _calls(check_client, chat, cache_prompt=True)
+
+
+def _calls(check_client: CheckClient, messages: Messages, **extras: Any) -> Result:
     return _judged(
         check_client,
-        "What is the weather in Lisbon?",
+        messages,
         LONG_ANSWER_TOKENS,
         lambda reply: reply.tool == TOOL["name"] and _fits_schema(reply.arguments),
         tools=[{"type": "function", "function": TOOL}],
         tool_choice="required",
         stream=True,
-        in_full=True,  # calls get lost after a thought
+        **extras,
     )
+
+
+def _asking(content: str | list[Any]) -> Messages:
+    return [{"role": "user", "content": content}]
 
 
 def _says(
@@ -86,17 +126,17 @@ def _says(
     def is_right(reply: Reply) -> bool:
         return bool(re.search(expect, reply.text, re.IGNORECASE))
 
-    return _judged(check_client, message, tokens, is_right, **extras)
+    return _judged(check_client, _asking(message), tokens, is_right, **extras)
 
 
 def _judged(
     check_client: CheckClient,
-    message: str | list[Any],
+    messages: Messages,
     tokens: int,
     is_right: Callable[[Reply], bool],
     **extras: Any,
 ) -> Result:
-    reply = check_client.reply(message, tokens, **extras)
+    reply = check_client.reply(messages, tokens, **extras)
     said = f"{reply.tool}({reply.arguments})" if reply.tool else reply.text
     if reply.thought and not said.strip():
         return Result("wrong", "it thought, and gave no answer")
@@ -104,7 +144,8 @@ def _judged(
 
 
 def _thinks_as_set(reasoning: str | None, check_client: CheckClient) -> Result:
-    reply = check_client.reply("What is the capital of Italy?", SHORT_ANSWER_TOKENS, in_full=True)
+    question = _asking("What is the capital of Italy?")
+    reply = check_client.reply(question, SHORT_ANSWER_TOKENS, in_full=True)
     if reply.leak:
         return Result("lacking", f"its thought leaks into the answer: {quoted(reply.leak)}")
     if reasoning == "off":

@@ -11,12 +11,14 @@ KNOWN_ANSWERS = "known-answers"
 USERS = "your check"
 VISION = "vision"
 TOOL_CALL = "tool-call"
+SPECULATION = "speculation"
 LONG_PROMPT = "long-prompt"
 QUOTED_CHARACTERS = 120
 
 Grade = Literal[
     "right",
     "wrong",
+    "leaking",  # it told one client what only another had said
     "error",  # there was no proper answer to judge
     "lacking",  # a feature that the server should have does not work
     "absent",  # nor does one that it need not have

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ...measure.client import BadAnswer, Client
+from ...measure.client import BadAnswer, Client, Messages
 from ...measure.slots import CHARACTERS_PER_TOKEN
 
 THOUGHT_STARTS = re.compile(r"<(seed:)?think>|<\|channel\|?>|\[THINK\]")
@@ -99,26 +99,25 @@ class CheckClient:
         self._thinks = {True: False, False: False}  # when it may, and when asked not to
         self._seconds_per_token = {"prompt": 0.0, "predicted": 0.0}
 
-    def reply(
-        self, message: str | list[Any], tokens: int, in_full: bool = False, **extras: Any
-    ) -> Reply:
-        """Get the reply to a chat message, with `tokens` for the answer and more for a thought.
+    def reply(self, messages: Messages, tokens: int, in_full: bool = False, **extras: Any) -> Reply:
+        """Get the reply to a chat, with `tokens` for the answer and more for a thought.
 
         Unless it is wanted `in_full`, the server is asked to end the thought as soon as it begins.
         One that is cut half way sends some models into another.
         """
         if not in_full:
             extras["thinking_budget_tokens"] = 0
-        prompt_tokens = self.tokens_in(message if isinstance(message, str) else "")
+        texts = [message["content"] for message in messages]
+        prompt_tokens = self.tokens_in("".join(text for text in texts if isinstance(text, str)))
         if not self._thinks[in_full]:
             self.require_time(prompt_tokens, tokens)
-            reply = self._ask(message, tokens, extras)
+            reply = self._ask(messages, tokens, extras)
             self._thinks[in_full] = bool(reply.thought)
             if not (reply.thought and reply.ran_out):
                 return reply
         self.require_time(prompt_tokens, tokens + SHORTEST_THOUGHT)
         allowance = self._affordable_thought()
-        reply = self._ask(message, tokens + allowance, extras)
+        reply = self._ask(messages, tokens + allowance, extras)
         if reply.ran_out and not reply.text and allowance < LONGEST_THOUGHT:
             raise NoTime
         return reply
@@ -178,10 +177,10 @@ class CheckClient:
                 pace = timings[f"{phase}_ms"] / 1000 / count
                 self._seconds_per_token[phase] = min(pace, self._seconds_per_token[phase] or pace)
 
-    def _ask(self, message: str | list[Any], limit: int, extras: dict[str, Any]) -> Reply:
+    def _ask(self, messages: Messages, limit: int, extras: dict[str, Any]) -> Reply:
         if extras.get("stream"):
-            return Reply.of_stream(self.client.chat_stream(message, limit, **extras), limit)
-        answer = self.client.chat(message, limit, **extras)
+            return Reply.of_stream(self.client.chat_stream(messages, limit, **extras), limit)
+        answer = self.client.chat(messages, limit, **extras)
         self._learn_pace(answer)
         return Reply.of(answer, limit)
 

@@ -1,6 +1,6 @@
 """How far apart two runs of one model are on fixed text. This needs no known answer."""
 
-from contextlib import suppress
+import time
 from dataclasses import dataclass, field
 from itertools import accumulate, cycle, takewhile
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from ...measure import divergence, texts
 from ...measure.client import BadAnswer
 from ...spec import Kind
-from .client import CheckClient, NoTime
+from .client import CheckClient
 from .ranking import BEST_MATCHES, cosine
 
 PROBABILITIES = "probabilities"  # its name in `gate.skip`
@@ -58,12 +58,12 @@ def read(check_client: CheckClient, like: Reading | None = None, request: str = 
         scores = [score for query in QUERIES for score in client.relevances(query, DOCUMENTS)]
         return Reading(client.kind, scores)
     prompts = like.prompts if like else _prompts(check_client, request)
-    values = []
-    with suppress(NoTime):
-        for prompt in prompts:
-            check_client.require_time(0, 1)
-            values.append(divergence.next_distribution(client, prompt))
-    if sum(1 for value in values if value) < FEWEST_POSITIONS:
+    values: list[divergence.Distribution] = []
+    for prompt in prompts:
+        if time.monotonic() > check_client.deadline and sum(map(bool, values)) >= FEWEST_POSITIONS:
+            break
+        values.append(divergence.next_distribution(client, prompt))
+    if sum(map(bool, values)) < FEWEST_POSITIONS:
         raise BadAnswer("it reported too few probabilities to compare")
     return Reading(client.kind, values, prompts[: len(values)])
 

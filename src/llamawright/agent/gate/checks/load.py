@@ -4,23 +4,26 @@ The model only has to count, or to copy, so these bind on the weakest.
 """
 
 import random
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ...engines.engine import USUAL_UBATCH
 from ...measure import texts
-from .check import RIGHT, Result, right_if
+from .check import RIGHT, Result, quoted, right_if
 from .client import CheckClient, Continuation
 
 COUNT = "Count to 999."
 FIRST_START = 21
 NUMBERS_GIVEN = 6
 COUNTING_TOKENS = 12  # for two numbers, where each digit, comma and space is a token
+LONG_COUNT_TOKENS = 96
+LONG_COUNT_CLIENTS = 4
+LONG_COUNT_CONTEXT = 256  # for each, where the slots share theirs
 WORD_TOKENS = 8
 MOST_CLIENTS = 64
 PREFIX_WORDS = 120
-CACHE_TRIES = 2  # a client of the server in service may take the slot between our two requests
 LARGEST_SHARE_ON_A_HIT = 0.6  # of the work that the whole prompt takes
 SHORTEST_TIME_TO_COMPARE = 0.25  # seconds
 REPEATED_WORDS = 130  # twice round the prose, for n-gram speculation to find
@@ -45,36 +48,57 @@ def recalling(ubatch: int | None) -> Callable[[CheckClient], Result]:
 def counts_in_every_slot(check_client: CheckClient) -> Result:
     """Each client counts from its own number, so that one slot's text shows in another's."""
     clients = min(max(check_client.client.slot_count(), 2), MOST_CLIENTS)
-    starts = [FIRST_START + 10 * client for client in range(clients)]
-    prompt_tokens = check_client.tokens_in(COUNT) + 3 * COUNTING_TOKENS
-    check_client.require_time(clients * prompt_tokens, clients * COUNTING_TOKENS)
-
-    def count_from(start: int) -> Continuation:
-        return check_client.continuation(COUNT, _numbers_from(start), COUNTING_TOKENS)
-
-    with check_client.unhurried(), ThreadPoolExecutor(clients) as pool:
-        answers = list(pool.map(count_from, starts))
-    for start, said in zip(starts, answers, strict=True):
+    for start, said in _counts_at_once(check_client, clients, FIRST_START, COUNTING_TOKENS).items():
         if not _counts_on(said, start):
             return right_if(False, said.text, f"with {clients} clients at once")
     return RIGHT
 
 
+def counts_at_length(check_client: CheckClient) -> Result:
+    """A weak model may lose count by chance, so a fault must show again, on other numbers."""
+    client = check_client.client
+    room = client.context() // LONG_COUNT_CONTEXT
+    clients = max(min(client.slot_count(), LONG_COUNT_CLIENTS, room), 2)
+    for first in (FIRST_START, FIRST_START - 7):
+        answers = _counts_at_once(check_client, clients, first, LONG_COUNT_TOKENS)
+        lost = [said for start, said in answers.items() if not _counts_to_the_end(said, start)]
+        if not lost:
+            return RIGHT
+    return Result("wrong", f"with {clients} clients at once it ended {quoted(lost[0].text[-60:])}")
+
+
 def reuses_a_prefix(check_client: CheckClient) -> Result:
-    for _ in range(CACHE_TRIES):
-        result = _reuses_a_prefix(check_client)
-        if result.grade != "lacking":
-            break
-    return result
+    result = _reuses_a_prefix(check_client)
+    if result.grade != "lacking":
+        return result
+    # A client may have taken the slot between our requests, or the slots may need their anchors.
+    check_client.client.anchor_slots()
+    return _reuses_a_prefix(check_client)
 
 
 def drafts(check_client: CheckClient) -> Result:
     opening = texts.filler(REPEATED_WORDS)
     expected = texts.filler(REPEATED_WORDS + WORDS_TO_MATCH).split()[REPEATED_WORDS:]
     said = check_client.continuation("Write the same lines many times.", opening, REPEATED_TOKENS)
-    if not said.drafts_accepted:
+    is_right = said.text.split()[:WORDS_TO_MATCH] == expected
+    if is_right and not said.drafts_accepted:
         return Result("lacking", "by the server's own count, it accepted no drafted token")
-    return right_if(said.text.split()[:WORDS_TO_MATCH] == expected, said.text, "with drafts")
+    return right_if(is_right, said.text, "with drafts")
+
+
+def _counts_at_once(
+    check_client: CheckClient, clients: int, first: int, tokens: int
+) -> dict[int, Continuation]:
+    """Return each client's answer, by the number that it started from."""
+    starts = [first + 10 * client for client in range(clients)]
+    prompt_tokens = check_client.tokens_in(COUNT) + 3 * COUNTING_TOKENS
+    check_client.require_time(clients * prompt_tokens, clients * tokens)
+
+    def count_from(start: int) -> Continuation:
+        return check_client.continuation(COUNT, _numbers_from(start), tokens)
+
+    with check_client.unhurried(), ThreadPoolExecutor(clients) as pool:
+        return dict(zip(starts, pool.map(count_from, starts), strict=True))
 
 
 def _recalls(ubatch: int, check_client: CheckClient) -> Result:
@@ -119,3 +143,10 @@ def _numbers_from(start: int) -> str:
 def _counts_on(said: Continuation, start: int) -> bool:
     following = start + NUMBERS_GIVEN
     return said.matches(rf"^\W*{following}\W+{following + 1}")
+
+
+def _counts_to_the_end(said: Continuation, start: int) -> bool:
+    written = re.sub(r"[\s,]", "", said.text)
+    expected = "".join(str(start + NUMBERS_GIVEN + step) for step in range(LONG_COUNT_TOKENS))
+    # At least every other token is a digit, unless it stopped early.
+    return expected.startswith(written) and len(written) >= LONG_COUNT_TOKENS // 2 - 2
