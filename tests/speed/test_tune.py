@@ -63,9 +63,9 @@ def test_the_winner_serves_survives_a_rebuild_goes_stale_and_can_be_forgotten(tu
 @pytest.mark.slow
 def test_a_winner_that_the_gate_rejects_still_gets_its_table(tunable):
     tunable.worth({"llama.cpp": 10})
-    tunable.other.commit(garble=True)
+    tunable.other.commit(dead_cache=True)  # which the owner's own change might cost, with a warning
     rejected = tunable.run(*tunable.tune, *only("engine"), expect=3)
-    assert "wrong where the incumbent is right" in rejected.err and "kept" in rejected.out
+    assert "the prompt cache is dead" in " ".join(rejected.err.split()) and "kept" in rejected.out
     assert (tunable.server()["engine"], tunable.server()["tuning"]) == ("llama.cpp", None)
 
 
