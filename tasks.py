@@ -1,8 +1,13 @@
 """The package's tasks, and those for working on it."""
 
 import os
+import signal
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from invoke.context import Context
@@ -33,17 +38,54 @@ OTHER_BENCHMARKS = ("fleet", "cuda")
 BENCHMARKS = ", ".join([*BENCHMARKS_OF_A_MODEL, *OTHER_BENCHMARKS])
 
 
-def run_module(context: Context, *words: str) -> None:
+def run_module(context: Context, *words: str, environment: dict[str, str] = ENVIRONMENT) -> None:
     if context.config.run.dry:
         print("would run:", *words)
         return
-    finished = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=ENVIRONMENT)
+    finished = subprocess.run([sys.executable, "-m", *words], cwd=ROOT, env=environment)
     if finished.returncode != 0:
         raise Exit(code=1)
 
 
-def run_tests(context: Context, markers: list[str], *options: str) -> None:
-    run_module(context, "pytest", *options, "-m", " and ".join(markers))
+@contextmanager
+def timed(context: Context, what: str) -> Iterator[None]:
+    began = time.monotonic()
+    try:
+        yield
+    finally:
+        minutes, seconds = divmod(round(time.monotonic() - began), 60)
+        if not context.config.run.dry:
+            print(f"Time for {what}: {minutes} min {seconds} s", flush=True)
+
+
+@contextmanager
+def preparing(context: Context, environment: dict[str, str]) -> Iterator[None]:
+    """Make the guests' image and compile the engines during the block, and finish that after it."""
+    if context.config.run.dry:
+        yield
+        return
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tests.lab.prepare"],
+            cwd=ROOT,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        try:
+            yield
+            with timed(context, "the rest of the engines' compiles"):
+                process.wait()
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGTERM)
+                process.wait()
+        if process.returncode != 0:
+            log.seek(0)
+            print(*log.readlines()[-40:], sep="", file=sys.stderr)
+            print("Compiling ahead failed, so the tests compile what they need.", file=sys.stderr)
 
 
 def install_test_tools(context: Context) -> None:
@@ -75,18 +117,29 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
     """Run the quick tests, which need no root."""
     install_test_tools(context)
     run_module(context, "compileall", "-q", "src", "tests/lab")  # once, and not in every worker
-    if vm:
-        run_tests(context, ["vm"], "-n", "2")
-        return
     limits = [] if all and extended else ["not extended"]
+    # Otherwise the engines are optimised only where that matters: see tests/lab/compiling.py.
+    environment = ENVIRONMENT | ({} if limits else {"LLAMAWRIGHT_LAB_BUILDS": "optimised"})
+
+    def run_tier(name: str, markers: list[str], *options: str) -> None:
+        words = ["pytest", *options, "-m", " and ".join(markers)]
+        with timed(context, name):
+            run_module(context, *words, environment=environment)
+
+    if vm:
+        run_tier("the tests in VMs", ["vm"], "-n", "2")
+        return
+    # The first two tiers wait a lot, so it takes this many at once to keep two cores busy.
     rootless = ["not system", "not engine", "not vm", *limits]
+    in_groups = ("-n", "6", "--dist", "loadgroup")
     if not all:
-        rootless.append("not slow")
-    # Both of these tiers wait a lot, so it takes this many at once to keep two cores busy.
-    run_tests(context, rootless, "-n", "6", "--dist", "loadgroup")
-    if all:
-        run_tests(context, ["system", "not engine", *limits], "-n", "5", "--dist", "loadfile")
-        run_tests(context, ["engine", *limits])
+        run_tier("the quick tests", [*rootless, "not slow"], *in_groups)
+        return
+    with preparing(context, environment):
+        run_tier("the tests with no root", rootless, *in_groups)
+        in_guests = ["system", "not engine", *limits]
+        run_tier("the tests in guests", in_guests, "-n", "5", "--dist", "loadfile")
+    run_tier("the tests on real engines", ["engine", *limits])  # which need the cores to themselves
 
 
 @command()

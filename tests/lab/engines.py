@@ -90,12 +90,12 @@ def repository(engine: str, archive: tuple[str, str] | None = None) -> Path:
     return cached(f"{engine}-{sha256[:8]}", make)
 
 
-def only_build(host: Controller) -> None:
-    """Compile the host's engine, and serve nothing."""
+def start_building(host: Controller) -> subprocess.Popen:
+    """Start a provision that compiles the host's engine, and serves nothing."""
     host.patience = COMPILE_PATIENCE
     (host.folder / "playbooks").mkdir(exist_ok=True)
     (host.folder / "playbooks/build.yaml").write_text("steps: [toolchain, build]\n")
-    host.run("provision", "--playbook", "build")
+    return host.start("provision", "--playbook", "build", real=False)
 
 
 def build_without_avx(folder: Path, model: Path) -> Path:
@@ -111,7 +111,7 @@ def build_without_avx(folder: Path, model: Path) -> Path:
         engine={"source": repository("llama.cpp"), "cmake": options | {"LLAMA_USE_PREBUILT_UI": "OFF"}},
         servers={"chat": {"model": model, "port": free_port()}},
     )
-    only_build(old)
+    old.finish(start_building(old))
     (server,) = folder.glob("data/llamawright/hosts/box/builds/*/bin/llama-server")
     return server
 
