@@ -11,6 +11,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 POOL = ipaddress.ip_network("198.18.0.0/15")  # set aside for testing by RFC 2544
+# A namespace shares the machine's table of TCP sockets, all of which each read of /proc/net/tcp walks, unless its
+# parent asks for a small one (Linux 6.1 and later). The parent here is a throwaway, so the machine is left as it is.
+ADD_NAMESPACE = [
+    *("unshare", "--net", "sh", "-c"),
+    'sysctl -qew net.ipv4.tcp_child_ehash_entries=1024; exec ip netns add "$0"',
+]
 
 
 class Network:
@@ -61,7 +67,7 @@ class Network:
         while True:
             subnet = random.SystemRandom().randrange(POOL.num_addresses // 8)
             self.name = f"lwlab{subnet}"
-            attempt = subprocess.run(["ip", "netns", "add", self.name], capture_output=True, text=True)
+            attempt = subprocess.run([*ADD_NAMESPACE, self.name], capture_output=True, text=True)
             if attempt.returncode == 0:
                 return subnet
             if not Path("/run/netns", self.name).exists():
