@@ -51,7 +51,7 @@ def demo_with(demo):
     original = demo.file.read_text()
     yield lambda more: demo.file.write_text(original + more)
     demo.file.write_text(original)
-    demo.run("provision")
+    demo.run("provision", "--yes")  # which removes the servers that were added
 
 
 def checks_passed(demo, name):
