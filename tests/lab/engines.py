@@ -85,7 +85,10 @@ def repository(engine: str, archive: tuple[str, str] | None = None) -> Path:
             (kept / "common/cmake").mkdir(exist_ok=True)
             (kept / "common/cmake/build-info-gen-cpp.cmake").write_text(BUILD_INFO)
         _git(folder, "init", "--initial-branch=main")
+        # Otherwise each clone of it would pack and compress the whole tree again.
+        _git(folder, "config", "core.compression", "0")
         _commit(folder, requirement)
+        _git(folder, "repack", "-a", "-d", "--window=0")
 
     return cached(f"{engine}-{sha256[:8]}", make)
 
