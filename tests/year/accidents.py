@@ -49,6 +49,16 @@ def traffic(machine, is_constant):
         machine.in_service.set_traffic(is_constant)
 
 
+def regular_client(machine, is_there):
+    machine.has_a_regular_client = is_there
+    if machine.in_service:
+        machine.in_service.has_a_regular_client = is_there
+
+
+def delete_their_binary(machine):
+    return machine.theirs.running is not None and machine.theirs.binary.unlink(missing_ok=True)
+
+
 def other_work(machine, is_running):
     machine.set_loaded(is_running)
 

@@ -61,6 +61,8 @@ class Agents:
 
     def detach(self, name, argv, afterwards=()):
         self.waiting.append(Agent(self.machine.new_pid(), name, list(argv), list(afterwards), self.pid))
+        if name.startswith("predecessor"):  # it takes no lock, so it need not wait for its turn
+            self._run(self.waiting.pop())
 
     def check(self):
         """Run the timer's unit, or the cron line."""

@@ -13,6 +13,7 @@ READ_ONLY = 1
 REMOUNT = 32
 LAZILY = 2
 MODELS = ("first.gguf", "second.gguf")
+THEIR_MODEL = "theirs.gguf"
 MODEL_HEADER, MODEL_SIZE = gguf.header(*gguf.model("llama", {"block_count": 1}, [gguf.ATTENTION | gguf.DENSE]))
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -23,6 +24,7 @@ class Disk:
         self.mount_point = folder / "disk"
         self.root = self.mount_point / "host"
         self.models = folder / "models"
+        self.owners_files = set()  # the models that the owner has put there, and no accident has spoiled
         self.is_full = False
         self.is_read_only = False
         self._size = SIZE
@@ -65,16 +67,18 @@ class Disk:
     def spoil_model(self, name, is_half_written):
         """A server that has the old file loaded keeps it."""
         (self.models / name).unlink(missing_ok=True)
+        self.owners_files.discard(self.models / name)
         if is_half_written:
             self._write_model(name, MODEL_SIZE // 2, self._new_stamp())
 
     def put_models_back(self, as_new_files):
         """Return whether any was missing or short."""
-        spoiled = [name for name in MODELS if not is_whole(self.models / name)]
+        spoiled = [name for name in (*MODELS, THEIR_MODEL) if not is_whole(self.models / name)]
         for name in spoiled:
             if as_new_files:
                 self._stamps[name] = self._new_stamp()
             self._write_model(name, MODEL_SIZE, self._stamps[name])
+            self.owners_files.add(self.models / name)
         return bool(spoiled)
 
     def _new_stamp(self):
@@ -84,8 +88,7 @@ class Disk:
 
     def _write_model(self, name, size, stamp):
         path = self.models / name
-        path.write_bytes(MODEL_HEADER)
-        os.truncate(path, size)
+        write_model(path, size)
         os.utime(path, (stamp, stamp))
 
     def _remount(self):
@@ -94,6 +97,11 @@ class Disk:
     def _mount(self, flags):
         if libc.mount(b"year", bytes(self.mount_point), b"tmpfs", flags, f"size={self._size}".encode()):
             raise OSError(ctypes.get_errno(), f"cannot mount {self.mount_point}")
+
+
+def write_model(path, size=MODEL_SIZE):
+    path.write_bytes(MODEL_HEADER)
+    os.truncate(path, size)
 
 
 def is_whole(model):

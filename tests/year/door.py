@@ -2,13 +2,18 @@
 
 import hashlib
 import json
+import os
 import re
+from contextlib import suppress
 
 from llamawright.agent.door import holds, routes
 from llamawright.agent.door.folder import Folder
 from llamawright.agent.door.nginx import Greeting
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, KEEPER
+from tests.year.clock import MINUTE
+from tests.year.host_file import ALIAS
+from tests.year.theirs import THEIR_KEY
 
 SERVICES = (DOOR, KEEPER)
 
@@ -18,6 +23,7 @@ class Door:
         self.machine = machine
         self.pids = {}
         self.greeting = None  # of the configuration that nginx has loaded
+        self._noted_minute = None
 
     @property
     def folder(self):
@@ -63,24 +69,47 @@ class Door:
         """Steady clients' requests are short, so a server that is held soon has none."""
         server = self.machine.in_service
         if server and self.greeting:
-            names = [route.name for route in routes.published(self.folder).servers]
-            is_held = any(holds.hold_on(self.folder, name) != holds.Hold() for name in names)
+            is_held = any(holds.hold_on(self.folder, name) != holds.Hold() for name in self._names_of_the_main())
             server.set_traffic(self.machine.has_traffic and not is_held)
+
+    def note_the_last_request(self):
+        """Stamp the file that tells when the regular client last came."""
+        clock = self.machine.clock
+        minute = clock.now // MINUTE
+        if not (self.machine.has_a_regular_client and self.greeting) or minute == self._noted_minute:
+            return
+        self._noted_minute = minute
+        for name in self._names_of_the_main():
+            with suppress(OSError):
+                os.mknod(self.folder.used / name)  # which is not counted as an effect of the agent's
+            with suppress(OSError):
+                os.utime(self.folder.used / name, (clock.time() - clock.now % MINUTE,) * 2)
 
     def connections_to(self, port):
         self.regulate_traffic()
         server = self.machine.server_at(port)
         return int(server is not None and server.is_busy)
 
-    def leads_to(self, server, own_port, model, own_key):
-        """Whether that server gets the requests at its own port, and those for that model."""
+    def leads_to(self, server):
+        """Whether that server gets the requests for its model, and those at its own port that have its key."""
+        own_port = self.machine.public_port_of(server.program)
         route = routes.published(self.folder).owner_of(own_port)
         if route is None or own_port not in self.ports:
             return False
-        takes_the_key = hashlib.sha256(own_key.encode()).hexdigest() in [key.digest for key in route.accepted]
-        is_right = route.address.endswith(f":{server.port}") and route.key in server.keys and not route.stopped
-        return takes_the_key and is_right and model in route.names
+        accepted = {key.digest for key in route.accepted}
+        # A takeover that fails may leave the owner's other key in the file, which the server has yet to read.
+        takes_its_keys = accepted in (_digests(server.keys), _digests(server.keys and server.keys | {THEIR_KEY}))
+        is_let_in = not server.keys or route.key in server.keys
+        is_right = route.address.endswith(f":{server.port}") and ALIAS in route.names and not route.stopped
+        return takes_its_keys and is_let_in and is_right
 
     @property
     def accepted(self):
         return routes.published(self.folder).accepted
+
+    def _names_of_the_main(self):
+        return [route.name for route in routes.published(self.folder).servers if ALIAS in route.names]
+
+
+def _digests(keys):
+    return {hashlib.sha256(key.encode()).hexdigest() for key in keys}

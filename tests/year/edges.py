@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import pkgutil
+import re
 import sys
 import time
 import traceback
@@ -24,7 +25,7 @@ from llamawright.agent.jobs import events
 from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
 from llamawright.agent.notify import delivery
 from llamawright.agent.store import history, records
-from llamawright.agent.system import accounts, archive, clock, commands, debug_log, packages, ports, processes
+from llamawright.agent.system import accounts, archive, clock, commands, debug_log, download, packages, ports, processes
 from tests.year import system
 from tests.year.agents import NOWHERE
 from tests.year.machine import Became
@@ -68,10 +69,13 @@ def _attributes(machine):
     yield _clock_of_runs(), "cell_contents", lambda: machine.clock.time()
     yield os, "getpid", lambda: machine.agents.pid
     yield os, "killpg", lambda pid, signal: machine.agents.kill_group(pid, signal)
-    yield os, "kill", lambda pid, signal: machine.door.reload()  # which is all that it is used for here
+    yield os, "kill", lambda pid, signal: system.signal(machine, pid)
     yield os, "execvpe", _execvpe
+    yield os, "execve", lambda program, argv, environment: machine.theirs.start(argv)
+    yield os, "sched_getaffinity", lambda pid: set(range(system.CORES))
+    yield os, "access", partial(_access, os.access)
     yield os, "environ", {"PATH": "/usr/bin", "HOME": str(machine.disk.models)}
-    for name in ("chdir", "nice", "setpgid", "umask"):
+    for name in ("chdir", "fsync", "nice", "sched_setaffinity", "setpgid", "umask"):
         yield os, name, lambda *_: None
     yield fcntl, "flock", partial(_flock, fcntl.flock)
     yield Path, "read_text", _reader(machine, Path.read_text)
@@ -85,13 +89,14 @@ def _functions(machine):
     return {
         services.supervisor_named: lambda name, layout, setup: supervisor(machine, layout, setup),
         archive.with_bytecode: lambda installed: AGENT,
-        archive.has_package: lambda installed, package: installed.exists(),
         archive.is_current: Path.exists,
+        archive.own_file_for_others: lambda: Path(__file__),
         accounts.run_as: _run_as,
         clock.alarm: lambda seconds: machine.agents.alarm(seconds),
         commands._run: lambda argv, *_: system.run_program(machine, argv),
         commands.stream: lambda argv, *_: system.run_program(machine, argv),
         delivery._post_once: lambda url, token, body, headers: system.post(machine, body),
+        download.download: lambda remote, target, reporter: system.download(target),
         events.to_the_journal: lambda: events.Events(NOWHERE),
         errors.as_failure: partial(_as_failure, machine, errors.as_failure),
         git.Clone: partial(_clone, machine),
@@ -107,7 +112,8 @@ def _functions(machine):
         ports.free_port: lambda: system.TRIAL_PORT,
         ports.listening_ports: lambda: {server.port for server in machine.servers.values()} | machine.door.ports,
         ports.connections_to: lambda port: machine.door.connections_to(port),
-        processes.llama_servers: list,
+        processes.command_line_of: lambda pid: server.program.argv if (server := machine.server_with(pid)) else (),
+        processes.llama_servers: lambda: machine.theirs.processes(),
         resources.read_cores: lambda: resources.Cores(system.CORES, system.CORES, 1),
         software.nvcc_programs: list,
         records.is_watched: lambda layout: machine.watcher.pid is not None,
@@ -157,6 +163,11 @@ def _reader(machine, read_text):
         return read_text(path, *arguments, **options)
 
     return read
+
+
+def _access(access, path, mode):
+    """Every process sees the same files here."""
+    return access(re.sub(r"^/proc/\d+/root", "", str(path)), mode)
 
 
 def _execvpe(program, argv, environment):

@@ -2,15 +2,18 @@
 
 from collections import Counter
 
+from tests.year.host_file import SECOND
+from tests.year.records import UNDECIDED
+
 OF_A_SERVER = ("down", "crashed", "hung", "errors")
-UNDECIDED = ("inconclusive", "failed")
 BY_HAND = "asked for by hand"
 CUT_SHORT = "The run was cut short"
 
 
 def trouble_in(message):
     """Name an alert's trouble as `Machine.troubles` does."""
-    return "server" if message.alert in OF_A_SERVER else message.alert
+    trouble = "server" if message.alert in OF_A_SERVER else message.alert
+    return f"second {trouble}" if message.outcome["server"] == SECOND and trouble != "late" else trouble
 
 
 class Inbox:
@@ -63,4 +66,4 @@ class Inbox:
         if message.outcome["cause"].startswith(CUT_SHORT):
             return True
         self.rebuilds_are_stuck = message.verdict in UNDECIDED
-        return not (was_stuck and self.rebuilds_are_stuck)
+        return message.has_a_verdict or not (was_stuck and self.rebuilds_are_stuck)

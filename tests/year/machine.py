@@ -10,13 +10,16 @@ from tests.year.agents import Agents
 from tests.year.clock import DAY, Clock
 from tests.year.disk import Disk
 from tests.year.door import SERVICES, Door
+from tests.year.host_file import INNER_PORTS_ABOVE, SECOND
 from tests.year.records import Doubt, Start, Stop
 from tests.year.server import Program, Server
+from tests.year.theirs import THEIRS, TheirServer
 from tests.year.upstream import Upstream
 from tests.year.watcher import Watcher
 
 CPU_FLAGS = frozenset(("lm", "sse4_2", "avx", "avx2", "fma", "f16c", "bmi2"))
 RESTART_SECONDS = 2
+SECOND_SERVICE = programs.service_of(SECOND)
 
 
 class Became(BaseException):
@@ -34,12 +37,14 @@ class Machine:
         self.agents = Agents(self)
         self.watcher = Watcher(self)
         self.door = Door(self)
+        self.theirs = TheirServer(self)
         self.cpu_flags = CPU_FLAGS
         self.kernel = 1
         self.libc = 36
         self.boots = 1
         self.is_loaded = False  # other programs use half of the CPU
         self.has_traffic = False  # clients always have a request open
+        self.has_a_regular_client = False  # which sends a short request each minute
         self.notifier_is_reachable = True
         self.servers = {}  # by service, as are the next five
         self.exit_statuses = {}
@@ -84,15 +89,22 @@ class Machine:
         return next((server for server in self.servers.values() if server.in_service), None)
 
     @property
+    def second(self):
+        return self.servers.get(SECOND_SERVICE)
+
+    @property
     def is_serving(self):
         return self.in_service is not None and self.in_service.is_working
 
     def troubles(self):
         """Name what is wrong now."""
         serving = self.is_serving
+        second_serves = self.second is not None and self.second.is_working
         troubles = {
             "server": not serving,
             "fragile": serving and self.in_service.program.lacks(self.cpu_flags),
+            "second server": not second_serves,
+            "second fragile": second_serves and self.second.program.lacks(self.cpu_flags),
             "disk-full": self.disk.is_full,
             "read-only": self.disk.is_read_only,
             "door": self.has_door and not self.door.is_up,
@@ -113,6 +125,7 @@ class Machine:
             self.clock.now = max(self.clock.now, moment)
             self._make_changes()
         self.clock.now = max(self.clock.now, until)
+        self.door.note_the_last_request()
 
     def leap(self, seconds):
         """Pass a long time at once. A crash loop goes round only once in it."""
@@ -128,25 +141,25 @@ class Machine:
         if service in self.servers:
             return
         self.restarts_due.pop(service, None)
-        in_service = service != programs.TRIAL
+        in_service = service not in (programs.TRIAL, SECOND_SERVICE)
         program = self.program_for(service)
         if program is None or "binary" in program.lacks(self.cpu_flags):
             self.tell(f"the launcher refuses {service}")
             self.crashes[service] = self.crashes.get(service, 0) + 1
-            self.records.append(Start(in_service, None, can_start=False))
+            self._record_start(service, Start(in_service, None, can_start=False))
             self.exit_statuses[service] = programs.CANNOT_RUN
             return
         lacks = program.lacks(self.cpu_flags)
-        port = int(program.value_of("--port"))
-        if self.server_at(port) or port in self.door.ports:
+        if self.holds(program.port):
             lacks.add("port")
         self.tell(f"{service} starts {str(program.commit)[:9]} ({program.flaw}), lacking {lacks or 'nothing'}")
-        self.records.append(Start(in_service, program, can_start=not lacks))
+        self._record_start(service, Start(in_service, program, can_start=not lacks))
         self.exit_statuses.pop(service, None)
         self.servers[service] = Server(self.new_pid(), program, self.clock, in_service, fails_to_load=bool(lacks))
         if in_service:
             self.last_program = program
             self.servers[service].set_traffic(self.has_traffic)
+            self.servers[service].has_a_regular_client = self.has_a_regular_client
 
     def stop(self, service):
         if service in SERVICES:
@@ -163,10 +176,10 @@ class Machine:
 
     def crash(self, service, status=-signal.SIGSEGV):
         self.tell(f"{service} dies")
-        server = self._end(service)
+        self._end(service)
         self.exit_statuses[service] = status
         self.crashes[service] = self.crashes.get(service, 0) + 1
-        if self.has_systemd and server.in_service:
+        if self.has_systemd and service not in (programs.TRIAL, THEIRS):
             # Ever more slowly than systemd does, since a loop of hours would cost too much.
             self.restarts_due[service] = self.clock.now + min(RESTART_SECONDS * self.crashes[service], 60)
 
@@ -194,6 +207,12 @@ class Machine:
             self.watcher.pass_time(60)
         self.agents.check()
 
+    def holds(self, port):
+        return self.server_at(port) is not None or port in self.door.ports
+
+    def public_port_of(self, program):
+        return program.port - INNER_PORTS_ABOVE if self.has_door else program.port
+
     def server_at(self, port):
         return next((server for server in self.servers.values() if server.port == port), None)
 
@@ -212,6 +231,10 @@ class Machine:
 
     def program_of(self, argv):
         return Program.of(argv, self._binaries)
+
+    def _record_start(self, service, start):
+        if service != SECOND_SERVICE:  # which the watch may start in the middle of anything
+            self.records.append(start)
 
     def _end(self, service):
         server = self.servers.pop(service)

@@ -1,6 +1,7 @@
 """The host's owner: a host file, and the calls that the controller makes for each command."""
 
-from typing import get_args
+from contextlib import contextmanager
+from functools import partial
 
 from llamawright.agent import errors
 from llamawright.agent.entry import calls
@@ -8,45 +9,32 @@ from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
 from llamawright.agent.jobs.events import Events
 from llamawright.agent.operations import changes, queries
-from llamawright.agent.spec import CheckName, EngineSpec, GateSpec, ModelSource, RebuildSpec, ServerSpec, Spec
-from llamawright.agent.spec.door_spec import DoorSpec
 from llamawright.agent.spec.request import Notifier, Request, Setup
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import service_of
 from tests.year.agents import NOWHERE, Agent
-from tests.year.disk import MODELS
 from tests.year.door import SERVICES
-from tests.year.server import CONTEXT
 
-PORT = 8080
-INNER_PORT = 28080
-ALIAS = "house-model"
-NAMES = ("chat", "assistant")
 NOTIFIER = Notifier("webhook", "http://owner.invalid/")
-ELABORATE_CHECKS = tuple(name for name in get_args(CheckName) if name != "known-answers")
+OF_ONE_SERVER = {"rollback": changes.Rollback, "start": changes.Start, "stop": changes.Stop, "restart": changes.Restart}
+OF_THE_HOST = {"gc": changes.CollectGarbage, "recover": changes.Recover, "destroy": changes.Destroy}
 
 
 class Owner:
-    def __init__(self, machine, fits_two):
+    def __init__(self, machine, kind, file):
         self.machine = machine
-        self.fits_two = fits_two
-        self.name = NAMES[0]
-        self.model = MODELS[0]
-        self.threads = 2
+        self.kind = kind
+        self.file = file
 
-    def edit(self, what):
-        """Change the host file."""
-        if what == "settings":
-            self.threads = self.threads % 4 + 1
-        elif what == "model":
-            self.model = _the_other(MODELS, self.model)
-        elif what == "name":
-            self.name = _the_other(NAMES, self.name)
-
-    def run(self, command, flags=()):
-        """Return the command's failure, or None."""
+    def run(self, command, flags, server):
+        """Return the command's failure, or None. One that acts on a single server acts on `server`."""
         try:
-            getattr(self, f"_{command}")(**dict.fromkeys(flags, True))
+            if command in OF_ONE_SERVER:
+                self._change(OF_ONE_SERVER[command](server))
+            elif command in OF_THE_HOST:
+                self._change(OF_THE_HOST[command]())
+            else:
+                getattr(self, f"_{command}")(**dict.fromkeys(flags, True))
         except Failure as failure:
             self.machine.tell(f"{command} fails: {failure.cause!r}")
             return failure
@@ -55,45 +43,50 @@ class Owner:
     def _status(self):
         self._call("ask", queries.Status())
 
-    def _provision(self, yes=False, force=False):
-        self._change(changes.Toolchain(), provisioning=True)
-        self._change(changes.Compile(), provisioning=True)
-        self._change(changes.GetModels(), provisioning=True)
-        self._install_units()
-        self._change(changes.StoreNotifiers((NOTIFIER,)), provisioning=True)
-        self._change(changes.Serve(consent=Consent(yes or force, force)), provisioning=True)
-        self._change(changes.Smoke(), provisioning=True)
+    def _provision(self, yes=False, force=False, **consents):
+        ask = partial(self._call, "ask", provisioning=True)
+        change = partial(self._change, provisioning=True)
+        with self._changing_keys_in_any_case(change):
+            take_over = bool(ask(queries.TheirServers())) and yes
+            may_remove = not ask(queries.Departed()) or yes
+            change(changes.Toolchain(take_over))
+            change(changes.Compile())
+            change(changes.GetModels(force))
+            self._install_units()
+            change(changes.StoreNotifiers((NOTIFIER,)))
+            if take_over:
+                change(changes.NotePredecessors())
+            change(changes.Serve(take_over, may_remove, consent=Consent(**consents), keys=self._keys()))
+            change(changes.ChangeKeys(keys=self._keys()))
+            change(changes.StoreSettings({}))
+            change(changes.Smoke())
 
-    def _rebuild(self, yes=False, force=False):
-        self._change(changes.Toolchain())
-        self._change(changes.GetModels(force=True))
-        self._install_units()
-        self._change(changes.Rebuild(consent=Consent(yes or force, force)))
+    def _rebuild(self, force=False, **consents):
+        with self._changing_keys_in_any_case(self._change):
+            self._change(changes.Toolchain())
+            self._change(changes.GetModels(force=True))
+            self._install_units()
+            self._change(changes.Rebuild(consent=Consent(**consents)))
+            self._change(changes.ChangeKeys(keys=self._keys()))
+            self._change(changes.StoreSettings())
 
-    def _rollback(self):
-        self._change(changes.Rollback())
+    @contextmanager
+    def _changing_keys_in_any_case(self, change):
+        try:
+            yield
+        except Failure:
+            try:
+                change(changes.ChangeKeys(keys=self._keys()))
+            except Failure as failure:
+                self.machine.tell(f"the keys stay: {failure.cause!r}")
+            raise
 
-    def _gc(self):
-        self._change(changes.CollectGarbage())
-
-    def _start(self):
-        self._change(changes.Start())
-
-    def _stop(self):
-        self._change(changes.Stop())
-
-    def _restart(self):
-        self._change(changes.Restart())
-
-    def _recover(self):
-        self._change(changes.Recover())
-
-    def _destroy(self):
-        self._change(changes.Destroy())
+    def _keys(self):
+        return {self.file.name: self.file.given_key} if self.file.given_key else {}
 
     def _install_units(self):
         if self.machine.has_systemd:
-            self.machine.units.add(service_of(self.name))
+            self.machine.units.update(map(service_of, self._setup().spec.servers))
             self.machine.units.update(SERVICES if self.machine.has_door else ())
             self.machine.watcher.start()
         else:
@@ -121,22 +114,4 @@ class Owner:
         return {"PATH": "/usr/bin", "HOME": str(self.machine.disk.models)}
 
     def _setup(self):
-        machine = self.machine
-        model = ModelSource(source=str(machine.disk.models / self.model))
-        server = ServerSpec(model=(model,), port=PORT, alias=ALIAS, api_key=True, context=CONTEXT, threads=self.threads)
-        spec = Spec(
-            name="year",
-            root=str(machine.layout.root),
-            supervisor="systemd" if machine.has_systemd else "background",
-            textfile_folder=str(machine.disk.models),
-            engine=EngineSpec(source="https://upstream.invalid/llama.cpp"),
-            servers={self.name: server},
-            door=DoorSpec(api_key=True) if machine.has_door else None,
-            rebuild=RebuildSpec(schedule="weekly"),
-            gate=GateSpec(side_by_side=self.fits_two, skip=ELABORATE_CHECKS),
-        )
-        return Setup(spec, "user")
-
-
-def _the_other(pair, one):
-    return pair[1 - pair.index(one)]
+        return Setup(self.file.spec(self.machine, self.kind), "user")

@@ -1,9 +1,12 @@
-"""The six promises of a host left alone. Each raises `Broken` if it has not been kept."""
+"""Promises 1 to 8 of a host left alone. Each raises `Broken` if it has not been kept."""
 
 from tests.year.clock import DAY, HOUR, MINUTE
-from tests.year.inbox import UNDECIDED, trouble_in
-from tests.year.owner import ALIAS, INNER_PORT, PORT
-from tests.year.records import Amnesia, Bug, Doubt, Kill, Message, Start, Stop
+from tests.year.disk import is_whole
+from tests.year.host_file import ALIAS, THEIR_PORT
+from tests.year.inbox import trouble_in
+from tests.year.records import UNDECIDED, Amnesia, Bug, Doubt, Kill, Message, Start, Stop, TheirStop
+from tests.year.system import PRIVATE_WORDS
+from tests.year.wishes import APPLY_THE_FILE, settings_of
 
 TIME_TO_MEND = 12 * MINUTE  # of which cron may take five to bring back the watch
 TIME_TO_MEND_AGAIN = 75 * MINUTE  # restarts that do not help come ever more rarely
@@ -12,6 +15,7 @@ TIME_TO_TELL = 15 * MINUTE
 TIME_TO_TELL_AGAIN = 75 * MINUTE  # a notifier that fails is tried ever more rarely
 TIME_TO_TELL_OF_THE_END = DAY + 6 * HOUR  # a trouble that keeps coming back must stay away for a day
 LONGEST_SILENT_SCHEDULE = 15 * DAY  # a week, and the longest rest after runs with no verdict
+LONGEST_PUTTING_OFF = 17 * DAY  # a week, and the ten days that may pass between two checks here
 MAY_CUT_REQUESTS = ("stop", "restart", "rollback", "destroy")
 REBUILDING_MENDS = {"binary", "cpu"}
 
@@ -36,7 +40,7 @@ def nothing_is_unexpected(witness):
 
 def never_stop_what_you_cannot_restart(witness):
     command = witness.news.command
-    if command and (command.name == "destroy" or "force" in command.flags):
+    if command and (command.name == "destroy" or "no_way_back" in command.flags):
         return
     change = witness.news.change
     way_back = change.old if change else witness.program  # after `recover`, it may not be the one that runs
@@ -47,6 +51,27 @@ def never_stop_what_you_cannot_restart(witness):
             has_a_stand_in = way_back.argv != stop.program.argv and not way_back.lacks(witness.machine.cpu_flags)
             gist = "1: a working server was stopped, and could not start again"
             require(is_replaced or has_a_stand_in, gist, f"Lacking {stop.lacks}")
+
+
+def their_server_is_not_lost(witness):
+    moves = witness.news.of_kind(TheirStop | Start | Kill)
+    for stop, after in zip(moves, [*moves[1:], None], strict=False):
+        if isinstance(stop, TheirStop) and stop.lacks and not isinstance(after, Kill):
+            is_replaced = isinstance(after, Start) and after.in_service and after.can_start
+            require(is_replaced, "1: the owner's own server was stopped, and could not start again")
+    command = witness.news.command
+    if command and not command.is_killed and witness.machine.disk.is_sound and witness.news.of_kind(TheirStop):
+        their_server_comes_back(witness, waited=TIME_TO_MEND)
+
+
+def their_server_comes_back(witness, waited):
+    """Return whether it runs, unless ours has its port."""
+    machine = witness.machine
+    if not machine.theirs.is_taken_over or witness.state_is_lost or not machine.disk.is_sound:
+        return True
+    is_replaced = witness.is_known and machine.public_port_of(witness.program) == THEIR_PORT
+    require(is_replaced or waited < TIME_TO_MEND, "1: the owner's own server stays down, and ours is not in its place")
+    return is_replaced
 
 
 def doubt_is_never_a_pass(witness):
@@ -60,7 +85,7 @@ def doubt_is_never_a_pass(witness):
         gist = "2: a bad build was promoted, with no warning that it went untried"
         require(warnings or news.of_kind(Kill), gist, news.change.new.flaw)
     command = news.command
-    if not (command and (command.name in MAY_CUT_REQUESTS or command.flags)):
+    if not (command and _may_cut_requests(command, news)):
         require(not any(stop.was_busy for stop in news.of_kind(Stop)), "2: an honest request was cut")
 
 
@@ -77,6 +102,16 @@ def what_serves_is_watched(witness, waited=0):
         return True
     patience = TIME_TO_MEND_AGAIN if witness.starts_today > MANY_STARTS else TIME_TO_MEND
     require(waited < patience, f"3: the server does not work, though {reason}")
+    return False
+
+
+def the_second_is_watched(witness, waited):
+    """Return whether it works, if it could."""
+    machine = witness.machine
+    program = witness.wishes.second
+    if program is None or program.lacks(machine.cpu_flags) or "second server" not in machine.troubles():
+        return True
+    require(waited < TIME_TO_MEND_AGAIN, "3: the second server does not work, though it could be restarted")
     return False
 
 
@@ -106,13 +141,20 @@ def the_owner_knows(witness, waited):
     return not untold and not over
 
 
-def the_schedule_goes_on(witness):
-    """This holds just after a check."""
+def due_work_happens(witness, is_often_off):
+    """This holds some minutes after a check."""
     machine = witness.machine
     now = machine.clock.now
-    if now - witness.sound_since > LONGEST_SILENT_SCHEDULE and not witness.inbox.troubles:
-        is_recent = now - machine.upstream.asked_at < LONGEST_SILENT_SCHEDULE
-        require(is_recent, "4: the schedule has stopped in silence")
+    overdue = now - max(witness.sound_since, machine.upstream.asked_at) - LONGEST_SILENT_SCHEDULE
+    if witness.inbox.troubles - {"late"}:
+        return
+    if witness.wishes.has_a_missed_window:
+        is_told = "late" in witness.inbox.troubles or witness.notifier_failed_today
+        require(overdue < LONGEST_PUTTING_OFF or is_told, "8: a rebuild is late, and the owner was not told")
+    elif is_often_off:
+        require(overdue < LONGEST_PUTTING_OFF, "8: a rebuild is put off without end")
+    else:
+        require(overdue < 0, "4: the schedule has stopped in silence")
 
 
 def the_host_has_caught_up(witness):
@@ -126,15 +168,21 @@ def the_host_has_caught_up(witness):
 
 
 def clients_keep_working(witness):
+    machine = witness.machine
     for start in witness.news.of_kind(Start):
         if start.in_service and start.program:
-            port = INNER_PORT if witness.machine.has_door else PORT
-            require(start.program.value_of("--port") == str(port), "5: the port changed")
             require(start.program.value_of("--alias") == ALIAS, "5: the model's name changed")
-    if witness.machine.is_serving:
-        require(witness.key in witness.machine.in_service.keys, "5: the clients' key is refused")
-    if witness.machine.door.is_up:
-        require(witness.machine.door.accepted == witness.door_keys, "5: the door's key changed")
+    if machine.is_serving:
+        server = machine.in_service
+        require(machine.public_port_of(server.program) in witness.wishes.ports, "5: the port changed")
+        keys = witness.wishes.keys_of(server)
+        require(keys or keys in witness.wishes.keys, "7: the server lets anybody in")
+        require(keys in witness.wishes.keys, "5: the server takes other keys than the owner asked for", set(keys))
+    if machine.door.is_up:
+        require(machine.door.accepted == witness.door_keys, "5: the door's key changed")
+    command = witness.news.command
+    if command and command.name == "provision" and command.only_the_second_differs:
+        require(not witness.news.of_kind(Stop), "5: adding or removing a server restarted another")
 
 
 def the_door_leads_to_the_server(witness, waited):
@@ -142,8 +190,10 @@ def the_door_leads_to_the_server(witness, waited):
     machine = witness.machine
     if not (machine.has_door and machine.is_serving and witness.is_known) or machine.disk.is_read_only:
         return True
-    is_right = machine.door.is_up and machine.door.leads_to(machine.in_service, PORT, ALIAS, witness.key)
+    is_right = machine.door.is_up and machine.door.leads_to(machine.in_service)
     require(is_right or waited < TIME_TO_MEND, "5: the door does not lead to the server")
+    if is_right and machine.in_service.keys:
+        require(machine.door.accepted, "7: the door lets anybody in to a server that has a key")
     return is_right
 
 
@@ -157,30 +207,68 @@ def the_way_out_always_works(witness):
         if command.state_was_lost and machine.disk.is_sound and command.name != "recover":
             require("recover" in str(command.failure), f"6: {command.name} does not name recover", command.failure)
     elif command.name == "destroy":
-        left = [*machine.servers, *machine.door.pids, *machine.layout.root.rglob("*")]
+        ours = [name for name, server in machine.servers.items() if server is not machine.theirs.running]
+        left = [*ours, *machine.door.pids, *machine.layout.root.rglob("*")]
         left += filter(None, [machine.watcher.pid])
         require(not left, "6: destroy left something", left)
+        require(not machine.theirs.is_taken_over, "6: destroy did not bring back the owner's own server")
     elif command.name == "rollback" and command.earlier_program:
-        is_back = witness.program.argv == command.earlier_program.argv or command.earlier_program.fails_in_service
-        require(is_back, "6: rollback did not go back")
+        earlier = command.earlier_program
+        is_back = (witness.program.argv[0], settings_of(witness.program)) == (earlier.argv[0], settings_of(earlier))
+        require(is_back or earlier.fails_in_service, "6: rollback did not go back")
+
+
+def nothing_happens_unasked(witness):
+    machine, wishes, command = witness.machine, witness.wishes, witness.news.command
+    unasked = sorted(settings_of(witness.program) - wishes.settings)
+    require(not unasked, "7: settings serve that were never applied with success", unasked)
+    if witness.news.of_kind(TheirStop):
+        require(command and "yes" in command.flags, "7: the owner's own server was stopped unasked")
+    require(not wishes.second or witness.has_a_second, "7: the second server was removed unasked")
+    gone = [path for path in wishes.downloads | machine.disk.owners_files if not is_whole(path)]
+    require(not gone, "7: a model was deleted unasked", gone)
+
+
+def no_prompt_leaks(witness):
+    messages = witness.news.of_kind(Message)
+    require(all(PRIVATE_WORDS not in str(message.run) for message in messages), "7: a message quotes a server's log")
+    history = witness.machine.layout.history
+    if (messages or witness.news.command) and history.exists():
+        require(PRIVATE_WORDS not in history.read_text(), "7: the history quotes a server's log")
 
 
 AT_ALL_TIMES = (
     nothing_is_unexpected,
     never_stop_what_you_cannot_restart,
+    their_server_is_not_lost,
     doubt_is_never_a_pass,
     what_serves_is_watched,
     silence_means_well,
     clients_keep_working,
     the_way_out_always_works,
+    nothing_happens_unasked,
+    no_prompt_leaks,
+)
+
+
+IN_TIME = (
+    what_serves_is_watched,
+    the_second_is_watched,
+    the_door_leads_to_the_server,
+    their_server_comes_back,
+    the_owner_knows,
 )
 
 
 def are_fulfilled(witness, waited):
     """Check the promises that take time, of a host that has been left alone for `waited` seconds."""
-    is_mended = what_serves_is_watched(witness, waited)
-    is_reachable = the_door_leads_to_the_server(witness, waited)
-    return the_owner_knows(witness, waited) and is_mended and is_reachable
+    return all([promise(witness, waited) for promise in IN_TIME])  # noqa: C419  each must be checked
+
+
+def _may_cut_requests(command, news):
+    if command.name in MAY_CUT_REQUESTS or "cut_requests" in command.flags:
+        return True
+    return command.name in APPLY_THE_FILE and news.key_changed
 
 
 def _is_worse(change):
@@ -213,6 +301,8 @@ def _troubles(witness):
         troubles.discard("fragile")  # a restart would bring another program, which lacks nothing
     if witness.is_stopped or not witness.is_known:
         troubles -= {"server", "fragile"}
+    if witness.wishes.second is None:
+        troubles -= {"second server", "second fragile"}
     if witness.state_is_lost:
         troubles.add("state")
     return troubles
@@ -221,10 +311,16 @@ def _troubles(witness):
 def _arguable_troubles(witness):
     """Name those that the owner need not be told of, but that are not over either."""
     troubles = witness.machine.troubles()
-    if witness.lacks or witness.model_was_replaced() or witness.state_is_lost:
+    if witness.lacks or witness.model_was_replaced() or not witness.is_known:
         troubles.add("fragile")
+    if not witness.has_a_second:
+        troubles.discard("second server")
     if witness.state_is_lost:
-        troubles.add("server")
+        troubles |= {"server", "second server", "second fragile"}
+    if witness.wishes.second and witness.wishes.second.lacks(witness.machine.cpu_flags):
+        troubles.add("second fragile")
+    if witness.may_be_late:
+        troubles.add("late")
     if witness.is_forgotten or not witness.machine.disk.is_sound:
         troubles.add("state")
     return troubles
@@ -235,6 +331,7 @@ def _require_a_true_all_clear(witness, message):
         return
     trouble = trouble_in(message)
     is_no_longer_ours = trouble in ("server", "fragile") and (witness.is_stopped or witness.is_forgotten)
+    is_no_longer_ours |= trouble.startswith("second") and not witness.has_a_second
     if trouble in witness.inbox.troubles:
         return  # it is still open under the server's new name
     if trouble == "fragile" and not witness.lacks:

@@ -4,21 +4,35 @@ from dataclasses import dataclass
 
 from tests.year.server import Program
 
+UNDECIDED = ("inconclusive", "failed")
+
 
 @dataclass(frozen=True)
 class Start:
-    in_service: bool
+    in_service: bool  # it is the main server, and no trial
     program: Program | None  # None if the launcher refused
     can_start: bool
 
 
 @dataclass(frozen=True)
 class Stop:
-    """The agent stopped a server that was working."""
+    """The agent stopped the main server while it was working."""
 
     program: Program
     lacks: set[str]
     was_busy: bool
+
+
+@dataclass(frozen=True)
+class TheirStart:
+    """The owner's own server was started, whether or not it then loaded."""
+
+
+@dataclass(frozen=True)
+class TheirStop:
+    """The agent stopped the owner's own server."""
+
+    lacks: set[str]
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,13 @@ class Message:
 
     @property
     def outcome(self):
-        return self.run["outcomes"][-1]
+        """The last outcome of a server that reached no verdict, if there is one, or else the last of all."""
+        final = {outcome["server"]: outcome for outcome in self.run["outcomes"]}.values()
+        return max(reversed(final), key=lambda outcome: outcome["verdict"] in UNDECIDED)
+
+    @property
+    def has_a_verdict(self):
+        return any(outcome["verdict"] not in (*UNDECIDED, "unchanged") for outcome in self.run["outcomes"])
 
     @property
     def verdict(self):
@@ -57,7 +77,8 @@ class Message:
     def __str__(self):
         subject = self.alert or "; ".join(self.run["reasons"])
         words = " ".join([self.outcome["cause"], *self.outcome["warnings"]])
-        return f"{self.run['action']} ({subject}) {self.verdict}: {words!r}{'' if self.arrived else ' (lost)'}"
+        lost = "" if self.arrived else " (lost)"
+        return f"{self.run['action']} ({subject}) {self.outcome['server']} {self.verdict}: {words!r}{lost}"
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,22 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tests.year.accidents import DAMAGE
 from tests.year.clock import DAY, HOUR
+from tests.year.host_file import MISTAKES, THEIR_PORT
 from tests.year.upstream import FLAWS
 from tests.year.year import Kind, new_year
 
-STEPS = 44
+STEPS = 48
 DAYS_IN_A_YEAR = 365
 # About how many effects each has, so that a kill can land anywhere in it.
 EFFECTS = {"rebuild": 220, "check": 180, "provision": 220, "rollback": 70, "gc": 35, "stop": 35, "restart": 50}
+# What may go wrong in a takeover.
+SNAGS = {
+    "nothing": [],
+    "their server cannot start again": [("delete_their_binary",)],
+    "ours cannot start": [("edit", "bad flag")],
+    "ours fails in the switch": [("edit", "bad setting that errs")],
+    "ours fails its probation": [("edit", "bad setting that crashes")],
+}
 
 
 def one_of(*choices):
@@ -22,8 +31,9 @@ def one_of(*choices):
 
 
 commits = one_of(None, None, None, None, *FLAWS)
-edits = one_of(None, "settings", "model", "name")
-flags = one_of((), (), (), (), ("yes",), ("force",))
+edits = one_of(None, "settings", "model", "name", "engine", "generated key", "given key", "our port")
+flags = one_of((), (), (), (), ("force",), ("cut_requests",), ("no_way_back",), ("unmeasured_speed",))
+seldom = one_of(False, False, True)
 # What follows an event: the next at once, or minutes of watching, or days.
 pauses = one_of(None, None, None, 0, 0, 0, 2, 9, 18, 40)
 steps_it_lasts = one_of(1, 2, 3, 5)
@@ -39,15 +49,55 @@ class Rules(RuleBasedStateMachine):
         self._years = years
         self._ends = {}  # the steps left until each
 
-    @initialize(has_systemd=st.booleans(), fits_two=st.booleans(), salt=st.integers(0, 2**32))
-    def provision_a_host(self, has_systemd, fits_two, salt):
+    @initialize(
+        has_systemd=st.booleans(),
+        fits_two=st.booleans(),
+        has_key=seldom,
+        is_often_off=seldom,
+        takes_over=seldom,
+        salt=st.integers(0, 2**32),
+    )
+    def provision_a_host(self, salt, **kind):
         assume(salt)  # Hypothesis begins with the simplest run, which is one event over and over
-        self.year = self._begin(Kind(has_systemd, fits_two, self._has_door))
+        self.year = self._begin(Kind(has_door=self._has_door, **kind))
         self._years.append(self.year)
 
-    @rule(edit=edits, flags=flags, pause=pauses)
-    def provision(self, edit, flags, pause):
-        self._step(pause, *_edit(edit), ("command", "provision", *flags))
+    @rule(edit=edits, flags=flags, yes=st.booleans(), pause=pauses)
+    def provision(self, edit, flags, yes, pause):
+        self._step(pause, *_edit(edit), ("command", "provision", *flags, *["yes"] * yes))
+
+    @rule(
+        mistake=one_of(*MISTAKES),
+        edit=edits,
+        command=one_of("provision", "provision", "rebuild"),
+        lasts=steps_it_lasts,
+        pause=pauses,
+    )
+    def edit_badly(self, mistake, edit, command, lasts, pause):
+        events = [("edit", "second in")] if mistake == "flag of the second" else []
+        events += [("edit", f"bad {mistake}"), *_edit(edit), ("command", command)]
+        self._step(pause, *events, end=("edit", "mended"), lasts=lasts)
+
+    @rule(
+        alone=st.booleans(),
+        command=one_of(("provision",), ("provision", "yes"), ("provision", "yes"), ("rebuild",)),
+        pause=pauses,
+    )
+    def add_or_comment_out_a_server(self, alone, command, pause):
+        """If the edit comes `alone`, all else in the host file was applied just before."""
+        edit = "second out" if self.year.owner.file.has_second else "second in"
+        self._step(pause, *[("command", "provision")] * alone, ("edit", edit), ("command", *command))
+
+    @rule(snag=one_of(*SNAGS), flags=one_of(("yes",), ("yes",), ("yes",), ()), pause=pauses)
+    def take_over(self, snag, flags, pause):
+        """Ours leaves their port first, if it has it."""
+        leave = [("edit", "our port"), ("command", "provision")] * (self.year.owner.file.port == THEIR_PORT)
+        move = [("start_their_server",), *SNAGS[snag], ("edit", "their port"), ("command", "provision", *flags)]
+        self._step(pause, *leave, *move, end=("edit", "mended"), lasts=0)
+
+    @rule(is_there=one_of(True, True, False), days=one_of(9, 40))
+    def regular_client(self, is_there, days):
+        self._step(days, ("regular_client", is_there))
 
     @rule(flaw=commits, flags=flags, pause=pauses)
     def rebuild(self, flaw, flags, pause):
@@ -73,7 +123,8 @@ class Rules(RuleBasedStateMachine):
             "check": [("commit", None), ("days_unchecked", 8)],
         }
         effects = math.ceil(EFFECTS[victim] * where / 100)
-        self._step(pause, *work.get(victim, ()), ("kill", victim, effects, is_a_power_cut))
+        consent = ["yes"] if victim == "provision" else []
+        self._step(pause, *work.get(victim, ()), ("kill", victim, effects, is_a_power_cut, *consent))
 
     @rule(event=one_of(("crash",), ("ail", "frozen"), ("ail", "stuck"), ("ail", "erring")), pause=pauses)
     def fault_of_the_server(self, event, pause):

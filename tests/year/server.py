@@ -3,9 +3,11 @@
 import json
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tests.lab.standin.server import language
+from tests.year.clock import MINUTE
 from tests.year.disk import is_whole
 from tests.year.upstream import FAILS_IN_SERVICE
 
@@ -17,6 +19,8 @@ CONTEXT = 8192
 SECONDS_UNTIL_A_FLAW_SHOWS = 60  # longer than the smoke benchmark, and well within probation
 SECONDS_TO_NOTICE = 300
 TOKENS_PER_WORD = 1.3
+NO_SUCH_FLAG = "--no-such-flag"
+FLAW_FLAG = "--flaw"  # a setting that gives a sound build the flaw that follows it
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Program:
     commit: str | None = None
     flaw: str | None = None
     cpu_flags: frozenset[str] = frozenset()
+    option: str | None = None
 
     @staticmethod
     def of(argv, binaries):
@@ -37,7 +42,8 @@ class Program:
         built = binaries.get(binary)
         if built is None:
             return Program(tuple(argv))
-        return Program(tuple(argv), built["commit"], built["flaw"], frozenset(built["cpu_flags"]))
+        flaw = built["flaw"] or dict(pairwise(argv)).get(FLAW_FLAG)
+        return Program(tuple(argv), built["commit"], flaw, frozenset(built["cpu_flags"]), built["option"])
 
     def value_of(self, flag):
         return self.argv[self.argv.index(flag) + 1] if flag in self.argv else None
@@ -47,8 +53,17 @@ class Program:
         return Path(self.value_of("--model"))
 
     @property
+    def port(self):
+        return int(self.value_of("--port"))
+
+    @property
     def key_file(self):
-        return Path(self.value_of("--api-key-file"))
+        return self.value_of("--api-key-file") and Path(self.value_of("--api-key-file"))
+
+    def read_keys(self):
+        """Return those that it would take. With none, it lets anybody in."""
+        text = self.key_file.read_text() if self.key_file else self.value_of("--api-key") or ""
+        return frozenset(text.split())
 
     @property
     def fails_in_service(self):
@@ -60,7 +75,8 @@ class Program:
             "binary": Path(self.argv[0]).exists(),
             "cpu": self.cpu_flags <= cpu_flags,
             "model": is_whole(self.model),
-            "key": self.key_file.exists(),
+            "key": not self.key_file or self.key_file.exists(),
+            "sound flags": NO_SUCH_FLAG not in self.argv,
             "sound code": self.flaw != "does not start",
         }
         return {name for name, is_there in needs.items() if not is_there}
@@ -71,13 +87,14 @@ class Server:
         self.pid = pid
         self.program = program
         self.clock = clock
-        self.in_service = in_service
-        self.port = int(program.value_of("--port"))
-        self.keys = [] if fails_to_load else program.key_file.read_text().split()
+        self.in_service = in_service  # as the main server, which alone has clients and shows flaws in service
+        self.port = program.port
+        self.keys = frozenset() if fails_to_load else program.read_keys()
         self.ready_at = clock.now + LOAD_SECONDS
         self.dies_at = clock.now + 1 if fails_to_load else math.inf
         self.passing_errors = 0
         self.has_traffic = False
+        self.has_a_regular_client = False
         self._ailment = None
         self._ails_from = math.inf
         self._task = 0
@@ -148,7 +165,7 @@ class Server:
             return 0, 503, {"error": {"message": "Loading model"}}
         if path == "/health":
             return 0, 200, {"status": "ok"}
-        if key not in self.keys:
+        if self.keys and key not in self.keys:
             return 0, 401, {"error": {"message": "Invalid API Key"}}
         if path == "/props":
             return 0, 200, {"default_generation_settings": {"n_ctx": CONTEXT}, "total_slots": 1}
@@ -169,13 +186,19 @@ class Server:
     def _queue_seconds(self):
         return self._request[1] - self.clock.now if self.has_long_request else 0
 
+    def _regular_requests(self):
+        """They come each minute, and are over too soon for anybody to see one open."""
+        if not self.has_a_regular_client:
+            return 0
+        return int(min(self.clock.now, self._ails_from) // MINUTE - self.ready_at // MINUTE)
+
     def _slot(self):
         if self.has_traffic and self.is_working and not self.has_long_request:
             self._task += 1
         processed = int((self.clock.now - self._request[0]) * SLOW_PROMPT_SPEED) if self.has_long_request else 0
         return {
             "id": 0,
-            "id_task": self._task,
+            "id_task": self._task + self._regular_requests(),
             "n_ctx": CONTEXT,
             "is_processing": self.is_busy or self.ailment == "stuck",
             "n_prompt_tokens_processed": processed,

@@ -11,11 +11,13 @@ from llamawright.agent.engines.llama_cpp import REPORT_NAMES
 from llamawright.agent.measure.client import BadAnswer, KeyRefused, NoAnswer
 from llamawright.agent.system.commands import NOT_FOUND, Finished
 from tests.year import upstream
+from tests.year.disk import write_model
 from tests.year.records import Message
 
 TICKS = 100  # in a second
 CORES = 4
 TRIAL_PORT = 40000
+PRIVATE_WORDS = "what a client wrote"  # which is in each server's log
 MEMORY = "MemTotal: 16000000 kB\nMemAvailable: 12000000 kB\n"
 
 
@@ -46,7 +48,9 @@ def run_program(machine, argv):
             status, output = 0, "c++ 12.2.0"
         case "getconf":
             status, output = 0, f"glibc 2.{machine.libc}"
-        case "tail" | "ionice":
+        case "tail":
+            status, output = 0, f"prompt: {PRIVATE_WORDS}"
+        case "ionice":
             status = 0
         case "cmake":
             machine.effect("cmake")
@@ -57,8 +61,20 @@ def run_program(machine, argv):
 
 
 def bind_error(machine, port):
-    is_taken = machine.server_at(port) or port in machine.door.ports
-    return OSError(errno.EADDRINUSE, "Address already in use") if is_taken else None
+    return OSError(errno.EADDRINUSE, "Address already in use") if machine.holds(port) else None
+
+
+def signal(machine, pid):
+    """Do what `os.kill` does, which the agent uses only on the owner's own server and to reload the door."""
+    if machine.theirs.running and pid == machine.theirs.running.pid:
+        machine.theirs.stop()
+    else:
+        machine.door.reload()
+
+
+def download(target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    write_model(target)
 
 
 def send(machine, client, path, body, timeout):

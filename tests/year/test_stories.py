@@ -1,5 +1,7 @@
 """Short stories on the simulated machine: those that seeded years were cut down to, and a busy machine's."""
 
+from dataclasses import replace
+
 import pytest
 
 from llamawright.agent.store.state import load_state
@@ -101,11 +103,89 @@ STORIES = {
         ("minutes",),
     ],
 }
+KEYLESS = replace(HOST, has_key=False)
+ROOMY = replace(HOST, fits_two=True)
+PROVISION = ("command", "provision")
+AGREE = ("command", "provision", "yes")
+ADD_THE_SECOND = [("edit", "second in"), PROVISION]
+MOVE_TO_THEIR_PORT = [("start_their_server",), ("edit", "their port")]
+# Each has its own kind of host.
+STORIES_OF_EDITS = {
+    "a failed probation keeps the key that was added": (
+        KEYLESS,
+        [("edit", "generated key"), ("edit", "bad setting that crashes"), PROVISION, ("minutes",)],
+    ),
+    "a rollback keeps the key that was added": (KEYLESS, [("edit", "given key"), PROVISION, ("command", "rollback")]),
+    "a rollback keeps the new port": (HOST, [("edit", "their port"), PROVISION, ("command", "rollback")]),
+    "a key changes though another server is rejected": (
+        HOST,
+        [("edit", "second in"), ("edit", "bad flag of the second"), ("edit", "given key"), PROVISION],
+    ),
+    "a door has a key if a server has one": (replace(HOST, has_door=True), [("minutes",)]),
+    "the owner's server comes back after a move that fails": (
+        HOST,
+        [*MOVE_TO_THEIR_PORT, ("edit", "bad flag"), AGREE, ("minutes",)],
+    ),
+    "the owner's server is not stopped for a trial if it cannot start again": (
+        HOST,
+        [*MOVE_TO_THEIR_PORT, ("delete_their_binary",), AGREE],
+    ),
+    "a takeover keeps the key": (replace(KEYLESS, takes_over=True), [("minutes",)]),
+    "and so does a move to another port after it": (
+        replace(KEYLESS, takes_over=True),
+        [("edit", "our port"), PROVISION],
+    ),
+    "recover keeps a key that a failed provision added": (
+        KEYLESS,
+        [
+            ("edit", "generated key"),
+            ("edit", "bad flag"),
+            PROVISION,
+            LOSE_THE_STATE,
+            ("start_afresh",),
+            REBOOT,
+            ("minutes",),
+        ],
+    ),
+    "recover takes no engine settings that were never applied": (
+        HOST,
+        [LOSE_THE_STATE, ("edit", "engine"), ("start_afresh",), ("days", 9)],
+    ),
+    "a change that follows a bad build at once does not end its probation": (
+        KEYLESS,
+        [("commit", "hangs in service"), ("command", "rebuild"), ("edit", "name"), PROVISION, ("minutes",)],
+    ),
+    "the timer builds nothing from a provision that failed": (
+        HOST,
+        [("edit", "bad flag"), ("edit", "engine"), PROVISION, ("days", 9)],
+    ),
+    "a server that is commented out goes on serving": (HOST, [*ADD_THE_SECOND, ("edit", "second out"), PROVISION]),
+    "and no rebuild removes it": (HOST, [*ADD_THE_SECOND, ("edit", "second out"), ("command", "rebuild")]),
+    "the model of a removed server stays": (HOST, [*ADD_THE_SECOND, ("edit", "second out"), AGREE, ("days", 9)]),
+    "a new server restarts no other": (HOST, ADD_THE_SECOND),
+    "no message quotes the log": (HOST, [("edit", "bad flag"), PROVISION]),
+    "yes cuts no request": (ROOMY, [("traffic", True), ("edit", "settings"), AGREE]),
+    "force stops nothing that cannot start again": (
+        HOST,
+        [("spoil_model", "deleted"), ("edit", "model"), ("command", "provision", "force")],
+    ),
+    "a regular client puts off no rebuild for ever": (
+        replace(HOST, is_often_off=True),
+        [("regular_client", True), ("days", 40)],
+    ),
+    "the owner hears of a rebuild that misses its window": (HOST, [("edit", "bad window"), PROVISION, ("days", 40)]),
+}
 
 
 @pytest.mark.parametrize("story", STORIES)
 def test_the_promises_are_kept(story, tmp_path):
     year, broken = replay(tmp_path, HOST, STORIES[story])
+    assert broken is None, "\n".join(year.machine.story)
+
+
+@pytest.mark.parametrize("story", STORIES_OF_EDITS)
+def test_the_promises_are_kept_through_edits(story, tmp_path):
+    year, broken = replay(tmp_path, *STORIES_OF_EDITS[story])
     assert broken is None, "\n".join(year.machine.story)
 
 

@@ -1,4 +1,4 @@
-"""Seeded years of commands, commits and accidents, in which the real agent must keep its six promises."""
+"""Seeded years of commands, commits and accidents, in which the real agent must keep its promises."""
 
 import tempfile
 from contextlib import ExitStack

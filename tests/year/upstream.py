@@ -12,6 +12,7 @@ from tests.year.clock import DAY, NEW_YEAR
 FAILS_IN_SERVICE = ("crashes in service", "hangs in service", "errs in service", "errs once proved")
 FLAWS = ("slow", "garbled", "does not compile", "does not start", *FAILS_IN_SERVICE)
 COMPILE_SECONDS = 90
+BUILD_OPTION = "YEAR_OPTION"  # a CMake option that the binary remembers
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,17 @@ def cmake(machine, words):
     """Return its exit status and its output."""
     try:
         if words[0] == "-S":
-            return _configure(machine, Path(words[1]), Path(words[3]))
+            return _configure(machine, Path(words[1]), Path(words[3]), words)
         machine.wait(COMPILE_SECONDS)
         return _compile(Path(words[1]))
     except OSError as error:
         return 1, f"error: {error.strerror}"
 
 
-def _configure(machine, source, folder):
+def _configure(machine, source, folder, words):
     program = json.loads((source / "CMakeLists.txt").read_text())
     program["cpu_flags"] = sorted(machine.cpu_flags)
+    program["option"] = next(word.partition("=")[2] for word in words if word.startswith(f"-D{BUILD_OPTION}"))
     (folder / "bin").mkdir(parents=True, exist_ok=True)
     (folder / "program").write_text(json.dumps(program))
     return 0, ""

@@ -10,10 +10,11 @@ from llamawright.agent.models.on_host import identity_of
 from llamawright.agent.store.programs import argv_of, service_of
 from llamawright.agent.store.state import State, load_state
 from tests.year.clock import DAY, MINUTE
+from tests.year.host_file import NAMES, SECOND, HostFile
 from tests.year.inbox import Inbox
-from tests.year.owner import NAMES
-from tests.year.records import Message, Start
+from tests.year.records import Message, Start, TheirStart
 from tests.year.server import Program
+from tests.year.wishes import Wishes
 
 NEW_FOR = 5 * MINUTE  # a third of probation, which leaves time for three crashes
 UPSETS_THE_SCHEDULE = ("wrong_clock", "rollback", "lose_state", "mending")
@@ -25,11 +26,19 @@ class Command:
 
     name: str
     flags: tuple[str, ...]
+    file: HostFile
     is_killed: bool
     state_was_lost: bool
     program: Program | None
     earlier_program: Program | None  # the one that a rollback would start, unless its model was replaced
+    met_their_server: bool
+    could_change_the_key: bool
+    only_the_second_differs: bool  # from the host file of a provision that has just succeeded
     failure: Failure | None = None
+
+    @property
+    def is_done(self):
+        return not self.failure and not self.is_killed
 
 
 @dataclass
@@ -50,6 +59,7 @@ class News:
     command: Command | None = None
     change: Change | None = None
     stayed_stopped: bool = False
+    key_changed: bool = False
 
     def of_kind(self, kind):
         return [record for record in self.records if isinstance(record, kind)]
@@ -60,29 +70,47 @@ class Witness:
         self.machine = machine
         self.inbox = Inbox()
         self.news = News()
+        self.wishes = Wishes(machine)
         self.is_stopped = False  # by the owner
         self.state_is_lost = False
-        self.is_forgotten = False  # the state was started afresh, and has no server yet
-        self.key = None  # the one that clients were given
-        self.door_keys = None  # likewise
+        self.is_forgotten = False  # the state was started afresh, or the port was handed back, so it has no main server
+        self.door_keys = ()  # those that clients were given
         self.program = None  # that the launcher would start, or last did
+        self.name = NAMES[0]  # the main server's, as `status` would give it, or last did
         self.last_change = None
         self.is_on_probation = False
+        self.may_be_late = False  # a rebuild may have missed its window, and no check has begun it since
         self.sound_since = 0.0  # nothing has excused the schedule since then
         self._served = set()
         self._starts = []
+        self._keys = None
         self._notifier_failed_at = -math.inf
         self._was_stopped = False
         self._command = None
 
     @contextmanager
-    def command(self, name, flags, is_killed=False):
+    def command(self, name, flags, file, is_killed=False):
         program = None if self.state_is_lost or self.is_forgotten else self.program
-        command = Command(name, flags, is_killed, self.state_is_lost, program, self._earlier_program())
+        command = Command(
+            name,
+            flags,
+            file,
+            is_killed,
+            state_was_lost=self.state_is_lost,
+            program=program,
+            earlier_program=self._earlier_program(),
+            met_their_server=self.machine.theirs.running is not None,
+            could_change_the_key=self.can_serve(program)
+            and self.machine.disk.is_sound
+            and not self.model_was_replaced(),
+            only_the_second_differs=self.wishes.only_the_second_differs(file),
+        )
         yield command
         self._command = command
         self.note_event(name)
-        is_done = not command.failure and not is_killed
+        is_done = command.is_done
+        if name == "provision" and is_done:
+            self.wishes.provisioned = file
         if name == "recover" and is_done and self.state_is_lost:
             self.state_is_lost = False
             self.is_forgotten = True
@@ -90,26 +118,40 @@ class Witness:
             self._note_the_owners_wish(name, is_done)
 
     def note_event(self, name):
+        if name not in ("edit", "command"):
+            self.wishes.provisioned = None
         if name == "lose_state":
+            self.wishes.second = None
             self.state_is_lost = True
             self.inbox.rebuilds_are_stuck = False  # the host may say so again, having forgotten
             self.is_stopped = bool(self.machine.held)  # which is now the only record of it
         if name in UPSETS_THE_SCHEDULE:
             self.sound_since = self.machine.clock.now
 
+    def note_check(self):
+        if self.is_known and self.machine.disk.is_sound and not self.inbox.rebuilds_are_stuck:
+            self.may_be_late = self.wishes.has_a_missed_window
+
     def catch_up(self):
         machine = self.machine
         stayed_stopped = self._was_stopped and self.is_stopped
         self.news = News(machine.records, self._command, self._look_for_a_change(), stayed_stopped)
+        if machine.in_service:
+            self.news.key_changed = machine.in_service.keys != self._keys
+            self._keys = machine.in_service.keys
         self._was_stopped = self.is_stopped
         machine.records = []
         self._command = None
         self._starts += [machine.clock.now for start in self.news.of_kind(Start) if start.in_service]
         if not all(message.arrived for message in self.news.of_kind(Message)):
             self._notifier_failed_at = machine.clock.now
-        if self.key is None:
-            (self.key,) = machine.in_service.keys
-            self.door_keys = machine.door.accepted if machine.has_door else None
+        self.name = next(iter(self._incumbents()), self.name)
+        if self.news.command:
+            self.wishes.note(self.news.command, self.program, self.is_stopped)
+        self.may_be_late |= self.wishes.has_a_missed_window
+        self.wishes.look(second_is_proved=self.has_a_second)
+        if machine.door.is_up and not self.door_keys:
+            self.door_keys = machine.door.accepted
         if self.is_stopped or self.state_is_lost or self.is_forgotten or not machine.disk.is_sound:
             self.sound_since = machine.clock.now
 
@@ -131,6 +173,10 @@ class Witness:
         return not self.state_is_lost and not self.is_forgotten
 
     @property
+    def has_a_second(self):
+        return SECOND in self._state().incumbents()
+
+    @property
     def lacks(self):
         return self.program.lacks(self.machine.cpu_flags)
 
@@ -147,7 +193,7 @@ class Witness:
 
     def model_was_replaced(self):
         """Whether the file is another than the one that passed the gate."""
-        return any(map(_has_a_replaced_model, self._state().incumbents().values()))
+        return any(map(_has_a_replaced_model, self._incumbents().values()))
 
     def _note_the_owners_wish(self, name, is_done):
         if is_done and self.is_known:
@@ -161,6 +207,9 @@ class Witness:
         program = next(filter(None, programs), None)
         if program:
             self.is_forgotten = False
+        elif self._was_handed_back():
+            self.is_forgotten = True
+            self.is_stopped = False
         old = self.program
         self.program = program or self._current_program() or old
         identity = (self.program.commit, self.program.flaw)
@@ -172,12 +221,19 @@ class Witness:
         self.last_change = Change(old, self.program, self.machine.clock.now, has_served_before)
         return self.last_change
 
+    def _was_handed_back(self):
+        was_started = any(isinstance(record, TheirStart) for record in self.machine.records)
+        return (was_started or self.machine.theirs.is_taken_over) and self.is_known and not self._incumbents()
+
+    def _incumbents(self):
+        return {name: generation for name, generation in self._state().incumbents().items() if name in NAMES}
+
     def _current_program(self):
-        return self._first_program(self._state().incumbents().values())
+        return self._first_program(self._incumbents().values())
 
     def _earlier_program(self):
         state = self._state()
-        earlier = [state.generations[number] for server in state.servers.values() for number in server.previous]
+        earlier = [state.generations[number] for name in self._incumbents() for number in state.servers[name].previous]
         return None if any(map(_has_a_replaced_model, earlier[:1])) else self._first_program(earlier)
 
     def _first_program(self, generations):

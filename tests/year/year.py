@@ -3,10 +3,12 @@
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from tests.year import accidents, promises
 from tests.year.clock import DAY, MINUTE
 from tests.year.edges import joined_to
+from tests.year.host_file import PORT, THEIR_PORT, HostFile
 from tests.year.kills import run_until_killed
 from tests.year.machine import Machine
 from tests.year.owner import Owner
@@ -34,6 +36,9 @@ class Kind:
     has_systemd: bool
     fits_two: bool
     has_door: bool = False
+    has_key: bool = True  # from the start
+    is_often_off: bool = False
+    takes_over: bool = False  # its first provision replaces the owner's own server
 
 
 @contextmanager
@@ -52,15 +57,18 @@ class Year:
     def __init__(self, folder, kind):
         self.kind = kind
         self.machine = Machine(folder, kind.has_systemd, kind.has_door)
-        self.owner = Owner(self.machine, kind.fits_two)
+        file = HostFile(api_key=kind.has_key or None, port=THEIR_PORT if kind.takes_over else PORT)
+        self.owner = Owner(self.machine, kind, file)
         self.witness = Witness(self.machine)
         self.events = []  # each a name and its arguments, from which the year can be replayed
         self.counts = Counter()
 
     def begin(self):
         with joined_to(self.machine):
-            failure = self.owner.run("provision")
-            assert failure is None, failure
+            if self.kind.takes_over:
+                self.machine.theirs.start_by_hand()
+            self.command("provision", "yes")
+            assert self.machine.is_serving, "\n".join(self.machine.story)
             self._judge()
 
     def happen(self, name, *arguments):
@@ -77,21 +85,28 @@ class Year:
             self._judge()
 
     def edit(self, what):
-        self.owner.edit(what)
+        """Leave out one that would give the main server a new name and a new port at once, and so make it another."""
+        file = self.owner.file.edited(what)
+        if file.name != self.witness.name and {file.port} != self.witness.wishes.ports:
+            return False
+        self.owner.file = file
+        return True
+
+    def start_their_server(self):
+        is_ours = THEIR_PORT in self.witness.wishes.ports and not self.witness.is_forgotten
+        return not is_ours and self.machine.theirs.start_by_hand()
 
     def command(self, name, *flags):
-        with self.witness.command(name, flags) as command:
-            command.failure = self.owner.run(name, flags)
+        with self.witness.command(name, flags, self.owner.file) as command:
+            command.failure = self.owner.run(name, flags, self.witness.name)
 
     def check(self):
         self.machine.agents.check()
-        self._judge()
-        promises.the_schedule_goes_on(self.witness)
 
-    def kill(self, name, effects, is_a_power_cut):
+    def kill(self, name, effects, is_a_power_cut, *flags):
         machine = self.machine
-        work = machine.agents.check if name == "check" else lambda: self.owner.run(name)
-        with self.witness.command(name, (), is_killed=True):
+        work = machine.agents.check if name == "check" else partial(self.owner.run, name, flags, self.witness.name)
+        with self.witness.command(name, flags, self.owner.file, is_killed=True):
             effect = run_until_killed(machine, work, effects)
             if effect is None:
                 return False
@@ -113,6 +128,7 @@ class Year:
             waited = clock.now - began
             has_seen_enough = waited >= LEAST_WATCHING and not self.witness.has_more_to_see(waited)
             if has_seen_enough and promises.are_fulfilled(self.witness, waited):
+                self.witness.wishes.settle()
                 return
 
     def days(self, count):
@@ -121,7 +137,10 @@ class Year:
             self.machine.leap(min(count, DAYS_BETWEEN_CHECKS) * DAY)
             self.machine.watcher.pass_time(INTERVAL)
             self.check()
+            self._judge()
+            self.witness.note_check()
             self.minutes()
+            promises.due_work_happens(self.witness, self.kind.is_often_off)
             count -= DAYS_BETWEEN_CHECKS
 
     def days_unchecked(self, count):
@@ -132,6 +151,7 @@ class Year:
         """Do as the errors say when the state is lost."""
         if self.witness.is_known:
             return False
+        self.edit("mended")
         if self.witness.state_is_lost:
             self.command("recover")
             self._judge()
@@ -146,15 +166,21 @@ class Year:
             getattr(accidents, name)(self.machine, argument)
         self.witness.note_event("mending")
         self.machine.upstream.commit(None)  # for a host that must begin again
+        self.edit("mended")
         self.start_afresh()
         if self.witness.is_stopped:
             self.command("start")
             self._judge()
-        if self.witness.model_was_replaced() and not self.owner.fits_two:
-            self.command("provision", "force")  # as its error says, since the new file cannot be tried beside the old
+        if self.witness.model_was_replaced() and not self.kind.fits_two:
+            self.command(
+                "provision", "yes", "no_way_back"
+            )  # as its error says, since the new file cannot be tried beside the old
+            self._judge()
+        if self.witness.wishes.has_a_missed_window:
+            self.command("provision", "yes")
             self._judge()
         self.machine.upstream.commit(None)
-        self.days(20)
+        self.days(40 if self.kind.is_often_off else 20)
         promises.the_host_has_caught_up(self.witness)
 
     def _judge(self):
