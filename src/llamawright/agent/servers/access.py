@@ -25,9 +25,13 @@ def as_wanted(host: Host, name: str, settings: ServerSpec) -> ServerSpec:
     """Return the host file's settings, with the key of a server that ours has taken over from."""
     if settings.api_key is not None or needs_key(settings):
         return settings
-    known = predecessors.remembered(host.layout).values()
-    had_a_key = any(theirs.keys and theirs.port == settings.port for theirs in known)
     incumbent = host.state.incumbent(known_as(host, name, settings))
+    # A key that it has inherited stays with it on another port.
+    ours = set(read_text(incumbent.key_file).split()) if incumbent and incumbent.key_file else set()
+    had_a_key = any(
+        theirs.keys and (theirs.port == settings.port or ours.intersection(theirs.keys))
+        for theirs in predecessors.remembered(host.layout).values()
+    )
     is_open_now = incumbent and incumbent.settings.port == settings.port and not incumbent.key_file
     return replace(settings, api_key=True) if had_a_key and not is_open_now else settings
 
