@@ -20,7 +20,7 @@ from ..measure.speed import SMALLEST
 from ..models.store import is_ours, upload_target
 from ..notify import metrics
 from ..servers import predecessors, transitions
-from ..servers.access import inherit_key
+from ..servers.access import inherit_key, key_file
 from ..servers.recovery import needs_recovery
 from ..spec import EngineName, FilePart
 from ..spec.addresses import addresses_of
@@ -34,7 +34,15 @@ from ..store.state import Build, Generation, Server, is_set_up
 from ..system import accounts
 from ..system.clock import wait_until
 from ..system.download import partial_of
-from ..system.files import CHUNK, remove, require_space, size_of, size_text, unfinished_versions
+from ..system.files import (
+    CHUNK,
+    read_text,
+    remove,
+    require_space,
+    size_of,
+    size_text,
+    unfinished_versions,
+)
 from ..system.processes import command_line_of
 from ..watch.process import end_watch
 from .changes import CollectGarbage, Destroy, Recover
@@ -190,9 +198,16 @@ def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
 
 def _as_last_applied(wanted: Wanted) -> Wanted:
     """Leave out later edits to the host file, which no gate has seen."""
-    applied = load_setup(wanted.host.layout).spec.servers.get(wanted.name)
+    host = wanted.host
+    applied = load_setup(host.layout).spec.servers.get(wanted.name)
     settings = (applied or wanted.settings).of_a_generation()
-    return replace(wanted, settings=replace(settings, behind_door=has_door(wanted.host.layout)))
+    if settings.api_key is None and read_text(key_file(host, wanted.name)).strip():
+        settings = replace(settings, api_key=True)  # it was inherited, or a failed run added it
+    return replace(
+        wanted,
+        settings=replace(settings, behind_door=has_door(host.layout)),
+        engine=host.as_applied().engine_of(wanted.name) if applied else wanted.engine,
+    )
 
 
 def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:
