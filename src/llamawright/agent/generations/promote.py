@@ -13,7 +13,7 @@ from ..host import Host
 from ..measure.phases import Phase
 from ..servers import access, needs, ports, transitions
 from ..servers.access import inherit_generations, known_as
-from ..servers.probation import begin_probation
+from ..servers.probation import begin_probation, is_on_probation
 from ..servers.state import (
     ServerState,
     require_started,
@@ -126,6 +126,8 @@ def _try_and_promote(
     rival = known_as(host, name, candidate.settings)
     incumbent = host.state.incumbent(rival)
     computes_the_same = incumbent is not None and wanted.computes_the_same(incumbent, candidate)
+    if incumbent:
+        incumbent.left_on_probation = is_on_probation(host, rival)
     began = time.monotonic()
     with taking_over(host, name, candidate, outcome, take_over) as free_the_port:
         try:

@@ -7,7 +7,7 @@ from ..errors import BadInput, Failure
 from ..gate.policy import differ_in_choices
 from ..host import Host
 from ..servers import access, activity, needs
-from ..servers.probation import end_probation
+from ..servers.probation import begin_probation, end_probation
 from ..servers.state import (
     is_stopped,
 )
@@ -46,7 +46,10 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
             switch(host, name, target, outcome, is_new=False)
         server.previous = server.previous[server.previous.index(target.id) + 1 :]
         server.records = {}
-        end_probation(server)
+        if target.left_on_probation and target.build.id == undone.build.id:
+            begin_probation(host, server, target)  # the fault may be that build's
+        else:
+            end_probation(server)
         server.refreshed_at = time.time()
         _decline(host, name, undone, target)
         host.save()

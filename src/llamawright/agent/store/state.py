@@ -93,6 +93,7 @@ class Generation:
     # Whether other work was using the machine while each of those was measured.
     gate_speeds_busy: bool = False
     speeds_busy: bool = False
+    left_on_probation: bool = False  # another replaced it before that was over
 
     @property
     def best_known_speeds(self) -> dict[Phase, float]:
