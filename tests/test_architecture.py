@@ -1,7 +1,9 @@
 """The shape of the source: who may import whom, and who may do what."""
 
 import ast
+import re
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 
@@ -10,22 +12,12 @@ import pytest
 from tests.lab.controller import CHECKOUT
 
 SOURCE = CHECKOUT / "src"
-PACKAGES = [{"tasks"}, {"commands"}, {"display"}, {"steps", "bench"}, {"proxmox", "remote"}, {"config"}]
-PACKAGES += [{"agent", "lazy"}]
-ENTRY_POINTS = ["cli", "unattended", "calls", "locking"]
-AGENT_LAYERS = [
-    *ENTRY_POINTS,
-    "operations",
-    "keeper",
-    "watching",
-    "generations",
-    "tuning",
-    "upkeep",
-    "gate",
-    "candidates",
-    "servers",
-    "sizing",
-]
+PACKAGES = [{"tasks"}, {"commands"}, {"display"}, {"steps", "bench"}, {"proxmox", "remote"}]
+PACKAGES += [{"importer"}, {"config"}, {"agent", "lazy"}]
+AGENT_LAYERS = ["entry", "operations", "keeper", "watch", "doctor", "tuning", "schedule", "generations"]
+AGENT_LAYERS += ["notify", "gate", "servers", "sizing"]
+# These lie in a package for their subject, and have a place of their own in the order.
+APART = ("gate.checks", "spec.answers", "store.codec")
 TRANSITIONS = ("start", "stop", "restart", "hold", "forget", "uninstall")
 NOT_IN_PYTHON_3_10 = {"tomllib"}
 
@@ -57,11 +49,15 @@ EDGES = {
 }
 
 
+def first_part(name):
+    return next((part for part in APART if f"{name}.".startswith(f"{part}.")), name.partition(".")[0])
+
+
 def edges_under(package):
     """The imports among the package's own modules and subpackages, by their short names."""
     prefix = f"{package}."
     inside = [edge for edge in EDGES if all(end.startswith(prefix) for end in edge)]
-    short = {tuple(end.removeprefix(prefix).partition(".")[0] for end in edge) for edge in inside}
+    short = {tuple(first_part(end.removeprefix(prefix)) for end in edge) for edge in inside}
     return {(user, used) for user, used in short if user != used}
 
 
@@ -94,7 +90,7 @@ def test_there_is_no_import_cycle(among):
     graph = TopologicalSorter()
     for user, used in edges:
         graph.add(user, used)
-    assert len(list(graph.static_order())) > 30  # a cycle raises, and is named
+    assert len(list(graph.static_order())) > 20  # a cycle raises, and is named
 
 
 def test_the_agent_needs_only_the_standard_library():
@@ -126,9 +122,62 @@ def test_one_module_keeps_the_debt_of_a_start():
     assert setters == {"llamawright.agent.servers.transitions"}
 
 
+def test_only_three_modules_lie_loose_in_the_agent():
+    assert {path.stem for path in SOURCE.glob("llamawright/agent/*.py")} == {"__init__", "errors", "host", "progress"}
+
+
+# Each question: what the code must mention to answer it, and the modules that may. The first is its owner.
+OWNERS = {
+    "why is this candidate tried": (r"\b_choices_of$|\bis (not )?Purpose\.\w+$|== Purpose\.\w+$", ["gate.policy"]),
+    "what state is a server in": (
+        r"(server|\])\.(paused|stopped|switch)$|layout\.unloaded$|supervisor\.has_proxy$|\bhas_a_fault$|\.loading_lock$",
+        # The others change that state, but for the launcher, whose start-up is downtime.
+        [
+            "servers.state",
+            "servers.transitions",
+            "servers.switch",
+            "servers.recovery",
+            "servers.idle",
+            "entry.launcher",
+        ],
+    ),
+    "is it in use": (r"\.activity$|\btraffic\.\w+$|\bconnections_to$|\.busy_percent$", ["servers.activity"]),
+    "may it be stopped now": (r"consent\.cut_requests$|\b_require_a_way_back$", ["servers.transitions"]),
+    "which key, address and name apply": (r"layout\.keys$|\b_with_access_of$", ["servers.access"]),
+    "which settings are in force": (
+        r"stored\.(save|load)\(.*layout\.setup\b.*\)$",
+        ["store.applied"],
+    ),
+    "does it fit": (r"\.max_loaded$|\bfit_together$|\.side_by_side$", ["sizing.loading", "sizing.copies"]),
+}
+
+
+@cache
+def expressions_of(module):
+    kinds = (ast.Attribute, ast.Name, ast.Compare, ast.Call)
+    return {ast.unparse(node) for node in ast.walk(TREES[f"llamawright.agent.{module}"]) if isinstance(node, kinds)}
+
+
+def modules_that_mention(pattern):
+    """The door and its keeper are left out, since they read their own files in a process of their own."""
+    agent = [name.removeprefix("llamawright.agent.") for name in TREES if name.startswith("llamawright.agent.")]
+    modules = [name for name in agent if not name.startswith(("door.", "keeper."))]
+    return {module for module in modules if any(map(re.compile(pattern).search, expressions_of(module)))}
+
+
+@pytest.mark.parametrize("question", OWNERS)
+def test_each_question_has_one_owner(question):
+    pattern, allowed = OWNERS[question]
+    assert modules_that_mention(pattern) == set(allowed)
+
+
+def test_only_transitions_empties_a_server_to_stop_it():
+    assert modules_that_mention(r"\bemptied$") == {"servers.transitions", "gate.race"}  # that, to time a sample
+
+
 def test_everything_but_destroy_takes_the_lock_through_one_function():
     takers = {module for module, called, _ in calls() if called.rpartition(".")[2] == "locked"}
-    assert takers == {"agent.locking", "agent.operations.destroy"}
+    assert takers == {"agent.entry.locking", "agent.operations.storage"}
 
 
 def test_nothing_decides_by_reading_our_own_messages():
