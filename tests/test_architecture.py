@@ -137,7 +137,6 @@ OWNERS = {
             "servers.transitions",
             "servers.switch",
             "servers.recovery",
-            "servers.idle",
             "entry.launcher",
         ],
     ),

@@ -1,7 +1,10 @@
 """What a download does with its token, and with a server that asks it to wait."""
 
+import urllib.request
+
 import pytest
 
+from llamawright.agent.errors import Failure
 from llamawright.agent.notify import delivery
 from llamawright.agent.system import download
 from tests.lab.pve.server import Handler, serving
@@ -48,3 +51,11 @@ def test_it_waits_as_long_as_it_is_asked_to_within_reason(tmp_path, monkeypatch)
     with site([], [(429, {"Retry-After": "42"}), (503, {"Retry-After": "86400"}), (200, {})]) as address:
         download.download(download.Remote(f"http://{address}/", "file"), tmp_path / "file", Notes())
     assert pauses == [42, 300] and (tmp_path / "file").read_text() == "content"
+
+
+def test_a_download_is_not_redirected_from_tls_to_plain_http():
+    (redirects,) = [each for each in download.opener().handlers if hasattr(each, "redirect_request")]
+    request = urllib.request.Request("https://hub.example/a.gguf")
+    assert redirects.redirect_request(request, None, 302, "", {}, "https://cdn.example/a.gguf")
+    with pytest.raises(Failure, match="plain HTTP"):
+        redirects.redirect_request(request, None, 302, "", {}, "http://cdn.example/a.gguf")

@@ -12,7 +12,7 @@ from llamawright.agent.measure.work import Work
 from llamawright.agent.servers import warming
 from llamawright.agent.spec import ServerSpec
 from llamawright.agent.store.layout import Layout
-from llamawright.agent.store.records import Observation
+from llamawright.agent.store.records import Observation, WatchRecord
 from llamawright.agent.store.state import Server, load_state
 from llamawright.agent.watch import maintenance
 from tests.lab.controller import CHECKOUT
@@ -43,7 +43,7 @@ def test_only_an_idle_suffix_tree_that_fills_the_memory_is_renewed(
     monkeypatch.setattr(maintenance, "read_memory", lambda: Memory(16 * GIB, spare * GIB))
     monkeypatch.setattr(maintenance, "renew", lambda host, name: renewed.append(name))
     monkeypatch.setattr(Client, "activity", lambda self: Activity(busy, ()))
-    watch, seen = maintenance.Maintenance(), {"chat": Observation(os.getpid(), up=True)}
+    watch, seen = maintenance.Maintenance(), WatchRecord(servers={"chat": Observation(os.getpid(), up=True)})
     watch.see_to(host, seen)
     usage["RssAnon"] += growth * GIB
     watch.see_to(host, seen)

@@ -32,7 +32,8 @@ def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upst
     assert holds(local.history(), history)
 
     steps = local.run("provision", "--json").json["steps"]
-    assert [step["step"] for step in steps if step["changes"]] == ["toolchain"]  # which installs today's agent
+    changes = [change for step in steps for change in step["changes"] if change != "store the settings on the host"]
+    assert changes == [f"install the agent in {local.root}"]
     assert (local.root / "agent.pyz").read_bytes() != old_agent
     assert then.items() <= local.server().items()  # the same process and generation
     assert builds_of(local) == builds and holds(local.history(), history)

@@ -68,7 +68,7 @@ def test_a_request_that_does_not_end_is_not_cut_unasked(local, url):
     pid = local.server()["pid"]
     local.write(servers={"chat": {"top_k": 20}})
     with socket.create_connection(("127.0.0.1", local.settings["servers"]["chat"]["inner_port"])):
-        assert "never idle" in local.run("provision", expect=3).err
+        assert "always had a request open" in local.run("provision", expect=3).err
     assert local.server()["pid"] == pid and ask(url).ok
 
 

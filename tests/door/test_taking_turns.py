@@ -41,7 +41,7 @@ def test_the_least_recently_used_makes_way_and_a_pinned_one_never(local, url):
 
 
 def test_an_idle_server_is_unloaded_with_no_systemd_and_a_stranger_does_not_wake_it(local, url):
-    local.write(servers={"chat": {"idle_unload": 1, "api_key": True}})
+    local.write(door={"api_key": False}, servers={"chat": {"idle_unload": 1, "api_key": True}})
     local.run("provision")
     eventually(lambda: not loaded(url) and not local.server_pids())
     assert ask(local.url).status_code == requests.get(f"{local.url}/props").status_code == 401

@@ -52,6 +52,7 @@ def test_new_settings_take_the_same_path_and_a_slowdown_only_warns(serving, tmp_
 @pytest.mark.slow
 def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving, upstream):
     serving.write(engine={"cmake": {"GGML_CCACHE": "OFF"}})
+    serving.write(rebuild={"commit_age": "60d"})
     serving.run("provision")
     upstream.commit(compile_seconds=613)
     rebuild = serving.start("rebuild")
@@ -61,7 +62,6 @@ def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving,
     eventually(lambda: not compiler_of(613), 20)
     assert [run["outcomes"][0]["verdict"] for run in serving.history()[2:]] == ["failed", "rolled back"]
     upstream.commit(age_days=0)
-    serving.write(rebuild={"commit_age": "60d"})
     serving.age(days=40)
     serving.run("rebuild", "--if-due")
     assert serving.server()["generation"] == "1"

@@ -55,6 +55,6 @@ def test_the_systems_python_is_taken_unless_it_is_too_old_or_a_shim(tmp_path, mo
 
 def test_a_virtual_environment_with_copies_is_not_named(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--copies", "--without-pip", tmp_path], check=True)
-    script = "from llamawright.remote.interpreter import lasting_python; print(lasting_python())"
+    script = "from llamawright.remote.runner import lasting_python; print(lasting_python())"
     named = subprocess.check_output([tmp_path / "bin/python", "-c", script], cwd=CHECKOUT / "src", text=True)
     assert named.endswith("/python3\n") and str(tmp_path) not in named

@@ -47,7 +47,7 @@ def test_an_incumbent_that_does_not_come_back_is_reported_once_and_tried_again(l
     run_the_agent(local, "recover")
     run_the_agent(local, "rebuild", "--if-due")
     assert told.read_text().count("box: `chat` is down") == 1
-    assert not json.loads((local.root / "state.json").read_text())["servers"]["chat"]["paused"]  # as older agents wait
+    assert not json.loads((local.root / "state.json").read_text())["servers"]["chat"]["paused"]
 
     hidden.rename(program)
     eventually(lambda: "is well again" in told.read_text())

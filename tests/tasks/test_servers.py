@@ -22,7 +22,7 @@ def test_each_kind_has_its_own_checks_and_they_share_builds_and_files(local, tmp
     local.write(engine={"other": other.path}, servers=servers)
     done = local.run("provision", "--json")
     served = done.json["servers"]
-    assert "!" not in done.err and len(list(local.root.glob("builds/*"))) == 2
+    assert done.err.count("!") == done.err.count("tells nobody") and len(list(local.root.glob("builds/*"))) == 2
     assert [each["engine"] for each in served.values()] == ["llama.cpp", "ik_llama.cpp", "llama.cpp"]
     assert [list(each["speeds"]) for each in served.values()] == [["prompt", "generation"], ["prompt"], ["prompt"]]
     assert "/v1/embeddings" in served["embed"]["curl"] and "/v1/rerank" in served["rank"]["curl"]

@@ -78,8 +78,8 @@ def theirs(bare, tmp_path):
     program = bare.upstream.build_by_hand(tmp_path / "by-hand")
     model = tiny_gguf(tmp_path / "theirs.gguf")
 
-    def start(port):
-        command = [program, "-m", model, "--port", str(port), "--api-key", "theirs"]
+    def start(port, *more):
+        command = [program, "-m", model, "--port", str(port), "--api-key", "theirs", *more]
         subprocess.run(["setsid", "-f", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
         eventually(lambda: is_healthy(f"http://127.0.0.1:{port}"))
         return f"http://127.0.0.1:{port}"
@@ -95,6 +95,11 @@ def test_a_takeover_keeps_the_key_of_a_server_on_loopback(bare, theirs):
     bare.run("provision", "--yes")
     assert bare.server_pids() and answers(bare.url, "theirs") and not answers(bare.url)
     assert not bare.run("provision", "--json").json["changed"]
+
+
+def test_a_takeover_does_not_shut_out_the_networks_clients(bare, theirs):
+    url = theirs(bare.settings["servers"]["chat"]["port"], "--host", "0.0.0.0")
+    assert "listen: 0.0.0.0" in bare.run("provision", "--yes", expect=2).err and answers(url, "theirs")
 
 
 def test_the_owners_server_comes_back_when_ours_fails_to_move_to_its_port(bare, theirs):

@@ -80,7 +80,7 @@ def test_one_servers_alert_pauses_only_its_own_tuning(bare):
     bare.run("provision")
     hidden = other.rename(bare.folder / "hidden")
     eventually(lambda: open_alerts(bare) == ["fragile"])
-    for file in bare.root.glob("private/setup*.json"):  # as no provision could succeed now
+    for file in bare.root.glob("private/setup*.json"):  # since no provision could succeed now
         setup = json.loads(file.read_text())
         for server in setup["spec"]["servers"].values():
             server["workload"] = workload

@@ -3,9 +3,13 @@
 import shutil
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
+from llamawright.agent.store import stored
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import load_state, save_state
 from tests.lab.accidents import answers
 from tests.lab.controller import eventually
 from tests.lab.owner import open_alerts
@@ -127,3 +131,21 @@ def test_a_job_gives_its_result_although_the_disk_fills_in_its_switch(filler, ho
         (run,) = host.finish(rebuild).json["hosts"]["box"]["runs"]
     (host.root / "runaway").unlink()
     assert run["outcomes"][-1]["verdict"] == "promoted" and host.server()["generation"] == "2"
+
+
+def test_no_write_gives_the_reserve_to_a_program_that_takes_each_free_block(filler, host, monkeypatch):
+    def and_then_fill(real):
+        return lambda *given, **more: (real(*given, **more), fill(filler))[0]
+
+    layout = Layout(host.root)
+    state = load_state(layout)
+    for name in ("unlink", "replace"):
+        monkeypatch.setattr(Path, name, and_then_fill(getattr(Path, name)))
+    fill(filler)
+    for _ in range(20):
+        with suppress(OSError):
+            stored.with_the_reserve(layout, lambda: (host.root / "line").write_text("of a failed run"))
+        state.generations_made += 1
+        save_state(layout, state, None)
+    monkeypatch.undo()
+    assert load_state(layout).generations_made == 21

@@ -1,8 +1,9 @@
 """The steps from a bare host to a measured server that is kept current."""
 
 import os
+from ipaddress import ip_address
 
-from llamawright.agent.errors import Failure
+from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.notify.messages import ADD_A_NOTIFIER
 from llamawright.agent.operations.changes import (
     ChangeKeys,
@@ -39,6 +40,9 @@ def _ask(session: Session) -> bool:
     if not theirs:
         return False
     for name, server in theirs.items():
+        if server.is_on_the_network and ip_address(session.host.servers[name].listen).is_loopback:
+            cause = f"Clients on the network reach {server.title}, and could not reach `{name}`."
+            raise BadInput(cause, f"Give `{name}` `listen: 0.0.0.0`, or stop your server first.")
         if needs_key(session.host.servers[name]) and not server.has_key:
             session.watcher.warn(
                 f"Your server has no API key, unlike `{name}`. To keep that: `api_key: false`"

@@ -24,6 +24,7 @@ TITLES = {
 PRIVATE_FLAG = re.compile(
     r"key|token$|secret|passw|alias|prompt|url|config|rpc|origin|mcp|connect|^-[ap]$"
 )
+PLAIN_VALUE = re.compile(r"[\w.+-]{1,16}|[a-z-]+(:\w+=[\d.]+(,\w+=[\d.]+)*)")
 SHORTEST_SECRET = 6  # replacing a shorter text would garble the report
 # The gate's order. A commit that fails at one stage says nothing about the later ones.
 STAGES: tuple[Symptom, ...] = ("does not build", "does not run", "wrong", "slow", "none")
@@ -130,9 +131,10 @@ def _public(arguments: tuple[str, ...]) -> list[str]:
 
 
 def _public_value(flag: str, value: str) -> str:
-    if PRIVATE_FLAG.search(flag):
-        return "..."
-    return Path(value).name if value.startswith("/") else value
+    """Show a model's name, and what is plainly a number or a choice. `args` can hold anything."""
+    if value.endswith(".gguf"):
+        return Path(value).name
+    return value if PLAIN_VALUE.fullmatch(value) and not PRIVATE_FLAG.search(flag) else "..."
 
 
 def _scrubbed(text: str, host: Host, incumbent: Generation) -> str:
@@ -141,8 +143,7 @@ def _scrubbed(text: str, host: Host, incumbent: Generation) -> str:
     hidden += incumbent.settings.environment.values()
     hidden += [str(Path(model.path).parent) for model in incumbent.models]
     for flag, *values in flags.by_flag(incumbent.arguments):
-        if PRIVATE_FLAG.search(flag):
-            hidden += values
+        hidden += [value for value in values if _public_value(flag, value) == "..."]
     for secret in sorted(hidden, key=len, reverse=True):
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, "...")

@@ -40,6 +40,7 @@ def on_wanted_ports(host: Host, asked: TheirServers) -> dict[str, TheirServer]:
         name: TheirServer(
             title=predecessors.title_of(process, process.unit()),
             has_key=bool(process.keys),
+            is_on_the_network=not process.listen.startswith(("127.", "::1")),
             lacks=predecessors.what_it_lacks(process),
             speeds=known[name].speeds if name in known else {},
         )

@@ -155,7 +155,7 @@ def _why_the_search_waits(host: Host, name: str) -> str | None:
     if name not in [due.served.name for due in schedule.due_searches(host)]:
         return None
     holder = holder_of(host.layout)
-    if holder and holder.subject == GIVES_WAY:
+    if holder and holder.subject == GIVES_WAY and not schedule.reason_to_wait(host, name):
         return None
     return schedule.why_it_waits(host, name)
 

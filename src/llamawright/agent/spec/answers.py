@@ -51,6 +51,7 @@ class TheirServer:
 
     title: str
     has_key: bool
+    is_on_the_network: bool  # and not only on loopback
     lacks: str | None  # of what it needs to start again
     speeds: dict[Phase, float]
 

@@ -61,6 +61,8 @@ class Remote:
 class _DropCredentialsOnRedirect(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, request: urllib.request.Request, *rest: Any) -> Any:
         onward = super().redirect_request(request, *rest)
+        if onward and (request.type, onward.type) == ("https", "http"):
+            raise Failure(f"{request.host} redirects to plain HTTP, where anybody could change it.")
         if onward and _origin(onward.full_url) != _origin(request.full_url):
             onward.remove_header("Authorization")
         return onward

@@ -82,7 +82,7 @@ def ending_of(host: Host, alert: Alert) -> str:
 
 
 def _why_down(host: Host, name: str) -> str:
-    if lack := needs.what_it_lacks(host, host.state.incumbents()[name]):
+    if lack := needs.why_it_would_not_start(host, host.state.incumbents()[name]):
         return f"It does not start: {lack}."
     return "It does not start."
 
