@@ -131,12 +131,13 @@ OWNERS = {
     "why is this candidate tried": (r"\b_choices_of$|\bis (not )?Purpose\.\w+$|== Purpose\.\w+$", ["gate.policy"]),
     "what state is a server in": (
         r"(server|\])\.(paused|stopped|switch)$|layout\.unloaded$|supervisor\.has_proxy$|\bhas_a_fault$|\.loading_lock$",
-        # The others change that state, but for the launcher, whose start-up is downtime.
+        # The next four change that state or pass it to systemd. The launcher's start-up is downtime.
         [
             "servers.state",
             "servers.transitions",
             "servers.switch",
             "servers.recovery",
+            "services.systemd",
             "entry.launcher",
         ],
     ),

@@ -42,7 +42,7 @@ def test_only_an_idle_suffix_tree_that_fills_the_memory_is_renewed(
     monkeypatch.setattr(maintenance, "spare_memory", lambda host: spare * GIB)
     monkeypatch.setattr(maintenance, "read_memory", lambda: Memory(16 * GIB, spare * GIB))
     monkeypatch.setattr(maintenance, "renew", lambda host, name: renewed.append(name))
-    monkeypatch.setattr(Client, "activity", lambda self: Activity(busy, ()))
+    monkeypatch.setattr(Client, "activity", lambda self, timeout: Activity(busy, ()))
     watch, seen = maintenance.Maintenance(), WatchRecord(servers={"chat": Observation(os.getpid(), up=True)})
     watch.see_to(host, seen)
     usage["RssAnon"] += growth * GIB

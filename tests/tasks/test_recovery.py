@@ -43,7 +43,7 @@ def test_an_incumbent_that_does_not_come_back_is_reported_once_and_tried_again(l
     local.edit_state(lambda state: state["servers"]["chat"].update(paused=True))
     os.kill(server["pid"], signal.SIGKILL)
 
-    eventually(lambda: "a library is missing" in told.read_text())
+    eventually(lambda: "its program no longer runs" in told.read_text())
     run_the_agent(local, "recover")
     run_the_agent(local, "rebuild", "--if-due")
     assert told.read_text().count("box: `chat` is down") == 1

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from llamawright.agent.errors import BadInput
-from llamawright.agent.system.ports import LOOPBACK
+from llamawright.agent.spec.addresses import LOOPBACK
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ..engines import Engine, engine_named
 from ..errors import Unfit
+from ..spec.addresses import LOOPBACK
 from ..system import commands
 from ..system.files import last_lines
-from ..system.ports import LOOPBACK, free_port
+from ..system.ports import free_port
 from ..system.processes import Process
 
 IK_FLAG = b"--run-time-repack"  # only ik_llama.cpp has it

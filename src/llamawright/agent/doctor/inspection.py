@@ -12,12 +12,12 @@ from ..builds.store import MANIFEST
 from ..hardware import gpu
 from ..hardware.resources import Cores, parse_sizes, read_cores
 from ..measure.client import Client
-from ..spec.addresses import reachable_address
+from ..spec.addresses import LOOPBACK, reachable_address
 from ..store import codec
 from ..store.state import Build
 from ..system import accounts, commands, processes
 from ..system.files import read_text
-from ..system.ports import LOOPBACK, free_port
+from ..system.ports import free_port
 from ..system.processes import PROGRAM, Process
 
 REPORT_TIMEOUT = 2.5

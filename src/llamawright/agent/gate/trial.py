@@ -14,12 +14,12 @@ from ..servers import activity, serving, transitions
 from ..servers.state import ServerState, state_of
 from ..servers.transitions import NotReady
 from ..services.supervisor import is_alive
-from ..spec.addresses import Address
+from ..spec.addresses import LOOPBACK, Address
 from ..store.programs import TRIAL, service_of
 from ..store.state import Generation
 from ..system.files import read_text
 from ..system.load import Bystanders
-from ..system.ports import LOOPBACK, free_port
+from ..system.ports import free_port
 from ..system.processes import is_working
 
 PATIENCE_SECONDS = 3

@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 from ..door import holds, routes, traffic
 from ..door.folder import Folder
 from ..door.routes import Local
-from ..spec.addresses import Address
+from ..spec.addresses import LOOPBACK, Address
 from ..store.layout import Layout
 from ..system import archive
-from ..system.ports import LOOPBACK
 from .web import Refusal
 
 SECONDS_BETWEEN_LOOKS = 0.03

@@ -24,12 +24,13 @@ from ..measure import divergence
 from ..measure.client import MALFORMED, Client
 from ..measure.work import Work
 from ..spec import Kind
+from ..spec.addresses import LOOPBACK
 from ..store.programs import binary
 from ..store.state import Build
 from ..system import accounts, commands, packages
 from ..system.clock import wait_until
 from ..system.files import last_lines, read_text, remove, size_of, size_text
-from ..system.ports import LOOPBACK, free_port
+from ..system.ports import free_port
 
 # The original runs in 32 bits, from weights that are usually in 16.
 MEMORY_FOR_THE_ORIGINAL = 2.5

@@ -12,20 +12,18 @@ from ..host import Consent, Host
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
 from ..sizing.copies import two_copies_fit
-from ..spec.addresses import Address
+from ..spec.addresses import LOOPBACK, Address
 from ..store.history import Outcome
 from ..store.programs import service_of
 from ..store.state import Generation, Server, Switch, boot_id, mounts_of
 from ..system.debug_log import log, log_failure
 from ..system.files import is_nearly_full
 from ..system.load import Bystanders
-from ..system.ports import LOOPBACK, free_port
+from ..system.ports import free_port
 from . import access, activity, ports, serving, transitions
 from .access import known_as
 from .recovery import recover_after
-from .state import (
-    state_of,
-)
+from .state import state_of
 
 LONGEST_WAIT = 10  # seconds, for clients that were waiting for the switch to end
 

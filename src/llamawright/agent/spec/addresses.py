@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from ..system.ports import LOOPBACK
 from . import ServerSpec
 from .door_spec import DoorSpec
 
 FIRST_INNER_PORT = 20000
+LOOPBACK = "127.0.0.1"
 
 
 class Address(NamedTuple):

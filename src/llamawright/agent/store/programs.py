@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ..hardware.cpu import read_cpu
 from ..hardware.isa import features_of, names
-from ..spec.addresses import Address, addresses_of
-from ..system.ports import LOOPBACK
+from ..spec.addresses import LOOPBACK, Address, addresses_of
 from .layout import Layout
 from .state import Build, Generation
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ..errors import Failure, as_failure, restore_failure
+from ..spec import Scope
 from ..store import codec
 from . import commands
 from .files import CHUNK
@@ -51,7 +52,7 @@ def with_id(uid: int, group: int | None = None) -> Account:
     return pwd.struct_passwd((name, "", uid, gid, "", "/", ""))
 
 
-def for_scope(name: str, scope: str) -> Account:
+def for_scope(name: str, scope: Scope) -> Account:
     """Return that account for a system installation, and None for a user's, which has none."""
     if scope != "system":
         return None

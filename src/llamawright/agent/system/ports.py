@@ -5,9 +5,9 @@ import socket
 import sys
 from collections.abc import Iterator
 
+from ..spec.addresses import LOOPBACK
 from .files import read_text
 
-LOOPBACK = "127.0.0.1"
 LISTENING = "0A"  # a socket's state in /proc/net/tcp
 CONNECTED = ("01", "02")  # established, or being so
 LOOPBACK_IN_TABLES = f"{int.from_bytes(socket.inet_aton(LOOPBACK), sys.byteorder):08X}"
