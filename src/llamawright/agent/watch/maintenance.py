@@ -13,7 +13,7 @@ from ..servers.state import is_stopped
 from ..sizing.copies import memory_of_process, spare_memory
 from ..store.records import WatchRecord
 from ..system import archive, locks
-from ..system.files import MIB
+from ..system.files import MIB, stamp_of
 from ..tuning import schedule
 
 INTERVALS_WHILE_DUE = 6  # between two tries to find the machine idle
@@ -93,7 +93,8 @@ class Maintenance:
 
     def _see_to_tuning(self, host: Host) -> None:
         servers = host.state.servers.values()
-        circumstances = (host.spec, [(server.current, server.backoff.until) for server in servers])
+        generations = [(server.current, server.backoff.until) for server in servers]
+        circumstances = (host.spec, stamp_of(host.layout.workloads), generations)
         now = time.monotonic()
         if circumstances == self._circumstances and now < self._search_due_at:
             return
