@@ -131,14 +131,13 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
         return
     # The first two tiers wait a lot, so it takes this many at once to keep two cores busy.
     rootless = ["not system", "not engine", "not vm", *limits]
-    in_groups = ("-n", "6", "--dist", "loadgroup")
+    many_at_once = ("-n", "6", "--dist", "loadgroup")
     if not all:
-        run_tier("the quick tests", [*rootless, "not slow"], *in_groups)
+        run_tier("the quick tests", [*rootless, "not slow"], *many_at_once)
         return
     with preparing(context, environment):
-        run_tier("the tests with no root", rootless, *in_groups)
-        in_guests = ["system", "not engine", *limits]
-        run_tier("the tests in guests", in_guests, "-n", "5", "--dist", "loadfile")
+        run_tier("the tests with no root", rootless, *many_at_once)
+        run_tier("the tests in guests", ["system", "not engine", *limits], *many_at_once)
     run_tier("the tests on real engines", ["engine", *limits])  # which need the cores to themselves
 
 

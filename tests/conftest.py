@@ -9,6 +9,8 @@ from tests.lab import compiling, warm
 from tests.lab.controller import CHECKOUT, Controller
 from tests.lab.local import local_host
 
+LONGEST_IN_GUESTS = ("test_year", "test_faults", "test_runbooks", "test_tuning")
+
 
 def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
@@ -20,9 +22,20 @@ def pytest_configure(config):
         config.add_cleanup(stack.close)
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """Start with the tests that have a host, so that the short ones fill their waits and none is left to the end."""
-    items.sort(key=lambda item: "local" not in item.fixturenames)
+    """Start with the long tests, so that the short ones fill their waits and none is left to the end."""
+    items.sort(key=lambda item: "local" not in item.fixturenames and item.path.stem not in LONGEST_IN_GUESTS)
+    for item in items:
+        if item.get_closest_marker("system") and not is_independent(item):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
+
+
+def is_independent(item):
+    """Whether a test that needs root may run beside the others of its file. Those that share a guest may not."""
+    definitions = item._fixtureinfo.name2fixturedefs.values()
+    shares_a_fixture = any(each[-1].scope == "module" for each in definitions)
+    return item.path.parent.name in ("system", "year") and not shares_a_fixture
 
 
 def pytest_collection_finish():

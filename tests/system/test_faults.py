@@ -13,6 +13,7 @@ pytestmark = pytest.mark.system
 
 AGENT = f"/usr/bin/python3 -I {ROOT}/agent.pyz"
 KILL_THE_AGENT = r"pkill -KILL -f '\.pyz (job|rebuild)'"
+WAIT_FOR_THE_JOB = "while systemctl --quiet is-active x-job-test; do sleep 0.5; done"
 
 
 def assert_sound(box):
@@ -50,7 +51,9 @@ def test_sigkill_at_seeded_points(box, points):
         while hits < (points // 2 if room_for_two else points):
             commit = box.upstream.commit()
             box.guest.run(start)
-            time.sleep(chance.uniform(0, seconds[room_for_two]))
+            began, delay = time.monotonic(), chance.uniform(0.01, seconds[room_for_two])
+            if box.guest.run(f"timeout {delay} sh -c '{WAIT_FOR_THE_JOB}'", check=False).returncode == 0:
+                seconds[room_for_two] = time.monotonic() - began  # the machine is less busy than it was
             hits += box.guest.run(KILL_THE_AGENT, check=False).returncode == 0
             assert_sound(box)
     assert_next_run_completes(box, commit)
