@@ -29,7 +29,7 @@ from ..store import history, stored
 from ..store.applied import load_setup
 from ..store.history import Run
 from ..store.layout import SYSTEM_FOLDER
-from ..store.programs import argv_of, features_lost, service_of
+from ..store.programs import argv_of, binary, features_lost, service_of
 from ..store.state import Build, Generation, Server, is_set_up
 from ..system import accounts
 from ..system.clock import wait_until
@@ -171,7 +171,8 @@ def apply_recover(host: Host, asked: Recover) -> None:
 def _find_again(in_the_file: Wanted, runs: list[Run]) -> None:
     host = in_the_file.host
     wanted = replace(in_the_file, name=_name_in_service(in_the_file, runs))
-    build = _last_in_service(wanted, runs)
+    has_served = wanted.name in {*host.as_applied().spec.servers, *_names_in(runs)}
+    build = _last_in_service(wanted, runs) if has_served else None
     if build is None:  # so provision makes it anew, under the name in the file
         inherit_key(host, in_the_file.name, wanted.name)
         transitions.release(host, wanted.name)
@@ -185,15 +186,21 @@ def _find_again(in_the_file: Wanted, runs: list[Run]) -> None:
 def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
     """Return the name that has the unit and the key, which the host file may have changed since."""
     host = wanted.host
-    served = [each.server for run in reversed(runs) for each in run.outcomes if each.build]
     others = {*host.spec.servers, *host.state.servers} - {wanted.name}
-    names = [name for name in dict.fromkeys([*served, wanted.name]) if name not in others]
+    names = [name for name in dict.fromkeys([*_names_in(runs), wanted.name]) if name not in others]
     port = ("--port", str(addresses_of(wanted.settings).process.port))
     for name in names:
         pid = host.supervisor.pid(service_of(name))
         if pid and port in pairwise(command_line_of(pid)):
             return name
-    return wanted.name if others else names[0]
+    applied = host.as_applied().spec.servers.items()
+    on_its_port = [name for name, settings in applied if settings.port == wanted.settings.port]
+    return next(name for name in names if name in (wanted.name, *on_its_port))
+
+
+def _names_in(runs: list[Run]) -> list[str]:
+    """List the servers that have served, the latest first."""
+    return [each.server for run in reversed(runs) for each in run.outcomes if each.build]
 
 
 def _as_last_applied(wanted: Wanted) -> Wanted:
@@ -211,11 +218,15 @@ def _as_last_applied(wanted: Wanted) -> Wanted:
 
 
 def _last_in_service(wanted: Wanted, runs: list[Run]) -> Build | None:
-    """Find the build that the history last shows the server running or, failing that, any."""
+    """Find the build that the server runs, or the history last shows it running, or else any."""
     host = wanted.host
     found = [read_build(host, folder.name) for folder in host.layout.builds.glob("[!.]*")]
     builds = sorted(filter(None, found), key=lambda build: build.built_at, reverse=True)
     builds = [build for build in builds if not features_lost(build)]
+    pid = host.supervisor.pid(service_of(wanted.name))
+    for build in builds:  # those of one commit have one title, whatever their options
+        if pid and str(binary(host.layout, build)) in command_line_of(pid):
+            return build
     for run in reversed(runs):
         for outcome in reversed(run.outcomes):
             served = [build for build in builds if build.title == outcome.build]
