@@ -7,7 +7,7 @@ from tests.year.machine import CPU_FLAGS
 
 STATE_FILES = ("state.json", "state.copy.json")
 DAMAGE = {
-    "truncated": lambda content: content[: len(content) // 2],
+    "truncated": lambda content: content[: len(content.rstrip()) // 2],
     "emptied": lambda content: b"",
     "zeroed": lambda content: content[:100] + bytes(len(content) - 100),
     "misshapen": lambda content: b'{"format": 1, "servers": 7}',

@@ -86,7 +86,8 @@ def doubt_is_never_a_pass(witness):
         require(warnings or news.of_kind(Kill), gist, news.change.new.flaw)
     command = news.command
     if not (command and _may_cut_requests(command, news)):
-        require(not any(stop.was_busy for stop in news.of_kind(Stop)), "2: an honest request was cut")
+        cut = [stop for stop in news.of_kind(Stop) if stop.was_busy and not stop.program.fails_in_service]
+        require(not cut, "2: an honest request was cut")
 
 
 def what_serves_is_watched(witness, waited=0):
@@ -295,7 +296,7 @@ def _troubles(witness):
     troubles = witness.machine.troubles()
     if witness.machine.watcher.pid is None:
         troubles.discard("door")  # which the next watch mends, and so need not tell of
-    if witness.program.fails_in_service:
+    if (witness.machine.in_service or witness).program.fails_in_service:
         troubles.add("server")  # though it works for a minute after each start
     if not witness.lacks:
         troubles.discard("fragile")  # a restart would bring another program, which lacks nothing

@@ -6,6 +6,7 @@ import pytest
 
 from llamawright.agent.store.state import load_state
 from tests.year.clock import DAY
+from tests.year.host_file import SECOND
 from tests.year.replay import replay
 from tests.year.year import Kind, new_year
 
@@ -151,6 +152,10 @@ STORIES_OF_EDITS = {
         HOST,
         [LOSE_THE_STATE, ("edit", "engine"), ("start_afresh",), ("days", 9)],
     ),
+    "recover keeps a server stopped that is renamed in the host file, beside a new one": (
+        HOST,
+        [("edit", "second in"), ("edit", "name"), ("command", "stop"), LOSE_THE_STATE, ("start_afresh",), PROVISION],
+    ),
     "a change that follows a bad build at once does not end its probation": (
         KEYLESS,
         [("commit", "hangs in service"), ("command", "rebuild"), ("edit", "name"), PROVISION, ("minutes",)],
@@ -187,6 +192,14 @@ def test_the_promises_are_kept(story, tmp_path):
 def test_the_promises_are_kept_through_edits(story, tmp_path):
     year, broken = replay(tmp_path, *STORIES_OF_EDITS[story])
     assert broken is None, "\n".join(year.machine.story)
+
+
+def test_recover_takes_up_only_what_has_served(tmp_path):
+    edits = [("edit", "engine"), ("edit", "bad path"), PROVISION, ("edit", "second in")]
+    year, broken = replay(tmp_path, HOST, [*edits, LOSE_THE_STATE, ("start_afresh",), REBOOT, ("minutes",)])
+    assert broken is None
+    assert year.witness.program.option == "0"
+    assert not any(SECOND in line for line in year.machine.story)
 
 
 def chat_of(year):

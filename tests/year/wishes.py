@@ -48,11 +48,14 @@ class Wishes:
             return
         self.ports.add(file.port)
         self._has_agreed_to_take_over |= _takes_over(command)
+        if command.begins_anew:
+            self.keys |= {ANYBODY}
         wanted_keys = self._keys_wanted_by(command)
         self.keys |= wanted_keys | self._keys_on_the_way(command)
         self.settings |= settings_of(program) & _settings_in(file)
         self.has_a_missed_window |= file.mistake == "window"
         if command.name == "recover":
+            self.settings |= {("option", program.option)}  # with no process to ask, it takes any build of the commit
             return
         if command.is_done:
             self.settings |= _settings_in(file)
@@ -80,6 +83,11 @@ class Wishes:
         if self.machine.is_serving:
             self.ports = {self.machine.public_port_of(self.machine.in_service.program)}
             self.keys = {self.keys_of(self.machine.in_service)}
+
+    def forget_the_second(self):
+        """Once the state is lost, the host knows of no server that the host file does not have."""
+        self.second = None
+        self.downloads.clear()
 
     def only_the_second_differs(self, file):
         return self.provisioned == replace(file, has_second=not file.has_second)

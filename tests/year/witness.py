@@ -31,6 +31,7 @@ class Command:
     state_was_lost: bool
     program: Program | None
     earlier_program: Program | None  # the one that a rollback would start, unless its model was replaced
+    begins_anew: bool  # there was no main server, so the host file alone says whether it has a key
     met_their_server: bool
     could_change_the_key: bool
     only_the_second_differs: bool  # from the host file of a provision that has just succeeded
@@ -99,6 +100,7 @@ class Witness:
             state_was_lost=self.state_is_lost,
             program=program,
             earlier_program=self._earlier_program(),
+            begins_anew=self.has_no_main_server,
             met_their_server=self.machine.theirs.running is not None,
             could_change_the_key=self.can_serve(program)
             and self.machine.disk.is_sound
@@ -121,7 +123,7 @@ class Witness:
         if name not in ("edit", "command"):
             self.wishes.provisioned = None
         if name == "lose_state":
-            self.wishes.second = None
+            self.wishes.forget_the_second()
             self.state_is_lost = True
             self.inbox.rebuilds_are_stuck = False  # the host may say so again, having forgotten
             self.is_stopped = bool(self.machine.held)  # which is now the only record of it
@@ -150,7 +152,7 @@ class Witness:
             self.wishes.note(self.news.command, self.program, self.is_stopped)
         self.may_be_late |= self.wishes.has_a_missed_window
         self.wishes.look(second_is_proved=self.has_a_second)
-        if machine.door.is_up and not self.door_keys:
+        if machine.door.is_up and (not self.door_keys or self._may_begin_with_no_key()):
             self.door_keys = machine.door.accepted
         if self.is_stopped or self.state_is_lost or self.is_forgotten or not machine.disk.is_sound:
             self.sound_since = machine.clock.now
@@ -171,6 +173,10 @@ class Witness:
     def is_known(self):
         """Whether the host has a record of what it serves."""
         return not self.state_is_lost and not self.is_forgotten
+
+    @property
+    def has_no_main_server(self):
+        return not self.state_is_lost and not self._incumbents()
 
     @property
     def has_a_second(self):
@@ -205,7 +211,7 @@ class Witness:
     def _look_for_a_change(self):
         programs = (self.machine.program_for(service_of(name)) for name in NAMES)
         program = next(filter(None, programs), None)
-        if program:
+        if program or self._incumbents():
             self.is_forgotten = False
         elif self._was_handed_back():
             self.is_forgotten = True
@@ -220,6 +226,10 @@ class Witness:
         self.is_on_probation = not has_served_before
         self.last_change = Change(old, self.program, self.machine.clock.now, has_served_before)
         return self.last_change
+
+    def _may_begin_with_no_key(self):
+        command = self.news.command
+        return command is not None and command.begins_anew and not command.file.api_key
 
     def _was_handed_back(self):
         was_started = any(isinstance(record, TheirStart) for record in self.machine.records)

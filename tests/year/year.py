@@ -93,7 +93,7 @@ class Year:
         return True
 
     def start_their_server(self):
-        is_ours = THEIR_PORT in self.witness.wishes.ports and not self.witness.is_forgotten
+        is_ours = THEIR_PORT in self.witness.wishes.ports and not self.witness.has_no_main_server
         return not is_ours and self.machine.theirs.start_by_hand()
 
     def command(self, name, *flags):
