@@ -78,6 +78,7 @@ def recover(host: Host) -> dict[str, Failure]:
             door.follow(host)
         else:
             transitions.close(host, name)
+            transitions.release(host, name)
         if failure := transitions.bring_back_predecessor(host, name):
             failures[name] = failure
     return failures

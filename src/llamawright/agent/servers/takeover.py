@@ -1,5 +1,6 @@
 """Putting our first generation in the place of the user's own server, and giving it back."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +13,7 @@ from ..store.history import Outcome
 from ..store.state import Generation
 from ..system.files import read_text
 from . import predecessors, transitions
-from .access import write_keys
+from .access import known_as, write_keys
 from .recovery import recover_after
 
 
@@ -27,15 +28,12 @@ def taking_over(
         yield lambda: None
         return
     theirs = predecessors.remember(host, name, process)
-    if theirs.keys and candidate.key_file:  # so that their clients keep working, and ours
-        incumbent = host.state.incumbent(name)
-        ours = read_text(candidate.key_file).split() if incumbent and incumbent.key_file else []
-        write_keys(host, candidate.key_file, list(dict.fromkeys([*ours, *theirs.keys])))
     try:
-        if not fits_beside_process(host, candidate, process.pid):
-            transitions.stop_predecessor(host, name, host.consent)
-        proved = replace(host.consent, no_way_back=True)
-        yield lambda: transitions.stop_predecessor(host, name, proved)
+        with _sharing_keys(host, name, candidate, theirs.keys):
+            if not fits_beside_process(host, candidate, process.pid):
+                transitions.stop_predecessor(host, name, host.consent)
+            proved = replace(host.consent, no_way_back=True)
+            yield lambda: transitions.stop_predecessor(host, name, proved)
     except (Unfit, Inconclusive) as failure:
         recover_after(host, outcome)
         if theirs.client.health():
@@ -49,14 +47,39 @@ def taking_over(
     predecessors.retire(host, name)
 
 
+@contextmanager
+def _sharing_keys(
+    host: Host, name: str, candidate: Generation, theirs: tuple[str, ...]
+) -> Iterator[None]:
+    """Let their clients in beside ours, and take that back if the takeover fails."""
+    file = candidate.key_file
+    if not (theirs and file):
+        yield
+        return
+    before = read_text(file).split()
+    incumbent = host.state.incumbent(known_as(host, name, candidate.settings))
+    ours = before if incumbent and incumbent.key_file else []
+    write_keys(host, file, list(dict.fromkeys([*ours, *theirs])))
+    try:
+        yield
+    except Failure:
+        if incumbent:
+            write_keys(host, file, before)
+        raise
+
+
 def can_hand_back(host: Host, name: str) -> bool:
-    return name in predecessors.taken_over(host) and not host.state.servers[name].previous
+    if name not in predecessors.taken_over(host) or host.state.servers[name].previous:
+        return False
+    theirs = predecessors.remembered(host.layout)[name]
+    return theirs.unit is not None or os.access(theirs.process.program, os.X_OK)
 
 
 def hand_back(host: Host, name: str, outcome: Outcome) -> None:
     del host.state.servers[name]
     host.save()  # from here on, any recovery finishes the work
     transitions.close(host, name)
+    transitions.release(host, name)
     if failure := transitions.bring_back_predecessor(host, name):
         outcome.warnings.append(failure.cause)
     outcome.verdict = "rolled back"
