@@ -20,7 +20,7 @@ from ..measure.speed import SMALLEST
 from ..models.store import is_ours, upload_target
 from ..notify import metrics
 from ..servers import predecessors, transitions
-from ..servers.access import inherit_key, key_file
+from ..servers.access import as_wanted, inherit_key, key_file
 from ..servers.recovery import needs_recovery
 from ..spec import EngineName, FilePart
 from ..spec.addresses import addresses_of
@@ -193,8 +193,10 @@ def _name_in_service(wanted: Wanted, runs: list[Run]) -> str:
         pid = host.supervisor.pid(service_of(name))
         if pid and port in pairwise(command_line_of(pid)):
             return name
-    applied = host.as_applied().spec.servers.items()
-    on_its_port = [name for name, settings in applied if settings.port == wanted.settings.port]
+    applied = host.as_applied().spec.servers
+    if wanted.name in applied and wanted.name not in _names_in(runs):  # renamed while stopped
+        return next((name for name in names if name not in applied), wanted.name)
+    on_its_port = [name for name, each in applied.items() if each.port == wanted.settings.port]
     return next(name for name in names if name in (wanted.name, *on_its_port))
 
 
@@ -208,7 +210,8 @@ def _as_last_applied(wanted: Wanted) -> Wanted:
     host = wanted.host
     applied = load_setup(host.layout).spec.servers.get(wanted.name)
     settings = (applied or wanted.settings).of_a_generation()
-    if settings.api_key is None and read_text(key_file(host, wanted.name)).strip():
+    wants_a_key = wanted.settings.api_key or as_wanted(host, wanted.name, settings).api_key
+    if wants_a_key and read_text(key_file(host, wanted.name)).strip():
         settings = replace(settings, api_key=True)  # it was inherited, or a failed run added it
     return replace(
         wanted,

@@ -27,7 +27,8 @@ def as_wanted(host: Host, name: str, settings: ServerSpec) -> ServerSpec:
         return settings
     incumbent = host.state.incumbent(known_as(host, name, settings))
     # A key that it has inherited stays with it on another port.
-    ours = set(read_text(incumbent.key_file).split()) if incumbent and incumbent.key_file else set()
+    file = incumbent.key_file if incumbent else key_file(host, name)
+    ours = set(read_text(file).split()) if file else set()
     had_a_key = any(
         theirs.keys and (theirs.port == settings.port or ours.intersection(theirs.keys))
         for theirs in predecessors.remembered(host.layout).values()
