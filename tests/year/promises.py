@@ -4,7 +4,7 @@ from tests.year.clock import DAY, HOUR, MINUTE
 from tests.year.disk import is_whole
 from tests.year.host_file import ALIAS, THEIR_PORT
 from tests.year.inbox import trouble_in
-from tests.year.records import UNDECIDED, Amnesia, Bug, Doubt, Kill, Message, Start, Stop, TheirStop
+from tests.year.records import UNDECIDED, Amnesia, Bug, Doubt, Kill, Message, Start, Stop, TheirStart, TheirStop
 from tests.year.system import PRIVATE_WORDS
 from tests.year.wishes import APPLY_THE_FILE, settings_of
 
@@ -44,22 +44,22 @@ def never_stop_what_you_cannot_restart(witness):
         return
     change = witness.news.change
     way_back = change.old if change else witness.program  # after `recover`, it may not be the one that runs
-    moves = witness.news.of_kind(Stop | Start | Kill)
+    moves = witness.news.of_kind(Stop | Start | TheirStart | Kill)
     for stop, after in zip(moves, [*moves[1:], None], strict=False):
         if isinstance(stop, Stop) and stop.lacks and not isinstance(after, Kill):
-            is_replaced = isinstance(after, Start) and after.in_service and after.can_start
             has_a_stand_in = way_back.argv != stop.program.argv and not way_back.lacks(witness.machine.cpu_flags)
             gist = "1: a working server was stopped, and could not start again"
-            require(is_replaced or has_a_stand_in, gist, f"Lacking {stop.lacks}")
+            require(_is_a_successor(after) or has_a_stand_in, gist, f"Lacking {stop.lacks}")
 
 
 def their_server_is_not_lost(witness):
     moves = witness.news.of_kind(TheirStop | Start | Kill)
     for stop, after in zip(moves, [*moves[1:], None], strict=False):
         if isinstance(stop, TheirStop) and stop.lacks and not isinstance(after, Kill):
-            is_replaced = isinstance(after, Start) and after.in_service and after.can_start
-            require(is_replaced, "1: the owner's own server was stopped, and could not start again")
+            require(_is_a_successor(after), "1: the owner's own server was stopped, and could not start again")
     command = witness.news.command
+    if command and command.name == "rollback" and witness.news.of_kind(Stop) and witness.has_no_main_server:
+        require(not witness.machine.theirs.lacks, "1: the port was handed back to a server that cannot start")
     if command and not command.is_killed and witness.machine.disk.is_sound and witness.news.of_kind(TheirStop):
         their_server_comes_back(witness, waited=TIME_TO_MEND)
 
@@ -178,7 +178,7 @@ def clients_keep_working(witness):
         require(machine.public_port_of(server.program) in witness.wishes.ports, "5: the port changed")
         keys = witness.wishes.keys_of(server)
         require(keys or keys in witness.wishes.keys, "7: the server lets anybody in")
-        require(keys in witness.wishes.keys, "5: the server takes other keys than the owner asked for", set(keys))
+        require(witness.wishes.allow(keys), "5: the server takes other keys than the owner asked for", set(keys))
     if machine.door.is_up:
         require(machine.door.accepted == witness.door_keys, "5: the door's key changed")
     command = witness.news.command
@@ -272,10 +272,15 @@ def _may_cut_requests(command, news):
     return command.name in APPLY_THE_FILE and news.key_changed
 
 
+def _is_a_successor(move):
+    is_on_the_port = isinstance(move, TheirStart) or (isinstance(move, Start) and move.in_service)
+    return is_on_the_port and move.can_start
+
+
 def _is_worse(change):
     """Whether the gate or the smoke benchmark could have seen a flaw that the incumbent did not have."""
     is_plain = change.new.flaw in ("slow", "garbled", "errs once proved")
-    return is_plain and change.new.flaw != change.old.flaw and not change.has_served_before
+    return is_plain and change.new.flaw != change.old.flaw and change.is_new
 
 
 def _why_it_should_serve(witness):

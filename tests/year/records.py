@@ -25,7 +25,9 @@ class Stop:
 
 @dataclass(frozen=True)
 class TheirStart:
-    """The owner's own server was started, whether or not it then loaded."""
+    """The owner's own server was started."""
+
+    can_start: bool
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ def download(target):
 def send(machine, client, path, body, timeout):
     """Do what `Client._send` does."""
     machine.effect(f"request {path}")
+    if body:  # which is work, and no poll
+        machine.agents.stop_oversleeping()
     machine.door.regulate_traffic()
     port = machine.door.inner_port_of(client.port)
     server = machine.server_at(port)

@@ -156,6 +156,22 @@ STORIES_OF_EDITS = {
         HOST,
         [("edit", "second in"), ("edit", "name"), ("command", "stop"), LOSE_THE_STATE, ("start_afresh",), PROVISION],
     ),
+    "and one whose new name was provisioned while it was stopped": (
+        HOST,
+        [("edit", "name"), ("command", "stop"), PROVISION, LOSE_THE_STATE, ("start_afresh",), PROVISION],
+    ),
+    "a stopped server that is handed back can take over again": (
+        replace(HOST, takes_over=True),
+        [("command", "stop"), ("command", "rollback"), ("new_years_eve",)],
+    ),
+    "no port is handed back to a server that cannot start": (
+        replace(ROOMY, takes_over=True),
+        [("command", "rollback"), ("delete_their_binary",), AGREE, ("command", "rollback")],
+    ),
+    "a takeover that fails changes no key, and so cuts no request": (
+        HOST,
+        [("edit", "given key"), PROVISION, ("traffic", True), *MOVE_TO_THEIR_PORT, AGREE],
+    ),
     "a change that follows a bad build at once does not end its probation": (
         KEYLESS,
         [("commit", "hangs in service"), ("command", "rebuild"), ("edit", "name"), PROVISION, ("minutes",)],

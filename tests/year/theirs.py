@@ -56,7 +56,7 @@ class TheirServer:
         if machine.holds(THEIR_PORT):
             return
         self.is_taken_over = False
-        machine.records.append(TheirStart())
+        machine.records.append(TheirStart(can_start=not self.lacks))
         machine.servers[THEIRS] = Server(machine.new_pid(), self.program, machine.clock, False, bool(self.lacks))
 
     def stop(self):

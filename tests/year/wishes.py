@@ -33,6 +33,7 @@ class Wishes:
         self.downloads = set()  # the models that have served, until the owner runs gc
         self.has_a_missed_window = False
         self._has_agreed_to_take_over = False
+        self._may_take_their_key = False  # which a takeover that was cut short has left behind
         self.provisioned = None  # the host file, if nothing but edits have followed its provision
 
     def note(self, command, program, is_stopped):
@@ -48,6 +49,7 @@ class Wishes:
             return
         self.ports.add(file.port)
         self._has_agreed_to_take_over |= _takes_over(command)
+        self._may_take_their_key |= _takes_over(command) and not command.is_done
         if command.begins_anew:
             self.keys |= {ANYBODY}
         wanted_keys = self._keys_wanted_by(command)
@@ -74,6 +76,9 @@ class Wishes:
             self.downloads.add(second.program.model)
         if self.machine.is_serving and self._generated is None:
             self._generated = next((key for key in self.machine.in_service.keys if GENERATED_KEY.fullmatch(key)), None)
+
+    def allow(self, keys):
+        return keys in self.keys or (self._may_take_their_key and keys - {THEIR_KEY} in self.keys - {ANYBODY})
 
     def keys_of(self, server):
         return frozenset(GENERATED if key == self._generated else key for key in server.keys)

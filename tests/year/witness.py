@@ -49,7 +49,7 @@ class Change:
     old: Program
     new: Program
     at: float
-    has_served_before: bool
+    is_new: bool  # it has never served, and there was an incumbent to compare it with
 
 
 @dataclass
@@ -152,14 +152,14 @@ class Witness:
             self.wishes.note(self.news.command, self.program, self.is_stopped)
         self.may_be_late |= self.wishes.has_a_missed_window
         self.wishes.look(second_is_proved=self.has_a_second)
-        if machine.door.is_up and (not self.door_keys or self._may_begin_with_no_key()):
+        if machine.door.is_up and (not self.door_keys or self._door_may_lose_its_key()):
             self.door_keys = machine.door.accepted
         if self.is_stopped or self.state_is_lost or self.is_forgotten or not machine.disk.is_sound:
             self.sound_since = machine.clock.now
 
     def begin_to_wait(self):
         change = self.last_change
-        is_new = change and not change.has_served_before and self.machine.clock.now - change.at < NEW_FOR
+        is_new = change and change.is_new and self.machine.clock.now - change.at < NEW_FOR
         self.is_on_probation = bool(is_new)
 
     def has_more_to_see(self, waited):
@@ -211,6 +211,7 @@ class Witness:
     def _look_for_a_change(self):
         programs = (self.machine.program_for(service_of(name)) for name in NAMES)
         program = next(filter(None, programs), None)
+        had_an_incumbent = not self.is_forgotten
         if program or self._incumbents():
             self.is_forgotten = False
         elif self._was_handed_back():
@@ -219,17 +220,17 @@ class Witness:
         old = self.program
         self.program = program or self._current_program() or old
         identity = (self.program.commit, self.program.flaw)
-        has_served_before = identity in self._served
+        is_new = identity not in self._served and had_an_incumbent
         self._served.add(identity)
         if old is None or old.argv == self.program.argv:
             return None
-        self.is_on_probation = not has_served_before
-        self.last_change = Change(old, self.program, self.machine.clock.now, has_served_before)
+        self.is_on_probation = is_new
+        self.last_change = Change(old, self.program, self.machine.clock.now, is_new)
         return self.last_change
 
-    def _may_begin_with_no_key(self):
+    def _door_may_lose_its_key(self):
         command = self.news.command
-        return command is not None and command.begins_anew and not command.file.api_key
+        return command and not command.file.api_key and (command.begins_anew or not self.program.key_file)
 
     def _was_handed_back(self):
         was_started = any(isinstance(record, TheirStart) for record in self.machine.records)
