@@ -98,6 +98,9 @@ def test_the_worst_comes_first_and_nothing_is_left_behind_or_given_away(clinic):
 def test_a_host_of_ours_has_no_fault_until_its_timer_stops(box):
     box.write(servers={"chat": {"api_key": True}})
     box.run("provision")
+    assert [each["id"] for each in doctor(box, "--host", "box")] == ["no-notifier"]
+    box.write(notify={"type": "command", "command": ["true"]})
+    box.run("provision")
     assert doctor(box, "--host", "box") == []
     box.guest.run("systemctl stop llamawright-box-check.timer")
     (finding,) = doctor(box, "--host", "box")

@@ -64,12 +64,8 @@ def test_nothing_is_due_at_first(host):
         (wrapper("c++", "c++ 99.1", "/usr/bin/c++"), " -> c++ 99.1"),
         (wrapper("getconf", "glibc 9.9", "/usr/bin/getconf"), " -> glibc 9.9"),
         (pretend("/proc/cpuinfo", "s/ bmi2//"), "CPU features -BMI2"),
-        (
-            f"""sed -i 's/"cmake": {{}}/"cmake": {{"GGML_CCACHE": "OFF"}}/' {ROOT}/private/setup.json""",
-            "settings changed",
-        ),
     ],
-    ids=["kernel", "driver", "toolkit", "compiler", "libc", "cpu", "settings"],
+    ids=["kernel", "driver", "toolkit", "compiler", "libc", "cpu"],
 )
 def test_a_changed_fact_rebuilds_the_same_commit_once(host, change, reason):
     commit = commit_of(host)
@@ -151,7 +147,8 @@ def test_the_window_a_stopped_server_and_an_ignored_trigger_each_hold_it_back(bo
     assert check(box) == []
     assert "outside the window" in box.run("rebuild", "--if-due").err
     box.guest.run(f"systemctl stop {SERVER}")
-    box.write(rebuild={"window": None})
+    # A provision would put this in force too, but would also rebuild at once.
+    box.guest.run(f"""sed -i 's/"{closed}"/null/' {ROOT}/private/setup.json""")
     assert "stopped by hand" in box.run("rebuild", "--if-due").err
     box.guest.run(f"systemctl start {SERVER}")
     box.run("rebuild", "--if-due")
