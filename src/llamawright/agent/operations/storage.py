@@ -162,6 +162,12 @@ def apply_recover(host: Host, asked: Recover) -> None:
     host.state.generations_made = max(map(int, filter(str.isdigit, numbers)), default=0)
     for wanted in from_host_file(host):
         _find_again(wanted, runs)
+    ports = {generation.settings.port for generation in host.state.incumbents().values()}
+    ports |= {settings.port for settings in host.spec.servers.values()}
+    for wanted in from_host_file(host.as_applied()):  # only provision may remove one that has left
+        is_found = wanted.name in {*host.spec.servers, *host.state.servers}
+        if not is_found and wanted.settings.port not in ports:
+            _find_again(wanted, runs)
     for file in (host.layout.state, stored.twin_of(host.layout.state)):
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made

@@ -66,8 +66,8 @@ def carry_over(current: Generation, earlier: Generation) -> None:
 def lock(host: Host, name: str) -> None:
     """Have the incumbent ask for a key from its next start. The caller saves the state."""
     incumbent = host.state.incumbents()[name]
+    incumbent.arguments += (KEY_FLAG, str(ensure_key(host, name)))  # first, since it may fail
     incumbent.settings = replace(incumbent.settings, api_key=True)
-    incumbent.arguments += (KEY_FLAG, str(ensure_key(host, name)))
     incumbent.key = ""
 
 

@@ -56,15 +56,14 @@ def _sharing_keys(
     if not (theirs and file):
         yield
         return
-    before = read_text(file).split()
     incumbent = host.state.incumbent(known_as(host, name, candidate.settings))
-    ours = before if incumbent and incumbent.key_file else []
+    ours = read_text(file).split() if incumbent and incumbent.key_file else []
     write_keys(host, file, list(dict.fromkeys([*ours, *theirs])))
     try:
         yield
     except Failure:
-        if incumbent:
-            write_keys(host, file, before)
+        if ours:
+            write_keys(host, file, ours)
         raise
 
 
