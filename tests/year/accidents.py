@@ -121,11 +121,7 @@ def delete_build(machine):
 
 
 def damage_state(machine, how):
-    return _damage(machine, STATE_FILES[:1], how)
-
-
-def lose_state(machine, how):
-    return _damage(machine, STATE_FILES, how)
+    return damage(machine, STATE_FILES[:1], how)
 
 
 def upstream_down(machine, is_down):
@@ -136,7 +132,7 @@ def notifier_down(machine, is_down):
     machine.notifier_is_reachable = not is_down
 
 
-def _damage(machine, names, how):
+def damage(machine, names, how):
     paths = [machine.layout.root / name for name in names]
     if machine.disk.is_read_only or not all(path.exists() and path.stat().st_size > 100 for path in paths):
         return False

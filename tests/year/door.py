@@ -13,7 +13,7 @@ from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, KEEPER
 from tests.year.clock import MINUTE
 from tests.year.host_file import ALIAS
-from tests.year.theirs import THEIR_KEY
+from tests.year.theirs import THEIR_KEY, but_for_theirs
 
 SERVICES = (DOOR, KEEPER)
 
@@ -97,8 +97,10 @@ class Door:
         if route is None or own_port not in self.ports:
             return False
         accepted = {key.digest for key in route.accepted}
-        # A takeover that fails may leave the owner's other key in the file, which the server has yet to read.
-        takes_its_keys = accepted in (_digests(server.keys), _digests(server.keys and server.keys | {THEIR_KEY}))
+        # After a takeover that failed, the server or its key file may still have the owner's other key.
+        takes_its_keys = accepted in map(
+            _digests, (but_for_theirs(server.keys), server.keys and server.keys | {THEIR_KEY})
+        )
         is_let_in = not server.keys or route.key in server.keys
         is_right = route.address.endswith(f":{server.port}") and ALIAS in route.names and not route.stopped
         return takes_its_keys and is_let_in and is_right

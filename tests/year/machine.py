@@ -96,6 +96,11 @@ class Machine:
     def is_serving(self):
         return self.in_service is not None and self.in_service.is_working
 
+    @property
+    def can_start_servers(self):
+        """Without systemd, each needs a pid file."""
+        return self.has_systemd or not self.disk.is_read_only
+
     def troubles(self):
         """Name what is wrong now."""
         serving = self.is_serving

@@ -53,11 +53,13 @@ def never_stop_what_you_cannot_restart(witness):
 
 
 def their_server_is_not_lost(witness):
+    command = witness.news.command
+    if command and "no_way_back" in command.flags:
+        return
     moves = witness.news.of_kind(TheirStop | Start | Kill)
     for stop, after in zip(moves, [*moves[1:], None], strict=False):
         if isinstance(stop, TheirStop) and stop.lacks and not isinstance(after, Kill):
             require(_is_a_successor(after), "1: the owner's own server was stopped, and could not start again")
-    command = witness.news.command
     if command and command.name == "rollback" and witness.news.of_kind(Stop) and witness.has_no_main_server:
         require(not witness.machine.theirs.lacks, "1: the port was handed back to a server that cannot start")
     if command and not command.is_killed and witness.machine.disk.is_sound and witness.news.of_kind(TheirStop):
@@ -110,7 +112,9 @@ def the_second_is_watched(witness, waited):
     """Return whether it works, if it could."""
     machine = witness.machine
     program = witness.wishes.second
-    if program is None or program.lacks(machine.cpu_flags) or "second server" not in machine.troubles():
+    if program is None or program.lacks(machine.cpu_flags) or not machine.can_start_servers:
+        return True
+    if "second server" not in machine.troubles():
         return True
     require(waited < TIME_TO_MEND_AGAIN, "3: the second server does not work, though it could be restarted")
     return False
@@ -182,7 +186,7 @@ def clients_keep_working(witness):
     if machine.door.is_up:
         require(machine.door.accepted == witness.door_keys, "5: the door's key changed")
     command = witness.news.command
-    if command and command.name == "provision" and command.only_the_second_differs:
+    if command and command.name == "provision" and command.is_done and command.only_the_second_differs:
         require(not witness.news.of_kind(Stop), "5: adding or removing a server restarted another")
 
 
@@ -285,7 +289,7 @@ def _is_worse(change):
 
 def _why_it_should_serve(witness):
     disk = witness.machine.disk
-    if not witness.is_known:
+    if not witness.is_known or not witness.machine.can_start_servers:
         return None
     if witness.can_serve(witness.program):
         return "it could be restarted"

@@ -42,15 +42,14 @@ steps_it_lasts = one_of(1, 2, 3, 5)
 class Rules(RuleBasedStateMachine):
     """`folder` is the year's own. `exits` ends what it mounts, and `years` gets the year as it begins."""
 
-    def __init__(self, folder, exits, years, has_door):
+    def __init__(self, folder, exits, years, has_systemd, has_door):
         super().__init__()
         self._has_door = has_door
-        self._begin = lambda kind: exits.enter_context(new_year(folder, kind))
+        self._begin = lambda kind: exits.enter_context(new_year(folder, Kind(has_systemd, has_door=has_door, **kind)))
         self._years = years
         self._ends = {}  # the steps left until each
 
     @initialize(
-        has_systemd=st.booleans(),
         fits_two=st.booleans(),
         has_key=seldom,
         is_often_off=seldom,
@@ -59,7 +58,7 @@ class Rules(RuleBasedStateMachine):
     )
     def provision_a_host(self, salt, **kind):
         assume(salt)  # Hypothesis begins with the simplest run, which is one event over and over
-        self.year = self._begin(Kind(has_door=self._has_door, **kind))
+        self.year = self._begin(kind)
         self._years.append(self.year)
 
     @rule(edit=edits, flags=flags, yes=st.booleans(), pause=pauses)

@@ -172,6 +172,14 @@ STORIES_OF_EDITS = {
         HOST,
         [("edit", "given key"), PROVISION, ("traffic", True), *MOVE_TO_THEIR_PORT, AGREE],
     ),
+    "a key that a full disk refused does not turn up later": (
+        KEYLESS,
+        [("full_disk", True), ("edit", "generated key"), PROVISION, ("minutes",), ("full_disk", False), ("days", 9)],
+    ),
+    "destroy stops a server that is commented out, though the state is lost": (
+        replace(HOST, has_systemd=False),
+        [*ADD_THE_SECOND, ("edit", "second out"), LOSE_THE_STATE, ("command", "destroy")],
+    ),
     "a change that follows a bad build at once does not end its probation": (
         KEYLESS,
         [("commit", "hangs in service"), ("command", "rebuild"), ("edit", "name"), PROVISION, ("minutes",)],
@@ -216,6 +224,12 @@ def test_recover_takes_up_only_what_has_served(tmp_path):
     assert broken is None
     assert year.witness.program.option == "0"
     assert not any(SECOND in line for line in year.machine.story)
+
+
+def test_recover_finds_a_server_that_is_commented_out(tmp_path):
+    year, broken = replay(tmp_path, HOST, [*ADD_THE_SECOND, ("edit", "second out"), LOSE_THE_STATE, ("start_afresh",)])
+    assert broken is None
+    assert year.witness.wishes.second
 
 
 def chat_of(year):

@@ -57,12 +57,13 @@ def keep_the_promises(seed, folder, record_property, has_door=False):
 
 def full_year(seed, folder, years, has_door):
     """Hypothesis cuts some runs short. Those must keep the promises too, but they do not count."""
+    has_systemd = seed % 3 != 0  # left to Hypothesis, every host had it
     for attempt in range(TRIES):
         with ExitStack() as exits:
 
             @hypothesis.seed(seed * TRIES + attempt)
             def new_rules(exits=exits):
-                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years, has_door)
+                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years, has_systemd, has_door)
 
             run_state_machine_as_test(new_rules, settings=SETTINGS)
             if events_in(years[-1]) >= FEWEST_EVENTS:

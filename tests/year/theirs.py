@@ -12,6 +12,10 @@ THEIRS = "theirs"  # its name among the machine's servers
 THEIR_KEY = "their-key"
 
 
+def but_for_theirs(keys):
+    return keys - {THEIR_KEY} or keys
+
+
 class TheirServer:
     def __init__(self, machine):
         self.machine = machine

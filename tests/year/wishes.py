@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from tests.year.host_file import THEIR_PORT
-from tests.year.theirs import THEIR_KEY
+from tests.year.theirs import THEIR_KEY, but_for_theirs
 
 APPLY_THE_FILE = ("provision", "rebuild", "recover")
 GENERATED = "a key that the host makes up"
@@ -33,7 +33,8 @@ class Wishes:
         self.downloads = set()  # the models that have served, until the owner runs gc
         self.has_a_missed_window = False
         self._has_agreed_to_take_over = False
-        self._may_take_their_key = False  # which a takeover that was cut short has left behind
+        self._may_take_their_key = False  # beside its own, which a takeover that failed may leave behind
+        self.in_force = None  # the host file of the last provision or rebuild that succeeded
         self.provisioned = None  # the host file, if nothing but edits have followed its provision
 
     def note(self, command, program, is_stopped):
@@ -60,6 +61,7 @@ class Wishes:
             self.settings |= {("option", program.option)}  # with no process to ask, it takes any build of the commit
             return
         if command.is_done:
+            self.in_force = file
             self.settings |= _settings_in(file)
             self.has_a_missed_window = file.mistake == "window"
             if not is_stopped:
@@ -78,7 +80,9 @@ class Wishes:
             self._generated = next((key for key in self.machine.in_service.keys if GENERATED_KEY.fullmatch(key)), None)
 
     def allow(self, keys):
-        return keys in self.keys or (self._may_take_their_key and keys - {THEIR_KEY} in self.keys - {ANYBODY})
+        if self._may_take_their_key:
+            return but_for_theirs(keys) in map(but_for_theirs, self.keys)
+        return keys in self.keys
 
     def keys_of(self, server):
         return frozenset(GENERATED if key == self._generated else key for key in server.keys)

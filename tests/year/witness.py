@@ -10,7 +10,7 @@ from llamawright.agent.models.on_host import identity_of
 from llamawright.agent.store.programs import argv_of, service_of
 from llamawright.agent.store.state import State, load_state
 from tests.year.clock import DAY, MINUTE
-from tests.year.host_file import NAMES, SECOND, HostFile
+from tests.year.host_file import BAD_ARGUMENTS, NAMES, SECOND, HostFile
 from tests.year.inbox import Inbox
 from tests.year.records import Message, Start, TheirStart
 from tests.year.server import Program
@@ -177,6 +177,13 @@ class Witness:
     @property
     def has_no_main_server(self):
         return not self.state_is_lost and not self._incumbents()
+
+    @property
+    def serves_what_is_stored(self):
+        """Whether the host file that is in force has the servers, the port and the arguments that are in service."""
+        file = self.wishes.in_force
+        is_as_stored = file.port == self.machine.public_port_of(self.program) and file.mistake not in BAD_ARGUMENTS
+        return is_as_stored and not self.is_forgotten and file.has_second == self.has_a_second
 
     @property
     def has_a_second(self):
