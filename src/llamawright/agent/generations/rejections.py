@@ -2,9 +2,13 @@
 
 from ..builds.recipe import source_key
 from ..models.store import sources_key
+from ..servers.state import state_of
 from ..spec import ModelSource
 from ..store.codec import fingerprint
+from ..store.programs import binary
 from .candidate import Wanted
+
+ROLLED_BACK = "It was rolled back."
 
 
 def attempt_key(wanted: Wanted, commit: str | None) -> str:
@@ -29,7 +33,19 @@ def was_turned_down(wanted: Wanted, commit: str | None) -> bool:
     if commit in state.servers[wanted.name].declined:
         return True
     keys = (attempt_key(wanted, commit), rollback_key(wanted, commit))
-    return any(key in state.rejected for key in keys)
+    causes = {state.rejected[key] for key in keys if key in state.rejected}
+    if causes == {ROLLED_BACK} and _is_all_that_is_left(wanted, commit):
+        return False
+    return bool(causes)
+
+
+def _is_all_that_is_left(wanted: Wanted, commit: str | None) -> bool:
+    """Whether the server is down, and the build of that commit which was preferred has gone."""
+    incumbent = wanted.incumbent
+    if incumbent is None or incumbent.build.commit != commit:
+        return False
+    is_gone = not binary(wanted.host.layout, incumbent.build).exists()
+    return is_gone and not state_of(wanted.host, wanted.name).runs
 
 
 def _key(wanted: Wanted, commit: str | None, files: list[tuple[ModelSource, ...]]) -> str:

@@ -16,7 +16,7 @@ from ..servers.transitions import IN_ANY_CASE
 from ..store.history import Outcome
 from ..store.state import Generation
 from .candidate import Wanted
-from .rejections import rollback_key
+from .rejections import ROLLED_BACK, rollback_key
 
 
 def target_of(host: Host, name: str, number: str | None = None) -> Generation:
@@ -68,4 +68,4 @@ def _decline(host: Host, name: str, undone: Generation, target: Generation) -> N
     if is_the_same:  # but for what was carried over, so its own rebuilds must go on
         return
     as_it_was = Wanted(host, name, undone.settings, undone.engine)
-    host.state.rejected[rollback_key(as_it_was, undone.build.commit)] = "It was rolled back."
+    host.state.rejected[rollback_key(as_it_was, undone.build.commit)] = ROLLED_BACK

@@ -14,6 +14,7 @@ from ..notify.outbox import Outbox, heartbeat
 from ..progress import Reporter
 from ..schedule import timing
 from ..servers import needs
+from ..servers.access import known_as
 from ..servers.recovery import needs_recovery
 from ..servers.state import (
     ServerState,
@@ -194,7 +195,8 @@ class Watch:
 
 def _is_unknown(host: Host, name: str) -> bool:
     """Whether the state has lost a server that the owner may still want."""
-    is_forgotten = name in host.spec.servers and not host.state.incumbent(name)
+    settings = host.spec.servers.get(name)  # which may be from before it was renamed
+    is_forgotten = settings is not None and not host.state.incumbent(known_as(host, name, settings))
     return bool(host.lost_state) or is_forgotten
 
 
