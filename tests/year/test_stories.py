@@ -180,6 +180,24 @@ STORIES_OF_EDITS = {
         replace(HOST, has_systemd=False),
         [*ADD_THE_SECOND, ("edit", "second out"), LOSE_THE_STATE, ("command", "destroy")],
     ),
+    "a build that was rolled back is made again if nothing else is left": (
+        HOST,
+        [("upgrade_libc",), ("command", "rollback"), ("delete_build",), ("crash",), ("minutes",)],
+    ),
+    "an alert ends though its server was renamed by a provision that failed": (
+        HOST,
+        [
+            ("spoil_model", "deleted"),
+            REBOOT,
+            ("minutes",),
+            ("edit", "model"),
+            ("edit", "name"),
+            ("edit", "second in"),
+            ("edit", "bad flag of the second"),
+            PROVISION,
+            ("minutes",),
+        ],
+    ),
     "a change that follows a bad build at once does not end its probation": (
         KEYLESS,
         [("commit", "hangs in service"), ("command", "rebuild"), ("edit", "name"), PROVISION, ("minutes",)],
