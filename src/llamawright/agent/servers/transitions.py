@@ -300,7 +300,7 @@ def remove(host: Host, name: str) -> None:
 def remove_all(host: Host) -> None:
     door.close(host)
     _stop_service(host, TRIAL)
-    for name in {*host.state.servers, *host.spec.servers, *host.as_applied().spec.servers}:
+    for name in {*host.state.servers, *host.spec.servers}:
         close(host, name)
     host.supervisor.uninstall()
 

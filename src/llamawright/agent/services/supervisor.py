@@ -10,6 +10,7 @@ from pathlib import Path
 from ..errors import BadInput
 from ..spec.request import Setup
 from ..store.layout import Layout
+from ..store.programs import service_of
 from ..system import priority
 from ..system.files import read_text
 
@@ -94,8 +95,10 @@ class Supervisor(ABC):
     def forget(self, service: str) -> None:
         """Stop the service and remove what was installed for it."""
 
-    def uninstall(self) -> None:  # noqa: B027
-        """Remove whatever else was installed outside our folder."""
+    def uninstall(self) -> None:
+        """Remove whatever else was installed, and end any server that a lost state hides."""
+        for pid_file in sorted(self.layout.run.glob(f"{service_of('*')}.pid")):
+            self.stop(pid_file.name.partition(".")[0])
 
     def has_neighbours(self) -> bool:
         """Whether another host file's units are installed on this machine."""
