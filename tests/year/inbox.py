@@ -58,7 +58,8 @@ class Inbox:
             return True
         told = self._open.setdefault(subject, set())
         is_news = is_excused or message.alert not in told
-        told.add(message.alert)
+        if not message.is_from_before_the_boot:  # or the reminder that a boot allows has yet to come
+            told.add(message.alert)
         return is_news
 
     def _read_unattended_rebuild(self, message):

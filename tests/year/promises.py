@@ -104,7 +104,7 @@ def what_serves_is_watched(witness, waited=0):
     if reason is None or (machine.is_serving and not witness.program.fails_in_service):
         return True
     patience = TIME_TO_MEND_AGAIN if witness.starts_today > MANY_STARTS else TIME_TO_MEND
-    require(waited < patience, f"3: the server does not work, though {reason}")
+    require(waited < patience + _time_for_a_shared_probe(witness), f"3: the server does not work, though {reason}")
     return False
 
 
@@ -137,10 +137,13 @@ def the_owner_knows(witness, waited):
     """Return whether the owner knows of all that is wrong, and of nothing that is over."""
     if not witness.machine.notifier_is_reachable:
         return True
+    if witness.has_no_main_server and not witness.has_a_second and witness.machine.watcher.pid is None:
+        return True  # nothing starts the watch on a host with no server
     wrong = _troubles(witness)
     untold = sorted(wrong - witness.inbox.troubles)
     over = sorted(witness.inbox.troubles_owed_an_end - wrong - _arguable_troubles(witness))
     patience = TIME_TO_TELL_AGAIN if witness.notifier_failed_today else TIME_TO_TELL
+    patience += _time_for_a_shared_probe(witness) if untold == ["server"] else 0
     require(not untold or waited < patience, f"4: the owner was not told of {untold}")
     require(not over or waited < TIME_TO_TELL_OF_THE_END, f"4: the owner was not told of the end of {over}")
     return not untold and not over
@@ -274,6 +277,11 @@ def _may_cut_requests(command, news):
     if command.name in MAY_CUT_REQUESTS or "cut_requests" in command.flags:
         return True
     return command.name in APPLY_THE_FILE and news.key_changed
+
+
+def _time_for_a_shared_probe(witness):
+    """Two servers share what the watch may spend on test requests, so each is asked half as often."""
+    return 6 * MINUTE if witness.has_had_a_second else 0
 
 
 def _is_a_successor(move):

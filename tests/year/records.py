@@ -57,6 +57,7 @@ class Message:
     run: dict
     arrived: bool
     troubles: set[str]  # those that its writer could have known of
+    is_from_before_the_boot: bool
 
     @property
     def alert(self):

@@ -108,7 +108,8 @@ def post(machine, body):
     troubles = set() if is_late else machine.troubles()
     if machine.in_service and machine.in_service.has_just_fallen_ill:
         troubles.discard("server")
-    message = Message(run, machine.notifier_is_reachable, troubles)
+    booted_at = machine.clock.time() - machine.clock.monotonic()
+    message = Message(run, machine.notifier_is_reachable, troubles, is_late and run["at"] < booted_at)
     machine.records.append(message)
     machine.tell(f"MESSAGE {message}")
     if not message.arrived:

@@ -98,6 +98,8 @@ class Watcher:
             if self._watch is None or agent != self._agent:  # a new agent takes over, with none of its memory
                 if self._watch:
                     self._watch.hand_over()
+                    if machine.disk.is_read_only:
+                        machine.records.append(Doubt())
                 self._agent = agent
                 self._watch = Watch(machine.layout, Events(NOWHERE))
             process._mark(machine.layout)

@@ -33,7 +33,7 @@ class Wishes:
         self.downloads = set()  # the models that have served, until the owner runs gc
         self.has_a_missed_window = False
         self._has_agreed_to_take_over = False
-        self._may_take_their_key = False  # beside its own, which a takeover that failed may leave behind
+        self.may_take_their_key = False  # beside its own, which a takeover that failed may leave behind
         self.in_force = None  # the host file of the last provision or rebuild that succeeded
         self.provisioned = None  # the host file, if nothing but edits have followed its provision
 
@@ -50,7 +50,7 @@ class Wishes:
             return
         self.ports.add(file.port)
         self._has_agreed_to_take_over |= _takes_over(command)
-        self._may_take_their_key |= _takes_over(command) and not command.is_done
+        self.may_take_their_key |= _takes_over(command) and not command.is_done
         if command.begins_anew:
             self.keys |= {ANYBODY}
         wanted_keys = self._keys_wanted_by(command)
@@ -80,7 +80,7 @@ class Wishes:
             self._generated = next((key for key in self.machine.in_service.keys if GENERATED_KEY.fullmatch(key)), None)
 
     def allow(self, keys):
-        if self._may_take_their_key:
+        if self.may_take_their_key:
             return but_for_theirs(keys) in map(but_for_theirs, self.keys)
         return keys in self.keys
 

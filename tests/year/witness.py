@@ -49,6 +49,7 @@ class Change:
     old: Program
     new: Program
     at: float
+    clock_error: float
     is_new: bool  # it has never served, and there was an incumbent to compare it with
 
 
@@ -78,6 +79,7 @@ class Witness:
         self.door_keys = ()  # those that clients were given
         self.program = None  # that the launcher would start, or last did
         self.name = NAMES[0]  # the main server's, as `status` would give it, or last did
+        self.has_had_a_second = False
         self.last_change = None
         self.is_on_probation = False
         self.may_be_late = False  # a rebuild may have missed its window, and no check has begun it since
@@ -152,6 +154,7 @@ class Witness:
             self.wishes.note(self.news.command, self.program, self.is_stopped)
         self.may_be_late |= self.wishes.has_a_missed_window
         self.wishes.look(second_is_proved=self.has_a_second)
+        self.has_had_a_second |= machine.second is not None
         if machine.door.is_up and (not self.door_keys or self._door_may_lose_its_key()):
             self.door_keys = machine.door.accepted
         if self.is_stopped or self.state_is_lost or self.is_forgotten or not machine.disk.is_sound:
@@ -160,7 +163,9 @@ class Witness:
     def begin_to_wait(self):
         change = self.last_change
         is_new = change and change.is_new and self.machine.clock.now - change.at < NEW_FOR
-        self.is_on_probation = bool(is_new)
+        # After a reboot only the clock can tell when probation ends, so the agent loses one that spans both.
+        is_lost = is_new and change.at < self.machine.clock.booted_at and change.clock_error != self.machine.clock.error
+        self.is_on_probation = bool(is_new and not is_lost)
 
     def has_more_to_see(self, waited):
         """Whether a long request has yet to end, or a flaw to show."""
@@ -180,10 +185,11 @@ class Witness:
 
     @property
     def serves_what_is_stored(self):
-        """Whether the host file that is in force has the servers, the port and the arguments that are in service."""
+        """Whether the host file that is in force and the key file describe the servers that are in service."""
         file = self.wishes.in_force
         is_as_stored = file.port == self.machine.public_port_of(self.program) and file.mistake not in BAD_ARGUMENTS
-        return is_as_stored and not self.is_forgotten and file.has_second == self.has_a_second
+        has_a_stray_key = self.wishes.may_take_their_key and not self.program.key_file
+        return is_as_stored and not has_a_stray_key and not self.is_forgotten and file.has_second == self.has_a_second
 
     @property
     def has_a_second(self):
@@ -232,7 +238,7 @@ class Witness:
         if old is None or old.argv == self.program.argv:
             return None
         self.is_on_probation = is_new
-        self.last_change = Change(old, self.program, self.machine.clock.now, is_new)
+        self.last_change = Change(old, self.program, self.machine.clock.now, self.machine.clock.error, is_new)
         return self.last_change
 
     def _door_may_lose_its_key(self):
