@@ -89,14 +89,11 @@ def preparing(context: Context, environment: dict[str, str]) -> Iterator[None]:
 
 
 def install_test_tools(context: Context) -> None:
-    from llamawright.agent.door.nginx import NGINX
     from llamawright.agent.system import packages
 
     curl = packages.Tool("curl", packages.programs("curl"), ("curl", "curl", "curl"))
     pgrep = packages.Tool("pgrep", packages.programs("pgrep"), ("procps", "procps-ng", "procps-ng"))
-    lacking = packages.missing(
-        [packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep, NGINX]
-    )
+    lacking = packages.missing([packages.COMPILER, packages.CMAKE, packages.GIT, curl, pgrep])
     if not lacking or context.config.run.dry:
         return
     names = ", ".join(tool.name for tool in lacking)

@@ -13,8 +13,8 @@ from tests.lab.controller import CHECKOUT
 
 SOURCE = CHECKOUT / "src"
 PACKAGES = [{"tasks"}, {"commands"}, {"display"}, {"steps", "bench"}, {"proxmox", "remote"}]
-PACKAGES += [{"importer"}, {"config"}, {"agent", "lazy"}]
-AGENT_LAYERS = ["entry", "operations", "keeper", "watch", "doctor", "tuning", "schedule", "generations"]
+PACKAGES += [{"importer", "door"}, {"config"}, {"agent", "lazy"}]
+AGENT_LAYERS = ["entry", "operations", "watch", "doctor", "tuning", "schedule", "generations"]
 AGENT_LAYERS += ["notify", "gate", "servers", "sizing"]
 # These lie in a package for their subject, and have a place of their own in the order.
 APART = ("gate.checks", "spec.answers", "store.codec")
@@ -130,7 +130,7 @@ def test_only_three_modules_lie_loose_in_the_agent():
 OWNERS = {
     "why is this candidate tried": (r"\b_choices_of$|\bis (not )?Purpose\.\w+$|== Purpose\.\w+$", ["gate.policy"]),
     "what state is a server in": (
-        r"(server|\])\.(paused|stopped|switch)$|layout\.unloaded$|supervisor\.has_proxy$|\bhas_a_fault$|\.loading_lock$",
+        r"(server|\])\.(paused|stopped|switch)$|layout\.unloaded$|\bhas_a_fault$|\.loading_lock$",
         # The next four change that state or pass it to systemd. The launcher's start-up is downtime.
         [
             "servers.state",
@@ -159,9 +159,9 @@ def expressions_of(module):
 
 
 def modules_that_mention(pattern):
-    """The door and its keeper are left out, since they read their own files in a process of their own."""
+    """What writes the door's table, and reads its marks, is left out."""
     agent = [name.removeprefix("llamawright.agent.") for name in TREES if name.startswith("llamawright.agent.")]
-    modules = [name for name in agent if not name.startswith(("door.", "keeper."))]
+    modules = [name for name in agent if not name.startswith(("door.", "entry.loader"))]
     return {module for module in modules if any(map(re.compile(pattern).search, expressions_of(module)))}
 
 

@@ -88,6 +88,17 @@ def fingerprints():
     return found
 
 
+def moved_behind_a_door():
+    """The servers with `idle_unload`, which systemd's proxy used to serve."""
+    return [
+        f"{title} {cpu_name} {name}"
+        for title, text in HOST_FILES.items()
+        for cpu_name, cpu in CPUS.items()
+        for name, server in host_with(text, cpu).spec.servers.items()
+        if server.idle_unload
+    ]
+
+
 def _fingerprints_of(wanted):
     build_id = wanted.recipe.build_id(COMMIT)
     build = Build(build_id, wanted.recipe.engine.name, COMMIT, "b1", "", {}, (), (), SOFTWARE, 0, 0)

@@ -1,6 +1,7 @@
 """Today's code against what commit 1de977d promised."""
 
 import json
+import re
 from dataclasses import fields
 
 import pytest
@@ -11,7 +12,12 @@ from tests.compatibility import pins
 
 
 def test_no_fingerprint_has_changed():
-    assert pins.differences(pins.fingerprints(), pins.released("fingerprints")) == []
+    released = pins.released("fingerprints")
+    for title in pins.moved_behind_a_door():  # which takes a new generation
+        released[title] = {
+            name: value for name, value in released[title].items() if not re.search("generation|attempt", name)
+        }
+    assert pins.differences(pins.fingerprints(), released) == []
 
 
 def test_every_task_flag_default_step_and_lever_is_still_there():

@@ -12,21 +12,11 @@ import requests
 from llamawright.agent.door import holds
 from llamawright.agent.store.layout import Layout
 from tests.lab.controller import eventually
-from tests.lab.door import QUESTION, Clients, ask, give_a_door
+from tests.lab.door import QUESTION, Clients, ask, give_a_door, pid_of, waiting
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream
 
 pytestmark = pytest.mark.slow
-
-
-def waiting(url):
-    lines = requests.get(f"{url}/metrics").text.splitlines()
-    return sum(int(line.split()[-1]) for line in lines if line.startswith("llamawright_door_waiting"))
-
-
-def pid_of(host, slot):
-    newest = max(host.root.glob(f"run/{slot}.*.pid"), key=lambda path: path.stat().st_mtime)
-    return int(newest.name.split(".")[1])
 
 
 @pytest.mark.parametrize("fits_two", [True, False])
@@ -87,7 +77,7 @@ def test_a_job_that_is_killed_in_its_switch_loses_nothing(local, url):
     assert clients.lost == [] and len(local.server_pids()) == 1
 
 
-def test_requests_wait_while_the_watch_brings_back_a_server_the_keeper_and_the_door(local, url):
+def test_requests_wait_while_the_watch_brings_back_a_server_the_loader_and_the_door(local, url):
     local.write(watch={"interval": 1})
     local.run("provision")
     local.settle()
@@ -115,8 +105,7 @@ def test_waiting_has_its_limits(local, url):
                 refused = ask(url)
             eventually(lambda: waiting(url) == 2)
             assert requests.get(f"{local.url}/health").ok
-            (local.root / "agent.pyz").touch()  # so the keeper starts anew, with those two waiting
-            eventually(lambda: "too_many_waiting" not in requests.get(f"{url}/metrics").text and waiting(url) == 2)
+            (local.root / "agent.pyz").touch()  # so the loader starts anew, with those two waiting
         assert [each.result().status_code for each in monitor] == [200, 200]
     assert (refused.status_code, refused.json()["error"]["code"]) == (503, "too_many_waiting")
 

@@ -1,18 +1,24 @@
-"""One address and one key, on real nginx. These tests share a host, and change nothing on it."""
+"""One address and one key. These tests share a host, and change nothing on it."""
 
+import asyncio
+import gzip
 import json
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import aiohttp
 import pytest
 import requests
+from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.lab.controller import eventually, run_printed_curl
 from tests.lab.door import ANSWERED_BY, QUESTION, Elsewhere, ask, give_a_door, server_block
 from tests.lab.files import contents_under
 from tests.lab.local import local_host
+from tests.lab.ports import free_port
 
 pytestmark = pytest.mark.xdist_group("door-routing")
 
@@ -28,13 +34,15 @@ def house(tmp_path_factory):
         host.environment |= {"OURS": KEY, "THEIRS": THEIR_KEY}
         far = {"url": f"{elsewhere.url}/api/v1/", "model": "org/Big-$1", "api_key": {"env": "THEIRS"}}
         host.door = give_a_door(host, keys=[{"env": "OURS"}], max_body="8M", remotes={"far": far})
+        host.speech_port = free_port()
+        speech = {"url": f"http://127.0.0.1:{host.speech_port}", "model": "voice"}
         itself = {"url": host.door, "api_key": {"env": "OURS"}}
         host.write(
-            door={"remotes": {"circle": itself}},
+            door={"remotes": {"circle": itself, "speech": speech}},
             servers={
                 "chat": {"alias": "Small <b>", "aliases": ["gpt-4o", "org/small:q8"], "api_key": True},
                 "embed": server_block(host.model, kind="embedding"),
-                "coder": server_block(host.model),
+                "coder": server_block(host.model, aliases=["scribe:latest"], context=2048, parallel=1),
             },
         )
         host.printed = host.run("provision").out
@@ -92,17 +100,28 @@ def test_an_unknown_model_gets_the_list_of_known_ones(house, model):
     answer = ask(house.door, model, KEY)
     error = answer.json()["error"]
     assert (answer.status_code, error["code"], error["type"]) == (404, "model_not_found", "invalid_request_error")
-    assert "chat, Small <b>, gpt-4o, org/small:q8, embed, coder, far" in error["message"]
+    assert "chat, Small <b>, gpt-4o, org/small:q8, embed, coder, scribe:latest, far" in error["message"]
 
 
 def test_the_list_has_every_name(house):
     listed = requests.get(f"{house.door}/v1/models", headers=BEARER).json()["data"]
-    names = ["chat", "Small <b>", "gpt-4o", "org/small:q8", "embed", "coder", "far", "circle"]
+    names = [
+        "chat",
+        "Small <b>",
+        "gpt-4o",
+        "org/small:q8",
+        "embed",
+        "coder",
+        "scribe:latest",
+        "far",
+        "circle",
+        "speech",
+    ]
     assert [model["id"] for model in listed] == names
     assert requests.get(f"{house.door}/v1/models/org/small:q8", headers=BEARER).json()["id"] == "org/small:q8"
 
 
-@pytest.mark.parametrize("path", ["/v1/models", "/", "/metrics", "/props", "/slots", "/.keeper", "/health?model=far"])
+@pytest.mark.parametrize("path", ["/v1/models", "/", "/metrics", "/props", "/slots", "/health?model=far"])
 def test_nothing_but_health_is_open_without_the_key(house, path):
     assert requests.get(f"{house.door}/health").ok
     assert requests.get(house.door + path).status_code == 401
@@ -130,9 +149,11 @@ def test_a_servers_own_port_keeps_its_own_key_and_takes_any_name(house):
 
 
 def test_a_browsers_script_may_call(house):
-    asking = {"Origin": "http://page.test", "Access-Control-Request-Headers": "authorization"}
+    asking = {"Origin": "http://localhost:3000", "Access-Control-Request-Headers": "authorization"}
     answer = requests.options(f"{house.door}/v1/chat/completions", headers=asking)
     assert (answer.status_code, answer.headers["Access-Control-Allow-Headers"]) == (204, "authorization")
+    assert answer.headers["Access-Control-Allow-Origin"] == asking["Origin"]
+    assert answer.headers["Access-Control-Allow-Credentials"] == "true"
 
 
 @pytest.mark.parametrize("in_chunks", [False, True])
@@ -142,7 +163,7 @@ def test_a_picture_passes_whole_and_only_the_name_changes(house, elsewhere, in_c
     answer = post(house, chunks if in_chunks else body, "/v1/messages?beta=true", **{"x-api-key": KEY})
     assert (answer.json(), answer.headers[ANSWERED_BY]) == ({"from": "elsewhere"}, "far")
     (got,) = elsewhere.posts
-    assert got.body == body.replace(b'"model" : "far"', b'"model":"org/Big-$1"')
+    assert got.body == body.replace(b'"model" : "far"', b'"model" : "org/Big-$1"')
     assert (got.path, got.headers["Authorization"]) == ("/api/v1/messages?beta=true", f"Bearer {THEIR_KEY}")
     assert KEY not in str(got.headers)
 
@@ -225,3 +246,80 @@ def test_connect_prints_what_a_client_needs(house):
     own = house.run("connect", "--server", "chat", "--json").json
     assert ask(own["base_url"].removesuffix("/v1"), own["models"][0], own["api_key"]).ok
     assert "door.keys" in house.run("rotate-key", expect=2).err
+
+
+@pytest.mark.parametrize("asked", ["Coder", "SCRIBE"])
+def test_a_name_is_found_in_any_case_and_without_latest(house, asked):
+    assert ask(house.door, asked, KEY).headers.get(ANSWERED_BY) == "coder"
+
+
+def test_a_model_inside_the_request_is_not_its_own(house):
+    inner = {"messages": QUESTION, "metadata": {"model": "Camry"}}
+    assert post(house, json.dumps(inner)).headers.get(ANSWERED_BY) == "chat"
+    assert post(house, json.dumps(inner), "/v1/chat/completions?model=coder").headers.get(ANSWERED_BY) == "coder"
+    deep = {"metadata": {"model": "chat", "x": json.loads("[" * 60 + "]" * 60)}, "messages": QUESTION, "model": "coder"}
+    assert post(house, json.dumps(deep)).headers[ANSWERED_BY] == "coder"
+
+
+def test_a_compressed_body_is_refused_and_not_misrouted(house):
+    body = gzip.compress(json.dumps({"model": "coder", "messages": QUESTION}).encode())
+    assert post(house, body, **{"Content-Encoding": "gzip"}).status_code == 415
+
+
+def test_a_form_whose_names_have_no_quotes_is_routed(house, elsewhere):
+    body = "--x\r\nContent-Type: text/plain\r\nContent-Disposition: form-data; name=model\r\n\r\nfar\r\n--x--\r\n"
+    post(house, body, "/v1/audio/transcriptions", **{"Content-Type": 'multipart/form-data; boundary="x"'})
+    assert [each.body for each in elsewhere.posts] == [body.replace("far", "org/Big-$1").encode()]
+
+
+def test_the_list_has_each_models_context(house):
+    assert requests.get(f"{house.door}/v1/models/coder", headers=BEARER).json().get("meta") == {"n_ctx": 2048}
+
+
+def test_a_streams_own_headers_pass_and_the_origin_does_not(house, elsewhere):
+    head = b"HTTP/1.1 200 OK\r\nX-Accel-Buffering: no\r\nContent-Length: 0\r\n\r\n"
+    elsewhere.behave = lambda handler: handler.wfile.write(head)
+    answer = post(house, '{"model": "far"}', Origin=house.door)
+    assert answer.headers.get("X-Accel-Buffering") == "no" and "Origin" not in elsewhere.posts[0].headers
+
+
+def test_a_stream_is_resumed_where_it_began(house):
+    assert ask(house.door, "coder", KEY).ok
+    assert requests.get(f"{house.door}/v1/stream", headers=BEARER).headers.get(ANSWERED_BY) == "coder"
+
+
+def test_a_websocket_passes(house):
+    async def echo(request):
+        link = web.WebSocketResponse()
+        await link.prepare(request)
+        async for message in link:
+            await link.send_str(f"{message.data} {request.query['model']}")
+        return link
+
+    async def talk():
+        listener = await asyncio.get_running_loop().create_server(web.Server(answer), "127.0.0.1", house.speech_port)
+        async with (
+            aiohttp.ClientSession(headers=BEARER) as session,
+            session.ws_connect(f"{house.door}/v1/realtime?model=speech") as link,
+        ):
+            await link.send_str("hello")
+            heard = await link.receive_str()
+        listener.close()
+        return heard
+
+    async def answer(request):
+        return await echo(request) if request.path == "/v1/realtime" else web.json_response({})
+
+    assert asyncio.run(talk()) == "hello voice"
+
+
+def test_large_bodies_beyond_the_limit_are_refused_at_once_and_small_ones_still_pass(house, elsewhere):
+    release = threading.Event()
+    elsewhere.behave = lambda handler: release.wait(60) and handler.answer(200, {})
+    body = b'{"model": "far", "x": "%s"}' % (b"A" * 7_000_000)
+    with ThreadPoolExecutor(6) as pool:
+        asked = [pool.submit(post, house, body) for _ in range(6)]
+        eventually(lambda: sum(each.done() for each in asked) + len(elsewhere.posts) == 6)
+        small = ask(house.door, "chat", KEY)
+        release.set()
+    assert sorted(each.result().status_code for each in asked) == [200] * 2 + [503] * 4 and small.ok

@@ -59,7 +59,7 @@ def test_tls_takes_up_a_renewed_certificate_and_keeps_the_old_over_a_bad_one(loc
     local.write(door={"hostname": "localhost", "tls": {"certificate": live[0], "key": live[1]}}, watch={"interval": 1})
     secure = local.run("provision", "--json").json["door"]["url"]
     assert secure.startswith("https://localhost:") and works(secure, verify=old[0]) and ask(local.url).ok
-    assert ask(url).status_code == 400
+    assert not works(url)
 
     shutil.copy(new[0], live[0])  # and not yet its key
     eventually(lambda: ("door", "failed") in alerts_in(local.history()))
@@ -80,10 +80,10 @@ def test_settings_that_cannot_work_leave_the_door_as_it_was(local, url):
     assert ask(url).ok and local.status()["door"]["url"] == url
 
     authorities = local.folder / "authorities.pem"
-    authorities.write_text("which nginx cannot read")
+    authorities.write_text("no certificate")
     local.environment["SSL_CERT_FILE"] = str(authorities)
     local.write(door={"port": int(url.rpartition(":")[2]), "remotes": {"far": "https://localhost:1"}})
-    assert "nginx refuses" in local.run("provision", expect=1).err
+    assert "keeps its old settings" in local.run("provision", expect=1).err
     assert ask(url).ok and ask(url, "far").status_code == 404
 
 

@@ -1,12 +1,16 @@
 """More models than may be loaded at once."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 import requests
 
 from tests.lab.controller import eventually
 from tests.lab.door import Clients, ask, server_block
+from tests.lab.owner import open_alerts
+from tests.lab.upstream import tiny_gguf
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +67,73 @@ def test_a_server_that_is_loading_for_a_request_is_not_called_unwell(local, url)
         eventually(local.server_pids)
         assert local.status()["state"] == "healthy"
     assert asked.result().ok
+
+
+@pytest.fixture
+def one_at_a_time(local, url):
+    """`chat` is loaded, and `coder` is not."""
+    local.coder = tiny_gguf(local.folder / "coder.gguf", 8192)
+    script = f'test ! -e {local.folder}/broken || exit 1; test ! -e {local.folder}/slow || sleep 300; exec "$0" "$@"'
+    coder = server_block(local.coder, wrapper=["/bin/sh", "-c", script])
+    local.write(door={"max_loaded": 1, "wait": 60}, watch={"interval": 1}, servers={"coder": coder})
+    local.run("provision")
+    assert ask(url).ok
+    local.settle()
+    return local
+
+
+def test_a_probe_loads_nothing(one_at_a_time, url):
+    for method, path in (("GET", "/props"), ("POST", "/api/show"), ("POST", "/models/unload")):
+        assert requests.request(method, f"{url}{path}?model=coder").status_code == 503
+    assert loaded(url) == {"chat"}
+
+
+def test_a_load_that_cannot_work_unloads_nothing_and_says_why(one_at_a_time, url):
+    pids = one_at_a_time.server_pids()
+    one_at_a_time.coder.unlink()
+    assert "coder.gguf is gone" in ask(url, "coder", timeout=30).json()["error"]["message"]
+    assert one_at_a_time.server_pids() == pids
+
+
+def test_a_failed_load_gives_its_cause_at_once_is_not_retried_by_each_caller_and_is_told(one_at_a_time, url):
+    host = one_at_a_time
+    (host.folder / "broken").touch()
+    assert "while loading" in ask(url, "coder", timeout=30).json()["error"]["message"]
+    assert ask(url).ok
+    pids = host.server_pids()
+    assert ask(url, "coder").status_code == 503 and host.server_pids() == pids and loaded(url) == {"chat"}
+    eventually(lambda: open_alerts(host) == ["down"])
+    (host.folder / "broken").unlink()
+    host.run("restart", "--server", "coder")
+    assert ask(url, "coder").ok
+
+
+def test_a_load_that_nobody_waits_for_gives_way(one_at_a_time, url):
+    (one_at_a_time.folder / "slow").touch()
+    with ThreadPoolExecutor(1) as pool, socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))) as link:
+        link.sendall(b"POST /completion?model=coder HTTP/1.1\r\nHost: door\r\nContent-Length: 2\r\n\r\n{}")
+        eventually(lambda: loaded(url) == {"coder"})
+        asked = pool.submit(ask, url, timeout=40)
+        link.close()
+    assert asked.result().ok
+
+
+def test_a_client_that_has_hung_up_forces_no_swap(one_at_a_time, url):
+    host = one_at_a_time
+    pids = host.server_pids()
+    with socket.create_connection(("127.0.0.1", host.settings["servers"]["chat"]["inner_port"])):  # a long answer
+        with socket.create_connection(("127.0.0.1", host.settings["door"]["port"])) as link:
+            link.sendall(b"POST /completion?model=coder HTTP/1.1\r\nHost: door\r\nContent-Length: 2\r\n\r\n{}")
+            eventually(lambda: any(host.root.glob("run/door/held/chat.*")))
+        assert ask(url, timeout=20).ok
+    assert host.server_pids() == pids
+
+
+def test_steady_clients_are_served_in_turns(one_at_a_time, url):
+    with Clients([(url, "chat"), (url, "coder")], pause=0.01) as clients:
+        eventually(lambda: swaps_in(clients.answered) >= 4)
+    assert clients.lost == [] and len(clients.answered) > 2 * swaps_in(clients.answered)
+
+
+def swaps_in(answered):
+    return sum(one[0] != other[0] for one, other in pairwise(answered[:]))

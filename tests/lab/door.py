@@ -131,3 +131,13 @@ def network_card():
 
 def magic_packet(mac):
     return b"\xff" * 6 + bytes.fromhex(mac.replace(":", "")) * 16
+
+
+def waiting(url, key=""):
+    lines = requests.get(f"{url}/metrics", headers={"x-api-key": key}).text.splitlines()
+    return sum(int(line.split()[-1]) for line in lines if line.startswith("llamawright_door_waiting"))
+
+
+def pid_of(host, service):
+    newest = max(host.root.glob(f"run/{service}.*.pid"), key=lambda path: path.stat().st_mtime)
+    return int(newest.name.split(".")[1])

@@ -4,7 +4,7 @@ import contextlib
 import random
 import socket
 
-PORTS = range(10000, 20000)  # below those that Linux hands out, and those behind an idle server's proxy
+PORTS = range(10000, 20000)  # below those that Linux hands out, and those behind a door
 
 _claims = contextlib.ExitStack()  # held until this process ends
 

@@ -1,5 +1,6 @@
 """The product as it was released, taken from this repository's history."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -26,6 +27,23 @@ def as_released(controller, commit: str = RELEASES[0]):
     """Within this, the controller's commands are those of that release."""
     todays = controller.command
     controller.command = [sys.executable, "-m", "invoke", "--search-root", str(checkout_of(commit))]
+    try:
+        yield
+    finally:
+        controller.command = todays
+
+
+@contextmanager
+def as_the_next_release(controller, folder: Path):
+    """Within this, the controller's commands are those of a copy whose door differs by a comment."""
+    copy = folder / "next-release"
+    for name in ("src", "playbooks", "templates", "hosts"):
+        shutil.copytree(CHECKOUT / name, copy / name)
+    shutil.copy(CHECKOUT / "tasks.py", copy)
+    with (copy / "src/llamawright/door/visit.py").open("a") as file:
+        file.write("# newer\n")
+    todays = controller.command
+    controller.command = [sys.executable, "-m", "invoke", "--search-root", str(copy)]
     try:
         yield
     finally:

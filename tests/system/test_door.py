@@ -1,4 +1,4 @@
-"""The door under real systemd, from a guest that has no nginx."""
+"""The door under real systemd."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,18 +22,16 @@ def running(box):
 
 
 def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
-    box.write(servers={"chat": {"idle_unload": 3600}})  # so that systemd's socket has the port at first
+    box.write(servers={"chat": {"idle_unload": 3600}})  # so that its door has no address at first
     box.run("provision")
     box.write(door=DOOR | {"port": 443, "max_loaded": 1}, servers={"coder": {"model": "/srv/model.gguf", "port": 8889}})
     provisioned = box.run("provision")
-    assert "install nginx with njs" in provisioned.err and "Paris" in run_printed_curl(provisioned.out)
+    assert "Paris" in run_printed_curl(provisioned.out)
     assert box.run("provision", "--json").json["changed"] is False
 
     guest = box.guest
-    assert guest.run("systemctl is-enabled nginx", check=False).stdout.strip() == "disabled"
-    assert guest.run("systemctl show --value -p ExecMainStartTimestampMonotonic nginx").stdout.strip() == "0"
-    assert set(guest.run("ps -o user:20= -C nginx").stdout.split()) == {"llamawright-door"}
-    guest.run("test ! -e /usr/sbin/policy-rc.d")
+    assert guest.run("ps -o user:20= -p $(pgrep -f 'door-.*[.]pyz')").stdout.split() == ["llamawright-door"]
+    assert guest.run("dpkg-query -W '*nginx*' '*aiohttp*' '*njs*'", check=False).stdout == ""
     for account, file in (("llamawright-door", "keys/chat state.json"), ("llamawright", "run/door/routes.json")):
         assert guest.run(f"cd {ROOT}; runuser -u {account} -- cat {file}", check=False).stdout == ""
 
@@ -46,12 +44,19 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     assert ":80 " not in guest.run("ss -ltn").stdout
     assert guest.run("systemctl list-units --failed --no-legend 'llamawright*'").stdout == ""
 
-    guest.run("pkill -9 nginx; pkill -9 -f 'launc[h] keeper'")
+    assert box.run("usage", "--json").json["keys"]["default"]["requests"] >= 2
+    guest.run(
+        f"mkdir /srv/precious; touch /srv/precious/file; cd {ROOT}/run/door/own; rm -r samples; ln -s /srv/precious samples"
+    )
+    box.write(door={"wait": 600})
+    box.run("provision")
+    guest.run("test -e /srv/precious/file")
+    guest.run("pkill -9 -u llamawright-door; pkill -9 -f 'launc[h] keeper'")
     eventually(lambda: is_healthy(url))
     assert ask(url, "coder", key).ok
 
     box.run("destroy", "--yes")
-    left = "ls -d /var/lib/llamawright /etc/systemd/system/{,*/}llamawright*; pgrep nginx; id llamawright-door"
+    left = "ls -d /var/lib/llamawright /etc/systemd/system/{,*/}llamawright*; pgrep -f 'door-.*[.]pyz'; id llamawright-door"
     assert guest.run(left, check=False).stdout == ""
 
 

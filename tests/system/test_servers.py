@@ -7,6 +7,7 @@ import pytest
 import requests
 
 from tests.lab.controller import eventually
+from tests.lab.released import as_released
 from tests.lab.upstream import Upstream
 
 pytestmark = pytest.mark.system
@@ -37,15 +38,25 @@ def test_an_idle_server_frees_its_memory_and_answers_the_next_request(box, tmp_p
     if engine == "ik_llama.cpp":
         return
 
-    box.write(servers={"sleepy": {"idle_unload": None}})
-    box.run("provision")
-    assert answers(box, 8889) and "proxy" not in box.guest.run("systemctl list-units").stdout
-    box.run("rollback", "--server", "sleepy")
     box.guest.reboot()
     eventually(lambda: box.server("sleepy")["unloaded"])
     assert answers(box, 8889)
     box.run("destroy", "--yes")
     assert "llamawright" not in box.guest.run("systemctl list-units --all; ss -ltnp").stdout
+
+
+def test_a_server_that_an_earlier_release_put_behind_systemds_proxy_moves_to_a_door(box):
+    box.write(servers={"chat": {"alias": "sleepy", "idle_unload": "2s"}}, gate={"probation": 0})
+    with as_released(box):
+        box.run("provision")
+    unloads(box)
+    assert box.status()["state"] == "healthy"
+    box.run("restart")
+    assert answers(box, 8888) and "proxy" not in box.guest.run("systemctl list-units").stdout
+    assert box.status()["watched"]
+    box.run("provision")
+    unloads(box)
+    assert answers(box, 8888)
 
 
 def test_an_imported_command_reaches_the_process_byte_for_byte(box, tmp_path):

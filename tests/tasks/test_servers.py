@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from tests.lab import cards, gguf
+from tests.lab.controller import eventually
+from tests.lab.door import ANSWERED_BY, ask
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, tiny_gguf
 
@@ -54,9 +56,17 @@ def test_a_gpu_that_is_not_used_fails_the_gate_and_status(local, tmp_path):
     assert "not using the GPU" in local.run("status", expect=1).out
 
 
-def test_idle_unloading_needs_systemd(local):
-    local.write(servers={"chat": {"idle_unload": "10m"}})
-    assert "needs systemd" in local.run("provision", expect=2).err
+@pytest.mark.slow
+def test_idle_unloading_brings_a_door_for_that_servers_port_alone(local):
+    other = {"model": local.model, "port": free_port()}
+    local.write(servers={"chat": {"idle_unload": 1, "inner_port": free_port()}, "other": other})
+    assert "door" not in local.run("provision", "--json").json
+    eventually(lambda: local.server()["unloaded"])
+    assert ANSWERED_BY in ask(local.url).headers
+    assert ANSWERED_BY not in ask(f"http://127.0.0.1:{other['port']}").headers
+    local.write(servers={"chat": {"idle_unload": None}})
+    local.run("provision")
+    assert ANSWERED_BY not in ask(local.url).headers and not (local.root / "run/door").exists()
 
 
 @pytest.mark.slow

@@ -6,16 +6,17 @@ import os
 import re
 from contextlib import suppress
 
+from llamawright.agent.door.nginx import Greeting
+
 from llamawright.agent.door import holds, routes
 from llamawright.agent.door.folder import Folder
-from llamawright.agent.door.nginx import Greeting
 from llamawright.agent.store import codec
-from llamawright.agent.store.programs import DOOR, KEEPER
+from llamawright.agent.store.programs import DOOR, LOADER
 from tests.year.clock import MINUTE
 from tests.year.host_file import ALIAS
 from tests.year.theirs import THEIR_KEY, but_for_theirs
 
-SERVICES = (DOOR, KEEPER)
+SERVICES = (DOOR, LOADER)
 
 
 class Door:
@@ -40,7 +41,7 @@ class Door:
     def start(self, service):
         if service in self.pids or not (self.folder.path / "nginx.conf").exists():
             return
-        if service == KEEPER or self.reload():
+        if service == LOADER or self.reload():
             self.machine.tell(f"the {service} starts")
             self.pids[service] = self.machine.new_pid()
 

@@ -1,5 +1,6 @@
 """The host as one operation sees it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
@@ -32,6 +33,10 @@ class Consent:
     unmeasured_speed: bool = False  # serving a build whose speed traffic hides
 
 
+class Abandoned(Failure):
+    """Nobody waits for the work any more."""
+
+
 class Host:
     def __init__(
         self, layout: Layout, setup: Setup, reporter: Reporter, needs_state: bool = True
@@ -42,6 +47,7 @@ class Host:
         self.spec = setup.spec
         self.reporter = reporter
         self.consent = Consent()
+        self.is_wanted: Callable[[], bool] = lambda: True  # its waits end once that is false
         self.is_detached = False  # the work has a session of its own, as a job has
         self.lost_state: StateLost | None = None
         try:
@@ -73,6 +79,10 @@ class Host:
                 f"with `scope: {state.scope}` and `supervisor: {state.supervisor}`.",
                 "Keep those, or destroy that set-up with them first, or choose another `root`.",
             )
+
+    def require_wanted(self) -> None:
+        if not self.is_wanted():
+            raise Abandoned("Nobody waits for it any more.")
 
     def claim(self) -> None:
         """Say in a new state whose it is. The caller saves it."""

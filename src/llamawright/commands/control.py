@@ -12,7 +12,7 @@ from llamawright.agent.operations.changes import (
     StoreNotifiers,
 )
 from llamawright.agent.operations.operation import texts_of
-from llamawright.agent.operations.queries import TryNotifiers
+from llamawright.agent.operations.queries import CountUsage, TryNotifiers
 from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
@@ -60,9 +60,9 @@ def recover(frame: Frame, name: str | None, yes: bool) -> None:
             frame.document["steps"] = run_playbook(session, host.playbook)
 
 
-def connect(frame: Frame, host: str | None, server: str | None) -> None:
+def connect(frame: Frame, host: str | None, server: str | None, key: str | None) -> None:
     with frame.session(load_host(host)) as session:
-        connection = connection_to(session, server)
+        connection = connection_to(session, server, key)
     frame.document.update(
         host=session.host.name,
         base_url=connection.base_url,
@@ -73,16 +73,25 @@ def connect(frame: Frame, host: str | None, server: str | None) -> None:
     frame.show(clients.show, connection)
 
 
-def rotate_key(frame: Frame, host: str | None, overlap: str) -> None:
-    change = RotateKey(quantity(overlap, "--overlap", "duration", minimum=0))
+def rotate_key(frame: Frame, host: str | None, overlap: str, key: str | None) -> None:
+    change = RotateKey(quantity(overlap, "--overlap", "duration", minimum=0), key)
     frame.terminal.begin(change.subject)
     with frame.session(load_host(host)) as session:
         changes = session.change(change)
-        access.door_key(session)  # so that the printed curl line goes on working
+        access.door_key(session, key)  # so that the printed curl line goes on working
     frame.terminal.end(change.subject, changes, frame.dry)
     frame.document.update(host=session.host.name, dry=frame.dry, changes=changes)
     if not frame.dry:
-        frame.show(views.say, f"connect --host {session.host.name} shows the new key.")
+        which = f" --key {key}" if key else ""
+        frame.show(views.say, f"connect --host {session.host.name}{which} shows the new key.")
+
+
+def usage(frame: Frame, host: str | None, days: str, last: str) -> None:
+    query = CountUsage(quantity(days, "--days"), quantity(last, "--last", minimum=0))
+    with frame.session(load_host(host)) as session:
+        counted = session.agent.ask(query)
+    frame.document.update(host=session.host.name, **codec.plain(counted))
+    frame.show(clients.show_usage, counted)
 
 
 def notify(frame: Frame, targets: Targets) -> None:

@@ -248,7 +248,7 @@ def _check_ports(host: HostFile, document: Document) -> None:
             document.complain(("servers", name, "port"), cause, "Choose another.")
             continue
         owners[server.port] = name
-        if server.idle_unload or server.behind_door:
+        if server.behind_door:
             inner_port = addresses_of(server).process.port
             if inner_port in owners:
                 cause = f"the port {inner_port} behind it is taken."
@@ -362,6 +362,8 @@ def _check_secrets(host: HostFile, document: Document) -> None:
         secrets["notify", index, "token"] = notify.token
     if host.door:
         for index, key in enumerate(host.door.keys):
+            if key.is_generated:
+                continue
             secrets["door", "keys", index] = key
         for name, remote in host.door.remotes.items():
             secrets["door", "remotes", name, "api_key"] = remote.api_key

@@ -45,13 +45,18 @@ def _check_that_none_is_needed(host: HostFile, document: Document) -> None:
 
 
 def _check_names(host: HostFile, door: DoorBlock, document: Document) -> None:
+    """Only `aliases` can give one name to several, which then share its requests."""
     owners = {name: name for name in host.servers}
+    kinds: dict[str, str] = {name: server.kind for name, server in host.servers.items()}
     claims: list[tuple[str, str, Where]] = []
     for name, server in host.servers.items():
         if server.alias:
             claims.append((server.alias, name, ("servers", name, "alias")))
-        claims += [(alias, name, ("servers", name, "aliases")) for alias in server.aliases]
-    for name, remote in door.remotes.items():
+        for alias in filter(None, (server.alias, *server.aliases)):
+            if kinds.setdefault(alias, server.kind) != server.kind:
+                cause = f"`{alias}` is a name of a server of another kind."
+                document.complain(("servers", name, "aliases"), cause, "Choose another.")
+    for name in door.remotes:
         where = ("door", "remotes", name)
         if name in host.servers:
             fix = "Give it another name here, and put its own in `model`."
@@ -59,11 +64,25 @@ def _check_names(host: HostFile, door: DoorBlock, document: Document) -> None:
         elif not re.fullmatch(MODEL_NAME, name):
             document.complain(where, "this cannot be a model's name.", "Use ASCII, with no spaces.")
         claims.append((name, name, where))
-        claims += [(alias, name, (*where, "aliases")) for alias in remote.aliases]
     for claimed, claimant, place in claims:
         owner = owners.setdefault(claimed, claimant)
         if owner != claimant:
-            document.complain(place, f"`{claimed}` is a name of `{owner}`.", "Choose another.")
+            fix = "Choose another or, to share its requests, put it in `aliases`."
+            document.complain(place, f"`{claimed}` is a name of `{owner}`.", fix)
+    of_remotes = [alias for remote in door.remotes.values() for alias in remote.aliases]
+    _check_keys(door, [*kinds, *door.remotes, *of_remotes], document)
+
+
+def _check_keys(door: DoorBlock, models: list[str], document: Document) -> None:
+    for index, (name, key) in enumerate(zip(door.key_names, door.keys, strict=True)):
+        where = ("door", "keys", index)
+        if name in door.key_names[:index]:
+            document.complain(where, f"another key is named `{name}`.", "Choose another name.")
+        for model in key.models:
+            if model not in models:
+                document.complain(
+                    (*where, "models"), f"there is no model `{model}`.", nearest(model, models)
+                )
 
 
 def _check_remote(remote: RemoteBlock, where: Where, document: Document) -> None:

@@ -114,6 +114,13 @@ def _block(kind: type, definitions: dict[str, Schema]) -> Schema:
         forms = _forms(type_of(kind, name), rules, definitions)
         if name in OTHER_FORMS and type_of(kind, name) in (bool, str):
             forms.append({"type": OTHER_FORMS[name]})
+        if name == "keys":  # by name, too
+            forms.append(
+                {
+                    "type": "object",
+                    "additionalProperties": {"anyOf": [*forms[1:], {"type": "null"}]},
+                }
+            )
         properties[name] = {"description": rules.help, "anyOf": [*forms, {"type": "null"}]}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 

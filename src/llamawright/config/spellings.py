@@ -18,6 +18,7 @@ def rewrite(document: Document) -> dict[str, yaml.Node]:
     _name_the_loopback(door)
     if (secret := _take_secret(door)) and not _value(door, "keys"):
         _set(door, "keys", secret)
+    _list_the_keys(door)
     servers = _value(document.top, "servers")
     secrets = {}
     for name, server in servers.value if isinstance(servers, yaml.MappingNode) else ():
@@ -41,6 +42,24 @@ def _take_secret(block: yaml.Node | None) -> yaml.Node | None:
         return None
     _set(block, "api_key", _text("true", like=secret))
     return secret
+
+
+def _list_the_keys(door: yaml.Node | None) -> None:
+    """Turn keys by name into a list. A mapping of plain values is one key, as `{env: KEY}` is."""
+    keys = _value(door, "keys")
+    if not isinstance(keys, yaml.MappingNode):
+        return
+    blocks = []
+    for name, block in keys.value:
+        if isinstance(block, yaml.ScalarNode) and block.value not in ("", "~", "null"):
+            return
+        pairs = block.value if isinstance(block, yaml.MappingNode) else []
+        named = [(_text("name", like=name), name), *pairs]
+        is_wrong = isinstance(block, yaml.SequenceNode)  # which the reader then says
+        blocks.append(
+            block if is_wrong else yaml.MappingNode("", named, name.start_mark, name.end_mark)
+        )
+    _set(door, "keys", yaml.SequenceNode("", blocks, keys.start_mark, keys.end_mark))
 
 
 def _write_as_json(block: yaml.Node, key: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from llamawright.agent.spec import FilePart, Scope
+from llamawright.agent.spec.door_spec import USUAL_KEY
 from llamawright.agent.spec.request import FORMAT, Served
 from llamawright.agent.store import codec
 from llamawright.agent.store.layout import user_data_folder
@@ -12,7 +13,11 @@ from llamawright.agent.store.stored import read_versioned
 from llamawright.agent.system.files import read_text, replace_file
 
 NOTES_FILE = "notes.json"
-DOOR_KEY = "_door"  # in place of a server's name, which cannot begin so
+
+
+def door_key_file(name: str) -> str:
+    """Return what stands in place of a server's name, which cannot begin so."""
+    return "_door" if name == USUAL_KEY else f"_door-{name}"
 
 
 @dataclass(frozen=True)

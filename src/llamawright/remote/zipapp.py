@@ -1,18 +1,38 @@
 """The agent as one zipapp. It is known by its sources, so an unchanged one is never reinstalled."""
 
+import io
+import zipfile
 from collections.abc import Callable
 from functools import cache
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType
 
 from llamawright import agent
-from llamawright.agent.system.archive import MAGIC, compiled, digest_of, pack
+from llamawright.agent.errors import Failure
+from llamawright.agent.system.archive import DOOR, DOOR_DIGEST, MAGIC, compiled, digest_of, pack
 
 PACKAGE = "llamawright_agent"
 MAIN = f"import sys\nfrom {PACKAGE}.entry.cli import main\nsys.exit(main())\n"
 FOLDER = Path(agent.__file__).parent
-SUFFIXES = (".py", ".conf", ".js", ".html")
+DOOR_MAIN = "from llamawright.door.process import main\nmain()\n"
+# All that the door imports. Each works as pure Python, on Python 3.10 and later.
+DOOR_LIBRARIES = (
+    *("aiohttp", "aiohappyeyeballs", "aiosignal", "async_timeout", "attr", "frozenlist"),
+    *("idna", "multidict", "propcache", "typing_extensions", "yarl"),
+)
+DOOR_SOURCES = (
+    *("__init__.py", "door/*.py", "door/*.html", "agent/__init__.py", "agent/errors.py"),
+    *(
+        "agent/door/__init__.py",
+        "agent/door/folder.py",
+        "agent/door/table.py",
+        "agent/door/usage.py",
+    ),
+    *("agent/spec/*.py", "agent/store/__init__.py", "agent/store/codec.py"),
+    *("agent/system/__init__.py", "agent/system/prometheus.py"),
+)
 
 # The bootstrap's answers. Bytecode is worth sending only to the same version of Python.
 ALREADY_THERE = "the agent is here"
@@ -63,20 +83,46 @@ def agent_digest() -> str:
 
 @cache
 def agent_zipapp() -> bytes:
-    return pack(_sources())
+    return pack(_sources() | {DOOR: door_zipapp()})
 
 
 @cache
 def compiled_zipapp() -> bytes:
-    return pack(_sources(), _code_of)
+    return pack(_sources() | {DOOR: door_zipapp()}, _code_of)
 
 
 @cache
 def _sources() -> dict[str, bytes]:
-    sources = {"__main__.py": MAIN.encode()}
-    for path in sorted(FOLDER.rglob("*")):
-        if path.suffix in SUFFIXES:
-            sources[f"{PACKAGE}/{path.relative_to(FOLDER)}"] = path.read_bytes()
+    sources = {"__main__.py": MAIN.encode(), DOOR_DIGEST: digest_of(_door_sources()).encode()}
+    for path in sorted(FOLDER.rglob("*.py")):
+        sources[f"{PACKAGE}/{path.relative_to(FOLDER)}"] = path.read_bytes()
+    return sources
+
+
+@cache
+def door_zipapp() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in _door_sources().items():
+            archive.writestr(zipfile.ZipInfo(name), source, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return buffer.getvalue()
+
+
+@cache
+def _door_sources() -> dict[str, bytes]:
+    """Take the libraries from this installation, without their compiled parts."""
+    sources = {"__main__.py": DOOR_MAIN.encode()}
+    for pattern in DOOR_SOURCES:
+        for path in sorted(FOLDER.parent.glob(pattern)):
+            sources[f"llamawright/{path.relative_to(FOLDER.parent)}"] = path.read_bytes()
+    for library in DOOR_LIBRARIES:
+        found = find_spec(library)
+        if found is None or found.origin is None:
+            raise Failure(f"This installation lacks {library}.", "Install llamawright again.")
+        main = Path(found.origin)
+        is_a_package = main.stem == "__init__"
+        for path in sorted(main.parent.rglob("*.py")) if is_a_package else [main]:
+            sources[str(path.relative_to(main.parents[is_a_package]))] = path.read_bytes()
     return sources
 
 

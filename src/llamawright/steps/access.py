@@ -10,11 +10,11 @@ from typing import Any
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.operations.queries import DoorKey, Keys, Status
 from llamawright.agent.spec.addresses import Address
-from llamawright.agent.spec.answers import DoorStatus, HostStatus, ServerStatus
+from llamawright.agent.spec.answers import DoorStatus, HostStatus, NamedKey, ServerStatus
 from llamawright.agent.spec.request import Served
 from llamawright.agent.store import codec
 from llamawright.config.document import nearest
-from llamawright.remote.record import DOOR_KEY
+from llamawright.remote.record import door_key_file
 from llamawright.remote.runner import Unreachable
 from llamawright.steps.session import Session
 
@@ -37,11 +37,11 @@ def url_of_door(session: Session, door: DoorStatus) -> str:
     return f"{scheme}://{Address(hostname, door.port)}"
 
 
-def door_key(session: Session) -> str | None:
-    """Ask for the door's key, and keep it for curl, and for a host that has lost it."""
-    key = session.agent.ask(DoorKey())
+def door_key(session: Session, name: str | None = None) -> NamedKey | None:
+    """Ask for one of the door's keys, and keep it for curl, and for a host that has lost it."""
+    key = session.agent.ask(DoorKey(name))
     if key and not session.dry:
-        session.record.header_file(DOOR_KEY, key)
+        session.record.header_file(door_key_file(key.name), key.value)
     return key
 
 
@@ -76,8 +76,10 @@ def curl_line(session: Session, name: str, server: dict[str, Any]) -> str:
 
 
 def curl_line_of_door(session: Session, door: dict[str, Any]) -> str:
-    model, kind = next(iter(door["models"].items()))
-    return _curl_line(session, DOOR_KEY, door_key(session), door | {"kind": kind, "asks": model})
+    key = door_key(session)
+    model, kind = next(iter((key.models if key and key.models else door["models"]).items()))
+    file, value = (door_key_file(key.name), key.value) if key else ("", None)
+    return _curl_line(session, file, value, door | {"kind": kind, "asks": model})
 
 
 def _curl_line(session: Session, name: str, key: str | None, server: dict[str, Any]) -> str:
@@ -145,14 +147,21 @@ class Connection:
         return [name for name, kind in self.models.items() if kind in ("chat", "remote")]
 
 
-def connection_to(session: Session, server: str | None) -> Connection:
+def connection_to(session: Session, server: str | None, key_name: str | None) -> Connection:
     """Return the door's or, with none or for `server`, that of the server's own port."""
     status = session.agent.ask(Status())
     if not status.servers:
         raise Failure(f"{session.host.name} serves nothing yet.", "Run provision.")
     if status.door and server is None:
         url = url_of_door(session, status.door)
-        return Connection(url, door_key(session), status.door.models)
+        named = door_key(session, key_name)
+        return (
+            Connection(url, named.value, named.models)
+            if named
+            else Connection(url, None, status.door.models)
+        )
+    if key_name:
+        raise BadInput("Only a door has keys by name.", "Leave out --key, or --server.")
     name = _chosen(list(status.servers), server)
     chosen = status.servers[name]
     key = session.agent.ask(Keys())[name]

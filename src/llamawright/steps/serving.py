@@ -23,7 +23,7 @@ from llamawright.agent.spec.addresses import needs_key
 from llamawright.agent.spec.door_spec import DoorSecrets
 from llamawright.config.workload import workload_files
 from llamawright.remote import uploads
-from llamawright.remote.record import DOOR_KEY
+from llamawright.remote.record import door_key_file
 from llamawright.steps.session import Session
 from llamawright.steps.units import add_missing_units
 
@@ -132,7 +132,7 @@ def serve(session: Session) -> list[str]:
         )
     )
     changes += [f"take over from {server.title}" for server in theirs.values()]
-    changes += session.change(keys)
+    changes += [change for change in session.change(keys) if change not in changes]
     return changes + session.change(StoreSettings(workload_files(session.host.servers.values())))
 
 
@@ -153,7 +153,9 @@ def _keys_change(session: Session) -> ChangeKeys:
     door = session.host.door
     given = session.host.server_keys
     return ChangeKeys(
-        door=door.revealed(session.record.saved_key(DOOR_KEY)) if door else DoorSecrets(),
+        door=door.revealed(lambda name: session.record.saved_key(door_key_file(name)))
+        if door
+        else DoorSecrets(),
         keys={name: key.reveal(f"key of `{name}`") for name, key in given.items()},
     )
 

@@ -89,7 +89,7 @@ def render(spec: Spec, scope: Scope, unit_context: UnitContext) -> dict[str, str
             environment, "server.service.j2", **shared, slot=service, server=server
         )
         rendered[f"{prefix}-{service}.service"] = text
-    for unit in (*UPKEEP_UNITS, *DOOR_UNITS) if spec.door else UPKEEP_UNITS:
+    for unit in (*UPKEEP_UNITS, *DOOR_UNITS) if spec.door_in_effect else UPKEEP_UNITS:
         rendered[f"{prefix}-{unit}"] = templates.render(environment, f"{unit}.j2", **shared)
     return rendered
 

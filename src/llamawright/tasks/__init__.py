@@ -35,6 +35,7 @@ ns = Collection(
     status.status,
     status.list,
     status.logs,
+    control.usage,
     control.notify,
     status.history,
     status.report,

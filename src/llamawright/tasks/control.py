@@ -5,6 +5,7 @@ from invoke.context import Context
 from llamawright.tasks.frame import command, framed
 
 ONE_OR_ALL = "Which server; all of the host's, by default."
+WHICH_KEY = "The name of one of `door.keys`; the first, by default."
 FORCE = "Go ahead even if it might not start again."
 
 
@@ -85,26 +86,34 @@ def recover(
         control.recover(frame, host, yes)
 
 
-@command(server="That server's own port and key, in place of the door's.")
+@command(server="That server's own port and key, in place of the door's.", key=WHICH_KEY)
 def connect(
-    context: Context, host: str | None = None, server: str | None = None, json: bool = False
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    json: bool = False,
+    key: str | None = None,
 ) -> None:
     """Print the base URL, the key and the models' names, and ready settings for clients."""
     from llamawright.commands import control
 
     with framed(context, json) as frame:
-        control.connect(frame, host, server)
+        control.connect(frame, host, server, key)
 
 
-@command(overlap="How long the old key goes on working; 0 for one that has leaked.")
+@command(overlap="How long the old key goes on working; 0 for one that has leaked.", key=WHICH_KEY)
 def rotate_key(
-    context: Context, host: str | None = None, overlap: str = "7d", json: bool = False
+    context: Context,
+    host: str | None = None,
+    overlap: str = "7d",
+    json: bool = False,
+    key: str | None = None,
 ) -> None:
     """Give the door a new key. No request is disturbed."""
     from llamawright.commands import control
 
     with framed(context, json) as frame:
-        control.rotate_key(frame, host, overlap)
+        control.rotate_key(frame, host, overlap, key)
 
 
 @command()
@@ -116,3 +125,14 @@ def notify(
 
     with framed(context, json) as frame:
         control.notify(frame, targets.Targets(host, group))
+
+
+@command(days="How many days to add up.", last="List this many recent requests too.")
+def usage(
+    context: Context, host: str | None = None, days: str = "30", last: str = "0", json: bool = False
+) -> None:
+    """Show the door's requests and tokens by key, model and day, and why a slow one was slow."""
+    from llamawright.commands import control
+
+    with framed(context, json) as frame:
+        control.usage(frame, host, days, last)

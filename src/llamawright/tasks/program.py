@@ -31,10 +31,11 @@ TASKS: dict[str, dict[str, tuple[str, ...]]] = {
         "rotate-key": ("box --overlap 1d",),
     },
     "Look": {
-        "connect": ("box",),
+        "connect": ("box", "box --key kitchen"),
         "status": ("", "box --json"),
         "list": ("box",),
         "logs": ("box --follow", "box --trial"),
+        "usage": ("box", "box --last 20"),
         "history": ("box --lines 5",),
         "report": ("--file hosts.html",),
     },

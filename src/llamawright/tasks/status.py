@@ -46,8 +46,8 @@ def list(
     build="The last compile's output.",
     trial="What the last candidate printed while on trial.",
     agent="The agent's debug log: its commands, starts and stops, and tracebacks.",
-    door="What the door's nginx has said, which is only of its own faults.",
-    keeper="What the door's keeper has loaded, unloaded and failed at.",
+    door="The door's own faults. It logs no request.",
+    keeper="What the door's loader has loaded, unloaded and failed at.",
     lines="How many lines to show.",
     follow="Go on showing new lines.",
 )

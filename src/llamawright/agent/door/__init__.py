@@ -1,1 +1,1 @@
-"""The door: a private nginx before the servers. This package writes its files and runs it."""
+"""The door: this package writes its table and keeps it running. The program is `llamawright.door`."""

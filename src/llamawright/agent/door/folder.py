@@ -1,21 +1,19 @@
-"""The door's files. nginx runs in their folder, so its settings hold no path of the user's."""
+"""The door's files. It runs in their folder, since a socket's path may have only 108 bytes."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..store.layout import Layout
-from ..system.accounts import Account
+if TYPE_CHECKING:  # the door's own archive has neither
+    from ..store.layout import Layout
+    from ..system.accounts import Account
 
-CONFIG = "nginx.conf"
-SCRIPT = "door.js"
 ROUTES = "routes.json"
 CERTIFICATE = "tls.pem"
-KEEPER_SOCKET = "keeper.sock"
-OWN = "own"  # all that nginx may write
-CONTROL_SOCKET = f"{OWN}/control.sock"
-IDLE_SOCKET = f"{OWN}/idle.sock"
-PID_FILE = f"{OWN}/nginx.pid"
+LOADER_SOCKET = "loader.sock"
+OWN = "own"  # all that the door may write
+CONTROL_SOCKET = f"{OWN}/door.sock"
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Folder:
     path: Path
 
     @staticmethod
-    def of(layout: Layout) -> "Folder":
+    def of(layout: "Layout") -> "Folder":
         return Folder(layout.door_folder)
 
     @property
@@ -32,22 +30,35 @@ class Folder:
         return self.path / "held"
 
     @property
+    def own(self) -> Path:
+        """Root only looks at the times of these files, and leaves all else to their account."""
+        return self.path / OWN
+
+    @property
     def used(self) -> Path:
         """A file for each server, touched as a request begins and ends."""
-        return self.path / OWN / "used"
+        return self.own / "used"
+
+    @property
+    def resent(self) -> Path:
+        """A file for each server that has been sent again a request on which it died."""
+        return self.own / "resent"
 
     @property
     def samples(self) -> Path:
-        return self.path / OWN / "samples"
+        return self.own / "samples"
 
     @property
     def is_whole(self) -> bool:
-        return all(folder.is_dir() for folder in (self.held, self.used, self.samples))
+        return self.held.is_dir() and self.own.is_dir()
 
-    def make(self, account: Account) -> None:
-        ours = (self.path, self.held)
-        for folder in (*ours, self.path / OWN, self.used, self.samples):
+    def holds_on(self, name: str) -> list[int | None]:
+        """For each hold, give the port of its detour, or None if requests are to wait."""
+        parts = [path.name.split(".") for path in self.held.iterdir()]
+        return [int(each[2]) if each[2:] else None for each in parts if each[0] == name]
+
+    def make(self, account: "Account") -> None:
+        for folder in (self.path, self.held, self.own):
             folder.mkdir(0o750, exist_ok=True)
             if account:
-                owner = -1 if folder in ours else account.pw_uid
-                os.lchown(folder, owner, account.pw_gid)
+                os.lchown(folder, account.pw_uid if folder == self.own else -1, account.pw_gid)

@@ -8,22 +8,13 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from ..store.layout import Layout
 from ..system import locks
-from . import nginx
+from . import control
 from .folder import Folder
 
 SECONDS_TO_SETTLE = 0.02
-LONGEST_ROUND_TRIP = 5
-
-
-@dataclass(frozen=True)
-class Hold:
-    waits: bool = False
-    detour: int | None = None
 
 
 @contextmanager
@@ -41,16 +32,10 @@ def holding(layout: Layout, name: str, detour: int | None = None) -> Iterator[No
         yield
 
 
-def hold_on(folder: Folder, name: str) -> Hold:
-    """Say what holds the server, and clear away what no longer does."""
-    detours = []
-    for path in folder.held.glob(f"{name}.*"):
-        if locks.is_held(path):
-            detours.append(_detour_of(path))
-        else:
-            with suppress(OSError):
-                path.unlink()
-    return Hold(waits=None in detours, detour=next(filter(None, detours), None))
+def clear_stale(folder: Folder) -> None:
+    for path in folder.held.glob("[!.]*"):
+        if not locks.is_held(path):
+            path.unlink(missing_ok=True)
 
 
 def end_detours(layout: Layout) -> list[int]:
@@ -66,11 +51,6 @@ def end_detours(layout: Layout) -> list[int]:
     return ports
 
 
-def _detour_of(path: Path) -> int | None:
-    _, _, *port = path.name.split(".")
-    return int(port[0]) if port else None
-
-
 def _remove(folder: Folder, stem: str) -> None:
     for path in folder.held.glob(f"{stem}*"):
         with suppress(OSError):
@@ -78,7 +58,5 @@ def _remove(folder: Folder, stem: str) -> None:
 
 
 def _settle(folder: Folder) -> None:
-    """Let a request pass that nginx or the keeper had let in just before."""
-    for _ in range(2):
-        nginx.reaches_the_keeper(folder, LONGEST_ROUND_TRIP)
-    time.sleep(SECONDS_TO_SETTLE)  # for a worker that is left from before a reload
+    control.settle(folder)
+    time.sleep(SECONDS_TO_SETTLE)  # for an earlier door that is still finishing its requests

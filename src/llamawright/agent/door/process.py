@@ -1,31 +1,32 @@
-"""Keeping nginx and the keeper running, on files that follow the state."""
+"""Keeping the door and its loader running, on a table that follows the state."""
 
 import os
-import signal
-import time
+import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import TypeVar
 
 from ..errors import Failure
 from ..host import Host
-from ..store import stored
-from ..store.programs import DOOR, KEEPER
+from ..store import codec, stored
+from ..store.layout import Layout
+from ..store.programs import CANNOT_RUN, DOOR, LOADER
 from ..store.state import State, load_state
-from ..system import accounts, commands, locks
+from ..system import accounts, archive, commands, locks
 from ..system.clock import wait_until
 from ..system.debug_log import log, log_failure
-from ..system.files import last_lines, read_text, remove, replace_private_file
-from ..system.ports import listening_ports, why_unavailable
-from . import nginx
+from ..system.files import last_lines, read_text, remove, replace_file, replace_private_file
+from ..system.ports import why_unavailable
+from . import control
 from .certificate import read_certificate
-from .config import Edition, edition_of
-from .folder import Folder
+from .folder import CERTIFICATE, ROUTES, Folder
 from .record import Door, has_door, load_door, save_door
+from .routes import published, routes_of
+from .table import Greeting, Routes, digest_of
 
-SECONDS_TO_APPEAR = 20
-OLD_WORKER_LISTENS_FOR = 0.15  # seconds, beside the new one, after a reload
+T = TypeVar("T")
+SECONDS_TO_APPEAR = 30
 LOG_LINES_SHOWN = 3
 
 
@@ -53,7 +54,7 @@ def follow(host: Host) -> None:
         log_failure("the door", error)
 
 
-def mend(host: Host) -> None:
+def repair(host: Host) -> None:
     """Bring back whatever has died, hung or been lost, and take up a renewed certificate."""
     with locks.opened(host.layout.door_lock) as lock:
         if not locks.try_to_take(lock):
@@ -64,7 +65,9 @@ def mend(host: Host) -> None:
         state = None if host.lost_state else load_state(host.layout)
         # In a switch, the state is ahead of the ports.
         if state is None or any(server.switch for server in state.servers.values()):
-            _run_as_published(host)
+            if not _greeting_in_time(host):
+                _start(host)
+            _see_to_the_loader(host)
             return
         _bring_up_to_date(host, door, state)
         renewed = replace(door, certificate=read_certificate(host, door.settings.tls))
@@ -73,16 +76,12 @@ def mend(host: Host) -> None:
             save_door(host.layout, renewed)
 
 
+def greeting(host: Host) -> Greeting | None:
+    return control.greeting(Folder.of(host.layout))
+
+
 def is_up(host: Host) -> bool:
-    """Whether nginx answers, and the keeper behind it."""
-    return nginx.reaches_the_keeper(Folder.of(host.layout), SECONDS_TO_APPEAR)
-
-
-def is_up_to_date(host: Host, door: Door) -> bool:
-    edition = edition_of(host.layout, door, host.state)
-    if _outdated(host, edition.texts) or not is_up(host):
-        return False
-    return _greeting(host) == edition.greeting
+    return greeting(host) is not None and control.loader_answers(Folder.of(host.layout))
 
 
 def close(host: Host) -> None:
@@ -90,94 +89,108 @@ def close(host: Host) -> None:
         return
     with locks.holding(host.layout.door_lock):
         stored.remove(host.layout.door)  # first, or the watch would open it again
-        for service in (DOOR, KEEPER):
+        for service in (DOOR, LOADER):
             log.info("removing the %s", service)
             host.supervisor.forget(service)
         remove(host.layout.door_folder)
 
 
-def _bring_up_to_date(host: Host, door: Door, state: State) -> None:
-    edition = edition_of(host.layout, door, state)
-    outdated = _outdated(host, edition.texts)
-    running = _greeting(host)
-    if running == edition.greeting:
-        _write(host, outdated)
-    else:
-        _load(host, edition, outdated, running or _late_greeting(host))
-    _see_to_the_keeper(host)
+def in_its_own_folder(host: Host, returns: type[T], work: Callable[[], T]) -> T | None:
+    """Work there as the door's account, so that no link that it has made leads root elsewhere."""
+    if not Folder.of(host.layout).own.exists():
+        return None
+    account = accounts.for_scope(accounts.DOOR_ACCOUNT, host.setup.scope)
+    return accounts.run_as(account, returns, work) if account else work()
 
 
-def _load(
-    host: Host, edition: Edition, outdated: dict[str, str], running: nginx.Greeting | None
-) -> None:
-    if running is None:
-        host.supervisor.stop(DOOR)  # one that hangs still has the ports
-    ours = running.ports if running else ()
-    for listen, port in edition.listeners:
-        if port not in ours and (reason := why_unavailable(listen, port)):
-            cause = f"The door cannot listen on {listen}, port {port}: {reason}."
-            raise Failure(cause, "Stop what is using the port, or change `port` or `listen`.")
-    if outdated:
-        nginx.check(edition.texts)
-    before = {name: read_text(host.layout.door_folder / name) for name in outdated}
+def become(layout: Layout) -> int:
     try:
-        _write(host, outdated)
-        _start_or_reload(host, is_running=running is not None)
-        _wait_for(host, DOOR, lambda: _greeting(host) == edition.greeting)
-    except (Failure, OSError):
-        with suppress(OSError):
-            _write(host, before)
+        program = published(Folder.of(layout)).program
+        os.chdir(layout.door_folder)
+    except (OSError, *stored.MISSHAPEN):
+        print("The door has nothing to run yet: provision the host.", file=sys.stderr)
+        return CANNOT_RUN
+    return os.execvpe(sys.executable, [sys.executable, "-I", "-S", program], {})
+
+
+def _bring_up_to_date(host: Host, door: Door, state: State) -> None:
+    folder = Folder.of(host.layout)
+    table = routes_of(host, door, state)
+    texts = {CERTIFICATE: door.certificate, ROUTES: codec.dumps(table)}
+    before = {name: read_text(folder.path / name) for name in texts}
+    running = _greeting_in_time(host)
+    _install(host, table.program)
+    if running is None or before != texts or not _follows(running, table):
         if running is None:
-            host.supervisor.stop(DOOR)  # or systemd would go on starting it
-        raise
-    if running:
-        time.sleep(OLD_WORKER_LISTENS_FOR)
-    given_up = set(ours) - set(edition.greeting.ports)
-    wait_until(lambda: given_up.isdisjoint(listening_ports()), SECONDS_TO_APPEAR, 0.01)
+            host.supervisor.stop(DOOR)  # one that hangs still has the ports
+        _require_its_ports(table, running)
+        try:
+            _write(host, {name: text for name, text in texts.items() if text != before[name]})
+            _take_up(host, table, is_running=running is not None)
+        except (Failure, OSError):
+            with suppress(OSError):
+                _write(host, before)
+            if running is None:
+                host.supervisor.stop(DOOR)  # or systemd would go on starting it
+            raise
+    _see_to_the_loader(host)
 
 
-def _start_or_reload(host: Host, is_running: bool) -> None:
-    pid = host.supervisor.pid(DOOR) if is_running else None
-    if pid:
-        log.info("reloading the door")
-        with suppress(ProcessLookupError):  # a worker has outlived its master
-            os.kill(pid, signal.SIGHUP)
-            return
+def _follows(running: Greeting | None, table: Routes) -> bool:
+    wanted = (digest_of(codec.dumps(table)), table.program)
+    return running is not None and (running.table, running.program) == wanted
+
+
+def _require_its_ports(table: Routes, running: Greeting | None) -> None:
+    for listener in table.listeners:
+        if running and listener.port in running.ports:
+            continue
+        if reason := why_unavailable(listener.listen, listener.port):
+            cause = f"The door cannot listen on {listener.listen}, port {listener.port}: {reason}."
+            raise Failure(cause, "Stop what is using the port, or change `port` or `listen`.")
+
+
+def _take_up(host: Host, table: Routes, is_running: bool) -> None:
+    answer = control.reload(Folder.of(host.layout)) if is_running else None
+    if answer is None:
+        _start(host)
+    elif answer.fault:
+        raise Failure(f"The door keeps its old settings: {answer.fault}", "Correct the host file.")
+    if not _follows(answer, table):
+        _wait_for(host, DOOR, lambda: _follows(greeting(host), table))
+
+
+def _start(host: Host) -> None:
     log.info("starting the door")
     host.supervisor.restart(DOOR)
+    _wait_for(host, DOOR, lambda: greeting(host) is not None)
 
 
-def _run_as_published(host: Host) -> None:
-    if not (_greeting(host) or _late_greeting(host)):
-        _start_or_reload(host, is_running=False)
-        _wait_for(host, DOOR, lambda: _greeting(host) is not None)
-    _see_to_the_keeper(host)
+def _see_to_the_loader(host: Host) -> None:
+    def answers() -> bool:
+        return control.loader_answers(Folder.of(host.layout))
 
-
-def _see_to_the_keeper(host: Host) -> None:
-    if is_up(host):
+    if answers() or (host.supervisor.pid(LOADER) and wait_until(answers, SECONDS_TO_APPEAR)):
         return
-    if host.supervisor.pid(KEEPER) and wait_until(lambda: is_up(host), SECONDS_TO_APPEAR):
-        return
-    log.info("starting the keeper")
-    host.supervisor.restart(KEEPER)
-    _wait_for(host, KEEPER, lambda: is_up(host))
+    log.info("starting the loader")
+    host.supervisor.restart(LOADER)
+    _wait_for(host, LOADER, answers)
 
 
-def _greeting(host: Host) -> nginx.Greeting | None:
-    return nginx.greeting(Folder.of(host.layout), SECONDS_TO_APPEAR)
-
-
-def _late_greeting(host: Host) -> nginx.Greeting | None:
-    """Give an nginx that is only starting, or is starved, its time."""
-    if not host.supervisor.pid(DOOR):
+def _greeting_in_time(host: Host) -> Greeting | None:
+    """Give a door that is only starting, or is starved, its time."""
+    if answer := greeting(host):
+        return answer
+    if not any(host.layout.door_folder.glob("*.pyz")):  # so what runs is no program of ours
         return None
-    has_appeared = wait_until(lambda: _greeting(host) is not None, SECONDS_TO_APPEAR)
-    return _greeting(host) if has_appeared else None
+    wait_until(lambda: not host.supervisor.pid(DOOR) or bool(greeting(host)), SECONDS_TO_APPEAR)
+    return greeting(host)
 
 
 def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
-    has_ended = partial(_has_ended, host, service)
+    def has_ended() -> bool:
+        return host.supervisor.pid(service) is None
+
     in_time = wait_until(lambda: is_ready() or has_ended(), SECONDS_TO_APPEAR, 0.02)
     if not in_time or has_ended():
         output = commands.output_of(host.supervisor.log_command(service, LOG_LINES_SHOWN))
@@ -185,26 +198,24 @@ def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
         raise Failure(f"The {service} did not come up.", fix, last_lines(output, LOG_LINES_SHOWN))
 
 
-def _has_ended(host: Host, service: str) -> bool:
-    return host.supervisor.pid(service) is None
-
-
-def _outdated(host: Host, texts: Mapping[str, str]) -> dict[str, str]:
+def _install(host: Host, program: str) -> None:
+    """Keep the last program too, from which a door may still be finishing its requests."""
     folder = Folder.of(host.layout)
     if not folder.is_whole:
-        return dict(texts)
-    return {name: text for name, text in texts.items() if read_text(folder.path / name) != text}
+        folder.make(accounts.for_scope(accounts.DOOR_ACCOUNT, host.setup.scope))
+    if (folder.path / program).exists():
+        return
+    for older in sorted(folder.path.glob("*.pyz"), key=lambda path: path.stat().st_mtime)[:-1]:
+        older.unlink()
+    replace_file(folder.path / program, archive.door_with_bytecode())
 
 
 def _write(host: Host, texts: Mapping[str, str]) -> None:
-    if not texts:
-        return
-    folder = Folder.of(host.layout)
     account = accounts.for_scope(accounts.DOOR_ACCOUNT, host.setup.scope)
 
     def write() -> None:
-        folder.make(account)
         for name, text in texts.items():
-            replace_private_file(folder.path / name, text, account.pw_gid if account else None)
+            path = host.layout.door_folder / name
+            replace_private_file(path, text, account.pw_gid if account else None)
 
     stored.with_the_reserve(host.layout, write, keep=2)  # a rollback may need it

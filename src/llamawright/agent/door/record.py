@@ -2,11 +2,12 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..spec import ServerSpec, Spec, request
-from ..spec.door_spec import SAMPLED, DoorSecrets, DoorSpec, Remote
+from ..spec.door_spec import SAMPLED, USUAL_KEY, DoorSecrets, DoorSpec, Priority, Remote, WantedKey
 from ..store import codec, stored
 from ..store.layout import Layout
 
@@ -15,6 +16,10 @@ from ..store.layout import Layout
 class Key:
     value: str = field(repr=False)
     until: float | None = None  # set once a newer one has replaced it
+    name: str = USUAL_KEY
+    priority: Priority = "normal"
+    models: tuple[str, ...] = ()
+    is_given: bool = False  # by the host file, and not generated
 
 
 @dataclass(frozen=True)
@@ -31,37 +36,45 @@ class Door:
     settings: DoorSpec
     servers: dict[str, Listing]  # in the host file's order
     remotes: dict[str, Remote]
-    keys: tuple[Key, ...]  # the newest first; none if the door is open to all
-    has_given_keys: bool = False
+    keys: tuple[Key, ...]  # of one name, the newest first; none if the door is open to all
+    has_given_keys: bool = False  # format 1 said it of all at once
     certificate: str = field(default="", repr=False)  # with its key, in PEM
     format: int = request.FORMAT
 
     def listing(self, name: str) -> Listing:
         return self.servers.get(name, Listing())
 
-    @property
-    def key(self) -> str | None:
-        return self.keys[0].value if self.keys else None
+    def key_named(self, name: str | None) -> Key | None:
+        """Return its newest key of that name or, with none, its first."""
+        return next((key for key in self.keys if name in (None, key.name)), None)
 
-    def with_a_new_key(self, overlap: int) -> "Door":
-        """Let every key so far work for at most that many more seconds."""
+    def is_generated(self, key: Key) -> bool:
+        return not (key.is_given or self.has_given_keys)
+
+    def with_a_new_key(self, old: Key, overlap: int) -> "Door":
+        """Let every key of that name work for at most that many more seconds."""
         now = time.time()
         end = now + overlap
-        lapsing = [replace(key, until=min(key.until or end, end)) for key in self.keys]
-        kept = [key for key in lapsing if (key.until or 0) > now]
-        return replace(self, keys=(_new_key(), *kept))
+        keys = []
+        for key in self.keys:
+            if key == old:
+                keys.append(replace(old, value=_new_value()))
+            if key.name != old.name:
+                keys.append(key)
+            elif (until := min(key.until or end, end)) > now:
+                keys.append(replace(key, until=until))
+        return replace(self, keys=tuple(keys))
 
 
 def wanted_door(
     spec: Spec, given: DoorSecrets, needs_key: bool, certificate: str, earlier: Door | None
 ) -> Door:
-    assert spec.door
+    assert spec.door_in_effect
     return Door(
-        settings=spec.door,
+        settings=spec.door_in_effect,
         servers={name: _listing_of(server) for name, server in spec.servers.items()},
         remotes=given.remotes,
         keys=keys_for(needs_key, given, earlier),
-        has_given_keys=bool(given.keys),
         certificate=certificate,
     )
 
@@ -101,16 +114,34 @@ def _listing_of(server: ServerSpec) -> Listing:
 
 
 def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:
-    if given.keys:
-        return tuple(map(Key, given.keys))
-    if not needs_key:
-        return ()
-    if earlier and earlier.keys and not earlier.has_given_keys:
-        return earlier.keys
-    if earlier is None and given.last_key:
-        return (Key(given.last_key),)
-    return (_new_key(),)
+    """A generated key keeps its value, and so do those that it has replaced, until they lapse."""
+    keys = []
+    for wanted in given.keys or [WantedKey()] * needs_key:
+        known = [key for key in earlier.keys if earlier.is_generated(key)] if earlier else []
+        values = [key for key in known if key.name == wanted.name]
+        if wanted.value:
+            values = [Key(wanted.value, is_given=True)]
+        elif not values:
+            last = None if earlier else given.last_keys.get(wanted.name)
+            values = [Key(last or _new_value())]
+        for key in values:
+            keys.append(
+                replace(key, name=wanted.name, priority=wanted.priority, models=wanted.models)
+            )
+    return tuple(keys)
 
 
-def _new_key() -> Key:
-    return Key(secrets.token_hex(24))
+def key_changes(before: Sequence[Key], after: Sequence[Key]) -> list[str]:
+    """Say whose keys come, go or change."""
+    old, new = ({key.value: key for key in keys if key.until is None} for keys in (before, after))
+    changes = [f"revoke the door's key `{old[value].name}`" for value in old if value not in new]
+    for value, key in new.items():
+        if value not in old:
+            changes.append(f"give the door the key `{key.name}`")
+        elif (key.priority, key.models) != (old[value].priority, old[value].models):
+            changes.append(f"change what the door's key `{key.name}` may do")
+    return changes
+
+
+def _new_value() -> str:
+    return secrets.token_hex(24)

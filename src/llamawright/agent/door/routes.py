@@ -1,91 +1,65 @@
-"""Where each model's requests go. The door's script and the keeper read this for every request."""
+"""Where each model's requests go. This writes the table that the door follows."""
 
-import hashlib
 import json
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..engines import engine_named, flags
+from ..host import Host
+from ..models.footprint import USUAL_SLOTS
+from ..spec import ServerSpec
 from ..spec.addresses import Address, addresses_of, reachable_address
-from ..spec.door_spec import Remote, WakeSpec
+from ..spec.door_spec import Remote
 from ..store import codec
 from ..store.layout import Layout
 from ..store.programs import service_of
 from ..store.state import Generation, State
+from ..system import archive
 from ..system.files import read_text
 from .folder import ROUTES, Folder
 from .record import Door
+from .table import Accepted, Listener, Local, RemoteRoute, Routes, digest_of
 
 USUAL_BASE = "/v1"
 
 
-@dataclass(frozen=True)
-class Accepted:
-    """A client's key. Comparing digests tells nothing by the time that it takes."""
-
-    digest: str
-    until: float | None = None
-
-
-@dataclass(frozen=True)
-class Local:
-    name: str
-    names: tuple[str, ...]
-    kind: str
-    address: str
-    own_port: int | None  # if the door holds it
-    accepted: tuple[Accepted, ...]  # at that port
-    key: str = field(repr=False)
-    stopped: bool
-    sampled: bool
-    idle_unload: int | None
-    unloaded_mark: str
-
-
-@dataclass(frozen=True)
-class Elsewhere:
-    name: str
-    names: tuple[str, ...]
-    scheme: str
-    authority: str
-    hostname: str
-    base: str  # the path that stands for /v1
-    model: str
-    key: str = field(repr=False)
-    wake: WakeSpec | None
-    fallback: str | None
-    wait: int
-
-
-@dataclass(frozen=True)
-class Routes:
-    port: int
-    accepted: tuple[Accepted, ...]
-    wait: int
-    max_waiting: int
-    servers: tuple[Local, ...]
-    remotes: tuple[Elsewhere, ...]
-
-    def named(self, name: str) -> Local | Elsewhere | None:
-        everyone: list[Local | Elsewhere] = [*self.servers, *self.remotes]
-        return next((route for route in everyone if route.name == name), None)
-
-    def owner_of(self, port: int) -> Local | None:
-        return next((server for server in self.servers if server.own_port == port), None)
-
-
-def routes_of(layout: Layout, door: Door, state: State) -> Routes:
+def routes_of(host: Host, door: Door, state: State) -> Routes:
+    generations = generations_of(door, state)
     return Routes(
-        port=door.settings.port,
-        accepted=tuple(Accepted(_digest(key.value), key.until) for key in door.keys),
-        wait=door.settings.wait,
-        max_waiting=door.settings.max_waiting,
-        servers=tuple(
-            _local(layout, door, name, generation, state.servers[name].stopped)
-            for name, generation in generations_of(door, state).items()
+        host=host.spec.name,
+        settings=door.settings,
+        accepted=tuple(
+            Accepted(digest_of(key.value), key.until, key.name, key.priority, key.models)
+            for key in door.keys
         ),
-        remotes=tuple(_elsewhere(door, name, remote) for name, remote in door.remotes.items()),
+        servers=tuple(
+            _local(host.layout, door, name, generation, state.servers[name].stopped)
+            for name, generation in generations.items()
+        ),
+        remotes=tuple(_remote(door, name, remote) for name, remote in door.remotes.items()),
+        listeners=_listeners(door, [generation.settings for generation in generations.values()]),
+        program=archive.door_name(),
+        certificate=digest_of(door.certificate) if door.certificate else "",
+        authorities=_authorities(host, door),
     )
+
+
+def _listeners(door: Door, servers: list[ServerSpec]) -> tuple[Listener, ...]:
+    """List the ports. The door's own waits while a server, soon to move, still has it."""
+    listeners = [Listener(server.listen, server.port) for server in servers if server.behind_door]
+    if door.settings.port and all(server.port != door.settings.port for server in servers):
+        listeners.append(Listener(door.settings.listen, door.settings.port, bool(door.certificate)))
+    return tuple(listeners)
+
+
+def _authorities(host: Host, door: Door) -> str:
+    """The door's sandbox may hide a file of certificates that the login names."""
+    file = host.setup.environment.get("SSL_CERT_FILE")
+    if not file or not any(
+        each.settings.url.startswith("https:") for each in door.remotes.values()
+    ):
+        return ""
+    return read_text(file).encode("ascii", "ignore").decode()
 
 
 def generations_of(door: Door, state: State) -> dict[str, Generation]:
@@ -110,7 +84,11 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
     # Whether it needs one or not, since the generation that bridges a switch may.
     keys = _keys_in(layout.keys / name)
     # Where its key file is gone, nobody is let in.
-    digests = [_digest(key) for key in keys] or ["none"]
+    digests = [digest_of(key) for key in keys] or ["none"]
+    engine = engine_named(generation.build.engine)
+    in_effect = flags.settings_of(settings, generation.arguments)
+    slots = in_effect.parallel or USUAL_SLOTS[engine.name]
+    at_least = (in_effect.context or 0) // (in_effect.parallel or 1)
     return Local(
         name=name,
         names=tuple(dict.fromkeys(filter(None, (name, settings.alias, *listing.aliases)))),
@@ -123,31 +101,30 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
         sampled=listing.sampled,
         idle_unload=settings.idle_unload if settings.behind_door and not listing.pinned else None,
         unloaded_mark=str(layout.unloaded(service_of(name))),
+        slots=slots,
+        context=generation.context or at_least or None,
+        speed=generation.best_known_speeds.get("generation"),
+        keeps_logit_bias=engine.keeps_logit_bias,
     )
 
 
-def _elsewhere(door: Door, name: str, remote: Remote) -> Elsewhere:
+def _remote(door: Door, name: str, remote: Remote) -> RemoteRoute:
     settings = remote.settings
     url = urlsplit(settings.url)
     usual_wait = 0 if settings.fallback else door.settings.wait
-    return Elsewhere(
+    return RemoteRoute(
         name=name,
         names=(name, *settings.aliases),
-        scheme=url.scheme,
-        authority=url.netloc,
-        hostname=url.hostname or "",
+        origin=f"{url.scheme}://{url.netloc}",
         base=url.path.rstrip("/") or USUAL_BASE,
         model=settings.model or name,
         key=remote.key,
         wake=settings.wake,
         fallback=settings.fallback,
         wait=usual_wait if settings.wait is None else settings.wait,
+        slots=settings.slots,
     )
 
 
 def _keys_in(path: Path) -> list[str]:
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()

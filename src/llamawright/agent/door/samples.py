@@ -14,9 +14,8 @@ def questions_for(layout: Layout, name: str) -> list[Question]:
     """List the different requests among them."""
     questions = {}
     for path in sorted(Folder.of(layout).samples.glob(f"{name}.*")):
-        with suppress(OSError, ValueError, RecursionError):  # nginx may be writing it
-            # That folder is nginx's, which must not make the agent read anything else.
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with suppress(OSError, ValueError, RecursionError):  # the door may be writing it
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a named pipe must not hang it
             with os.fdopen(descriptor, "rb") as file:
                 request = json.load(file)
             if isinstance(request, dict) and not fault_in(request):
@@ -25,7 +24,9 @@ def questions_for(layout: Layout, name: str) -> list[Question]:
     return list(questions.values())
 
 
-def keep_only(layout: Layout, names: Collection[str]) -> None:
+def keep_only(layout: Layout, names: Collection[str]) -> bool:
     for path in Folder.of(layout).samples.glob("*"):
         if path.stem not in names:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
+    return True

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..store.layout import Layout
 from ..system.ports import connections_to
@@ -9,7 +10,7 @@ from .folder import Folder
 
 
 def has_open_requests(port: int) -> bool:
-    """nginx makes one connection for each request, and keeps it until the answer has ended."""
+    """The door makes one connection for each request, and keeps it until the answer has ended."""
     return connections_to(port) > 0
 
 
@@ -25,3 +26,10 @@ def last_use(folder: Folder, name: str) -> float:
         return (folder.used / name).lstat().st_mtime
     except OSError:
         return 0
+
+
+def was_sent_again(folder: Folder, name: str, since: float) -> bool:
+    """Whether the door has sent the server, with no answer yet, a request on which it had died."""
+    with suppress(OSError):
+        return (folder.resent / name).lstat().st_mtime >= since
+    return False

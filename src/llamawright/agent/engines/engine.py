@@ -96,6 +96,7 @@ class Engine(ABC):
     foreign_tensor_types: Collection[int]  # those that only the other engine reads
     older_options: Mapping[str, str] = {}  # for older trees alone: not in a build's identity
     binds_with = socket.SO_REUSEADDR
+    keeps_logit_bias = False  # a slot keeps one request's for the next, unless that has its own
     needs_anchors = False  # see `Client.anchor_slots`
     build_script = ""  # CMake code to run once the engine's targets exist
 

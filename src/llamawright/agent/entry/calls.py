@@ -18,6 +18,7 @@ from ..jobs.events import Events
 from ..jobs.job import Job
 from ..operations import changes, queries
 from ..operations.operation import Change, Planned, Query, Result
+from ..servers.migration import remove_idle_proxies
 from ..spec.request import Request, Setup, carried_environment, enter_environment
 from ..store import codec, stored
 from ..store.applied import load_setup
@@ -101,6 +102,7 @@ def _upgrade(host: Host) -> None:
     """Every change installs its own agent, so no older one meets what it stores."""
     if host.has_another_agent:
         with suppress(OSError):  # the way out must work on a full disk
+            remove_idle_proxies(host)
             host.install_agent()
 
 

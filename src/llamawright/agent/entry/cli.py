@@ -22,13 +22,13 @@ def run(archive: Path, words: list[str]) -> int:
     installed = Layout(archive.parent)
     match words:
         case ["launch", "door"]:
-            from ..door import folder, nginx
+            from ..door.process import become
 
-            return nginx.become(folder.Folder.of(installed))
+            return become(installed)
         case ["launch", "keeper"]:
-            from ..keeper.service import keep
+            from .loader import serve
 
-            return keep(installed)
+            return serve(installed)
         case ["launch", service]:
             from .launcher import launch
 
@@ -70,12 +70,6 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.undo(installed, server, generation)
         case ["predecessor", root, server]:
             return predecessors.become(Layout(Path(root)), server)
-        case ["before-start", server]:
-            return unattended.before_start(installed, server)
-        case ["wake", server]:
-            return unattended.wake(installed, server)
-        case ["rest", server]:
-            return unattended.rest(installed, server)
         case ["load", server]:
             return unattended.load(installed, server)
         case ["unload", server]:

@@ -1,8 +1,11 @@
 """What the agent does with no controller: jobs, the timer's check, recovery and undoing."""
 
 import os
+import select
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from ..door import process as door
 from ..errors import Failure, as_failure
@@ -14,7 +17,7 @@ from ..jobs.job import Job
 from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
 from ..schedule.triggers import due_rebuilds
-from ..servers import idle, loader, transitions, warming
+from ..servers import loader, transitions, warming
 from ..servers.activity import machine_is_in_use
 from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
@@ -126,32 +129,20 @@ def renew(layout: Layout, name: str) -> int:
     return _tend(layout, lambda host, server: calls.apply_change(host, Restart(server)), name)
 
 
-def before_start(layout: Layout, name: str) -> int:
-    return _tend(layout, idle.before_start, name)
-
-
-def wake(layout: Layout, name: str) -> int:
-    return _tend(layout, idle.wake, name)
-
-
-def rest(layout: Layout, name: str) -> int:
-    """Unload the server if its proxy has ended for being idle, and was not stopped."""
-    ending = (os.environ.get("EXIT_CODE"), os.environ.get("EXIT_STATUS"))  # set by systemd
-    if ending != ("exited", "0"):
-        return 0
-    return _tend(layout, idle.rest, name)
-
-
 def load(layout: Layout, name: str) -> int:
-    return _try_for_the_keeper(layout, loader.load, name)
+    def is_wanted() -> bool:
+        has_ended, _, _ = select.select([sys.stdin], [], [], 0)  # the loader writes nothing
+        return not has_ended
+
+    return _try_for_the_loader(layout, partial(loader.load, is_wanted=is_wanted), name)
 
 
 def unload(layout: Layout, name: str) -> int:
-    return _try_for_the_keeper(layout, loader.unload_if_idle, name)
+    return _try_for_the_loader(layout, loader.unload_if_idle, name)
 
 
-def _try_for_the_keeper(layout: Layout, act: Callable[[Host, str], bool], name: str) -> int:
-    """End with 0 only if it was done. The keeper otherwise pauses before it asks again."""
+def _try_for_the_loader(layout: Layout, act: Callable[[Host, str], bool], name: str) -> int:
+    """End with 0 only if it was done. The door otherwise pauses before it asks again."""
     results = []
     _tend(layout, lambda host, server: results.append(act(host, server)), name)
     return 0 if any(results) else NOT_NOW
@@ -199,7 +190,7 @@ def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
 def _start_the_dead(host: Host) -> None:
     """Return once the servers answer, as a cron line at boot should. The watch tells of failure."""
     with suppress(Failure, OSError):
-        door.mend(host)
+        door.repair(host)
     for name in host.state.incumbents():
         if state_of(host, name) is not ServerState.DOWN:
             continue

@@ -16,6 +16,7 @@ from ..servers.access import inherit_generations, known_as
 from ..servers.probation import begin_probation, is_on_probation
 from ..servers.state import (
     ServerState,
+    load_failure,
     require_started,
     state_of,
 )
@@ -89,7 +90,7 @@ def _keep_incumbent(wanted: Wanted) -> None:
     incumbent.engine = wanted.engine
     incumbent.settings = wanted.settings
     incumbent.tuning = wanted.tuning
-    if state_of(host, wanted.name) is not ServerState.UNLOADED:
+    if state_of(host, wanted.name) is not ServerState.UNLOADED or load_failure(host, wanted.name):
         transitions.revive(host, wanted.name)
 
 

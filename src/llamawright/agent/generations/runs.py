@@ -158,6 +158,13 @@ def record_repair(host: Host, headline: str, cause: str) -> None:
     notify(host, run)
 
 
+def record_key_changes(host: Host, changes: list[str]) -> None:
+    """The history says whose key changed, and when."""
+    outcome = Outcome(server="", cause="; ".join(changes))
+    with suppress(OSError):
+        _add_to_history(host, Run("keys", changes, outcomes=[outcome], headline="keys changed"))
+
+
 def _add_to_history(host: Host, run: Run) -> None:
     stored.with_the_reserve(host.layout, lambda: history.append(host.layout.history, run))
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from ..host import Host
 from ..servers.state import is_stopped
@@ -12,6 +11,7 @@ from ..store.layout import host_path
 from ..store.records import WatchRecord, load_record
 from ..store.state import Generation, LastRun
 from ..system.files import replace_file
+from ..system.prometheus import Sample, lines_of
 
 USUAL_FOLDERS = ("/var/lib/prometheus/node-exporter", "/var/lib/node_exporter/textfile_collector")
 MEANINGS = {
@@ -29,12 +29,6 @@ MEANINGS = {
     "speed_measured_busy": "1 if that speed was measured while the machine had other work.",
     "generation_info": "What is in service.",
 }
-
-
-class Sample(NamedTuple):
-    metric: str
-    labels: dict[str, str]
-    value: float
 
 
 def files(host: Host) -> list[Path]:
@@ -70,16 +64,6 @@ def exposition(host: Host, record: WatchRecord) -> str:
     for name, generation in state.incumbents().items():
         samples += _of_server(name, generation)
     return lines_of(host.spec.name, MEANINGS, samples)
-
-
-def lines_of(host_name: str, meanings: dict[str, str], samples: list[Sample]) -> str:
-    lines = []
-    for metric, meaning in meanings.items():
-        kind = "counter" if metric.endswith("_total") else "gauge"
-        lines.append(f"# HELP llamawright_{metric} {meaning}")
-        lines.append(f"# TYPE llamawright_{metric} {kind}")
-        lines += [_line(host_name, sample) for sample in samples if sample.metric == metric]
-    return "\n".join(lines) + "\n"
 
 
 def _of_the_watch(host: Host, record: WatchRecord) -> Iterator[Sample]:
@@ -124,13 +108,3 @@ def _of_server(name: str, generation: Generation) -> Iterator[Sample]:
         "model": generation.model.name,
     }
     yield Sample("generation_info", about, 1)
-
-
-def _line(host_name: str, sample: Sample) -> str:
-    labels = {"host": host_name} | sample.labels
-    pairs = ",".join(f'{key}="{_escaped(text)}"' for key, text in labels.items())
-    return f"llamawright_{sample.metric}{{{pairs}}} {sample.value}"
-
-
-def _escaped(text: str) -> str:
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")

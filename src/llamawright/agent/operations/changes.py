@@ -117,6 +117,7 @@ class RotateKey(Change[None]):
     is_a_job = False  # so that it waits for no compile
 
     overlap: int  # seconds
+    key: str | None = None
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ def apply_restart(host: Host, asked: Restart) -> None:
     for name in _to_restart(host, asked):
         host.reporter.progress(f"restarting `{name}`")
         if is_unloaded(host, name):
-            continue  # its next request gets a new process
+            transitions.give_up_loading(host, name)  # its next request gets a new try
+            continue
         _replace(host, name, asked)
         try:
             transitions.wait_until_ready(host, name)

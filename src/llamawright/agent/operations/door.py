@@ -1,52 +1,86 @@
 """Opening and closing the door, rotating its key, and what clients need to know of it."""
 
 from dataclasses import replace
+from functools import partial
 
-from ..door import process, routes
+from ..door import process, routes, usage
 from ..door.certificate import read_certificate
-from ..door.nginx import is_installed
-from ..door.record import Door, has_door, load_door, sound_door, wanted_door
+from ..door.folder import Folder
+from ..door.record import Door, Key, has_door, key_changes, load_door, sound_door, wanted_door
+from ..door.table import Description, Local
+from ..door.usage import Usage
 from ..errors import BadInput
+from ..generations.runs import record_key_changes
 from ..host import Host
-from ..servers import access, transitions, workloads
+from ..jobs.events import Events
+from ..notify import metrics
+from ..servers import access, activity, transitions, workloads
 from ..servers.state import (
+    ServerState,
+    is_loading,
     is_unloaded,
+    state_of,
 )
-from ..spec.answers import DoorStatus
+from ..spec.answers import DoorStatus, NamedKey
 from ..spec.door_spec import DoorSecrets
-from ..store import codec
+from ..store import codec, history
+from ..store.applied import setup_or_defaults
+from ..store.layout import Layout
+from ..store.records import load_record, open_alerts
+from ..store.state import Generation
 from .changes import RotateKey
-from .operation import Planned
-from .queries import DoorKey
+from .operation import Planned, texts_of
+from .queries import CountUsage, DoorKey
+
+ADD_A_DOOR = "Add a `door` block, and run provision."
+RUNS_SHOWN = 10
+WORDS = {
+    ServerState.RUNNING: "loaded",
+    ServerState.UNLOADED: "unloaded",
+    ServerState.STOPPED: "stopped",
+}
+SILENT = Events(descriptor=-1)
 
 
 def pending(host: Host, secrets: DoorSecrets) -> list[Planned]:
-    if host.spec.door is None:
+    if host.spec.door_in_effect is None:
         return [Planned("close the door")] if has_door(host.layout) else []
     door = sound_door(host.layout)
     wanted = _wanted(host, secrets)
     if door is None:
-        return [Planned(f"open the door on port {wanted.settings.port}")]
-    planned = [Planned(f"load `{name}`, which is pinned") for name in _pinned_and_unloaded(host)]
-    if codec.dumps(replace(door, format=wanted.format)) != codec.dumps(
-        wanted
-    ):  # in which the servers' order counts
-        planned.append(Planned("give the door its new settings"))
-    elif not is_installed() or not process.is_up_to_date(host, door):
-        planned.append(Planned("bring the door up"))
-    return planned
+        port = wanted.settings.port
+        return [
+            Planned(f"open the door on port {port}" if port else "open a door, for `idle_unload`")
+        ]
+    changes = [f"load `{name}`, which is pinned" for name in _pinned_and_unloaded(host)]
+    changes += key_changes(door.keys, wanted.keys)
+    but_for_its_keys = replace(
+        wanted, keys=door.keys, has_given_keys=door.has_given_keys, format=door.format
+    )
+    if codec.dumps(door) != codec.dumps(but_for_its_keys):  # in which the servers' order counts
+        changes.append("give the door its new settings")
+    elif not changes and door.keys != wanted.keys:
+        changes.append("give the door's keys their names")
+    elif not process.is_up(host):
+        changes.append("bring the door up")
+    return list(map(Planned, changes))
 
 
-def open_if_wanted(host: Host, secrets: DoorSecrets) -> None:
-    if host.spec.door:
-        host.reporter.progress("opening the door")
-        process.adopt(host, _wanted(host, secrets))
+def open_if_wanted(host: Host, secrets: DoorSecrets) -> list[str]:
+    """Returns what became of its keys, for the history."""
+    if not host.spec.door_in_effect:
+        return []
+    host.reporter.progress("opening the door")
+    earlier = sound_door(host.layout)
+    wanted = _wanted(host, secrets)
+    process.adopt(host, wanted)
+    return key_changes(earlier.keys, wanted.keys) if earlier else []
 
 
 def settle(host: Host) -> None:
     """Finish, once the servers are as the host file says."""
     generations = host.state.incumbents().values()
-    if host.spec.door:
+    if host.spec.door_in_effect:
         for name in _pinned_and_unloaded(host):
             transitions.revive(host, name)
         process.publish(host)
@@ -57,29 +91,67 @@ def settle(host: Host) -> None:
 
 def status_of(host: Host) -> DoorStatus | None:
     door = sound_door(host.layout)
-    if door is None:
+    if door is None or not door.settings.port:
         return None
-    known = routes.routes_of(host.layout, door, host.state)
-    models = {name: server.kind for server in known.servers for name in server.names}
-    models |= {name: "remote" for remote in known.remotes for name in remote.names}
     return DoorStatus(
         listen=door.settings.listen,
         port=door.settings.port,
         hostname=door.settings.hostname,
         tls=bool(door.certificate),
         healthy=process.is_up(host),
-        models=models,
+        models=_models_of(host, door),
     )
 
 
-def key(host: Host, asked: DoorKey) -> str | None:
+def key(host: Host, asked: DoorKey) -> NamedKey | None:
     door = sound_door(host.layout)
-    return door.key if door else None
+    if door is None or (not door.keys and not asked.name):
+        return None
+    found = _key_named(door, asked.name)
+    return NamedKey(found.name, found.value, _models_of(host, door, found.models))
+
+
+def usage_of(host: Host, asked: CountUsage) -> Usage:
+    if not has_door(host.layout):
+        raise BadInput(f"{host.spec.name} has no door, which is what counts requests.", ADD_A_DOOR)
+    read = partial(usage.read, Folder.of(host.layout).own, asked.days, asked.last)
+    return process.in_its_own_folder(host, Usage, read) or Usage()
+
+
+def describe(layout: Layout) -> Description:
+    host = Host(layout, setup_or_defaults(layout), SILENT, needs_state=False)
+    servers = {name: _row_of(host, name, each) for name, each in host.state.incumbents().items()}
+    runs = [
+        [str(run.at), run.headline or outcome.verdict, run.action, outcome.server, outcome.build]
+        for run in reversed(history.read(layout.history, last=RUNS_SHOWN))
+        for outcome in run.final_outcomes
+    ]
+    alerts = [alert.headline for alert in open_alerts(layout)]
+    return Description(metrics.exposition(host, load_record(layout)), alerts, servers, runs)
+
+
+def _row_of(host: Host, name: str, generation: Generation) -> list[str]:
+    state = state_of(host, name)
+    word = "changing" if state.is_with_a_job else WORDS.get(state, "down")
+    if is_loading(host, name):
+        word = "loading"
+    speeds = " / ".join(f"{speed:.1f}" for speed in generation.best_known_speeds.values())
+    runs = f"{generation.model.name} on {generation.build.title}"
+    return [word, runs, speeds, str(activity.last_use(host, name))]
+
+
+def _key_named(door: Door, name: str | None) -> Key:
+    if found := door.key_named(name):
+        return found
+    if not door.keys:
+        raise BadInput("The door has no key.", "Set `door.api_key: true`, and run provision.")
+    names = ", ".join(dict.fromkeys(key.name for key in door.keys))
+    raise BadInput(f"The door has no key `{name}`.", f"Choose from {names}, or run provision.")
 
 
 def _wanted(host: Host, secrets: DoorSecrets) -> Door:
-    assert host.spec.door
-    certificate = read_certificate(host, host.spec.door.tls)
+    assert host.spec.door_in_effect
+    certificate = read_certificate(host, host.spec.door_in_effect.tls)
     needs_key = access.door_needs_key(host, secrets.remotes.values())
     return wanted_door(host.spec, secrets, needs_key, certificate, sound_door(host.layout))
 
@@ -90,22 +162,32 @@ def _pinned_and_unloaded(host: Host) -> list[str]:
 
 
 def pending_rotate_key(host: Host, asked: RotateKey) -> list[Planned]:
-    _door_with_a_generated_key(host)
+    _, old = _generated_key(host, asked.key)
     fate = f"works for {asked.overlap} s more" if asked.overlap else "stops working at once"
-    return [Planned(f"give the door a new key; the old one {fate}")]
+    return [Planned(f"renew the door's key `{old.name}`; the old one {fate}")]
 
 
 def apply_rotate_key(host: Host, asked: RotateKey) -> None:
-    process.adopt(host, _door_with_a_generated_key(host).with_a_new_key(asked.overlap))
+    door, old = _generated_key(host, asked.key)
+    changes = texts_of(pending_rotate_key(host, asked))
+    process.adopt(host, door.with_a_new_key(old, asked.overlap))
+    record_key_changes(host, changes)
 
 
-def _door_with_a_generated_key(host: Host) -> Door:
+def _generated_key(host: Host, name: str | None) -> tuple[Door, Key]:
     door = load_door(host.layout)
     if door is None:
-        raise BadInput(f"{host.spec.name} has no door.", "Add a `door` block, and run provision.")
-    if door.has_given_keys:
+        raise BadInput(f"{host.spec.name} has no door.", ADD_A_DOOR)
+    found = _key_named(door, name)
+    if not door.is_generated(found):
         fix = "List the new one beside the old in `door.keys`, and later take the old one out."
-        raise BadInput("The door's keys come from the host file.", fix)
-    if not door.keys:
-        raise BadInput("The door has no key.", "Set `door.api_key: true`, and run provision.")
-    return door
+        raise BadInput(f"The door's key `{found.name}` comes from the host file.", fix)
+    return door, found
+
+
+def _models_of(host: Host, door: Door, allowed: tuple[str, ...] = ()) -> dict[str, str]:
+    models: dict[str, str] = {}
+    for route in routes.routes_of(host, door, host.state).open_to(allowed):
+        for name in route.names:
+            models.setdefault(name, route.kind if isinstance(route, Local) else "remote")
+    return models

@@ -156,7 +156,7 @@ def _check_room(
 
     left = room_for(host, demand.engine, list(others.values())).ram_left_by(demand)
     if left < 0:
-        tell = host.reporter.note if host.spec.door else host.reporter.warn
+        tell = host.reporter.note if host.spec.door_in_effect else host.reporter.warn
         tell(f"`{name}` fits only while other servers are unloaded: {size_text(-left)} is lacking.")
     elif demand.prompt_cache > left:
         host.reporter.warn(

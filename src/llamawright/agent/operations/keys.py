@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ..door import process
-from ..door.record import Door, keys_for, sound_door
+from ..door.record import Door, key_changes, keys_for, sound_door
 from ..errors import Failure
+from ..generations.runs import record_key_changes
 from ..host import Consent, Host
 from ..servers import access, activity, transitions
 from ..servers.state import state_of
@@ -14,7 +15,7 @@ from .operation import Planned
 
 
 def pending_keys(host: Host, asked: ChangeKeys) -> list[Planned]:
-    changes = ["give the door its new keys"] if _door_with_new_keys(host, asked) else []
+    _, changes = _door_with_new_keys(host, asked)
     changes += [
         f"give `{name}` its new key (restarts the server)" for name in _outdated(host, asked)
     ]
@@ -22,8 +23,10 @@ def pending_keys(host: Host, asked: ChangeKeys) -> list[Planned]:
 
 
 def apply_keys(host: Host, asked: ChangeKeys) -> None:
-    if door := _door_with_new_keys(host, asked):
+    door, changes = _door_with_new_keys(host, asked)
+    if door and changes:
         process.adopt(host, door)
+        record_key_changes(host, changes)
     failures = []
     for name, key in _outdated(host, asked).items():
         try:
@@ -70,12 +73,11 @@ def _outdated(host: Host, asked: ChangeKeys) -> dict[str, str | None]:
     return outdated
 
 
-def _door_with_new_keys(host: Host, asked: ChangeKeys) -> Door | None:
+def _door_with_new_keys(host: Host, asked: ChangeKeys) -> tuple[Door | None, list[str]]:
     """Only a provision that succeeds takes a door's last key away."""
     door = sound_door(host.layout)
     if door is None or host.spec.door is None:
-        return None
+        return None, []
     keys = keys_for(access.door_needs_key(host, asked.door.remotes.values()), asked.door, door)
-    if not keys or keys == door.keys:
-        return None
-    return replace(door, keys=keys, has_given_keys=bool(asked.door.keys))
+    changes = key_changes(door.keys, keys) if keys else []
+    return replace(door, keys=keys, has_given_keys=False), changes

@@ -19,6 +19,7 @@ from ..servers import access, serving, switch, workloads
 from ..servers.access import ensure_key, known_as
 from ..servers.state import (
     is_stopped,
+    load_failure,
     state_of,
 )
 from ..servers.switch import departed, retire
@@ -92,12 +93,12 @@ def pending_serve(host: Host, asked: Serve) -> list[Planned]:
 
 def apply_serve(host: Host, asked: Serve) -> Run:
     host.consent = asked.consent
-    door.open_if_wanted(host, asked.door)
+    key_changes = door.open_if_wanted(host, asked.door)
     garbage.spare_what_is_asked_for(host)
     for name, key in asked.keys.items():
         access.ensure_key(host, name, key)  # a running server's is changed afterwards
     everyone = from_host_file(host, asked.restore)
-    reasons = ["the host file was applied"]
+    reasons = ["the host file was applied", *key_changes]
     for wanted in everyone:
         reasons += _changed_settings(wanted)
     recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
@@ -155,7 +156,9 @@ def _what_it_needs(wanted: Wanted) -> str | None:
     if not wanted.is_serving():
         changed = ", ".join(_changed_settings(wanted)) or "its files or the machine changed"
         return f"{trial} (restarts the server: {changed})"
-    if not state_of(wanted.host, wanted.name).is_available:
+    if not state_of(wanted.host, wanted.name).is_available or load_failure(
+        wanted.host, wanted.name
+    ):
         return f"start `{wanted.name}`"
     recorded = (incumbent.engine, incumbent.settings, tuning_of(incumbent))
     if recorded != (wanted.engine, wanted.settings, wanted.tuning):

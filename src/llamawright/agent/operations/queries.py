@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..doctor.findings import Diagnosis
+from ..door.usage import Usage
 from ..hardware.cpu import Cpu
 from ..measure.work import Question, Timing
 from ..notify.messages import Delivery
@@ -15,6 +16,7 @@ from ..spec.answers import (
     HostStatus,
     Inventory,
     Limits,
+    NamedKey,
     RunningServer,
     TheirServer,
     UnitContext,
@@ -130,10 +132,22 @@ class Keys(Query[dict[str, str | None]]):
 
 
 @dataclass(frozen=True)
-class DoorKey(Query[str | None]):
+class DoorKey(Query[NamedKey | None]):
     module = "door"
     function = "key"
     needs_state = False
+
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class CountUsage(Query[Usage]):
+    module = "door"
+    function = "usage_of"
+    needs_state = False
+
+    days: int
+    last: int
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from ..servers.needs import what_it_lacks
 from ..servers.state import (
     is_loading,
     is_stopped,
+    load_failure,
     state_of,
 )
 from ..servers.workloads import awaits_samples, work_of
@@ -28,7 +29,7 @@ from ..services.supervisor import tail_command
 from ..spec.addresses import addresses_of
 from ..spec.answers import HostStatus, ServerStatus
 from ..store.history import Run, read
-from ..store.programs import DOOR, KEEPER, argv_of, service_of
+from ..store.programs import DOOR, LOADER, argv_of, service_of
 from ..store.records import Observation, Report, WatchRecord, is_watched, load_record, open_alerts
 from ..store.state import Generation, is_set_up
 from ..system import clock
@@ -161,7 +162,13 @@ def _why_the_search_waits(host: Host, name: str) -> str | None:
 
 
 def _would_load(host: Host, name: str, generation: Generation) -> bool:
-    return not what_it_lacks(host, generation) and not host.supervisor.has_failed(service_of(name))
+    if generation.settings.behind_door and not host.supervisor.pid(LOADER):
+        return False
+    return not (
+        what_it_lacks(host, generation)
+        or load_failure(host, name)
+        or host.supervisor.has_failed(service_of(name))
+    )
 
 
 def _next_rebuild(host: Host, name: str) -> float | None:
@@ -197,7 +204,7 @@ def _command_for(host: Host, asked: Logs) -> list[str]:
     if asked.log is None:
         service = service_of(chosen_server(host, asked.server))
         return host.supervisor.log_command(service, asked.lines, asked.follow)
-    if asked.log in (DOOR, KEEPER):
+    if asked.log in (DOOR, LOADER):
         return host.supervisor.log_command(asked.log, asked.lines, asked.follow)
     path = host.layout.log(asked.log)
     if not asked.follow and not path.exists():

@@ -9,7 +9,7 @@ from typing import cast
 
 from ..builds import sandbox
 from ..builds.store import read_build
-from ..door.record import has_door
+from ..door.record import sound_door
 from ..errors import Failure
 from ..generations import garbage
 from ..generations.candidate import NAME_FLAG, Wanted, from_host_file
@@ -21,6 +21,7 @@ from ..models.store import is_ours, upload_target
 from ..notify import metrics
 from ..servers import predecessors, transitions
 from ..servers.access import as_wanted, inherit_key, key_file
+from ..servers.migration import remove_idle_proxies
 from ..servers.recovery import needs_recovery
 from ..spec import EngineName, FilePart
 from ..spec.addresses import addresses_of
@@ -219,9 +220,11 @@ def _as_last_applied(wanted: Wanted) -> Wanted:
     wants_a_key = wanted.settings.api_key or as_wanted(host, wanted.name, settings).api_key
     if wants_a_key and read_text(key_file(host, wanted.name)).strip():
         settings = replace(settings, api_key=True)  # it was inherited, or a failed run added it
+    door = sound_door(host.layout)
+    behind_door = door is not None and bool(door.settings.port or settings.idle_unload)
     return replace(
         wanted,
-        settings=replace(settings, behind_door=has_door(host.layout)),
+        settings=replace(settings, behind_door=behind_door),
         engine=host.as_applied().engine_of(wanted.name) if applied else wanted.engine,
     )
 
@@ -284,6 +287,7 @@ def apply_destroy(host: Host, asked: Destroy) -> None:
     lock.cancel(layout)
     wait_until(lambda: not any(layout.jobs.glob("*.pyz")), SECONDS_FOR_A_JOB_TO_TIDY_UP)
     with lock.locked(layout, job="", subject=asked.subject):  # there is nothing to recover for
+        remove_idle_proxies(host)
         remove(layout.agent)  # so that nothing starts the watch again
         end_watch(layout)
         transitions.remove_all(host)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..builds.recipe import missing_for
 from ..door.certificate import read_certificate
-from ..door.nginx import NGINX
 from ..errors import BadInput, Failure
 from ..generations.candidate import from_host_file
 from ..hardware import drivers
@@ -110,8 +109,6 @@ def _require_what_serving_needs(host: Host, take_over: bool) -> None:
     next_after(host.spec.rebuild.schedule, 0)  # which refuses a schedule that it cannot read
     for name, settings in host.spec.servers.items():
         require_port(host, name, settings, take_over)
-        if settings.idle_unload and not host.spec.door:
-            host.supervisor.require_socket_activation()
     if host.spec.door:
         require_port_for_the_door(host, host.spec.door)
         read_certificate(host, host.spec.door.tls)
@@ -154,8 +151,6 @@ def _missing_tools(host: Host) -> tuple[list[Tool], list[Tool]]:
         needed += missing_for(wanted.engine)
     if any(server.wrapper[:1] == ("numactl",) for server in host.spec.servers.values()):
         needed += packages.missing([packages.NUMACTL])
-    if host.spec.door:
-        needed += packages.missing([NGINX])
     if not needed and host.setup.scope == "user":
         return [], []  # the system is left alone unless there is no way round it
     tried_before = host.state.unavailable_tools
@@ -180,5 +175,9 @@ def _missing_drivers(host: Host) -> dict[str, list[str]]:
 def _missing_accounts(host: Host) -> list[str]:
     if host.setup.scope != "system":
         return []
-    names = [*accounts.ACCOUNTS, accounts.DOOR_ACCOUNT] if host.spec.door else accounts.ACCOUNTS
+    names = (
+        [*accounts.ACCOUNTS, accounts.DOOR_ACCOUNT]
+        if host.spec.door_in_effect
+        else accounts.ACCOUNTS
+    )
     return [name for name in names if not accounts.find(name)]

@@ -10,12 +10,9 @@ from ..hardware import container
 from ..host import Host
 from ..servers import serving, transitions
 from ..services.systemd import WATCH, Systemd
-from ..spec import ServerSpec
-from ..spec.addresses import addresses_of
 from ..spec.answers import UnitContext
 from ..store.programs import service_of
 from ..store.records import is_watched
-from ..store.state import Server
 from ..system import archive, commands
 from ..system.files import read_text, replace_file
 from ..watch.process import end_watch
@@ -31,15 +28,9 @@ Units = dict[str, str]  # each unit's text, by its name
 
 
 def unit_context(host: Host, asked: DescribeUnitContext) -> UnitContext:
-    privileged = []
-    unloading = []
-    for name in host.spec.servers:
-        possible = _possible_settings(host, name)
-        lowest_port = min(addresses_of(settings).public.port for settings in possible)
-        if lowest_port < FIRST_UNPRIVILEGED_PORT:
-            privileged.append(service_of(name))
-        if any(_may_need_a_proxy(host, settings) for settings in possible):
-            unloading.append(service_of(name))
+    ports = [(name, settings.port) for name, settings in host.spec.servers.items()]
+    ports += [(name, each.settings.port) for name, each in host.state.incumbents().items()]
+    privileged = {service_of(name): None for name, port in ports if port < FIRST_UNPRIVILEGED_PORT}
     engines = [host.engine_of(name) for name in host.spec.servers]
     engines += [generation.engine for generation in host.state.generations.values()]
     may_race_on_a_gpu = any(host.may_race_vulkan(name) for name in host.spec.servers)
@@ -49,7 +40,6 @@ def unit_context(host: Host, asked: DescribeUnitContext) -> UnitContext:
         supervisor=host.supervisor_name,
         survives_logout=_survives_logout(host),
         privileged_ports=tuple(privileged),
-        unloading=tuple(unloading),
         has_gpu=may_race_on_a_gpu or any(engine.backend != "cpu" for engine in engines),
         device_groups=tuple(group.gr_name for group in device_groups()),
         can_sandbox=_can_sandbox(host),
@@ -65,19 +55,6 @@ def _can_sandbox(host: Host) -> bool:
     check = ["sh", "-c", f"test ! -w /etc || exit {NAMESPACE_FAILED}"]
     tried = commands.run(["systemd-run", "--quiet", "--wait", "--collect", *properties, *check])
     return tried.status != NAMESPACE_FAILED
-
-
-def _possible_settings(host: Host, name: str) -> list[ServerSpec]:
-    """Return the host file's settings, and those that a rollback could bring back."""
-    server = host.state.servers.get(name, Server())
-    kept = [number for number in (server.current, *server.previous) if number]
-    asked = host.spec.servers_as_placed()[name]
-    return [asked, *(host.state.generations[number].settings for number in kept)]
-
-
-def _may_need_a_proxy(host: Host, settings: ServerSpec) -> bool:
-    stays_behind_the_door = settings.behind_door and host.spec.door is not None
-    return bool(settings.idle_unload) and not stays_behind_the_door
 
 
 def _survives_logout(host: Host) -> bool:

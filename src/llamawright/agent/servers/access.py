@@ -39,7 +39,7 @@ def as_wanted(host: Host, name: str, settings: ServerSpec) -> ServerSpec:
 
 def door_needs_key(host: Host, remotes: Iterable[Remote]) -> bool:
     """The door uses the keys of all that is behind it, so it must not give them to anyone."""
-    door = host.spec.door
+    door = host.spec.door_in_effect
     assert door
     if door.api_key is not None:
         return door.api_key

@@ -46,6 +46,11 @@ def was_used(host: Host, since: float) -> bool:
     return traffic.was_used(host.layout, host.state.servers, since)
 
 
+def died_of_a_repeat(host: Host, name: str, since: float) -> bool:
+    """Whether the door has sent it again a request on which it had died already."""
+    return traffic.was_sent_again(Folder.of(host.layout), name, since)
+
+
 def snapshot(clients: dict[str, Client]) -> dict[str, Activity]:
     """Return what differs from the next snapshot if any of the servers takes a request."""
     return {name: client.activity() for name, client in clients.items()}
@@ -107,6 +112,7 @@ def emptied(
 
 def _wait_while(host: Host, is_in_use: Callable[[], bool], at_most: float) -> bool:
     def is_idle() -> bool:
+        host.require_wanted()
         if is_in_use():
             host.reporter.progress("waiting for open requests to end")
             return False

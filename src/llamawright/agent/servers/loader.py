@@ -1,34 +1,43 @@
 """Loading a server for a request, and unloading one that is idle."""
 
 import time
+from collections.abc import Callable
 
-from ..host import Host
+from ..door import control
+from ..door.folder import Folder
+from ..host import Abandoned, Host
 from ..jobs.lock import holder_of
 from ..store.state import load_state
 from ..system import locks
-from . import activity, loaded, transitions
-from .state import (
-    ServerState,
-    state_of,
-)
+from ..system.clock import wait_until
+from . import activity, loaded, needs, serving, transitions
+from .state import ServerState, state_of
 
 SECONDS_TO_GET_IN = 0.3  # for the requests that were waiting, before it may be unloaded again
 
 
-def load(host: Host, name: str) -> bool:
-    """Return whether it now runs. It does not while a job has it, or has the memory."""
+def load(host: Host, name: str, is_wanted: Callable[[], bool]) -> bool:
+    """Return whether that is settled: it runs, or its callers can be told why it does not.
+
+    It is not while a job has the server, or has the memory.
+    """
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
         host.state = load_state(host.layout)
         state = state_of(host, name)
         if state is not ServerState.UNLOADED:
             return not state.is_with_a_job
-        plan = loaded.plan_for(host, host.state.incumbents()[name])
+        incumbent = host.state.incumbents()[name]
+        if lack := needs.what_it_lacks(host, incumbent):  # so nothing is unloaded in vain
+            transitions.give_up_loading(host, name, lack)
+            return True
+        plan = loaded.plan_for(host, incumbent)
         if plan.waits_for_a_job:
             return False
+        _let_them_finish(host, plan.unload, name, is_wanted)
+        host.is_wanted = is_wanted
         with transitions.admitted(host, name, plan, admission):
-            transitions.wait_until_ready(host, name)
-            time.sleep(SECONDS_TO_GET_IN)
+            _wait_for_it(host, name, is_wanted)
     return True
 
 
@@ -48,3 +57,34 @@ def unload_if_idle(host: Host, name: str) -> bool:
             return False
         transitions.unload(host, name)
     return True
+
+
+def _let_them_finish(
+    host: Host, leaving: tuple[str, ...], name: str, is_wanted: Callable[[], bool]
+) -> None:
+    """Have the requests that wait for the servers in the way served together, before the swap."""
+    folder = Folder.of(host.layout)
+
+    def is_its_turn() -> bool:
+        others_first = any(control.comes_first(folder, other, name) for other in leaving)
+        return not others_first or not is_wanted()
+
+    wait_until(is_its_turn, host.spec.gate.idle_wait, 0.05)
+
+
+def _wait_for_it(host: Host, name: str, is_wanted: Callable[[], bool]) -> None:
+    """A load that nobody waits for goes on, for the caller's next try, unless it is in the way."""
+    client = serving.client_of(host.state.incumbents()[name])
+
+    def is_still_worth_it() -> bool:
+        return is_wanted() or not locks.is_held(host.layout.admission_lock) or client.health()
+
+    host.is_wanted = is_still_worth_it
+    try:
+        transitions.wait_until_ready(host, name)
+    except transitions.NotReady as failure:
+        transitions.give_up_loading(host, name, failure.cause.rstrip("."))
+    except Abandoned:
+        transitions.give_up_loading(host, name)
+    else:
+        time.sleep(SECONDS_TO_GET_IN)

@@ -2,7 +2,7 @@
 
 import socket
 
-from ..door import nginx
+from ..door import control
 from ..door.folder import Folder
 from ..door.record import has_door
 from ..engines import engine_named
@@ -66,7 +66,7 @@ def require_port_for_the_door(host: Host, settings: DoorSpec) -> None:
 def _ports_of_the_door(host: Host) -> tuple[int, ...]:
     if not has_door(host.layout):
         return ()
-    running = nginx.greeting(Folder.of(host.layout), SECONDS_TO_ANSWER)
+    running = control.greeting(Folder.of(host.layout), SECONDS_TO_ANSWER)
     return running.ports if running else ()
 
 

@@ -10,6 +10,7 @@ from ..store.programs import service_of
 from ..store.records import has_a_fault
 from ..store.state import Server, State
 from ..system import locks
+from ..system.files import read_text
 
 
 class ServerState(Enum):
@@ -45,7 +46,7 @@ def state_of(host: Host, name: str) -> ServerState:
     service = service_of(name)
     if host.supervisor.pid(service):
         return ServerState.FAILING if has_a_fault(host.layout, name) else ServerState.RUNNING
-    if host.supervisor.has_proxy(service):
+    if name in host.state.behind_idle_proxies():
         return ServerState.UNLOADED
     with suppress(Failure):  # systemd cannot be asked
         if host.supervisor.condition(service).is_at_rest:
@@ -79,6 +80,11 @@ def is_unloaded(host: Host, name: str) -> bool:
 def is_loading(host: Host, name: str) -> bool:
     """Whether the door is loading or unloading it just now."""
     return locks.is_held(host.layout.loading_lock(service_of(name)))
+
+
+def load_failure(host: Host, name: str) -> str:
+    """Return why the door's last try to load it failed, if it did."""
+    return read_text(host.layout.unloaded(service_of(name))) if is_unloaded(host, name) else ""
 
 
 def require_started(host: Host, name: str) -> None:

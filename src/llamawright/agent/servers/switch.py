@@ -158,6 +158,7 @@ def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     else:
         client = serving.public_client_of(generation)
     client.prove()
+    generation.context = client.context()
     if is_new and not measure_unless_in_use(host, name, generation, client):
         outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
 

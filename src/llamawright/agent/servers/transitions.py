@@ -143,6 +143,17 @@ def unload(host: Host, name: str) -> None:
             host.supervisor.stop(service)
 
 
+def give_up_loading(host: Host, name: str, failure: str = "") -> None:
+    """Leave the server unloaded, with the reason that its callers and its owner are given."""
+    with locks.holding(host.layout.transition_lock):
+        if recorded_state(host.layout, load_state(host.layout), name) in (
+            None,
+            ServerState.UNLOADED,
+        ):
+            _mark_unloaded(host, service_of(name), failure)
+            host.supervisor.stop(service_of(name))
+
+
 def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
     require_started(host, name)
@@ -278,13 +289,12 @@ def end_hung_switch(host: Host, name: str, pid: int) -> None:
 
 
 def stop(host: Host, name: str) -> None:
-    """Stop the process, owing nothing. Where a proxy holds the port, a client still wakes it."""
+    """Stop the process, owing nothing."""
     _stop_service(host, service_of(name))
 
 
 def close(host: Host, name: str) -> None:
     """Stop the server so that no client wakes it, and free its port unless a door keeps it."""
-    host.supervisor.remove_proxy(service_of(name))
     _forget_unloading(host, service_of(name))
     stop(host, name)
     door.follow(host)
@@ -391,10 +401,13 @@ def _launch(host: Host, service: str) -> None:
         host.supervisor.start(service)
 
 
-def _mark_unloaded(host: Host, service: str) -> None:
+def _mark_unloaded(host: Host, service: str, failure: str = "") -> None:
     with suppress(OSError):
         host.supervisor.mind_unloading(service)
-    host.layout.unloaded(service).touch()
+    mark = host.layout.unloaded(service)
+    mark.touch()
+    with suppress(OSError):  # a full disk takes only an empty file
+        mark.write_text(failure)
 
 
 def _forget_unloading(host: Host, service: str) -> None:
@@ -408,6 +421,7 @@ def _wait_for_service(host: Host, service: str, client: Client) -> int:
     pid = host.supervisor.pid(service)
 
     def has_ended() -> bool:
+        host.require_wanted()
         return pid is None or not is_alive(pid)
 
     in_time = wait_until(lambda: has_ended() or client.health(), timeout, 0.02)

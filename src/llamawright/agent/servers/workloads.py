@@ -4,11 +4,13 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
+from ..door import process as door
 from ..door import samples
 from ..host import Host
 from ..measure.profiles import PROFILES, profile
-from ..measure.work import FEWEST_BATCHES, Work
+from ..measure.work import FEWEST_BATCHES, Question, Work
 from ..spec import WorkloadSpec
 from ..spec.door_spec import SAMPLED
 from ..store import codec
@@ -63,7 +65,8 @@ def take_up_samples(host: Host) -> None:
     for name, workload in _sampled(host).items():
         if name in kept and 0 <= time.time() - kept[name].taken_at < SAMPLE_STANDS_FOR:
             continue
-        questions = samples.questions_for(host.layout, name)
+        read = partial(samples.questions_for, host.layout, name)
+        questions = door.in_its_own_folder(host, list[Question], read) or []
         if len(questions) >= max(FEWEST_SAMPLED, FEWEST_BATCHES * workload.at_once):
             kept[name] = Sample(Work("the door's requests", tuple(questions)), time.time())
             replace_file(host.layout.samples, codec.dumps(kept), 0o600)
@@ -72,7 +75,7 @@ def take_up_samples(host: Host) -> None:
 def forget_other_samples(host: Host) -> None:
     """Delete the requests of each server whose host file no longer asks for them."""
     wanted = _sampled(host)
-    samples.keep_only(host.layout, wanted)
+    door.in_its_own_folder(host, bool, lambda: samples.keep_only(host.layout, wanted))
     kept = {name: sample for name, sample in _samples(host).items() if name in wanted}
     if kept:
         replace_file(host.layout.samples, codec.dumps(kept), 0o600)

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import Failure
 from ..spec.request import Setup
 from ..store.layout import Layout
-from ..store.programs import DOOR, KEEPER, TRIAL
+from ..store.programs import DOOR, LOADER, TRIAL
 from ..system import accounts, archive, locks
 from ..system.clock import wait_until
 from ..system.files import MIB
@@ -124,7 +124,7 @@ class Background(Supervisor):
         self.stop(service)
 
     def _account_of(self, service: str) -> accounts.Account:
-        if service == KEEPER:  # which starts servers, as the watch does
+        if service == LOADER:  # which starts servers, as the watch does
             return None
         name = accounts.DOOR_ACCOUNT if service == DOOR else accounts.SERVER_ACCOUNT
         return accounts.for_scope(name, self.setup.scope)

@@ -1,4 +1,4 @@
-"""What runs servers. A service is one server, the trial, the door or its keeper."""
+"""What runs servers. A service is one server, the trial, the door or its loader."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import BadInput
 from ..spec.request import Setup
 from ..store.layout import Layout
 from ..store.programs import service_of
@@ -106,19 +105,6 @@ class Supervisor(ABC):
 
     def has_failed(self, service: str) -> bool:
         return False
-
-    def require_socket_activation(self) -> None:
-        cause = "`idle_unload` needs systemd, which does not run the servers here."
-        raise BadInput(
-            cause, "Add a `door` block, which unloads with any supervisor, or remove it."
-        )
-
-    def has_proxy(self, service: str) -> bool:
-        """Whether a socket holds the service's port, and starts it for a client."""
-        return False
-
-    def remove_proxy(self, service: str) -> None:  # noqa: B027
-        pass
 
     @property
     def can_mount(self) -> bool:

@@ -1,13 +1,11 @@
 """Servers as systemd units, of the system or of one user."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import BadInput
 from ..store.programs import CANNOT_RUN, TRIAL
 from ..system import commands
 from ..system.clock import wait_until
@@ -41,13 +39,6 @@ def command_line(argv: Sequence[object]) -> str:
 def transient_line(argv: Sequence[object]) -> str:
     """Quote a command for systemd-run, which expands `$` but not `%`."""
     return command_line(argv).replace("%%", "%")
-
-
-def proxy_program() -> str:
-    if program := shutil.which("systemd-socket-proxyd", path="/usr/lib/systemd:/lib/systemd"):
-        return program
-    cause = "`idle_unload` needs systemd-socket-proxyd, which the host lacks."
-    raise BadInput(cause, "Remove that setting.")
 
 
 class Systemd(Supervisor):
@@ -106,20 +97,6 @@ class Systemd(Supervisor):
     def has_failed(self, service: str) -> bool:
         return self.show(self.unit(service), "Result") != "success"
 
-    def require_socket_activation(self) -> None:
-        proxy_program()
-
-    def proxy_unit(self, service: str, kind: str = "service") -> str:
-        return self.unit(f"proxy-{service}", kind)
-
-    def has_proxy(self, service: str) -> bool:
-        return self.systemctl("is-active", self.proxy_unit(service, "socket")).ok
-
-    def remove_proxy(self, service: str) -> None:
-        units = (self.proxy_unit(service, "socket"), self.proxy_unit(service))
-        self.systemctl("stop", *units)
-        self.systemctl("reset-failed", *units)
-
     def condition(self, service: str) -> Condition:
         names = "MainPID,NRestarts,LoadState,SubState,ExecMainStatus"
         lines = self.systemctl("show", f"--property={names}", self.unit(service)).check(
@@ -174,7 +151,7 @@ class Systemd(Supervisor):
         if afterwards:
             properties.append(f"ExecStopPost=-{transient_line(afterwards)}")
         options = [f"--property={line}" for line in properties]
-        self.run_transient(self.unit(name), f"llamawright {name}", options, argv)
+        self._run_transient(self.unit(name), f"llamawright {name}", options, argv)
 
     @contextmanager
     def yielding(self) -> Iterator[None]:
@@ -192,7 +169,7 @@ class Systemd(Supervisor):
         for unit in units:
             self.systemctl("set-property", "--runtime", unit, f"CPUWeight={weight}")
 
-    def run_transient(
+    def _run_transient(
         self, unit: str, description: str, options: Sequence[str], argv: Sequence[str]
     ) -> None:
         run = ["systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={unit}"]
@@ -263,7 +240,6 @@ class Systemd(Supervisor):
             remove(path)
 
     def forget(self, service: str) -> None:
-        self.remove_proxy(service)
         self.remove_unit(self.unit(service))
         self.reload()
 

@@ -204,8 +204,8 @@ class ServerSpec:
         "What the server is mostly asked. With it, the host tunes itself when idle.", None
     )
     idle_unload: int | None = setting(
-        "Stop the server after this long with no client, and start it for the next. Needs a door, "
-        "or systemd.",
+        "Stop the server after this long with no client, and start it for the next. With no "
+        "`door` block, a door then holds this server's port alone.",
         None,
         unit="duration",
         minimum=1,
@@ -488,11 +488,18 @@ class Spec:
     gate: GateSpec = setting("What a candidate must prove.", GateSpec())
     watch: WatchSpec = setting("How the host watches its servers.", WatchSpec())
 
+    @property
+    def door_in_effect(self) -> DoorSpec | None:
+        """The door that is asked for or, for `idle_unload`, one with no address of its own."""
+        unloads = any(server.idle_unload for server in self.servers.values())
+        return self.door or (DoorSpec(port=0, api_key=False) if unloads else None)
+
     def servers_as_placed(self) -> dict[str, ServerSpec]:
         """Return the servers, each of which knows whether it is behind a door."""
         has_door = self.door is not None
         return {
-            name: replace(server, behind_door=has_door) for name, server in self.servers.items()
+            name: replace(server, behind_door=has_door or bool(server.idle_unload))
+            for name, server in self.servers.items()
         }
 
     def engine_of(self, server: str) -> EngineSpec:

@@ -24,7 +24,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Addresses:
-    """A server's two addresses. They differ where a door or a proxy stands before it."""
+    """A server's two addresses. They differ where a door stands before it."""
 
     public: Address  # what clients call
     process: Address  # what llama-server binds
@@ -32,7 +32,7 @@ class Addresses:
 
 def addresses_of(server: ServerSpec) -> Addresses:
     public = Address(server.listen, server.port)
-    if not (server.idle_unload or server.behind_door):
+    if not server.behind_door:
         return Addresses(public, process=public)
     inner_port = server.inner_port or FIRST_INNER_PORT + server.port % 10000
     return Addresses(public, process=Address(LOOPBACK, inner_port))

@@ -31,9 +31,7 @@ class UnitContext:
     agent_command: tuple[str, ...]
     supervisor: SupervisorName
     survives_logout: bool
-    # These two count what a rollback could bring back as well.
     privileged_ports: tuple[str, ...]  # the services that use a port below 1024
-    unloading: tuple[str, ...]  # the services that unload when idle
     has_gpu: bool
     device_groups: tuple[str, ...]
     can_sandbox: bool = True  # whether a unit may have a view of the files of its own
@@ -180,6 +178,13 @@ class DoorStatus:
     tls: bool
     healthy: bool
     models: dict[str, str]  # each name that it knows, with a server's kind or `remote`
+
+
+@dataclass(frozen=True)
+class NamedKey:
+    name: str
+    value: str = field(repr=False)
+    models: dict[str, str]  # the names that it may use, as `DoorStatus` has them
 
 
 @dataclass(frozen=True)

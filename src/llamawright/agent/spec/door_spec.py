@@ -1,11 +1,13 @@
 """What the user asked of the door. Each field made with `setting` is a host-file key."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from .settings import setting
 
 MODEL_NAME = r"[!-~]{1,200}"  # it goes in a header
+Priority = Literal["low", "normal", "high"]
+USUAL_KEY = "default"  # the name of a door's one key, or of the first in a list
 SAMPLED = "door"  # the workload that is made of the door's own requests
 
 
@@ -28,7 +30,9 @@ class DoorSpec:
     listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
     port: int = setting("The port.", 8000, minimum=1, maximum=65535)
     api_key: bool | None = setting(
-        "Require a generated key, or give a secret. If unset, everywhere but on loopback.", None
+        "Require a generated key, or give a secret. If unset: beyond loopback, "
+        "or where a server or remote has a key.",
+        None,
     )
     hostname: str | None = setting(
         "The name that clients use for the host; its SSH address if unset.",
@@ -45,16 +49,32 @@ class DoorSpec:
         maximum=86400,
     )
     max_waiting: int = setting(
-        "How many requests may wait. The next gets 503 at once.", 256, minimum=1, maximum=1000
+        "How many requests may wait. The next gets 503 at once.", 256, minimum=1, maximum=4000
     )
     max_body: int = setting(
         "The largest request. Each is kept in memory.", 32, unit="size", minimum=1, maximum=1024
+    )
+    max_bodies: int | None = setting(
+        "All large requests together; the next gets 503. Four times `max_body`, if unset.",
+        None,
+        unit="size",
+        minimum=1,
+    )
+    origins: tuple[str, ...] = setting(
+        "The web origins that may call it, besides its own and those on loopback. `*` is any.",
+        (),
+        pattern=r"\*|[a-zA-Z][\w+.-]*://[^/\s]+",
+        example="https://chat.lan",
     )
     max_loaded: int | None = setting(
         "How many servers may be loaded at once, besides pinned ones. As many as fit, if unset.",
         None,
         minimum=1,
     )
+
+    @property
+    def bodies_limit(self) -> int:
+        return max(self.max_body, self.max_bodies or 4 * self.max_body)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +99,15 @@ class RemoteSpec:
     )
     model: str | None = setting("The model's name there; the same as here, if unset.", None)
     aliases: tuple[str, ...] = setting(
-        "More names for it at this door.", (), pattern=MODEL_NAME, example="gpt-4o"
+        "More names for it at this door. Servers and remotes that share one share its requests.",
+        (),
+        pattern=MODEL_NAME,
+        example="gpt-4o",
+    )
+    slots: int | None = setting(
+        "How many requests it is sent at once. The rest wait here, by priority. Any, if unset.",
+        None,
+        minimum=1,
     )
     wake: WakeSpec | None = setting("Wake the machine over the LAN when it does not answer.", None)
     fallback: str | None = setting("The server or remote that answers in its place.", None)
@@ -99,10 +127,18 @@ class Remote:
 
 
 @dataclass(frozen=True)
+class WantedKey:
+    name: str = USUAL_KEY
+    value: str | None = field(default=None, repr=False)  # None if it is to be generated
+    priority: Priority = "normal"
+    models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class DoorSecrets:
     """The part of the door that holds secrets, which is stored apart from the other settings."""
 
-    keys: tuple[str, ...] = field(default=(), repr=False)
+    keys: tuple[WantedKey, ...] = ()
     remotes: dict[str, Remote] = field(default_factory=dict)
-    # The generated key that clients have, as the controller last saw it.
-    last_key: str | None = field(default=None, repr=False)
+    # The generated keys that clients have, as the controller last saw them.
+    last_keys: dict[str, str] = field(default_factory=dict, repr=False)

@@ -11,7 +11,7 @@ from .state import Build, Generation
 
 TRIAL = "trial"
 DOOR = "door"
-KEEPER = "keeper"
+LOADER = "keeper"  # as its unit and `logs` name it
 CANNOT_RUN = 78  # the units do not restart on this status
 
 

@@ -37,6 +37,7 @@ AlertId = Literal[
     "read-only",
     "door",
     "late",
+    "thrashing",
 ]
 
 

@@ -86,6 +86,7 @@ class Generation:
     checks_passed: list[str] = field(default_factory=list)
     checks_answered: list[str] = field(default_factory=list)  # rightly or not, with no error
     workload: SampleSize | None = None
+    context: int | None = None  # that one request may fill, as the server said
     load_seconds: float = 0.0
     exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
@@ -229,6 +230,15 @@ class State:
             for name, server in self.servers.items()
             if server.current
         }
+
+    def behind_idle_proxies(self) -> list[str]:
+        """List the servers of format 1 that unload when idle, and have no door."""
+        if self.format > 1:
+            return []
+        settings = {name: each.settings for name, each in self.incumbents().items()}
+        return [
+            name for name, each in settings.items() if each.idle_unload and not each.behind_door
+        ]
 
     def generation_to_run(self, name: str) -> Generation | None:
         """Return the incumbent or, during a switch, what is replacing it."""

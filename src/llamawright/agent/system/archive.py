@@ -20,11 +20,18 @@ UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 55
 MAGIC = MAGIC_NUMBER.hex()
 DIGEST_LENGTH = 64
 OWN_FILE = Path(__file__).parents[2]
+# The door and its libraries, as a compressed zipapp. The digest counts it by its own digest.
+DOOR = "door.zip"
+DOOR_DIGEST = "door.digest"
 OWN_PROCESS = "/proc/self"
 
 
 def digest_of(sources: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+    digest = hashlib.sha256()
+    for name in sorted(sources.keys() - {DOOR}):
+        digest.update(f"{name}\0{len(sources[name])}\0".encode())
+        digest.update(sources[name])
+    return digest.hexdigest()
 
 
 def compiled(name: str, source: bytes) -> CodeType:
@@ -62,6 +69,18 @@ def with_bytecode(installed: Path) -> bytes:
     with zipfile.ZipFile(OWN_FILE) as own:
         sources = {name: own.read(name) for name in own.namelist() if not name.endswith(".pyc")}
     return pack(sources, compiled)
+
+
+@cache
+def door_name() -> str:
+    """Name the door's archive by all that it is made of."""
+    with zipfile.ZipFile(OWN_FILE) as own:
+        return f"door-{own.read(DOOR_DIGEST)[:16].decode()}-{MAGIC}.pyz"
+
+
+def door_with_bytecode() -> bytes:
+    with zipfile.ZipFile(OWN_FILE) as own, zipfile.ZipFile(io.BytesIO(own.read(DOOR))) as door:
+        return pack({name: door.read(name) for name in door.namelist()}, compiled)
 
 
 def own_file_for_others() -> Path:

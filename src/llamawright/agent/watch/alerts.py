@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..door.table import LOADS_COUNT_FOR
 from ..errors import Failure
 from ..host import Host
 from ..servers import needs
@@ -60,6 +61,22 @@ def of_late_work(reasons: list[str]) -> Alert:
     return Alert("late", None, "its upkeep is over a week late", "\n".join(reasons), fix)
 
 
+def of_a_crashed_door() -> Alert:
+    cause = "Its process ended, and open requests were cut. It was restarted."
+    return Alert("door", None, "its door crashed", cause, "See why with logs --door or --keeper.")
+
+
+def of_thrashing(loads: int) -> Alert:
+    cause = f"The door has had {loads} models loaded in {LOADS_COUNT_FOR // 60} minutes."
+    fix = "Use fewer or smaller models, or raise `door.max_loaded` or `idle_unload`. See usage."
+    return Alert("thrashing", None, "its models keep replacing each other", cause, fix)
+
+
+def of_a_failed_load(host: Host, name: str, failure: str) -> Alert:
+    fix = f"See why with logs --host {host.spec.name} --server {name}. A later request tries again."
+    return Alert("down", name, f"`{name}` is down", f"It cannot be loaded: {failure}.", fix)
+
+
 def lost_file(failure: Failure) -> Alert:
     return Alert("state", None, "its state cannot be read", failure.cause, failure.fix)
 
@@ -69,6 +86,8 @@ def ending_of(host: Host, alert: Alert) -> str:
     name = alert.server
     if alert.id == "door":
         return "its door is in order again"
+    if alert.id == "thrashing":
+        return "its models stay loaded again"
     if alert.id == "late":
         return "its upkeep is no longer late"
     if name is None:

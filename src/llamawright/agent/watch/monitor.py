@@ -2,11 +2,12 @@
 
 import time
 
+from ..door.table import MOST_SENDS
 from ..errors import Failure
 from ..host import Host
-from ..servers import transitions
+from ..servers import activity, transitions
 from ..servers.probation import CRASHES_IN_A_LOOP, is_on_probation
-from ..servers.state import ServerState, recorded_state, state_of
+from ..servers.state import ServerState, is_loading, recorded_state, state_of
 from ..services.supervisor import Condition, is_alive
 from ..store.programs import service_of
 from ..store.records import Alert, Fault, Observation
@@ -40,6 +41,8 @@ class ServerMonitor:
         self._well_since: float | None = None
         self._strikes: dict[str | None, int] = {}  # on probation, by generation
         self._check_due_at = 0.0
+        self._crashed_at = 0.0
+        self._repeats = MOST_SENDS  # crashes excused since the last that counted
 
     @property
     def observation(self) -> Observation:
@@ -58,7 +61,8 @@ class ServerMonitor:
         """Look at the server, and restart it if need be. Returns what its owner should know."""
         recorded = recorded_state(host.layout, host.state, self.name)
         self._is_at_rest = False
-        if recorded and recorded.is_with_a_job:
+        # Whoever loads it sees to a failure, and gives the cause.
+        if (recorded and recorded.is_with_a_job) or is_loading(host, self.name):
             self._leave_to_its_job(host, recorded)
             return self._alert
         condition = self._condition(host)
@@ -70,6 +74,10 @@ class ServerMonitor:
         if self._needs_restart:
             self._restart_if_due(host, condition.pid)
         return self._news(host)
+
+    def note_a_failed_load(self, host: Host) -> None:
+        self._up = False
+        self._add_strikes(host, 1)
 
     def _condition(self, host: Host) -> Condition:
         """Ask the supervisor only once the process has gone, since that costs more."""
@@ -91,7 +99,7 @@ class ServerMonitor:
             self._needs_restart = False
         return self.health_probe
 
-    def _leave_to_its_job(self, host: Host, state: ServerState) -> None:
+    def _leave_to_its_job(self, host: Host, state: ServerState | None) -> None:
         """Only a new generation that hangs needs us, since its job would wait a long time."""
         self._crashes = 0  # as the job's stop leaves the count
         self._needs_restart = False
@@ -123,7 +131,7 @@ class ServerMonitor:
             self._needs_restart = health_probe is None
             self._well_since = None
         if new_crashes > 0:
-            self._add_strikes(host, new_crashes)
+            self._add_strikes(host, self._without_repeats(host, new_crashes))
             if health_probe:
                 self._restarts += new_crashes  # by the supervisor
             has_been_tried = self.fault is not None or self._tries > 0
@@ -194,6 +202,19 @@ class ServerMonitor:
         self._first_fault = None
         self._was_started_in_vain = False
         self._tries = 0
+
+    def _without_repeats(self, host: Host, crashes: int) -> int:
+        """The door sends a request again after a crash, and one request counts as one crash."""
+        since, self._crashed_at = self._crashed_at, time.time() - host.spec.watch.interval
+        is_a_repeat = activity.died_of_a_repeat(host, self.name, since)
+        strikes = 0
+        for _ in range(crashes):
+            if is_a_repeat and self._repeats < MOST_SENDS - 1:
+                self._repeats += 1
+            else:
+                self._repeats = 0
+                strikes += 1
+        return strikes
 
     def _add_strikes(self, host: Host, strikes: int) -> None:
         """Count faults against a new generation, and have it undone at the limit."""

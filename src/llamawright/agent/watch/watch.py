@@ -18,13 +18,14 @@ from ..servers.access import known_as
 from ..servers.recovery import needs_recovery
 from ..servers.state import (
     ServerState,
+    load_failure,
     recorded_state,
 )
 from ..services.supervisor import is_alive
 from ..store import history
 from ..store.applied import load_setup, setup_or_defaults
 from ..store.layout import Layout
-from ..store.programs import DOOR, KEEPER, service_of
+from ..store.programs import DOOR, LOADER, service_of
 from ..store.records import (
     Alert,
     Observation,
@@ -43,6 +44,7 @@ from .monitor import ServerMonitor
 
 INTERVALS_BETWEEN_WRITES = 3  # where nothing has changed
 INTERVALS_BETWEEN_RECOVERIES = 3
+MOST_LOADS = 30  # that the door has had made of late
 
 
 class Watch:
@@ -124,17 +126,22 @@ class Watch:
         if not has_door(self.layout):
             self._door_pids = []
             return {}
+        has_crashed = not all(map(is_alive, self._door_pids))
         try:
             with debug_log.written_to(self.layout.debug_log):
-                door.mend(host)
+                door.repair(host)
         except (Failure, OSError) as error:
             self._door_pids = []
             return {"door": alerts.of_the_door(as_failure(error))}
-        if not self._door_pids or not all(map(is_alive, self._door_pids)):
-            self._door_pids = list(filter(None, map(host.supervisor.pid, (DOOR, KEEPER))))
-        for service in (DOOR, KEEPER):
+        if has_crashed or not self._door_pids:
+            self._door_pids = list(filter(None, map(host.supervisor.pid, (DOOR, LOADER))))
+        for service in (DOOR, LOADER):
             host.supervisor.trim_log(service)
-        return {}
+        wrong = {"door": alerts.of_a_crashed_door()} if has_crashed else {}
+        running = door.greeting(host)
+        if running and running.loads > MOST_LOADS:
+            wrong["thrashing"] = alerts.of_thrashing(running.loads)
+        return wrong
 
     def _look_at_servers(self, host: Host) -> dict[str, Alert]:
         incumbents = host.state.incumbents()
@@ -143,6 +150,9 @@ class Watch:
         for name, monitor in self._monitors.items():
             host.supervisor.trim_log(service_of(name))
             alert = monitor.look(host)
+            if failure := load_failure(host, name):
+                alert = alerts.of_a_failed_load(host, name, failure)
+                monitor.note_a_failed_load(host)
             if not monitor.is_as_wanted:  # so what was told of it is not over
                 alert = alert or self._alerts.open.get(_health_of(name))
             if alert:

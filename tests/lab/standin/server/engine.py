@@ -78,7 +78,7 @@ class Engine:
 
         For a `live` stream, only the prompt's time is spent here, and the rest in `decode`.
         """
-        if FAULTS.crash:
+        if FAULTS.crash or request.get("abort"):  # that, for tests only
             os.abort()
         self.answers_left -= 1
         if self.answers_left < 0:

@@ -1,0 +1,117 @@
+"""What the agent tells the door: where each model's requests go, and who may send them."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from ..spec.door_spec import DoorSpec, Priority, WakeSpec
+
+LOADS_COUNT_FOR = 1800  # seconds
+MOST_SENDS = 3  # a request that crashes its server must end
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A client's key. Comparing digests tells nothing by the time that it takes."""
+
+    digest: str
+    until: float | None = None
+    name: str = ""
+    priority: Priority = "normal"
+    models: tuple[str, ...] = ()  # all that it may use; none means any
+
+
+@dataclass(frozen=True)
+class Local:
+    name: str
+    names: tuple[str, ...]
+    kind: str
+    address: str
+    own_port: int | None  # if the door holds it
+    accepted: tuple[Accepted, ...]  # at that port
+    key: str = field(repr=False)
+    stopped: bool
+    sampled: bool
+    idle_unload: int | None
+    unloaded_mark: str
+    slots: int
+    context: int | None = None  # of one request
+    speed: float | None = None  # of generation, as last measured
+    keeps_logit_bias: bool = False  # from one request to the next
+
+
+@dataclass(frozen=True)
+class RemoteRoute:
+    name: str
+    names: tuple[str, ...]
+    origin: str  # the URL's scheme, host and port
+    base: str  # the path that stands for /v1
+    model: str
+    key: str = field(repr=False)
+    wake: WakeSpec | None
+    fallback: str | None
+    wait: int
+    slots: int | None = None
+
+
+Route = Local | RemoteRoute
+
+
+@dataclass(frozen=True)
+class Listener:
+    listen: str
+    port: int
+    tls: bool = False
+
+
+@dataclass(frozen=True)
+class Routes:
+    host: str
+    settings: DoorSpec
+    accepted: tuple[Accepted, ...]
+    servers: tuple[Local, ...]
+    remotes: tuple[RemoteRoute, ...]
+    listeners: tuple[Listener, ...] = ()
+    program: str = ""  # the name of the archive that is to run
+    certificate: str = ""  # a digest, so that a renewal changes the table
+    authorities: str = ""  # in PEM, where the login names its own
+
+    @property
+    def everyone(self) -> tuple[Route, ...]:
+        return (*self.servers, *self.remotes)
+
+    def open_to(self, models: tuple[str, ...]) -> list[Route]:
+        """List those that a key with these `models` may use."""
+        return [route for route in self.everyone if not models or set(models) & set(route.names)]
+
+    def named(self, name: str) -> Route | None:
+        return next((route for route in self.everyone if route.name == name), None)
+
+    def owner_of(self, port: int) -> Local | None:
+        return next((server for server in self.servers if server.own_port == port), None)
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a running door says of itself."""
+
+    table: str  # a digest of the one that it follows
+    program: str
+    ports: tuple[int, ...]
+    loads: int = 0  # in the last `LOADS_COUNT_FOR`
+    fault: str = ""  # why it could not take up the table on the disk
+
+
+def digest_of(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the loader tells the door of the host, for its page and its metrics."""
+
+    metrics: str = ""
+    alerts: list[str] = field(default_factory=list)
+    servers: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # state, what runs, speeds, last use
+    runs: list[list[str]] = field(default_factory=list)  # time, result, action, server, build

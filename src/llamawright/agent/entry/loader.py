@@ -1,0 +1,110 @@
+"""The loader: the little that the door needs done with the agent's rights.
+
+It hears one line on each connection: `load NAME`, `describe` or `ping`. It never sees a request.
+"""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ..door import holds, routes, traffic
+from ..door.folder import LOADER_SOCKET, ROUTES, Folder
+from ..errors import Failure
+from ..operations.door import describe
+from ..spec.request import enter_environment
+from ..store import codec
+from ..store.applied import setup_or_defaults
+from ..store.layout import Layout
+from ..store.programs import CANNOT_RUN, LOADER
+from ..store.stored import MISSHAPEN
+from ..system import archive
+from ..system.files import stamp_of
+
+SECONDS_BETWEEN_ROUNDS = 0.5
+SECONDS_BETWEEN_UNLOADS = 60  # for one server, while something keeps it loaded
+MOST_AT_ONCE = 4  # each is a process of about 20 MiB
+
+
+def serve(layout: Layout) -> int:
+    if not (layout.door_folder / ROUTES).exists():
+        print("The loader has no door yet: provision the host.", file=sys.stderr)
+        return CANNOT_RUN
+    enter_environment(setup_or_defaults(layout))
+    os.chdir(layout.door_folder)
+    asyncio.run(Loader(layout).run())
+    return 0
+
+
+class Loader:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._folder = Folder.of(layout)
+        self._room = asyncio.Semaphore(MOST_AT_ONCE)
+        self._loaded_since: dict[str, float] = {}
+        self._unloads: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        """Serve until the agent changes. The door asks again for the loads that were under way."""
+        agent = stamp_of(self._layout.agent)
+        await asyncio.start_unix_server(self._converse, LOADER_SOCKET)
+        Path(LOADER_SOCKET).chmod(0o666)  # its folder admits only the door's account
+        while stamp_of(self._layout.agent) == agent:
+            with suppress(OSError, *MISSHAPEN):  # the watch writes the table again
+                holds.clear_stale(self._folder)
+                self._unload_the_idle()
+            await asyncio.sleep(SECONDS_BETWEEN_ROUNDS)
+        if self._layout.agent.exists():
+            command = archive.command(self._layout.agent, "launch", LOADER)
+            os.execv(command[0], command)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError, Failure, *MISSHAPEN):
+            answer: object = True
+            match (await reader.readline()).decode().split():
+                case ["load", name] if name in self._names():
+                    answer = await self._run("load", name, asyncio.create_task(reader.read(1)))
+                case ["describe"]:
+                    answer = await asyncio.to_thread(describe, self._layout)
+            writer.write(codec.dumps(answer).encode())
+            await writer.drain()
+
+    def _names(self) -> list[str]:
+        return [server.name for server in routes.published(self._folder).servers]
+
+    def _unload_the_idle(self) -> None:
+        now = time.time()
+        for server in routes.published(self._folder).servers:
+            if server.stopped or Path(server.unloaded_mark).exists():
+                self._loaded_since.pop(server.name, None)
+                continue
+            since = self._loaded_since.setdefault(server.name, now)
+            idle_for = now - max(since, traffic.last_use(self._folder, server.name))
+            under_way = self._unloads.get(server.name)
+            is_under_way = under_way and not under_way.done()
+            if server.idle_unload and idle_for >= server.idle_unload and not is_under_way:
+                unload = self._unload(server.name, server.idle_unload)
+                self._unloads[server.name] = asyncio.create_task(unload)
+
+    async def _unload(self, name: str, idle_unload: int) -> None:
+        with suppress(OSError):
+            if await self._run("unload", name):
+                return
+        await asyncio.sleep(min(idle_unload, SECONDS_BETWEEN_UNLOADS))
+
+    async def _run(
+        self, verb: str, name: str, hang_up: "asyncio.Task[bytes] | None" = None
+    ) -> bool:
+        """Return whether it was done. The end of its input tells it that nobody waits any more."""
+        async with self._room:
+            if hang_up and hang_up.done():
+                return False
+            command = archive.command(self._layout.agent, verb, name)
+            process = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
+            assert process.stdin
+            tell = process.stdin.close
+            if hang_up:
+                hang_up.add_done_callback(lambda _: tell())
+            return await process.wait() == 0

@@ -1,0 +1,128 @@
+"""The host's own servers: seeing when one is ready, and asking the loader for one that is not."""
+
+import asyncio
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+
+from llamawright.agent.door.folder import LOADER_SOCKET, Folder
+from llamawright.agent.door.table import LOADS_COUNT_FOR, Local
+
+PROMPT_ANSWER = aiohttp.ClientTimeout(total=1)
+SECONDS_BETWEEN_PROBES = 0.03
+SECONDS_BETWEEN_LOADS = 1  # for one server, while something keeps it from being loaded
+FAILURE_STANDS_FOR = 120  # seconds, in which its callers cost no other server its place
+# A server that was just loaded stays, while it is in use, for a few times what its load took.
+TURN_IN_LOADS = 3
+LONGEST_TURN = 60
+STILL_IN_USE = 1  # seconds after a request
+
+
+class Servers:
+    def __init__(
+        self, folder: Folder, session: aiohttp.ClientSession, on_news: Callable[[], None]
+    ) -> None:
+        self.loads: dict[str, asyncio.Task[None]] = {}
+        self._folder = folder
+        self._session = session
+        self._on_news = on_news
+        self._answering: dict[str, str] = {}  # the address at which each was last seen ready
+        self._probes: dict[str, asyncio.Task[None]] = {}
+        self._turn_ends: dict[str, float] = {}
+        self._used_at: dict[str, float] = {}
+        self._loaded_at: deque[float] = deque()
+
+    def is_unloaded(self, server: Local) -> bool:
+        return Path(server.unloaded_mark).exists()
+
+    def is_held(self, server: Local) -> bool:
+        return None in self._folder.holds_on(server.name)
+
+    def failure_of(self, server: Local) -> str:
+        """Return why its last load failed, if that was just now."""
+        mark = Path(server.unloaded_mark)
+        with suppress(OSError):
+            if 0 <= time.time() - mark.stat().st_mtime < FAILURE_STANDS_FOR:
+                return mark.read_text(errors="replace")
+        return ""
+
+    def address_if_ready(self, server: Local) -> str | None:
+        holds = self._folder.holds_on(server.name)
+        if server.stopped or None in holds or self.is_unloaded(server):
+            if server.stopped or self.is_unloaded(server):
+                self.doubt(server)
+            return None
+        address = f"127.0.0.1:{holds[0]}" if holds else server.address
+        if self._answering.get(server.name) == address:
+            return address
+        if server.name not in self._probes or self._probes[server.name].done():
+            self._probes[server.name] = asyncio.create_task(self._probe(server.name, address))
+        return None
+
+    def doubt(self, server: Local) -> None:
+        self._answering.pop(server.name, None)
+
+    def load_only(self, wanted: Collection[str]) -> None:
+        """Hanging up on the loader tells it that nobody waits any more."""
+        for name in self.loads.keys() - set(wanted):
+            self.loads.pop(name).cancel()
+        for name in wanted:
+            if name not in self.loads or self.loads[name].done():
+                self.loads[name] = asyncio.create_task(self._load(name))
+
+    def note_a_load(self, name: str, seconds: float) -> None:
+        now = time.monotonic()
+        self._turn_ends[name] = now + min(LONGEST_TURN, TURN_IN_LOADS * seconds)
+        self._loaded_at.append(now)
+
+    def note_use(self, server: Local) -> None:
+        self._used_at[server.name] = time.monotonic()
+        with suppress(OSError):  # a full disk must not cost a request
+            (self._folder.used / server.name).touch()
+
+    def has_its_turn(self, name: str, is_running: bool) -> bool:
+        now = time.monotonic()
+        is_in_use = is_running or now - self._used_at.get(name, 0) < STILL_IN_USE
+        return is_in_use and now < self._turn_ends.get(name, 0)
+
+    def recent_loads(self) -> int:
+        while self._loaded_at and time.monotonic() - self._loaded_at[0] > LOADS_COUNT_FOR:
+            self._loaded_at.popleft()
+        return len(self._loaded_at)
+
+    async def ask_the_loader(self, line: str) -> Any:
+        """Return None if it does not answer."""
+        with suppress(OSError, ValueError):
+            path = self._folder.path / LOADER_SOCKET
+            reader, writer = await asyncio.open_unix_connection(path)
+            with closing(writer):
+                writer.write(f"{line}\n".encode())
+                return json.loads(await reader.read())
+        return None
+
+    async def _load(self, name: str) -> None:
+        await self.ask_the_loader(f"load {name}")
+        self._on_news()
+        await asyncio.sleep(SECONDS_BETWEEN_LOADS)
+
+    async def _probe(self, name: str, address: str) -> None:
+        try:
+            async with self._session.get(
+                f"http://{address}/health", timeout=PROMPT_ANSWER
+            ) as answer:
+                is_ready = answer.status == 200
+        except asyncio.TimeoutError:
+            is_ready = True  # it is at work, and a request can as well wait there
+        except aiohttp.ClientError:
+            is_ready = False
+        if is_ready:
+            self._answering[name] = address
+            self._on_news()
+        else:
+            await asyncio.sleep(SECONDS_BETWEEN_PROBES)
