@@ -26,6 +26,7 @@ class LadderHost(Controller):
         chat = {"model": model, "port": port, "context": CONTEXT, "workload": {"requests": "parsing", "idle_for": 10}}
         engine = {"name": "auto", "source": llama_cpp, "other": ik}
         self.write(local=True, root=self.root, supervisor="background", engine=engine, servers={"chat": chat})
+        self.write(door={"port": self.stage("door", free_port)})  # as `init` gives it one
 
     def stage(self, name: str, make):
         path = self.folder / f"{name}.json"

@@ -8,7 +8,6 @@ from llamawright.agent import VERSION
 from tests.agent.test_stored_data import holds
 from tests.lab import gguf
 from tests.lab.controller import is_healthy
-from tests.lab.door import give_a_door
 from tests.lab.released import RELEASES, as_released
 
 
@@ -20,8 +19,6 @@ def builds_of(host):
 @pytest.mark.parametrize("release", RELEASES)
 def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upstream, release):
     local.write(gate={"tolerance": 50}, servers={"chat": {"api_key": True, "temperature": 0}})
-    if release != RELEASES[0]:
-        give_a_door(local, api_key=True)
     with as_released(local, release):
         local.run("provision")
         then, history = local.server(), local.history()

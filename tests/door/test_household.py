@@ -87,20 +87,24 @@ def test_nobody_reads_anothers_prompt(local, url):
 
 @pytest.mark.usefixtures("on_ik")
 def test_nobody_inherits_anothers_bias(url):
-    assert ask(url, body={"ignore_eos": True, "max_tokens": 40}).json()["choices"][0]["finish_reason"] == "length"
-    assert ask(url, body={"max_tokens": 40}).json()["choices"][0]["finish_reason"] == "stop"
+    def tokens(**options):
+        request = {"prompt": "The capital of France is", "n_predict": 60, **options}
+        return requests.post(f"{url}/completion", json=request).json()["tokens_predicted"]
+
+    assert tokens(ignore_eos=True) == 60
+    assert tokens() < 60
 
 
 def test_no_web_page_uses_a_door_that_has_no_key(local, url):
     local.run("provision")
     for address in (url, local.url):
-        for headers in ({"Origin": "https://page.example"}, {"Host": "page.example"}):
+        for headers in ({"Origin": "https://page.test"}, {"Host": "page.test"}):
             for method in ("OPTIONS", "POST", "GET"):
                 answer = requests.request(method, f"{address}/v1/chat/completions", headers=headers)
                 assert answer.status_code == 403 and "Access-Control-Allow-Origin" not in answer.headers
-    local.write(door={"origins": ["https://page.example"]})
+    local.write(door={"origins": ["https://page.test"]})
     local.run("provision")
-    assert requests.get(f"{url}/v1/models", headers={"Origin": "https://page.example"}).ok
+    assert requests.get(f"{url}/v1/models", headers={"Origin": "https://page.test"}).ok
 
 
 def test_a_client_that_stops_reading_is_dropped_and_frees_its_server(local, url):

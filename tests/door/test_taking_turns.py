@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 import requests
 
+from llamawright.agent.watch.watch import MOST_LOADS
 from tests.lab.controller import eventually
 from tests.lab.door import Clients, ask, server_block
 from tests.lab.owner import open_alerts
@@ -137,3 +138,11 @@ def test_steady_clients_are_served_in_turns(one_at_a_time, url):
 
 def swaps_in(answered):
     return sum(one[0] != other[0] for one, other in pairwise(answered[:]))
+
+
+def test_the_owner_is_told_when_models_keep_replacing_each_other(local, url):
+    local.write(door={"max_loaded": 1}, servers={"coder": server_block(local.model)}, watch={"interval": 1})
+    local.run("provision")
+    for _ in range(MOST_LOADS // 2 + 1):
+        assert ask(url, "coder").ok and ask(url, "chat").ok
+    eventually(lambda: "thrashing" in open_alerts(local))

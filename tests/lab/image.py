@@ -13,6 +13,7 @@ INSTALLED = (
     "ca-certificates,curl,iproute2,procps,cron,build-essential,cmake,git,libssl-dev,pkg-config"
 )
 PYTHON = "'~i~npython3'"  # apt's pattern for its installed packages, which a container's template lacks
+# nginx is for the released door that a host is moved from.
 INSTALLABLE = f"ccache ninja-build qemu-guest-agent libopenblas-dev nginx libnginx-mod-http-js {PYTHON}"
 
 # A guest reaches no mirror, so its only apt source is a folder of what the product may install.

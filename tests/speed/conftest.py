@@ -3,6 +3,7 @@ import json
 import pytest
 
 from llamawright.agent.tuning.levers import LEVER_NAMES
+from tests.lab.door import give_a_door
 from tests.lab.upstream import Upstream
 
 
@@ -16,6 +17,7 @@ def two_engines(local, tmp_path):
     local.other = Upstream(tmp_path / "ik", "ik_llama.cpp")
     local.write(engine={"name": "auto", "other": local.other.path}, gate={"skip": ["long-prompt"]})
     local.write(servers={"chat": {"context": 2048}})  # too short for `long-context`, which takes longest
+    give_a_door(local)  # without which the other engine is only suggested
     local.requests = tmp_path / "mine.jsonl"
     local.requests.write_text("".join(f'"Request {number}"\n' for number in range(8)))
     local.worth = lambda levers: local.beside_the_model("levers").write_text(json.dumps(levers))

@@ -69,6 +69,16 @@ def test_a_winner_that_the_gate_rejects_still_gets_its_table(tunable):
     assert (tunable.server()["engine"], tunable.server()["tuning"]) == ("llama.cpp", None)
 
 
+@pytest.mark.slow
+def test_with_no_door_to_keep_clients_apart_the_other_engine_is_only_suggested(two_engines):
+    two_engines.write(door=None, servers={"chat": {"inner_port": None}})
+    two_engines.worth({"llama.cpp": 24, "ik_llama.cpp": 6})
+    two_engines.run("provision")
+    report = two_engines.run("tune", "--workload", two_engines.requests, *only("engine"), "--json").json
+    assert [row["finding"] for row in report["rows"]] == ["suggested"]
+    assert two_engines.server()["engine"] == "llama.cpp"
+
+
 def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
     tunable.write(engine={"name": "llama.cpp"})
     tunable.run("provision")

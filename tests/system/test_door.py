@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
-from tests.lab.door import ANSWERED_BY, ask, magic_packet
+from tests.lab.door import ANSWERED_BY, Clients, ask, magic_packet
 from tests.lab.network import joined, packets_to
+from tests.lab.released import as_released
 from tests.lab.ssh_host import ROOT, ssh_host
 
 pytestmark = pytest.mark.system
@@ -45,9 +46,8 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     assert guest.run("systemctl list-units --failed --no-legend 'llamawright*'").stdout == ""
 
     assert box.run("usage", "--json").json["keys"]["default"]["requests"] >= 2
-    guest.run(
-        f"mkdir /srv/precious; touch /srv/precious/file; cd {ROOT}/run/door/own; rm -r samples; ln -s /srv/precious samples"
-    )
+    guest.run("mkdir /srv/precious; touch /srv/precious/file")
+    guest.run(f"cd {ROOT}/run/door/own; rm -r samples; ln -s /srv/precious samples")
     box.write(door={"wait": 600})
     box.run("provision")
     guest.run("test -e /srv/precious/file")
@@ -56,7 +56,8 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     assert ask(url, "coder", key).ok
 
     box.run("destroy", "--yes")
-    left = "ls -d /var/lib/llamawright /etc/systemd/system/{,*/}llamawright*; pgrep -f 'door-.*[.]pyz'; id llamawright-door"
+    left = "ls -d /var/lib/llamawright /etc/systemd/system/{,*/}llamawright*"
+    left += "; pgrep -f 'door-.*[.]pyz'; id llamawright-door"
     assert guest.run(left, check=False).stdout == ""
 
 
@@ -90,3 +91,25 @@ def test_a_request_wakes_the_other_guest_and_is_answered_by_it_or_by_the_fallbac
             desktop.guest.start()  # as its network card would
         assert waiting.result().ok and waiting.result().headers[ANSWERED_BY] == "chat"
         eventually(lambda: ask(url, "quick").headers[ANSWERED_BY] == "chat")
+
+
+def test_a_host_with_the_released_door_moves_with_its_ports_and_keys(box, record_property):
+    box.write(door=DOOR, servers={"chat": {"api_key": True}})
+    with as_released(box, "e07c464"):
+        box.run("provision")
+        key = box.run("connect", "--json").json["api_key"]
+    url, pid = f"http://{box.guest.address}:8000", box.server()["pid"]
+    own_key = box.guest.run(f"cat {ROOT}/keys/chat").stdout.strip()
+    assert box.guest.run("pgrep -c nginx").stdout.strip() != "0"
+
+    with Clients([(url, "chat")], key) as clients:
+        eventually(lambda: clients.answered)
+        box.run("provision")
+        lost, answered = len(clients.lost), len(clients.answered)
+        eventually(lambda: len(clients.answered) > answered + 20)
+    record_property("lost in the gap", lost)
+    print(f"lost {lost}")
+    assert len(clients.lost) == lost and box.server()["pid"] == pid
+    assert ask(box.url, key=own_key).ok and ask(url, key="wrong").status_code == 401
+    assert box.guest.run("pgrep nginx", check=False).stdout == ""
+    assert box.run("provision", "--json").json["changed"] is False and box.status()["state"] == "healthy"

@@ -1,1 +1,1 @@
-"""The door: this package writes its table and keeps it running. The program is `llamawright.door`."""
+"""The door: this writes its table and keeps it running. The program is `llamawright.door`."""

@@ -89,6 +89,9 @@ class TrialRuns:
     def is_users(self, key: str) -> bool:
         if key == overlay.BACKEND:
             return not self.host.may_race_vulkan(self.base.name)
+        # Only a door keeps ik_llama.cpp from applying one client's `logit_bias` to the next.
+        if key == overlay.NAME and not self.base.settings.behind_door:
+            return True
         return not overlay.is_unset(key, self.base.settings, self.base.engine)
 
     def obstacle(self, values: Values) -> str | None:
