@@ -59,6 +59,10 @@ def swap(more="", names="abc"):
         ("door: {listen: lan}", "", r"box.yaml:2: door.listen: `lan` is not an IP address"),
         ("door: {keys: [hunter2]}", "", "wrong type"),
         ("door: {keys: [{env: A}], api_key: false}", "", "would not be asked for"),
+        ("door: {keys: [{name: a}, {name: a}]}", "", "another key is named `a`"),
+        ("door: {keys: {guest: {models: [caht]}}}", "", r"box.yaml:2: .*Did you mean `chat`"),
+        ("door: {keys: {guest: {priority: urgent}}}", "", "high"),
+        ("door: {keys: {'a b': {priority: low}}}", "", "kitchen"),
         ("door: {tls: {certificate: /a.pem}}", "", "door.tls.key: this is required"),
         ("door: 8000", "pinned: true, idle_unload: 1m", "never unloaded"),
         ("door: 8000", "aliases: ['a b']", "aliases"),
@@ -75,6 +79,13 @@ def test_a_mistake_is_named(door, chat, message):
     with pytest.raises(BadInput, match=message) as raised:
         parsed(door, chat)
     assert "hunter2" not in str(raised.value)
+
+
+def test_servers_of_one_kind_may_share_an_alias():
+    other = "  other: {model: /b.gguf, port: 8081, aliases: [any], kind: %s}\n"
+    assert parsed("door: 8000", "aliases: [any]", other % "chat").servers["other"].aliases == ("any",)
+    with pytest.raises(BadInput, match="`any` is a name of a server of another kind"):
+        parsed("door: 8000", "aliases: [any]", other % "embedding")
 
 
 def test_the_agents_settings_say_nothing_of_secrets():

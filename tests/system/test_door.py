@@ -108,7 +108,6 @@ def test_a_host_with_the_released_door_moves_with_its_ports_and_keys(box, record
         lost, answered = len(clients.lost), len(clients.answered)
         eventually(lambda: len(clients.answered) > answered + 20)
     record_property("lost in the gap", lost)
-    print(f"lost {lost}")
     assert len(clients.lost) == lost and box.server()["pid"] == pid
     assert ask(box.url, key=own_key).ok and ask(url, key="wrong").status_code == 401
     assert box.guest.run("pgrep nginx", check=False).stdout == ""
