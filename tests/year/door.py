@@ -1,15 +1,12 @@
-"""A simulated nginx and keeper. They go by the files that the real agent writes for them."""
+"""The simulated door and its loader. The door follows the table that it last took up, as the real one does."""
 
-import hashlib
 import json
 import os
-import re
 from contextlib import suppress
+from dataclasses import replace
 
-from llamawright.agent.door.nginx import Greeting
-
-from llamawright.agent.door import holds, routes
-from llamawright.agent.door.folder import Folder
+from llamawright.agent.door.folder import ROUTES, Folder
+from llamawright.agent.door.table import Greeting, Routes, digest_of
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, LOADER
 from tests.year.clock import MINUTE
@@ -23,7 +20,8 @@ class Door:
     def __init__(self, machine):
         self.machine = machine
         self.pids = {}
-        self.greeting = None  # of the configuration that nginx has loaded
+        self.table = None
+        self.greeting = None
         self._noted_minute = None
 
     @property
@@ -39,23 +37,26 @@ class Door:
         return set(self.pids) == set(SERVICES)
 
     def start(self, service):
-        if service in self.pids or not (self.folder.path / "nginx.conf").exists():
+        if service in self.pids or not self.folder.is_whole:
             return
-        if service == LOADER or self.reload():
-            self.machine.tell(f"the {service} starts")
-            self.pids[service] = self.machine.new_pid()
+        if service == DOOR:
+            if self._take_up_the_table():
+                return
+            self._make_its_own_folders()
+        self.machine.tell(f"the {service} starts")
+        self.pids[service] = self.machine.new_pid()
 
     def reload(self):
-        written = re.search(r"return 200 '(.*)';", (self.folder.path / "nginx.conf").read_text())
-        greeting = written and codec.decode(Greeting, json.loads(written[1]))
-        if greeting and not any(map(self.machine.server_at, greeting.ports)):
-            self.greeting = greeting
-        return bool(greeting) and self.greeting == greeting
+        self.machine.effect("reload the door")
+        if DOOR not in self.pids:
+            return None
+        fault = self._take_up_the_table()
+        return replace(self.greeting, fault=fault)
 
     def stop(self, service):
         self.pids.pop(service, None)
         if service == DOOR:
-            self.greeting = None
+            self.table = self.greeting = None
         self.machine.watcher.hurry()
 
     def lose_both(self):
@@ -63,14 +64,14 @@ class Door:
             self.stop(service)
 
     def inner_port_of(self, port):
-        route = routes.published(self.folder).owner_of(port) if port in self.ports else None
+        route = self.table.owner_of(port) if port in self.ports else None
         return int(route.address.rpartition(":")[2]) if route else port
 
     def regulate_traffic(self):
         """Steady clients' requests are short, so a server that is held soon has none."""
         server = self.machine.in_service
         if server and self.greeting:
-            is_held = any(holds.hold_on(self.folder, name) != holds.Hold() for name in self._names_of_the_main())
+            is_held = any(self._holds_on(name) for name in self._names_of_the_main())
             server.set_traffic(self.machine.has_traffic and not is_held)
 
     def note_the_last_request(self):
@@ -94,7 +95,7 @@ class Door:
     def leads_to(self, server):
         """Whether that server gets the requests for its model, and those at its own port that have its key."""
         own_port = self.machine.public_port_of(server.program)
-        route = routes.published(self.folder).owner_of(own_port)
+        route = self.table.owner_of(own_port)
         if route is None or own_port not in self.ports:
             return False
         accepted = {key.digest for key in route.accepted}
@@ -108,11 +109,35 @@ class Door:
 
     @property
     def accepted(self):
-        return routes.published(self.folder).accepted
+        return self.table.accepted
 
     def _names_of_the_main(self):
-        return [route.name for route in routes.published(self.folder).servers if ALIAS in route.names]
+        return [route.name for route in self.table.servers if ALIAS in route.names]
+
+    def _holds_on(self, name):
+        return self.folder.holds_on(name) if self.folder.is_whole else []
+
+    def _take_up_the_table(self):
+        """Return why the one on the disk cannot be followed, if it cannot."""
+        try:
+            text = (self.folder.path / ROUTES).read_text()
+            table = codec.decode(Routes, json.loads(text))
+            (self.folder.path / table.program).stat()
+        except (OSError, ValueError, TypeError) as error:
+            return f"{error}."
+        ports = tuple(listener.port for listener in table.listeners)
+        if any(map(self.machine.server_at, ports)):
+            return "Address already in use."
+        self.table, self.greeting = table, Greeting(digest_of(text), table.program, ports)
+        return ""
+
+    def _make_its_own_folders(self):
+        fuse, self.machine.fuse = self.machine.fuse, None  # these are no effects of the agent's
+        for folder in (self.folder.used, self.folder.resent, self.folder.samples):
+            with suppress(OSError):
+                folder.mkdir(exist_ok=True)
+        self.machine.fuse = fuse
 
 
 def _digests(keys):
-    return {hashlib.sha256(key.encode()).hexdigest() for key in keys}
+    return set(map(digest_of, keys))

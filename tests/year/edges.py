@@ -19,12 +19,13 @@ import pytest
 import llamawright.agent
 from llamawright.agent import errors, services
 from llamawright.agent.builds import git
-from llamawright.agent.door import nginx
+from llamawright.agent.door import control
 from llamawright.agent.hardware import gpu, resources, software
 from llamawright.agent.jobs import events
 from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
 from llamawright.agent.notify import delivery
 from llamawright.agent.store import history, records
+from llamawright.agent.store.programs import LOADER
 from llamawright.agent.system import accounts, archive, clock, commands, debug_log, download, packages, ports, processes
 from tests.year import system
 from tests.year.agents import NOWHERE
@@ -89,23 +90,25 @@ def _functions(machine):
     return {
         services.supervisor_named: lambda name, layout, setup: supervisor(machine, layout, setup),
         archive.with_bytecode: lambda installed: AGENT,
+        archive.door_name: lambda: "door-simulated.pyz",
+        archive.door_with_bytecode: lambda: AGENT,
         archive.is_current: Path.exists,
         archive.own_file_for_others: lambda: Path(__file__),
         accounts.run_as: _run_as,
         clock.alarm: lambda seconds: machine.agents.alarm(seconds),
         commands._run: lambda argv, *_: system.run_program(machine, argv),
         commands.stream: lambda argv, *_: system.run_program(machine, argv),
+        control.comes_first: lambda folder, loaded, newcomer: False,
+        control.greeting: lambda folder, timeout=None: machine.door.greeting,
+        control.loader_answers: lambda folder: LOADER in machine.door.pids,
+        control.reload: lambda folder: machine.door.reload(),
+        control.settle: lambda folder: None,
         delivery._post_once: lambda url, token, body, headers: system.post(machine, body),
         download.download: lambda remote, target, reporter: system.download(target),
         events.to_the_journal: lambda: events.Events(NOWHERE),
         errors.as_failure: partial(_as_failure, machine, errors.as_failure),
         git.Clone: partial(_clone, machine),
         gpu.read_gpus: lambda: (),
-        nginx.check: lambda texts: None,
-        nginx.greeting: lambda folder, timeout: machine.door.greeting,
-        nginx.is_installed: lambda: True,
-        nginx.reaches_the_keeper: lambda folder, timeout: machine.door.is_up,
-        nginx.script_module: lambda: Path("/njs.so"),
         packages.missing: lambda tools: [],
         packages.manager_is_busy: lambda: False,
         ports._bind_error: lambda listen, port, option: system.bind_error(machine, port),

@@ -65,11 +65,10 @@ def bind_error(machine, port):
 
 
 def signal(machine, pid):
-    """Do what `os.kill` does, which the agent uses only on the owner's own server and to reload the door."""
-    if machine.theirs.running and pid == machine.theirs.running.pid:
-        machine.theirs.stop()
-    else:
-        machine.door.reload()
+    """Do what `os.kill` does, which the agent uses only on the owner's own server."""
+    if not (machine.theirs.running and pid == machine.theirs.running.pid):
+        raise ProcessLookupError(errno.ESRCH, "No such process")
+    machine.theirs.stop()
 
 
 def download(target):
