@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,19 +10,26 @@ from llamawright.agent.door.folder import ROUTES, Folder
 from llamawright.agent.door.table import Greeting, Routes, digest_of
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, LOADER
+from llamawright.door import keys, routing
+from llamawright.door.refusals import Refusal
 from tests.year.clock import MINUTE
 from tests.year.host_file import ALIAS
-from tests.year.theirs import THEIR_KEY, but_for_theirs
+from tests.year.household import CHAT, Household, bearer
+from tests.year.theirs import THEIR_KEY
 
 SERVICES = (DOOR, LOADER)
 
 
 class Door:
-    def __init__(self, machine):
+    def __init__(self, machine, has_named_keys):
         self.machine = machine
+        self.has_named_keys = has_named_keys
         self.pids = {}
         self.table = None
         self.greeting = None
+        self.faults = []  # that the household has met
+        self.served = Counter()  # its requests, by client
+        self._household = None
         self._noted_minute = None
 
     @property
@@ -56,7 +64,7 @@ class Door:
     def stop(self, service):
         self.pids.pop(service, None)
         if service == DOOR:
-            self.table = self.greeting = None
+            self.table = self.greeting = self._household = None
         self.machine.watcher.hurry()
 
     def lose_both(self):
@@ -71,8 +79,17 @@ class Door:
         """Steady clients' requests are short, so a server that is held soon has none."""
         server = self.machine.in_service
         if server and self.greeting:
-            is_held = any(self._holds_on(name) for name in self._names_of_the_main())
+            is_held = any(self._holds_on(route.name) for route in self._routes_of_the_main())
             server.set_traffic(self.machine.has_traffic and not is_held)
+            if is_held:
+                self.serve_the_household()
+
+    def serve_the_household(self):
+        for route in self._routes_of_the_main()[:1]:
+            server = self.machine.in_service
+            is_there = self.machine.is_serving and route.address.endswith(f":{server.port}") and not route.stopped
+            holds = self._holds_on(route.name)
+            self._household.take_a_round(route, None not in holds if holds else is_there)
 
     def note_the_last_request(self):
         """Stamp the file that tells when the regular client last came."""
@@ -81,11 +98,11 @@ class Door:
         if not (self.machine.has_a_regular_client and self.greeting) or minute == self._noted_minute:
             return
         self._noted_minute = minute
-        for name in self._names_of_the_main():
+        for route in self._routes_of_the_main():
             with suppress(OSError):
-                os.mknod(self.folder.used / name)  # which is not counted as an effect of the agent's
+                os.mknod(self.folder.used / route.name)  # which is not counted as an effect of the agent's
             with suppress(OSError):
-                os.utime(self.folder.used / name, (clock.time() - clock.now % MINUTE,) * 2)
+                os.utime(self.folder.used / route.name, (clock.time() - clock.now % MINUTE,) * 2)
 
     def connections_to(self, port):
         self.regulate_traffic()
@@ -96,23 +113,31 @@ class Door:
         """Whether that server gets the requests for its model, and those at its own port that have its key."""
         own_port = self.machine.public_port_of(server.program)
         route = self.table.owner_of(own_port)
-        if route is None or own_port not in self.ports:
+        if route is None or own_port not in self.ports or not self._is_found_by_its_alias(route):
             return False
-        accepted = {key.digest for key in route.accepted}
-        # After a takeover that failed, the server or its key file may still have the owner's other key.
-        takes_its_keys = accepted in map(
-            _digests, (but_for_theirs(server.keys), server.keys and server.keys | {THEIR_KEY})
-        )
+
+        def lets_in(key):
+            return keys.key_of(bearer(key), route.accepted, self.machine.clock.time()) is not None
+
+        takes_its_keys = all(map(lets_in, server.keys)) and lets_in("a guess") == (not server.keys)
+        # A takeover that fails may leave the owner's other key in the file, which the server has yet to read.
+        takes_no_other = {key.digest for key in route.accepted} <= _digests(server.keys | {THEIR_KEY})
         is_let_in = not server.keys or route.key in server.keys
-        is_right = route.address.endswith(f":{server.port}") and ALIAS in route.names and not route.stopped
-        return takes_its_keys and is_let_in and is_right
+        is_right = route.address.endswith(f":{server.port}") and not route.stopped
+        return takes_its_keys and takes_no_other and is_let_in and is_right
 
     @property
     def accepted(self):
         return self.table.accepted
 
-    def _names_of_the_main(self):
-        return [route.name for route in self.table.servers if ALIAS in route.names]
+    def _is_found_by_its_alias(self, route):
+        key = self.accepted[0] if self.accepted else keys.ANYONE
+        with suppress(Refusal):
+            return routing.backends_for(self.table, key, ALIAS, "POST", CHAT) == [route]
+        return False
+
+    def _routes_of_the_main(self):
+        return [route for route in self.table.servers if ALIAS in route.names] if self.table else []
 
     def _holds_on(self, name):
         return self.folder.holds_on(name) if self.folder.is_whole else []
@@ -129,6 +154,8 @@ class Door:
         if any(map(self.machine.server_at, ports)):
             return "Address already in use."
         self.table, self.greeting = table, Greeting(digest_of(text), table.program, ports)
+        self._household = self._household or Household(self.has_named_keys, self.faults, self.served)
+        self._household.follow(table)
         return ""
 
     def _make_its_own_folders(self):
@@ -139,5 +166,5 @@ class Door:
         self.machine.fuse = fuse
 
 
-def _digests(keys):
-    return set(map(digest_of, keys))
+def _digests(values):
+    return set(map(digest_of, values))

@@ -27,7 +27,7 @@ class Became(BaseException):
 
 
 class Machine:
-    def __init__(self, folder, has_systemd, has_door):
+    def __init__(self, folder, has_systemd, has_door, has_named_keys):
         self.has_door = has_door
         self.has_systemd = has_systemd
         self.clock = Clock()
@@ -36,7 +36,7 @@ class Machine:
         self.upstream = Upstream(self.clock)
         self.agents = Agents(self)
         self.watcher = Watcher(self)
-        self.door = Door(self)
+        self.door = Door(self, has_named_keys)
         self.theirs = TheirServer(self)
         self.cpu_flags = CPU_FLAGS
         self.kernel = 1

@@ -9,11 +9,13 @@ from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
 from llamawright.agent.jobs.events import Events
 from llamawright.agent.operations import changes, queries
+from llamawright.agent.spec.door_spec import DoorSecrets
 from llamawright.agent.spec.request import Notifier, Request, Setup
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import service_of
 from tests.year.agents import NOWHERE, Agent
 from tests.year.door import SERVICES
+from tests.year.household import NAMED_KEYS
 
 NOTIFIER = Notifier("webhook", "http://owner.invalid/")
 OF_ONE_SERVER = {"rollback": changes.Rollback, "start": changes.Start, "stop": changes.Stop, "restart": changes.Restart}
@@ -56,8 +58,8 @@ class Owner:
             change(changes.StoreNotifiers((NOTIFIER,)))
             if take_over:
                 change(changes.NotePredecessors())
-            change(changes.Serve(take_over, may_remove, consent=Consent(**consents), keys=self._keys()))
-            change(changes.ChangeKeys(keys=self._keys()))
+            change(changes.Serve(take_over, may_remove, consent=Consent(**consents), **self._keys()))
+            change(changes.ChangeKeys(**self._keys()))
             change(changes.StoreSettings({}))
             change(changes.Smoke())
 
@@ -67,7 +69,7 @@ class Owner:
             self._change(changes.GetModels(force=True))
             self._install_units()
             self._change(changes.Rebuild(consent=Consent(**consents)))
-            self._change(changes.ChangeKeys(keys=self._keys()))
+            self._change(changes.ChangeKeys(**self._keys()))
             self._change(changes.StoreSettings())
 
     @contextmanager
@@ -76,13 +78,14 @@ class Owner:
             yield
         except Failure:
             try:
-                change(changes.ChangeKeys(keys=self._keys()))
+                change(changes.ChangeKeys(**self._keys()))
             except Failure as failure:
                 self.machine.tell(f"the keys stay: {failure.cause!r}")
             raise
 
     def _keys(self):
-        return {self.file.name: self.file.given_key} if self.file.given_key else {}
+        given = {self.file.name: self.file.given_key} if self.file.given_key else {}
+        return {"keys": given, "door": NAMED_KEYS if self.kind.has_named_keys else DoorSecrets()}
 
     def _install_units(self):
         if self.machine.has_systemd:

@@ -1,4 +1,4 @@
-"""Promises 1 to 8 of a host left alone. Each raises `Broken` if it has not been kept."""
+"""Promises 1 to 9 of a host left alone. Each raises `Broken` if it has not been kept."""
 
 from tests.year.clock import DAY, HOUR, MINUTE
 from tests.year.disk import is_whole
@@ -245,6 +245,11 @@ def no_prompt_leaks(witness):
         require(PRIVATE_WORDS not in history.read_text(), "7: the history quotes a server's log")
 
 
+def clients_are_strangers(witness):
+    for fault in witness.machine.door.faults:
+        raise Broken(f"9: {fault}")
+
+
 AT_ALL_TIMES = (
     nothing_is_unexpected,
     never_stop_what_you_cannot_restart,
@@ -256,6 +261,7 @@ AT_ALL_TIMES = (
     the_way_out_always_works,
     nothing_happens_unasked,
     no_prompt_leaks,
+    clients_are_strangers,
 )
 
 

@@ -42,10 +42,10 @@ steps_it_lasts = one_of(1, 2, 3, 5)
 class Rules(RuleBasedStateMachine):
     """`folder` is the year's own. `exits` ends what it mounts, and `years` gets the year as it begins."""
 
-    def __init__(self, folder, exits, years, has_systemd, has_door):
+    def __init__(self, folder, exits, years, **fixed):
         super().__init__()
-        self._has_door = has_door
-        self._begin = lambda kind: exits.enter_context(new_year(folder, Kind(has_systemd, has_door=has_door, **kind)))
+        self._has_door = fixed["has_door"]
+        self._begin = lambda kind: exits.enter_context(new_year(folder, Kind(**fixed, **kind)))
         self._years = years
         self._ends = {}  # the steps left until each
 

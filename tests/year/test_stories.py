@@ -7,6 +7,7 @@ import pytest
 from llamawright.agent.store.state import load_state
 from tests.year.clock import DAY
 from tests.year.host_file import SECOND
+from tests.year.household import CLIENTS
 from tests.year.replay import replay
 from tests.year.year import Kind, new_year
 
@@ -248,6 +249,14 @@ def test_recover_finds_a_server_that_is_commented_out(tmp_path):
     year, broken = replay(tmp_path, HOST, [*ADD_THE_SECOND, ("edit", "second out"), LOSE_THE_STATE, ("start_afresh",)])
     assert broken is None
     assert year.witness.wishes.second
+
+
+@pytest.mark.parametrize("has_named_keys", [False, True])
+def test_a_household_shares_the_door_through_an_update(has_named_keys, tmp_path):
+    kind = replace(HOST, has_door=True, has_named_keys=has_named_keys)
+    year, broken = replay(tmp_path, kind, [("minutes",), ("edit", "settings"), PROVISION, *[("minutes",)] * 30])
+    assert broken is None, "\n".join(year.machine.story)
+    assert set(year.machine.door.served) == {client.name for client in CLIENTS}
 
 
 def chat_of(year):

@@ -8,6 +8,7 @@ import hypothesis
 import pytest
 from hypothesis.stateful import run_state_machine_as_test
 
+from tests.year.household import CLIENTS
 from tests.year.promises import Broken
 from tests.year.replay import shortest_account
 from tests.year.rules import STEPS, Rules, see_out
@@ -52,6 +53,7 @@ def keep_the_promises(seed, folder, record_property, has_door=False):
     except Broken as broken:
         pytest.fail(shortest_account(folder, years[-1], broken), pytrace=False)
     assert events_in(year) >= FEWEST_EVENTS
+    assert not has_door or len(year.machine.door.served) == len(CLIENTS)
     record_property("year", {"events": dict(year.counts), "verdicts": dict(year.witness.inbox.verdicts)})
 
 
@@ -63,7 +65,8 @@ def full_year(seed, folder, years, has_door):
 
             @hypothesis.seed(seed * TRIES + attempt)
             def new_rules(exits=exits):
-                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years, has_systemd, has_door)
+                fixed = {"has_systemd": has_systemd, "has_door": has_door, "has_named_keys": has_door and seed % 4 > 1}
+                return Rules(Path(tempfile.mkdtemp(dir=folder)), exits, years, **fixed)
 
             run_state_machine_as_test(new_rules, settings=SETTINGS)
             if events_in(years[-1]) >= FEWEST_EVENTS:

@@ -37,6 +37,7 @@ class Kind:
     has_systemd: bool
     fits_two: bool
     has_door: bool = False
+    has_named_keys: bool = False  # at the door, one for each of the household
     has_key: bool = True  # from the start
     is_often_off: bool = False
     takes_over: bool = False  # its first provision replaces the owner's own server
@@ -57,7 +58,7 @@ def new_year(folder, kind):
 class Year:
     def __init__(self, folder, kind):
         self.kind = kind
-        self.machine = Machine(folder, kind.has_systemd, kind.has_door)
+        self.machine = Machine(folder, kind.has_systemd, kind.has_door, kind.has_named_keys)
         file = HostFile(api_key=kind.has_key or None, port=THEIR_PORT if kind.takes_over else PORT)
         self.owner = Owner(self.machine, kind, file)
         self.witness = Witness(self.machine)
@@ -189,6 +190,7 @@ class Year:
         promises.the_host_has_caught_up(self.witness)
 
     def _judge(self):
+        self.machine.door.serve_the_household()
         self.witness.catch_up()
         for promise in promises.AT_ALL_TIMES:
             promise(self.witness)
