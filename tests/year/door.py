@@ -10,6 +10,7 @@ from llamawright.agent.door.folder import ROUTES, Folder
 from llamawright.agent.door.table import Greeting, Routes, digest_of
 from llamawright.agent.store import codec
 from llamawright.agent.store.programs import DOOR, LOADER
+from llamawright.agent.system.files import read_text
 from llamawright.door import keys, routing
 from llamawright.door.refusals import Refusal
 from tests.year.clock import MINUTE
@@ -119,8 +120,11 @@ class Door:
         def lets_in(key):
             return keys.key_of(bearer(key), route.accepted, self.machine.clock.time()) is not None
 
-        takes_its_keys = all(map(lets_in, server.keys)) and lets_in("a guess") == (not server.keys)
-        # A takeover that fails may leave the owner's other key in the file, which the server has yet to read.
+        # A takeover that fails takes the owner's other key out of the file, though the server may have read it.
+        is_withdrawn = server.program.key_file and THEIR_KEY not in read_text(server.program.key_file).split()
+        its_keys = server.keys - {THEIR_KEY} if is_withdrawn else server.keys
+        takes_its_keys = all(map(lets_in, its_keys)) and lets_in("a guess") == (not server.keys)
+        # It may also leave that key in the file, which the server has yet to read.
         takes_no_other = {key.digest for key in route.accepted} <= _digests(server.keys | {THEIR_KEY})
         is_let_in = not server.keys or route.key in server.keys
         is_right = route.address.endswith(f":{server.port}") and not route.stopped

@@ -124,6 +124,10 @@ STORIES_OF_EDITS = {
         [("edit", "second in"), ("edit", "bad flag of the second"), ("edit", "given key"), PROVISION],
     ),
     "a door has a key if a server has one": (replace(HOST, has_door=True), [("minutes",)]),
+    "a door leads to its server after a takeover that fails in service": (
+        replace(HOST, has_door=True),
+        [*MOVE_TO_THEIR_PORT, ("edit", "bad setting that errs"), AGREE, ("minutes",)],
+    ),
     "the owner's server comes back after a move that fails": (
         HOST,
         [*MOVE_TO_THEIR_PORT, ("edit", "bad flag"), AGREE, ("minutes",)],
