@@ -124,6 +124,10 @@ STORIES_OF_EDITS = {
         [("edit", "second in"), ("edit", "bad flag of the second"), ("edit", "given key"), PROVISION],
     ),
     "a door has a key if a server has one": (replace(HOST, has_door=True), [("minutes",)]),
+    "a door that only lacks a new speed is not called broken on a read-only disk": (
+        replace(HOST, has_door=True),
+        [LOSE_THE_STATE, ("start_afresh",), ("read_only_disk", True), ("minutes",)],
+    ),
     "a door leads to its server after a takeover that fails in service": (
         replace(HOST, has_door=True),
         [*MOVE_TO_THEIR_PORT, ("edit", "bad setting that errs"), AGREE, ("minutes",)],

@@ -69,7 +69,12 @@ def repair(host: Host) -> None:
                 _start(host)
             _see_to_the_loader(host)
             return
-        _bring_up_to_date(host, door, state)
+        try:
+            _bring_up_to_date(host, door, state)
+        except OSError:
+            if not _lacks_only_speeds(host, routes_of(host, door, state)):
+                raise
+            _see_to_the_loader(host)
         renewed = replace(door, certificate=read_certificate(host, door.settings.tls))
         if renewed != door:
             _bring_up_to_date(host, renewed, state)
@@ -139,6 +144,18 @@ def _bring_up_to_date(host: Host, door: Door, state: State) -> None:
 def _follows(running: Greeting | None, table: Routes) -> bool:
     wanted = (digest_of(codec.dumps(table)), table.program)
     return running is not None and (running.table, running.program) == wanted
+
+
+def _lacks_only_speeds(host: Host, wanted: Routes) -> bool:
+    """Such a door serves as it should, so a disk that takes no new table is no fault of its."""
+
+    def without_speeds(table: Routes) -> Routes:
+        return replace(table, servers=tuple(replace(each, speed=None) for each in table.servers))
+
+    with suppress(OSError, *stored.MISSHAPEN):
+        table = published(Folder.of(host.layout))
+        return _follows(greeting(host), table) and without_speeds(table) == without_speeds(wanted)
+    return False
 
 
 def _require_its_ports(table: Routes, running: Greeting | None) -> None:
