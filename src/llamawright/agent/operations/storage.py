@@ -9,6 +9,7 @@ from typing import cast
 
 from ..builds import sandbox
 from ..builds.store import read_build
+from ..door import process as door_process
 from ..door.record import sound_door
 from ..errors import Failure
 from ..generations import garbage
@@ -173,6 +174,7 @@ def apply_recover(host: Host, asked: Recover) -> None:
         stored.set_aside(file)
     host.lost_state = None  # only now, so that a kill leaves the state lost and not half made
     host.save()
+    door_process.follow(host)
 
 
 def _find_again(in_the_file: Wanted, runs: list[Run]) -> None:
