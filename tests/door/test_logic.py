@@ -2,6 +2,7 @@
 
 import json
 import time
+import tracemalloc
 from dataclasses import replace
 
 import pytest
@@ -130,6 +131,18 @@ def test_only_the_model_and_the_bias_change_in_a_body(others, model, escaped):
 def test_any_bytes_pass_as_they_are(noise, content_type):
     for start in (b"", b'{"model":', b"--x\r\n"):
         assert b"".join(Body.parse(bytearray(start + noise), content_type).pieces()) == start + noise
+
+
+@pytest.mark.parametrize("content", ["x" * 999_999 + "😀", "é\n" * 200_000, [1234] * 200_000, [[]] * 20_000], ids=len)
+def test_reading_a_body_takes_little_memory_whatever_is_in_it(content):
+    data = bytearray(json.dumps({"messages": [{"content": content, "role": "user"}], "model": "chat"}).encode())
+    tracemalloc.start()
+    try:
+        body = Body.parse(data, "")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert body.model == "chat" and body.conversation and peak < len(data)
 
 
 def test_json_that_is_too_deep_is_refused():

@@ -4,17 +4,24 @@ import hashlib
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from email.parser import BytesHeaderParser
-from typing import Any
 
 from llamawright.door.refusals import Refusal
 
-DECODER = json.JSONDecoder(strict=False)
-OPENING = re.compile(r"(?:\xef\xbb\xbf)?\s*\{")
-BEFORE_A_VALUE = re.compile(r'\s*,?\s*("(?:[^"\\]|\\.){0,200}")\s*:\s*')
+OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
+BEFORE_A_VALUE = re.compile(rb'\s*,?\s*("(?:[^"\\]|\\.){0,200}")\s*:\s*')
+BEFORE_A_MESSAGE = re.compile(rb"\s*,?\s*(?=\{)")
+SCALAR = re.compile(rb"[\w.+-]+")
+# Each repeat of a group takes memory, so these two go a stretch at a time.
+IN_A_STRING = re.compile(rb'(?:[^"\\]+|\\.){1,1000}', re.DOTALL)
+BETWEEN_BRACKETS = re.compile(rb'(?:[^"\[\]{}]+|"[^"\\]*"){1,1000}')
+DEEPEST = 1000
+MESSAGES_READ = 100  # an assistant has spoken by then
+LONGEST_NAME = 4096  # bytes
 SMALL = 64 << 10  # bytes; a body up to this is never refused for want of memory
 Piece = bytes | memoryview
 
@@ -35,11 +42,8 @@ class Body:
         if content_type.lower().startswith("multipart/"):
             body._read_form(content_type)
             return body
-        try:
-            with suppress(ValueError):  # the server says what is wrong with it
-                body._read_json()
-        except RecursionError:
-            raise Refusal("bad_request", "The request's JSON is nested too deeply.") from None
+        with suppress(ValueError):  # the server says what is wrong with it
+            body._read_json()
         return body
 
     def pieces(self, model: str | None = None, clears_logit_bias: bool = False) -> list[Piece]:
@@ -58,30 +62,36 @@ class Body:
         return [*pieces, whole[done:]]
 
     def _read_json(self) -> None:
-        """Go through the top level. As Latin-1, each byte is one character, so places agree."""
-        text = self.data.decode("latin-1")
-        opening = OPENING.match(text)
+        """Go through the top level in place: decoded, JSON can take twenty times its size."""
+        opening = OPENING.match(self.data)
         if not opening:
             return
-        place = opening.end()
-        while key := BEFORE_A_VALUE.match(text, place):
-            if place == opening.end():
-                self._first_key_at = place
-            value, place = DECODER.raw_decode(text, key.end())
-            match json.loads(key[1]):
-                case "model" if isinstance(value, str):
-                    self.model = json.loads(self.data[key.end() : place])
-                    self._model_at = (key.end(), place)
-                case "messages" | "input" if isinstance(value, list):
-                    self._read_messages(value)
+        if BEFORE_A_VALUE.match(self.data, opening.end()):
+            self._first_key_at = opening.end()
+        for key, start, end in _members(self.data, opening.end()):
+            match key:
+                case "model" if self.data.startswith(b'"', start):
+                    self.model = _name_at(self.data, start, end)
+                    self._model_at = (start, end)
+                case "messages" | "input" if self.data.startswith(b"[", start):
+                    self._read_messages(start + 1)
                 case "logit_bias":
                     self._first_key_at = None
 
-    def _read_messages(self, messages: list[Any]) -> None:
-        roles = [each.get("role") if isinstance(each, dict) else None for each in messages]
-        opening = messages[: roles.index("user") + 1] if "user" in roles else []
-        self.conversation = hashlib.sha256(ascii(opening).encode()).hexdigest() if opening else ""
-        self.is_a_later_turn = "assistant" in roles
+    def _read_messages(self, first: int) -> None:
+        data, place = self.data, first
+        self.conversation, self.is_a_later_turn = "", False
+        for _ in range(MESSAGES_READ):
+            if not (gap := BEFORE_A_MESSAGE.match(data, place)):
+                return
+            place = _end_of_value(data, gap.end())
+            spans = (span for key, *span in _members(data, gap.end() + 1) if key == "role")
+            role = next((_name_at(data, *span) for span in spans), "")
+            if role == "user" and not self.conversation:
+                self.conversation = hashlib.sha256(memoryview(data)[first:place]).hexdigest()
+            self.is_a_later_turn |= role == "assistant"
+            if self.conversation and self.is_a_later_turn:
+                return
 
     def _read_form(self, content_type: str) -> None:
         header = Message()
@@ -98,6 +108,44 @@ class Body:
                 self._is_a_form = True
                 return
             start = end + 2
+
+
+def _members(data: bytearray, place: int) -> Iterator[tuple[str, int, int]]:
+    """Yield each key of an object, with where its value starts and ends."""
+    while key := BEFORE_A_VALUE.match(data, place):
+        place = _end_of_value(data, key.end())
+        yield json.loads(key[1].decode("latin-1")), key.end(), place
+
+
+def _end_of_value(data: bytearray, place: int) -> int:
+    if scalar := SCALAR.match(data, place):
+        return scalar.end()
+    depth = 0
+    while place < len(data):
+        if depth and (stretch := BETWEEN_BRACKETS.match(data, place)):
+            place = stretch.end()
+            continue
+        mark = data[place]
+        place += 1
+        if mark == ord('"'):
+            while stretch := IN_A_STRING.match(data, place):
+                place = stretch.end()
+            place += 1
+        else:
+            depth += 1 if mark in b"[{" else -1
+        if depth > DEEPEST:
+            raise Refusal("bad_request", "The request's JSON is nested too deeply.")
+        if depth <= 0:
+            break
+    if depth or place > len(data):
+        raise ValueError("no whole value")
+    return place
+
+
+def _name_at(data: bytearray, start: int, end: int) -> str:
+    if end - start > LONGEST_NAME or not data.startswith(b'"', start):
+        return "?"  # which nothing is called
+    return str(json.loads(data[start:end]))
 
 
 class Budget:
