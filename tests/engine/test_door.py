@@ -5,15 +5,18 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 import requests
 
 from tests.lab.cgroup import memory_limit
 from tests.lab.controller import Controller, eventually
-from tests.lab.door import QUESTION, Clients, server_block
+from tests.lab.door import QUESTION, Clients, give_a_door, pid_of, server_block
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.released import as_the_next_release
 from tests.lab.ssh_host import ssh_host
 
 pytestmark = [pytest.mark.engine, pytest.mark.system]
@@ -46,6 +49,30 @@ def house(smol, tmp_path_factory):
         host.connection = host.run("connect", "--json").json
         host.door = host.connection["base_url"].removesuffix("/v1")
         yield host
+
+
+@pytest.fixture(scope="module")
+def flat(smol, tmp_path_factory):
+    """llama.cpp on this machine, where the house has ik_llama.cpp in a guest."""
+    host = Controller(tmp_path_factory.mktemp("flat"))
+    host.patience, host.root = COMPILE_PATIENCE, host.folder / "root"
+    host.environment |= host_ccache()
+    host.write(
+        local=True,
+        root=host.root,
+        supervisor="background",
+        engine={"source": repository("llama.cpp")},
+        gate={"skip": LONG_CHECKS, "tolerance": 60},
+        servers={"chat": server_block(smol, context=2048, temperature=0, threads=1)},
+    )
+    host.door = give_a_door(host, api_key=True)
+    host.url = f"http://127.0.0.1:{host.settings['servers']['chat']['port']}"
+    try:
+        host.run("provision")
+        host.connection = host.run("connect", "--json").json
+        yield host
+    finally:
+        host.run("destroy", "--yes")
 
 
 @pytest.fixture
@@ -101,21 +128,76 @@ def test_a_client_that_hangs_up_frees_its_slot(house, client):
     assert requests.get(f"{house.url}/slots").json()[0]["next_token"]["n_decoded"] < 500
 
 
+def counts_of_openai(usage):
+    details = usage.prompt_tokens_details
+    return usage.prompt_tokens, details and details.cached_tokens, usage.completion_tokens
+
+
+def counts_of_anthropic(usage):
+    cached = usage.cache_read_input_tokens
+    return usage.input_tokens + (cached or 0), cached, usage.output_tokens
+
+
+@pytest.mark.parametrize("home", ["house", "flat"])
+def test_usage_has_the_counts_that_the_engine_gave_each_library(home, request):
+    host = request.getfixturevalue(home)
+    access = {"api_key": host.connection["api_key"], "max_retries": 0}
+    chat = openai.OpenAI(base_url=f"{host.door}/v1", **access).chat.completions.create
+    messages = anthropic.Anthropic(base_url=host.door, **access).messages
+
+    def asking(tokens):
+        """Each has other counts than the last, and the start of its prompt in the cache."""
+        story = "Tell a long story about a " + "very " * tokens + "old cat."
+        return {"model": "chat", "messages": [{"role": "user", "content": story}], "max_tokens": tokens}
+
+    def last_requests():
+        return host.run("usage", "--last", 1000, "--json").json["last"]
+
+    began = time.time()
+    told = [counts_of_openai(chat(**asking(3)).usage)]
+    *_, last = chat(**asking(4), stream=True, stream_options={"include_usage": True})
+    told.append(counts_of_openai(last.usage))
+    told.append(counts_of_anthropic(messages.create(**asking(5)).usage))
+    with messages.stream(**asking(6)) as stream:
+        told.append(counts_of_anthropic(stream.get_final_message().usage))
+    # Most clients do not ask a stream for its counts, so the same request is also made whole.
+    list(chat(**asking(7), stream=True))
+    prompt, cached, answer = counts_of_openai(chat(**asking(7)).usage)
+    told += [(prompt, None, answer), (prompt, cached, answer)]
+
+    counted = eventually(
+        lambda: len(found := [each for each in last_requests() if each["at"] >= began]) == len(told) and found, 30
+    )
+    for each, (prompt, cached, answer) in zip(sorted(counted, key=lambda each: each["at"]), told, strict=True):
+        assert (each["outcome"], each["prompt_tokens"], each["answer_tokens"]) == ("answered", prompt, answer), told
+        assert cached in (None, each["cached_tokens"]), told
+    assert [answer for _, _, answer in told] == [3, 4, 5, 6, 7, 7]
+
+
 @pytest.mark.extended
-@pytest.mark.parametrize("fits_two", [True, False])
-def test_steady_clients_lose_none_of_a_thousand_requests(house, fits_two, record_property):
-    house.write(gate={"side_by_side": fits_two})
-    with Clients(
-        [(house.door, "chat"), (house.door, "chat"), (house.url, "chat")], house.connection["api_key"]
-    ) as clients:
-        for number in range(2):
-            house.write(servers={"chat": {"batch": 256 * (number + 1) + 64 * fits_two}})
-            house.run("provision")
-            house.run("restart", "--server", "chat")
-        house.run("rollback", "--server", "chat")
-        house.write(engine={"cmake": {"CMAKE_EXE_LINKER_FLAGS": f"-Wl,-O{1 + fits_two}"}})  # a quick new build
-        house.run("rebuild")
-        eventually(lambda: len(clients.answered) >= 1000, 1800)
+def test_steady_clients_lose_none_of_two_thousand_requests(flat, tmp_path, record_property):
+    def door_program():
+        return Path(f"/proc/{pid_of(flat, 'door')}/cmdline").read_bytes()
+
+    targets = [(flat.door, "chat"), (flat.door, "chat"), (flat.url, "chat")]
+    with Clients(targets, flat.connection["api_key"], tokens=2) as clients, as_the_next_release(flat, tmp_path):
+        eventually(lambda: clients.answered)
+        earlier = door_program()
+        flat.run("provision")
+        eventually(lambda: door_program() not in (earlier, b""), 30)
+        for fits_two in (False, True):
+            before = flat.server()["generation"]
+            flat.write(gate={"side_by_side": fits_two}, servers={"chat": {"batch": 256 + 64 * fits_two}})
+            flat.run("provision")
+            assert flat.server()["generation"] != before
+            flat.run("restart")
+            flat.run("rollback")
+            assert flat.server()["generation"] == before
+        flat.write(engine={"cmake": {"CMAKE_EXE_LINKER_FLAGS": "-Wl,-O1"}})  # a quick new build
+        flat.run("rebuild")
+        assert flat.server()["generation"] != before
+        record_property("answered during the changes", len(clients.answered))
+        eventually(lambda: len(clients.answered) >= 2000, 1800)
     record_property("requests", (len(clients.answered), max(seconds for _, seconds in clients.answered)))
     assert clients.lost == []
 

@@ -34,11 +34,11 @@ def give_a_door(host, **settings) -> str:
 class Clients:
     """Each asks again as soon as it has its answer. Every other request is streamed, and none is tried twice."""
 
-    def __init__(self, targets, key=None, pause=0.02, tokens=8):
+    def __init__(self, targets, key=None, pause=0.02, tokens=8, **fields):
         """A target is a URL and a model's name."""
         self.answered = []  # for each request, the model and the seconds that it took
         self.lost = []
-        self._key, self._pause, self._tokens = key, pause, tokens
+        self._key, self._pause, self._fields = key, pause, {"max_tokens": tokens, **fields}
         self._done = threading.Event()
         self._threads = [threading.Thread(target=self._keep_asking, args=target) for target in targets]
 
@@ -58,7 +58,7 @@ class Clients:
             streams = not streams
             began = time.monotonic()
             try:
-                answer = ask(url, model, self._key, body={"stream": streams, "max_tokens": self._tokens}, timeout=600)
+                answer = ask(url, model, self._key, body={"stream": streams, **self._fields}, timeout=600)
             except requests.RequestException as error:
                 self.lost.append(repr(error))
                 continue
