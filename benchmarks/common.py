@@ -51,7 +51,7 @@ def hand_built_server(tree: Path | None = None) -> str:
 
 
 @contextmanager
-def real_host(folder: Path, model: Path, cold: bool = False, archive: tuple[str, str] | None = None):
+def real_host(folder: Path, model: Path, cold: bool = False, archive: tuple[str, str] | None = None, **settings):
     """This machine, serving real llama.cpp from a repository that can be committed to."""
     host = Controller(folder)
     host.patience = COMPILE_PATIENCE
@@ -63,6 +63,7 @@ def real_host(folder: Path, model: Path, cold: bool = False, archive: tuple[str,
     chat = {"model": model, "port": free_port(), "context": 4096, "top_k": 40}
     engine = {"source": host.upstream.path}
     host.write(local=True, root=host.root, supervisor="background", engine=engine, servers={"chat": chat})
+    host.write(**settings)
     try:
         host.run("provision")
         yield host

@@ -23,6 +23,7 @@ from tests.lab.cgroup import MemoryLimit, memory_limit
 from tests.lab.controller import eventually
 from tests.lab.door import QUESTION, Clients, ask, give_a_door, pid_of, server_block, waiting
 from tests.lab.local import LocalHost, local_host
+from tests.lab.ports import free_port
 
 MOST_PAIRS = 300
 FIRST_TOKEN_SECONDS = 40  # so a large model gets fewer pairs
@@ -33,6 +34,7 @@ MAX_BODY = 32  # MiB, as is the next; both are the defaults
 MAX_BODIES = 128
 KEYS = {"voice": {"priority": "high"}, "cron": {"priority": "low"}, "first": {}, "second": {}}
 TRIALS = 5
+LONG_CHECKS = ["long-prompt", "concurrency", "prompt-cache", "tool-call"]
 
 
 def report(figure: str) -> None:
@@ -190,11 +192,11 @@ def _memory_of(root: Path, slot: str) -> int:
 
 
 def report_on_llama_cpp(folder: Path, model: Path) -> None:
-    with real_host(folder, model) as host:
-        give_a_door(host, api_key=True)
-        host.run("provision")
+    door, direct = free_port(), free_port()
+    settings = {"door": {"port": door, "api_key": True}, "servers": {"chat": {"inner_port": direct}}}
+    with real_host(folder, model, gate={"skip": LONG_CHECKS}, **settings) as host:
         key = host.run("connect", "--json").json["api_key"]
-        report_costs(host.root, host.settings["servers"]["chat"]["inner_port"], host.settings["door"]["port"], key)
+        report_costs(host.root, direct, door, key)
 
 
 def main() -> None:
