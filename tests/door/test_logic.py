@@ -194,6 +194,12 @@ def test_equals_take_turns_and_nobody_waits_for_ever():
     assert served_in_turn(queue_of(late, ticket("voice", "high", since=50)), now=100)[0] is late
 
 
+def test_an_old_backlog_gets_one_turn_before_a_high_priority_and_no_more():
+    backlog = [ticket("cron", "low", since=at) for at in range(4)]
+    order = served_in_turn(queue_of(*backlog, ticket("voice", "high", since=199)), now=200)
+    assert [each.client for each in order[:3]] == ["cron", "voice", "cron"]
+
+
 def test_a_full_queue_turns_away_whoever_has_the_most():
     flood = [ticket("flood", since=at) for at in range(3)]
     queue = queue_of(*flood, ticket("other", since=3))

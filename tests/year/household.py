@@ -64,6 +64,7 @@ class Household:
         self._served = served
         self._queue = Queue(0)
         self._waiting = {}  # by ticket, as is the next
+        self._served_at = {}
         self._running = {}
         self._round = 0
         self._lengths = cycle(ROUNDS_AT_WORK)
@@ -126,7 +127,9 @@ class Household:
     def _see_it_go(self, ticket):
         request = self._running[ticket] = self._waiting.pop(ticket)
         self._served[request.client.name] += 1
-        if self._now - ticket.since >= self._queue.overdue_after:
+        unserved_since = max(ticket.since, self._served_at.get(ticket.client, ticket.since))
+        self._served_at[ticket.client] = self._now
+        if self._now - unserved_since >= self._queue.overdue_after:
             return  # it goes before all that have waited less, whatever their priority
         for other in self._waiting.values():
             lead = PRIORITIES.index(other.priority) - PRIORITIES.index(request.priority)

@@ -33,6 +33,7 @@ class Queue:
         self._running_for: Counter[str] = Counter()  # and by client
         self._admissions = 0
         self._last_served: dict[str, int] = {}  # by client
+        self._served_at: dict[str, float] = {}  # likewise
         self._last_given: dict[str, int] = {}  # by backend
         self._homes: dict[tuple[str, str], str] = {}  # the backend that has each conversation
 
@@ -62,7 +63,7 @@ class Queue:
         admitted = []
         while choices := self._choices(ready):
             ticket = min(choices, key=lambda each: self._order(each, now))
-            self._give(ticket, choices[ticket])
+            self._give(ticket, choices[ticket], now)
             admitted.append(ticket)
         return admitted
 
@@ -78,7 +79,9 @@ class Queue:
         return best_for(backend) < best_for(other)
 
     def rank(self, ticket: Ticket, now: float) -> int:
-        return OVERDUE if now - ticket.since >= self.overdue_after else RANKS[ticket.priority]
+        """A client that is being served is not overdue, however old its backlog."""
+        since = max(ticket.since, self._served_at.get(ticket.client, ticket.since))
+        return OVERDUE if now - since >= self.overdue_after else RANKS[ticket.priority]
 
     def _order(self, ticket: Ticket, now: float) -> tuple[float, ...]:
         """Among equals: the client with the least running, then the one served longest ago."""
@@ -102,7 +105,7 @@ class Queue:
                     break
         return choices
 
-    def _give(self, ticket: Ticket, backend: str) -> None:
+    def _give(self, ticket: Ticket, backend: str, now: float) -> None:
         self.waiting.remove(ticket)
         ticket.backend = backend
         if not ticket.takes_a_slot:
@@ -112,6 +115,7 @@ class Queue:
         self._admissions += 1
         self._last_given[backend] = self._admissions
         _remember(self._last_served, ticket.client, self._admissions)
+        _remember(self._served_at, ticket.client, now)
         if ticket.conversation:
             _remember(self._homes, (ticket.client, ticket.conversation), backend)
 
