@@ -170,7 +170,8 @@ def report_on_the_stand_in(folder: Path) -> None:
         host.write(servers={"chat": shared, "second": server_block(host.model, **shared)})
         host.run("provision")
         keys = {name: host.run("connect", "--key", name, "--json").json["api_key"] for name in KEYS}
-        report(f"idle, the door takes {_memory_of(host.root, 'door')} MiB")
+        of_the_door, of_the_loader = (_memory_of(host.root, slot) for slot in ("door", "keeper"))
+        report(f"idle, the door takes {of_the_door} MiB, and its loader {of_the_loader}")
         report_priority(url, keys)
         report_backends(url, keys["first"])
         report(f"of {WAITING} clients, {hold_and_release(host, [keys['first']], WAITING)}")

@@ -59,13 +59,13 @@ def test_missing_tools_are_installed_with_a_sudo_password_in_user_scope(tmp_path
 def test_the_agent_on_the_oldest_python_and_the_newest(tmp_path, version):
     with ssh_host(tmp_path, binds={python_of(version).parents[1]: "/opt/python"}) as box:
         box.guest.run("ln -s /opt/python/bin/python3 /usr/local/bin/python3")
-        box.write(gate={"tolerance": 50}, servers={"chat": {"api_key": True}})
+        box.write(gate={"tolerance": 50}, door={"listen": "0.0.0.0"}, servers={"chat": {"api_key": True}})
         done = box.run("provision")
         assert "Paris" in run_printed_curl(done.out) and "Warning" not in done.err
         assert "/usr/local/bin/python3" in box.guest.run(f"systemctl cat {SERVER}").stdout
         box.upstream.commit(), box.upstream.commit(garble=True)
         box.run("rebuild", expect=3)
-        for task in ("bisect", "advise", "doctor", "history", "logs", "gc"):
+        for task in ("bisect", "advise", "doctor", "history", "usage", "logs", "gc"):
             box.run(task)
         box.run("tune", "--budget", "10s", "--skip", "engine,compiler,openblas,lto", expect=None)
         box.guest.run("systemctl start llamawright-box-rebuild.service")
