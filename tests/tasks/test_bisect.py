@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from llamawright.agent.builds.git import Commit
-from llamawright.agent.gate.bisection import narrow
+from llamawright.agent.gate.bisection import _public, narrow
 from tests.lab.controller import Poller
 
 
@@ -20,6 +20,11 @@ def test_the_culprit_is_named_alone_unless_the_commit_that_does_not_build_hides_
 
         expected = [broken, broken + 1] if broken in (first_bad - 1, first_bad) else [first_bad]
         assert [int(each.id) for each in narrow(commits, "slow", judge)] == expected and len(tried) <= 10
+
+
+def test_the_report_shows_only_values_that_are_plainly_numbers_or_choices():
+    given = ("--top-k", "40", "--reasoning-budget-message", "Dear diary, enough", "--log-file", "/home/me/my notes")
+    assert _public(given) == ["--top-k", "40", "--reasoning-budget-message", "...", "--log-file", "..."]
 
 
 @pytest.mark.slow
