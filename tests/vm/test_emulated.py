@@ -66,7 +66,7 @@ def test_a_vm_that_hides_avx_is_adopted(lab, tmp_path):
     start = "nohup ./llama-server -m model.gguf --host 0.0.0.0 --api-key their-key --port 8080 >log 2>&1 &"
     ssh(f"curl -sO {binary} -O {lab.model}; chmod +x llama-server; {start}")
     eventually(lambda: is_healthy(f"http://{lab.network.address}:8080"), PATIENCE)
-    init(lab, "--adopt", 105, ssh_key=tmp_path / "key", snapshot=False)
+    init(lab, "--adopt", 105, "--port", 8080, ssh_key=tmp_path / "key", snapshot=False)
     run = lab.controller.run
 
     assert run("detect", "--json").json["cmake"]["GGML_AVX2"] == "OFF"
