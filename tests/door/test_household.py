@@ -41,7 +41,7 @@ def test_keys_have_names_priorities_and_models_and_every_request_is_counted(loca
         eventually(lambda: waiting(url, voice) == 10)
         asked.append(pool.submit(ask, url, "far", voice, body={"user": "voice"}))
         eventually(lambda: waiting(url, voice) == 11)
-        time.sleep(1)
+        time.sleep(2)  # long enough to count as slow
         release.set()
         assert all(each.result().ok for each in asked)
         assert [json.loads(each.body)["user"] for each in far.posts][:3] == ["cron", "voice", "cron"]

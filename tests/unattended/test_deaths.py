@@ -128,7 +128,8 @@ def test_a_servers_log_reaches_the_terminal_and_no_history_or_message(broken_pro
         log.write("prompt: my diagnosis\n")
     break_for_good(host, broken_programs)
     eventually(lambda: any("is down" in message for message in told.read()))
-    assert "my diagnosis" in host.run("provision", expect=1).err
+    # A provision that comes while the watch is starting it does not start it too.
+    eventually(lambda: "my diagnosis" in host.run("provision", expect=1).err)
     history = host.root / "history.jsonl"
     assert "my diagnosis" not in "".join([*told.read(), history.read_text(), (host.root / "state.json").read_text()])
     assert history.stat().st_mode & 0o777 == 0o600

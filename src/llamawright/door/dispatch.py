@@ -126,7 +126,11 @@ class Dispatcher:
                 waiter.record.queued += elapsed
                 refusal = self._out_of_time(waiter, now)
             else:
-                waiter.record.loading += elapsed
+                # One that is answering others is only being probed again, or emptied.
+                if any(self.queue.running[name] for name in ticket.backends):
+                    waiter.record.queued += elapsed
+                else:
+                    waiter.record.loading += elapsed
                 alike = (ticket.backends, waiter.may_load)
                 plan = plans.get(alike) or plans.setdefault(alike, self._bring_one(waiter))
                 refusal = plan if isinstance(plan, Refusal) else self._out_of_time(waiter, now)
