@@ -156,11 +156,12 @@ def due_work_happens(witness, is_often_off):
     overdue = now - max(witness.sound_since, machine.upstream.asked_at) - LONGEST_SILENT_SCHEDULE
     if witness.inbox.troubles - {"late"}:
         return
+    put_off_for = min(overdue, now - witness.troubled_at - LONGEST_SILENT_SCHEDULE)
     if witness.wishes.has_a_missed_window:
         is_told = "late" in witness.inbox.troubles or witness.notifier_failed_today
-        require(overdue < LONGEST_PUTTING_OFF or is_told, "8: a rebuild is late, and the owner was not told")
+        require(put_off_for < LONGEST_PUTTING_OFF or is_told, "8: a rebuild is late, and the owner was not told")
     elif is_often_off:
-        require(overdue < LONGEST_PUTTING_OFF, "8: a rebuild is put off without end")
+        require(put_off_for < LONGEST_PUTTING_OFF, "8: a rebuild is put off without end")
     else:
         require(overdue < 0, "4: the schedule has stopped in silence")
 

@@ -194,10 +194,9 @@ STORIES_OF_EDITS = {
         [("upgrade_libc",), ("command", "rollback"), ("delete_build",), ("crash",), ("minutes",)],
     ),
     "an alert ends though its server was renamed by a provision that failed": (
-        HOST,
+        ROOMY,
         [
             ("spoil_model", "deleted"),
-            REBOOT,
             ("minutes",),
             ("edit", "model"),
             ("edit", "name"),

@@ -83,6 +83,7 @@ class Witness:
         self.last_change = None
         self.is_on_probation = False
         self.may_be_late = False  # a rebuild may have missed its window, and no check has begun it since
+        self.troubled_at = 0.0  # when the owner last knew of a trouble other than lateness
         self.sound_since = 0.0  # nothing has excused the schedule since then
         self._served = set()
         self._starts = []
@@ -152,6 +153,8 @@ class Witness:
         self.name = next(iter(self._incumbents()), self.name)
         if self.news.command:
             self.wishes.note(self.news.command, self.program, self.is_stopped)
+        if self.inbox.troubles - {"late"}:
+            self.troubled_at = machine.clock.now
         self.may_be_late |= self.wishes.has_a_missed_window
         self.wishes.look(second_is_proved=self.has_a_second)
         self.has_had_a_second |= machine.second is not None
