@@ -248,6 +248,17 @@ def test_each_apis_counts_are_read(answer):
     assert (request.prompt_tokens, request.cached_tokens, request.answer_tokens) == (30, 20, 7)
 
 
+@pytest.mark.parametrize(
+    "last", [b"data: [DONE]", b'event: message_stop\ndata: {"type":"message_stop"}', b'data: {"stop":true}']
+)
+def test_a_stream_is_whole_at_its_last_event_and_not_at_a_quotation_of_one(last):
+    meter = Meter()
+    meter.see(b"data: " + json.dumps({"content": last.decode(), "stop": False}).encode() + b"\n\n")
+    assert not meter.saw_the_end
+    meter.see(last + b"\n\n")
+    assert meter.saw_the_end
+
+
 def test_a_slow_request_says_why():
     request = Request(0, queued=2, loading=3, first_token=4, seconds=12, prompt_tokens=900, cached_tokens=10)
     request.explain(speed=5, usual_speed=20)

@@ -14,6 +14,9 @@ COUNT = re.compile(
     rb'"(\w*_tokens|tokens_evaluated|tokens_predicted|(?:prompt|cache|predicted)_n'
     rb'|predicted_per_second)"\s*:\s*(\d{1,12}(?:\.\d+)?)'
 )
+LAST_EVENT = re.compile(
+    rb'^data: ?\[DONE\]|"type": ?"(message_stop|response\.completed)"|"stop": ?true', re.MULTILINE
+)
 MEANINGS = {
     "door_loaded": "1 if the server is in memory.",
     "door_waiting": "Requests that are waiting for the model.",
@@ -40,6 +43,11 @@ class Meter:
             self._head += chunk[:KEPT]
         self._tail += chunk
         del self._tail[:-KEPT]
+
+    @property
+    def saw_the_end(self) -> bool:
+        """Clients hang up at a stream's last event, without waiting for the end of its body."""
+        return bool(self._events and LAST_EVENT.search(self._tail))
 
     def fill_in(self, request: Request, usual_speed: float | None) -> None:
         found = COUNT.findall(self._head) + COUNT.findall(self._tail)

@@ -96,7 +96,8 @@ class Visit:
         except (proxy.Stalled, ConnectionError, aiohttp.ClientError):
             if not self._has_answered:
                 return self._refuse(Refusal("request_timeout", "The request stopped arriving."))
-            self.record.outcome = "cut"
+            if self.is_a_websocket or self.record.outcome != "answered":
+                self.record.outcome = "cut"
             return self._cut()
         except Exception as error:
             print(trace_of(error), file=sys.stderr)  # with no message, which could quote a request
@@ -344,6 +345,8 @@ class Visit:
         finally:
             answer.close()
             if self.need.is_work:
+                if answer.ok and meter.saw_the_end:
+                    self.record.outcome = "answered"
                 self.record.seconds = time.monotonic() - self.began
                 meter.fill_in(self.record, route.speed if isinstance(route, Local) else None)
                 self.door.last_model[self.record.key] = route.name
