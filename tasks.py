@@ -105,6 +105,11 @@ def install_test_tools(context: Context) -> None:
         raise Exit("That failed. Install them, and run this again.", 1)
 
 
+def install_test_clients(context: Context) -> None:
+    pins = ("-r", "requirements-test.txt", "-c", "requirements.txt")
+    run_module(context, "pip", "install", "--quiet", "--disable-pip-version-check", *pins)
+
+
 @command(
     all="Add the longer scenarios, guests with real systemd (these need root), and real engines.",
     extended="With --all: add repeated trials, more engines and other Pythons. Needs micromamba.",
@@ -113,6 +118,7 @@ def install_test_tools(context: Context) -> None:
 def test(context: Context, all: bool = False, extended: bool = False, vm: bool = False) -> None:
     """Run the quick tests, which need no root."""
     install_test_tools(context)
+    install_test_clients(context)
     run_module(context, "compileall", "-q", "src", "tests/lab")  # once, and not in every worker
     limits = [] if all and extended else ["not extended"]
     # Otherwise the engines are optimised only where that matters: see tests/lab/compiling.py.
