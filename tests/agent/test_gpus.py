@@ -9,7 +9,7 @@ from llamawright.agent.builds.recipe import Recipe
 from llamawright.agent.errors import Failure
 from llamawright.agent.hardware import drivers, software
 from llamawright.agent.hardware.facts import read_facts
-from llamawright.agent.hardware.gpu import Gpu, backend_for, is_used_by, parse_gpus, read_gpus
+from llamawright.agent.hardware.gpu import Gpu, backend_for, is_used_by, memory_used_by, parse_gpus, read_gpus
 from llamawright.agent.spec import EngineSpec, ServerSpec
 from tests.lab import cards
 from tests.lab.reporter import Notes
@@ -164,6 +164,14 @@ def test_whether_a_process_uses_a_gpu(tmp_path, tools, file, text, used):
     (tmp_path / file).parent.mkdir(parents=True)
     (tmp_path / file).write_text(text)
     assert is_used_by(7, tmp_path) == used
+
+
+def test_how_much_of_the_cards_memory_a_process_holds(tmp_path, tools):
+    (tmp_path / "proc/7/fdinfo").mkdir(parents=True)
+    (tmp_path / "proc/7/fdinfo/5").write_text("drm-memory-vram:\t2048 KiB\ndrm-total-vram:\t2 MiB\n")
+    assert (memory_used_by(7, tmp_path), memory_used_by(8, tmp_path)) == (2 << 20, 0)
+    cards.program(tools, "nvidia-smi", "echo '7, 100'; echo '77, 5'; echo '7, 20'; echo '8, [N/A]'")
+    assert (memory_used_by(7, tmp_path), memory_used_by(8, tmp_path)) == (120 << 20, 0)
 
 
 @pytest.mark.parametrize(("system", "expected"), [("debian", "nvidia-driver"), ("ubuntu", "ubuntu-drivers-common")])

@@ -76,6 +76,14 @@ class Servers:
             if name not in self.loads or self.loads[name].done():
                 self.loads[name] = asyncio.create_task(self._load(name))
 
+    async def unload(self, server: Local) -> str:
+        """Free its memory once its open requests have ended. Return why it stays, if it does."""
+        if server.stopped or self.is_unloaded(server):
+            return ""
+        refusal = await self.ask_the_loader(f"unload {server.name}")
+        self.doubt(server)
+        return refusal if isinstance(refusal, str) else "The door's loader does not answer."
+
     def note_a_load(self, name: str, seconds: float) -> None:
         now = time.monotonic()
         self._turn_ends[name] = now + min(LONGEST_TURN, TURN_IN_LOADS * seconds)

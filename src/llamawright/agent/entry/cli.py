@@ -74,6 +74,8 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.load(installed, server)
         case ["unload", server]:
             return unattended.unload(installed, server)
+        case ["unload", server, "--now"]:
+            return unattended.unload_now(installed, server)
     print(USAGE, file=sys.stderr)
     return 2
 

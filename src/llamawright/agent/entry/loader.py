@@ -1,6 +1,7 @@
 """The loader: the little that the door needs done with the agent's rights.
 
-It hears one line on each connection: `load NAME`, `describe` or `ping`. It never sees a request.
+It hears one line on each connection: `load NAME`, `unload NAME`, `describe` or `ping`. It never
+sees a request.
 """
 
 import asyncio
@@ -45,6 +46,7 @@ class Loader:
         self._room = asyncio.Semaphore(MOST_AT_ONCE)
         self._loaded_since: dict[str, float] = {}
         self._unloads: dict[str, asyncio.Task[None]] = {}
+        self._asked_to_go: dict[str, asyncio.Task[str]] = {}
 
     async def run(self) -> None:
         """Serve until the agent changes. The door asks again for the loads that were under way."""
@@ -66,6 +68,10 @@ class Loader:
             match (await reader.readline()).decode().split():
                 case ["load", name] if name in self._names():
                     answer = await self._run("load", name, asyncio.create_task(reader.read(1)))
+                case ["unload", name] if name in self._names():
+                    if name not in self._asked_to_go or self._asked_to_go[name].done():
+                        self._asked_to_go[name] = asyncio.create_task(self._unload_now(name))
+                    answer = await self._asked_to_go[name]
                 case ["describe"]:
                     answer = await asyncio.to_thread(describe, self._layout)
             writer.write(codec.dumps(answer).encode())
@@ -93,6 +99,15 @@ class Loader:
             if await self._run("unload", name):
                 return
         await asyncio.sleep(min(idle_unload, SECONDS_BETWEEN_UNLOADS))
+
+    async def _unload_now(self, name: str) -> str:
+        """Return why it stays, if it does. One runs for each server, and takes no load's room."""
+        command = archive.command(self._layout.agent, "unload", name, "--now")
+        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        said, _ = await process.communicate()
+        if process.returncode == 0:
+            return ""
+        return said.decode(errors="replace").strip() or f"`{name}` could not be unloaded."
 
     async def _run(
         self, verb: str, name: str, hang_up: "asyncio.Task[bytes] | None" = None

@@ -141,6 +141,18 @@ def unload(layout: Layout, name: str) -> int:
     return _try_for_the_loader(layout, loader.unload_if_idle, name)
 
 
+def unload_now(layout: Layout, name: str) -> int:
+    """Print nothing but why the server stays, if it does. The loader passes that on."""
+    try:
+        with debug_log.written_to(layout.debug_log):
+            loader.unload(_stored_host(layout, Events(descriptor=-1)), name)
+    except Exception as error:
+        failure = as_failure(error)
+        print(failure.cause, failure.fix)
+        return failure.exit_status
+    return 0
+
+
 def _try_for_the_loader(layout: Layout, act: Callable[[Host, str], bool], name: str) -> int:
     """End with 0 only if it was done. The door otherwise pauses before it asks again."""
     results = []

@@ -109,6 +109,14 @@ def is_used_by(pid: int, system: Path = Path("/")) -> bool:
     return has_memory or _works_on_the_software_device(pid, system)
 
 
+def memory_used_by(pid: int, system: Path = Path("/")) -> int:
+    """Return the bytes that the process holds on graphics cards, or 0 where no driver tells."""
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    on_nvidia = re.findall(rf"^{pid}, *(\d+)", commands.output_of(query), re.MULTILINE)
+    # The kernel gives one amount under several names, so those cannot be added up.
+    return sum(map(int, on_nvidia)) * MIB or max(_memory_held_by(pid, system), default=0)
+
+
 def _works_on_the_software_device(pid: int, system: Path) -> bool:
     """Mesa's device has no memory of its own. It starts these threads when opened, not listed."""
     with suppress(OSError):

@@ -29,6 +29,13 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
     return loading.plan(host, door, _arrival(host, door, newcomer), others)
 
 
+def named(host: Host, name: str) -> LoadedServer | None:
+    """Return None if it takes no memory. This works with no door too."""
+    return next(
+        (each for each in _loaded(host, sound_door(host.layout)) if each.name == name), None
+    )
+
+
 def _worth(host: Host, server: LoadedServer) -> tuple[bool, float]:
     generation = host.state.generation_to_run(server.name)
     if generation is None or server.is_lent or server.must_stay:
@@ -45,7 +52,7 @@ def _arrival(host: Host, door: Door, generation: Generation) -> LoadedServer:
     return LoadedServer("", _demand_of(generation), port, is_pinned)
 
 
-def _loaded(host: Host, door: Door) -> list[LoadedServer]:
+def _loaded(host: Host, door: Door | None) -> list[LoadedServer]:
     state = host.state
     in_hand = state.open_run.server if state.open_run and holder_of(host.layout) else None
     trial = _on_trial(host)
@@ -64,7 +71,7 @@ def _loaded(host: Host, door: Door) -> list[LoadedServer]:
                 name,
                 _demand_of(generation),
                 settings.port,
-                is_pinned=door.listing(name).pinned,
+                is_pinned=door is not None and door.listing(name).pinned,
                 is_lent=recorded is not None or has_a_stand_in or name == in_hand,
                 must_stay=not settings.behind_door or bool(needs.what_it_lacks(host, generation)),
             )

@@ -1,10 +1,11 @@
-"""Loading a server for a request, and unloading one that is idle."""
+"""Loading a server for a request, and unloading one that is idle or that somebody asks to go."""
 
 import time
 from collections.abc import Callable
 
 from ..door import control
 from ..door.folder import Folder
+from ..errors import Failure
 from ..host import Abandoned, Host
 from ..jobs.lock import holder_of
 from ..store.state import load_state
@@ -56,6 +57,49 @@ def unload_if_idle(host: Host, name: str) -> bool:
         if not transitions.has_a_way_back(host, name):
             return False
         transitions.unload(host, name)
+    return True
+
+
+def would_unload(host: Host, name: str) -> bool:
+    """Whether `unload` has anything to do. Raises the reason if the server must stay."""
+    server = loaded.named(host, name)
+    if server is None and not state_of(host, name).is_with_a_job:
+        return False
+    incumbent = host.state.incumbents().get(name)
+    if server is None or server.is_lent or incumbent is None:
+        cause = f"`{name}` stays loaded, since it is being judged or changed."
+        raise Failure(cause, "Try again when that run has ended.")
+    if server.is_pinned:
+        cause = f"`{name}` stays loaded, since it is pinned."
+        raise Failure(cause, "Remove `pinned` from its settings, and run provision.")
+    if not incumbent.settings.behind_door:
+        cause = f"`{name}` is not behind a door, so no request could load it again."
+        raise Failure(cause, "Add a `door` block and run provision, or run the stop task.")
+    if lack := needs.why_it_would_not_start(host, incumbent):
+        cause = f"`{name}` stays loaded, since it might not load again: {lack}."
+        raise Failure(cause, "Put that right, or run the stop task with --force.")
+    return True
+
+
+def unload(host: Host, name: str) -> bool:
+    """Free its memory until the next request, once the open ones have ended.
+
+    Return whether it was loaded, or raise why it stays. This needs no job.
+    """
+    if not would_unload(host, name):
+        return False
+    # First with no lock and no hold, so that a long answer keeps nobody else waiting.
+    port = serving.client_of(host.state.incumbents()[name]).port
+    activity.connections_end(host, port, activity.BRIEF)
+    with locks.holding(host.layout.admission_lock):
+        host.state = load_state(host.layout)
+        if not would_unload(host, name):
+            return False
+        try:
+            transitions.unload(host, name, activity.BRIEF)
+        except transitions.NeverIdle:
+            cause = f"`{name}` stays loaded, since it is still answering a request."
+            raise Failure(cause, "Try again when that has ended.") from None
     return True
 
 

@@ -131,12 +131,15 @@ def admitted(host: Host, name: str, plan: loading.Plan, admission: IO[bytes]) ->
         yield
 
 
-def unload(host: Host, name: str) -> None:
+def unload(host: Host, name: str, patience: float = math.inf) -> None:
     """Stop a server behind the door until the next request. The caller has the admission lock."""
     service = service_of(name)
     host.reporter.progress(f"unloading `{name}`")
     proved = Consent(no_way_back=True)  # the caller has seen to that
-    with locks.holding(host.layout.loading_lock(service)), ready_to_stop(host, name, proved):
+    with (
+        locks.holding(host.layout.loading_lock(service)),
+        ready_to_stop(host, name, proved, patience),
+    ):
         log.info("unloading %s", service)
         with locks.holding(host.layout.transition_lock):
             _mark_unloaded(host, service)

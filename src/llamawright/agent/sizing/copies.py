@@ -1,8 +1,9 @@
 """The memory that servers use now, and whether a second copy of one fits beside the first."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from ..hardware.gpu import Gpu, cards_for, read_gpus
+from ..hardware.gpu import Gpu, cards_for, memory_used_by, read_gpus
 from ..hardware.resources import parse_sizes, read_memory
 from ..host import Host
 from ..models import footprint
@@ -12,6 +13,23 @@ from ..system.files import read_text
 from .room import MemoryDemand
 
 HEADROOM = 1.1
+
+
+@dataclass(frozen=True)
+class MemoryInUse:
+    ram: int  # bytes, with the weights that are mapped
+    vram: int = 0  # also where no driver tells
+
+
+def memory_in_use(host: Host, name: str) -> MemoryInUse | None:
+    """Return what the server takes now, as its owner is shown it, or None if it has no process."""
+    pid = host.supervisor.pid(service_of(name))
+    usage = memory_of_process(pid) if pid else {}
+    if not pid or not usage:
+        return None
+    generation = host.state.generation_to_run(name)
+    vram = memory_used_by(pid) if generation and generation.on_gpu else 0
+    return MemoryInUse(usage.get("VmRSS", 0) + usage.get("HugetlbPages", 0), vram)
 
 
 def memory_of_process(pid: int) -> dict[str, int]:
