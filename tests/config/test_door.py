@@ -61,6 +61,7 @@ def swap(more="", names="abc"):
         ("door: {keys: [{env: A}], api_key: false}", "", "would not be asked for"),
         ("door: {keys: [{name: a}, {name: a}]}", "", "another key is named `a`"),
         ("door: {keys: {guest: {models: [caht]}}}", "", r"box.yaml:2: .*Did you mean `chat`"),
+        ("door: {keys: {me: {owner: true, models: [chat]}}}", "", r"box.yaml:2: .*sees every model"),
         ("door: {keys: {guest: {priority: urgent}}}", "", "high"),
         ("door: {keys: {'a b': {priority: low}}}", "", "kitchen"),
         ("door: {tls: {certificate: /a.pem}}", "", "door.tls.key: this is required"),

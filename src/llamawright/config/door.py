@@ -41,6 +41,11 @@ class KeyBlock(Secret):
     )
     priority: Priority = setting("Whose requests go first when they must wait.", "normal")
     models: tuple[str, ...] = setting("All that it may use. Any, if unset.", ())
+    owner: bool | None = setting(
+        "It may load and unload models on the door's page, and sees everyone's usage. "
+        "If no key has this, the only key or `default` does, unless it has `models`.",
+        None,
+    )
 
     @property
     def is_generated(self) -> bool:
@@ -76,7 +81,7 @@ class DoorBlock(DoorSpec):
                 raise BadInput(
                     f"The door's key `{name}` is the same as another.", "Give each its own."
                 )
-            keys.append(WantedKey(name, value, key.priority, key.models))
+            keys.append(WantedKey(name, value, key.priority, key.models, key.owner))
         remotes = {name: remote.revealed(name) for name, remote in self.remotes.items()}
         last = {name: seen for name in self.key_names or [USUAL_KEY] if (seen := last_seen(name))}
         return DoorSecrets(tuple(keys), remotes, last)

@@ -78,6 +78,9 @@ def _check_keys(door: DoorBlock, models: list[str], document: Document) -> None:
         where = ("door", "keys", index)
         if name in door.key_names[:index]:
             document.complain(where, f"another key is named `{name}`.", "Choose another name.")
+        if key.owner and key.models:
+            cause = "an owner's key sees every model."
+            document.complain((*where, "models"), cause, "Remove it, or `owner`.")
         for model in key.models:
             if model not in models:
                 document.complain(

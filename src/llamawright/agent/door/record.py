@@ -20,6 +20,7 @@ class Key:
     priority: Priority = "normal"
     models: tuple[str, ...] = ()
     is_given: bool = False  # by the host file, and not generated
+    owner: bool | None = None  # as the host file has it
 
 
 @dataclass(frozen=True)
@@ -125,10 +126,17 @@ def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple
             last = None if earlier else given.last_keys.get(wanted.name)
             values = [Key(last or _new_value())]
         for key in values:
-            keys.append(
-                replace(key, name=wanted.name, priority=wanted.priority, models=wanted.models)
-            )
+            named = replace(key, name=wanted.name, priority=wanted.priority)
+            keys.append(replace(named, models=wanted.models, owner=wanted.owner))
     return tuple(keys)
+
+
+def is_an_owners(key: Key, keys: Sequence[Key]) -> bool:
+    """Where the host file names no owner, it is the only key or the usual one, if not limited."""
+    if key.owner is not None or any(each.owner for each in keys):
+        return bool(key.owner)
+    is_alone = all(each.name == key.name for each in keys)
+    return (is_alone or key.name == USUAL_KEY) and not key.models
 
 
 def key_changes(before: Sequence[Key], after: Sequence[Key]) -> list[str]:
@@ -140,6 +148,9 @@ def key_changes(before: Sequence[Key], after: Sequence[Key]) -> list[str]:
             changes.append(f"give the door the key `{key.name}`")
         elif (key.priority, key.models) != (old[value].priority, old[value].models):
             changes.append(f"change what the door's key `{key.name}` may do")
+        elif (is_now := is_an_owners(key, after)) != is_an_owners(old[value], before):
+            what = "an owner's" if is_now else "an ordinary one"
+            changes.append(f"make the door's key `{key.name}` {what}")
     return changes
 
 

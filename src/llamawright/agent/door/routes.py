@@ -17,7 +17,7 @@ from ..store.state import Generation, State
 from ..system import archive
 from ..system.files import read_text
 from .folder import ROUTES, Folder
-from .record import Door
+from .record import Door, is_an_owners
 from .table import Accepted, Listener, Local, RemoteRoute, Routes, digest_of
 
 USUAL_BASE = "/v1"
@@ -29,7 +29,14 @@ def routes_of(host: Host, door: Door, state: State) -> Routes:
         host=host.spec.name,
         settings=door.settings,
         accepted=tuple(
-            Accepted(digest_of(key.value), key.until, key.name, key.priority, key.models)
+            Accepted(
+                digest_of(key.value),
+                key.until,
+                key.name,
+                key.priority,
+                key.models,
+                is_an_owners(key, door.keys),
+            )
             for key in door.keys
         ),
         servers=tuple(

@@ -18,6 +18,7 @@ class Accepted:
     name: str = ""
     priority: Priority = "normal"
     models: tuple[str, ...] = ()  # all that it may use; none means any
+    is_an_owners: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ New lines go to one file. When that is full it replaces an older one, whose line
 """
 
 import json
+import sys
 import time
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +19,7 @@ OLDER = "requests.old.jsonl"
 TOTALS = "totals.json"
 LARGEST_FILE = 1 << 20
 DAYS_KEPT = 400
+OPENING = 64  # bytes, by which one file is told from the next: they have a request's time
 NOTICEABLE = 1  # seconds
 LONG_PROMPT = 256  # tokens
 SLOWED = 0.6  # of the server's usual speed
@@ -36,8 +39,10 @@ class Request:
     cached_tokens: int = 0
     answer_tokens: int = 0
     slow: list[str] = field(default_factory=list)  # why, if it was
+    speed: float | None = None  # of generation, as the server said
 
     def explain(self, speed: float | None, usual_speed: float | None) -> None:
+        self.speed = round(speed, 1) if speed and self.answer_tokens > 1 else None
         read = self.prompt_tokens - self.cached_tokens
         is_a_miss = read >= LONG_PROMPT and read > self.cached_tokens
         is_slowed = bool(speed and usual_speed and speed < SLOWED * usual_speed)
@@ -79,22 +84,67 @@ def append(folder: Path, request: Request) -> None:
 
 
 def read(folder: Path, days: int, last: int) -> Usage:
-    rows, older = _totals_and_the_rest(folder)
-    requests = [*older, *_requests_in(folder / RECENT)]
-    _add(rows, requests)
-    first_day = _day_of(time.time() - (days - 1) * 86400)
-    sums: list[dict[str, list[int]]] = [{}, {}, {}]
-    for labels, figures in sorted(rows.items()):
-        if labels[0] >= first_day:
-            for by_label, label in zip(sums, labels, strict=True):
-                by_label[label] = _sum(by_label.get(label), figures)
-    by_day, by_key, by_model = ({label: Total(*each[label]) for label in each} for each in sums)
-    return Usage(by_key, by_model, by_day, requests[max(0, len(requests) - last) :])
+    ledger = Ledger(folder, last)
+    ledger.catch_up()
+    return ledger.usage(days)
+
+
+class Ledger:
+    """What the files say. It reads each line once, so it can be asked every few seconds."""
+
+    def __init__(self, folder: Path, last: int) -> None:
+        self.speeds: dict[str, float] = {}  # of each model's latest answer that had one
+        self._folder = folder
+        self._rows: Rows = {}
+        # By key, and under None those of all keys.
+        self._last: dict[str | None, deque[Request]] = defaultdict(lambda: deque(maxlen=last))
+        self._unread: deque[bytes] = deque()
+        self._opening: bytes | None = None
+        self._offset = 0
+
+    def catch_up(self, most: int = sys.maxsize) -> bool:
+        """Take in at most that many new lines, and return whether those were all."""
+        if not self._unread:
+            self._look()
+        lines = [self._unread.popleft() for _ in range(min(most, len(self._unread)))]
+        requests = list(_requests_in(lines))
+        _add(self._rows, requests)
+        for each in requests:
+            self._last[each.key].append(each)
+            self._last[None].append(each)
+            if each.speed:
+                self.speeds[each.model] = each.speed
+        return not self._unread
+
+    def usage(self, days: int, key: str | None = None) -> Usage:
+        """Add up that key's requests, or everyone's."""
+        first_day = _day_of(time.time() - (days - 1) * 86400)
+        sums: list[dict[str, list[int]]] = [{}, {}, {}]
+        for labels in sorted(each for each in self._rows if each[0] >= first_day):
+            if key in (None, labels[1]):
+                for by_label, label in zip(sums, labels, strict=True):
+                    by_label[label] = _sum(by_label.get(label), self._rows[labels])
+        by_day, by_key, by_model = ({name: Total(*each[name]) for name in each} for each in sums)
+        return Usage(by_key, by_model, by_day, list(self._last.get(key, ())))
+
+    def _look(self) -> None:
+        opening = new = b""
+        with suppress(FileNotFoundError), (self._folder / RECENT).open("rb") as file:
+            opening = file.read(OPENING)
+            file.seek(self._offset if opening == self._opening else 0)
+            new = file.read()
+        if opening != self._opening:
+            self._rows, older = _totals_and_the_rest(self._folder)
+            self._unread.extend(older)
+            self._last.clear()
+            self._opening, self._offset = opening, 0
+        self._unread.extend(new.splitlines())
+        self._offset += len(new)
 
 
 def _rotate(folder: Path) -> None:
-    rows, older = _totals_and_the_rest(folder)
-    if older:
+    rows, lines = _totals_and_the_rest(folder)
+    if older := list(_requests_in(lines)):
         _add(rows, older)
         first_day = _day_of(time.time() - DAYS_KEPT * 86400)
         kept = [[*labels, *figures] for labels, figures in rows.items() if labels[0] >= first_day]
@@ -104,23 +154,23 @@ def _rotate(folder: Path) -> None:
     (folder / RECENT).replace(folder / OLDER)
 
 
-def _totals_and_the_rest(folder: Path) -> tuple[Rows, list[Request]]:
+def _totals_and_the_rest(folder: Path) -> tuple[Rows, list[bytes]]:
     """A kill within a rotation leaves an older file that the totals already include."""
-    older = _requests_in(folder / OLDER)
+    older = []
+    with suppress(FileNotFoundError):
+        older = (folder / OLDER).read_bytes().splitlines()
+    first = next(_requests_in(older), None)
     with suppress(OSError, ValueError, LookupError, TypeError):
         totals = json.loads((folder / TOTALS).read_bytes())
         rows = {(day, key, model): figures for day, key, model, *figures in totals["rows"]}
-        return rows, [] if older and older[0].at == totals["includes"] else older
+        return rows, [] if first and first.at == totals["includes"] else older
     return {}, older
 
 
-def _requests_in(path: Path) -> list[Request]:
-    requests = []
-    with suppress(FileNotFoundError):
-        for line in path.read_bytes().splitlines():
-            with suppress(ValueError, TypeError):
-                requests.append(codec.decode(Request, json.loads(line)))
-    return requests
+def _requests_in(lines: Iterable[bytes]) -> Iterator[Request]:
+    for line in lines:
+        with suppress(ValueError, TypeError):
+            yield codec.decode(Request, json.loads(line))
 
 
 def _add(rows: Rows, requests: Iterable[Request]) -> None:

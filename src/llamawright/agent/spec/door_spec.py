@@ -132,6 +132,7 @@ class WantedKey:
     value: str | None = field(default=None, repr=False)  # None if it is to be generated
     priority: Priority = "normal"
     models: tuple[str, ...] = ()
+    owner: bool | None = None
 
 
 @dataclass(frozen=True)
