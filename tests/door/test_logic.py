@@ -14,7 +14,7 @@ from llamawright.agent.door.table import Accepted, Local, Routes, digest_of
 from llamawright.agent.door.usage import Request
 from llamawright.agent.spec.door_spec import DoorSpec
 from llamawright.door import keys, routing
-from llamawright.door.bodies import Body, Budget
+from llamawright.door.bodies import Body, Budget, Outgoing
 from llamawright.door.queue import Queue, Ticket
 from llamawright.door.refusals import Refusal
 from llamawright.door.routing import Need
@@ -123,14 +123,16 @@ def test_only_the_model_and_the_bias_change_in_a_body(others, model, escaped):
     request = {**others, "model": model, "last": {"model": "inner"}}
     body = Body.parse(bytearray(json.dumps(request, ensure_ascii=escaped, indent=1).encode()), "")
     assert body.model == model
-    assert b"".join(body.pieces()) == body.data
-    assert json.loads(b"".join(body.pieces("né", True))) == {"logit_bias": [], **request, "model": "né"}
+    assert b"".join(Outgoing("", body).pieces()) == body.data
+    changed = json.loads(b"".join(Outgoing("", body, "né", {"logit_bias": []}).pieces()))
+    bias = request.get("logit_bias")
+    assert changed == {**request, "logit_bias": [] if bias is None else bias, "model": "né"}
 
 
 @given(st.binary(max_size=60), st.sampled_from(["", "multipart/form-data; boundary=x", "multipart/"]))
 def test_any_bytes_pass_as_they_are(noise, content_type):
     for start in (b"", b'{"model":', b"--x\r\n"):
-        assert b"".join(Body.parse(bytearray(start + noise), content_type).pieces()) == start + noise
+        assert b"".join(Outgoing("", Body.parse(bytearray(start + noise), content_type)).pieces()) == start + noise
 
 
 @pytest.mark.parametrize("content", ["x" * 999_999 + "😀", "é\n" * 200_000, [1234] * 200_000, [[]] * 20_000], ids=len)

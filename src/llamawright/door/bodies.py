@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from email.parser import BytesHeaderParser
+from typing import Any
 
 from llamawright.door.refusals import Refusal
 
@@ -20,10 +21,12 @@ SCALAR = re.compile(rb"[\w.+-]+")
 IN_A_STRING = re.compile(rb'(?:[^"\\]+|\\.){1,1000}', re.DOTALL)
 BETWEEN_BRACKETS = re.compile(rb'(?:[^"\[\]{}]+|"[^"\\]*"){1,1000}')
 DEEPEST = 1000
+MOST_FIELDS = 256
 MESSAGES_READ = 100  # an assistant has spoken by then
 LONGEST_NAME = 4096  # bytes
 SMALL = 64 << 10  # bytes; a body up to this is never refused for want of memory
 Piece = bytes | memoryview
+Span = tuple[int, int]
 
 
 @dataclass
@@ -32,9 +35,9 @@ class Body:
     model: str = ""
     conversation: str = ""  # the same for each request of one
     is_a_later_turn: bool = False
-    _model_at: tuple[int, int] | None = None
-    _is_a_form: bool = False
-    _first_key_at: int | None = None  # in a JSON object that has no logit_bias
+    fields: dict[str, Span] = field(default_factory=dict)  # where each value of the top level is
+    is_a_form: bool = False
+    first_key_at: int | None = None  # in a JSON object
 
     @staticmethod
     def parse(data: bytearray, content_type: str) -> "Body":
@@ -46,20 +49,12 @@ class Body:
             body._read_json()
         return body
 
-    def pieces(self, model: str | None = None, clears_logit_bias: bool = False) -> list[Piece]:
-        """Return the body with those changes, and with no copy of it."""
-        edits = []
-        if clears_logit_bias and self._first_key_at is not None:
-            edits.append((self._first_key_at, self._first_key_at, '"logit_bias":[],'))
-        if model is not None and self._model_at:
-            edits.append((*self._model_at, model if self._is_a_form else json.dumps(model)))
-        whole = memoryview(self.data)
-        pieces: list[Piece] = []
-        done = 0
-        for start, end, text in edits:
-            pieces += [whole[done:start], text.encode()]
-            done = end
-        return [*pieces, whole[done:]]
+    def text_of(self, key: str) -> memoryview:
+        start, end = self.fields.get(key, (0, 0))
+        return memoryview(self.data)[start:end]
+
+    def has(self, key: str) -> bool:
+        return bytes(self.text_of(key)[:5]) not in (b"", b"null")
 
     def _read_json(self) -> None:
         """Go through the top level in place: decoded, JSON can take twenty times its size."""
@@ -67,16 +62,15 @@ class Body:
         if not opening:
             return
         if BEFORE_A_VALUE.match(self.data, opening.end()):
-            self._first_key_at = opening.end()
+            self.first_key_at = opening.end()
         for key, start, end in _members(self.data, opening.end()):
+            if len(self.fields) < MOST_FIELDS or key in self.fields or key == "model":
+                self.fields[key] = (start, end)
             match key:
                 case "model" if self.data.startswith(b'"', start):
                     self.model = _name_at(self.data, start, end)
-                    self._model_at = (start, end)
                 case "messages" | "input" if self.data.startswith(b"[", start):
                     self._read_messages(start + 1)
-                case "logit_bias":
-                    self._first_key_at = None
 
     def _read_messages(self, first: int) -> None:
         data, place = self.data, first
@@ -104,10 +98,42 @@ class Body:
             part = BytesHeaderParser().parsebytes(lines)
             if part.get_param("name", header="Content-Disposition") == "model":
                 self.model = self.data[content:end].decode(errors="replace")
-                self._model_at = (content, end)
-                self._is_a_form = True
+                self.fields["model"] = (content, end)
+                self.is_a_form = True
                 return
             start = end + 2
+
+
+@dataclass
+class Outgoing:
+    """A request as its backend gets it: a body, and the changes that are made as it is sent."""
+
+    path: str
+    body: Body
+    model: str | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)  # fields, unless it has its own
+
+    def pieces(self) -> list[Piece]:
+        """Return its bytes, with no copy of the body."""
+        whole = memoryview(self.body.data)
+        pieces: list[Piece] = []
+        done = 0
+        for start, end, text in sorted(self._edits()):
+            pieces += [whole[done:start], text.encode()]
+            done = end
+        return [*pieces, whole[done:]]
+
+    def _edits(self) -> Iterator[tuple[int, int, str]]:
+        body = self.body
+        if self.model is not None and "model" in body.fields:
+            yield *body.fields["model"], self.model if body.is_a_form else json.dumps(self.model)
+        if (first := body.first_key_at) is None:
+            return
+        for key, value in self.defaults.items():
+            if key not in body.fields:
+                yield first, first, f"{json.dumps(key)}:{json.dumps(value)},"
+            elif not body.has(key):
+                yield *body.fields[key], json.dumps(value)
 
 
 def _members(data: bytearray, place: int) -> Iterator[tuple[str, int, int]]:

@@ -1,17 +1,21 @@
-"""What the door answers by itself: the models, its page and the metrics. None loads a model."""
+"""The door's page and its metrics. Neither loads a model."""
 
 import time
 from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
-from typing import Any
 
-from llamawright.agent.door.table import Description, Local, RemoteRoute, Route
+from aiohttp import web
+
+from llamawright.agent.door.table import Accepted, Description, RemoteRoute, Route
+from llamawright.agent.store import codec
 from llamawright.agent.system.prometheus import Sample, lines_of
+from llamawright.door.call import Call
 from llamawright.door.dispatch import Dispatcher
 from llamawright.door.usage import MEANINGS, Counts
 
+PAGES = ("/", "/metrics")
 PAGE = Template(files(__package__).joinpath("status.html").read_text(encoding="utf-8"))
 PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -19,22 +23,28 @@ PAGE_HEADERS = {
 }
 
 
-def model(door: Dispatcher, name: str, routes: list[Route]) -> dict[str, Any]:
-    described: dict[str, Any] = {"id": name, "object": "model", "created": 0}
-    described["owned_by"] = "llamawright"
-    if servers := [route for route in routes if isinstance(route, Local)]:
-        described["kind"] = servers[0].kind
-        described["loaded"] = any(_is_loaded(door, server) for server in servers)
-        if contexts := [server.context for server in servers if server.context]:
-            described["meta"] = {"n_ctx": min(contexts)}
-    return described
+def takes_a_password(call: Call) -> bool:
+    return call.is_reading and call.path in PAGES
+
+
+async def answer(call: Call, key: Accepted) -> web.Response | None:
+    """Return None if the request is for none of the pages."""
+    if not call.is_reading or call.path not in PAGES:
+        return None
+    door = call.door.dispatcher
+    described = await door.servers.ask_the_loader("describe")
+    host = codec.decode(Description, described or {"alerts": ["Its loader does not answer."]})
+    if call.path == "/metrics":
+        return web.Response(text=metrics(door, call.door.counts, host))
+    text = status(door, door.table.open_to(key.models), host)
+    return web.Response(text=text, content_type="text/html", headers=PAGE_HEADERS)
 
 
 def metrics(door: Dispatcher, counts: Counts, host: Description) -> str:
     samples = counts.samples()
     for server in door.table.servers:
         samples.append(
-            Sample("door_loaded", {"server": server.name}, int(_is_loaded(door, server)))
+            Sample("door_loaded", {"server": server.name}, int(door.servers.is_loaded(server)))
         )
     for route in door.table.everyone:
         samples.append(Sample("door_waiting", {"model": route.name}, _waiting(door, route)))
@@ -51,10 +61,6 @@ def status(door: Dispatcher, routes: list[Route], host: Description) -> str:
         models="\n".join(_row(_cells_of(door, route, host)) for route in routes),
         runs="\n".join(_row([_moment(float(at)), *cells]) for at, *cells in host.runs),
     )
-
-
-def _is_loaded(door: Dispatcher, server: Local) -> bool:
-    return not server.stopped and not door.servers.is_unloaded(server)
 
 
 def _waiting(door: Dispatcher, route: Route) -> int:

@@ -17,6 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import astuple
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -24,10 +25,10 @@ from aiohttp import web
 from llamawright.agent.door.folder import CERTIFICATE, CONTROL_SOCKET, ROUTES, Folder
 from llamawright.agent.door.table import Greeting, Listener, Routes, digest_of
 from llamawright.agent.store import codec
-from llamawright.door import proxy
+from llamawright.door import proxy, visit
+from llamawright.door.call import Door
 from llamawright.door.dispatch import Dispatcher
 from llamawright.door.usage import Counts
-from llamawright.door.visit import Door
 
 INHERITED = "LLAMAWRIGHT_SOCKETS"
 CONTROL = Listener("", 0)  # stands for the agent's socket
@@ -87,7 +88,7 @@ class Process:
         self.door = Door(folder, session, Dispatcher(folder, table, session), Counts(folder.own))
         self._control = web.Server(self._answer_the_agent, access_log=None)
         self._public = web.Server(
-            self.door.handle,
+            partial(visit.handle, self.door),
             handler_cancellation=True,
             access_log=None,
             auto_decompress=False,

@@ -41,6 +41,9 @@ class Servers:
     def is_unloaded(self, server: Local) -> bool:
         return Path(server.unloaded_mark).exists()
 
+    def is_loaded(self, server: Local) -> bool:
+        return not server.stopped and not self.is_unloaded(server)
+
     def is_held(self, server: Local) -> bool:
         return None in self._folder.holds_on(server.name)
 

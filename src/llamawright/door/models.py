@@ -1,0 +1,41 @@
+"""`/v1/models`, which the door answers by itself. It loads no model."""
+
+from typing import Any
+
+from aiohttp import web
+
+from llamawright.agent.door.table import Accepted, Local, Route
+from llamawright.door import routing
+from llamawright.door.dispatch import Dispatcher
+
+LISTS = ("/models", "/v1/models")
+ONE = "/v1/models/"
+
+
+def is_for_us(path: str) -> bool:
+    return path in LISTS or path.startswith(ONE)
+
+
+def answer(door: Dispatcher, key: Accepted, path: str) -> web.Response:
+    if path in LISTS:
+        return list_of(door, door.table.open_to(key.models))
+    name = path.removeprefix(ONE)
+    routes = routing.backends_for(door.table, key, name, "GET", path)
+    return web.json_response(_entry(door, name, routes))
+
+
+def list_of(door: Dispatcher, routes: list[Route]) -> web.Response:
+    names = routing.names_of(routes)
+    data = [_entry(door, name, names[name]) for name in names]
+    return web.json_response({"object": "list", "data": data})
+
+
+def _entry(door: Dispatcher, name: str, routes: list[Route]) -> dict[str, Any]:
+    described: dict[str, Any] = {"id": name, "object": "model", "created": 0}
+    described["owned_by"] = "llamawright"
+    if servers := [route for route in routes if isinstance(route, Local)]:
+        described["kind"] = servers[0].kind
+        described["loaded"] = any(map(door.servers.is_loaded, servers))
+        if contexts := [server.context for server in servers if server.context]:
+            described["meta"] = {"n_ctx": min(contexts)}
+    return described
