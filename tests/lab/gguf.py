@@ -94,6 +94,26 @@ def hybrid() -> tuple[dict, dict]:
     return model("qwen35", keys, [recurrent, recurrent, recurrent, attending] * (LAYERS // 4))
 
 
+def head(kind: str, width: int = WIDTH) -> tuple[dict, dict]:
+    """One that drafts for a `dense` model of that width, laid out as llama.cpp's converter does it."""
+    layer = ATTENTION | DENSE | {"ffn_norm": (WIDTH,)}
+    if kind == "mtp":
+        keys = {"block_count": LAYERS + 1, "nextn_predict_layers": 1, "embedding_length": width}
+        metadata, tensors = model("llama", keys, [layer | {"nextn.eh_proj": (2 * WIDTH, WIDTH)}])
+        return metadata, {name.replace("blk.0.", f"blk.{LAYERS}."): shape for name, shape in tensors.items()}
+    keys = {"block_count": 1, "target_layers": [2, 6, 9]}
+    own = {"fc.weight": (3 * WIDTH, WIDTH)}
+    if kind == "eagle3":
+        layer |= {name: (2 * WIDTH, ATTENTION[name][1]) for name in ("attn_q", "attn_k", "attn_v")}
+        metadata, tensors = model(kind, keys | {"target_hidden_size": width}, [layer | {"attn_norm_2": (WIDTH,)}])
+        return metadata, tensors | own
+    metadata, tensors = model("dflash", keys | {"block_size": 8, "embedding_length": width}, [layer | HEAD_NORMS])
+    own["enc.output_norm.weight"] = (WIDTH,)
+    if kind == "dspark":
+        own |= dict.fromkeys(("markov_w1.weight", "markov_w2.weight"), (32, len(TOKENS)))
+    return metadata | {"tokenizer.ggml.mask_token_id": 0}, tensors | own
+
+
 def _string(text: str) -> bytes:
     return struct.pack("<Q", len(text.encode())) + text.encode()
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 from llamawright.agent.errors import BadInput, restore_failure
 from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.measure.work import Work
+from llamawright.agent.models.reference import repository_of
 from llamawright.agent.operations.changes import ForgetTuning, Quantise, Tune
 from llamawright.agent.operations.operation import Planned, texts_of
 from llamawright.agent.operations.queries import LastSearch
@@ -74,7 +75,7 @@ def tune(
                 skip=_among(LEVER_NAMES, skip, "lever"),
                 lossy=lossy,
                 other_models=tuple(map(model_source, listed(model))),
-                hub_token=hub_token(session) if model else None,
+                hub_token=hub_token(session) if model or _has_a_repository(file) else None,
                 accept=_among(PROFILES, accept, "profile") + job.usual_workload(file).accept,
             )
         planned = session.agent.pending(change)
@@ -141,3 +142,8 @@ def _among(known: Collection[str], text: str, kind: str) -> tuple[str, ...]:
         if name.lower() not in known:
             raise BadInput(f"There is no {kind} `{name}`.", nearest(name, known))
     return tuple(name.lower() for name in listed(text))
+
+
+def _has_a_repository(file: HostFile) -> bool:
+    """Whether a search may look on the Hub for a drafter."""
+    return any(repository_of(server.model) for server in file.servers.values())

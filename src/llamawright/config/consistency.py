@@ -9,7 +9,14 @@ from urllib.parse import urlsplit
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.measure.profiles import PROFILES
 from llamawright.agent.models.reference import kind_of, parse_hub
-from llamawright.agent.spec import ROLES, EngineSource, EngineSpec, ModelSource, ServerSpec
+from llamawright.agent.spec import (
+    ROLES,
+    SEPARATE_HEADS,
+    EngineSource,
+    EngineSpec,
+    ModelSource,
+    ServerSpec,
+)
 from llamawright.agent.spec.addresses import addresses_of
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document, Where, nearest
@@ -270,8 +277,8 @@ def _check_settings(server: ServerSpec, block: Where, document: Document) -> Non
     if kwargs is not None and not _is_json_object(kwargs):
         fix = """Write '{"key": true}'."""
         complain("chat_template_kwargs", "this is not a JSON object.", fix)
-    if server.speculation == "draft" and not server.draft:
-        complain("speculation", "`draft` needs a draft model.", "Add `draft:`.")
+    if server.speculation in ("draft", *SEPARATE_HEADS) and not server.draft:
+        complain("speculation", f"`{server.speculation}` needs a draft model.", "Add `draft:`.")
 
 
 def _check_workload(server: ServerSpec, where: Where, document: Document) -> None:

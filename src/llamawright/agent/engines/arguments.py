@@ -85,8 +85,7 @@ def wanted_options(engine: Engine, server: ServerSpec, cores: int) -> list[Optio
     # The engines count every core of the machine, whatever affinity or a cgroup allows.
     if server.threads is None and not {"-t", "--threads"} & set(server.args):
         server = replace(server, threads=cores)
-    args_choose_speculation = {"--spec-type", "-mtp"} & set(server.args)
-    if server.draft and server.speculation is None and not args_choose_speculation:
+    if server.draft and server.speculation is None and not flags.choose_speculation(server.args):
         server = replace(server, speculation="draft")
     from_args = [Option("args", (group,)) for group in flags.by_flag(server.args)]
     return [*engine.server_options(server), *from_args]

@@ -1,9 +1,10 @@
 """Settings that work against each other, or against the machine or the model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..hardware.facts import Facts
-from ..spec import EngineSpec, ServerSpec
+from ..spec import SEPARATE_HEADS, EngineSpec, ServerSpec
 from . import defaults, engine_named, flags
 from .engine import USUAL_BATCH
 from .ik_llama_cpp import IkLlamaCpp
@@ -27,8 +28,20 @@ def refusals(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield "ik_llama.cpp cannot serve `kind: reranking`"
     if server.mmproj and server.draft and defaults.uses_draft(server):
         yield "ik_llama.cpp does not start with both `mmproj` and a `draft` model"
+    if server.lookup_first and server.speculating in SEPARATE_HEADS:
+        yield f"ik_llama.cpp has no `lookup_first` before `speculation: {server.speculating}`"
     if _speculates_in_several_slots(server) and not (engine.source or engine.ref):
         yield NO_PARALLEL_SPECULATION
+
+
+def can_draft(server: ServerSpec, engine: EngineSpec, layout: str) -> bool:
+    """Whether the engine would start with a `draft` file of that layout, and then use it."""
+    if layout in engine_named(engine.name).foreign_drafters:
+        return False
+    if engine.name == IkLlamaCpp.name and (flags.lifted(server).parallel or 1) > 1:
+        return False
+    without = replace(server, draft=(), speculation=None, lookup_first=None)
+    return set(refusals(server, engine)) <= set(refusals(without, engine))
 
 
 def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
@@ -53,10 +66,10 @@ def among_settings(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
         yield f"`context` is divided among the `parallel` slots, so a request gets {tokens} tokens"
     if server.cache_reuse and server.mmproj:
         yield "`cache_reuse` is switched off by `mmproj`"
-    if server.draft and server.speculating not in ("draft", "mtp"):
+    if server.draft and not server.drafts_with_a_model:
         yield "the `draft` model is not used with that `speculation`"
     if server.lookup_first and not server.drafts_with_a_model:
-        yield "`lookup_first` has no effect unless `speculation` is draft or mtp"
+        yield "`lookup_first` has no effect unless `speculation` drafts with a model"
     if server.suffix_corpus and server.looking_up != "suffix":
         yield "`suffix_corpus` has no effect without suffix speculation"
     if server.reasoning == "off" and server.reasoning_budget:
@@ -86,7 +99,7 @@ def _on_ik(server: ServerSpec, engine: EngineSpec) -> Iterator[str]:
 
 
 def _speculates_in_several_slots(server: ServerSpec) -> bool:
-    keeps_a_stage = bool(server.looking_up) or server.speculating == "draft"
+    keeps_a_stage = bool(server.looking_up) or server.speculating not in (None, "mtp")
     return keeps_a_stage and (server.parallel or 1) > 1
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..hardware.facts import Facts
-from ..spec import EngineSpec, ServerSpec
+from ..spec import DRAFTING, EngineSpec, ServerSpec
 from .ik_llama_cpp import IkLlamaCpp
 
 # Repacked weights are private memory, and the gate needs room for two copies and their caches.
@@ -35,4 +35,4 @@ def waiting_for(server: ServerSpec) -> dict[str, str]:
 
 
 def uses_draft(server: ServerSpec) -> bool:
-    return server.speculation in (None, "draft", "mtp")
+    return server.speculation in (None, *DRAFTING)

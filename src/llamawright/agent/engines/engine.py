@@ -94,6 +94,7 @@ class Engine(ABC):
     newer_options: Collection[str]  # CMake options that an older tree may lack
     needs: Mapping[str, tuple[str, ...]]  # architecture: features that it cannot run without
     foreign_tensor_types: Collection[int]  # those that only the other engine reads
+    foreign_drafters: Collection[str]  # likewise, the layouts of drafting heads
     older_options: Mapping[str, str] = {}  # for older trees alone: not in a build's identity
     binds_with = socket.SO_REUSEADDR
     keeps_logit_bias = False  # a slot keeps one request's for the next, unless that has its own

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal, get_args, get_origin
 
-from ..spec import ServerSpec
+from ..spec import SEPARATE_HEADS, ServerSpec
 from ..spec.settings import rules_of
 from ..store.codec import hints_of, without_none
 from .engine import SEPARATE_LOAD_FLAGS, SHARED_FLAGS, Spelling
@@ -72,7 +72,9 @@ LOAD_SWITCHES = {flag for flag, (name, _) in SWITCHES.items() if name == "load_m
 SPECULATION_FAMILY = ("speculation", "draft_length", "draft_min", "draft_p_min", "ngram_lookup")
 FAMILIES = (SPECULATION_FAMILY, ("load_mode",), ("unified_kv", "parallel"))
 FLASH_ATTENTION_WORDS = {"on": True, "1": True, "off": False, "0": False, "auto": None}
-SPECULATION_TYPES = {"draft-mtp": "mtp", "draft-simple": "draft"}
+SPECULATION_TYPES = {"draft-simple": "draft"} | {
+    f"draft-{head}": head for head in ("mtp", *SEPARATE_HEADS)
+}
 SPECULATION_KEYS = {
     "n_max": "draft_length",
     "n_min": "draft_min",
@@ -144,6 +146,10 @@ def lifted(server: ServerSpec, only: Collection[str] | None = None) -> ServerSpe
 def settings_of(server: ServerSpec, arguments: Spelling) -> ServerSpec:
     """Return the settings of a server that was given these arguments, our defaults among them."""
     return lifted(replace(server, args=arguments))
+
+
+def choose_speculation(args: Sequence[str]) -> bool:
+    return bool({"--spec-type", "-mtp"} & set(args))
 
 
 def _awaits_value(group: Spelling) -> bool:

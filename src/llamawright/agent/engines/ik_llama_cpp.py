@@ -154,6 +154,7 @@ class IkLlamaCpp(Engine):
     keeps_logit_bias = True
     needs_anchors = True
     foreign_tensor_types = (34, 35, 40, 42, 43)
+    foreign_drafters = ("eagle3", "dflash")  # of llama.cpp's DFlash files it reads only DeepSeek's
 
     def fault_in_load_log(self, log: str, features: Collection[str]) -> str | None:
         # The engine says this only in its log.
@@ -202,7 +203,9 @@ class IkLlamaCpp(Engine):
         return {"GGML_ARCH_FLAGS": ";".join(flags)}
 
     def _own_server_options(self, server: ServerSpec) -> Iterator[Option]:
-        if server.speculation not in (None, "none"):
+        if server.speculation == "eagle3":  # it accepts the word, and then drafts nothing
+            yield Option("speculation: eagle3", ())
+        elif server.speculation not in (None, "none"):
             yield Option("speculation", spellings(server))
         if server.speculation_autotune:
             yield Option("speculation_autotune", (("--spec-autotune",),), speed_only=True)

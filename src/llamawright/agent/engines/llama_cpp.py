@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..hardware.cpu import Cpu
 from ..hardware.isa import Feature, arm_architecture
-from ..spec import EngineSpec, ServerSpec
+from ..spec import DRAFTING, SEPARATE_HEADS, EngineSpec, ServerSpec
 from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, on_off
 
 ISA_OPTIONS = {
@@ -41,6 +41,7 @@ CUDA_ATTENTION_TYPES = {"f16", "bf16", "f8_e4m3", "q8_0", "q5_1", "q5_0", "q4_1"
 SPECULATION: dict[str, tuple[Spelling, ...]] = {
     "draft": (("--spec-type", "draft-simple"), ()),  # older trees need only the draft model
     "mtp": (("--spec-type", "draft-mtp"), ("--spec-type", "mtp")),
+    **{head: (("--spec-type", f"draft-{head}"),) for head in SEPARATE_HEADS},
 }
 DRAFT_LENGTH: dict[str, tuple[Spelling, ...]] = {
     "draft_length": (("--spec-draft-n-max",), ("--draft-max",)),
@@ -48,8 +49,7 @@ DRAFT_LENGTH: dict[str, tuple[Spelling, ...]] = {
     "draft_p_min": (("--spec-draft-p-min",), ("--draft-p-min",)),
 }
 LENGTH_FLAGS: dict[str, dict[str, tuple[Spelling, ...]]] = {
-    "draft": DRAFT_LENGTH,
-    "mtp": DRAFT_LENGTH,
+    **dict.fromkeys(DRAFTING, DRAFT_LENGTH),
     "ngram-simple": {
         "draft_length": (("--spec-ngram-simple-size-m",), ("--spec-ngram-size-m",)),
         "ngram_lookup": (("--spec-ngram-simple-size-n",), ("--spec-ngram-size-n",)),
@@ -99,6 +99,7 @@ class LlamaCpp(Engine):
     )
     older_options = {"LLAMA_CURL": "OFF"}  # noqa: RUF012
     foreign_tensor_types = frozenset((31, 32, 33, 36, 97, 98, 99, *range(133, 400)))
+    foreign_drafters = ("dflash-draft", "gemma4_mtp")
     build_script = BUILD_SCRIPT
     needs = {}  # noqa: RUF012
 

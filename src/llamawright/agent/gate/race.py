@@ -12,6 +12,7 @@ from ..measure import speed
 from ..measure.client import Activity, BadAnswer, Client, NoAnswer
 from ..measure.phases import Phase, SampleSize
 from ..measure.ratios import FEWEST_PAIRS
+from ..models.heads import with_its_speculation
 from ..servers import activity, serving
 from ..system.clock import wait_until
 from .tally import Floors, Tally
@@ -42,7 +43,7 @@ class Sampler:
         self._in_service = serving.running_clients(host)
         # What autotuning has learnt, or learns from our samples, would favour one side.
         incumbent = host.state.incumbents()[name]
-        settings = flags.lifted(incumbent.settings)
+        settings = flags.lifted(with_its_speculation(incumbent.settings, incumbent.models_by_role))
         self._steady_drafts = engine_named(incumbent.build.engine).steady_drafts(settings)
         self._waits: dict[Phase, deque[float]] = defaultdict(lambda: deque(maxlen=WAITS_REMEMBERED))
 

@@ -18,6 +18,7 @@ from ..gate.policy import differ_in_choices
 from ..host import Host
 from ..measure.profiles import profile
 from ..measure.work import Work
+from ..models import heads
 from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
@@ -68,7 +69,7 @@ class Wanted:
         if tuning and not host.may_race_vulkan(name):
             tuning = overlay.on_the_cpu(tuning)
         if tuning:
-            tuning = overlay.what_applies(host, tuning, settings, engine)
+            tuning = overlay.what_applies(host, name, tuning, settings, engine)
             settings, engine = overlay.laid_over(tuning.values, settings, engine)
         return Wanted(host, name, settings, engine, tuning)
 
@@ -224,7 +225,8 @@ class Wanted:
 
     def _with_defaults(self, models: Models) -> ServerSpec:
         weights = sum(model.size for model in models.values())
-        return defaults.with_defaults(self.settings, self.engine, self.host.facts, weights)
+        settings = heads.with_its_speculation(self.settings, models)
+        return defaults.with_defaults(settings, self.engine, self.host.facts, weights)
 
     @property
     def naming(self) -> Spelling:
@@ -270,6 +272,7 @@ class Wanted:
         return fingerprint(*parts)
 
     def assemble(self, build: Build, models: Models) -> Generation:
+        heads.require_a_match(self.settings, models)
         settings = self.in_effect(models)
         accepted = self._accepted_arguments(build, settings, models)
         files = []

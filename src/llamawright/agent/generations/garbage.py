@@ -91,6 +91,9 @@ def _wanted_models(host: Host, thorough: bool) -> dict[str, Model]:
     keys = {sources_key(host, server.sources(role)) for server in servers for role in ROLES}
     if not thorough:
         keys.update(*host.state.asked.values())
+        for search in (server.search for server in host.state.servers.values()):
+            if search.key:  # it is unfinished, and would fetch them again
+                keys.update(sources_key(host, [source]) for source in search.drafters or ())
         for name, incumbent in host.state.incumbents().items():
             keys.update(host.state.servers[name].offers.get(incumbent.model.identity, ()))
     return {key: model for key, model in host.state.models.items() if key in keys}

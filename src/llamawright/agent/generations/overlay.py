@@ -4,14 +4,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..engines import engine_named
+from ..engines import conflicts, engine_named
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..errors import BadInput
 from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
 from ..host import Host
+from ..models import heads
+from ..models.reference import repository_of
 from ..models.store import find_model
-from ..spec import EngineSpec, ModelSource, ServerSpec
+from ..sizing import room
+from ..spec import DRAFTING, ROLES, EngineSpec, ModelSource, ServerSpec
 from ..store.codec import decode, fingerprint
 from ..store.records import Tuning, Values
 from ..store.state import Generation
@@ -34,8 +37,11 @@ LAPSES_WITH = {
     # A longer context needs room, and a quantised cache needs flash attention.
     SETTINGS: (*BUFFERS, *SLOTS, "flash_attention"),
 }
-# Another model may lack the layers for MTP. A lookup needs nothing from it, and stays.
-LAPSES_WITH_MTP = ("speculation", "draft_length", "draft_p_min", "lookup_first", "lookup_length")
+# A head is made for one model. A lookup alone needs nothing from it, and stays.
+WITH_A_HEAD = (
+    *("draft", "speculation", "draft_length", "draft_p_min", "mtp_heads"),
+    *("lookup_first", "lookup_length", "suffix_corpus"),
+)
 LOOKUP_FIRST = ("lookup_first", "lookup_length", "ngram_lookup", "suffix_corpus")
 LOOKUP_ALONE = ("speculation", "draft_length", "draft_p_min")
 UNSET = asdict(ServerSpec(model=()))
@@ -69,14 +75,26 @@ def laid_over(
     for key, value in values.items():
         if key.startswith(ENGINE):
             of_engine[key.removeprefix(ENGINE)] = value
-        elif key == "model":
-            source = {"source": value} if isinstance(value, str) else value
-            of_server[key] = (decode(ModelSource, source),)
+        elif key in ("model", "draft"):
+            of_server[key] = (source_of(value),)
         else:
             of_server[key] = value
+    if "draft" in values and of_server.get("speculation", settings.speculation) not in DRAFTING:
+        del of_server["draft"]  # another kind has won since, and no generation should keep the file
     if engine_named(values.get(NAME, engine.name)) is not engine_named(engine.name):
         engine = engine.with_the_other_source()
     return replace(settings, **of_server), replace(engine, **of_engine)
+
+
+def source_of(value: str | Values) -> ModelSource:
+    return decode(ModelSource, {"source": value} if isinstance(value, str) else value)
+
+
+def value_of(source: ModelSource) -> str | Values:
+    """Spell a file on the Hub as a tuned value, as a host file would."""
+    if source == source_of(source.source):
+        return source.source
+    return {"source": source.source, "revision": source.revision}
 
 
 def untuned(generation: Generation) -> ServerSpec:
@@ -128,17 +146,21 @@ def stale_facts(host: Host, tuning: Tuning, settings: ServerSpec, engine: Engine
     return list(dict.fromkeys(stale))
 
 
-def what_applies(host: Host, tuning: Tuning, settings: ServerSpec, engine: EngineSpec) -> Tuning:
+def what_applies(
+    host: Host, name: str, tuning: Tuning, settings: ServerSpec, engine: EngineSpec
+) -> Tuning:
     """Return the tuning without the values that the user has set, or that have lapsed."""
     stale = stale_facts(host, tuning, settings, engine)
     values = _left_to_tuning(tuning, settings, engine)
     lapsed = {key for fact in stale for key in LAPSES_WITH.get(fact, ())}
     if "model" in stale and values.get("speculation") == "mtp":
-        lapsed.update(LAPSES_WITH_MTP)
+        lapsed.update(WITH_A_HEAD)
     values = {key: value for key, value in values.items() if key not in lapsed}
     if NAME in values and not _can_run(host, values[NAME]):
         del values[NAME]
     values = _that_still_start(values, settings, engine)
+    if "draft" in values and not _drafter_still_serves(host, name, values, settings, engine, stale):
+        values = {key: value for key, value in values.items() if key not in WITH_A_HEAD}
     facts = dict(tuning.facts)
     if SETTINGS not in stale:  # what has lapsed is no change of the user's
         now = facts_of(host, *laid_over(values, settings, engine))
@@ -169,6 +191,31 @@ def _that_still_start(values: Values, settings: ServerSpec, engine: EngineSpec) 
     return {key: value for key, value in values.items() if key not in lookup}
 
 
+def _drafter_still_serves(
+    host: Host,
+    name: str,
+    values: Values,
+    settings: ServerSpec,
+    engine: EngineSpec,
+    stale: list[str],
+) -> bool:
+    """Whether a head that a search found suits the model, the engine and the memory of today."""
+    tuned, its_engine = laid_over(values, settings, engine)
+    if not tuned.draft:
+        return values.get("speculation") is not None  # it is not loaded, and a lookup has its say
+    # A new model is not stale until it has been fetched, but its repository is known.
+    if "model" in stale or repository_of(tuned.draft) != repository_of(tuned.model):
+        return False
+    if not stale:
+        return True
+    shapes = room.shapes_of({role: find_model(host, tuned.sources(role)) for role in ROLES})
+    if not shapes or "draft" not in shapes or heads.kind_of(shapes["draft"]) != tuned.speculation:
+        return False
+    space = room.room_for(host, its_engine, list(room.neighbours(host, name)))
+    fits = space.ram_left_by(room.MemoryDemand(tuned, its_engine, shapes)) >= 0
+    return fits and conflicts.can_draft(tuned, its_engine, heads.layout_of(shapes["draft"]))
+
+
 def _can_run(host: Host, engine_name: str) -> bool:
     try:
         engine_named(engine_name).usable_features(host.facts.cpu)
@@ -180,7 +227,8 @@ def _can_run(host: Host, engine_name: str) -> bool:
 def _bearing_on_speed(settings: ServerSpec) -> dict[str, Any]:
     values = asdict(settings)
     for projector in values["mmproj"]:
-        del projector["draft"], projector["quantise"]  # which format 1's fingerprints lack
+        for key in ("draft", "head", "quantise"):  # which format 1's fingerprints lack
+            del projector[key]
     return {key: value for key, value in values.items() if key not in NO_BEARING_ON_SPEED}
 
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, urljoin
 
 from ..errors import Failure
 from ..host import Host
+from ..spec import SEPARATE_HEADS
 from ..system.download import Refused, Remote, open_patiently
 from .reference import HubReference, parts_of
 
@@ -19,6 +20,11 @@ HUB = "https://huggingface.co"
 DEFAULT_QUANTISATION = "Q4_K_M"
 NO_MODEL = re.compile(r"mmproj|imatrix", re.IGNORECASE)
 DRAFT_WORD = re.compile(r"(?<![a-z0-9])(mtp|draft|dflash|eagle3|dspark)[-_.]", re.IGNORECASE)
+# A name may have two of these words, as in `dflash-draft`. Unless one is asked for, the first wins.
+DRAFT_KINDS = ("mtp", *SEPARATE_HEADS, "draft")
+BITS = re.compile(
+    r"(?:^|[-._])(?:[IT]?Q|B?F|MXFP|NVFP)(\d+)(?:_\w+)?(?:-mtp)?\.gguf$", re.IGNORECASE
+)
 PART_NUMBER = re.compile(r"-\d{5}-of-\d{5}")
 POOLING = "1_Pooling/config.json"
 CONVERTER_READS = (".safetensors", ".json", ".txt", ".model", ".tiktoken", ".jinja")
@@ -108,24 +114,54 @@ def draft_models(files: Mapping[str, Remote]) -> list[str]:
     return drafts
 
 
+def drafts_by_kind(files: Mapping[str, Remote], quantisation: str) -> dict[str, list[str]]:
+    """Sort the drafts by the kind that their names claim, each kind's best file first.
+
+    That is the one of this quantisation, then one whose name has none, then the nearest in bits.
+    """
+    wanted = _bits_of(f"{quantisation}.gguf") or 0
+
+    def rank(path: str) -> tuple[bool, int, int, int]:
+        bits = _bits_of(path)
+        distance = -1 if bits is None else abs(bits - wanted)
+        return not _is_of(path, quantisation), distance, path.count("/"), len(path)
+
+    by_kind: dict[str, list[str]] = {kind: [] for kind in DRAFT_KINDS}
+    for path in sorted(draft_models(files), key=rank):
+        words = {word.lower() for word in DRAFT_WORD.findall(_name_of(path))}
+        by_kind[next(kind for kind in DRAFT_KINDS if kind in words)].append(path)
+    return {kind: paths for kind, paths in by_kind.items() if paths}
+
+
+def quantisation_in(name: str) -> str:
+    """Return the quantisation that ends a file's name, or else the default."""
+    ending = BITS.search(_name_of(name))
+    return ending[0].removesuffix(".gguf").lstrip("-._") if ending else DEFAULT_QUANTISATION
+
+
 def choose_gguf(
     files: Mapping[str, Remote],
     reference: HubReference,
     projector: bool = False,
     draft: bool = False,
+    head: str | None = None,
 ) -> list[Remote]:
     """Return the parts of the wanted GGUF model, or none if it has to be converted."""
     models = gguf_models(files)
     if reference.file:
         matches = [path for path in models if path == parts_of(reference.file)[0]]
-    else:
-        matches = _of_quantisation(_for_role(files, projector, draft), reference, projector)
+    elif draft and (drafts := drafts_by_kind(files, quantisation_of(reference, projector))):
+        matches = drafts.get(head or next(iter(drafts)), drafts.get("draft", []))[:1]
+    else:  # a small whole model makes a draft too, and a head's own repository may not mark it
+        matches = _of_quantisation(_for_role(files, projector), reference, projector)
     if matches:
         # The shortest name, so Q4_K_M comes before UD-Q4_K_M.
         return parts_in(files, min(matches, key=lambda path: len(_name_of(path))))
-    if not reference.file and files_to_convert(files):
+    if not (reference.file or head) and files_to_convert(files):
         return []
     wanted = reference.file or quantisation_of(reference, projector)
+    if head and (draft_models(files) or not models):
+        wanted = f"{head} head in GGUF"
     if projector:
         wanted += " projector"
     cause = f"{reference.repository} has no {wanted}."
@@ -170,22 +206,27 @@ def _size_of(files: Mapping[str, Remote], model: str) -> int:
     return sum(files[part].size or 0 for part in parts_of(model) if part in files)
 
 
-def _for_role(files: Mapping[str, Remote], projector: bool, draft: bool) -> list[str]:
-    """List the models that could serve. A small whole model makes a draft too."""
+def _for_role(files: Mapping[str, Remote], projector: bool) -> list[str]:
     if projector:
         return [path for path in gguf_models(files) if "mmproj" in path.lower()]
-    if draft and (drafts := draft_models(files)):
-        return drafts
     return main_models(files)
 
 
 def _of_quantisation(candidates: list[str], reference: HubReference, projector: bool) -> list[str]:
     if len(candidates) == 1 and not reference.quantisation:
         return candidates
-    quantisation = re.escape(quantisation_of(reference, projector))
-    # Q4_K must not match Q4_K_M, nor F16 match BF16.
-    ending = re.compile(rf"(^|[-._]){quantisation}(-mtp)?\.gguf$", re.IGNORECASE)
-    return [path for path in candidates if ending.search(_name_of(path))]
+    return [path for path in candidates if _is_of(path, quantisation_of(reference, projector))]
+
+
+def _is_of(path: str, quantisation: str) -> bool:
+    """Q4_K must not match Q4_K_M, nor F16 match BF16."""
+    ending = rf"(^|[-._]){re.escape(quantisation)}(-mtp)?\.gguf$"
+    return bool(re.search(ending, _name_of(path), re.IGNORECASE))
+
+
+def _bits_of(path: str) -> int | None:
+    ending = BITS.search(_name_of(path))
+    return int(ending[1]) if ending else None
 
 
 def _remote_of(entry: Any, files_url: str, authorization: str | None) -> Remote:

@@ -113,7 +113,9 @@ def shape_at(host: Host, source: ModelSource, hub_token: str | None) -> Shape:
         return shape_of_remotes(remotes_at(source.source))
     if reference := parse_hub(source.source):
         files = hub.list_files(host, reference, source.revision, hub_token)
-        if remotes := hub.choose_gguf(files, reference, source.projector, source.draft):
+        if remotes := hub.choose_gguf(
+            files, reference, source.projector, source.draft, source.head
+        ):
             return shape_of_remotes(remotes)
     raise Failure(f"{source.source} has no GGUF header to read yet.")
 

@@ -1,8 +1,11 @@
 """What a model source's text means, and the names of a split model's parts."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from ..spec import ModelSource
 
 Kind = Literal["path", "upload", "url", "hub"]
 UPLOAD = "upload:"
@@ -31,6 +34,14 @@ def parse_hub(source: str) -> HubReference | None:
     if not match:
         return None
     return HubReference(repository=match[1], quantisation=match[2], file=match[3])
+
+
+def repository_of(sources: Sequence[ModelSource]) -> tuple[str, str] | None:
+    """Return the repository and revision of the first source that is on the Hub."""
+    for source in sources:
+        if reference := parse_hub(source.source):
+            return reference.repository, source.revision
+    return None
 
 
 def parts_of(name: str) -> list[str]:

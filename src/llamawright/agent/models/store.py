@@ -162,7 +162,9 @@ def _from_hub(
     assert reference  # the host file's reader saw to that
     try:
         files = hub.list_files(host, reference, source.revision, hub_token)
-        if remotes := hub.choose_gguf(files, reference, source.projector, source.draft):
+        if remotes := hub.choose_gguf(
+            files, reference, source.projector, source.draft, source.head
+        ):
             return _store(host, source, remotes, fetch=partial(_download, host))
         return _store_converted(host, source, reference, hub.files_to_convert(files), converter)
     except Refused as refusal:

@@ -42,7 +42,11 @@ CacheType = Literal[
     "iq4_nl",
 ]
 LoadMode = Literal["mmap", "none", "mlock", "mmap+mlock"]
-Speculation = Literal["none", "draft", "mtp", "ngram-mod", "ngram-simple", "suffix"]
+Speculation = Literal[
+    "none", "draft", "mtp", "dflash", "dspark", "eagle3", "ngram-mod", "ngram-simple", "suffix"
+]
+SEPARATE_HEADS = ("dspark", "dflash", "eagle3")  # trained for one model, and never inside its file
+DRAFTING = ("draft", "mtp", *SEPARATE_HEADS)  # speculation with a model
 Lookup = Literal["ngram-mod", "ngram-simple", "suffix"]  # speculation from earlier text
 ProfileName = Literal["parsing", "chat", "long-context"]
 Compiler = Literal["gcc", "clang"]
@@ -159,11 +163,14 @@ class ModelSource:
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
     projector: bool = False  # it is a repository's vision projector that is meant
     draft: bool = False  # or its draft model, if it has one
+    head: str | None = None  # and of that, which of `SEPARATE_HEADS`
 
-    def in_role(self, role: Role) -> "ModelSource":
+    def in_role(self, role: Role, speculation: str | None = None) -> "ModelSource":
         """Say which of a repository's files is meant."""
         leaves_a_choice = self.source.startswith("hf:") and self.source.count("/") == 1
-        return replace(self, projector=role == "mmproj", draft=role == "draft" and leaves_a_choice)
+        draft = role == "draft" and leaves_a_choice
+        head = speculation if draft and speculation in SEPARATE_HEADS else None
+        return replace(self, projector=role == "mmproj", draft=draft, head=head)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,7 +201,9 @@ class ServerSpec:
     model: tuple[ModelSource, ...] = setting(
         "The model: one source, or several that are tried in order."
     )
-    draft: tuple[ModelSource, ...] = setting("A draft or MTP model, given like `model`.", ())
+    draft: tuple[ModelSource, ...] = setting(
+        "A small model, or an MTP, DFlash, DSpark or EAGLE-3 head, given like `model`.", ()
+    )
     mmproj: tuple[ModelSource, ...] = setting("A vision projector, given like `model`.", ())
     kind: Kind = setting("What the model does.", "chat")
     engine: ServerEngine | None = setting(
@@ -258,7 +267,8 @@ class ServerSpec:
     presence_penalty: float | None = setting("Default presence penalty.", None)
     repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
     speculation: Speculation | None = setting(
-        "Speculative decoding; `draft` if only `draft` is set. Only ik_llama.cpp has `suffix`.",
+        "Speculative decoding. If only `draft` is set, the kind that its file is made for. Only "
+        "ik_llama.cpp has `suffix`, and only llama.cpp has `eagle3`.",
         None,
     )
     draft_length: int | None = setting(
@@ -272,7 +282,7 @@ class ServerSpec:
         "Tokens that must match for n-gram or suffix speculation to guess.", None, minimum=1
     )
     lookup_first: Lookup | None = setting(
-        "With `draft` or `mtp`: guess from earlier text, and ask that model only if none matches.",
+        "Guess from earlier text, and ask the drafting model only if none matches.",
         None,
     )
     lookup_length: int | None = setting(
@@ -334,7 +344,7 @@ class ServerSpec:
         return replace(self, engine=None, workload=None, aliases=(), pinned=False)
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
-        return tuple(source.in_role(role) for source in getattr(self, role))
+        return tuple(source.in_role(role, self.speculation) for source in getattr(self, role))
 
     def with_sources(self, change: Callable[[ModelSource], ModelSource]) -> "ServerSpec":
         changed: dict[str, Any] = {role: tuple(map(change, getattr(self, role))) for role in ROLES}
@@ -348,7 +358,7 @@ class ServerSpec:
 
     @property
     def drafts_with_a_model(self) -> bool:
-        return self.speculating in ("draft", "mtp")
+        return self.speculating in DRAFTING
 
     @property
     def looking_up(self) -> str | None:

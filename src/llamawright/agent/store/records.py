@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ..errors import MAKE_SPACE, MAKE_WRITABLE
 from ..measure.ratios import Ratio
 from ..measure.work import Timing
+from ..spec import ModelSource
 from ..system import locks
 from ..system.files import (
     ROOM_TO_LEAVE,
@@ -72,6 +73,7 @@ class Journal:
     trial_runs: dict[str, TrialRun] = field(default_factory=dict, metadata=stored_as("laps"))
     commits: dict[str, str] = field(default_factory=dict)  # by source
     builds: list[str] = field(default_factory=list)  # kept for the next search
+    drafters: tuple[ModelSource, ...] | None = None  # that it found, once it has looked
     idle_period: int = field(default=0, metadata=stored_as("spell"))  # how often it was resumed
 
 

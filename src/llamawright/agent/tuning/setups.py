@@ -13,11 +13,13 @@ from ..models.shape import Shape
 from ..models.store import find_model
 from ..servers.state import state_of
 from ..sizing.copies import trial_fits
+from ..sizing.room import MemoryDemand
 from ..spec import ServerSpec
 from ..store.codec import fingerprint
 from ..store.records import Journal, Values
-from ..store.state import Generation
+from ..store.state import Generation, Model
 from ..system import packages
+from .drafters import Finder
 
 BYTES_PER_TOKEN = 2  # at the least
 SHORTEST_CONTEXT = 4096  # which holds the built-in workloads
@@ -30,6 +32,7 @@ class Setups:
         self.journal = journal
         self.incumbent = self.host.state.incumbents()[base.name]
         self.shape = Shape.of(self.incumbent.model)
+        self.drafters = Finder(base, self.shape, journal)
         self.build_seconds = 0.0
         self._work = work
         self._assembled: dict[str, Generation] = {}
@@ -59,9 +62,7 @@ class Setups:
             return False
         trial = self._for_a_trial(values)
         model = find_model(self.host, trial.settings.model) if "model" in values else None
-        models = self.incumbent.models_by_role
-        models["model"] = model or self.incumbent.model
-        demand = trial.demand(trial.in_effect(models), models)
+        demand = self._demand(trial, model or self.incumbent.model)
         return not (demand and trial_fits(self.host, trial.name, demand, "model" not in values))
 
     def commit_for(self, wanted: Wanted) -> str:
@@ -90,8 +91,21 @@ class Setups:
 
     def _ram_left_by(self, values: Values) -> int:
         wanted = self.wanted(values)
-        demand = wanted.demand(self.settings(values), self.incumbent.models_by_role)
+        demand = self._demand(wanted, self.incumbent.model)
         return wanted.room_left().ram_left_by(demand) if demand else 0
+
+    def _demand(self, wanted: Wanted, model: Model) -> MemoryDemand | None:
+        """Count the drafter that it would load, which may not have been fetched yet."""
+        models = self.incumbent.models_by_role
+        models["model"] = model
+        demand = wanted.demand(wanted.in_effect(models), models)
+        if demand is None or self.base.settings.draft:
+            return demand
+        shapes = dict(demand.shapes)
+        shapes.pop("draft", None)
+        if wanted.settings.draft and (head := self.drafters.shape_of(wanted.settings.draft[0])):
+            shapes["draft"] = head
+        return replace(demand, shapes=shapes)
 
     def _for_a_trial(self, values: Values) -> Wanted:
         """On a CPU, a context that is never filled costs memory and has no bearing on speed."""
@@ -122,6 +136,9 @@ class Setups:
             build = wanted.build(self.commit_for(wanted))
             self.journal.builds = sorted({*self.journal.builds, build.id})
             host.save()
+            if wanted.settings.draft and wanted.models_to_get():
+                # A build that has no flag for the drafter should not cost its download.
+                wanted.assemble(build, {"model": self.incumbent.model})
             models = wanted.models(build)
         finally:
             self.build_seconds += time.monotonic() - began

@@ -1,15 +1,24 @@
 """What a lever is shown, and what it answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..engines.ik_llama_cpp import IkLlamaCpp
 from ..hardware.facts import Facts
 from ..models.shape import Shape
-from ..spec import EngineSpec, ServerSpec
+from ..spec import EngineSpec, ModelSource, ServerSpec, Speculation
 from ..store.records import Values
 
 RAM_FOR_WEIGHTS = 0.7
+
+
+@dataclass(frozen=True)
+class Drafter:
+    """A head that the model's repository has for it."""
+
+    source: ModelSource
+    kind: Speculation
+    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,9 @@ class Situation:
     corpus: str | None = None  # the file of answers that can be made from the workload
     earlier: tuple[Values, ...] = ()  # changes back to what won earlier searches
     may_race_vulkan: bool = False
+    # A function, so that a search which skips that lever asks the Hub nothing.
+    drafters: Callable[[], Sequence[Drafter]] = tuple
+    has_a_found_drafter: bool = False  # `settings.draft` is a search's choice, and not the owner's
 
     @property
     def is_ik(self) -> bool:

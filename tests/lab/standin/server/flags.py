@@ -48,7 +48,7 @@ MAINLINE = [
     ("--spec-ngram-mod-n-min --spec-ngram-mod-n-max --spec-ngram-mod-n-match", INTEGER),
     ("--spec-draft-n-min --spec-ngram-simple-size-n --spec-ngram-simple-size-m", INTEGER),
     ("--spec-draft-p-min", DECIMAL),
-    ("--spec-type", r"((none|draft-(mtp|simple|eagle3|dflash)|ngram-[\w-]+)(,|$))+"),
+    ("--spec-type", r"((none|draft-(mtp|simple|eagle3|dflash|dspark)|ngram-[\w-]+)(,|$))+"),
     ("-lm|--load-mode", r"auto|none|mmap|mlock|mmap\+mlock|dio"),
     ("-fit|--fit", "on|off"),
     (LAYERS, rf"{INTEGER}|auto|all"),
@@ -63,7 +63,7 @@ IK = [
         INTEGER,
     ),
     ("--webui -ser|--smart-expert-reduction", TEXT),
-    ("--spec-type", r"(none|mtp|draft|dflash|suffix|ngram-[\w-]+)(:.+)?"),
+    ("--spec-type", r"(none|mtp|draft|dflash|dspark|eagle3|suffix|ngram-[\w-]+)(:.+)?"),
     (LAYERS, INTEGER),
     (CACHE_TYPES, "f32|f16|bf16|q8_0|q8_KV|q6_0|q5_1|q5_0|q4_1|q4_0|iq4_nl"),
 ]
