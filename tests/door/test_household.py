@@ -29,6 +29,7 @@ def test_keys_have_names_priorities_and_models_and_every_request_is_counted(loca
     with Elsewhere() as far, ThreadPoolExecutor(12) as pool:
         far.wake()
         keys = {"voice": {"priority": "high"}, "cron": {"priority": "low"}, "kid": {"models": ["chat"]}}
+        keys["voice"]["owner"] = True
         local.write(door={"keys": keys, "remotes": {"far": {"url": far.url, "slots": 1}}})
         local.run("provision")
         voice, cron, kid = (key_of(local, name) for name in keys)

@@ -12,6 +12,7 @@ from llamawright.agent.door.table import Accepted, Route
 from llamawright.agent.door.usage import Request
 from llamawright.door import proxy, routing
 from llamawright.door.bodies import SMALL, Body, Budget
+from llamawright.door.descriptions import Descriptions
 from llamawright.door.dispatch import Dispatcher
 from llamawright.door.refusals import Refusal
 from llamawright.door.usage import Counts
@@ -28,6 +29,7 @@ class Door:
     dispatcher: Dispatcher
     counts: Counts
     budget: Budget = field(default_factory=Budget)
+    descriptions: Descriptions = field(default_factory=Descriptions)
     last_model: dict[str, str] = field(default_factory=dict)  # by key
     open_requests: int = 0
     is_leaving: bool = False  # a newer door has its ports

@@ -13,6 +13,7 @@ from llamawright.door.refusals import Refusal
 ANYONE = Accepted("")  # where no key is asked for
 # Nobody can register a name under these, and so point it at this machine from a web page.
 PRIVATE_SUFFIXES = (".localhost", ".local", ".lan", ".home", ".home.arpa", ".internal")
+OF_A_PROXY = ("forwarded", "x-forwarded-", "x-real-ip", "via", "x-llamawright-hops")
 Headers = Mapping[str, str]
 
 
@@ -43,10 +44,24 @@ def require_a_known_origin(headers: Headers, settings: DoorSpec) -> None:
     origin = headers.get("Origin")
     if origin is None or {origin.lower(), "*"} & {each.lower() for each in settings.origins}:
         return
-    is_its_own = origin.partition("://")[2].lower() == headers.get("Host", "").lower()
-    if not is_its_own and not _is_loopback(_hostname_of(origin)):
+    if not is_its_own_origin(headers) and not _is_loopback(_hostname_of(origin)):
         message = f"Pages from {origin} may not call this door. Add that to `door.origins`."
         raise Refusal("origin_forbidden", message)
+
+
+def is_its_own_origin(headers: Headers) -> bool:
+    """Browsers say so over HTTPS, which holds even behind a proxy that changes `Host`."""
+    origin = headers.get("Origin")
+    if origin is None or headers.get("Sec-Fetch-Site") == "same-origin":
+        return True
+    return origin.partition("://")[2].lower() == headers.get("Host", "").lower()
+
+
+def is_at_the_host(headers: Headers, address: str) -> bool:
+    """A proxy on the host brings others' requests from loopback, with its name or a header."""
+    is_forwarded = any(name.lower().startswith(OF_A_PROXY) for name in headers)
+    name = _hostname_of(f"//{headers.get('Host', '')}")
+    return _is_loopback(address.removeprefix("::ffff:")) and _is_loopback(name) and not is_forwarded
 
 
 def require_a_known_host(headers: Headers, settings: DoorSpec) -> None:

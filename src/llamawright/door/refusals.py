@@ -10,6 +10,7 @@ STATUSES = {
     "route_forbidden": 403,
     "model_not_found": 404,
     "request_timeout": 408,
+    "model_stays": 409,
     "request_too_large": 413,
     "unsupported_encoding": 415,
     "door_failed": 500,

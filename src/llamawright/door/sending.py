@@ -193,6 +193,7 @@ class Sending:
     def _answering(self, status: int, meter: Meter) -> Iterator[None]:
         """Decide the outcome of a request whose answer begins."""
         self.call.has_an_answer = True
+        self.door.counts.answering[meter] = self.record.model
         broken_off = None
         try:
             yield
@@ -200,6 +201,7 @@ class Sending:
             broken_off = "hung up" if isinstance(error, asyncio.CancelledError) else "cut"
             raise
         finally:
+            del self.door.counts.answering[meter]
             is_whole = not broken_off or meter.saw_the_end
             whole = "answered" if status < 400 else f"status {status}"
             self.record.outcome = whole if is_whole else str(broken_off)

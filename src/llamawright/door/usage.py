@@ -1,6 +1,8 @@
 """Counting requests: the tokens that a server says it read and wrote, and the metrics."""
 
+import asyncio
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +11,8 @@ from llamawright.agent.door.usage import Request
 from llamawright.agent.system.prometheus import Sample
 
 KEPT = 16 << 10  # bytes at each end of an answer, where every API puts its counts
+REQUESTS_SHOWN = 30
+LINES_AT_ONCE = 100  # of the ledger, between two turns of the answers that are streaming
 # Inside a JSON string the quotes would be escaped, so this finds only keys.
 COUNT = re.compile(
     rb'"(\w*_tokens|tokens_evaluated|tokens_predicted|(?:prompt|cache|predicted)_n'
@@ -36,13 +40,21 @@ class Meter:
         self._head = b""
         self._tail = bytearray()
         self._events = 0
+        self._began = 0.0
 
     def see(self, chunk: bytes) -> None:
+        self._began = self._began or time.monotonic()
         self._events += chunk.count(b"data:")
         if len(self._head) < KEPT:
             self._head += chunk[:KEPT]
         self._tail += chunk
         del self._tail[:-KEPT]
+
+    @property
+    def speed_so_far(self) -> float:
+        """A stream has about one event for each token."""
+        seconds = time.monotonic() - self._began
+        return (self._events - 1) / seconds if self._events > 1 and seconds > 0.5 else 0
 
     @property
     def saw_the_end(self) -> bool:
@@ -77,6 +89,8 @@ class Meter:
 
 class Counts:
     def __init__(self, folder: Path) -> None:
+        self.ledger = usage.Ledger(folder, REQUESTS_SHOWN)
+        self.answering: dict[Meter, str] = {}  # the model of each answer that is on its way
         self._folder = folder
         self._totals: dict[tuple[str, tuple[tuple[str, str], ...]], float] = {}
 
@@ -95,6 +109,15 @@ class Counts:
             self.add("door_seconds_total", seconds, **who, phase=phase.replace("seconds", "all"))
         with suppress(OSError):  # a full disk must not cost a request
             usage.append(self._folder, request)
+
+    async def catch_up(self) -> None:
+        """Bring the ledger up to date. It costs nothing until somebody looks."""
+        with suppress(OSError):
+            while not self.ledger.catch_up(LINES_AT_ONCE):
+                await asyncio.sleep(0)
+
+    def speed_now(self, model: str) -> float:
+        return sum(meter.speed_so_far for meter, name in self.answering.items() if name == model)
 
     def samples(self) -> list[Sample]:
         return [

@@ -23,9 +23,10 @@ DOOR_LIBRARIES = (
     *("idna", "multidict", "propcache", "typing_extensions", "yarl"),
 )
 DOOR_SOURCES = (
-    *("__init__.py", "door/*.py", "door/*.html", "agent/__init__.py", "agent/errors.py"),
+    *("__init__.py", "door/*.py", "door/page/*.*", "agent/__init__.py", "agent/errors.py"),
     *(
         "agent/door/__init__.py",
+        "agent/door/description.py",
         "agent/door/folder.py",
         "agent/door/table.py",
         "agent/door/usage.py",

@@ -104,15 +104,3 @@ class Greeting:
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
-
-
-@dataclass(frozen=True)
-class Description:
-    """What the loader tells the door of the host, for its page and its metrics."""
-
-    metrics: str = ""
-    alerts: list[str] = field(default_factory=list)
-    servers: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # state, what runs, speeds, last use
-    runs: list[list[str]] = field(default_factory=list)  # time, result, action, server, build

@@ -1,7 +1,7 @@
 """The loader: the little that the door needs done with the agent's rights.
 
-It hears one line on each connection: `load NAME`, `unload NAME`, `describe` or `ping`. It never
-sees a request.
+It hears one line on each connection: `load NAME`, `unload NAME`, `describe`, `metrics` or `ping`.
+It never sees a request.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from pathlib import Path
 from ..door import holds, routes, traffic
 from ..door.folder import LOADER_SOCKET, ROUTES, Folder
 from ..errors import Failure
-from ..operations.door import describe
+from ..operations.describe import describe, metrics_of
 from ..spec.request import enter_environment
 from ..store import codec
 from ..store.applied import setup_or_defaults
@@ -74,6 +74,8 @@ class Loader:
                     answer = await self._asked_to_go[name]
                 case ["describe"]:
                     answer = await asyncio.to_thread(describe, self._layout)
+                case ["metrics"]:
+                    answer = await asyncio.to_thread(metrics_of, self._layout)
             writer.write(codec.dumps(answer).encode())
             await writer.drain()
 

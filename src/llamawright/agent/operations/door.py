@@ -7,39 +7,23 @@ from ..door import process, routes, usage
 from ..door.certificate import read_certificate
 from ..door.folder import Folder
 from ..door.record import Door, Key, has_door, key_changes, load_door, sound_door, wanted_door
-from ..door.table import Description, Local
+from ..door.table import Local
 from ..door.usage import Usage
 from ..errors import BadInput
 from ..generations.runs import record_key_changes
 from ..host import Host
-from ..jobs.events import Events
-from ..notify import metrics
-from ..servers import access, activity, transitions, workloads
+from ..servers import access, transitions, workloads
 from ..servers.state import (
-    ServerState,
-    is_loading,
     is_unloaded,
-    state_of,
 )
 from ..spec.answers import DoorStatus, NamedKey
 from ..spec.door_spec import DoorSecrets
-from ..store import codec, history
-from ..store.applied import setup_or_defaults
-from ..store.layout import Layout
-from ..store.records import load_record, open_alerts
-from ..store.state import Generation
+from ..store import codec
 from .changes import RotateKey
 from .operation import Planned, texts_of
 from .queries import CountUsage, DoorKey
 
 ADD_A_DOOR = "Add a `door` block, and run provision."
-RUNS_SHOWN = 10
-WORDS = {
-    ServerState.RUNNING: "loaded",
-    ServerState.UNLOADED: "unloaded",
-    ServerState.STOPPED: "stopped",
-}
-SILENT = Events(descriptor=-1)
 
 
 def pending(host: Host, secrets: DoorSecrets) -> list[Planned]:
@@ -116,28 +100,6 @@ def usage_of(host: Host, asked: CountUsage) -> Usage:
         raise BadInput(f"{host.spec.name} has no door, which is what counts requests.", ADD_A_DOOR)
     read = partial(usage.read, Folder.of(host.layout).own, asked.days, asked.last)
     return process.in_its_own_folder(host, Usage, read) or Usage()
-
-
-def describe(layout: Layout) -> Description:
-    host = Host(layout, setup_or_defaults(layout), SILENT, needs_state=False)
-    servers = {name: _row_of(host, name, each) for name, each in host.state.incumbents().items()}
-    runs = [
-        [str(run.at), run.headline or outcome.verdict, run.action, outcome.server, outcome.build]
-        for run in reversed(history.read(layout.history, last=RUNS_SHOWN))
-        for outcome in run.final_outcomes
-    ]
-    alerts = [alert.headline for alert in open_alerts(layout)]
-    return Description(metrics.exposition(host, load_record(layout)), alerts, servers, runs)
-
-
-def _row_of(host: Host, name: str, generation: Generation) -> list[str]:
-    state = state_of(host, name)
-    word = "changing" if state.is_with_a_job else WORDS.get(state, "down")
-    if is_loading(host, name):
-        word = "loading"
-    speeds = " / ".join(f"{speed:.1f}" for speed in generation.best_known_speeds.values())
-    runs = f"{generation.model.name} on {generation.build.title}"
-    return [word, runs, speeds, str(activity.last_use(host, name))]
 
 
 def _key_named(door: Door, name: str | None) -> Key:
