@@ -59,13 +59,13 @@ class Controller:
         self.settings = merged(self.settings, json.loads(json.dumps(changes, default=str)))
         self.file.write_text(yaml.safe_dump(self.settings, sort_keys=False))
 
-    def start(self, task, *words, host=True, real=True) -> subprocess.Popen:
+    def start(self, task, *words, host=True, real=True, stdin=subprocess.DEVNULL) -> subprocess.Popen:
         """Start a command. On the real Python it takes signals; the warm one is for a test that sends it none."""
         command = self.command
         if not real and command == [sys.executable, *warm.INVOKE]:
             command = [warm.python_for(self.environment), *warm.INVOKE]
         argv = [*command, task, *(["--host", self.name] if host else []), *map(str, words)]
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(argv, cwd=self.folder, env=self.environment, text=True, **pipes)
 
     def run(self, task, *words, expect=0, host=True, real=False) -> Result:

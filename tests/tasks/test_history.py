@@ -50,7 +50,9 @@ def test_each_change_shows_with_its_cause_and_names_stay_text(local, upstream, t
     history = local.run("history").out
     assert re.search(r"generation +[▂-▆]█[▂-▆] ", history) and "The build got slower" in history
     assert re.search(r"rolled back +llama.cpp b1001 .* / -\d\d%", history)
-    assert re.search(r"box +healthy +llama.cpp b1001 \w{7} +0 h +[\d./ ]+ rejected +\d{4}-", local.run("status").out)
+    assert re.search(
+        r"box +healthy +[\d.]+ MiB +llama.cpp b1001 \w{7} +0 h +[\d./ ]+ rejected +\d{4}-", local.run("status").out
+    )
 
     local.run("report")
     page = Page(tmp_path / "report.html")
@@ -126,3 +128,42 @@ def test_help_imports_nothing_but_the_tasks():
     assert set(re.findall(r"\| +(llamawright\.\w+|rich|jinja2|paramiko)$", imported, re.MULTILINE)) == {
         "llamawright.tasks"
     }
+
+
+def test_a_night_is_one_timeline_and_the_report_ends_a_removed_servers_line(local, tmp_path):
+    def promoted(server, generation, **more):
+        return Outcome(server, "promoted", generation=generation, speeds={"generation": 9.0}, **more)
+
+    def alert(at, headline, verdict, cause):
+        outcome = Outcome("chat", verdict, cause, generation="1")
+        return Run("watch", [headline], at, [outcome], alert="crashed", headline=headline)
+
+    longer = "context 8192 -> 32768"
+    local.root.mkdir()
+    for run in (
+        Run("provision", ["applied"], 86400, [promoted("chat", "1"), promoted("trial", "2")]),
+        alert(90000, "`chat` crashed", "failed", "Its process <ended>."),
+        Run("provision", ["applied", longer], 90060, [Outcome("chat"), promoted("trial", "3", reasons=[longer])]),
+        alert(90120, "`chat` is well again", "unchanged", "This is over: `chat` crashed."),
+        Run("remove", [], 2 * 86400, [Outcome("trial")], headline="`trial` was removed"),
+    ):
+        append(local.root / "history.jsonl", run)
+
+    shown = local.run("history").out
+    assert re.findall(r"\d\d:\d\d +(\w+) +\d* +(\w+)", shown) == [
+        ("chat", "promoted"),
+        ("trial", "promoted"),
+        ("chat", "alert"),
+        ("trial", "promoted"),
+        ("chat", "recovered"),
+        ("trial", "removed"),
+    ]
+    assert shown.count("When") == shown.count(longer) == 1
+
+    local.run("report")
+    text = (tmp_path / "report.html").read_text()
+    _, of_chat, of_trial = text.split("<section>")
+    assert longer not in of_chat and '<b class="recovered">' in of_chat and "No longer served" not in of_chat
+    assert "No longer served" in of_trial and "<b>9.0</b>" not in of_trial and "<b>9.0</b>" in of_chat
+    assert len(set(re.findall(r"\d{4}(?=-\d\d-\d\d)", of_trial))) == 1  # its chart does not reach today
+    assert "`" not in Page(tmp_path / "report.html").text and "&lt;ended&gt;" in text

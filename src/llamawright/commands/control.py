@@ -10,6 +10,7 @@ from llamawright.agent.operations.changes import (
     Start,
     Stop,
     StoreNotifiers,
+    Unload,
 )
 from llamawright.agent.operations.operation import texts_of
 from llamawright.agent.operations.queries import CountUsage, TryNotifiers
@@ -40,6 +41,10 @@ def restart(
     frame: Frame, targets: Targets, server: str | None, no_way_back: bool, at_once: bool
 ) -> None:
     make_change(frame, targets, Restart(server, no_way_back, at_once))
+
+
+def unload(frame: Frame, targets: Targets, server: str | None) -> None:
+    make_change(frame, targets, Unload(server))
 
 
 def cancel(frame: Frame, targets: Targets) -> None:
@@ -83,7 +88,8 @@ def rotate_key(frame: Frame, host: str | None, overlap: str, key: str | None) ->
     frame.document.update(host=session.host.name, dry=frame.dry, changes=changes)
     if not frame.dry:
         which = f" --key {key}" if key else ""
-        frame.show(views.say, f"connect --host {session.host.name}{which} shows the new key.")
+        connect = views.command_line("connect", session.host.name)
+        frame.show(views.say, f"To see the new key: {connect}{which}")
 
 
 def usage(frame: Frame, host: str | None, days: str, last: str) -> None:
@@ -104,7 +110,7 @@ def _try_notifiers(frame: Frame, host: HostFile) -> None:
         deliveries = session.agent.ask(TryNotifiers(frame.dry))
         differs = _differs_from_the_file(session)
     frame.document.update(host=host.name, notifiers=codec.plain(deliveries), differs=differs)
-    provision = f"provision --host {host.name}"
+    provision = views.command_line("provision", host.name)
     if not deliveries:
         fix = f"Run {provision}." if host.notify else f"Add `notify` to its file; run {provision}."
         raise Failure(f"{host.name} has no notifier stored, so it tells nobody.", fix)

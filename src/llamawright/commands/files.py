@@ -195,7 +195,8 @@ def add_model(
     text = starter.yaml_text({name: block}, indent="  ")
     frame.document.update(host=file.name, dry=frame.dry, path=str(path), server=name, text=text)
     done = "Would add" if frame.dry else "Added"
-    frame.show(views.say, f"{done} to {path}:\n{text}Next: provision --host {file.name}")
+    provision = views.command_line("provision", file.name)
+    frame.show(views.say, f"{done} to {path}:\n{text}Next: {provision}")
 
 
 def _kind_of(source: str) -> str:

@@ -22,7 +22,7 @@ def write_new(frame: Frame, path: Path, text: str, to_do_first: str = "") -> Non
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")
     path.with_name(SCHEMA).write_text(schema_text(), encoding="utf-8")
-    next_steps = f"provision --host {path.stem}"
+    next_steps = views.command_line("provision", path.stem)
     if to_do_first:
         next_steps = f"{to_do_first}, then {next_steps}"
     frame.show(views.say, f"Wrote {path}. Next: {next_steps}")

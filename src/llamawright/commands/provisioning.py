@@ -20,7 +20,7 @@ from llamawright.display import plans, views
 from llamawright.steps import access, teardown
 from llamawright.steps.runner import run_playbook
 from llamawright.steps.session import Session
-from llamawright.steps.units import add_missing_units, advice_on_staying_up
+from llamawright.steps.units import add_missing_units, advice_on_leaving, advice_on_staying_up
 
 
 def provision(
@@ -82,12 +82,16 @@ def gc(frame: Frame, targets: Targets) -> None:
 
 
 def destroy(frame: Frame, host: str | None, yes: bool) -> None:
+    advice = []
     with frame.session(load_host(host or NO_NAME)) as session:  # never by default
         changes = teardown.pending(session)
         if changes and not frame.dry:
             frame.require_consent(session.host.name, changes, yes)
+            advice = advice_on_leaving(session)
             teardown.apply(session)
     frame.terminal.end("destroy", changes, frame.dry)
+    for line in advice:
+        frame.terminal.note(line)
     frame.document.update(host=host, dry=frame.dry, changes=changes)
 
 

@@ -79,7 +79,7 @@ def logs(
     with frame.session(load_host(host)) as session, suppress(KeyboardInterrupt):
         frame.document["lines"] = []
         on_line = frame.document["lines"].append if frame.json else views.say
-        session.agent.read_log(query, on_line)
+        session.agent.stream(query, on_line)
 
 
 def _engine_name(given: str) -> EngineName:

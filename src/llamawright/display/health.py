@@ -13,10 +13,10 @@ from llamawright.agent.doctor.findings import Diagnosis, Finding
 from llamawright.agent.spec.answers import Inventory, Stored
 from llamawright.agent.system.files import size_text
 from llamawright.display.terminal import console_for, plain
-from llamawright.display.views import VERDICT_STYLES, day, draw, say, speeds_text
+from llamawright.display.views import VERDICT_STYLES, day, draw, minute, say, speeds_text
 
 SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
-ROOM_FOR_URLS = 132  # columns
+ROOM_FOR_URLS = 142  # columns
 SEVERITY_WIDTH = 8
 HOUR = 3600
 DAY = 24 * HOUR
@@ -28,7 +28,7 @@ def status(hosts: dict[str, dict[str, Any]]) -> None:
         say("No host has been provisioned yet.")
         return
     with_urls = console_for(stderr=False).width >= ROOM_FOR_URLS
-    headings = ["Host", "Health", "Engine", "Age", "Tokens/s", "Last run", "Next rebuild"]
+    headings = ["Host", "Health", "Memory", "Engine", "Age", "Tokens/s", "Last run", "Next rebuild"]
     if with_urls:
         headings.append("URL")
     table = Table(*headings, box=None, pad_edge=False, padding=(0, 2, 0, 0))
@@ -50,19 +50,21 @@ def _rows(name: str, host: dict[str, Any], with_urls: bool) -> list[list[Text]]:
     rows = []
     for server_name, server in host["servers"].items():
         title = f"{name}/{server_name}" if has_several else name
-        row = [plain(title), *_cells(host, server)]
+        row = [plain(title), *_cells(host, server_name)]
         if with_urls:
-            row.append(plain(server["url"]))
+            row.append(plain((host["door"] or server)["url"]))
         rows.append(row)
     for server_name in host["missing"]:
         rows.append([plain(f"{name}/{server_name}"), plain("not serving", "red")])
     return rows
 
 
-def _cells(host: dict[str, Any], server: dict[str, Any]) -> list[Text]:
+def _cells(host: dict[str, Any], name: str) -> list[Text]:
+    server = host["servers"][name]
     verdict = host["last_run"]["verdict"] if host["last_run"] else ""
     return [
         _health(server),
+        plain(_memory(host["memory"], name)),
         plain(_engine(server)),
         plain(_age(time.time() - server["built_at"])),
         plain(speeds_text(server["speeds"])),
@@ -86,6 +88,13 @@ def _health(server: dict[str, Any]) -> Text:
     return plain("healthy", "green")
 
 
+def _memory(memory: dict[str, Any], name: str) -> str:
+    ram, vram = memory["ram"].get(name), memory["vram"].get(name)
+    if vram:
+        return f"{size_text(ram)} + {size_text(vram)} on GPU"
+    return size_text(ram) if ram else "-"
+
+
 def _engine(server: dict[str, Any]) -> str:
     """The engine and its label, with the commit unless the label already is one."""
     title = f"{server['engine']} {server['label']}"
@@ -106,7 +115,11 @@ def _remarks(host: dict[str, Any]) -> list[str]:
         remarks.append(f"{host['error']} {host['fix']}".strip())
     for alert in host.get("alerts", ()):
         cause = alert["cause"].partition("\n")[0]
-        remarks.append(f"{alert['headline']}, on {day(alert['since'])}. {cause} {alert['fix']}")
+        remarks.append(f"{alert['headline']}, at {minute(alert['since'])}. {cause} {alert['fix']}")
+    if past := host.get("past_alerts"):
+        others = f", the last of {len(past)} alerts in a day" if len(past) > 1 else ""
+        when = minute(past[-1]["at"])
+        remarks.append(f"{past[-1]['headline']} at {when}{others}. That is over; see history")
     if door := host.get("door"):
         state = "is open" if door["healthy"] else "is down; see logs --door, or run provision"
         remarks.append(f"the door at {door['url']} {state}")
@@ -115,6 +128,11 @@ def _remarks(host: dict[str, Any]) -> list[str]:
             f"its agent, {host['agent_version']}, is older than this llamawright, {VERSION}; "
             "run provision"
         )
+    elif host["servers"] and host["has_another_agent"]:
+        remarks.append("its agent differs from this llamawright's; run provision")
+    if host["servers"] and (in_use := sum(host["memory"]["ram"].values())):
+        total = size_text(host["memory"]["total"])
+        remarks.append(f"its servers use {size_text(in_use)} of {total} of memory")
     if host["servers"] and not host["watched"]:
         remarks.append("the watch is not running; run provision")
     for name, server in host["servers"].items():
@@ -138,9 +156,9 @@ def _remarks(host: dict[str, Any]) -> list[str]:
         remarks.append(f"a rebuild is due: {'; '.join(host['due'])}{waits}")
     last_run = host.get("last_run")
     if last_run and last_run["verdict"] not in ("promoted", "unchanged"):
-        when = day(last_run["at"])
+        when = minute(last_run["at"])
         cause = last_run["cause"].partition("\n")[0]
-        remarks.append(f"the last run, on {when}: {last_run['verdict']}. {cause}".strip())
+        remarks.append(f"the last run, at {when}: {last_run['verdict']}. {cause}".strip())
     return remarks
 
 

@@ -7,7 +7,7 @@ from rich.table import Table
 
 from llamawright.agent.engines import flags
 from llamawright.display.terminal import console_for, plain
-from llamawright.display.views import draw, say
+from llamawright.display.views import command_line, draw, say
 
 STYLES = {"+": "green", "-": "red", "~": "yellow"}
 
@@ -25,7 +25,7 @@ def show(document: dict[str, Any]) -> None:
         _show_command("+", command["wanted"], other=command["now"])
     if document["changed"]:
         asks = " It asks before it restarts the VM." if document["restarts_vm"] else ""
-        say(f"\nprovision --host {document['host']} does this.{asks}")
+        say(f"\n{command_line('provision', document['host'])} does this.{asks}")
     else:
         say("The host is as its file says.")
 

@@ -1,13 +1,15 @@
 """The history as one HTML page, which loads nothing and runs nothing."""
 
+import html
 import math
+import re
 import time
 from dataclasses import dataclass
 
 from llamawright.agent.measure.phases import PHASES, Phase
 from llamawright.agent.store.history import Run
 from llamawright.config import templates
-from llamawright.display.timeline import Moment, by_server
+from llamawright.display.timeline import THE_HOST, Moment, by_server
 from llamawright.display.views import day, speeds_text
 
 MOST_MARKS = 120  # on one chart; more would be a smear
@@ -32,19 +34,30 @@ class Chart:
     marks: list[Mark]
 
 
-def page(hosts: dict[str, list[Run] | str]) -> str:
-    """Render the page. Each host comes with its runs, or with why they could not be had."""
+def page(hosts: dict[str, list[Run] | str], servers: dict[str, set[str]]) -> str:
+    """Render the page. Each host comes with its runs, or with why they could not be had.
+
+    `servers` has those that each host still has. The line of any other ends with its last run.
+    """
     now = time.time()
     timelines = {
         name: runs if isinstance(runs, str) else by_server(runs) for name, runs in hosts.items()
     }
     return templates.render(
-        templates.environment(autoescape=True, day=day, speeds=speeds_text),
+        templates.environment(autoescape=True, day=day, speeds=speeds_text, code=_with_code),
         "report.html.j2",
         now=now,
         hosts=timelines,
-        charts_of=lambda moments: _charts(moments, now),
+        is_gone=lambda host, server: server not in {*servers[host], THE_HOST},
+        charts_of=lambda moments, is_gone=False: _charts(
+            moments, moments[-1].run.at if is_gone else now
+        ),
     )
+
+
+def _with_code(text: str) -> str:
+    """Escape a message, and set as code what it has between backticks."""
+    return re.sub("`([^`\n]+)`", r"<code>\1</code>", html.escape(text))
 
 
 def _charts(moments: list[Moment], now: float) -> list[Chart]:

@@ -1,18 +1,19 @@
-"""A history as each server's speed over time, and that in the terminal."""
+"""A history as each server's speed over time, and as one timeline in the terminal."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from rich.table import Table
 
 from llamawright.agent.measure.phases import PHASES, Phase
 from llamawright.agent.store.history import Outcome, Run
 from llamawright.display.terminal import plain
-from llamawright.display.views import VERDICT_STYLES, draw, say, speeds_text
+from llamawright.display.views import VERDICT_STYLES, draw, minute, say, speeds_text
 
 BARS = "▁▂▃▄▅▆▇█"
 LONGEST_SPARKLINE = 48
 THE_HOST = "the host"  # for its own alerts, which name no server
+EVENTS = {"keys": "keys", "remove": "removed"}  # by the action
+STYLES = VERDICT_STYLES | {"alert": "red", "recovered": "green"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,20 @@ class Moment:
 
     @property
     def when(self) -> str:
-        return f"{datetime.fromtimestamp(self.run.at):%Y-%m-%d %H:%M}"
+        return minute(self.run.at)
+
+    @property
+    def event(self) -> str:
+        """What happened, in a word. Only a run that tried something has a verdict to show."""
+        if self.run.alert:
+            return "alert" if self.run.opens_an_alert else "recovered"
+        return EVENTS.get(self.run.action, self.outcome.verdict)
+
+    @property
+    def is_news(self) -> bool:
+        """A run that changes one server has a line for each of the others too, to no purpose."""
+        said = [_says_something(outcome) for outcome in self.run.outcomes]
+        return _says_something(self.outcome) or not any(said)
 
     @property
     def moved(self) -> bool:
@@ -53,8 +67,13 @@ class Moment:
 
     @property
     def why(self) -> str:
-        reasons = list(self.run.reasons)
+        if self.run.headline:
+            return self.run.headline
+        of_a_server = {reason for outcome in self.run.outcomes for reason in outcome.reasons}
+        reasons = [reason for reason in self.run.reasons if reason not in of_a_server]
+        reasons += self.outcome.reasons
         if self.new_model:
+            reasons = [reason for reason in reasons if reason != "model"]  # the bare setting
             reasons.append(f"the model is now {self.outcome.model}")
         if self.outcome.busy:
             reasons.append("measured while the machine was busy")
@@ -64,6 +83,11 @@ class Moment:
     def change_text(self) -> str:
         percents = [round(100 * (ratio - 1)) for ratio in self.change.values()]
         return " / ".join(f"{percent:+d}%" for percent in percents)
+
+
+def _says_something(outcome: Outcome) -> bool:
+    remarks = (outcome.cause, outcome.reasons, outcome.warnings)
+    return outcome.verdict != "unchanged" or any(remarks)
 
 
 def by_server(runs: list[Run]) -> dict[str, list[Moment]]:
@@ -112,14 +136,19 @@ def _has_new_model(outcome: Outcome, previous: Moment | None) -> bool:
 def show(runs: list[Run]) -> None:
     if not runs:
         say("There has been no run yet.")
-    for server, moments in by_server(runs).items():
-        say(server, "bold")
-        _show_sparklines(moments)
-        draw(_table(moments))
+        return
+    timelines = by_server(runs)
+    for server, moments in timelines.items():
+        _show_sparklines(server, moments)
+    everything = [moment for moments in timelines.values() for moment in moments if moment.is_news]
+    draw(_table(sorted(everything, key=lambda moment: moment.run.at)))
 
 
-def _show_sparklines(moments: list[Moment]) -> None:
+def _show_sparklines(server: str, moments: list[Moment]) -> None:
     served = [moment.serving for moment in moments if moment.moved]
+    if not any(served) or moments[-1].event == EVENTS["remove"]:
+        return
+    say(server, "bold")
     for phase in PHASES:
         speeds = [by_phase[phase] for by_phase in served if phase in by_phase]
         if speeds:
@@ -135,16 +164,19 @@ def _sparkline(values: list[float]) -> str:
 
 
 def _table(moments: list[Moment]) -> Table:
-    headings = ("When", "Gen", "Verdict", "Build", "Tokens/s", "Change", "Why")
+    headings = ("When", "Server", "Gen", "Event", "Build", "Tokens/s", "Change", "Why")
     table = Table(*headings, box=None, padding=(0, 0, 0, 2))
+    for column in table.columns:
+        column.overflow = "fold"
     for moment in moments:
         outcome = moment.outcome
         remarks = (moment.why, outcome.cause, *outcome.warnings, outcome.note_on_unbound)
         explanation = [line for line in remarks if line]
         table.add_row(
             moment.when,
+            plain(outcome.server),
             moment.generation,
-            plain(outcome.verdict, VERDICT_STYLES.get(outcome.verdict, "dim")),
+            plain(moment.event, STYLES.get(moment.event, "dim")),
             plain(moment.subject),
             plain(speeds_text(moment.speeds)),
             plain(moment.change_text),

@@ -1,5 +1,6 @@
 """Results, on standard output."""
 
+import os
 import shlex
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,6 +23,11 @@ VERDICT_STYLES = {
 
 def say(words: str, style: str = "") -> None:
     console_for(stderr=False).print(plain(words, style))
+
+
+def command_line(task: str, host: str) -> str:
+    """A command that can be pasted, since it begins as the user's own did."""
+    return f"{os.environ.get('LLAMAWRIGHT_COMMAND', 'llamawright')} {task} --host {host}"
 
 
 def draw(table: Table) -> None:
@@ -48,7 +54,8 @@ def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
 def door(host: str, found: dict[str, Any]) -> None:
     say(f"\nThe door is open at {found['url']}", "bold green")
     say(f"  for {', '.join(found['models'])}")
-    say(f"  connect --host {host} prints the settings for your clients.\n")
+    say(f"  To try it: {command_line('chat', host)}")
+    say(f"  For your clients' settings: {command_line('connect', host)}\n")
     say(found["curl"])
 
 
@@ -90,3 +97,7 @@ def speeds_text(speeds: Mapping[Phase, float]) -> str:
 
 def day(moment: float | None) -> str:
     return f"{datetime.fromtimestamp(moment):%Y-%m-%d}" if moment else "never"
+
+
+def minute(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"

@@ -7,7 +7,6 @@ from typing import Any
 
 from llamawright.agent.errors import Failure, restore_failure
 from llamawright.agent.operations.operation import Change, Operation, Planned, Query, Result
-from llamawright.agent.operations.queries import Logs
 from llamawright.agent.progress import Reporter
 from llamawright.agent.spec.request import Request, Setup, Verb
 from llamawright.agent.store import codec
@@ -57,8 +56,9 @@ class Agent:
     def apply(self, change: Change[Result]) -> Result:
         return codec.decode(change.result_type(), self._call("apply", change))
 
-    def read_log(self, query: Logs, on_line: Callable[[str], None]) -> None:
-        self._call("ask", query, on_note=on_line)
+    def stream(self, query: Query[Result], on_note: Callable[[str], None]) -> Result:
+        """Ask a question whose answer comes in notes, as a log's lines do."""
+        return codec.decode(query.result_type(), self._call("ask", query, on_note=on_note))
 
     def close(self) -> None:
         self._process.abandon()

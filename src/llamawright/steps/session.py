@@ -129,6 +129,11 @@ class Session:
         """Connect now, rather than when a step first needs it."""
         return self.shell
 
+    def hang_up(self) -> None:
+        """Leave the agent in the middle of a question. The next starts another, on this login."""
+        if self.is_connected:
+            vars(self).pop("agent").close()
+
     def disconnect(self) -> None:
         self._open.close()
         for name in ("shell", "agent"):

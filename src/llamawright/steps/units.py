@@ -1,6 +1,7 @@
 """Rendering the systemd units from their templates."""
 
 import shlex
+from contextlib import suppress
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.operations.changes import InstallUnits
@@ -63,6 +64,17 @@ def advice_on_staying_up(unit_context: UnitContext) -> list[str]:
         ]
     if not unit_context.survives_logout:
         return ["The server stops when you log out. To keep it running: loginctl enable-linger"]
+    return []
+
+
+def advice_on_leaving(session: Session) -> list[str]:
+    """What `advice_on_staying_up` had the owner add is theirs to remove."""
+    with suppress(Failure):  # the way out must work, whatever else is wrong
+        if not session.owns_machine:
+            unit_context = session.agent.ask(DescribeUnitContext())
+            if unit_context.supervisor == "background":
+                agent = unit_context.agent_command[-1]
+                return [f"If you added cron lines for {agent}, remove them with `crontab -e`."]
     return []
 
 

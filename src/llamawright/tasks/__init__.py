@@ -13,10 +13,13 @@ ns = Collection(
     files.init,
     files.import_command,
     files.add_model,
+    files.remove_model,
     files.check,
     provisioning.plan,
     provisioning.provision,
+    control.chat,
     control.connect,
+    control.unload,
     control.rotate_key,
     provisioning.rebuild,
     speed.tune,
@@ -46,7 +49,16 @@ adapt_invoke()
 
 
 def main() -> None:
-    from importlib.metadata import version
-
     name = "llamawright"
-    Program(name=name, binary=name, namespace=ns, version=version(name)).run()
+    Program(name=name, binary=name, namespace=ns, version=_version_of(name)).run()
+
+
+def _version_of(name: str) -> str:
+    """Many commits have one version, so an install from git tells its commit too."""
+    import json
+    from importlib.metadata import distribution
+
+    package = distribution(name)
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    commit = origin.get("vcs_info", {}).get("commit_id")
+    return f"{package.version} (commit {commit[:9]})" if commit else package.version

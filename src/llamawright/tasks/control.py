@@ -60,6 +60,48 @@ def restart(
         control.restart(frame, targets.Targets(host, group), server, force, cut_requests)
 
 
+@command(server=ONE_OR_ALL)
+def unload(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+    group: str | None = None,
+) -> None:
+    """Free a model's memory now. The next request loads it again, which takes a door."""
+    from llamawright.commands import control, targets
+
+    with framed(context, json) as frame:
+        control.unload(frame, targets.Targets(host, group), server)
+
+
+@command(
+    server="A server, or any other name that clients ask for; the first chat model, by default.",
+    model="The same as --server.",
+    message="Print the answer to this, and to any text that is piped in, and end.",
+    system="A system prompt.",
+    key=WHICH_KEY,
+    max_tokens="The most tokens in an answer.",
+)
+def chat(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    model: str | None = None,
+    message: str | None = None,
+    system: str | None = None,
+    key: str | None = None,
+    max_tokens: str | None = None,
+    json: bool = False,
+) -> None:
+    """Chat with a model in the terminal. With no --message, each line is a turn."""
+    from llamawright.commands import chat
+
+    with framed(context, json) as frame:
+        chat.chat(frame, host, model or server, message, system, key, max_tokens)
+
+
 @command()
 def cancel(
     context: Context,

@@ -120,6 +120,21 @@ def add_model(
         files.add_model(frame, host, model, server, kind, port, context)
 
 
+@command(server="The server to remove. It may have left the host file already.")
+def remove_model(
+    context: Context,
+    host: str | None = None,
+    server: str | None = None,
+    yes: bool = False,
+    json: bool = False,
+) -> None:
+    """Remove a server from its host and host file. It lists what it would delete, and asks."""
+    from llamawright.commands import removing
+
+    with framed(context, json) as frame:
+        removing.remove_model(frame, host, server, yes)
+
+
 @command()
 def check(
     context: Context, host: str | None = None, json: bool = False, group: str | None = None

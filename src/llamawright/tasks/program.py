@@ -23,6 +23,7 @@ TASKS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Change": {
         "add-model": ("box --model sentence-transformers/all-MiniLM-L6-v2:F16",),
+        "remove-model": ("box --server trial --dry", "box --server trial"),
         "check": ("",),
         "plan": ("box",),
         "provision": ("box", "--group lab --yes"),
@@ -30,8 +31,12 @@ TASKS: dict[str, dict[str, tuple[str, ...]]] = {
         "rebuild": ("box", "--if-due"),
         "rotate-key": ("box --overlap 1d",),
     },
-    "Look": {
+    "Use": {
+        "chat": ("box", "box --server coder --message 'What is a monad?'"),
         "connect": ("box", "box --key kitchen"),
+        "unload": ("box", "box --server coder"),
+    },
+    "Look": {
         "status": ("", "box --json"),
         "list": ("box",),
         "logs": ("box --follow", "box --trial"),
@@ -69,6 +74,7 @@ Usage: {program} TASK [HOST] [FLAGS]
 
   {program} init --host box --ssh me@box.lan
   {program} provision box
+  {program} chat box
   {program} connect box
 """
 CLOSING = "HOST may be left out if you have one host file. TASK --help has its flags and examples."
@@ -133,6 +139,7 @@ def _parse_tasks(program: Program) -> None:
     except ParseError as error:
         if not _parses_with_a_host(program, words):
             raise Exit(_complaint(program, words, error), 2) from None
+    os.environ["LLAMAWRIGHT_COMMAND"] = _name_of(program)  # for the commands that we suggest
     program.config.update(debug=bool(program.args.debug.value))
 
 
@@ -176,4 +183,6 @@ def _print_task_help(program: Program, name: str) -> None:
 
 
 def _name_of(program: Program) -> str:
-    return os.environ.get("LLAMAWRIGHT_COMMAND") or program.binary.replace("__main__.py", "invoke")
+    return os.environ.get("LLAMAWRIGHT_COMMAND") or program.called_as.replace(
+        "__main__.py", "invoke"
+    )

@@ -138,7 +138,7 @@ def history(
     json: bool = False,
     group: str | None = None,
 ) -> None:
-    """Show a host's speed over time, and each run's reason and verdict."""
+    """Show a host's runs and alerts in one timeline, and its speed over time."""
     from llamawright.commands import history, targets
 
     with framed(context, json) as frame:

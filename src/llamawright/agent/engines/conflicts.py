@@ -114,4 +114,8 @@ def with_the_host(server: ServerSpec, facts: Facts, trained_context: int) -> Ite
             )
     slots = server.parallel or 1
     if server.context and server.context // slots > trained_context > 0:
-        yield f"`context` is longer than the {trained_context} tokens that the model was trained on"
+        yield (
+            f"`context` is longer than the {trained_context} tokens that the model was trained on: "
+            f"llama.cpp caps each request at {trained_context} all the same, "
+            "and on ik_llama.cpp answers get worse beyond that"
+        )

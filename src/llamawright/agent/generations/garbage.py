@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..host import Host
 from ..models.store import is_ours, sources_key
-from ..spec import ROLES
+from ..spec import ROLES, ServerSpec
 from ..store import applied
 from ..store.state import Generation, Model
 from ..system.files import remove
@@ -65,9 +65,14 @@ def spare_what_is_asked_for(host: Host) -> None:
     """Note the host file's models, so that no timer removes them if it fails to come into force."""
     if not applied.are_in_force(host.layout, host.setup):
         for name, server in host.spec.servers.items():
-            keys = [sources_key(host, server.sources(role)) for role in ROLES]
-            host.state.asked[name] = sorted({*host.state.asked.get(name, ()), *keys})
+            spare(host, name, server)
         host.save()
+
+
+def spare(host: Host, name: str, server: ServerSpec) -> None:
+    """Keep one server's models until a host file comes into force. The caller saves the state."""
+    keys = [sources_key(host, server.sources(role)) for role in ROLES]
+    host.state.asked[name] = sorted({*host.state.asked.get(name, ()), *keys})
 
 
 def _scratch(host: Host) -> list[Path]:

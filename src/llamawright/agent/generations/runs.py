@@ -165,6 +165,14 @@ def record_key_changes(host: Host, changes: list[str]) -> None:
         _add_to_history(host, Run("keys", changes, outcomes=[outcome], headline="keys changed"))
 
 
+def record_removal(host: Host, name: str) -> None:
+    headline = f"`{name}` was removed"
+    with suppress(OSError):
+        _add_to_history(
+            host, Run("remove", [headline], outcomes=[Outcome(name)], headline=headline)
+        )
+
+
 def _add_to_history(host: Host, run: Run) -> None:
     stored.with_the_reserve(host.layout, lambda: history.append(host.layout.history, run))
 

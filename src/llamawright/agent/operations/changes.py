@@ -239,6 +239,25 @@ class Restart(Change[None]):
 
 
 @dataclass(frozen=True)
+class Unload(Change[None]):
+    module = "control"
+    name = "unload"
+    is_a_job = False  # so that it waits for no compile
+
+    server: str | None = None
+
+
+@dataclass(frozen=True)
+class RemoveServer(Change[None]):
+    module = "removal"
+    name = "remove_server"
+    subject = "remove-model"
+    cancels = LONG_JOBS
+
+    server: str
+
+
+@dataclass(frozen=True)
 class Cancel(Change[None]):
     module = "control"
     name = "cancel"

@@ -1,11 +1,13 @@
-"""The owner's direct commands: start, stop, restart, rollback and cancel."""
+"""The owner's direct commands: start, stop, restart, unload, rollback and cancel."""
+
+from contextlib import suppress
 
 from ..errors import Failure
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
 from ..host import Consent, Host
 from ..jobs import lock
-from ..servers import activity, transitions
+from ..servers import activity, loader, transitions
 from ..servers.recovery import needs_recovery
 from ..servers.state import (
     is_stopped,
@@ -17,7 +19,7 @@ from ..servers.takeover import can_hand_back, hand_back
 from ..store.history import Run
 from ..store.state import Generation
 from ..system.clock import wait_until
-from .changes import Cancel, Restart, Rollback, Start, Stop
+from .changes import Cancel, Restart, Rollback, Start, Stop, Unload
 from .choosing import chosen_or_all, chosen_server
 from .operation import Planned
 
@@ -94,6 +96,41 @@ def _to_restart(host: Host, asked: Restart) -> list[str]:
     if not started:
         require_started(host, names[0])
     return started
+
+
+def pending_unload(host: Host, asked: Unload) -> list[Planned]:
+    """One that must stay is passed over, unless it was named, or the host has no door."""
+    has_a_door = any(each.settings.behind_door for each in host.state.incumbents().values())
+    planned = []
+    for name in chosen_or_all(host, asked.server):
+        try:
+            if loader.would_unload(host, name):
+                planned.append(Planned(f"unload `{name}` until its next request"))
+        except Failure as refusal:
+            if asked.server or not has_a_door:
+                raise
+            host.reporter.warn(refusal.cause)
+    return planned
+
+
+def apply_unload(host: Host, asked: Unload) -> None:
+    refusals = []
+    for name in [asked.server] if asked.server else _able_to_unload(host):
+        try:
+            loader.unload(host, name)
+        except Failure as refusal:  # the others are still unloaded
+            refusals.append(refusal)
+    if refusals:
+        raise Failure("\n".join(refusal.cause for refusal in refusals), refusals[0].fix)
+
+
+def _able_to_unload(host: Host) -> list[str]:
+    names = []
+    for name in host.state.incumbents():
+        with suppress(Failure):
+            if loader.would_unload(host, name):
+                names.append(name)
+    return names
 
 
 def pending_rollback(host: Host, asked: Rollback) -> list[Planned]:

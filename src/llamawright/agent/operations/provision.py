@@ -11,7 +11,7 @@ from ..generations import garbage
 from ..generations.candidate import Wanted, from_host_file
 from ..generations.overlay import tuning_of
 from ..generations.promote import advance
-from ..generations.runs import Recorder
+from ..generations.runs import Recorder, record_removal
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..notify import metrics
@@ -99,11 +99,12 @@ def apply_serve(host: Host, asked: Serve) -> Run:
         access.ensure_key(host, name, key)  # a running server's is changed afterwards
     everyone = from_host_file(host, asked.restore)
     reasons = ["the host file was applied", *key_changes]
-    for wanted in everyone:
-        reasons += _changed_settings(wanted)
+    changed = {wanted.name: _changed_settings(wanted) for wanted in everyone}
+    reasons += [change for changes in changed.values() for change in changes]
     recorder = Recorder(host, "provision", list(dict.fromkeys(reasons)))
     for wanted in everyone:
         with recorder.attempt(wanted.name) as outcome:
+            outcome.reasons = changed[wanted.name]
             if is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
                 continue
@@ -115,7 +116,11 @@ def apply_serve(host: Host, asked: Serve) -> Run:
                 _hold_to(wanted.restoring, wanted, commit)
             advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome, asked.take_over)
     if recorder.went_well:
-        retire(host, _to_remove(host, asked))
+        for name in _to_remove(host, asked):
+            has_served = host.state.incumbent(name)  # and is not what a rename has left behind
+            retire(host, [name])
+            if has_served:
+                record_removal(host, name)
     run = recorder.close()
     door.settle(host)
     return run

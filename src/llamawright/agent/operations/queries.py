@@ -10,6 +10,7 @@ from ..notify.messages import Delivery
 from ..spec import FilePart
 from ..spec.answers import (
     Advice,
+    ChatResult,
     Detection,
     DeviceAccess,
     Differences,
@@ -179,6 +180,19 @@ class Logs(Query[None]):
     follow: bool = False
     server: str | None = None
     log: str | None = None  # one of the agent's files, in place of a server's output
+
+
+@dataclass(frozen=True)
+class Chat(Query[ChatResult]):
+    """The answer's pieces come as notes. With no messages, it only finds the model."""
+
+    module = "chat"
+    function = "chat"
+
+    model: str | None = None
+    key: str | None = None  # its name at the door
+    max_tokens: int | None = None
+    messages: tuple[dict[str, str], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

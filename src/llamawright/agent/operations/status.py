@@ -1,15 +1,15 @@
 """What the host serves now, and what has happened on it."""
 
-import select
 import subprocess
-import sys
-import threading
 import time
+from contextlib import suppress
 
 from ..errors import Failure
 from ..generations.overlay import stale_facts
 from ..hardware.gpu import is_used_by
+from ..hardware.resources import read_memory
 from ..host import Host
+from ..jobs.caller import on_hang_up
 from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
 from ..schedule import timing
@@ -26,18 +26,31 @@ from ..servers.state import (
 )
 from ..servers.workloads import awaits_samples, work_of
 from ..services.supervisor import tail_command
+from ..sizing.copies import memory_in_use
 from ..spec.addresses import addresses_of
-from ..spec.answers import HostStatus, ServerStatus
+from ..spec.answers import HostStatus, MemoryStatus, PastAlert, ServerStatus
 from ..store.history import Run, read
 from ..store.programs import DOOR, LOADER, argv_of, service_of
-from ..store.records import Observation, Report, WatchRecord, is_watched, load_record, open_alerts
+from ..store.records import (
+    Alert,
+    Observation,
+    Report,
+    WatchRecord,
+    is_watched,
+    load_record,
+    open_alerts,
+)
 from ..store.state import Generation, is_set_up
+from ..store.stored import MISSHAPEN
 from ..system import clock
 from ..system.processes import is_working
 from ..tuning import schedule
 from . import door
 from .choosing import chosen_chat_server, chosen_server
 from .queries import History, Keys, LastSearch, Logs, Status
+
+ALERTS_ARE_NEWS_FOR = 24 * 3600  # seconds
+RUNS_SEARCHED_FOR_ALERTS = 200
 
 
 def status(with_the_file: Host, asked: Status) -> HostStatus:
@@ -52,6 +65,7 @@ def status(with_the_file: Host, asked: Status) -> HostStatus:
         name: _server_status(host, name, generation, record.servers.get(name, Observation()))
         for name, generation in incumbents.items()
     }
+    alerts = tuple(open_alerts(host.layout))
     return HostStatus(
         servers=servers,
         supervisor=host.supervisor_name,
@@ -61,11 +75,38 @@ def status(with_the_file: Host, asked: Status) -> HostStatus:
         agent=str(host.layout.agent),
         missing=_never_came_up(with_the_file, host),
         watched=watched,
-        alerts=tuple(open_alerts(host.layout)),
+        alerts=alerts,
         door=door.status_of(host),
         progress=Job(host.layout, holder.job).progress() if holder and holder.job else None,
         agent_version=host.state.release,
         rebuild_waits=delay.reason if due and delay else None,
+        memory=_memory(host),
+        past_alerts=_past_alerts(host, alerts),
+        has_another_agent=host.has_another_agent,
+    )
+
+
+def _memory(host: Host) -> MemoryStatus:
+    memory = MemoryStatus(read_memory().total)
+    for name in host.state.incumbents():
+        if used := memory_in_use(host, name):
+            memory.ram[name] = used.ram
+            if used.vram:
+                memory.vram[name] = used.vram
+    return memory
+
+
+def _past_alerts(host: Host, still_open: tuple[Alert, ...]) -> tuple[PastAlert, ...]:
+    runs = []
+    with suppress(OSError, *MISSHAPEN):  # status must work whatever is damaged
+        runs = read(host.layout.history, last=RUNS_SEARCHED_FOR_ALERTS)
+    topics = {(alert.id, alert.server or "") for alert in still_open}
+    return tuple(
+        PastAlert(run.at, run.headline)
+        for run in runs
+        if run.opens_an_alert
+        and time.time() - run.at < ALERTS_ARE_NEWS_FOR
+        and (run.alert, run.worst.server) not in topics
     )
 
 
@@ -192,10 +233,12 @@ def history(host: Host, asked: History) -> list[Run]:
 
 def logs(host: Host, asked: Logs) -> None:
     command = _command_for(host, asked)
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-    ) as reader:
-        _end_with_the_caller(reader)
+    with (
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        ) as reader,
+        on_hang_up(reader.kill),
+    ):
         for line in reader.stdout or ():
             host.reporter.note(line.rstrip("\n"))
 
@@ -210,15 +253,3 @@ def _command_for(host: Host, asked: Logs) -> list[str]:
     if not asked.follow and not path.exists():
         raise Failure(f"There is no {asked.log} log on {host.spec.name} yet.")
     return tail_command(path, asked.lines, asked.follow)
-
-
-def _end_with_the_caller(process: subprocess.Popen[str]) -> None:
-    """Kill the process when the controller hangs up, which a quiet log would never reveal."""
-
-    def watch() -> None:
-        hang_up = select.poll()
-        hang_up.register(sys.stdout, select.POLLERR | select.POLLHUP)
-        hang_up.poll()
-        process.kill()
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -188,6 +188,21 @@ class NamedKey:
 
 
 @dataclass(frozen=True)
+class MemoryStatus:
+    """In bytes. A server with no process is in neither table."""
+
+    total: int = 0
+    ram: dict[str, int] = field(default_factory=dict)  # by server, with the weights that it maps
+    vram: dict[str, int] = field(default_factory=dict)  # where the driver tells
+
+
+@dataclass(frozen=True)
+class PastAlert:
+    at: float
+    headline: str
+
+
+@dataclass(frozen=True)
 class HostStatus:
     servers: dict[str, ServerStatus]
     supervisor: SupervisorName
@@ -202,6 +217,28 @@ class HostStatus:
     progress: str | None = None  # of the job that is running
     agent_version: str = ""
     rebuild_waits: str | None = None  # why the last check put off the rebuild that is due
+    memory: MemoryStatus = field(default_factory=MemoryStatus)
+    past_alerts: tuple[PastAlert, ...] = ()  # those of the last day that are over
+    has_another_agent: bool = False  # than the controller's, even one of the same release
+
+
+@dataclass(frozen=True)
+class ChatPiece:
+    text: str = field(repr=False)
+    thinking: str = field(repr=False)
+
+
+@dataclass
+class ChatResult:
+    """How an answer ended. The figures are the server's own, where it gives them."""
+
+    model: str
+    finish_reason: str = ""
+    prompt_tokens: int = 0  # that it had to read
+    answer_tokens: int = 0
+    prompt_speed: float | None = None
+    generation_speed: float | None = None
+    too_long: str = ""  # the server's words, if the chat does not fit its context
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ class Outcome:
     unbound: list[str] = field(default_factory=list)  # the checks that held the build to nothing
     divergence: float | None = None  # from the incumbent, on fixed text
     busy: bool = False  # its speeds were measured while other processes used the CPU
+    reasons: list[str] = field(default_factory=list)  # of the run's, those about this server alone
 
     @property
     def note_on_unbound(self) -> str:
@@ -66,6 +67,10 @@ class Run:
     format: int = FORMAT
     alert: str = ""  # the id of the alert that it opens or ends
     headline: str = ""  # its message's title, in place of the action and the verdict
+
+    @property
+    def opens_an_alert(self) -> bool:
+        return bool(self.alert) and any(outcome.verdict == "failed" for outcome in self.outcomes)
 
     @property
     def final_outcomes(self) -> list[Outcome]:
@@ -92,8 +97,10 @@ def append(path: Path, run: Run) -> None:
 def read(path: Path, last: int = sys.maxsize) -> list[Run]:
     if not path.exists():
         return []
-    runs = []
-    for line in path.read_bytes().splitlines():
+    runs: list[object] = []
+    for line in reversed(path.read_bytes().splitlines()):
+        if len(runs) == last:
+            break
         with suppress(ValueError):  # torn by a power cut or a full disk
             runs.append(json.loads(line))
-    return codec.decode(list[Run], runs[-last:])
+    return codec.decode(list[Run], runs[::-1])
