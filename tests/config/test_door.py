@@ -161,3 +161,29 @@ def test_a_routers_command_brings_its_presets_its_address_and_its_limit(tmp_path
 def test_a_line_of_the_presets_that_cannot_be_read_is_named():
     with pytest.raises(BadInput, match=r"box.yaml:3: this is not `key = value`"):
         servers_in("[a]\nmodel = /a.gguf\njinja\n", FILE)
+
+
+def test_a_name_has_a_system_prompt_and_any_json_as_parameters():
+    names = "names: {'user/mario:7b': {system: 'See example.com', parameters: {top_p: 0.5, stop: ['1'], a: {b: [no]}}}}"
+    server = parsed("door: {keys: {kid: {models: ['user/mario:7b']}}}", names).servers["chat"]
+    (name,) = server.names.values()
+    assert (name.system, name.parameters) == ("See example.com", {"top_p": 0.5, "stop": ["1"], "a": {"b": [False]}})
+    assert server.of_a_generation() == parsed("door: 8000", "").servers["chat"].of_a_generation()
+
+
+@pytest.mark.parametrize(
+    ("door", "names", "complaint"),
+    [
+        ("", "{a: {}}", "needs a door"),
+        ("door: 8000", "{'a b': {}}", "cannot be a model's name"),
+        ("door: 8000", "{a: {}, 'A:latest': {}}", "cannot tell this from `A:latest`"),
+        ("door: {remotes: {big: 'http://localhost:1'}}", "{Big: {}}", "a name of `big`"),
+        ("door: 8000", "{a: {parameters: {num_ctx: 8}}}", "server's `context`"),
+        ("door: 8000", "{a: {parameters: {num_predict: 8}}}", "Write `max_tokens`"),
+        ("door: 8000", "{a: {parameters: {temperature: warm}}}", "Write a number"),
+        ("door: 8000", "{a: {parameters: {stream: true}}}", "each request must choose"),
+    ],
+)
+def test_a_name_that_cannot_work_is_refused(door, names, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        parsed(door, f"names: {names}")

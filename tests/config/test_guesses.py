@@ -36,7 +36,8 @@ def host_with(line, top="", model="/a.gguf"):
         ("max_tokens", r"`args`, as in \[--n-predict"),
         ("lora", r"`args`, as in \[--lora"),
         ("frequency_penalty", r"`args`, as in \[--frequency-penalty"),
-        ("system_prompt", "each request"),
+        ("system_prompt", "`names.NAME.system`"),
+        ("stream", "each request"),
     ],
 )
 def test_a_guessed_setting_gets_the_right_one(key, advice):

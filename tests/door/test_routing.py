@@ -273,7 +273,7 @@ def test_a_form_whose_names_have_no_quotes_is_routed(house, elsewhere):
 
 
 def test_the_list_has_each_models_context(house):
-    assert requests.get(f"{house.door}/v1/models/coder", headers=BEARER).json().get("meta") == {"n_ctx": 2048}
+    assert requests.get(f"{house.door}/v1/models/coder", headers=BEARER).json()["meta"]["n_ctx"] == 2048
 
 
 def test_a_streams_own_headers_pass_and_the_origin_does_not(house, elsewhere):

@@ -8,6 +8,7 @@ from llamawright.agent.spec.door_spec import MODEL_NAME, SAMPLED
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door import DoorBlock, RemoteBlock
 from llamawright.config.host_file import HostFile
+from llamawright.config.name_rules import check_names
 from llamawright.config.scalars import parses
 
 ADD_A_DOOR = "Add `door: {port: 8000}`, or remove it."
@@ -29,7 +30,8 @@ def check_door(host: HostFile, document: Document) -> None:
         if server.pinned and server.idle_unload:
             cause = "a pinned server is never unloaded."
             document.complain(("servers", name, "idle_unload"), cause, "Remove it, or `pinned`.")
-    _check_names(host, door, document)
+    _check_aliases(host, door, document)
+    check_names(host, door, document)
     for name, remote in door.remotes.items():
         _check_remote(remote, ("door", "remotes", name), document)
         _check_fallback(host, door, name, document)
@@ -38,13 +40,13 @@ def check_door(host: HostFile, document: Document) -> None:
 def _check_that_none_is_needed(host: HostFile, document: Document) -> None:
     for name, server in host.servers.items():
         is_sampled = server.workload is not None and server.workload.requests == SAMPLED
-        needs = {"aliases": server.aliases, "pinned": server.pinned, "workload": is_sampled}
-        for key, is_set in needs.items():
+        needs = {"aliases": server.aliases, "names": server.names, "pinned": server.pinned}
+        for key, is_set in (needs | {"workload": is_sampled}).items():
             if is_set:
                 document.complain(("servers", name, key), "this needs a door.", ADD_A_DOOR)
 
 
-def _check_names(host: HostFile, door: DoorBlock, document: Document) -> None:
+def _check_aliases(host: HostFile, door: DoorBlock, document: Document) -> None:
     """Only `aliases` can give one name to several, which then share its requests."""
     owners = {name: name for name in host.servers}
     kinds: dict[str, str] = {name: server.kind for name, server in host.servers.items()}
@@ -70,7 +72,8 @@ def _check_names(host: HostFile, door: DoorBlock, document: Document) -> None:
             fix = "Choose another or, to share its requests, put it in `aliases`."
             document.complain(place, f"`{claimed}` is a name of `{owner}`.", fix)
     of_remotes = [alias for remote in door.remotes.values() for alias in remote.aliases]
-    _check_keys(door, [*kinds, *door.remotes, *of_remotes], document)
+    of_servers = [name for server in host.servers.values() for name in server.names]
+    _check_keys(door, [*kinds, *of_servers, *door.remotes, *of_remotes], document)
 
 
 def _check_keys(door: DoorBlock, models: list[str], document: Document) -> None:

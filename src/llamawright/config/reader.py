@@ -12,7 +12,7 @@ from llamawright.agent.engines import flags
 from llamawright.agent.errors import BadInput
 from llamawright.agent.spec.settings import Rules, rules_of
 from llamawright.agent.store.codec import hints_of, without_none
-from llamawright.config import scalars
+from llamawright.config import scalars, spellings
 from llamawright.config.document import Document, Where
 
 LIKENESS = 0.75
@@ -61,11 +61,13 @@ FLAG_OF = {
         """.split()  # noqa: SIM905
     },
 }
-IN_A_REQUEST = ("system", "system_prompt", "stop", "stream", "response_format", "messages")
+IN_A_REQUEST = ("stream", "response_format", "messages")
+OF_A_NAME = {"system": "system", "system_prompt": "system", "stop": "parameters.stop"}
 T = TypeVar("T")
 NOTHING = ("", "~", "null", "Null", "NULL")
 PLACEHOLDER = re.compile(r"CHANGE[-_]?ME|(?i:(\.example|\bexample\.(com|net|org))\.?(?![\w.-]))")
-FREE_TEXT = {"args", "prompt", "expect", "chat_template_kwargs", "run"}  # may hold a placeholder
+# These may hold a placeholder.
+FREE_TEXT = {"args", "prompt", "expect", "chat_template_kwargs", "run", "system"}
 
 
 def for_key(key: str, places: dict[str, str]) -> tuple[str | None, str]:
@@ -80,6 +82,12 @@ def for_key(key: str, places: dict[str, str]) -> tuple[str | None, str]:
         return None, f"Give its flag in `{places['args']}`, as in [{FLAG_OF[word]}, VALUE]."
     if meant is None and word in IN_A_REQUEST and "args" in places:
         return None, "Clients send that with each request."
+    if word in OF_A_NAME and "args" in places:
+        place = places["args"].removesuffix("args")
+        return (
+            None,
+            f"Give it to one of the server's names, in `{place}names.NAME.{OF_A_NAME[word]}`.",
+        )
     meant = meant or _misspelt(word, own)
     if meant in own:
         return meant, f"Did you mean `{meant}`?"
@@ -151,6 +159,8 @@ class _Reader:
 
     def value(self, node: yaml.Node, kind: Any, rules: Rules, where: Where) -> Any:
         kind = without_none(kind)
+        if kind is Any:
+            return spellings.plain(node)
         if get_origin(kind) is tuple:
             return self._list(node, get_args(kind)[0], rules, where)
         if get_origin(kind) is dict:

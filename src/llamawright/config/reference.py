@@ -127,6 +127,8 @@ def _block(kind: type, definitions: dict[str, Schema]) -> Schema:
 
 def _forms(kind: Any, rules: Rules, definitions: dict[str, Schema]) -> list[Schema]:
     """The forms in which a value of that type may be written."""
+    if kind is Any:
+        return [{}]
     if get_origin(kind) is tuple:
         item_forms = _forms(get_args(kind)[0], rules, definitions)
         return [{"type": "array", "items": {"anyOf": item_forms}}, *item_forms]

@@ -65,20 +65,21 @@ def _list_the_keys(door: yaml.Node | None) -> None:
 def _write_as_json(block: yaml.Node, key: str) -> None:
     node = _value(block, key)
     if isinstance(node, yaml.MappingNode):
-        text = json.dumps(_plain(node), separators=(",", ":"), ensure_ascii=False)
+        text = json.dumps(plain(node), separators=(",", ":"), ensure_ascii=False)
         _set(block, key, _text(text, like=node))
 
 
-def _plain(node: yaml.Node) -> Any:
+def plain(node: yaml.Node) -> Any:
+    """Return the JSON value that a node stands for."""
     if isinstance(node, yaml.MappingNode):
-        return {str(key.value): _plain(item) for key, item in node.value}
+        return {str(key.value): plain(item) for key, item in node.value}
     if isinstance(node, yaml.SequenceNode):
-        return [_plain(item) for item in node.value]
+        return [plain(item) for item in node.value]
     if isinstance(node, yaml.ScalarNode) and node.style:  # in quotes
         return node.value
     try:
-        return json.loads(node.value)
-    except ValueError:
+        return json.loads(node.value, parse_constant=str)
+    except (ValueError, RecursionError):
         return WORDS.get(node.value.lower(), node.value)
 
 

@@ -38,6 +38,7 @@ class Body:
     fields: dict[str, Span] = field(default_factory=dict)  # where each value of the top level is
     is_a_form: bool = False
     first_key_at: int | None = None  # in a JSON object
+    first_role: str | None = None  # of its messages
 
     @staticmethod
     def parse(data: bytearray, content_type: str) -> "Body":
@@ -74,13 +75,14 @@ class Body:
 
     def _read_messages(self, first: int) -> None:
         data, place = self.data, first
-        self.conversation, self.is_a_later_turn = "", False
+        self.conversation, self.is_a_later_turn, self.first_role = "", False, None
         for _ in range(MESSAGES_READ):
             if not (gap := BEFORE_A_MESSAGE.match(data, place)):
                 return
             place = _end_of_value(data, gap.end())
             spans = (span for key, *span in _members(data, gap.end() + 1) if key == "role")
             role = next((_name_at(data, *span) for span in spans), "")
+            self.first_role = self.first_role or role
             if role == "user" and not self.conversation:
                 self.conversation = hashlib.sha256(memoryview(data)[first:place]).hexdigest()
             self.is_a_later_turn |= role == "assistant"
@@ -112,6 +114,7 @@ class Outgoing:
     body: Body
     model: str | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # fields, unless it has its own
+    system: str | None = None  # a message to put before its first
 
     def pieces(self) -> list[Piece]:
         """Return its bytes, with no copy of the body."""
@@ -129,6 +132,9 @@ class Outgoing:
             yield *body.fields["model"], self.model if body.is_a_form else json.dumps(self.model)
         if (first := body.first_key_at) is None:
             return
+        if self.system is not None and bytes(body.text_of("messages")[:1]) == b"[":
+            opening = body.fields["messages"][0] + 1
+            yield opening, opening, json.dumps({"role": "system", "content": self.system}) + ","
         for key, value in self.defaults.items():
             if key not in body.fields:
                 yield first, first, f"{json.dumps(key)}:{json.dumps(value)},"

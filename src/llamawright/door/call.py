@@ -53,13 +53,18 @@ class Call:
         self.has_an_answer = False  # that has begun, and so cannot give way to an error
         self._bytes_held = 0
 
+    @property
+    def asked(self) -> str:
+        """The model that it names."""
+        return self.body.model or self.request.query.get("model", "")
+
     def routes(self) -> list[Route]:
         """Asked again after each wait: a server that is renamed keeps its port."""
         assert self.key
         table = self.door.dispatcher.table
         if owner := table.owner_of(self.port):
             return [owner]
-        asked = self.body.model or self.request.query.get("model", "")
+        asked = self.asked
         if not asked and self.path.startswith("/v1/stream"):  # which resumes an answer
             asked = self.door.last_model.get(self.record.key, "")
         return routing.backends_for(table, self.key, asked, self.request.method, self.path)

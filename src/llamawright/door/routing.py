@@ -4,7 +4,8 @@ import re
 from enum import Enum, auto
 from typing import Any
 
-from llamawright.agent.door.table import Accepted, Local, Route, Routes
+from llamawright.agent.door.table import Accepted, Local, Route, Routes, names_open_to
+from llamawright.agent.spec.door_spec import NameSpec, loosely
 from llamawright.door.refusals import Refusal
 
 
@@ -60,21 +61,37 @@ def backends_for(table: Routes, key: Accepted, asked: str, method: str, path: st
     allowed = table.open_to(key.models)
     found = _named(table, asked) if asked else _usual(allowed, path)
     if not found:
-        known = ", ".join(names_of(allowed)) or "none"
+        known = ", ".join(names_of(allowed, key)) or "none"
         raise Refusal(
             "model_not_found", f"There is no model {asked[:200]!r}. The models are: {known}."
         )
-    if usable := [route for route in found if route in allowed]:
+    if usable := [each for each in found if name_meant(each, key, asked) is not None]:
         return usable
     raise Refusal("model_forbidden", f"The key `{key.name}` may not use {asked!r}.")
 
 
-def names_of(routes: list[Route]) -> dict[str, list[Route]]:
+def names_of(routes: list[Route], key: Accepted) -> dict[str, list[Route]]:
     names: dict[str, list[Route]] = {}
     for route in routes:
-        for name in route.names:
+        for name in names_open_to(key.models, route):
             names.setdefault(name, []).append(route)
     return names
+
+
+def name_meant(route: Route, key: Accepted, asked: str) -> str | None:
+    """Return which of its names a request is for, or None if the key may not use that one.
+
+    A request that names another model, as one for a fallback does, is for its first.
+    """
+    usable = names_open_to(key.models, route)
+    alike = [name for name in route.names if loosely(name) == loosely(asked)]
+    meant = [asked] if asked in alike else alike or usable
+    return next((name for name in meant if name in usable), None)
+
+
+def preset_of(route: Route, key: Accepted, asked: str) -> NameSpec:
+    presets = route.presets if isinstance(route, Local) else {}
+    return presets.get(name_meant(route, key, asked) or route.name, NameSpec())
 
 
 def name_at(route: Route, asked: str) -> str | None:
@@ -94,9 +111,6 @@ def without_text(value: Any) -> Any:
 
 
 def _named(table: Routes, asked: str) -> list[Route]:
-    def loosely(name: str) -> str:
-        return name.lower().removesuffix(":latest")  # as Ollama's clients have it
-
     exact = [route for route in table.everyone if asked in route.names]
     return exact or [
         route for route in table.everyone if loosely(asked) in map(loosely, route.names)

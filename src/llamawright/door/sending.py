@@ -10,7 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from llamawright.agent.door.table import MOST_SENDS, Local, RemoteRoute, Route
-from llamawright.door import proxy, routing
+from llamawright.door import presets, proxy, routing
 from llamawright.door.bodies import Outgoing
 from llamawright.door.call import MIB, Call
 from llamawright.door.dispatch import Away, Grant, Rerouted
@@ -149,9 +149,11 @@ class Sending:
         is_at_its_own_port = isinstance(route, Local) and route.own_port == call.port
         if not is_at_its_own_port:
             outgoing.model = routing.name_at(route, call.body.model)
+        if call.key and not is_at_its_own_port:
+            presets.apply(routing.preset_of(route, call.key, call.asked), outgoing)
         inherits = isinstance(route, Local) and route.keeps_logit_bias
         if inherits and routing.GENERATING.fullmatch(outgoing.path):
-            outgoing.defaults["logit_bias"] = []
+            outgoing.defaults.setdefault("logit_bias", [])
         return outgoing
 
     @contextmanager

@@ -97,7 +97,7 @@ async def _glance(call: Call, server: Local) -> web.StreamResponse:
     if will_answer and call.path in HEALTH:
         return web.json_response({"status": "ok"})
     if will_answer and call.path in models.LISTS:
-        return models.list_of(dispatcher, [server])
+        return models.list_of(dispatcher, [server], keys.ANYONE)
     if call.need is not Need.GLANCE:
         raise keys.locked_out()
     raise Refusal("model_unavailable", "The model is not loaded.")

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..spec import ServerSpec, Spec, request
-from ..spec.door_spec import SAMPLED, USUAL_KEY, DoorSecrets, DoorSpec, Priority, Remote, WantedKey
+from ..spec.door_spec import (
+    SAMPLED,
+    USUAL_KEY,
+    DoorSecrets,
+    DoorSpec,
+    NameSpec,
+    Priority,
+    Remote,
+    WantedKey,
+)
 from ..store import codec, stored
 from ..store.layout import Layout
 
@@ -30,6 +39,7 @@ class Listing:
     aliases: tuple[str, ...] = ()
     pinned: bool = False
     sampled: bool = False
+    names: dict[str, NameSpec] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -111,7 +121,7 @@ def save_door(layout: Layout, door: Door) -> None:
 
 def _listing_of(server: ServerSpec) -> Listing:
     is_sampled = server.workload is not None and server.workload.requests == SAMPLED
-    return Listing(server.aliases, server.pinned, is_sampled)
+    return Listing(server.aliases, server.pinned, is_sampled, server.names)
 
 
 def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:

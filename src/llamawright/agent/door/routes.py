@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from ..engines import engine_named, flags
 from ..host import Host
 from ..models.footprint import USUAL_SLOTS
-from ..spec import ServerSpec
+from ..models.traits import traits_of
+from ..spec import SAMPLING, ServerSpec
 from ..spec.addresses import Address, addresses_of, reachable_address
 from ..spec.door_spec import Remote
 from ..store import codec
@@ -95,10 +96,11 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
     engine = engine_named(generation.build.engine)
     in_effect = flags.settings_of(settings, generation.arguments)
     slots = in_effect.parallel or USUAL_SLOTS[engine.name]
-    at_least = (in_effect.context or 0) // (in_effect.parallel or 1)
+    names = (name, settings.alias, *listing.aliases, *listing.names)
+    sampling = {key: getattr(in_effect, key) for key in SAMPLING}
     return Local(
         name=name,
-        names=tuple(dict.fromkeys(filter(None, (name, settings.alias, *listing.aliases)))),
+        names=tuple(dict.fromkeys(filter(None, names))),
         kind=settings.kind,
         address=str(Address(reachable_address(listen), port)),
         own_port=addresses.public.port if settings.behind_door else None,
@@ -109,9 +111,11 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
         idle_unload=settings.idle_unload if settings.behind_door and not listing.pinned else None,
         unloaded_mark=str(layout.unloaded(service_of(name))),
         slots=slots,
-        context=generation.context or at_least or None,
+        traits=traits_of(generation),
         speed=generation.best_known_speeds.get("generation"),
         keeps_logit_bias=engine.keeps_logit_bias,
+        presets=listing.names,
+        sampling={key: value for key, value in sampling.items() if value is not None},
     )
 
 

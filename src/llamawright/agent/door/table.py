@@ -1,9 +1,11 @@
 """What the agent tells the door: where each model's requests go, and who may send them."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from ..spec.door_spec import DoorSpec, Priority, WakeSpec
+from ..spec.door_spec import DoorSpec, NameSpec, Priority, WakeSpec
+from ..spec.traits import Traits
 
 LOADS_COUNT_FOR = 1800  # seconds
 MOST_SENDS = 3  # a request that crashes its server must end
@@ -35,9 +37,11 @@ class Local:
     idle_unload: int | None
     unloaded_mark: str
     slots: int
-    context: int | None = None  # of one request
+    traits: Traits = field(default_factory=Traits)
     speed: float | None = None  # of generation, as last measured
     keeps_logit_bias: bool = False  # from one request to the next
+    presets: dict[str, NameSpec] = field(default_factory=dict, repr=False)  # by some of `names`
+    sampling: dict[str, float] = field(default_factory=dict)  # what its settings choose
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,21 @@ class RemoteRoute:
 
 
 Route = Local | RemoteRoute
+
+
+def shared_by(servers: Sequence[Local]) -> Traits:
+    """Return what a request can count on, whichever of the servers that share a name gets it."""
+    first, *others = (server.traits for server in servers)
+    contexts = filter(None, (each.context for each in (first, *others)))
+    abilities = tuple(one for one in first.abilities if not any(each.lacks(one) for each in others))
+    return replace(first, context=min(contexts, default=None), abilities=abilities)
+
+
+def names_open_to(models: tuple[str, ...], route: Route) -> tuple[str, ...]:
+    """A key that lists only names with their own instructions may use no other of that server."""
+    listed = tuple(name for name in route.names if name in models)
+    presets = route.presets.keys() - {route.name} if isinstance(route, Local) else set()
+    return listed if models and presets.issuperset(listed) else route.names
 
 
 @dataclass(frozen=True)
@@ -82,7 +101,7 @@ class Routes:
 
     def open_to(self, models: tuple[str, ...]) -> list[Route]:
         """List those that a key with these `models` may use."""
-        return [route for route in self.everyone if not models or set(models) & set(route.names)]
+        return [route for route in self.everyone if names_open_to(models, route)]
 
     def named(self, name: str) -> Route | None:
         return next((route for route in self.everyone if route.name == name), None)

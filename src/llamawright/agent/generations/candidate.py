@@ -27,7 +27,7 @@ from ..servers.access import ensure_key, inherit_key, known_as
 from ..servers.workloads import work_of
 from ..sizing import room
 from ..sizing.copies import spare_memory
-from ..spec import ROLES, EngineSpec, ModelSource, Role, ServerSpec
+from ..spec import ROLES, SAMPLING, EngineSpec, ModelSource, Role, ServerSpec
 from ..spec.addresses import addresses_of, needs_key
 from ..spec.request import Served
 from ..store.codec import fingerprint
@@ -43,7 +43,7 @@ FROM_HOME = re.compile(r"(?<![^,])~/")  # at the start of a word, or of an item 
 OUTWARD_SETTINGS = (
     *("alias", "listen", "port", "api_key", "idle_unload", "inner_port", "behind_door"),
     "metrics",
-    *("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
+    *SAMPLING,
 )
 
 

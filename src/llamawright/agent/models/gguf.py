@@ -51,6 +51,13 @@ BITS_PER_PARAMETER = {
     39: 4.25,  # MXFP4
 }
 
+# Where a header lacks this key, the engines know the token by its text.
+FILL_IN_KEY = "tokenizer.ggml.fim_pre_token_id"
+FILL_IN_TOKENS = {
+    *(b"<|fim_prefix|>", b"<fim-prefix>", b"<fim_prefix>", b"<|code_prefix|>"),
+    *(b"<PRE>", "\u2581<PRE>".encode(), "<\uff5cfim\u2581begin\uff5c>".encode()),
+}
+
 # Far beyond any real model, and small enough that a false header is refused at once.
 MOST_KEYS = 1 << 16
 MOST_TENSORS = 1 << 18
@@ -106,6 +113,7 @@ class _Reader:
         self._size = size
         self._position = 0
         self._array_items = 0
+        self._implied: dict[str, Any] = {}
 
     def header(self) -> Header:
         if (magic := self._take(4)) != b"GGUF":
@@ -129,7 +137,7 @@ class _Reader:
             sizes[tensor.name] = end - start
             types[tensor.kind] += end - start
         parameters = sum(tensor.parameters for tensor in tensors)
-        return Header(metadata, sizes, parameters, types)
+        return Header(self._implied | metadata, sizes, parameters, types)
 
     def _data_size(self, alignment: object) -> int:
         """Return the bytes that follow the header and its padding, once the header is read."""
@@ -166,9 +174,10 @@ class _Reader:
         if kept:
             return [self._item(kind) for _ in range(count)]
         if kind == STRING:
-            for _ in range(count):  # a vocabulary, which is most of the header
+            for index in range(count):  # a vocabulary, which is most of the header
                 (length,) = STRING_LENGTH.unpack(self._take(STRING_LENGTH.size))
-                self._take(length)
+                if self._take(length) in FILL_IN_TOKENS:
+                    self._implied[FILL_IN_KEY] = index
         else:
             self._take(count * struct.calcsize(f"<{_scalar_code(kind)}"))
         return None

@@ -82,14 +82,13 @@ class Shape:
         return str(self.header.metadata.get("general.architecture", ""))
 
     @property
+    def templates(self) -> list[str]:
+        metadata = self.header.metadata
+        return [str(metadata[key]) for key in metadata if key.startswith("tokenizer.chat_template")]
+
+    @property
     def lacks_tools(self) -> bool:
-        """Whether it has a chat template, and none that shows the engine what a call looks like."""
-        templates = [
-            str(text)
-            for key, text in self.header.metadata.items()
-            if key.startswith("tokenizer.chat_template")
-        ]
-        return bool(templates) and not any("tool_calls" in text for text in templates)
+        return bool(self.templates) and not show_tool_calls(self.templates)
 
     @property
     def pools_its_last_token(self) -> bool:
@@ -228,6 +227,11 @@ class Shape:
 
     def _value(self, key: str) -> Any:
         return self.header.metadata.get(f"{self.architecture}.{key}")
+
+
+def show_tool_calls(templates: Sequence[str]) -> bool:
+    """Whether any of these chat templates shows the engine what a call looks like."""
+    return any("tool_calls" in text for text in templates)
 
 
 def _bytes_per_element(cache_type: str | None) -> float:

@@ -7,7 +7,7 @@ from ..door import process, routes, usage
 from ..door.certificate import read_certificate
 from ..door.folder import Folder
 from ..door.record import Door, Key, has_door, key_changes, load_door, sound_door, wanted_door
-from ..door.table import Local
+from ..door.table import Local, names_open_to
 from ..door.usage import Usage
 from ..errors import BadInput
 from ..generations.runs import record_key_changes
@@ -150,6 +150,6 @@ def _generated_key(host: Host, name: str | None) -> tuple[Door, Key]:
 def _models_of(host: Host, door: Door, allowed: tuple[str, ...] = ()) -> dict[str, str]:
     models: dict[str, str] = {}
     for route in routes.routes_of(host, door, host.state).open_to(allowed):
-        for name in route.names:
+        for name in names_open_to(allowed, route):
             models.setdefault(name, route.kind if isinstance(route, Local) else "remote")
     return models

@@ -87,6 +87,11 @@ def _values(block: Any, prefix: str, leaving_out: tuple[str, ...] = ()) -> Value
         key = prefix + declared.name
         if is_dataclass(value):
             values |= _values(value, f"{key}.") or {key: "set"}
+        elif isinstance(value, dict) and all(map(is_dataclass, value.values())):
+            for name, inner in value.items():
+                values |= _values(inner, f"{key}.{name}.") or {f"{key}.{name}": "set"}
+        elif rules_of(declared).private:
+            values[key] = f"{len(value)} characters ({codec.fingerprint(value)[:6]})"
         else:
             values[key] = _written(value) + SUFFIXES.get(rules_of(declared).unit or "", "")
     return values

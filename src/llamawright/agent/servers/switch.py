@@ -11,6 +11,7 @@ from ..errors import Failure, Unfit
 from ..host import Consent, Host
 from ..measure import speed
 from ..measure.client import Client, NoAnswer
+from ..models.traits import read_traits
 from ..sizing.copies import two_copies_fit
 from ..spec.addresses import LOOPBACK, Address
 from ..store.history import Outcome
@@ -159,6 +160,7 @@ def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
         client = serving.public_client_of(generation)
     client.prove()
     generation.context = client.context()
+    generation.traits = generation.traits or read_traits(generation)
     if is_new and not measure_unless_in_use(host, name, generation, client):
         outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from .door_spec import MODEL_NAME, DoorSpec
+from .door_spec import MODEL_NAME, DoorSpec, NameSpec
 from .settings import setting
 
 EngineName = Literal["llama.cpp", "ik_llama.cpp", "auto"]
@@ -54,6 +54,7 @@ Backend = Literal["cpu", "cuda", "hip", "vulkan", "auto"]
 Kind = Literal["chat", "embedding", "reranking"]
 Role = Literal["model", "draft", "mmproj"]
 ROLES: tuple[Role, ...] = ("model", "draft", "mmproj")
+SAMPLING = ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty")
 SHA256 = r"[0-9A-Fa-f]{64}"
 CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
 
@@ -235,6 +236,10 @@ class ServerSpec:
     aliases: tuple[str, ...] = setting(
         "More names for it at the door.", (), pattern=MODEL_NAME, example="gpt-4o"
     )
+    names: dict[str, NameSpec] = setting(
+        "More names for it at the door, each with its own system prompt and parameters.",
+        factory=dict,
+    )
     pinned: bool = setting("The door never unloads it to make room for another.", False)
     context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
     threads: int | None = setting(
@@ -341,7 +346,7 @@ class ServerSpec:
 
     def of_a_generation(self) -> "ServerSpec":
         """Leave out what can change with no new process."""
-        return replace(self, engine=None, workload=None, aliases=(), pinned=False)
+        return replace(self, engine=None, workload=None, aliases=(), names={}, pinned=False)
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
         return tuple(source.in_role(role, self.speculation) for source in getattr(self, role))

@@ -1,7 +1,7 @@
 """What the user asked of the door. Each field made with `setting` is a host-file key."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from .settings import setting
 
@@ -9,6 +9,11 @@ MODEL_NAME = r"[!-~]{1,200}"  # it goes in a header
 Priority = Literal["low", "normal", "high"]
 USUAL_KEY = "default"  # the name of a door's one key, or of the first in a list
 SAMPLED = "door"  # the workload that is made of the door's own requests
+
+
+def loosely(name: str) -> str:
+    """Spell a model's name as the door compares it, which is as Ollama's clients have it."""
+    return name.lower().removesuffix(":latest")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +80,17 @@ class DoorSpec:
     @property
     def bodies_limit(self) -> int:
         return max(self.max_body, self.max_bodies or 4 * self.max_body)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NameSpec:
+    system: str | None = setting(
+        "The system prompt of a chat that does not begin with its own.", None, private=True
+    )
+    parameters: dict[str, Any] = setting(
+        "Fields that a request gets unless it has them, such as `temperature` or `stop`.",
+        factory=dict,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ class Rules:
     maximum: float | None = None
     pattern: str | None = None
     example: str | None = None
+    private: bool = False  # its value is never shown
 
 
 def setting(
@@ -26,8 +27,9 @@ def setting(
     maximum: float | None = None,
     pattern: str | None = None,
     example: str | None = None,
+    private: bool = False,
 ) -> Any:
-    metadata = {"rules": Rules(help, unit, minimum, maximum, pattern, example)}
+    metadata = {"rules": Rules(help, unit, minimum, maximum, pattern, example, private)}
     if factory is not MISSING:
         return field(default_factory=factory, metadata=metadata)
     return field(default=default, metadata=metadata)

@@ -13,6 +13,7 @@ from ..hardware.software import Software
 from ..measure.phases import Phase, SampleSize
 from ..spec import ROLES, EngineSpec, Role, Scope, ServerSpec, SupervisorName
 from ..spec.request import FORMAT
+from ..spec.traits import Traits
 from ..system.files import read_text
 from . import codec, stored
 from .layout import Layout
@@ -87,6 +88,7 @@ class Generation:
     checks_answered: list[str] = field(default_factory=list)  # rightly or not, with no error
     workload: SampleSize | None = None
     context: int | None = None  # that one request may fill, as the server said
+    traits: Traits | None = None  # ask `models.traits.traits_of`
     load_seconds: float = 0.0
     exam_seconds: float = 0.0
     gate_speeds: dict[Phase, float] = field(default_factory=dict)
