@@ -105,14 +105,16 @@ def test_the_openai_client_streams_calls_tools_keeps_to_a_schema_and_embeds(clie
         chat(model="gpt-5", messages=QUESTION)
 
 
-def test_anthropics_route_and_the_script_that_connect_prints_work(house):
-    request = {"model": "chat", "messages": QUESTION, "max_tokens": 20}
-    answer = requests.post(
-        f"{house.door}/v1/messages", json=request, headers={"x-api-key": house.connection["api_key"]}
-    )
-    assert "Paris" in answer.json()["content"][0]["text"]
-    script = house.connection["clients"]["The openai library"]
-    assert "Paris" in subprocess.run([sys.executable], input=script, capture_output=True, text=True).stdout
+@pytest.mark.parametrize("which", ["house", "flat"])
+def test_chat_and_the_scripts_that_connect_prints_work(which, request):
+    host = request.getfixturevalue(which)
+    for library in ("openai", "anthropic"):
+        script = host.connection["clients"][f"The {library} library"]
+        done = subprocess.run([sys.executable], input=script, capture_output=True, text=True)
+        assert "Paris" in done.stdout, done.stderr
+    said = host.run("chat", "--message", QUESTION[0]["content"], "--max-tokens", 20, "--json").json
+    assert "Paris" in said["answer"] and said["generation_speed"] > 0 < said["prompt_speed"]
+    assert host.connection["model_details"]["chat"]["traits"]["context"] == 2048
 
 
 def test_a_client_that_hangs_up_frees_its_slot(house, client):

@@ -42,6 +42,9 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     eventually(lambda: is_healthy(url))
     assert ask(url, "coder", key).ok and running(box) == ["coder"]
     assert ask(box.url).ok and running(box) == ["chat"]
+    box.run("unload")
+    assert running(box) == []
+    assert box.run("chat", "--message", "The capital of France?").out == "Paris\n" and running(box) == ["chat"]
     assert ":80 " not in guest.run("ss -ltn").stdout
     assert guest.run("systemctl list-units --failed --no-legend 'llamawright*'").stdout == ""
 

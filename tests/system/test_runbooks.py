@@ -70,10 +70,17 @@ def test_the_life_of_a_vm(tmp_path):
         runbook("Stopping a server for a while")
         assert controller.server()["pid"] not in (pid, None)
 
+        assert "unloaded" in runbook("Freeing memory").out
+        assert "promoted" in runbook("Why an answer was slow, or what happened last night").out
+        assert controller.run("chat", "--message", "The capital of France?").out == "Paris\n"
+
         assert "b1001" in runbook("Rolling back").out
         runbook("Changing the model", MODEL="hf:lab/m:Q8_0")
         served = controller.server()
         assert served["model"].endswith("m-Q8_0.gguf")
+
+        assert "Paris" in runbook("Trying a model, and removing it", MODEL="hf:lab/m:Q4_K_M").out
+        assert list(controller.status()["servers"]) == ["chat"]
 
         door = controller.run("connect", "--json").json
         packing, unpacking = blocks_under("Moving to a new controller")

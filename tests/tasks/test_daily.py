@@ -7,6 +7,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -191,6 +192,19 @@ def test_unload_frees_the_memory_that_status_shows_until_the_next_request(house)
     assert house.run("unload", "--server", "chat", "--json").json["changes"] == []
 
     assert ask(house.door, key=house.key).ok and len(house.server_pids()) == 2
+
+
+def test_connect_tells_what_each_name_is_and_its_scripts_run(house):
+    found = house.run("connect", "--json").json
+    details = found["model_details"]
+    assert (details["chat"]["traits"]["context"], details["gpt-4o"]["same_as"]) == (2048, "chat")
+    assert "tools" in details["chat"]["traits"]["abilities"] and details["far"]["traits"]["context"] is None
+    assert list(house.run("connect", "--key", "kid", "--json").json["model_details"]) == ["far"]
+
+    of_embed = house.run("connect", "--server", "embed", "--json").json["clients"]
+    scripts = [found["clients"]["The openai library"], *of_embed.values()]
+    done = subprocess.run([sys.executable], input="\n".join(scripts), capture_output=True, text=True)
+    assert done.stdout.startswith("Paris\n[0.0, "), done.stderr
 
 
 def test_a_plan_for_one_server_leaves_the_door_alone(house):

@@ -22,7 +22,7 @@ def test_a_looks_traceback_travels_with_its_failure_and_nothing_is_written(contr
     shown = output_of(controller, *words, "--json")
     assert shown.returncode == 1 and "Traceback" not in shown.stdout
     assert "box: ask Logs" in shown.stderr
-    assert shown.stderr.index("in load_state") < shown.stderr.index("in read_log")  # the host's frames, then ours
+    assert shown.stderr.index("in load_state") < shown.stderr.index("in stream")  # the host's frames, then ours
     assert sorted(path.name for path in root.rglob("*")) == ["logs", "state.json"]
 
 

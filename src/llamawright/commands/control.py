@@ -23,6 +23,7 @@ from llamawright.commands.values import quantity
 from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host
 from llamawright.display import clients, views
+from llamawright.display.usage import show_usage
 from llamawright.steps import access
 from llamawright.steps.access import connection_to
 from llamawright.steps.runner import run_playbook
@@ -68,12 +69,15 @@ def recover(frame: Frame, name: str | None, yes: bool) -> None:
 def connect(frame: Frame, host: str | None, server: str | None, key: str | None) -> None:
     with frame.session(load_host(host)) as session:
         connection = connection_to(session, server, key)
+    found = clients.clients_of(connection)
     frame.document.update(
         host=session.host.name,
         base_url=connection.base_url,
         api_key=connection.key,
         models=list(connection.models),
-        clients=clients.settings_for(connection),
+        model_details=codec.plain(connection.models),
+        clients={client.title: client.settings for client in found},
+        notes={client.title: client.notes for client in found if client.notes},
     )
     frame.show(clients.show, connection)
 
@@ -97,7 +101,7 @@ def usage(frame: Frame, host: str | None, days: str, last: str) -> None:
     with frame.session(load_host(host)) as session:
         counted = session.agent.ask(query)
     frame.document.update(host=session.host.name, **codec.plain(counted))
-    frame.show(clients.show_usage, counted)
+    frame.show(show_usage, counted)
 
 
 def notify(frame: Frame, targets: Targets) -> None:

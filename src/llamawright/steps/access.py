@@ -8,9 +8,15 @@ from ipaddress import ip_address
 from typing import Any
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.operations.queries import DoorKey, Keys, Status
+from llamawright.agent.operations.queries import DoorKey, Keys, ListModels, Status
 from llamawright.agent.spec.addresses import Address
-from llamawright.agent.spec.answers import DoorStatus, HostStatus, NamedKey, ServerStatus
+from llamawright.agent.spec.answers import (
+    DoorStatus,
+    HostStatus,
+    NamedKey,
+    OfferedModel,
+    ServerStatus,
+)
 from llamawright.agent.spec.request import Served
 from llamawright.agent.store import codec
 from llamawright.config.document import nearest
@@ -136,15 +142,18 @@ def _note_what_serves(session: Session, status: HostStatus) -> None:
 class Connection:
     url: str  # with no path
     key: str | None = field(repr=False)
-    models: dict[str, str]  # each name, with a server's kind or `remote`
+    models: dict[str, OfferedModel]  # by each name
+    is_a_door: bool = False
+    wait: int = 0  # the seconds for which a request may be kept waiting
 
     @property
     def base_url(self) -> str:
         return f"{self.url}/v1"
 
     @property
-    def chat_models(self) -> list[str]:
-        return [name for name, kind in self.models.items() if kind in ("chat", "remote")]
+    def chat_models(self) -> dict[str, OfferedModel]:
+        """Each once, by its first name."""
+        return {name: each for name, each in self.models.items() if each.chats and not each.same_as}
 
 
 def connection_to(session: Session, server: str | None, key_name: str | None) -> Connection:
@@ -155,17 +164,15 @@ def connection_to(session: Session, server: str | None, key_name: str | None) ->
     if status.door and server is None:
         url = url_of_door(session, status.door)
         named = door_key(session, key_name)
-        return (
-            Connection(url, named.value, named.models)
-            if named
-            else Connection(url, None, status.door.models)
-        )
+        models = session.agent.ask(ListModels(key_name))
+        key = named.value if named else None
+        return Connection(url, key, models, is_a_door=True, wait=status.door.wait)
     if key_name:
         raise BadInput("Only a door has keys by name.", "Leave out --key, or --server.")
     name = _chosen(list(status.servers), server)
-    chosen = status.servers[name]
+    url = url_of(session, status.servers[name])
     key = session.agent.ask(Keys())[name]
-    return Connection(url_of(session, chosen), key, {chosen.alias or name: chosen.kind})
+    return Connection(url, key, session.agent.ask(ListModels(server=name)))
 
 
 def _chosen(names: list[str], server: str | None) -> str:

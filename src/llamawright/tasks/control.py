@@ -136,7 +136,7 @@ def connect(
     json: bool = False,
     key: str | None = None,
 ) -> None:
-    """Print the base URL, the key and the models' names, and ready settings for clients."""
+    """Print the base URL, the key, what each model can do, and ready settings for clients."""
     from llamawright.commands import control
 
     with framed(context, json) as frame:

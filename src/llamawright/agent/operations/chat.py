@@ -22,14 +22,13 @@ from ..measure.client import MALFORMED, QUOTED_CHARACTERS, send_request
 from ..servers import serving
 from ..servers.state import require_started
 from ..spec.addresses import Address, reachable_address
-from ..spec.answers import ChatPiece, ChatResult
+from ..spec.answers import ChatPiece, ChatResult, OfferedModel
 from ..store import codec
 from . import door
 from .choosing import chosen_server, require_a_server
 from .queries import Chat, DoorKey
 
 SECONDS_TO_CONNECT = 10
-CAN_CHAT = ("chat", "remote")
 # The engines, the door and OpenAI each have their own words for it.
 TOO_LONG = re.compile(r"context[ _](size|length)")
 ASKERS_MISTAKES = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
@@ -86,13 +85,13 @@ def _at_its_own_port(host: Host, asked: Chat) -> Endpoint:
 
 def _first_that_chats(host: Host, kinds: dict[str, str]) -> str:
     for name, kind in kinds.items():
-        if kind in CAN_CHAT:
+        if OfferedModel(kind).chats:
             return name
     raise BadInput(f"{host.spec.name} has no chat model for you.", "Add one with add-model.")
 
 
 def _require_that_it_chats(name: str, kind: str) -> None:
-    if kind not in CAN_CHAT:
+    if not OfferedModel(kind).chats:
         raise BadInput(f"`{name}` is for {kind}, and cannot chat.", "Name another with --server.")
 
 

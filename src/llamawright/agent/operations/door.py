@@ -7,22 +7,25 @@ from ..door import process, routes, usage
 from ..door.certificate import read_certificate
 from ..door.folder import Folder
 from ..door.record import Door, Key, has_door, key_changes, load_door, sound_door, wanted_door
-from ..door.table import Local, names_open_to
+from ..door.table import Local, Route, names_open_to, shared_by
 from ..door.usage import Usage
 from ..errors import BadInput
 from ..generations.runs import record_key_changes
 from ..host import Host
+from ..models.traits import traits_of
 from ..servers import access, transitions, workloads
 from ..servers.state import (
     is_unloaded,
 )
-from ..spec.answers import DoorStatus, NamedKey
+from ..spec.answers import DoorStatus, NamedKey, OfferedModel
 from ..spec.door_spec import DoorSecrets
 from ..store import codec
 from .changes import RotateKey
+from .choosing import chosen_server
 from .operation import Planned, texts_of
-from .queries import CountUsage, DoorKey
+from .queries import CountUsage, DoorKey, ListModels
 
+REMOTE = OfferedModel("remote")
 ADD_A_DOOR = "Add a `door` block, and run provision."
 
 
@@ -84,6 +87,7 @@ def status_of(host: Host) -> DoorStatus | None:
         tls=bool(door.certificate),
         healthy=process.is_up(host),
         models=_models_of(host, door),
+        wait=door.settings.wait,
     )
 
 
@@ -93,6 +97,16 @@ def key(host: Host, asked: DoorKey) -> NamedKey | None:
         return None
     found = _key_named(door, asked.name)
     return NamedKey(found.name, found.value, _models_of(host, door, found.models))
+
+
+def models(host: Host, asked: ListModels) -> dict[str, OfferedModel]:
+    door = sound_door(host.layout)
+    if door and asked.server is None:
+        return _offered(host, door, _key_named(door, asked.key).models if door.keys else ())
+    name = chosen_server(host, asked.server)
+    generation = host.state.incumbents()[name]
+    settings = generation.settings
+    return {settings.alias or name: OfferedModel(settings.kind, traits_of(generation))}
 
 
 def usage_of(host: Host, asked: CountUsage) -> Usage:
@@ -148,8 +162,21 @@ def _generated_key(host: Host, name: str | None) -> tuple[Door, Key]:
 
 
 def _models_of(host: Host, door: Door, allowed: tuple[str, ...] = ()) -> dict[str, str]:
-    models: dict[str, str] = {}
+    return {name: model.kind for name, model in _offered(host, door, allowed).items()}
+
+
+def _offered(host: Host, door: Door, allowed: tuple[str, ...]) -> dict[str, OfferedModel]:
+    backends: dict[str, list[Route]] = {}
     for route in routes.routes_of(host, door, host.state).open_to(allowed):
         for name in names_open_to(allowed, route):
-            models.setdefault(name, route.kind if isinstance(route, Local) else "remote")
-    return models
+            backends.setdefault(name, []).append(route)
+    offered = {}
+    first_names: dict[tuple[str, ...], str] = {}  # by the backends, of names with no preset
+    for name, shared in backends.items():
+        servers = [route for route in shared if isinstance(route, Local)]
+        first = name
+        if not any(name in server.presets for server in servers):
+            first = first_names.setdefault(tuple(route.name for route in shared), name)
+        model = OfferedModel(servers[0].kind, shared_by(servers)) if servers else REMOTE
+        offered[name] = model if first == name else replace(model, same_as=first)
+    return offered

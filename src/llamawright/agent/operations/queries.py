@@ -18,6 +18,7 @@ from ..spec.answers import (
     Inventory,
     Limits,
     NamedKey,
+    OfferedModel,
     RunningServer,
     TheirServer,
     UnitContext,
@@ -139,6 +140,17 @@ class DoorKey(Query[NamedKey | None]):
     needs_state = False
 
     name: str | None = None
+
+
+@dataclass(frozen=True)
+class ListModels(Query[dict[str, OfferedModel]]):
+    """By name: those that a key may use at the door, or the one at a server's own port."""
+
+    module = "door"
+    function = "models"
+
+    key: str | None = None
+    server: str | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from ..store.codec import stored_as
 from ..store.records import Alert, Fault, Tuning
 from ..store.state import LastRun
 from . import CacheType, Kind, SupervisorName
+from .traits import Traits
 
 Fit = Literal["gpu", "split", "ram", "no"]
 Basis = Literal["measured", "computed", "rule of thumb"]
@@ -178,6 +179,20 @@ class DoorStatus:
     tls: bool
     healthy: bool
     models: dict[str, str]  # each name that it knows, with a server's kind or `remote`
+    wait: int = 0  # the seconds for which it may keep a request waiting
+
+
+@dataclass(frozen=True)
+class OfferedModel:
+    """What clients get by one name."""
+
+    kind: str  # a server's, or `remote`
+    traits: Traits = field(default_factory=Traits)  # nothing is known of a remote
+    same_as: str | None = None  # an earlier name that gives the very same answers
+
+    @property
+    def chats(self) -> bool:
+        return self.kind in ("chat", "remote")
 
 
 @dataclass(frozen=True)
