@@ -18,7 +18,7 @@ from tests.lab.local import local_host
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("door-page")]
 
 HOSTILE = "<img/src=x/onerror=alert(1)>" + "W" * 120
-HOSTILE_ANSWER = f"</div><script>alert(1)</script>{HOSTILE}\n\n  [a](javascript:alert(1)) &amp; `b` 🦙 \u202eevil"
+HOSTILE_ANSWER = f"</div><script>alert(1)</script>{HOSTILE}\n\n  [a](javascript:alert(1)) &amp; `b` 🦙 \u202eevil" + "\n." * 60
 # With nowhere to resolve a name, the browser can reach nothing but the door.
 FLAGS = ["--no-sandbox", "--disable-gpu", "--disable-background-networking"]
 FLAGS += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -128,7 +128,7 @@ def test_an_owner_chats_unloads_and_loads(house, visit, width, scheme):
     chat = card(page, "chat")
     expect(chat).to_contain_text(re.compile(r"Ready.*2,048\stokens.*Memory\d+\sMiB.*\d\stokens/s"))
     expect(card(page, HOSTILE)).to_be_visible()
-    expect(card(page, "secret")).to_contain_text("always loaded")
+    expect(card(page, "secret")).to_contain_text("Always loaded")
     expect(card(page, "secret").get_by_role("button")).to_have_count(0)
     expect(page.locator("#runs")).to_contain_text("chat passed its checks")
     expect(page.locator("#addresses")).to_contain_text(f"{house.door}/v1")
@@ -170,6 +170,7 @@ def test_an_answer_streams_as_text_with_its_thought_apart_and_can_be_stopped(hou
     say(page, HOSTILE, "far")
     answer = page.locator(".answer").last
     expect(answer).to_contain_text("evil")
+    expect(page.get_by_role("button", name="Stop")).to_be_in_viewport(ratio=1)
     expect(card(page, "far")).to_contain_text(re.compile("Answering.*Speed now"))
     go_on.set()
     expect(answer).to_contain_text(re.compile(r"7\stokens · 12.5\stokens/s"))
@@ -239,7 +240,8 @@ def test_another_site_can_do_nothing_with_the_browsers_password(house, browser):
     """It is on loopback, from where a page may call the door with a key of its own."""
     context = browser.new_context()
     page = context.new_page()
-    page.goto(house.door.replace("//", f"//me:{KEYS['mum']}@"))
+    served = page.goto(house.door.replace("//", f"//me:{KEYS['mum']}@"))
+    assert "frame-ancestors 'none'" in served.headers["content-security-policy"]
     expect(page.locator("#viewer")).to_contain_text("mum")
     page.goto(f"http://127.0.0.1:{house.far.port}")
     tries = """async ([door, mark]) => {
@@ -256,12 +258,6 @@ def test_another_site_can_do_nothing_with_the_browsers_password(house, browser):
     context.close()
     assert as_the_page(house, "mum", "unload/chat", "POST", Origin="http://localhost:1").status_code == 401
     assert as_the_page(house, "mum", "unload/chat").status_code == 400 and is_loaded(house)
-    assert (
-        "frame-ancestors 'none'"
-        in requests.get(house.door, auth=("", KEYS["mum"]), headers={"Accept": "text/html"}).headers[
-            "Content-Security-Policy"
-        ]
-    )
 
 
 def test_an_unload_loses_no_request_and_says_why_it_is_refused(house):

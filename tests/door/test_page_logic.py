@@ -69,7 +69,8 @@ def test_a_ledger_that_follows_the_files_agrees_with_one_that_reads_them_afresh(
 
 def test_a_crash_is_bad_news_and_its_end_is_good():
     def told(headline, verdict, cause):
-        news = news_of(Run("watch", [headline], alert="crashed", headline=headline), Outcome("chat", verdict, cause))
+        outcome = Outcome("chat", verdict, cause)
+        news = news_of(Run("watch", [headline], outcomes=[outcome], alert="crashed", headline=headline), outcome)
         return news.headline, news.tone, news.detail
 
     assert told("`chat` crashed", "failed", "It ended.\nMore.") == ("`chat` crashed", "bad", "It ended.")

@@ -47,6 +47,7 @@ def describe(layout: Layout) -> Description:
         news_of(run, outcome)
         for run in reversed(history.read(layout.history, last=RUNS_SHOWN))
         for outcome in run.final_outcomes
+        if outcome.verdict != "unchanged" or run.worst.verdict == "unchanged"
     ]
     return Description(read_memory().total, servers, alerts, runs)
 
@@ -57,8 +58,8 @@ def metrics_of(layout: Layout) -> str:
 
 def news_of(run: Run, outcome: Outcome) -> News:
     sentence, tone = VERDICTS[outcome.verdict]
-    detail = outcome.cause.partition("\n")[0] or "; ".join(run.reasons)
-    if run.alert and outcome.verdict == "unchanged":  # it is over, as its headline says
+    detail = outcome.cause.partition("\n")[0] or "; ".join(outcome.reasons or run.reasons)
+    if run.alert and not run.opens_an_alert:  # it is over, as its headline says
         tone, detail = "good", ""
     headline = run.headline or sentence.format(
         f"`{outcome.server}`" if outcome.server else "the host"
@@ -75,7 +76,7 @@ def _serving(host: Host, name: str, generation: Generation, is_pinned: bool) -> 
     word = "changing" if state.is_with_a_job else WORDS.get(state, "down")
     memory = memory_in_use(host, name) or MemoryInUse(0)
     return Serving(
-        state="loading" if is_loading(host, name) else word,
+        state="loading" if word != "unloaded" and is_loading(host, name) else word,
         model=generation.model.name,
         build=generation.build.title,
         ram=memory.ram,

@@ -153,6 +153,7 @@ async function send(text) {
       body: JSON.stringify({ ...request, stream_options: { include_usage: true } }),
       signal: controller.signal,
     });
+    look();
     for await (const event of eventsOf(response)) answer.take(event);
     if (!answer.isWhole) failure = "The answer was cut off.";
   } catch (error) {

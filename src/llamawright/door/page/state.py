@@ -92,11 +92,12 @@ def _model(viewer: Viewer, door: Door, route: Route, host: Description) -> Docum
 def _server(viewer: Viewer, door: Door, server: Local, serving: Serving) -> Document:
     failure = door.dispatcher.servers.failure_of(server)
     actions = {"unloaded": "load", "loaded": None if serving.is_pinned else "unload"}
-    remarks = [serving.build, server.kind != "chat" and f"for {server.kind}"]
+    is_being_emptied = serving.state == "loading" and door.dispatcher.servers.is_held(server)
     return {
         "title": serving.model,
-        "remarks": [*remarks, serving.is_pinned and "always loaded"],
-        "state": serving.state,
+        "remarks": [serving.is_pinned and "Always loaded"],
+        "build": serving.build,
+        "state": "unloading" if is_being_emptied else serving.state,
         "fault": failure and f"It cannot be loaded: {failure}.",
         "context": server.context,
         "ram": serving.ram,
@@ -112,6 +113,6 @@ def _remote(viewer: Viewer, door: Door, remote: RemoteRoute) -> Document:
     has_a_fallback = remote.fallback and viewer.sees(remote.fallback)
     return {
         "title": f"{remote.model} on {place}",
-        "remarks": [has_a_fallback and f"{remote.fallback} answers when it is away"],
+        "remarks": [has_a_fallback and f"While it is away, {remote.fallback} answers for it"],
         "state": ("away" if finding.fault else "answered") if finding else "unasked",
     }

@@ -32,6 +32,8 @@ let looks = 0;
 const underWay = new Map(); // "loading" or "unloading", by model
 const refusals = new Map(); // by model
 
+const isOnItsWay = (model) => ["loading", "unloading"].includes(model.state);
+
 async function look() {
   clearTimeout(nextLook);
   if (document.hidden) return;
@@ -42,7 +44,7 @@ async function look() {
   if (mine !== looks) return;
   trouble = found instanceof Error ? reasonOf(found) : "";
   if (!trouble) state = found;
-  const isBusy = underWay.size || state?.running || state?.waiting;
+  const isBusy = underWay.size || state?.running || state?.waiting || state?.models.some(isOnItsWay);
   nextLook = setTimeout(look, 1000 * SECONDS_BETWEEN_LOOKS[isBusy ? "busy" : "quiet"]);
   draw();
 }
@@ -78,8 +80,9 @@ function draw() {
 
 const soft = (...children) => make("p.soft", {}, ...children);
 const badge = (words, tone) => make(`span.badge.${tone}`, {}, words);
-const short = (count) => count.toLocaleString("en", { notation: count < 1e5 ? "standard" : "compact" });
+const short = (count) => count.toLocaleString("en", { notation: count < 1e6 ? "standard" : "compact" });
 const size = (bytes) => (bytes < 2 ** 30 ? `${number(bytes / 2 ** 20)}\u00a0MiB` : `${number(bytes / 2 ** 30, 1)}\u00a0GiB`);
+const sentence = (text) => withCode(text[0].toUpperCase() + text.slice(1));
 const share = (part, whole) => `${Math.min(100, (100 * part) / whole).toFixed(1)}%`;
 const sum = (items, field) => items.reduce((total, item) => total + (item[field] ?? 0), 0);
 const CLOCK = new Intl.DateTimeFormat([], { hour: "numeric", minute: "2-digit" });
@@ -118,7 +121,7 @@ function viewerOf({ key, is_an_owner }) {
 }
 
 function alertOf({ headline, detail, at }) {
-  const title = make("b.bad", {}, withCode(headline[0].toUpperCase() + headline.slice(1)));
+  const title = make("b.bad", {}, sentence(headline));
   return make(
     "div.alert",
     { role: "alert" },
@@ -153,8 +156,9 @@ function modelOf(model) {
     make("div.line.centred", {}, make("div", {}, title, make("p.small", {}, model.title)), buttonFor(model)),
     facts.some(([, value]) => value) &&
       make("dl.facts", {}, facts.map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value || "–")))),
-    soft(joined(...model.remarks, model.last_use && `last used ${moment(model.last_use)}`)),
+    model.remarks.map((remark) => remark && soft(remark)),
     model.other_names.length && soft(`Also called ${model.other_names.join(", ")}`),
+    model.build && soft(joined(model.last_use && `Last used ${moment(model.last_use)}`, model.build)),
     fault && make("p.small.bad", { role: "alert" }, withCode(fault)),
   );
 }
@@ -180,8 +184,9 @@ function queueOf({ running, waiting, queue }) {
 function requestOf(request) {
   const why = request.slow.map((reason) => WHY_SLOW[reason]?.(request) ?? reason);
   const facts = joined(
-    duration(request.seconds),
-    request.prompt_tokens && `${counted(request.prompt_tokens, "token")} in, ${number(request.answer_tokens)}\u00a0out`,
+    request.seconds >= 0.01 && `Took ${duration(request.seconds)}`,
+    request.prompt_tokens && `${counted(request.prompt_tokens, "token")}\u00a0in`,
+    request.answer_tokens && `${counted(request.answer_tokens, "token")}\u00a0out`,
     request.speed && speedOf(request.speed),
   );
   const who = make("span", {}, make("b", {}, request.key), request.model && ` asked ${request.model}`);
@@ -190,7 +195,7 @@ function requestOf(request) {
     "li",
     {},
     make("p.line.small", {}, who, make("time.soft", {}, moment(request.at))),
-    soft(facts),
+    facts && soft(facts),
     why.length && make("p.small.warn", {}, `Slow because ${why.join(", and ")}.`),
     request.outcome !== "answered" && make(request.outcome === "hung up" ? "p.soft" : "p.small.bad", {}, `${outcome}.`),
   );
@@ -218,7 +223,7 @@ function tableOf(subject, totals) {
     make(
       "tr",
       {},
-      make("th", { scope: "row" }, name || "(none)"),
+      make("th", { scope: "row" }, name || "(refused)"),
       [total.requests, total.prompt_tokens, total.answer_tokens].map((count) => make("td", {}, short(count))),
     );
   const heads = [subject, "Requests", "Tokens in", "Tokens out"].map((words) => make("th", { scope: "col" }, words));
@@ -227,8 +232,8 @@ function tableOf(subject, totals) {
 }
 
 function runOf({ at, headline, detail, tone }) {
-  const title = make(`span.${tone}`, {}, withCode(headline[0].toUpperCase() + headline.slice(1)));
-  return make("li", {}, make("p.line.small", {}, title, make("time.soft", {}, moment(at))), detail && soft(withCode(detail)));
+  const title = make(`span.${tone}`, {}, sentence(headline));
+  return make("li", {}, make("p.line.small", {}, title, make("time.soft", {}, moment(at))), detail && soft(sentence(detail)));
 }
 
 function addressOf([apps, address]) {
