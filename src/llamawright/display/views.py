@@ -54,6 +54,7 @@ def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
 def door(host: str, found: dict[str, Any]) -> None:
     say(f"\nThe door is open at {found['url']}", "bold green")
     say(f"  for {', '.join(found['models'])}")
+    say("  Open that address in a browser to chat, and to see what it is doing.")
     say(f"  To try it: {command_line('chat', host)}")
     say(f"  For your clients' settings: {command_line('connect', host)}\n")
     say(found["curl"])
