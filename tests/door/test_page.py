@@ -14,16 +14,19 @@ from playwright.sync_api import expect, sync_playwright
 from tests.lab.controller import eventually
 from tests.lab.door import Elsewhere, ask, give_a_door, server_block, waiting
 from tests.lab.local import local_host
+from tests.lab.upstream import tiny_gguf
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("door-page")]
 
 HOSTILE = "<img/src=x/onerror=alert(1)>" + "W" * 120
-HOSTILE_ANSWER = f"</div><script>alert(1)</script>{HOSTILE}\n\n  [a](javascript:alert(1)) &amp; `b` 🦙 \u202eevil" + "\n." * 60
+HOSTILE_ANSWER = (
+    f"</div><script>alert(1)</script>{HOSTILE}\n\n  [a](javascript:alert(1)) &amp; `b` 🦙 \u202eevil" + "\n." * 60
+)
 # With nowhere to resolve a name, the browser can reach nothing but the door.
 FLAGS = ["--no-sandbox", "--disable-gpu", "--disable-background-networking"]
 FLAGS += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 PHONE, DESKTOP = 390, 1280
-KEYS = {"mum": "mums-key", "kid": "kids-key", "cron": "crons-key"}
+KEYS = {"mum": "mums-key", "kid": "kids-key", "cron": "crons-key", "pupil": "pupils-key"}
 MARK = {"X-Llamawright-Page": "1"}
 
 
@@ -35,10 +38,12 @@ def house(tmp_path_factory):
         keys = {name: {"env": name.upper()} for name in KEYS}
         keys["mum"]["owner"] = True
         keys["kid"]["models"] = ["chat", "far"]
+        keys["pupil"]["models"] = ["tutor"]
         remotes = {"far": {"url": host.far.url, "slots": 1}, HOSTILE: {"url": host.far.url}}
         host.door = give_a_door(host, keys=keys, remotes=remotes)
         secret = server_block(host.model, pinned=True, aliases=[HOSTILE + "2"])
-        host.write(servers={"chat": {"context": 2048, "parallel": 1}, "secret": secret})
+        chat = {"context": 2048, "parallel": 1, "names": {"tutor": {"system": "Be kind."}}}
+        host.write(servers={"chat": chat | {"model": tiny_gguf(host.folder / "Tiny-Q4_K_M.gguf")}, "secret": secret})
         host.run("provision")
         host.settle()
         yield host
@@ -126,7 +131,7 @@ def is_loaded(house, name="chat"):
 def test_an_owner_chats_unloads_and_loads(house, visit, width, scheme):
     page = visit("mum", width, color_scheme=scheme)
     chat = card(page, "chat")
-    expect(chat).to_contain_text(re.compile(r"Ready.*2,048\stokens.*Memory\d+\sMiB.*\d\stokens/s"))
+    expect(chat).to_contain_text(re.compile(r"Ready.*Tiny-Q4_K_M.*2,048\stokens.*Memory\d+\sMiB.*\d\stokens/s"))
     expect(card(page, HOSTILE)).to_be_visible()
     expect(card(page, "secret")).to_contain_text("Always loaded")
     expect(card(page, "secret").get_by_role("button")).to_have_count(0)
@@ -228,10 +233,16 @@ def test_only_an_owner_sees_others_and_why_they_waited(house, visit):
     expect(kid.locator("#requests")).to_contain_text("kid asked chat")
     expect(kid.locator("#models").get_by_role("button")).to_have_count(0)
 
+    offered = {name: as_the_page(house, name).json()["models"][0]["chat_names"] for name in ("kid", "pupil")}
+    assert offered == {"kid": ["chat", "tutor"], "pupil": ["tutor"]}
+
     metrics = {name: requests.get(f"{house.door}/metrics", auth=("", KEYS[name])).text for name in KEYS}
     assert all(each in metrics["mum"] for each in ('key="cron"', 'key="kid"', 'server="secret"', "generation_info{"))
     assert all(each in metrics["kid"] for each in ('key="kid"', 'server="chat"', "generation_info{"))
-    assert re.findall("cron|mum|secret|onerror|localhost", told + as_the_page(house, "kid").text + metrics["kid"]) == []
+    assert (
+        re.findall("cron|mum|secret|Be kind|onerror|localhost", told + as_the_page(house, "kid").text + metrics["kid"])
+        == []
+    )
     assert [as_the_page(house, name, "unload/chat", "POST").status_code for name in ("kid", "cron")] == [403, 403]
     assert is_loaded(house)
 
@@ -245,7 +256,7 @@ def test_another_site_can_do_nothing_with_the_browsers_password(house, browser):
     expect(page.locator("#viewer")).to_contain_text("mum")
     page.goto(f"http://127.0.0.1:{house.far.port}")
     tries = """async ([door, mark]) => {
-        const tried = (path, options) => fetch(door + path, {credentials: "include", ...options}).then(each => each.status);
+        const tried = async (path, rest) => (await fetch(door + path, {credentials: "include", ...rest})).status;
         return [
             await tried("/metrics"),
             await tried("/page/state", {headers: mark}),
@@ -289,3 +300,27 @@ def test_looking_is_no_use_and_a_hidden_page_asks_nothing(house, visit):
     page.clock.run_for(600_000)
     assert looks > 0 and page.evaluate(hide, False) == looks + 1
     assert signs_of_use() == before and not is_loaded(house)
+
+
+def test_a_door_with_no_key_is_run_from_the_host_and_tells_of_a_crash(house, visit):
+    """This one changes the host, and so comes last."""
+    del house.settings["door"]["keys"]
+    house.write(watch={"interval": 1}, gate={"probation": 0})
+    house.run("provision")
+    assert ask(house.door).ok
+    page = visit("on the host itself", PHONE, house.door)
+    expect(page.get_by_role("button", name="Unload chat")).to_be_visible()
+
+    def from_afar(method, path):
+        return requests.request(method, f"{house.door}/page/{path}", headers=MARK | {"X-Forwarded-For": "192.0.2.7"})
+
+    seen = from_afar("GET", "state").json()
+    assert (seen["requests"], seen["by_key"], len(seen["models"])) == ([], {}, 4)
+    assert from_afar("POST", "unload/chat").status_code == 403
+    for headers in ({}, MARK | {"Origin": "http://localhost:1"}):
+        assert requests.post(f"{house.door}/page/unload/chat", headers=headers).status_code == 403
+
+    house.kill_servers()
+    eventually(lambda: any(run["headline"] == "`chat` crashed" for run in house.history()))
+    page.get_by_role("button", name="Unload chat").click()  # after which the host is described anew
+    expect(page.locator("#runs .bad").filter(has_text="chat crashed")).to_have_count(1)

@@ -10,7 +10,6 @@ Tone = Literal["good", "warn", "bad", ""]
 @dataclass(frozen=True)
 class Serving:
     state: StateWord = "unknown"
-    model: str = ""
     build: str = ""
     ram: int = 0  # bytes
     vram: int = 0

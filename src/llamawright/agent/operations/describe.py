@@ -77,7 +77,6 @@ def _serving(host: Host, name: str, generation: Generation, is_pinned: bool) -> 
     memory = memory_in_use(host, name) or MemoryInUse(0)
     return Serving(
         state="loading" if word != "unloaded" and is_loading(host, name) else word,
-        model=generation.model.name,
         build=generation.build.title,
         ram=memory.ram,
         vram=memory.vram,

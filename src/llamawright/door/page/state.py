@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from llamawright.agent.door.description import Description, News, Serving
-from llamawright.agent.door.table import Local, RemoteRoute, Route
+from llamawright.agent.door.table import Local, RemoteRoute, Route, names_open_to
 from llamawright.agent.door.usage import Total
 from llamawright.agent.store import codec
 from llamawright.door.call import Door
@@ -14,6 +14,14 @@ from llamawright.door.page.viewer import Viewer
 
 DAYS_SHOWN = 30
 LONGEST_QUEUE_SHOWN = 30
+ABILITIES = {
+    "thinking": "thinks",
+    "tools": "uses tools",
+    "vision": "sees images",
+    "audio": "hears audio",
+    "embedding": "embeds text for search",
+    "reranking": "ranks search results",
+}
 Document = dict[str, Any]
 
 
@@ -72,7 +80,11 @@ def _model(viewer: Viewer, door: Door, route: Route, host: Description) -> Docum
         own = _server(viewer, door, route, host.servers.get(route.name, Serving()))
     else:
         own = _remote(viewer, door, route)
-    is_for_chat = not isinstance(route, Local) or route.kind == "chat"
+    names = names_open_to(viewer.key.models, route)
+    chat_names = names[:1]
+    if isinstance(route, Local):  # an alias is the same model, but a preset answers otherwise
+        presets = [name for name in names[1:] if name in route.presets]
+        chat_names = (*chat_names, *presets) if route.kind == "chat" else ()
     speeds = {
         "now": door.counts.speed_now(route.name),
         "last": door.counts.ledger.speeds.get(route.name),
@@ -81,8 +93,8 @@ def _model(viewer: Viewer, door: Door, route: Route, host: Description) -> Docum
     best_known = next((source for source in speeds if speeds[source]), "")
     return own | {
         "name": route.name,
-        "other_names": [name for name in route.names if name != route.name],
-        "chat_names": [route.name] if is_for_chat else [],
+        "other_names": [name for name in names if name != route.name],
+        "chat_names": chat_names,
         "running": door.dispatcher.queue.running[route.name],
         "speed": speeds.get(best_known),
         "speed_is": best_known,
@@ -93,13 +105,17 @@ def _server(viewer: Viewer, door: Door, server: Local, serving: Serving) -> Docu
     failure = door.dispatcher.servers.failure_of(server)
     actions = {"unloaded": "load", "loaded": None if serving.is_pinned else "unload"}
     is_being_emptied = serving.state == "loading" and door.dispatcher.servers.is_held(server)
+    traits = server.traits
+    about = [traits.parameter_size, traits.quantisation]
+    title = [traits.title, *(each for each in about if each.lower() not in traits.title.lower())]
+    abilities = ", ".join(ABILITIES[each] for each in traits.abilities if each in ABILITIES)
     return {
-        "title": serving.model,
-        "remarks": [serving.is_pinned and "Always loaded"],
+        "title": " · ".join(title),
+        "remarks": [abilities.capitalize(), serving.is_pinned and "Always loaded"],
         "build": serving.build,
         "state": "unloading" if is_being_emptied else serving.state,
         "fault": failure and f"It cannot be loaded: {failure}.",
-        "context": server.context,
+        "context": traits.context,
         "ram": serving.ram,
         "vram": serving.vram,
         "last_use": serving.last_use,
