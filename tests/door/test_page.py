@@ -3,8 +3,9 @@
 import json
 import re
 import shutil
+import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import pytest
@@ -271,14 +272,17 @@ def test_another_site_can_do_nothing_with_the_browsers_password(house, browser):
     assert as_the_page(house, "mum", "unload/chat").status_code == 400 and is_loaded(house)
 
 
-def test_an_unload_loses_no_request_and_says_why_it_is_refused(house):
+def test_an_unload_waits_for_an_answer_keeps_nobody_waiting_and_says_why_it_is_refused(house):
     refusal = as_the_page(house, "mum", "unload/secret", "POST")
     assert refusal.status_code == 409 and "pinned" in refusal.json()["error"]["message"]
     assert [as_the_page(house, "mum", f"load/{name}", "POST").status_code for name in ("far", "a%20b")] == [404, 404]
-    with ThreadPoolExecutor() as pool:
-        asked = [pool.submit(ask, house.door, "chat", KEYS["kid"]) for _ in range(6)]
-        assert as_the_page(house, "mum", "unload/chat", "POST").status_code == 204
-    assert all(each.result().ok for each in asked) and ask(house.door, "chat", KEYS["kid"]).ok
+    assert ask(house.door, "chat", KEYS["kid"]).ok
+    address = ("127.0.0.1", house.settings["servers"]["chat"]["inner_port"])
+    with ThreadPoolExecutor() as pool, socket.create_connection(address):  # a long answer
+        unloaded = pool.submit(as_the_page, house, "mum", "unload/chat", "POST")
+        wait([unloaded], 2)
+        assert ask(house.door, "chat", KEYS["kid"], timeout=20).ok and not unloaded.done()
+    assert unloaded.result().status_code == 204 and not is_loaded(house)
 
 
 def test_looking_is_no_use_and_a_hidden_page_asks_nothing(house, visit):
@@ -322,5 +326,6 @@ def test_a_door_with_no_key_is_run_from_the_host_and_tells_of_a_crash(house, vis
 
     house.kill_servers()
     eventually(lambda: any(run["headline"] == "`chat` crashed" for run in house.history()))
-    page.get_by_role("button", name="Unload chat").click()  # after which the host is described anew
+    assert requests.post(f"{house.door}/page/load/chat", headers=MARK).ok  # after which the host is described anew
+    page.reload()
     expect(page.locator("#runs .bad").filter(has_text="chat crashed")).to_have_count(1)
