@@ -12,9 +12,16 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from llamawright.agent.errors import Failure
+from llamawright.agent.host import Host
+from llamawright.agent.servers import loaded, loader
+from llamawright.agent.store.applied import load_setup
+from llamawright.agent.store.layout import Layout
+from llamawright.agent.store.state import OpenRun
 from tests.lab.controller import eventually
 from tests.lab.door import Elsewhere, ask, give_a_door, server_block, waiting
 from tests.lab.local import local_host
+from tests.lab.reporter import Notes
 from tests.lab.upstream import tiny_gguf
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("door-page")]
@@ -283,6 +290,19 @@ def test_an_unload_waits_for_an_answer_keeps_nobody_waiting_and_says_why_it_is_r
         wait([unloaded], 2)
         assert ask(house.door, "chat", KEYS["kid"], timeout=20).ok and not unloaded.done()
     assert unloaded.result().status_code == 204 and not is_loaded(house)
+
+
+def test_a_server_that_is_being_judged_is_not_unloaded(house, monkeypatch):
+    assert ask(house.door, "chat", KEYS["kid"]).ok
+    layout = Layout(house.root)
+    host = Host(layout, load_setup(layout), Notes())
+    monkeypatch.setattr(loaded, "holder_of", lambda _: "a job")
+    host.state.open_run = OpenRun("rebuild", [], "secret", False)
+    assert loader.would_unload(host, "chat")
+    host.state.open_run = OpenRun("rebuild", [], "chat", False)
+    with pytest.raises(Failure, match="being judged"):
+        loader.unload(host, "chat")
+    assert is_loaded(house)
 
 
 def test_looking_is_no_use_and_a_hidden_page_asks_nothing(house, visit):

@@ -70,8 +70,15 @@ def test_a_ledger_that_follows_the_files_agrees_with_one_that_reads_them_afresh(
 def test_a_crash_is_bad_news_and_its_end_is_good():
     def told(headline, verdict, cause):
         outcome = Outcome("chat", verdict, cause)
-        news = news_of(Run("watch", [headline], outcomes=[outcome], alert="crashed", headline=headline), outcome)
+        [news] = news_of(Run("watch", [headline], outcomes=[outcome], alert="crashed", headline=headline))
         return news.headline, news.tone, news.detail
 
     assert told("`chat` crashed", "failed", "It ended.\nMore.") == ("`chat` crashed", "bad", "It ended.")
     assert told("`chat` is well again", "unchanged", "This is over.") == ("`chat` is well again", "good", "")
+
+
+def test_servers_that_a_run_left_alone_are_no_news():
+    def servers_told(verdict):
+        return [news.server for news in news_of(Run("provision", [], outcomes=[Outcome("a", verdict), Outcome("b")]))]
+
+    assert (servers_told("promoted"), servers_told("unchanged")) == (["a"], [""])

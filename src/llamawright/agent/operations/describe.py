@@ -28,7 +28,7 @@ VERDICTS: dict[Verdict, tuple[str, Tone]] = {
     "inconclusive": ("a change to {} could not be judged", "warn"),
     "failed": ("a change to {} failed", "bad"),
     "rolled back": ("{} was rolled back", "warn"),
-    "unchanged": ("{} was left as it was", ""),
+    "unchanged": ("the servers were left as they were", ""),
 }
 
 
@@ -43,12 +43,8 @@ def describe(layout: Layout) -> Description:
         News(each.headline, each.server or "", each.since, f"{each.cause} {each.fix}")
         for each in open_alerts(layout)
     ]
-    runs = [
-        news_of(run, outcome)
-        for run in reversed(history.read(layout.history, last=RUNS_SHOWN))
-        for outcome in run.final_outcomes
-        if outcome.verdict != "unchanged" or run.worst.verdict == "unchanged"
-    ]
+    newest_first = reversed(history.read(layout.history, last=RUNS_SHOWN))
+    runs = [news for run in newest_first for news in news_of(run)]
     return Description(read_memory().total, servers, alerts, runs)
 
 
@@ -56,7 +52,13 @@ def metrics_of(layout: Layout) -> str:
     return metrics.exposition(_host_of(layout), load_record(layout))
 
 
-def news_of(run: Run, outcome: Outcome) -> News:
+def news_of(run: Run) -> list[News]:
+    """The servers that a run left as they were are no news."""
+    told = [each for each in run.final_outcomes if run.headline or each.verdict != "unchanged"]
+    return [_news(run, outcome) for outcome in told or [Outcome("")]]
+
+
+def _news(run: Run, outcome: Outcome) -> News:
     sentence, tone = VERDICTS[outcome.verdict]
     detail = outcome.cause.partition("\n")[0] or "; ".join(outcome.reasons or run.reasons)
     if run.alert and not run.opens_an_alert:  # it is over, as its headline says

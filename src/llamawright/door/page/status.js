@@ -125,7 +125,7 @@ function alertOf({ headline, detail, at }) {
   return make(
     "div.alert",
     { role: "alert" },
-    make("p.title", {}, title, at && make("span.soft", {}, `since ${moment(at)}`)),
+    make("p.title", {}, title, at && make("span.soft", {}, moment(at))),
     detail && make("p.small", {}, withCode(detail)),
   );
 }
@@ -183,10 +183,10 @@ function queueOf({ running, waiting, queue }) {
 
 function requestOf(request) {
   const why = request.slow.map((reason) => WHY_SLOW[reason]?.(request) ?? reason);
+  const written = request.answer_tokens ? `, ${number(request.answer_tokens)}\u00a0out` : "";
   const facts = joined(
-    request.seconds >= 0.01 && `Took ${duration(request.seconds)}`,
-    request.prompt_tokens && `${counted(request.prompt_tokens, "token")}\u00a0in`,
-    request.answer_tokens && `${counted(request.answer_tokens, "token")}\u00a0out`,
+    request.seconds >= 0.01 && duration(request.seconds),
+    request.prompt_tokens && `${counted(request.prompt_tokens, "token")} in${written}`,
     request.speed && speedOf(request.speed),
   );
   const who = make("span", {}, make("b", {}, request.key), request.model && ` asked ${request.model}`);
