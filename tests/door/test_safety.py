@@ -60,6 +60,7 @@ def test_tls_takes_up_a_renewed_certificate_and_keeps_the_old_over_a_bad_one(loc
     secure = local.run("provision", "--json").json["door"]["url"]
     assert secure.startswith("https://localhost:") and works(secure, verify=old[0]) and ask(local.url).ok
     assert not works(url)
+    assert local.run("chat", "--message", "The capital of France?").out == "Paris\n"
 
     shutil.copy(new[0], live[0])  # and not yet its key
     eventually(lambda: ("door", "failed") in alerts_in(local.history()))

@@ -25,6 +25,7 @@ def test_the_package_carries_all_that_it_needs_and_completes_in_a_shell(local, t
     local.command = [command]
     local.environment |= {"PYTHONPATH": "", "PATH": f"{command.parent}:{local.environment['PATH']}"}
     assert "Paris" in run_printed_curl(local.run("provision").out)
+    assert (b"(commit " in subprocess.check_output([command, "--version"], env=local.environment)) == (way == "git")
     assert "demo: valid" in local.run("check", "--host", "demo", host=False).out and local.run("report").out
     completed = subprocess.check_output(["bash", "-c", COMPLETE], env=local.environment, cwd=tmp_path, text=True)
     assert completed.splitlines() == ["provision", "--ssh"]
@@ -39,6 +40,7 @@ def test_a_newer_controller_replaces_the_agent_and_leaves_the_server_running(loc
 
     local.command = newer
     assert local.server() == before and b"since_removed" in agent.read_bytes()  # a look changes nothing
+    assert "its agent differs" in local.run("status").out  # although both have one version
     assert "install the agent" in local.run("rebuild", "--if-due").err
     assert local.server() == before and b"since_removed" not in agent.read_bytes()
     assert subprocess.run([sys.executable, agent, "rebuild", "--if-due"]).returncode == 0

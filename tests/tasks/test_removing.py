@@ -78,3 +78,20 @@ def test_it_deletes_what_it_said_and_nothing_that_is_the_owners_or_in_use(local,
     assert '"top_k": 7' not in (local.root / "private/setup.json").read_text()
     assert re.search(r"trial +removed", local.run("history").out)
     assert "only server" in local.run("remove-model", "--server", "chat", "--yes", expect=2).err
+
+
+def test_a_server_that_has_left_the_file_gives_up_its_files_but_none_that_was_named_by_its_path(local, tmp_path):
+    original = local.file.read_text()
+    inside = tiny_gguf(local.root / "models/lw-0123456789ab/mine.gguf")  # a folder that looks like one of ours
+    sources = {"old": f"upload:{tiny_gguf(tmp_path / 'sent.gguf', 8192)}", "inside": inside}
+    local.write(servers={name: server_block(source, kind="embedding") for name, source in sources.items()})
+    local.run("provision")
+    local.run("remove-model", "--server", "inside", "--yes")
+    local.file.write_text(original)
+    local.run("provision", "--yes")
+    (stored,) = local.root.glob("models/*/sent.gguf")
+    assert re.search(r"old +removed", local.run("history").out)
+
+    (change,) = local.run("remove-model", "--server", "old", "--yes", "--json").json["changes"]
+    assert change.startswith(f"delete {stored}") and not stored.exists() and inside.exists()
+    assert "no server `old`" in local.run("remove-model", "--server", "old", "--yes", expect=2).err

@@ -25,6 +25,7 @@ from llamawright.steps.session import Session
 
 LONGEST_MESSAGE_MIB = 16
 SECONDS_FOR_A_PIPE = 5  # a script may hand down one that nobody will ever write to or close
+STOPPED = "The answer was stopped."
 FENCE = '"""'
 HELP = f"""\
 /clear   forget the conversation
@@ -90,7 +91,7 @@ class Conversation:
             self.turns += [question, {"role": "assistant", "content": view.text}]
         frame.document.update(answer=view.text, thinking=view.thinking)
         if result is None:
-            raise Stopped("The answer was stopped.")
+            raise Stopped(STOPPED)
         frame.document.update(codec.plain(result))
         del frame.document["too_long"]
         view.show_speeds(result)
@@ -149,8 +150,8 @@ def _converse(frame: Frame, conversation: Conversation) -> None:
             case _:
                 try:
                     conversation.ask(text)
-                except Stopped as stop:
-                    terminal.note(stop.cause)
+                except (Stopped, KeyboardInterrupt):  # the second, if Ctrl-C is pressed twice
+                    terminal.note(STOPPED)
                 except Failure as failure:
                     if not is_typed:
                         raise
