@@ -22,7 +22,7 @@ def test_a_sleeping_machine_is_woken_and_the_request_waits_or_falls_back(local, 
         remotes = {"patient": remote, "quick": remote | {"fallback": "chat"}, "brief": remote | {"wait": 1}}
         local.write(door={"remotes": remotes})
         local.run("provision")
-        assert requests.get(f"{url}/v1/models").ok and requests.get(url).ok
+        assert requests.get(f"{url}/v1/models").ok and requests.get(url, headers={"Accept": "text/html"}).ok
         card.setblocking(False)
         with pytest.raises(BlockingIOError):  # looking has woken nothing
             card.recv(200)

@@ -124,7 +124,7 @@ def test_the_list_has_every_name(house):
 @pytest.mark.parametrize("path", ["/v1/models", "/", "/metrics", "/props", "/slots", "/health?model=far"])
 def test_nothing_but_health_is_open_without_the_key(house, path):
     assert requests.get(f"{house.door}/health").ok
-    assert requests.get(house.door + path).status_code == 401
+    assert requests.get(house.door + path, headers={"Accept": "text/html"}).status_code == 401
 
 
 def test_the_key_is_taken_as_openai_and_anthropic_send_it(house):

@@ -2,31 +2,22 @@
 
 import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
 from email.parser import BytesHeaderParser
+from itertools import islice
 from typing import Any
 
+from llamawright.door.json_text import MOST_FIELDS, Json
 from llamawright.door.refusals import Refusal
 
-OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
-BEFORE_A_VALUE = re.compile(rb'\s*,?\s*("(?:[^"\\]|\\.){0,200}")\s*:\s*')
-BEFORE_A_MESSAGE = re.compile(rb"\s*,?\s*(?=\{)")
-SCALAR = re.compile(rb"[\w.+-]+")
-# Each repeat of a group takes memory, so these two go a stretch at a time.
-IN_A_STRING = re.compile(rb'(?:[^"\\]+|\\.){1,1000}', re.DOTALL)
-BETWEEN_BRACKETS = re.compile(rb'(?:[^"\[\]{}]+|"[^"\\]*"){1,1000}')
-DEEPEST = 1000
-MOST_FIELDS = 256
 MESSAGES_READ = 100  # an assistant has spoken by then
 LONGEST_NAME = 4096  # bytes
 SMALL = 64 << 10  # bytes; a body up to this is never refused for want of memory
 Piece = bytes | memoryview
-Span = tuple[int, int]
 
 
 @dataclass
@@ -35,7 +26,7 @@ class Body:
     model: str = ""
     conversation: str = ""  # the same for each request of one
     is_a_later_turn: bool = False
-    fields: dict[str, Span] = field(default_factory=dict)  # where each value of the top level is
+    fields: dict[str, Json] = field(default_factory=dict)  # of the top level
     is_a_form: bool = False
     first_key_at: int | None = None  # in a JSON object
     first_role: str | None = None  # of its messages
@@ -51,40 +42,31 @@ class Body:
         return body
 
     def text_of(self, key: str) -> memoryview:
-        start, end = self.fields.get(key, (0, 0))
-        return memoryview(self.data)[start:end]
+        return self.fields[key].raw if key in self.fields else memoryview(b"")
 
     def has(self, key: str) -> bool:
-        return bytes(self.text_of(key)[:5]) not in (b"", b"null")
+        return key in self.fields and not self.fields[key].begins(b"null")
 
     def _read_json(self) -> None:
-        """Go through the top level in place: decoded, JSON can take twenty times its size."""
-        opening = OPENING.match(self.data)
-        if not opening:
-            return
-        if BEFORE_A_VALUE.match(self.data, opening.end()):
-            self.first_key_at = opening.end()
-        for key, start, end in _members(self.data, opening.end()):
+        whole = Json.object_in(self.data)
+        for key, value in whole.pairs():
+            self.first_key_at = whole.start + 1
             if len(self.fields) < MOST_FIELDS or key in self.fields or key == "model":
-                self.fields[key] = (start, end)
-            match key:
-                case "model" if self.data.startswith(b'"', start):
-                    self.model = _name_at(self.data, start, end)
-                case "messages" | "input" if self.data.startswith(b"[", start):
-                    self._read_messages(start + 1)
+                self.fields[key] = value
+            if key == "model":
+                self.model = _name_in(value) if self.has(key) else ""
+            elif key in ("messages", "input"):
+                with suppress(ValueError):  # it may be a text, or a list of them
+                    self._read_messages(value)
 
-    def _read_messages(self, first: int) -> None:
-        data, place = self.data, first
+    def _read_messages(self, messages: Json) -> None:
         self.conversation, self.is_a_later_turn, self.first_role = "", False, None
-        for _ in range(MESSAGES_READ):
-            if not (gap := BEFORE_A_MESSAGE.match(data, place)):
-                return
-            place = _end_of_value(data, gap.end())
-            spans = (span for key, *span in _members(data, gap.end() + 1) if key == "role")
-            role = next((_name_at(data, *span) for span in spans), "")
+        for message in islice(messages.items(), MESSAGES_READ):
+            role = next((_name_in(value) for key, value in message.pairs() if key == "role"), "")
             self.first_role = self.first_role or role
             if role == "user" and not self.conversation:
-                self.conversation = hashlib.sha256(memoryview(data)[first:place]).hexdigest()
+                so_far = memoryview(self.data)[messages.start : message.end]
+                self.conversation = hashlib.sha256(so_far).hexdigest()
             self.is_a_later_turn |= role == "assistant"
             if self.conversation and self.is_a_later_turn:
                 return
@@ -100,7 +82,7 @@ class Body:
             part = BytesHeaderParser().parsebytes(lines)
             if part.get_param("name", header="Content-Disposition") == "model":
                 self.model = self.data[content:end].decode(errors="replace")
-                self.fields["model"] = (content, end)
+                self.fields["model"] = Json(self.data, content, end)
                 self.is_a_form = True
                 return
             start = end + 2
@@ -128,56 +110,28 @@ class Outgoing:
 
     def _edits(self) -> Iterator[tuple[int, int, str]]:
         body = self.body
-        if self.model is not None and "model" in body.fields:
-            yield *body.fields["model"], self.model if body.is_a_form else json.dumps(self.model)
+        if self.model is not None and (given := body.fields.get("model")):
+            yield given.start, given.end, self.model if body.is_a_form else json.dumps(self.model)
         if (first := body.first_key_at) is None:
             return
-        if self.system is not None and bytes(body.text_of("messages")[:1]) == b"[":
-            opening = body.fields["messages"][0] + 1
-            yield opening, opening, json.dumps({"role": "system", "content": self.system}) + ","
+        if self.system is not None and (given := body.fields.get("messages")):
+            message = json.dumps({"role": "system", "content": self.system})
+            yield given.start + 1, given.start + 1, f"{message},"
         for key, value in self.defaults.items():
             if key not in body.fields:
                 yield first, first, f"{json.dumps(key)}:{json.dumps(value)},"
             elif not body.has(key):
-                yield *body.fields[key], json.dumps(value)
+                yield body.fields[key].start, body.fields[key].end, json.dumps(value)
 
 
-def _members(data: bytearray, place: int) -> Iterator[tuple[str, int, int]]:
-    """Yield each key of an object, with where its value starts and ends."""
-    while key := BEFORE_A_VALUE.match(data, place):
-        place = _end_of_value(data, key.end())
-        yield json.loads(key[1].decode("latin-1")), key.end(), place
-
-
-def _end_of_value(data: bytearray, place: int) -> int:
-    if scalar := SCALAR.match(data, place):
-        return scalar.end()
-    depth = 0
-    while place < len(data):
-        if depth and (stretch := BETWEEN_BRACKETS.match(data, place)):
-            place = stretch.end()
-            continue
-        mark = data[place]
-        place += 1
-        if mark == ord('"'):
-            while stretch := IN_A_STRING.match(data, place):
-                place = stretch.end()
-            place += 1
-        else:
-            depth += 1 if mark in b"[{" else -1
-        if depth > DEEPEST:
-            raise Refusal("bad_request", "The request's JSON is nested too deeply.")
-        if depth <= 0:
-            break
-    if depth or place > len(data):
-        raise ValueError("no whole value")
-    return place
-
-
-def _name_at(data: bytearray, start: int, end: int) -> str:
-    if end - start > LONGEST_NAME or not data.startswith(b'"', start):
+def _name_in(value: Json) -> str:
+    if value.size > LONGEST_NAME or not value.begins(b'"'):
         return "?"  # which nothing is called
-    return str(json.loads(data[start:end]))
+    return str(value.decoded())
+
+
+def share_of(total: int, largest: int) -> int:
+    return max(largest, total // 2)
 
 
 class Budget:
@@ -187,7 +141,7 @@ class Budget:
         self._held: Counter[str] = Counter()
 
     def take(self, client: str, size: int, total: int, largest: int) -> None:
-        is_over_its_share = self._held[client] + size > max(largest, total // 2)
+        is_over_its_share = self._held[client] + size > share_of(total, largest)
         if is_over_its_share or self._held.total() + size > total:
             message = "The door holds as many large requests as `door.max_bodies` allows."
             raise Refusal("too_many_bytes", message)

@@ -1,5 +1,6 @@
 """What is known of one request, and all that requests share."""
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -11,7 +12,8 @@ from llamawright.agent.door.folder import Folder
 from llamawright.agent.door.table import Accepted, Route
 from llamawright.agent.door.usage import Request
 from llamawright.door import proxy, routing
-from llamawright.door.bodies import SMALL, Body, Budget
+from llamawright.door.bodies import SMALL, Body, Budget, share_of
+from llamawright.door.claims import Claimant, Claims
 from llamawright.door.descriptions import Descriptions
 from llamawright.door.dispatch import Dispatcher
 from llamawright.door.refusals import Refusal
@@ -30,6 +32,8 @@ class Door:
     counts: Counts
     budget: Budget = field(default_factory=Budget)
     descriptions: Descriptions = field(default_factory=Descriptions)
+    claims: Claims = field(default_factory=Claims)
+    unloads: set[asyncio.Task[str]] = field(default_factory=set)  # that nobody waits for
     last_model: dict[str, str] = field(default_factory=dict)  # by key
     open_requests: int = 0
     is_leaving: bool = False  # a newer door has its ports
@@ -57,6 +61,14 @@ class Call:
     def asked(self) -> str:
         """The model that it names."""
         return self.body.model or self.request.query.get("model", "")
+
+    @property
+    def claimant(self) -> Claimant:
+        return self.client, self.request.remote or ""
+
+    @property
+    def is_ours(self) -> bool:
+        return self.request.headers.get("User-Agent") == "llamawright"
 
     def routes(self) -> list[Route]:
         """Asked again after each wait: a server that is renamed keeps its port."""
@@ -111,7 +123,15 @@ class Call:
         if size > settings.max_body * MIB:
             message = f"The request is over {settings.max_body} MiB. Raise `door.max_body`."
             raise Refusal("request_too_large", message)
+        self.reserve(size)
+
+    def reserve(self, size: int) -> None:
+        """Count it as holding that many bytes in all, until it forgets its body."""
         if size > max(SMALL, self._bytes_held):
+            settings = self.door.dispatcher.table.settings
             limits = (settings.bodies_limit * MIB, settings.max_body * MIB)
+            if size > share_of(*limits):
+                message = "The request takes too much memory to translate. Raise `door.max_bodies`."
+                raise Refusal("request_too_large", message)
             self.door.budget.take(self.client, size - self._bytes_held, *limits)
             self._bytes_held = size

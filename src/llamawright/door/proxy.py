@@ -115,17 +115,40 @@ async def slots_without_text(route: Route, answer: aiohttp.ClientResponse) -> we
     return web.json_response(slots, headers={ANSWERED_BY: route.name})
 
 
+async def start_of(answer: aiohttp.ClientResponse) -> bytes:
+    """Read as much as any error has."""
+    start = b""
+    while len(start) < CHUNK and (more := await answer.content.readany()):
+        start += more
+    return start
+
+
+async def after(first: bytes, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    if first:
+        yield first
+    async for chunk in chunks:
+        yield chunk
+
+
+async def begun(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Wait for the first bytes. A failure until then can still have a status of its own."""
+    async for chunk in chunks:
+        if chunk:
+            return after(chunk, chunks)
+    return chunks
+
+
 async def relay(
-    answer: aiohttp.ClientResponse,
+    chunks: AsyncIterator[bytes],
     request: web.BaseRequest,
     response: web.StreamResponse,
     patience: float,
-    on_chunk: Callable[[bytes], None],
 ) -> None:
     """Pass on each part as it comes. A client that takes none for `patience` is given up."""
     await response.prepare(request)
-    async for chunk in answer.content.iter_any():
-        on_chunk(chunk)
+    async for chunk in chunks:
+        if not chunk:
+            continue
         is_behind = (
             request.transport
             and request.transport.get_write_buffer_size() + len(chunk) > CHUNK // 2

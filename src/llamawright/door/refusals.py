@@ -4,16 +4,20 @@ from typing import Any
 
 STATUSES = {
     "bad_request": 400,
+    "context_length_exceeded": 400,
+    "model_unable": 400,
     "invalid_api_key": 401,
     "origin_forbidden": 403,
     "model_forbidden": 403,
     "route_forbidden": 403,
     "model_not_found": 404,
+    "route_not_found": 404,
     "request_timeout": 408,
     "model_stays": 409,
     "request_too_large": 413,
     "unsupported_encoding": 415,
     "door_failed": 500,
+    "not_implemented": 501,
     "model_failed": 502,
     "loop": 508,
 }

@@ -28,6 +28,7 @@ NEEDS = {
     Need.LOADED: re.compile(r"/((de)?tokenize|apply-template)|/.*/(count|input)_tokens"),
 }
 GLANCES = re.compile(r"(/v1)?/(health|models|metrics|slots)|/favicon.*|/api/.*")
+EMBEDDING = re.compile(r"(/v1)?/embeddings?")
 CHAT = re.compile(r"(/v1)?/chat/completions")
 # These change what later clients are told, or write another's prompt to a file.
 SHARED_STATE = re.compile(r"/(props|lora-adapters|control-vectors.*|slots/.*)")

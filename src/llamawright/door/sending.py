@@ -5,12 +5,15 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import aiohttp
 from aiohttp import web
 
 from llamawright.agent.door.table import MOST_SENDS, Local, RemoteRoute, Route
-from llamawright.door import presets, proxy, routing
+from llamawright.door import proxy, routing
+from llamawright.door.apis import Api, Chunks
+from llamawright.door.backend import Backend
 from llamawright.door.bodies import Outgoing
 from llamawright.door.call import MIB, Call
 from llamawright.door.dispatch import Away, Grant, Rerouted
@@ -33,8 +36,10 @@ class NotThere(Exception):
 
 
 class Sending:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, api: Api) -> None:
         self.call = call
+        self.api = api
+        self.claim = api.claim
         self.door = call.door
         self.dispatcher = call.door.dispatcher
         self.record = call.record
@@ -58,6 +63,7 @@ class Sending:
             routes = call.routes() if fallback is None else [self._named(fallback)]
             routes = [route for route in routes if route not in failures] or routes
             self.record.model = routes[0].name
+            routes = self.api.able(routes)
             try:
                 grant = await self._admission(routes, since)
                 return await self._send(grant, is_a_repeat=grant.route in failures)
@@ -77,17 +83,23 @@ class Sending:
 
     async def _before_work(self, server: Local, origin: str, outgoing: Outgoing) -> None:
         """A request for work has its turn, and goes to that server next, just as `outgoing` is."""
-        self.dispatcher.servers.note_use(server)
+        self._note_use(server)
 
     def _after_work(self, server: Local, origin: str) -> None:
         """Its answer has ended, whole or not, and is counted in `record`. It still has its turn."""
-        self.dispatcher.servers.note_use(server)
+        self._note_use(server)
 
     async def _admission(self, routes: list[Route], since: float) -> Grant:
         is_work = self.call.need.is_work
         if is_work and isinstance(routes[0], Local):
-            self.dispatcher.servers.note_use(routes[0])
+            self._note_use(routes[0])
         return await self.dispatcher.admission(self.ticket, routes, is_work, since, self.record)
+
+    def _note_use(self, server: Local) -> None:
+        self.dispatcher.servers.note_use(server)
+        if not self.call.is_ours:
+            self.door.claims.note(server.name, self.call.claimant, self.claim)
+            self.door.claims.last_name[server.name] = self.call.asked
 
     def _named(self, name: str) -> Route:
         if route := self.dispatcher.table.named(name):
@@ -110,31 +122,35 @@ class Sending:
                 repeat_mark.touch()
         if self.call.is_a_websocket:
             return await self._join_websockets(grant)
-        sent_at = time.monotonic()
-        async with await self._ask(grant) as answer:
-            if is_a_repeat and isinstance(route, Local):
-                with suppress(OSError):
-                    repeat_mark.unlink()
-            if self.call.path.endswith("/slots") and answer.status == 200:
-                return await proxy.slots_without_text(route, answer)
-            return await self._relay(grant, answer, sent_at)
+        backend = Backend(self.call, grant)
+        while True:
+            sent_at = time.monotonic()
+            answer = await self._ask(backend, grant.origin)
+            if isinstance(answer, web.Response):
+                with self._answering(answer.status, Meter()):
+                    return answer
+            async with answer:
+                if is_a_repeat and isinstance(route, Local):
+                    with suppress(OSError):
+                        repeat_mark.unlink()
+                if self.call.path.endswith("/slots") and answer.status == 200:
+                    return await proxy.slots_without_text(route, answer)
+                with self._reaching(route):
+                    error = b"" if answer.ok else await proxy.start_of(answer)
+                if not (error and self.api.sends_again(error, backend)):
+                    return await self._relay(grant, answer, error, sent_at)
+                self.dispatcher.connecting.add(self.ticket)  # the server is still in use
 
-    async def _ask(self, grant: Grant) -> aiohttp.ClientResponse:
-        call, route = self.call, grant.route
-        outgoing = self._outgoing_to(route)
-        if call.need.is_work and isinstance(route, Local):
-            await self._before_work(route, grant.origin, outgoing)
-        is_read = call.need.is_work or call.path.endswith("/slots")
+    async def _ask(self, backend: Backend, origin: str) -> aiohttp.ClientResponse | web.Response:
+        route = backend.route
+        outgoing = await self.api.outgoing(backend)
+        if isinstance(outgoing, web.Response):
+            return outgoing
+        if self.call.need.is_work and isinstance(route, Local):
+            await self._before_work(route, origin, outgoing)
         with self._reaching(route):
-            answer = await proxy.send(
-                self.door.session,
-                call.request.method,
-                proxy.url_at(route, grant.origin, call.request, outgoing.path),
-                proxy.headers_for(route.key if call.key else "", call.request, is_read),
-                outgoing.pieces(),
-                self.dispatcher.remotes.trust,
-                lambda: self.dispatcher.connecting.discard(self.ticket),
-            )
+            has_connected = partial(self.dispatcher.connecting.discard, self.ticket)
+            answer = await backend.send(outgoing.path, outgoing.pieces(), has_connected)
         if answer.status in NOT_NOW:
             answer.close()
             self._doubt(route)
@@ -142,19 +158,6 @@ class Sending:
         if isinstance(route, Local) and answer.status == 200:
             self._keep_a_sample(route, outgoing)
         return answer
-
-    def _outgoing_to(self, route: Route) -> Outgoing:
-        call = self.call
-        outgoing = Outgoing(call.path, call.body)
-        is_at_its_own_port = isinstance(route, Local) and route.own_port == call.port
-        if not is_at_its_own_port:
-            outgoing.model = routing.name_at(route, call.body.model)
-        if call.key and not is_at_its_own_port:
-            presets.apply(routing.preset_of(route, call.key, call.asked), outgoing)
-        inherits = isinstance(route, Local) and route.keeps_logit_bias
-        if inherits and routing.GENERATING.fullmatch(outgoing.path):
-            outgoing.defaults.setdefault("logit_bias", [])
-        return outgoing
 
     @contextmanager
     def _reaching(self, route: Route) -> Iterator[None]:
@@ -166,21 +169,24 @@ class Sending:
             raise (NotThere if is_refused and isinstance(route, Local) else Failed) from None
 
     async def _relay(
-        self, grant: Grant, answer: aiohttp.ClientResponse, sent_at: float
+        self, grant: Grant, answer: aiohttp.ClientResponse, start: bytes, sent_at: float
     ) -> web.StreamResponse:
         call, route = self.call, grant.route
+        rewriting = self.api.rewriting(answer.status)
+        self.api = Api(call)
         call.forget_the_body()  # it is never sent again
         meter = Meter()
-
-        def see(chunk: bytes) -> None:
-            if self.record.first_token is None:
-                self.record.first_token = time.monotonic() - sent_at
-            meter.see(chunk)
-
+        chunks = self._metered(proxy.after(start, answer.content.iter_any()), meter, sent_at)
         response = call.dressed(proxy.response_for(route, answer))
         try:
             with self._answering(answer.status, meter):
-                await proxy.relay(answer, call.request, response, call.patience, see)
+                if rewriting:
+                    response.headers.popall("Content-Length", None)
+                    response.headers.update(rewriting.headers)
+                    response.headers["Content-Type"] = rewriting.content_type
+                    chunks = await proxy.begun(rewriting.rewrite(chunks))
+                call.has_an_answer = True
+                await proxy.relay(chunks, call.request, response, call.patience)
         finally:
             answer.close()
             if call.need.is_work:
@@ -191,22 +197,31 @@ class Sending:
                     self._after_work(route, grant.origin)
         return response
 
+    async def _metered(self, chunks: Chunks, meter: Meter, sent_at: float) -> Chunks:
+        try:
+            async for chunk in chunks:
+                if self.record.first_token is None:
+                    self.record.first_token = time.monotonic() - sent_at
+                meter.see(chunk)
+                yield chunk
+        except aiohttp.ClientError:
+            raise Refusal("model_failed", "The model's answer broke off.") from None
+
     @contextmanager
     def _answering(self, status: int, meter: Meter) -> Iterator[None]:
         """Decide the outcome of a request whose answer begins."""
-        self.call.has_an_answer = True
         self.door.counts.answering[meter] = self.record.model
-        broken_off = None
+        outcome = "answered" if status < 400 else f"status {status}"
         try:
             yield
         except BaseException as error:
-            broken_off = "hung up" if isinstance(error, asyncio.CancelledError) else "cut"
+            # A client may hang up at the last event, without waiting for the end of the body.
+            if isinstance(error, Refusal) or not meter.saw_the_end:
+                outcome = "hung up" if isinstance(error, asyncio.CancelledError) else "cut"
             raise
         finally:
             del self.door.counts.answering[meter]
-            is_whole = not broken_off or meter.saw_the_end
-            whole = "answered" if status < 400 else f"status {status}"
-            self.record.outcome = whole if is_whole else str(broken_off)
+            self.record.outcome = outcome
 
     async def _join_websockets(self, grant: Grant) -> web.StreamResponse:
         route, request = grant.route, self.call.request
@@ -230,6 +245,7 @@ class Sending:
             chosen = [theirs.protocol] if theirs.protocol else []
             ours = web.WebSocketResponse(protocols=chosen, max_msg_size=largest, compress=False)
             await ours.prepare(request)
+            self.call.has_an_answer = True
             # A client that hangs up has ended it as well as one that says goodbye.
             with self._answering(ours.status, Meter()), suppress(asyncio.CancelledError):
                 await proxy.relay_messages(ours, theirs, self.call.patience)
@@ -243,8 +259,9 @@ class Sending:
 
     def _keep_a_sample(self, server: Local, outgoing: Outgoing) -> None:
         """Only of requests that the server took, since a search fails on one that it refuses."""
-        is_ours = self.call.request.headers.get("User-Agent") == "llamawright"
-        is_wanted = server.sampled and routing.CHAT.fullmatch(outgoing.path) and not is_ours
+        is_wanted = (
+            server.sampled and routing.CHAT.fullmatch(outgoing.path) and not self.call.is_ours
+        )
         if is_wanted and len(outgoing.body.data) <= LARGEST_SAMPLE:
             with suppress(OSError):
                 path = self.door.folder.samples / f"{server.name}.{random.randrange(SAMPLES_KEPT)}"

@@ -97,6 +97,10 @@ class Servers:
         with suppress(OSError):  # a full disk must not cost a request
             (self._folder.used / server.name).touch()
 
+    def idle_for(self, server: Local) -> float:
+        now = time.monotonic()
+        return now - self._used_at.get(server.name, now)
+
     def has_its_turn(self, name: str, is_running: bool) -> bool:
         now = time.monotonic()
         is_in_use = is_running or now - self._used_at.get(name, 0) < STILL_IN_USE

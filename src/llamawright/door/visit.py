@@ -9,7 +9,9 @@ from aiohttp import web
 from llamawright.agent.door.table import Accepted, Local
 from llamawright.agent.errors import trace_of
 from llamawright.door import keys, models, page, proxy
+from llamawright.door.apis import Api, Standard
 from llamawright.door.call import Call, Door
+from llamawright.door.ollama import routes as ollama
 from llamawright.door.refusals import Refusal
 from llamawright.door.routing import Need
 from llamawright.door.sending import Sending
@@ -64,19 +66,22 @@ async def _answer(call: Call) -> web.StreamResponse:
         raise keys.locked_out()
     call.record.key = call.key.name or ("(server's key)" if accepted else "(no key)")
     call.client = call.key.name or request.remote or ""
+    if not owner and call.path.startswith(ollama.PREFIX):
+        return await ollama.answer(call, call.key)
     if is_for_the_door and (own := await _own_answer(call, call.key)) is not None:
         return own
     await call.read_the_body()
     if call.need is Need.GLANCE and isinstance(route := call.routes()[0], Local):
         return await _glance(call, route)
-    return await Sending(call).pass_on()
+    api = Standard if call.need.is_work and not owner else Api
+    return await Sending(call, api(call)).pass_on()
 
 
 def _public_answer(call: Call) -> web.Response | None:
     """What the door answers by itself to anyone."""
     if call.is_reading and call.path in HEALTH:
         return web.json_response({"status": "ok"})
-    return None
+    return ollama.greeting(call)
 
 
 async def _own_answer(call: Call, key: Accepted) -> web.StreamResponse | None:
@@ -88,7 +93,7 @@ async def _own_answer(call: Call, key: Accepted) -> web.StreamResponse | None:
 
 async def _glance(call: Call, server: Local) -> web.StreamResponse:
     """Ask the process, if there is one. This is no use of it, and never waits."""
-    if (answer := await Sending(call).glance_at(server)) is not None:
+    if (answer := await Sending(call, Api(call)).glance_at(server)) is not None:
         return answer
     dispatcher = call.door.dispatcher
     servers = dispatcher.servers
@@ -119,7 +124,9 @@ def _refuse(call: Call, refusal: Refusal) -> web.StreamResponse:
     call.record.outcome = refusal.code
     call.record.explain(None, None)
     call.door.counts.add("door_refusals_total", code=refusal.code)
-    response = web.json_response(refusal.document, status=refusal.status)
+    is_ollamas = call.path.startswith(ollama.PREFIX)
+    document = ollama.error_of(refusal) if is_ollamas else refusal.document
+    response = web.json_response(document, status=refusal.status)
     if refusal.status == 503:
         response.headers["Retry-After"] = "10"
     if refusal.status == 401:

@@ -22,6 +22,7 @@ from .record import Door, is_an_owners
 from .table import Accepted, Listener, Local, RemoteRoute, Routes, digest_of
 
 USUAL_BASE = "/v1"
+SHIFTING = {"--context-shift", "--no-context-shift"}
 
 
 def routes_of(host: Host, door: Door, state: State) -> Routes:
@@ -114,6 +115,7 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
         traits=traits_of(generation),
         speed=generation.best_known_speeds.get("generation"),
         keeps_logit_bias=engine.keeps_logit_bias,
+        cuts_long_prompts=engine.cuts_long_prompts and SHIFTING.isdisjoint(generation.arguments),
         presets=listing.names,
         sampling={key: value for key, value in sampling.items() if value is not None},
     )

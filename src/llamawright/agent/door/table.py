@@ -40,6 +40,7 @@ class Local:
     traits: Traits = field(default_factory=Traits)
     speed: float | None = None  # of generation, as last measured
     keeps_logit_bias: bool = False  # from one request to the next
+    cuts_long_prompts: bool = False  # in silence, and its owner did not ask for that
     presets: dict[str, NameSpec] = field(default_factory=dict, repr=False)  # by some of `names`
     sampling: dict[str, float] = field(default_factory=dict)  # what its settings choose
 

@@ -97,6 +97,7 @@ class Engine(ABC):
     foreign_drafters: Collection[str]  # likewise, the layouts of drafting heads
     older_options: Mapping[str, str] = {}  # for older trees alone: not in a build's identity
     binds_with = socket.SO_REUSEADDR
+    cuts_long_prompts = False  # to fit its context, with no error
     keeps_logit_bias = False  # a slot keeps one request's for the next, unless that has its own
     needs_anchors = False  # see `Client.anchor_slots`
     build_script = ""  # CMake code to run once the engine's targets exist

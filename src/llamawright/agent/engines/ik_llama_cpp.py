@@ -151,6 +151,7 @@ class IkLlamaCpp(Engine):
     newer_options = ("GGML_AVXVNNI", "GGML_IQK_FA_ALL_QUANTS")
     needs = NEEDS
     binds_with = socket.SO_REUSEPORT
+    cuts_long_prompts = True
     keeps_logit_bias = True
     needs_anchors = True
     foreign_tensor_types = (34, 35, 40, 42, 43)

@@ -51,6 +51,8 @@ def read_traits(generation: Generation) -> Traits:
         family=shape.architecture,
         width=shape.number("embedding_length"),
         context=_longest_text(generation, shape),
+        trained_context=shape.trained_context,
+        tokeniser=str(metadata.get("tokenizer.ggml.model", "")),
         abilities=tuple(_abilities(generation, shape)),
         identity=model.identity,
         acquired_at=model.acquired_at,

@@ -17,6 +17,8 @@ class Traits:
     family: str = ""  # its architecture
     width: int = 0  # of an embedding
     context: int | None = None  # the tokens that one request may fill
+    trained_context: int = 0
+    tokeniser: str = ""  # its kind
     abilities: tuple[Ability, ...] = ()
     identity: str = ""  # changes when the model does
     acquired_at: float = 0.0
