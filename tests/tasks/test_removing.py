@@ -59,6 +59,9 @@ def test_it_deletes_what_it_said_and_nothing_that_is_the_owners_or_in_use(local,
     def remove(name, *words):
         return local.run("remove-model", "--server", name, "--json", *words)
 
+    (tmp_path / "mine.gguf").rename(tmp_path / "away")
+    assert "may be the last" in remove("mine", "--dry").err
+    (tmp_path / "away").rename(tmp_path / "mine.gguf")
     done = remove("mine", "--yes")
     assert "mine.gguf is a file of yours" in done.err and (tmp_path / "mine.gguf").exists()
     assert len(done.json["changes"]) == len(remove("twin", "--yes").json["changes"]) == 2 and stored.exists()

@@ -31,7 +31,10 @@ def pending_remove_server(host: Host, asked: RemoveServer) -> list[Planned]:
         return []
     theirs = _owners_files(host, name)
     for path in theirs:
-        host.reporter.note(f"{path} is a file of yours, so it stays")
+        if path.exists():
+            host.reporter.note(f"{path} is a file of yours, so it stays")
+        else:  # as when a model was brought over from an Ollama that has been removed since
+            host.reporter.warn(f"{path} is gone, so any copy that is deleted now may be the last.")
     afterwards = _without_its_settings(host, name)
     afterwards.state = deepcopy(state)
     _forget(afterwards, host, asked, name, theirs)
@@ -102,7 +105,7 @@ def _owners_files(host: Host, name: str) -> list[Path]:
         if kind_of(source.source) == "path"
         for path in on_host.paths_of(host, source)
     ]
-    return [path for path in dict.fromkeys(paths) if path.exists()]
+    return list(dict.fromkeys(paths))
 
 
 def _title_of(host: Host, path: Path) -> str:
