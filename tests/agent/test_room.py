@@ -90,4 +90,4 @@ def test_a_short_trial_fits_where_it_shares_the_weights(make_host, monkeypatch, 
     monkeypatch.setattr(copies, "spare_memory", lambda host: 4 * GIB)
     settings = ServerSpec(model=(), context=4096, **changes)
     trial = MemoryDemand(settings, EngineSpec(name="ik_llama.cpp"), shapes({"blk.0.ffn": 7 * GIB}))
-    assert copies.trial_fits(make_host(), "chat", trial, same_model) == fits
+    assert copies.trials_fit(make_host(), "chat", [trial], same_model) == fits

@@ -17,7 +17,7 @@ from llamawright.agent.store.records import Report, TrialRun
 from llamawright.agent.tuning import comparing
 from llamawright.agent.tuning.search import Search
 from llamawright.agent.tuning.situation import Situation
-from llamawright.agent.tuning.verdict import Verdict
+from llamawright.agent.tuning.verdict import find_a_winner
 from tests.lab.reporter import Notes
 
 GIB = 1 << 30
@@ -35,18 +35,24 @@ class Machine:
     """Each start of a server has its own luck, and each request some more."""
 
     work = profile("parsing")
+    share_of_luck = 1  # a start's noise, against a request's
     length_of_a_thought = 5  # as a multiple of the answer's
 
     def __init__(self, cost=usual_costs, noise=0.0, seed=0, engine=None, facts=FACTS, shape=DENSE, **settings):
         self.cost, self.noise, self.dice, self.facts, self.shape = cost, noise, random.Random(seed), facts, shape
         self.settings, self.engine = ServerSpec(model=(), **settings), engine or EngineSpec(name="auto")
-        self.trial_runs, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
+        self.rounds, self.lossy, self.wrong, self.thinks = [], False, lambda now: False, False
         self.other_costs = {}  # by the built-in workload, where they are not the same
         self.slips = lambda now, index: False
-        self.earlier = ()
+        self.earlier, self._situations = (), {}
         self.may_race_vulkan = False
 
     def situation(self, values):
+        if repr(values) not in self._situations:
+            self._situations[repr(values)] = self._situation(values)
+        return self._situations[repr(values)]
+
+    def _situation(self, values):
         settings, engine = overlay.laid_over(values, self.settings, self.engine)
         settings = with_defaults(settings, engine, self.facts, 0)
         more = {"at_once": self.work.at_once, "corpus": "/answers.json", "earlier": self.earlier}
@@ -73,27 +79,54 @@ class Machine:
     def divergence(self, reference, other):
         return 0.02
 
-    def run(self, entry, rival=None):
-        now, timings = self.situation(entry.values), {}
-        self.trial_runs.append((entry.label, entry.values, timings))
-        if (cost := self.other_costs.get(entry.work.name, self.cost)(now)) is None:
-            return TrialRun({}, 2, "it does not start")
-        luck = self.dice.gauss(0, self.noise)
+    def run(self, round, is_enough):
+        runs = TrialRun({}, 0), TrialRun({}, 0)
+        self.rounds.append((round, runs))
+        sides = [self.situation(values) for values in round.sides]
+        for side, now in enumerate(sides):
+            if self.other_costs.get(round.work.name, self.cost)(now) is None:
+                return tuple(TrialRun({}, 2, "it does not start" * (each == side)) for each in (0, 1))
+        lucks = [self.dice.gauss(0, self.noise * self.share_of_luck) for _ in sides]
+        for batch in (*round.lessons, *round.timed):
+            if round.is_needed(batch, runs[0].timings):
+                for now, luck, run in zip(sides, lucks, runs, strict=True):
+                    factor = math.exp(luck + self.dice.gauss(0, self.noise))
+                    seen = len(run.timings)
+                    run.timings.update({str(index): self.timing(round, now, index, factor, seen) for index in batch})
+                if is_enough(runs):
+                    break
+        return tuple(replace(run, seconds=5 + sum(each.total for each in run.timings.values())) for run in runs)
+
+    def timing(self, round, now, index, factor, seen):
+        """`seen` counts the requests that this start has answered."""
+        seconds = factor * self.other_costs.get(round.work.name, self.cost)(now)
         thought = self.thinks and now.settings.reasoning != "off"
-        for index in entry.block[1:]:
-            seconds = 3 * cost * math.exp(luck + self.dice.gauss(0, self.noise))
-            length = self.length_of_a_thought if thought and entry.work.whole_answers else 1
-            right = not (self.wrong(now) or self.slips(now, index))
-            timings[str(index)] = Timing(seconds / 5, seconds * length, 30, 40 * length, right, thought=thought)
-            if rival and comparing.is_hopeless(entry.work, rival.timings, timings):
-                break
-        return TrialRun(timings, 5 + sum(each.total for each in timings.values()))
+        length = self.length_of_a_thought if thought and round.work.whole_answers else 1
+        right = not (self.wrong(now) or self.slips(now, index))
+        return Timing(seconds / 5, seconds * length, 30, 40 * length, right, thought=thought)
 
     def tune(self, start=None, budget=900, skip=(), accept=()):
-        self.report = Report("chat", "parsing")
-        search = Search(self, start or {}, budget, self.report, Notes())
-        search.explore(skip)
-        return Verdict(search, 10, accept).winner()
+        """With no budget it is the host's own search, which serves a first gain and goes on from it."""
+        self.served, earlier, self._situations = [], None, {}
+        while True:
+            self.report = Report("chat", self.work.name)
+            search = Search(self, (self.served or [start or {}])[-1], budget, self.report, Notes(), skip)
+            winner, goes_on = find_a_winner(search, 10, accept)
+            self.served += [winner] if winner is not None else []
+            self.report.adopted = winner is not None
+            if earlier:
+                self.report.follow(earlier)
+            if not goes_on:
+                return self.served[-1] if self.served else None
+            earlier = self.report
+
+    def timed(self, *labels):
+        """The challenger's values and the requests that it was timed on, for each round with such a label."""
+        return [
+            (round.sides[1], [batch[0] for batch in round.timed if str(batch[0]) in runs[1].timings])
+            for round, runs in self.rounds
+            if round.label.startswith(labels or "")
+        ]
 
     def rows(self, finding):
         return [row.change for row in self.report.rows if row.finding == finding]

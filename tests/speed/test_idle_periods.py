@@ -8,7 +8,6 @@ from llamawright.agent.hardware.resources import Cores, Memory
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.spec import EngineSpec, GateSpec, ModelSource, WorkloadSpec
 from llamawright.agent.store.codec import fingerprint
-from llamawright.agent.store.records import TrialRun
 from llamawright.agent.tuning.idle_period import Paused
 from tests.speed.machine import FACTS, GIB, Machine
 
@@ -35,24 +34,25 @@ class Ironkeep(Machine):
     def takes_a_turn(self, values):
         return True
 
-    def run(self, entry, rival=None):
-        key = fingerprint(entry.label, self.identity(entry.values), entry.block)
+    def run(self, round, is_enough):
+        key = fingerprint(round.label, round.number, [self.identity(values) for values in round.sides])
         if key not in self.journal:
-            idle_period = len(self.downtimes) - 1
-            drift = (1, 0.7, 1.2)[idle_period % 3]
-            read, written = TOKENS[entry.work.name]
-            first = drift * read / PROMPT_SPEED
-            total = first + drift * self.cost(self.situation(entry.values)) * written / GENERATION_SPEED
-            timings = {str(index): Timing(first, total, read, written, right=True) for index in entry.block[1:]}
-            seconds = 2 * LOAD_SECONDS + 4 + total * len(timings)
-            if self.downtimes[-1] + seconds > GateSpec().max_downtime:
+            runs = super().run(round, is_enough)
+            seconds = [2 * LOAD_SECONDS + run.seconds for run in runs]
+            if self.downtimes[-1] + sum(seconds) > GateSpec().max_downtime:
                 raise Paused("out of downtime")
-            self.downtimes[-1] += seconds
-            self.journal[key] = TrialRun(timings, seconds, idle_period=idle_period)
+            self.downtimes[-1] += sum(seconds)
+            self.journal[key] = runs
         return self.journal[key]
 
+    def timing(self, round, now, index, factor, seen):
+        drift = (1, 0.7, 1.2)[len(self.downtimes) % 3]
+        read, written = TOKENS[round.work.name]
+        first = drift * read / PROMPT_SPEED
+        return Timing(first, first + drift * self.cost(now) * written / GENERATION_SPEED, read, written, right=True)
+
     def tune_itself(self):
-        while len(self.downtimes) < 14:  # nights, after which a journal is too old
+        while len(self.downtimes) < 30:  # nights, after which a journal is too old
             self.downtimes.append(0)
             try:
                 return self.tune(budget=None, skip=WorkloadSpec(requests="parsing").skip)
@@ -69,5 +69,5 @@ def test_every_lever_is_tried_within_the_limit_and_drift_between_idle_periods_fo
     tried = {row.lever for row in host.report.rows}
     assert tried >= {"engine", "speculation", "first-stage", "draft-length", "drafting", "corpus", "repack"}
     assert tried >= {"memory", "threads", "flash-attention", "batch"}
-    assert 1 < len(host.downtimes) <= 5 and max(host.downtimes) <= 600
+    assert 1 < len(host.downtimes) <= 8 and max(host.downtimes) <= 600
     assert host.report.speedup.value == pytest.approx(1.54, abs=0.01)

@@ -11,10 +11,9 @@ from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
-from llamawright.agent.spec import EngineSpec, ModelSource
+from llamawright.agent.spec import EngineSpec, ModelSource, WorkloadSpec
 from llamawright.agent.store.records import Quantisation, TrialRun
 from llamawright.agent.tuning import quantisations
-from llamawright.agent.tuning.proof import Proof
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
 
@@ -22,8 +21,8 @@ WITH_MTP = Shape(Header(METADATA | {"a.nextn_predict_layers": 3}, DENSE.header.t
 
 
 def seconds_in_the_budget(machine):
-    counted = [timings for label, _, timings in machine.trial_runs if not label.startswith(("chat", "long-context"))]
-    return sum(5 + sum(each.total for each in timings.values()) for timings in counted)
+    counted = [runs for round, runs in machine.rounds if not round.label.startswith("the winner, on")]
+    return sum(5 + sum(each.total for each in run.timings.values()) for runs in counted for run in runs)
 
 
 def test_it_finds_what_is_there_within_the_budget_and_proves_it_on_fresh_requests():
@@ -31,20 +30,85 @@ def test_it_finds_what_is_there_within_the_budget_and_proves_it_on_fresh_request
     assert machine.tune() == IK | {"speculation": "ngram-mod", "ngram_lookup": 3, "draft_length": 4}
     assert machine.report.speedup.value == pytest.approx(1 / 0.6) and machine.report.seconds < 900
     searched, proved = (
-        {index for label, _, timings in machine.trial_runs if label.startswith(words) for index in timings}
-        for words in (("the best", "engine", "speculation"), "proof")
+        {index for _, indexes in machine.timed(*words) for index in indexes}
+        for words in (("engine", "speculation"), ("the proof",))
     )
-    assert len(proved) >= 9 and not searched & proved
-    assert [
-        len(timings) for _, values, timings in machine.trial_runs if values.get("speculation") == "ngram-simple"
-    ] == [1]
+    assert len(proved) >= 8 and not searched & proved
 
 
-def test_in_noise_it_finds_real_gains_and_leaves_a_tuned_server_alone():
-    best = Machine().tune()
-    found = [Machine(noise=0.05, seed=seed).tune() or {} for seed in range(40)]
-    assert sum(IK.items() <= values.items() for values in found) >= 38
-    assert sum(Machine(noise=0.05, seed=seed).tune(best) is None for seed in range(40)) >= 38
+def test_clear_losers_get_few_samples_and_close_contenders_many():
+    costs = {7: 1.6, 1: 0.93}
+    machine = Machine(lambda now: costs.get(now.settings.draft_length, 1), noise=0.05)
+    found = machine.tune(IK | {"speculation": "suffix", "draft_length": 3}, None, all_but("draft-length"))
+    loser, contender = (sum(len(timed) for _, timed in machine.timed(f"draft_length {n}")) for n in costs)
+    assert found["draft_length"] == 1 and loser <= 3 and contender >= 20
+
+
+def noisy_search(seed, gain):
+    """Each request is a fifth out, and so is each start of a server."""
+    machine = Machine(lambda now: 1 / gain if now.settings.flash_attention is False else 1, noise=0.2, seed=seed)
+    machine.tune(budget=None, skip=WorkloadSpec(requests="parsing").skip)
+    return machine
+
+
+@pytest.mark.parametrize("seeds", [20, pytest.param(100, marks=pytest.mark.extended)])
+def test_in_noise_of_a_fifth_it_keeps_no_idle_lever_and_finds_a_gain_of_15_percent(seeds):
+    idle = [noisy_search(seed, 1) for seed in range(seeds)]
+    assert min(len(machine.rows("no gain")) for machine in idle) >= 10
+    assert sum(not (each.served or each.rows("kept") or each.rows("suggested")) for each in idle) >= 0.95 * seeds
+    found = [noisy_search(seed, 1.15).served for seed in range(seeds)]
+    assert sum(bool(served) and served[-1].get("flash_attention") is False for served in found) >= 0.95 * seeds
+
+
+class Learning(Machine):
+    """Its suffix tree gains nothing until it has seen four answers. It counts its guesses."""
+
+    def timing(self, round, now, index, factor, seen):
+        guesses = now.settings.looking_up == "suffix" and seen >= 4 and round.work.name == "parsing"
+        drafted, accepted = self.guesses.get(now.settings.draft_length, (30, 24)) if guesses else (0, 0)
+        total = factor * (0.2 + (39 - accepted + drafted / 5) / 40)
+        return Timing(factor * 0.2, total, 30, 40, True, drafted=drafted, accepted=accepted)
+
+    guesses = {7: (45, 24), 1: (15, 13)}  # noqa: RUF012
+
+
+def test_the_usual_winner_is_tried_first_with_its_tree_taught_and_serves_before_the_rest_is_tried():
+    machine = Learning(noise=0.05)
+    assert machine.tune(budget=None)["speculation"] == "suffix"
+    first = machine.report.rows[0]
+    assert (IK | {"speculation": "suffix"}).items() <= first.change.items() and first.finding == "kept"
+    labels = [round.label for round, _ in machine.rounds]
+    assert labels.index("the proof") < min(at for at, label in enumerate(labels) if label.startswith("draft_length"))
+    assert machine.report.speedup.low > 1.3 and {"flash_attention": False} in machine.rows("no gain")
+
+
+def test_counts_of_guesses_settle_in_four_requests_what_the_clock_could_not():
+    machine = Learning(noise=0.4)
+    assert machine.tune(IK | {"speculation": "suffix", "draft_length": 3}, None, all_but("draft-length")) is None
+    assert [len(timed) for _, timed in machine.timed("draft_length 7")] == [4]  # more guesses, and no more taken
+
+
+def test_a_host_set_up_for_chat_parses_fast_too_if_that_costs_chat_nothing():
+    machine = Learning(noise=0.01)
+    machine.work = profile("chat")
+    assert machine.tune(budget=None)["speculation"] == "suffix" and machine.report.profiles["parsing"] > 1.4
+
+    machine = Machine(lambda now: 1.1 if now.settings.speculating else 1)
+    machine.work, machine.other_costs["parsing"] = profile("chat"), lambda now: 0.5 if now.settings.speculating else 1
+    assert machine.tune(budget=None) is None
+
+
+def test_a_small_gain_is_not_kept_if_it_costs_other_work_much():
+    machine = Machine(lambda now: 1.05 if now.settings.speculating else 1)
+    machine.work, machine.other_costs["parsing"] = profile("chat"), lambda now: 0.5 if now.settings.speculating else 1
+    assert machine.tune(IK | {"speculation": "suffix"}, None, all_but("speculation")) is None
+    assert "`parsing` 0.50 times" in {row.change["speculation"]: row.note for row in machine.report.rows}["none"]
+
+
+def test_an_engine_that_only_reads_prompts_faster_is_kept():
+    machine = Machine(lambda now: 1.2 if now.settings.speculating else 1)
+    machine.work, machine.other_costs["long-context"] = profile("chat"), lambda now: 0.3 if now.is_ik else 1
+    assert machine.tune(budget=None) == IK
 
 
 def test_a_gain_that_needs_both_the_other_engine_and_speculation_is_found():
@@ -59,15 +123,15 @@ def test_built_in_graphics_serve_only_if_they_win_the_race(on_vulkan, wins):
     assert "engine.backend" not in machine.tune()
     machine.may_race_vulkan = True
     assert ("engine.backend" in machine.tune()) == wins
-    raced = [machine.situation(values) for _, values, _ in machine.trial_runs if "engine.backend" in values]
+    raced = [machine.situation(values) for values, _ in machine.timed() if "engine.backend" in values]
     assert raced and not any(now.is_ik for now in raced)
 
 
 def test_no_trial_run_is_spent_on_what_the_engine_would_refuse():
     machine = Machine(engine=EngineSpec(name="ik_llama.cpp"), parallel=2)
     machine.tune()
-    speculating = [values for _, values, _ in machine.trial_runs if "speculation" in values]
-    assert [values["engine.name"] for values in speculating] == ["llama.cpp"] and len(machine.rows("not tried")) == 3
+    speculating = [values for values, _ in machine.timed() if "speculation" in values]
+    assert {values["engine.name"] for values in speculating} == {"llama.cpp"} and len(machine.rows("not tried")) == 3
 
 
 def test_what_the_user_set_is_only_suggested():
@@ -121,19 +185,17 @@ def test_a_short_budget_goes_to_the_largest_gains_and_one_too_short_says_what_it
     assert IK.items() <= machine.tune(budget=220).items()
     assert {"engine.lto": True} in machine.rows("not tried") and seconds_in_the_budget(machine) < 220
     with pytest.raises(Inconclusive, match=r"--budget leaves no room.*\nFix: Raise it to \d+m"):
-        machine.tune(budget=60)
+        machine.tune(budget=5)
 
 
-def test_a_winner_must_win_every_round_of_the_proof():
+def test_a_winner_must_win_again_on_fresh_requests():
     class Fickle(Machine):
-        def run(self, entry, rival=None):
-            gain = 0.95 if entry.label.startswith("proof 3") else 1.4
-            self.cost = lambda now: 1 / gain if now.is_ik else 1
-            return super().run(entry, rival)
+        def run(self, round, is_enough):
+            self.cost = lambda now: 0.7 if now.is_ik and round.label != "the proof" else 1
+            return super().run(round, is_enough)
 
     machine = Fickle()
-    assert machine.tune(budget=3600) is None and "lost round 3" in machine.report.conclusion
-    assert [len(timings) for label, _, timings in machine.trial_runs if label.startswith("proof")] == [8] * 6
+    assert machine.tune() is None and "on fresh requests the best find was 1.00" in machine.report.conclusion
 
 
 def test_the_corpus_is_made_from_requests_that_are_never_timed():
@@ -141,7 +203,7 @@ def test_the_corpus_is_made_from_requests_that_are_never_timed():
         lambda now: (0.7 if now.settings.looking_up == "suffix" else 1) * (0.7 if now.settings.suffix_corpus else 1)
     )
     assert machine.tune(budget=None)["suffix_corpus"] == "/answers.json"
-    assert max(int(index) for _, _, timings in machine.trial_runs for index in timings) < 48  # of 64
+    assert max(index for _, timed in machine.timed() for index in timed) < 48  # of 64
 
 
 def test_a_lookup_goes_before_mtp_and_its_own_options_are_tried():
@@ -166,7 +228,7 @@ def test_requests_that_arrive_together_get_slots_and_lose_no_context(engine, slo
     machine.work = replace(machine.work, at_once=8)
     found = machine.tune()
     assert found.items() >= slots.items() and ("speculation" in found) == (engine == "llama.cpp")
-    assert machine.report.speedup.pairs == 3  # a batch is one sample
+    assert machine.report.speedup.pairs == 4  # a batch is one sample
     assert "parallel" not in (Machine(cost).tune() or {})
 
 
@@ -250,57 +312,48 @@ def test_in_noise_harmless_winners_are_seldom_held_back_and_harmful_ones_seldom_
 
 
 def test_one_unlucky_request_does_not_sink_a_real_gain():
-    def trial_run(*seconds):
-        return TrialRun({str(index): Timing(0, total, 10, 1) for index, total in enumerate(seconds)}, 0)
+    class Unlucky(Machine):
+        def timing(self, round, now, index, factor, seen):
+            is_unlucky = now.is_ik and round.number == 0 and seen == 1
+            return super().timing(round, now, index, 3 if is_unlucky else 1, seen)
 
-    trial = Proof(profile("parsing"))
-    trial.add_round(trial_run(1.3, 1.3, 1.3), trial_run(1, 1, 1.4))
-    while not trial.is_over:
-        trial.add_round(trial_run(1.3, 1.3, 1.3), trial_run(1, 1, 1))
-    assert trial.rounds > 3 and trial.objection() is None
+    assert Unlucky().tune(budget=None, skip=all_but("engine")) == IK
 
 
-@pytest.mark.parametrize("request_number", [12, 25])  # one of the search's, and one of the proof's
+@pytest.mark.parametrize("request_number", [2, 25])  # one of the search's, and one of the proof's
 def test_a_winner_that_newly_gets_one_answer_wrong_is_only_suggested_when_nobody_asked(request_number):
     machine = Machine()
     machine.slips = lambda now, index: now.is_ik and index == request_number
+    assert machine.tune(budget=None, skip=all_but("engine")) == IK  # of a built-in workload, which nobody relies on
+    machine.work = replace(machine.work, name="orders.jsonl")
     assert machine.tune(budget=None, skip=all_but("engine")) is None and machine.rows("suggested") == [IK]
     assert "1 answer(s) wrong" in machine.report.conclusion
     assert machine.tune(skip=all_but("engine")) == IK and "1 answer(s) wrong" in machine.report.conclusion
 
 
 class SlowAtTimes(Machine):
-    """No setting makes any difference, but something else has the machine during some trial runs."""
+    """No setting makes any difference, but something else has the machine while the reference answers."""
 
     def __init__(self, is_slow, **settings):
         super().__init__(**settings)
         self.is_slow = is_slow
 
-    def run(self, entry, rival=None):
-        self.cost = lambda now: 1.6 if self.is_slow(entry) else 1
-        return super().run(entry, rival)
-
-
-@pytest.mark.parametrize("engine", ["auto", "llama.cpp"])
-def test_a_machine_that_gets_faster_is_no_gain_of_the_next_lever(engine):
-    def is_slow(entry):
-        return not any(values for _, values, _ in machine.trial_runs) and not entry.values
-
-    machine = SlowAtTimes(is_slow, engine=EngineSpec(name=engine))
-    assert machine.tune(skip=all_but("engine")) is None and machine.rows("no gain") == [IK]
+    def run(self, round, is_enough):
+        self.cost = lambda now: 1.6 if self.is_slow(round) and now is self.situation(round.sides[0]) else 1
+        return super().run(round, is_enough)
 
 
 @pytest.mark.parametrize("engine", ["auto", "llama.cpp"])
 def test_nothing_is_suggested_that_does_not_win_on_fresh_requests(engine):
-    machine = SlowAtTimes(lambda entry: entry.label.startswith("the best"), engine=EngineSpec(name=engine))
+    machine = SlowAtTimes(lambda round: round.label.startswith("engine"), engine=EngineSpec(name=engine))
     machine.other_costs["chat"] = lambda now: 2 if now.is_ik else 1  # which makes a suggestion of a winner
     assert machine.tune(skip=all_but("engine")) is None and not machine.rows("suggested")
 
 
-def test_not_thinking_is_not_suggested_for_one_slow_trial_run():
-    machine = SlowAtTimes(lambda entry: entry.label == "thinking")
+def test_not_thinking_is_not_suggested_for_one_slow_round():
+    machine = SlowAtTimes(lambda round: round.number == 0)
     machine.thinks, machine.length_of_a_thought = True, 1
-    machine.tune(skip=all_but("thinking"))
+    machine.tune(budget=None, skip=all_but("thinking"))
     assert machine.rows("no gain") == [{"reasoning": "off"}]
 
 

@@ -110,12 +110,3 @@ def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_bac
     assert "Did you mean `threads`?" in tunable.run("tune", "--skip", "thread", expect=2).err
     tunable.write(servers={"chat": {"top_k": 3}})
     assert "Run provision" in tunable.run(*tunable.tune, expect=1).err
-
-
-def test_another_length_of_draft_is_tried_with_no_restart(two_engines):
-    draft = {"draft": two_engines.model, "speculation": "mtp", "draft_length": 3}
-    two_engines.write(engine={"name": "ik_llama.cpp", "source": two_engines.other.path}, servers={"chat": draft})
-    two_engines.worth({"ik_llama.cpp": 10, "n_max 7 by request": 0.3})
-    two_engines.run("provision")
-    rows = two_engines.run("tune", "--workload", two_engines.requests, *only("draft-length"), "--json").json["rows"]
-    assert (rows[0]["change"], rows[0]["finding"]) == ({"draft_length": 7}, "suggested") and rows[0]["speedup"] > 1.5

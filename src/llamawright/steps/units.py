@@ -11,7 +11,7 @@ from llamawright.agent.schedule.calendar import parse_window
 from llamawright.agent.services.systemd import command_line, quoted, unit_prefix
 from llamawright.agent.spec import Scope, Spec
 from llamawright.agent.spec.answers import UnitContext
-from llamawright.agent.store.programs import CANNOT_RUN, TRIAL, service_of
+from llamawright.agent.store.programs import CANNOT_RUN, SECOND_TRIAL, TRIALS, service_of
 from llamawright.agent.system.accounts import DOOR_ACCOUNT, SERVER_ACCOUNT
 from llamawright.config import templates
 from llamawright.steps.session import Session
@@ -48,7 +48,8 @@ def add_missing_units(session: Session) -> list[str]:
     if unit_context.supervisor != "systemd":
         return []
     rendered = render(session.host, session.agent.setup.scope, unit_context)
-    upkeep = {unit: text for unit, text in rendered.items() if unit.endswith(UPKEEP_UNITS)}
+    needed = (*UPKEEP_UNITS, f"{SECOND_TRIAL}.service")
+    upkeep = {unit: text for unit, text in rendered.items() if unit.endswith(needed)}
     return session.change(InstallUnits(upkeep, only_missing=True))
 
 
@@ -94,9 +95,9 @@ def render(spec: Spec, scope: Scope, unit_context: UnitContext) -> dict[str, str
         "cannot_run": CANNOT_RUN,
         "window_opens": _window_opens(spec),
     }
-    services = {service_of(name): server for name, server in spec.servers.items()} | {TRIAL: None}
+    services = {service_of(name): server for name, server in spec.servers.items()}
     rendered = {}
-    for service, server in services.items():
+    for service, server in (services | dict.fromkeys(TRIALS)).items():
         text = templates.render(
             environment, "server.service.j2", **shared, slot=service, server=server
         )

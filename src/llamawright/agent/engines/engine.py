@@ -51,7 +51,6 @@ SHARED_FLAGS = {
     "numa": "--numa",
     "verbosity": "--verbosity",
 }
-REQUEST_SETTINGS = ("draft_length", "draft_min", "draft_p_min")
 NEWER_CACHES = ("cache_ram", "checkpoints")  # an older tree has neither them nor their flags
 CACHE_FLAG = re.compile(r"-ct[kv]|--cache.type|--spec-draft-type|-draft|--draft.params")
 SEPARATE_LOAD_FLAGS: dict[str, Spelling] = {
@@ -181,13 +180,6 @@ class Engine(ABC):
 
     def steady_drafts(self, server: ServerSpec) -> dict[str, object]:
         """Return what a request must say, for nothing that the server has learnt to speed it."""
-        return {}
-
-    def drafts_by_request(self, server: ServerSpec) -> dict[str, object]:
-        """Return what a request must say to get these `REQUEST_SETTINGS` from any such server.
-
-        It is empty where they take a restart.
-        """
         return {}
 
     def knows_tensor_type(self, number: int) -> bool:

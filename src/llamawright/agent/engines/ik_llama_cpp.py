@@ -95,16 +95,6 @@ def steadied(server: ServerSpec) -> dict[str, object]:
     return {"speculative": {"stages": stages}} if changes_something else {}
 
 
-def by_request(server: ServerSpec) -> dict[str, object]:
-    """Return a request's keys for the drafts' lengths. A lookup remembers, so it gets none."""
-    if not server.drafts_with_a_model or server.lookup_first:
-        return {}
-    lengths = _given(_lengths(server))
-    stage = {"type": server.speculating, **lengths}
-    # Older trees read the bare keys. In newer ones, only a stage's own overrule autotuning.
-    return {"speculative": {**lengths, "stages": [stage]}}
-
-
 def _stages(server: ServerSpec) -> list[Stage]:
     kind = str(server.speculating)
     if not server.drafts_with_a_model:
@@ -168,9 +158,6 @@ class IkLlamaCpp(Engine):
 
     def steady_drafts(self, server: ServerSpec) -> dict[str, object]:
         return steadied(server)
-
-    def drafts_by_request(self, server: ServerSpec) -> dict[str, object]:
-        return by_request(server)
 
     def require_backend(self, backend: str, cards: Collection[Gpu]) -> None:
         too_old = any(version_in(card.compute_capability) < TURING for card in cards)

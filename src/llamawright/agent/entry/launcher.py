@@ -10,13 +10,13 @@ import sys
 from ..errors import Failure
 from ..store import codec
 from ..store.layout import Layout
-from ..store.programs import CANNOT_RUN, TRIAL, TrialOrder, argv_of, features_lost, service_of
+from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
 from ..store.state import Generation, load_state
 
 
 def launch(layout: Layout, service: str) -> int:
-    if service == TRIAL:
-        order = codec.decode(TrialOrder, json.loads(layout.trial.read_bytes()))
+    if service in TRIALS:
+        order = codec.decode(TrialOrder, json.loads(layout.trial(service).read_bytes()))
         return _become(layout, order.generation, order.port)
     try:
         state = load_state(layout)

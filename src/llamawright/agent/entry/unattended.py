@@ -18,7 +18,7 @@ from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
 from ..schedule.triggers import due_rebuilds
 from ..servers import loader, transitions, warming
-from ..servers.activity import machine_is_in_use
+from ..servers.activity import other_work_is_running
 from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
@@ -106,13 +106,13 @@ def undo(layout: Layout, name: str, generation: str) -> int:
 
 
 def tune_host(layout: Layout) -> int:
-    """Go on with each search that is due, if the machine is idle and no job is running."""
+    """Go on with each search that is due, unless a job or another program is at work."""
     events = to_the_journal()
 
     def tune() -> None:
         host = _stored_host(layout, events)
         ready = schedule.ready_searches(host)
-        if not ready or machine_is_in_use(host, max(due.workload.idle_for for due in ready)):
+        if not ready or other_work_is_running(host, max(due.workload.idle_for for due in ready)):
             return
         if not lock.holder_of(layout):
             with locked_host(layout, lock.GIVES_WAY, events) as locked:

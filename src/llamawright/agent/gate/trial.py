@@ -26,48 +26,48 @@ PATIENCE_SECONDS = 3
 
 
 @contextmanager
-def on_trial(host: Host, generation: Generation) -> Iterator[Client]:
+def on_trial(host: Host, generation: Generation, service: str = TRIAL) -> Iterator[Client]:
     """Run the generation for the block. Whatever goes wrong with it comes out as a verdict."""
     client = serving.client_at(Address(LOOPBACK, free_port()), generation)
     gpu_memory_before = _gpu_memory_used() if generation.on_gpu else 0
     host.reporter.progress(f"loading {generation.title} on a private port")
     try:
-        pid = transitions.start_trial(host, generation, client)
+        pid = transitions.start_trial(host, generation, client, service)
         if generation.on_gpu:
-            _require_gpu_in_use(host, pid, gpu_memory_before)
-        _read_load_log(host, generation)
+            _require_gpu_in_use(host, service, pid, gpu_memory_before)
+        _read_load_log(host, service, generation)
         bystanders = Bystanders([pid, *serving.pids(host)])
         yield client
         generation.gate_speeds_busy = bystanders.disturbed()
     except (NotReady, NoAnswer) as error:
-        raise _verdict_on_silence(host, error) from None
+        raise verdict_on_silence(host, service, error) from None
     except BadAnswer as error:
         raise Unfit(f"The candidate does not work: {error.cause}") from None
     finally:
-        transitions.stop_trial(host)
+        transitions.stop_trial(host, service)
 
 
-def _verdict_on_silence(host: Host, error: NotReady | NoAnswer) -> Failure:
-    fate = serving.fate(host, TRIAL)
-    if host.supervisor.exit_status(TRIAL) == -signal.SIGKILL:
+def verdict_on_silence(host: Host, service: str, error: NotReady | NoAnswer) -> Failure:
+    fate = serving.fate(host, service)
+    if host.supervisor.exit_status(service) == -signal.SIGKILL:
         return Inconclusive(
             "The candidate was killed, most likely for want of memory.",
             "Set `gate.side_by_side: false`, or lower `context`.",
         )
     if isinstance(error, NotReady):
         return Unfit(f"The candidate does not start: {error.cause}")
-    last_words = serving.log_tail(host, TRIAL)
-    if host.supervisor.pid(TRIAL):
+    last_words = serving.log_tail(host, service)
+    if host.supervisor.pid(service):
         return Unfit(f"The candidate hung: {error.cause}.", log=last_words)
     return Unfit(f"The candidate crashed after loading: it {fate}.", log=last_words)
 
 
-def _require_gpu_in_use(host: Host, pid: int, memory_before: int) -> None:
+def _require_gpu_in_use(host: Host, service: str, pid: int, memory_before: int) -> None:
     if _gpu_memory_used() < memory_before + gpu.SIGN_OF_USE and not gpu.is_used_by(pid):
         raise Unfit(
             "The candidate fell back to the CPU.",
             "Check the GPU's driver; after an update of it, reboot.",
-            serving.log_tail(host, TRIAL),
+            serving.log_tail(host, service),
         )
 
 
@@ -75,9 +75,9 @@ def _gpu_memory_used() -> int:
     return sum(card.memory_used + card.borrowed for card in gpu.read_gpus())
 
 
-def _read_load_log(host: Host, generation: Generation) -> None:
+def _read_load_log(host: Host, service: str, generation: Generation) -> None:
     """Look for trouble that an engine tells of only in its log."""
-    text = read_text(host.layout.log(TRIAL))
+    text = read_text(host.layout.log(service))
     engine = engine_named(generation.build.engine)
     if fault := engine.fault_in_load_log(text, generation.build.features):
         raise Unfit(f"The candidate is slower than it should be: {fault}.")

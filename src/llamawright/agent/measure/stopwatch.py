@@ -4,7 +4,7 @@ import http.client
 import json
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ class Endpoint:
     url: str  # up to and including /v1
     model: str = ""
     key: str | None = field(default=None, repr=False)
+    clock: Callable[[], float] = field(default=time.perf_counter, repr=False)
 
     @staticmethod
     def of(client: Client) -> "Endpoint":
@@ -66,14 +67,14 @@ class Endpoint:
     def _ask(self, question: Question, patience: float) -> tuple[Timing, str]:
         body = {**question.body, **STREAMING, "model": self.model}
         stream = _Stream()
-        began = time.perf_counter()
+        began = self.clock()
         with self._request("/chat/completions", body) as response:
             for event in _events(response):
-                elapsed = time.perf_counter() - began
+                elapsed = self.clock() - began
                 if elapsed > patience:
                     raise TooSlow
                 stream.add(event, elapsed)
-            total = time.perf_counter() - began
+            total = self.clock() - began
             return stream.timing(question, total), stream.answer
 
     @contextmanager
@@ -147,6 +148,8 @@ class _Stream:
             thought=self.has_thought,
             counts_cached=bool(counts.get("prompt_n")) or cached is not None,
             digest=fingerprint(self.answer.strip()),
+            drafted=int(counts.get("draft_n", 0)),
+            accepted=int(counts.get("draft_n_accepted", 0)),
         )
 
 

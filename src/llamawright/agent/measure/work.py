@@ -27,6 +27,8 @@ class Timing:
     thought: bool = False  # the model thought before it answered
     counts_cached: bool = True  # false if the server does not say how much of a prompt was cached
     digest: str = ""  # of the answer, so that two can be compared and neither kept
+    drafted: int = 0  # tokens that speculation guessed
+    accepted: int = 0  # of those
 
     @property
     def generation_speed(self) -> float:

@@ -92,8 +92,7 @@ def apply_quantise(host: Host, asked: Quantise) -> Quantisations:
     for kind in _types(incumbent, asked):
         source = _source_for(served, incumbent, kind, asked.hub_token)
         files.append(_get(trial_runs, tuned, kind, source))
-    with trial_runs.trials.session():
-        recommended = quantisations.measure(trial_runs, tuned, files)
+    recommended = quantisations.measure(trial_runs, tuned, files)
     return Quantisations(served.name, work.name, files, recommended)
 
 

@@ -28,14 +28,21 @@ from ..tuning.idle_period import IdlePeriod, Paused
 from ..tuning.schedule import Due
 from ..tuning.search import Search
 from ..tuning.trial_runs import TrialRuns
-from ..tuning.verdict import Verdict
+from ..tuning.verdict import find_a_winner
 from .changes import ForgetTuning, SelfTune, Tune
 from .choosing import chosen_chat_server
 from .operation import Planned
 
 RESUMES_WITHIN = 86400
-OWN_SEARCH_RESUMES_WITHIN = 14 * 86400
+OWN_SEARCH_RESUMES_WITHIN = 30 * 86400
 HOURS_AFTER_A_SETBACK = (6, 48)  # after one more, it waits for something to change
+
+
+@dataclass(frozen=True)
+class Found:
+    trial_runs: TrialRuns
+    values: Values
+    goes_on: bool  # once these serve, the other levers are tried
 
 
 def journal_for(served: Wanted, work: Work, resumes_within: float) -> Journal:
@@ -49,7 +56,7 @@ def journal_for(served: Wanted, work: Work, resumes_within: float) -> Journal:
         host.reporter.note(
             f"resuming an unfinished search after {len(server.search.trial_runs)} trials"
         )
-        server.search.idle_period += 1
+        server.search.resumed += 1
     else:
         server.search = Journal(key, time.time())
     return server.search
@@ -62,22 +69,20 @@ def best_values(
     skip: Collection[str],
     accept: Collection[str],
     report: Report,
-) -> Values:
-    """Search, and return the values that should serve: a winner's, or those that serve now."""
+) -> Found:
+    """Search for the values that should serve: a winner's, or those that serve now."""
     host = served.host
     start = served.tuning.values if served.tuning else {}
     try:
-        with trial_runs.trials.session():
-            search = Search(trial_runs, start, budget, report, host.reporter)
-            search.explore(skip)
-            winner = Verdict(search, host.spec.gate.tolerance, accept).winner()
+        search = Search(trial_runs, start, budget, report, host.reporter, skip)
+        winner, goes_on = find_a_winner(search, host.spec.gate.tolerance, accept)
     finally:
         report.build_seconds = trial_runs.setups.build_seconds
-    return start if winner is None else winner
+    return Found(trial_runs, start if winner is None else winner, goes_on)
 
 
 def retry_spoilt_trial_runs(journal: Journal) -> None:
-    """Give each trial run with no timings another try, should the search be resumed."""
+    """Give each round that failed another try, should the search be resumed."""
     journal.trial_runs = {
         key: trial_run for key, trial_run in journal.trial_runs.items() if trial_run.timings
     }
@@ -197,12 +202,12 @@ def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> No
         base, asked.work, journal, asked.lossy, asked.other_models, asked.may_stop
     )
     try:
-        values = best_values(trial_runs, served, asked.budget, asked.skip, asked.accept, report)
+        found = best_values(trial_runs, served, asked.budget, asked.skip, asked.accept, report)
     finally:
         retry_spoilt_trial_runs(journal)
         outcome.downtime += trial_runs.trials.turns.downtime
         outcome.compile_seconds = report.build_seconds
-    adopt(trial_runs, values, report, outcome)
+    adopt(trial_runs, found.values, report, outcome)
     conclude(served.host, report, outcome)
 
 
@@ -229,12 +234,6 @@ def _last_commit(wanted: Wanted) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
-class Found:
-    trial_runs: TrialRuns
-    values: Values
-
-
 def pending_self_tune(host: Host, asked: SelfTune) -> list[Planned]:
     ready = schedule.ready_searches(host)
     return [Planned(f"tune `{due.served.name}` for `{due.work.name}`") for due in ready]
@@ -242,19 +241,25 @@ def pending_self_tune(host: Host, asked: SelfTune) -> list[Planned]:
 
 def apply_self_tune(host: Host, asked: SelfTune) -> None:
     for due in schedule.ready_searches(host):
-        backoff = host.state.servers[due.served.name].backoff
+        name = due.served.name
         try:
-            _tune(due, IdlePeriod(host, backoff, minds_other_work=due.workload.idle_for > 0))
+            search: Due | None = due
+            while search and _tune(search):
+                search = schedule.due_for(host, name)
         except Paused as paused:
-            host.reporter.note(f"the tuning of `{due.served.name}` waits: {paused.reason}")
+            backoff = host.state.servers[name].backoff
+            host.reporter.note(f"the tuning of `{name}` waits: {paused.reason}")
             backoff.until = paused.until
             backoff.reason = paused.reason
             host.save()
 
 
-def _tune(due: Due, idle_period: IdlePeriod) -> None:
+def _tune(due: Due) -> bool:
+    """Return whether a first gain now serves, and the search goes on from it."""
     host = due.served.host
     name = due.served.name
+    server = host.state.servers[name]
+    idle_period = IdlePeriod(host, server.backoff, minds_other_work=due.workload.idle_for > 0)
     idle_period.require_the_window()
     report = Report(name, due.work.name)
     recorder = Recorder(host, "tune", [f"the host tuned itself for `{due.work.name}`"])
@@ -269,11 +274,18 @@ def _tune(due: Due, idle_period: IdlePeriod) -> None:
     missed_a_trial = isinstance(found, Found) and found.trial_runs.passing_fault is not None
     setbacks = idle_period.backoff.setbacks
     is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED
+    earlier = server.searched
     conclude(host, report, outcome)
-    if is_spoilt and setbacks < len(HOURS_AFTER_A_SETBACK):
+    goes_on = isinstance(found, Found) and found.goes_on and report.adopted
+    if earlier and earlier.goes_on:
+        report.follow(earlier.report)
+    if goes_on:
+        server.searched = Searched("", time.time(), report, goes_on)
+    elif is_spoilt and setbacks < len(HOURS_AFTER_A_SETBACK):
         _try_again_later(host, name, setbacks)
     recorder.run.at = time.time()
     recorder.record()
+    return goes_on
 
 
 def _search_unasked(due: Due, idle_period: IdlePeriod, report: Report) -> Found | Failure:
@@ -285,11 +297,11 @@ def _search_unasked(due: Due, idle_period: IdlePeriod, report: Report) -> Found 
     workload = due.workload
     try:
         trial_runs = TrialRuns(base, due.work, journal, idle_period=idle_period)
-        values = best_values(trial_runs, served, None, workload.skip, workload.accept, report)
-        _require_time_for_the_gate(trial_runs, values, idle_period)
+        found = best_values(trial_runs, served, None, workload.skip, workload.accept, report)
+        _require_time_for_the_gate(trial_runs, found.values, idle_period)
     except Exception as error:
         return as_failure(error)
-    return Found(trial_runs, values)
+    return found
 
 
 def _require_time_for_the_gate(

@@ -22,6 +22,9 @@ BRIEF = 30  # seconds, where the owner is waiting, or a bad build may never fini
 BUSY_CPU_SHARE = 0.25
 BUSY_GPU_PERCENT = 20
 SECONDS_BETWEEN_LOOKS = 15
+SECONDS_BETWEEN_ASKING = 0.25
+SECONDS_OF_CALM = 1
+PROMPT_ANSWER = 0.25
 
 
 def is_busy(client: Client, timeout: float = 5) -> bool:
@@ -51,9 +54,55 @@ def died_of_a_repeat(host: Host, name: str, since: float) -> bool:
     return traffic.was_sent_again(Folder.of(host.layout), name, since)
 
 
-def snapshot(clients: dict[str, Client]) -> dict[str, Activity]:
+class Clients:
+    """Tells of any server's clients, cheaply enough to be asked many times a second."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        incumbents = host.state.incumbents()
+        running = serving.running_clients(host)
+        self._ports = [running[name].port for name in running if _has_a_door(incumbents[name])]
+        # With no door to mark each request, only the server can say.
+        self._direct = {
+            name: running[name] for name in running if not _has_a_door(incumbents[name])
+        }
+        self._away = [name for name in incumbents if name not in running]
+        self._made_at = time.time()
+        self.forget()
+
+    def forget(self) -> None:
+        self._since = time.time()
+        self._asked_at = time.monotonic()
+        self._seen = snapshot(self._direct)
+
+    def have_come(self, look_now: bool = False) -> bool:
+        """Whether any has made a request since `forget`."""
+        if was_used(self._host, self._since):
+            return True
+        if not look_now and time.monotonic() - self._asked_at < SECONDS_BETWEEN_ASKING:
+            return False
+        self._asked_at = time.monotonic()
+        return snapshot(self._direct, PROMPT_ANSWER) != self._seen
+
+    def are_at_work(self) -> bool:
+        """Whether one has a request open, or had so lately that its next may be on the way."""
+        if was_used(self._host, time.time() - SECONDS_OF_CALM):
+            return True
+        is_open = any(map(traffic.has_open_requests, self._ports))
+        return is_open or any_is_busy(snapshot(self._direct))
+
+    def want_a_load(self) -> bool:
+        """Whether one has asked for a server that was not running."""
+        return traffic.was_used(self._host.layout, self._away, self._made_at)
+
+
+def _has_a_door(generation: Generation) -> bool:
+    return generation.settings.behind_door
+
+
+def snapshot(clients: dict[str, Client], timeout: float = 5) -> dict[str, Activity]:
     """Return what differs from the next snapshot if any of the servers takes a request."""
-    return {name: client.activity() for name, client in clients.items()}
+    return {name: client.activity(timeout) for name, client in clients.items()}
 
 
 def any_is_busy(activities: dict[str, Activity]) -> bool:
@@ -79,6 +128,18 @@ def machine_is_in_use(host: Host, seconds: float) -> bool:
                 return True
             if any_is_busy(at_first) or snapshot(servers) != at_first:
                 return True
+    return False
+
+
+def other_work_is_running(host: Host, seconds: float) -> bool:
+    """Likewise, for programs other than the host's own servers."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        bystanders = Bystanders(serving.pids(host))
+        clients = Clients(host)
+        time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
+        if bystanders.share() > BUSY_CPU_SHARE or (gpu_is_busy() and not clients.are_at_work()):
+            return True
     return False
 
 

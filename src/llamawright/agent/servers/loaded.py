@@ -9,7 +9,7 @@ from ..jobs.lock import holder_of
 from ..sizing import loading, room
 from ..sizing.loading import LoadedServer, Plan
 from ..store import codec
-from ..store.programs import TrialOrder
+from ..store.programs import TRIALS, TrialOrder
 from ..store.state import Generation
 from ..store.stored import MISSHAPEN
 from ..system.files import read_text
@@ -55,7 +55,7 @@ def _arrival(host: Host, door: Door, generation: Generation) -> LoadedServer:
 def _loaded(host: Host, door: Door | None) -> list[LoadedServer]:
     state = host.state
     in_hand = state.open_run.server if state.open_run and holder_of(host.layout) else None
-    trial = _on_trial(host)
+    trials = list(filter(None, (_on_trial(host, service) for service in TRIALS)))
     loaded = []
     for name in state.servers:
         generation = state.generation_to_run(name)
@@ -63,7 +63,7 @@ def _loaded(host: Host, door: Door | None) -> list[LoadedServer]:
         if generation is None or recorded in (ServerState.STOPPED, ServerState.UNLOADED):
             continue
         settings = generation.settings
-        has_a_stand_in = trial is not None and trial.settings.port == settings.port
+        has_a_stand_in = any(trial.settings.port == settings.port for trial in trials)
         if has_a_stand_in and recorded is ServerState.PAUSED:
             continue
         loaded.append(
@@ -76,14 +76,15 @@ def _loaded(host: Host, door: Door | None) -> list[LoadedServer]:
                 must_stay=not settings.behind_door or bool(needs.what_it_lacks(host, generation)),
             )
         )
-    if trial:
+    for trial in trials:
         loaded.append(LoadedServer("", _demand_of(trial), trial.settings.port, is_lent=True))
     return loaded
 
 
-def _on_trial(host: Host) -> Generation | None:
+def _on_trial(host: Host, service: str) -> Generation | None:
     try:
-        return codec.decode(TrialOrder, json.loads(read_text(host.layout.trial))).generation
+        order = json.loads(read_text(host.layout.trial(service)))
+        return codec.decode(TrialOrder, order).generation
     except MISSHAPEN:
         return None
 

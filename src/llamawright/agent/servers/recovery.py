@@ -50,7 +50,7 @@ def repair_files(host: Host) -> list[Path]:
 def needs_recovery(host: Host) -> bool:
     if damaged_files(host):
         return True
-    if host.state.open_run or host.layout.trial.exists() or predecessors.owed(host):
+    if host.state.open_run or transitions.trials_started(host) or predecessors.owed(host):
         return True
     return any(server.switch or server.paused for server in host.state.servers.values())
 
@@ -60,8 +60,8 @@ def recover(host: Host) -> dict[str, Failure]:
 
     It is safe at any time under the host's lock, and does nothing after a run that ended properly.
     """
-    if host.layout.trial.exists():
-        transitions.stop_trial(host)
+    for service in transitions.trials_started(host):
+        transitions.stop_trial(host, service)
     for name in host.state.servers:
         _undo_switch(host, name)
     failures = {}

@@ -8,7 +8,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO
@@ -21,7 +21,7 @@ from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
 from ..sizing import loading
 from ..store import codec
-from ..store.programs import TRIAL, TrialOrder, service_of
+from ..store.programs import TRIAL, TRIALS, TrialOrder, service_of
 from ..store.state import Generation, boot_id, load_state, mounts_of
 from ..system import archive, locks
 from ..system.clock import wait_until
@@ -312,32 +312,44 @@ def remove(host: Host, name: str) -> None:
 
 def remove_all(host: Host) -> None:
     door.close(host)
-    _stop_service(host, TRIAL)
+    for service in TRIALS:
+        _stop_service(host, service)
     for name in {*host.state.servers, *host.spec.servers}:
         close(host, name)
     host.supervisor.uninstall()
 
 
-def start_trial(host: Host, generation: Generation, client: Client) -> int:
+def start_trial(host: Host, generation: Generation, client: Client, service: str = TRIAL) -> int:
     """Start the generation on the client's private port, and return its pid once it answers."""
     # Otherwise one that never starts would be blamed for the last one's words.
-    host.layout.log(TRIAL).unlink(missing_ok=True)
+    host.layout.log(service).unlink(missing_ok=True)
     order = TrialOrder(generation, client.port)
     with locks.holding(host.layout.admission_lock):
         if not _has_a_rival(host, generation):  # beside one, the caller has seen to the room
             for other in loaded.plan_for(host, generation).unload:
                 unload(host, other)
-        replace_private_file(host.layout.trial, codec.dumps(order), host.server_group)
-    host.supervisor.mount(TRIAL, mounts_of(generation))
-    _launch(host, TRIAL)
-    return _wait_for_service(host, TRIAL, client)
+        replace_private_file(host.layout.trial(service), codec.dumps(order), host.server_group)
+    host.supervisor.mount(service, mounts_of(generation))
+    _launch(host, service)
+    return _wait_for_service(host, service, client)
 
 
-def stop_trial(host: Host) -> None:
+def trials_started(host: Host) -> list[str]:
+    return [service for service in TRIALS if host.layout.trial(service).exists()]
+
+
+def stop_trial(host: Host, service: str = TRIAL) -> None:
     for port in holds.end_detours(host.layout):  # it was serving in a switch
         activity.connections_end(host, port, activity.BRIEF)
-    _stop_service(host, TRIAL)
-    host.layout.trial.unlink(missing_ok=True)
+    _stop_service(host, service)
+    host.layout.trial(service).unlink(missing_ok=True)
+
+
+def signal_trials(pids: Iterable[int], number: signal.Signals) -> None:
+    """Each leads a process group, which has the server if it was started through a wrapper."""
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.killpg(pid, number)
 
 
 def stop_predecessor(host: Host, name: str, consent: Consent) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import Failure
 from ..spec.request import Setup
 from ..store.layout import Layout
-from ..store.programs import DOOR, LOADER, TRIAL
+from ..store.programs import DOOR, LOADER, TRIALS
 from ..system import accounts, archive, locks
 from ..system.clock import wait_until
 from ..system.files import MIB
@@ -44,7 +44,7 @@ class Background(Supervisor):
             def enter() -> None:
                 # The pid goes in the file's name, which works on a full disk.
                 starting.rename(self.layout.run / f"{service}.{os.getpid()}.pid")
-                if service == TRIAL:
+                if service in TRIALS:
                     accounts.be_first_to_go()
                 accounts.become(account)
 
@@ -70,6 +70,7 @@ class Background(Supervisor):
             if pid := self.pid(service):
                 with suppress(ProcessLookupError):
                     os.killpg(pid, stop_signal)
+                    os.killpg(pid, signal.SIGCONT)  # as systemd does, in case it is frozen
                 wait_until(lambda: not self.pid(service), patience, 0.01)
         if self.pid(service):
             raise Failure(

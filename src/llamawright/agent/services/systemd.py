@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from ..store.programs import CANNOT_RUN, TRIAL
+from ..store.programs import CANNOT_RUN, TRIALS
 from ..system import commands
 from ..system.clock import wait_until
 from ..system.files import read_text, remove, replace_file
@@ -195,7 +195,7 @@ class Systemd(Supervisor):
             self.reload()
 
     def log_command(self, service: str, lines: int, follow: bool = False) -> list[str]:
-        if service == TRIAL:
+        if service in TRIALS:
             return super().log_command(service, lines, follow)
         unit_flag = "--user-unit" if self.setup.scope == "user" else "--unit"
         command = ["journalctl", "--no-pager", "--quiet", "--output=cat"]

@@ -1,6 +1,6 @@
 """The memory that servers use now, and whether a second copy of one fits beside the first."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..hardware.gpu import Gpu, cards_for, memory_used_by, read_gpus
@@ -65,13 +65,19 @@ def other_settings_fit(host: Host, name: str) -> bool:
     return _fits(host, name, incumbent, _weights_of(incumbent))
 
 
-def trial_fits(host: Host, name: str, trial: MemoryDemand, has_the_same_model: bool) -> bool:
-    """Whether a short trial fits beside the incumbent, with the mapped weights that they share."""
-    if host.spec.gate.side_by_side is not None or trial.engine.backend != "cpu":
+def trials_fit(host: Host, name: str, trials: Sequence[MemoryDemand], same_model: bool) -> bool:
+    """Whether short trials fit beside the incumbent, with the mapped weights that they share."""
+    is_on_a_gpu = any(trial.engine.backend != "cpu" for trial in trials)
+    if len(trials) == 1 and (host.spec.gate.side_by_side is not None or is_on_a_gpu):
         return other_settings_fit(host, name)
-    mapped = footprint.mapped_bytes(trial.shapes["model"], trial.in_effect, trial.engine_name)
-    held = memory_of(host, name).get("RssFile", 0) if has_the_same_model else 0
-    return (trial.needs.total - min(mapped, held)) * HEADROOM < spare_memory(host)
+    if is_on_a_gpu or host.spec.gate.side_by_side is False:
+        return False
+    held = memory_of(host, name).get("RssFile", 0) if same_model else 0
+    needed = 0
+    for trial in trials:
+        mapped = footprint.mapped_bytes(trial.shapes["model"], trial.in_effect, trial.engine_name)
+        needed += trial.needs.total - min(mapped, held)
+    return needed * HEADROOM < spare_memory(host)
 
 
 def fits_beside_process(host: Host, candidate: Generation, pid: int) -> bool:

@@ -191,8 +191,9 @@ class WorkloadSpec:
         ("compiler", "openblas", "lto"),
     )
     idle_for: int = setting(
-        "How long the machine must have been idle. With 0, only a client pauses the search.",
-        120,
+        "How long other programs must have left the machine idle. Clients do not count, since "
+        "the search works between their requests. With 0, other programs are ignored.",
+        15,
         unit="duration",
     )
 

@@ -157,10 +157,6 @@ class Layout:
         return self.root / "run"
 
     @property
-    def trial(self) -> Path:
-        return self.run / "trial.json"
-
-    @property
     def logs(self) -> Path:
         return self.root / "logs"
 
@@ -170,6 +166,10 @@ class Layout:
 
     def model(self, identity: str) -> Path:
         return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
+
+    def trial(self, service: str) -> Path:
+        """Says what that service is to run, and exists until it has been stopped."""
+        return self.run / f"{service}.json"
 
     def unloaded(self, service: str) -> Path:
         """Exists while the door has the server unloaded, through a reboot too."""

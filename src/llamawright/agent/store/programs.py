@@ -10,6 +10,8 @@ from .layout import Layout
 from .state import Build, Generation
 
 TRIAL = "trial"
+SECOND_TRIAL = "trial-2"  # so that a search can time two set-ups in turn, with no restart
+TRIALS = (TRIAL, SECOND_TRIAL)
 DOOR = "door"
 LOADER = "keeper"  # as its unit and `logs` name it
 CANNOT_RUN = 78  # the units do not restart on this status

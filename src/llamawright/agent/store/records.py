@@ -59,8 +59,6 @@ class TrialRun:
     timings: dict[str, Timing]
     seconds: float
     fault: str = ""
-    # Trial runs are compared only within one, since machines drift.
-    idle_period: int = field(default=0, metadata=stored_as("spell"))
     was_refused: bool = False  # the fault is that the build has no such flag
 
 
@@ -74,7 +72,7 @@ class Journal:
     commits: dict[str, str] = field(default_factory=dict)  # by source
     builds: list[str] = field(default_factory=list)  # kept for the next search
     drafters: tuple[ModelSource, ...] | None = None  # that it found, once it has looked
-    idle_period: int = field(default=0, metadata=stored_as("spell"))  # how often it was resumed
+    resumed: int = field(default=0, metadata=stored_as("spell"))  # how often
 
 
 @dataclass
@@ -115,6 +113,17 @@ class Report:
     # The winner's speed on the other built-in workloads. None where its context is too short.
     profiles: dict[str, float | None] = field(default_factory=dict)
 
+    def follow(self, earlier: "Report") -> None:
+        """Take in the report of the same search's first part, whose winner served meanwhile."""
+        self.rows = earlier.rows + self.rows
+        self.seconds += earlier.seconds
+        self.build_seconds += earlier.build_seconds
+        if self.adopted:
+            self.conclusion = f"{earlier.conclusion} The search went on from it. {self.conclusion}"
+        else:
+            self.adopted, self.conclusion = True, earlier.conclusion
+            self.speedup, self.profiles = earlier.speedup, earlier.profiles
+
     @property
     def effects(self) -> str:
         """Say what the winner does to the other built-in workloads."""
@@ -132,6 +141,7 @@ class Searched:
     occasion: str  # a fingerprint of all that would call for another
     at: float
     report: Report
+    goes_on: bool = False  # its first gain serves, and the other levers are still to be tried
 
 
 @dataclass

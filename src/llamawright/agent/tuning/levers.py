@@ -50,6 +50,13 @@ def _engine(now: Situation) -> list[Values]:
     return [{NAME: name} | left_behind for name, engine in ENGINES.items() if engine is not current]
 
 
+def _usual_winner(now: Situation) -> list[Values]:
+    """Offer what wins on most CPUs, as one change: ik_llama.cpp with its best speculation."""
+    if now.engine.backend != "cpu" or now.is_ik:
+        return []
+    return _other_engine_speculating(now)
+
+
 def _other_engine_speculating(now: Situation) -> list[Values]:
     """Offer the other engine and speculation as one change.
 
@@ -151,6 +158,9 @@ def _batches(now: Situation) -> list[Values]:
     current = now.settings.ubatch or USUAL_UBATCH
     batch = now.settings.batch or USUAL_BATCH
     changes: list[Values] = []
+    is_dense_on_a_cpu = now.engine.backend == "cpu" and not now.shape.expert_bytes
+    if is_dense_on_a_cpu and 0 < now.longest_prompt <= current:  # there is no batch to enlarge
+        return []
     for size in (current * 2, current // 2):
         if SMALLEST_UBATCH <= size <= LARGEST_UBATCH:
             changes.append({"ubatch": size, "batch": size} if size > batch else {"ubatch": size})
@@ -205,19 +215,42 @@ def _model(now: Situation) -> list[Values]:
 
 
 LEVERS = (
-    Lever("earlier", _earlier, prompt_gain=500, generation_gain=500),
+    Lever("earlier", _earlier, prompt_gain=500, generation_gain=500, is_major=True),
     Lever(
         "placement",
         _placement,
         prompt_gain=200,
         generation_gain=200,
         flags="-ngl --gpu-layers --n-gpu-layers -ncmoe --n-cpu-moe -cmoe --cpu-moe",
+        is_major=True,
     ),
-    Lever("engine", _engine, prompt_gain=100, generation_gain=60),
+    Lever(
+        "speculation",
+        _usual_winner,
+        prompt_gain=100,
+        generation_gain=100,
+        flags=SPECULATION_FLAGS,
+        involves=("engine",),
+        also_for="parsing",
+        is_major=True,
+    ),
+    Lever(
+        "engine",
+        _engine,
+        prompt_gain=100,
+        generation_gain=60,
+        also_for="long-context",
+        is_major=True,
+    ),
     Lever("vulkan", _vulkan, prompt_gain=90, generation_gain=10),
     Lever("model", _model, prompt_gain=50, generation_gain=50, lossy=True),
     Lever(
-        "speculation", speculation.kinds, prompt_gain=0, generation_gain=40, flags=SPECULATION_FLAGS
+        "speculation",
+        speculation.kinds,
+        prompt_gain=0,
+        generation_gain=40,
+        flags=SPECULATION_FLAGS,
+        also_for="parsing",
     ),
     Lever(
         "speculation",
@@ -225,6 +258,7 @@ LEVERS = (
         prompt_gain=0,
         generation_gain=35,
         flags=SPECULATION_FLAGS,
+        also_for="parsing",
         involves=("engine",),
     ),
     Lever(
@@ -233,6 +267,7 @@ LEVERS = (
         prompt_gain=0,
         generation_gain=30,
         flags=SPECULATION_FLAGS,
+        also_for="parsing",
         involves=("speculation",),
     ),
     Lever(
@@ -248,6 +283,7 @@ LEVERS = (
         prompt_gain=0,
         generation_gain=20,
         flags=f"--draft-max --spec-draft-n-max {SPECULATION_FLAGS}",
+        also_for="parsing",
     ),
     Lever(
         "drafting",
@@ -275,6 +311,7 @@ LEVERS = (
         prompt_gain=15,
         generation_gain=12,
         flags="-rtr --run-time-repack -nr --no-repack",
+        also_for="long-context",
     ),
     Lever(
         "memory",
@@ -304,6 +341,7 @@ LEVERS = (
         prompt_gain=10,
         generation_gain=1,
         flags="-b -ub --batch-size --ubatch-size",
+        also_for="long-context",
     ),
     Lever("prompt-cache", _prompt_cache, prompt_gain=8, generation_gain=1, flags="--cache-reuse"),
     Lever("compiler", _compiler, prompt_gain=1, generation_gain=1),

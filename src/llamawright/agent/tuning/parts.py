@@ -1,19 +1,30 @@
-"""Which of a workload's requests serve which purpose. None serves two."""
+"""Which of a workload's requests serve which purpose, and what one round asks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from ..measure.work import Work
+from ..measure.work import Timing, Work
+from ..store.records import Values
 
 FEWEST_TO_SPARE_SOME = 16
 MOST_TO_TEACH_WITH = 16
+BATCHES_IN_A_ROUND = 4
+BATCHES_AFTER_LESSONS = 10  # more, since the lessons were dear
+# A suffix tree has learnt the form of the answers by then. Long prompts end the lessons sooner.
+TOKENS_TO_LEARN_FROM = 200
+MOST_TOKENS_TO_READ = 2000
+
+Batch = tuple[int, ...]  # the indexes of requests that are sent together
 
 
 @dataclass(frozen=True)
 class Parts:
+    """No request serves two purposes."""
+
     searched: range
     fresh: range  # for the proof
-    teaching: range  # their answers make the corpus, so they are never timed
+    teaching: range  # their answers fill the suffix tree or make the corpus
 
     @staticmethod
     def of(work: Work) -> "Parts":
@@ -23,12 +34,39 @@ class Parts:
         return Parts(range(timed // 2), range(timed // 2, timed), range(timed, requests))
 
 
-def block(indexes: range, number: int, size: int, at_once: int = 1) -> list[int]:
-    """Pick one request to warm a server with, and about `size` to time it on.
+@dataclass(frozen=True)
+class Round:
+    """Two set-ups are started, and answer the same requests. Neither is asked one twice."""
+
+    label: str
+    number: int
+    sides: tuple[Values, Values]  # the reference and the challenger
+    work: Work
+    lessons: tuple[Batch, ...]  # these bring a server to the state in which it would serve
+    timed: tuple[Batch, ...]
+
+    def is_needed(self, batch: Batch, so_far: Mapping[str, Timing]) -> bool:
+        written = sum(timing.tokens for timing in so_far.values())
+        read = sum(timing.prompt_tokens for timing in so_far.values())
+        has_learnt = written >= TOKENS_TO_LEARN_FROM or read >= MOST_TOKENS_TO_READ
+        return batch not in self.lessons or not has_learnt
+
+
+def batches_for(
+    work: Work, indexes: range, number: int, teaches: bool
+) -> tuple[tuple[Batch, ...], tuple[Batch, ...]]:
+    """Return a round's lessons, and what it times. With nothing to teach, one lesson warms up.
 
     They are neighbours in the file, so that they share what they would share in service.
     """
-    batches = min(size, len(indexes) - 1) // at_once
-    timed = min(max(1, batches) * at_once, len(indexes) - 1)
-    first = number * max(1, timed)
-    return list(islice(cycle(indexes), first, first + 1 + timed))
+    size = work.at_once
+    lessons = _batches(list(Parts.of(work).teaching), size)[: None if teaches else 1]
+    at_hand = len(indexes) - (not lessons)
+    most = BATCHES_AFTER_LESSONS if len(lessons) > 1 else BATCHES_IN_A_ROUND
+    count = min(max(1, min(most, at_hand // size)) * size, at_hand)
+    *timed, spare = islice(cycle(indexes), number * count, (number + 1) * count + 1)
+    return lessons or ((spare,) * size,), _batches(timed, min(size, count))
+
+
+def _batches(indexes: list[int], size: int) -> tuple[Batch, ...]:
+    return tuple(zip(*[iter(indexes)] * size, strict=False))

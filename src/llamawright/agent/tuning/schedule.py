@@ -32,16 +32,17 @@ class Due:
 
 def due_searches(host: Host) -> list[Due]:
     """List the servers whose workload has not been searched for on this machine as it is now."""
-    searches = []
-    for name, incumbent in host.state.incumbents().items():
-        work = workloads.work_of(host, name)
-        searched = host.state.servers[name].searched
-        if work is None or (searched and searched.occasion == occasion(host, name)):
-            continue
-        workload = host.spec.servers[name].workload
-        assert workload
-        searches.append(Due(wanted_unattended(host, name, incumbent), workload, work))
-    return searches
+    return [due for name in host.state.incumbents() if (due := due_for(host, name))]
+
+
+def due_for(host: Host, name: str) -> Due | None:
+    work = workloads.work_of(host, name)
+    searched = host.state.servers[name].searched
+    if work is None or (searched and searched.occasion == occasion(host, name)):
+        return None
+    workload = host.spec.servers[name].workload
+    assert workload
+    return Due(wanted_unattended(host, name, host.state.incumbents()[name]), workload, work)
 
 
 def ready_searches(host: Host) -> list[Due]:
@@ -51,7 +52,7 @@ def ready_searches(host: Host) -> list[Due]:
 
 def why_it_waits(host: Host, name: str) -> str:
     """Say why a search that is due is not running."""
-    return reason_to_wait(host, name) or "the machine must first be idle"
+    return reason_to_wait(host, name) or "other programs must first leave the machine idle"
 
 
 def reason_to_wait(host: Host, name: str) -> str | None:

@@ -1,58 +1,29 @@
 """The search: one lever at a time, the largest expected gain first."""
 
-import statistics
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from itertools import count
 
 from ..engines import conflicts
 from ..errors import Failure, Inconclusive
 from ..progress import Reporter
-from ..store.records import Report, Row, TrialRun, Values, applied, describe
-from . import comparing, parts, proof
-from .comparison import Comparison, Entry, TrialRunner
+from ..store.records import Report, Row, Values, applied, describe
+from . import evidence, other_work
+from .comparison import Comparer, Comparison, Result, TrialRunner
 from .levers import LEVERS, THINKING
+from .parts import Parts
 from .situation import Lever
 
-WORTH_KEEPING = 1.04
-TRIAL_RUNS_IN_A_BUDGET = 60
-USUAL_BUDGET = 900  # seconds, by which a search with no limit sizes its trial runs
-FEWEST_REQUESTS = 3  # in a trial run
-MOST_REQUESTS = 8
-REFERENCE_LASTS = 4  # trial runs, after which the machine may have drifted
-TRIAL_RUNS_FOR_THE_GATE = 3  # it takes about as long
-TRIAL_RUNS_FOR_OTHER_WORK = 4  # likewise, for each of the two servers
-TRIAL_RUNS_FOR_A_SHORT_SEARCH = 12
-
-
-def measure(comparison: Comparison, best: Values, block: list[int], row: Row) -> None:
-    """Fill in the row. It is at most a suggestion, since other requests may need the thought."""
-    work = replace(comparison.runner.work, whole_answers=True)
-    if not work.has_known_answers:
-        row.note = "the workload has no `expect` to tell whether its answers need the thought"
-        return
-    thinking = Entry("thinking", best, work, block)
-    direct = Entry("not thinking", applied(best, row.change), work, block)
-    before, after = comparison.challenge(thinking, comparison.sound_trial_run(thinking), direct)
-    row.speedup = _whole_speedup(before, after)
-    if row.speedup and row.speedup >= proof.WORTH_A_RESTART:  # unless the machine got faster
-        again = comparison.sound_trial_run(replace(thinking, label="thinking once more"))
-        row.speedup = min(row.speedup, _whole_speedup(again, after) or row.speedup)
-    if not row.speedup:
-        row.finding = "failed"
-        row.note = after.fault or "real traffic overlapped every request"
-        return
-    answers = comparing.rightness(before.timings, after.timings).values()
-    right_before = sum(with_thought for with_thought, _ in answers)
-    right_after = sum(without for _, without in answers)
-    is_as_right = right_after >= max(1, right_before)
-    row.finding = "suggested" if is_as_right and row.speedup >= proof.WORTH_A_RESTART else "no gain"
-    row.note = f"{right_after} of {len(answers)} answers right, and {right_before} with thinking"
-
-
-def _whole_speedup(before: TrialRun, after: TrialRun) -> float | None:
-    both = before.timings.keys() & after.timings.keys()
-    return comparing.overall([(before.timings[at].total, after.timings[at].total) for at in both])
+WORTH_KEEPING = 1.03
+WORTH_A_RESTART = 1.05
+COSTS_NOTHING = 0.97
+SPEAKS_FOR_ITSELF = 1.1  # a gain that other work has no say in
+FEWEST_FOR_A_PROOF = 8  # pairs, so that it sees enough answers too
+# What must follow the last lever takes about as long as this many rounds.
+ROUNDS_FOR_THE_PROOF = 2
+ROUNDS_FOR_THE_GATE = 2
+ROUNDS_FOR_OTHER_WORK = 2
+ROUNDS_FOR_A_SHORT_SEARCH = 12
+SHARE_FOR_ONE_LEVER = 0.25  # of a budget
 
 
 @dataclass(frozen=True)
@@ -65,10 +36,6 @@ class Find:
 
 
 class Search:
-    _reference: Entry  # the best so far
-    _reference_trial_run: TrialRun
-    _reference_age: int  # the trial runs since
-
     def __init__(
         self,
         runner: TrialRunner,
@@ -76,97 +43,85 @@ class Search:
         budget: float | None,
         report: Report,
         reporter: Reporter,
+        skipping: Collection[str] = (),
     ) -> None:
         """With no `budget` it knows no limit, and leaves it to the runner to pause it."""
         self.runner = runner
-        self.comparison = Comparison(runner)
-        self.parts = parts.Parts.of(runner.work)
+        self.comparer = Comparer(runner)
+        self.parts = Parts.of(runner.work)
         self.start = start
         self.best = start
         self.speedup = 1.0  # of the best over the start, roughly
         self.earlier_bests: list[Find] = []
         self.losers: list[Find] = []
+        self.kept_for: str | None = None  # other work, for whose sake a change was kept
         self.budget = budget
         self.report = report
         self.reporter = reporter
-        self._block_numbers = count()
+        self._levers = [
+            lever
+            for lever in (*LEVERS, THINKING)
+            if {lever.name, *lever.involves}.isdisjoint(skipping)
+        ]
         self._tried = {runner.identity(start)}
-        self._trial_run_size = 1
-        self._start_seconds = (
-            0.0  # that a trial run takes, with the values that the search starts from
-        )
-        self._best_seconds = 0.0
-
-    def explore(self, skipping: Collection[str]) -> None:
-        try:
-            self._choose_trial_run_size()
-            self._require_time_for_a_search()
-            self._pull_all(skipping)
-        finally:
-            self.report.seconds = self.comparison.seconds
 
     @property
     def is_unattended(self) -> bool:
         return self.budget is None
 
-    def prove(self, reference: Values, challenger: Values, suggestion: str = "") -> proof.Proof:
-        """Compare the two on requests that chose neither."""
-        comparison = self.comparison
-        work = self.runner.work
-        trial = proof.Proof(work)
-        while not trial.is_over:
-            block = self._block(self.parts.fresh, trial.rounds)
-            title = f"proof {trial.rounds + 1}"
-            one = Entry(f"{title}: the incumbent", reference, work, block)
-            other = Entry(f"{title}: {suggestion or 'the winner'}", challenger, work, block)
-            if suggestion:  # which may end early, or need no restart
-                one = replace(one, label=f"{title}: without {suggestion}")
-                trial.add_round(*comparison.challenge(one, comparison.sound_trial_run(one), other))
-            else:
-                trial.add_round(*comparison.round(trial.rounds, one, other))
-        return trial
+    @property
+    def has_more_to_try(self) -> bool:
+        return not all(lever.is_major for lever in self._levers)
 
-    def _block(self, indexes: range, number: int) -> list[int]:
-        return parts.block(indexes, number, self._trial_run_size, self.runner.work.at_once)
+    def try_the_major_levers(self) -> None:
+        for lever in self._levers:
+            if lever.is_major:
+                self._pull(lever)
 
-    def _pull_all(self, skipping: Collection[str]) -> None:
-        timings = self._reference_trial_run.timings
-        share = comparing.prompt_share(self.runner.work, timings)
-        levers = [lever for lever in LEVERS if {lever.name, *lever.involves}.isdisjoint(skipping)]
-        levers.sort(key=lambda lever: lever.expected_gain(share), reverse=True)
-        for lever in levers:
+    def try_the_rest(self) -> None:
+        share = self._prompt_share()
+        levers = [lever for lever in self._levers if not lever.is_major and lever is not THINKING]
+        for lever in sorted(levers, key=lambda lever: lever.expected_gain(share), reverse=True):
             self._pull(lever)
-        # The engine that lost may make more of what has been found since.
-        for lever in levers:
+        for lever in self._levers:
+            # The engine that lost may make more of what has been found since.
             if lever.name == "engine" and not self._limit_reached(self.best):
                 self._pull(lever)
-        if THINKING.name not in skipping and any(timing.thought for timing in timings.values()):
-            self._pull(THINKING)
+            if lever is THINKING and self._thinks():
+                self._pull(lever)
+        self._require_time_for_a_search()
 
-    def _choose_trial_run_size(self) -> None:
-        """Time one request, or one batch, to learn how many a trial run can afford."""
-        self._measure_best()
-        timings = self._reference_trial_run.timings.values()
-        request_seconds = statistics.mean(timing.total for timing in timings)
-        affordable = int((self.budget or USUAL_BUDGET) / TRIAL_RUNS_IN_A_BUDGET / request_seconds)
-        self._trial_run_size = min(max(affordable, FEWEST_REQUESTS), MOST_REQUESTS)
-        further_requests = max(0, self._trial_run_size - len(timings))
-        self._start_seconds = self._reference_trial_run.seconds + further_requests * request_seconds
-        self._best_seconds = self._start_seconds
-        if further_requests:  # these were too few to compare with
-            self._reference_age = REFERENCE_LASTS
+    def prove(self, reference: Values, challenger: Values, label: str = "the proof") -> Result:
+        """Compare the two on requests that chose neither."""
+        comparison = Comparison(label, reference, challenger, self.runner.work, self.parts.fresh)
+        test = evidence.gains(WORTH_A_RESTART, self._fewest_for_a_proof, evidence.TO_REPORT)
+        return self.comparer.compare(comparison, test)
+
+    @property
+    def _fewest_for_a_proof(self) -> int:
+        return max(evidence.FEWEST_PAIRS, FEWEST_FOR_A_PROOF // self.runner.work.at_once)
+
+    def _prompt_share(self) -> float:
+        """Return the share of the work's time that goes on waiting for first tokens."""
+        timings = [pair.before for pair in self.comparer.seen]
+        whole = sum(timing.total for timing in timings)
+        return sum(timing.first for timing in timings) / whole if whole else 0
+
+    def _thinks(self) -> bool:
+        """With no other lever tried, that is not known yet."""
+        seen = self.comparer.seen
+        return not seen or any(pair.before.thought for pair in seen)
 
     def _require_time_for_a_search(self) -> None:
         limit = self._limit_reached(self.start)
-        if limit is None:
-            return
-        trial_runs = 2 * proof.ROUNDS + TRIAL_RUNS_FOR_A_SHORT_SEARCH
-        minutes = (self.comparison.seconds + trial_runs * self._start_seconds) / 60
-        raise Inconclusive(
-            f"One trial takes about {self._start_seconds:.0f} s here, "
-            f"so {limit} leaves no room for a search.",
-            f"Raise it to {minutes + 1:.0f}m or more.",
-        )
+        is_decided = any(row.finding != "not tried" for row in self.report.rows)
+        if limit and not is_decided:
+            minutes = ROUNDS_FOR_A_SHORT_SEARCH * self._round_seconds / 60
+            raise Inconclusive(
+                f"One round of trials takes about {self._round_seconds:.0f} s here, "
+                f"so {limit} leaves no room for a search.",
+                f"Raise it to {minutes + 1:.0f}m or more.",
+            )
 
     def _pull(self, lever: Lever) -> None:
         """Try each of the lever's changes, on top of whatever is kept meanwhile."""
@@ -175,11 +130,8 @@ class Search:
             args = self.runner.situation(self.best).settings.args
             if set_by_hand := [flag for flag in lever.flags.split() if flag in args]:
                 row.note = f"`args` has {set_by_hand[0]}"
-            elif limit := self._limit_reached(applied(self.best, change)):
-                row.note = f"{limit} ran out"
             elif lever is THINKING:
-                block = parts.block(self.parts.searched, 0, MOST_REQUESTS, self.runner.work.at_once)
-                measure(self.comparison, self.best, block, row)
+                self._try_without_thinking(row)
             else:
                 self._try(lever, row)
             self._add(row)
@@ -215,64 +167,96 @@ class Search:
 
     def _try(self, lever: Lever, row: Row) -> None:
         challenger = applied(self.best, row.change)
-        if self._reference_age >= REFERENCE_LASTS:
-            self._measure_best()
-        trial_run = self._challenge(challenger, row)
-        is_the_owners_choice = lever.lossy or any(map(self.runner.is_users, row.change))
-        if row.speedup and row.speedup >= WORTH_KEEPING and not is_the_owners_choice:
-            # One trial run can be lucky, so the gain must show again, on other requests.
-            self._measure_best()
-            trial_run = self._challenge(challenger, row)
-        if not row.speedup:
-            row.finding = "not tried" if trial_run.was_refused else "failed"
-            row.note = trial_run.fault or "real traffic overlapped every request"
+        label = describe(row.change)
+        comparison = Comparison(label, self.best, challenger, self.runner.work, self.parts.searched)
+        result = self._measure(comparison, evidence.gains(WORTH_KEEPING), row)
+        if result.answer is None or row.speedup is None:
             return
+        row.finding = "no gain"
         if lever.lossy:
             self._add_cost(row, challenger)
-        if row.speedup < WORTH_KEEPING:
-            row.finding = "no gain"
-            if not is_the_owners_choice:
-                self.losers.append(Find(challenger, lever, self.speedup * row.speedup))
-        elif is_the_owners_choice:
-            self._suggest(challenger, row)
-        else:
+        if lever.lossy or any(map(self.runner.is_users, row.change)):
+            if result.answer:
+                self._suggest(challenger, row)
+        elif self._is_better(lever, comparison, result.answer, row):
             row.finding = "kept"
             self.earlier_bests.append(Find(self.best, lever, self.speedup))
             self.speedup *= row.speedup
-            self._keep(challenger, trial_run)
+            self.best = challenger
+        else:
+            self.losers.append(Find(challenger, lever, self.speedup * row.speedup))
+
+    def _is_better(self, lever: Lever, comparison: Comparison, gains: bool, row: Row) -> bool:
+        """Where the named work hardly differs, the work on which the lever tells most decides."""
+        name = lever.also_for
+        is_close = COSTS_NOTHING <= (row.speedup or 0) < SPEAKS_FOR_ITSELF
+        if not (name and is_close) or name == self.runner.work.name:
+            return gains
+        sides = (comparison.reference, comparison.challenger)
+        elsewhere = other_work.comparison_on(name, self.runner, comparison.label, sides)
+        if elsewhere is None:
+            return gains
+        clear = other_work.CLEAR_GAIN
+        test = evidence.keeps(1 / clear) if gains else evidence.gains(clear)
+        result = self._within_the_limits(elsewhere, test)
+        if result.answer is None or result.estimate is None or result.answer == gains:
+            return gains
+        row.note = f"it does `{name}` {result.estimate.speedup:.2f} times as fast"
+        self.kept_for = name if result.answer else self.kept_for
+        return result.answer
+
+    def _try_without_thinking(self, row: Row) -> None:
+        """It is at most a suggestion, since other requests may need the thought."""
+        work = replace(self.runner.work, whole_answers=True)
+        if not work.has_known_answers:
+            row.note = "the workload has no `expect` to tell whether its answers need the thought"
+            return
+        sides = (self.best, applied(self.best, row.change))
+        comparison = Comparison("not thinking", *sides, work, self.parts.searched, whole=True)
+        test = evidence.gains(WORTH_A_RESTART, self._fewest_for_a_proof)
+        result = self._measure(comparison, test, row)
+        if result.answer is not None:
+            before, after = result.right
+            row.finding = "suggested" if result.answer and after >= max(1, before) else "no gain"
+            row.note = f"{after} of {len(result.pairs)} answers right, and {before} with thinking"
+
+    def _measure(self, comparison: Comparison, test: evidence.Test, row: Row) -> Result:
+        """Put the speed in the row, or else why there is no answer."""
+        result = self._within_the_limits(comparison, test)
+        row.speedup = result.estimate.speedup if result.estimate else None
+        if result.failure:
+            row.finding = "not tried" if result.failure.was_refused else "failed"
+            row.note = result.failure.fault
+        elif result.answer is None:
+            limit = self._limit_reached(comparison.challenger) or "its share of the time"
+            when = " before it could be told from noise" if result.estimate else ""
+            row.note = f"{limit} ran out{when}"
+        return result
+
+    def _within_the_limits(self, comparison: Comparison, test: evidence.Test) -> Result:
+        began = self.comparer.seconds
+
+        def may_go_on(_: Result) -> bool:
+            spent = self.comparer.seconds - began
+            has_had_its_share = self.budget and spent > SHARE_FOR_ONE_LEVER * self.budget
+            return not has_had_its_share and not self._limit_reached(comparison.challenger)
+
+        return self.comparer.compare(comparison, test, may_go_on)
 
     def _suggest(self, challenger: Values, row: Row) -> None:
         """The owner may act on a suggestion, so it needs the proof that a winner needs."""
-        if limit := self._limit_reached(challenger, rounds=proof.ROUNDS):
+        if limit := self._limit_reached(challenger, ROUNDS_FOR_THE_PROOF):
+            row.finding = "not tried"
             row.note = f"{limit} ran out before its gain could be proved"
             return
-        try:
-            trial = self.prove(self.best, challenger, suggestion=describe(row.change))
-        except Inconclusive as doubt:
-            row.finding, row.speedup, row.note = "failed", None, doubt.cause
-            return
-        row.speedup = trial.gain.value
-        objection = trial.objection()
-        row.finding = "no gain" if objection else "suggested"
-        row.note = objection or row.note
-
-    def _keep(self, values: Values, trial_run: TrialRun) -> None:
-        self.best = values
-        self._best_seconds = trial_run.seconds
-        self._reference = replace(self._reference, values=values)
-        self._reference_trial_run = trial_run
-        self._reference_age = 0
-
-    def _challenge(self, challenger: Values, row: Row) -> TrialRun:
-        entry = replace(self._reference, label=describe(row.change), values=challenger)
-        self._reference_trial_run, trial_run = self.comparison.challenge(
-            self._reference, self._reference_trial_run, entry
-        )
-        row.speedup = comparing.speedup(
-            self.runner.work, self._reference_trial_run.timings, trial_run.timings
-        )
-        self._reference_age += 1
-        return trial_run
+        result = self.prove(self.best, challenger, f"the proof of {describe(row.change)}")
+        row.speedup = result.estimate.speedup if result.estimate else None
+        if result.failure:
+            row.finding, row.note = "failed", result.failure.fault
+        elif objection := objection_to(result):
+            row.note = objection
+        else:
+            row.finding = "suggested"
 
     def _add_cost(self, row: Row, challenger: Values) -> None:
         try:
@@ -280,35 +264,25 @@ class Search:
         except Failure as failure:
             row.note = f"its cost in quality is unknown: {failure.cause}"
 
-    def _measure_best(self) -> None:
-        number = next(self._block_numbers)
-        block = self._block(self.parts.searched, number)
-        label = f"the best so far, trial run {number + 1}"
-        self._reference = Entry(label, self.best, self.runner.work, block)
-        self._reference_trial_run = self.comparison.sound_trial_run(self._reference)
-        self._reference_age = 0
+    @property
+    def _round_seconds(self) -> float:
+        return self.comparer.seconds / max(1, self.comparer.rounds)
 
     def _limit_reached(self, challenger: Values, rounds: int = 1) -> str | None:
-        """Name the limit that leaves no time for this change, the verdict and the gate."""
+        """Name the limit that leaves no time for those rounds, the verdict and the gate."""
         if self.budget is None:
             return None
-        for_the_change = 2 * rounds * self._best_seconds
-        for_the_gate = TRIAL_RUNS_FOR_THE_GATE * self._start_seconds
-        downtime = for_the_gate
-        if self.runner.takes_a_turn(challenger):
-            downtime += for_the_change
-        for values, seconds in ((self.start, self._start_seconds), (self.best, self._best_seconds)):
-            if self.runner.takes_a_turn(values):
-                downtime += (proof.ROUNDS + TRIAL_RUNS_FOR_OTHER_WORK) * seconds
-        if downtime > max(for_the_gate, self.runner.downtime_left()):
+        rounds += ROUNDS_FOR_THE_PROOF + ROUNDS_FOR_THE_GATE
+        downtime = (rounds + ROUNDS_FOR_OTHER_WORK) * self._round_seconds
+        takes_turns = any(map(self.runner.takes_a_turn, (self.start, self.best, challenger)))
+        if takes_turns and downtime > self.runner.downtime_left():
             return "`gate.max_downtime`"
-        for_the_proof = proof.ROUNDS * (self._start_seconds + self._best_seconds)
-        if self.comparison.seconds + for_the_change + for_the_proof + for_the_gate > self.budget:
-            return "--budget"
-        return None
+        is_over = self.comparer.seconds + rounds * self._round_seconds > self.budget
+        return "--budget" if is_over else None
 
     def _add(self, row: Row) -> None:
         self.report.rows.append(row)
+        self.report.seconds = self.comparer.seconds
         if row.finding == "not tried":
             return
         if row.speedup:
@@ -316,3 +290,17 @@ class Search:
         else:
             result = row.note.partition("\n")[0]
         self.reporter.note(f"{describe(row.change)}: {row.finding}, {result}")
+
+
+def objection_to(proof: Result, gains_elsewhere: bool = False) -> str | None:
+    """Say why the challenger should not serve, if there is a reason."""
+    if proof.estimate is None:
+        raise Inconclusive(proof.failure.fault if proof.failure else "The proof had no sample.")
+    if not proof.answer and not gains_elsewhere:
+        gain = proof.estimate.ratio
+        return f"No real difference: on fresh requests the best find was {gain} times as fast."
+    before, after = proof.right
+    asked = len(proof.pairs)
+    if before - after > max(1, asked // 8):  # other rounding can tip an answer
+        return f"The winner was faster, but got {before - after} more of {asked} answers wrong."
+    return None

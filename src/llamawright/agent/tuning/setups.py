@@ -12,7 +12,7 @@ from ..measure.work import Work
 from ..models.shape import Shape
 from ..models.store import find_model
 from ..servers.state import state_of
-from ..sizing.copies import trial_fits
+from ..sizing.copies import trials_fit
 from ..sizing.room import MemoryDemand
 from ..spec import ServerSpec
 from ..store.codec import fingerprint
@@ -58,12 +58,14 @@ class Setups:
 
     def takes_a_turn(self, values: Values) -> bool:
         """Whether its trial needs the incumbent's memory."""
-        if not state_of(self.host, self.base.name).runs:
-            return False
-        trial = self._for_a_trial(values)
-        model = find_model(self.host, trial.settings.model) if "model" in values else None
-        demand = self._demand(trial, model or self.incumbent.model)
-        return not (demand and trial_fits(self.host, trial.name, demand, "model" not in values))
+        return state_of(self.host, self.base.name).runs and not self.fit_together(values)
+
+    def fit_together(self, *each_values: Values) -> bool:
+        """Whether their trials can run at once, beside the incumbent."""
+        demands = [demand for values in each_values if (demand := self._demand_on_trial(values))]
+        same_model = not any("model" in values for values in each_values)
+        are_known = len(demands) == len(each_values)
+        return are_known and trials_fit(self.host, self.base.name, demands, same_model)
 
     def commit_for(self, wanted: Wanted) -> str:
         """Return the commit of that source, which stays the same throughout a search."""
@@ -88,6 +90,11 @@ class Setups:
         engine = self.base.engine
         is_the_other = self.wanted(values).recipe.engine is not engine_named(engine.name)
         return is_the_other and bool(engine.source) and not engine.other.source
+
+    def _demand_on_trial(self, values: Values) -> MemoryDemand | None:
+        trial = self._for_a_trial(values)
+        model = find_model(self.host, trial.settings.model) if "model" in values else None
+        return self._demand(trial, model or self.incumbent.model)
 
     def _ram_left_by(self, values: Values) -> int:
         wanted = self.wanted(values)

@@ -38,6 +38,7 @@ class Situation:
     # A function, so that a search which skips that lever asks the Hub nothing.
     drafters: Callable[[], Sequence[Drafter]] = tuple
     has_a_found_drafter: bool = False  # `settings.draft` is a search's choice, and not the owner's
+    longest_prompt: int = 0  # of the workload, in tokens at the most
 
     @property
     def is_ik(self) -> bool:
@@ -68,6 +69,8 @@ class Lever:
     flags: str = ""  # in `args`, any of these overrides the lever
     lossy: bool = False
     involves: tuple[str, ...] = ()  # skipping one of these levers skips this one
+    also_for: str = ""  # the built-in workload that decides, where the named one hardly differs
+    is_major: bool = False  # these come first, and their gain serves before the rest are tried
 
     def expected_gain(self, prompt_share: float) -> float:
         """Weigh the two gains for work that spends that share of its time on prompts."""

@@ -1,14 +1,19 @@
 """The values worth trying for speculation: its kind, its stages and its lengths."""
 
+from dataclasses import replace
+
 from ..engines.ik_llama_cpp import SUFFIX_KEYS
 from ..generations.overlay import LOOKUP_ALONE, LOOKUP_FIRST
+from ..spec import ServerSpec
 from ..store.records import Values
 from .situation import Situation
 
+LOOKUP = (*LOOKUP_FIRST, *LOOKUP_ALONE)
 LONGEST_DRAFT = 64
 FIRST_LOOKUPS = {"ngram-simple": 2, "ngram-mod": 3}  # tokens that must match
 SUFFIX_LENGTH = int(SUFFIX_KEYS["n_max"])
 SUFFIX_LOOKUP = int(SUFFIX_KEYS["suffix_min_match_len"])
+LEARNING = ("suffix", "ngram-mod")  # these lookups remember earlier requests
 LEAST_PROBABILITIES = (0.0, 0.6)
 
 
@@ -82,6 +87,34 @@ def without_the_lookup(now: Situation) -> Values:
     if now.settings.drafts_with_a_model:
         return now.without(*LOOKUP_FIRST)
     return now.without(*LOOKUP_FIRST, *LOOKUP_ALONE)
+
+
+def learns(now: Situation) -> bool:
+    return now.settings.looking_up in LEARNING
+
+
+def needs_lessons(one: Situation, other: Situation) -> bool:
+    """Whether two set-ups must be taught before they are compared.
+
+    Alike lookups learn alike, so neither is ahead. A corpus is for a tree that has just started.
+    """
+    if one.settings.suffix_corpus != other.settings.suffix_corpus:
+        return False
+    guess_alike = all(getattr(one.settings, key) == getattr(other.settings, key) for key in LOOKUP)
+    return (learns(one) or learns(other)) and not (guess_alike and one.is_ik == other.is_ik)
+
+
+def differ_only_in_lookups(one: Situation, other: Situation) -> bool:
+    """A lookup's guesses cost nothing to make, so the counts of them then bound the gain."""
+    if one.settings.drafts_with_a_model or other.settings.drafts_with_a_model:
+        return False
+    differ = one.settings != other.settings
+    return differ and one.engine == other.engine and _bare(one.settings) == _bare(other.settings)
+
+
+def _bare(settings: ServerSpec) -> ServerSpec:
+    unset: Values = dict.fromkeys(LOOKUP)
+    return replace(settings, **unset)
 
 
 def _lookups(now: Situation, is_ik: bool) -> dict[str, int]:

@@ -1,48 +1,33 @@
-"""Timing one set-up: a server on trial, one request to warm it, then the ones that count.
-
-Each starts a new process, because a server answers from its caches what it has seen before. Only
-another length of draft is tried on the same one.
-"""
+"""The machine that a search runs on: its real servers, and the journal of what they did."""
 
 import json
-import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
-from ..errors import BadInput, Failure, NotAccepted, Unfit
+from ..errors import BadInput, Failure, Unfit
 from ..gate.checks import divergence
 from ..gate.checks.client import CheckClient
 from ..gate.checks.divergence import Reading
 from ..generations import overlay
 from ..generations.candidate import Wanted
-from ..measure.client import BadAnswer, Client
-from ..measure.stopwatch import Endpoint, TooSlow
-from ..measure.work import Question, Timing, Work, shared_out
-from ..servers.transitions import NotReady
+from ..measure.stopwatch import Endpoint
+from ..measure.work import Work
 from ..store.codec import fingerprint
-from ..store.records import Journal, TrialRun, Values, applied
+from ..store.records import Journal, Values, applied
 from ..system.files import replace_private_file
-from . import comparing, idle_period
-from .comparison import Entry
-from .idle_period import IdlePeriod
-from .parts import Parts
-from .setups import Setups
+from .comparison import Runs
+from .gaps import NoGap
+from .idle_period import IdlePeriod, Paused
+from .parts import Parts, Round
+from .rounds import RealRound, asking
+from .setups import BYTES_PER_TOKEN, Setups
 from .situation import Situation
 from .trials import Trials
 
 CONTEXT_WORDS = 200
-LEEWAY = 5  # seconds that one request may take beyond its rival's whole trial run
-
-Timings = dict[str, Timing]  # by the request's index
 
 
 class TrialRuns:
-    """Runs the search's trial runs on real servers, and keeps them in the journal.
-
-    In a `spell`, whatever would disturb a trial run pauses the search.
-    """
+    """With an `idle_period`, nobody asked for the search, and it pauses sooner than disturb."""
 
     def __init__(
         self,
@@ -65,6 +50,8 @@ class TrialRuns:
         self._other_models = other_models
         self._idle_period = idle_period
         self._readings: dict[str, Reading] = {}
+        longest = max(len(question.text.encode()) for question in work.questions)
+        self._longest_prompt = longest // BYTES_PER_TOKEN
         self._teaching = [work.questions[index] for index in Parts.of(work).teaching]
         name = fingerprint(self._teaching, self.setups.incumbent.model.identity)
         self._corpus = self.host.layout.corpora / f"{name}.json"
@@ -78,6 +65,7 @@ class TrialRuns:
             lossy=self._lossy,
             other_models=self._other_models,
             at_once=self.work.at_once,
+            longest_prompt=self._longest_prompt,
             corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
             may_race_vulkan=self.host.may_race_vulkan(self.base.name),
@@ -105,20 +93,23 @@ class TrialRuns:
     def downtime_left(self) -> float:
         return self.host.spec.gate.max_downtime - self.trials.turns.downtime
 
-    def run(self, entry: Entry, rival: TrialRun | None = None) -> TrialRun:
-        """Time a trial run, unless the journal has it. One far behind `rival` is given up."""
-        key = fingerprint(entry.label, self.identity(entry.values), entry.block)
-        if key not in self.journal.trial_runs:
-            began = time.monotonic()
-            built_before = self.setups.build_seconds
-            trial_run = self._attempt(entry, rival)
-            building = self.setups.build_seconds - built_before
-            seconds = time.monotonic() - began - building
-            self.journal.trial_runs[key] = replace(
-                trial_run, seconds=seconds, idle_period=self.journal.idle_period
-            )
+    def run(self, round: Round, is_enough: Callable[[Runs], bool]) -> Runs:
+        """Run a round, unless the journal has it. One that is paused keeps its samples."""
+        identities = [self.identity(values) for values in round.sides]
+        keys = [fingerprint(round.label, round.number, identities, side) for side in (0, 1)]
+        journal = self.journal.trial_runs
+        if not all(key in journal for key in keys):
+            real = RealRound(self.trials, round, is_enough)
+            try:
+                if all(self._prepare(real, side, round.sides[side]) for side in (0, 1)):
+                    real.run()
+            except (Paused, NoGap):
+                if real.has_a_sample:
+                    journal.update(zip(keys, real.runs, strict=True))
+                raise
+            journal.update(zip(keys, real.runs, strict=True))
             self.host.save()
-        return self.journal.trial_runs[key]
+        return journal[keys[0]], journal[keys[1]]
 
     def divergence(self, reference: Values, other: Values) -> float:
         return self._reading_of(reference).distance_to(self._reading_of(other))
@@ -141,102 +132,32 @@ class TrialRuns:
         identity = self.identity(values)
         if identity not in self._readings:
             request = " ".join(self.work.questions[0].text.split()[:CONTEXT_WORDS])
-            with self.trials.started(values) as client:
+            with self.trials.started(values) as trial:
                 self.host.reporter.progress("measuring the cost in quality")
-                self._readings[identity] = divergence.read(CheckClient(client), request=request)
+                client = CheckClient(trial.client)
+                self._readings[identity] = divergence.read(client, request=request)
         return self._readings[identity]
 
-    def _attempt(self, entry: Entry, rival: TrialRun | None) -> TrialRun:
-        """Return a trial run with its timings, or else with what went wrong."""
-        has_seen_requests = False
-        try:
-            self._prepare(entry.values)
-            has_seen_requests = self._corpus_is_due(entry.values)
-            if has_seen_requests:
-                self._teach(entry.values)
-            reusing = self._can_reuse(entry, rival)
-            with self.trials.started(entry.values, reusing) as client:
-                has_seen_requests = True
-                return TrialRun(self._answers(entry, client, rival, reusing), 0)
-        except TooSlow:
-            return TrialRun({}, 0, "one request took longer than a whole trial should")
-        except NotReady:  # the incumbent did not come back
-            raise
-        except Failure as failure:
-            cause = failure.cause
-            if has_seen_requests:  # a fault is kept and sent on, so leave out the server's log
-                cause = cause.partition("\n")[0]
-            if isinstance(failure, NotAccepted):
-                return TrialRun({}, 0, cause, was_refused=True)
-            return TrialRun({}, 0, f"{cause} {failure.fix}".strip())
-
-    def _prepare(self, values: Values) -> None:
+    def _prepare(self, real: RealRound, side: int, values: Values) -> bool:
+        """Build, fetch and make what that side needs. Returns whether that could be done."""
         try:
             self.setups.on_trial(values)
         except Failure as failure:
             if not isinstance(failure, Unfit | BadInput):
                 self.passing_fault = failure
-            raise
-
-    def _can_reuse(self, entry: Entry, rival: TrialRun | None) -> bool:
-        """The rival must have read the same prompts, since the server may have them cached."""
-        if rival is None or entry.work.at_once > 1 or not self.trials.can_reuse(entry.values):
+            real.blame(side, failure)
             return False
-        return all(str(index) in rival.timings for index in entry.block[1:])
+        if values.get("suffix_corpus") == str(self._corpus) and not self._corpus.exists():
+            self._make_the_corpus(applied(values, {"suffix_corpus": None}))
+        return True
 
-    def _corpus_is_due(self, values: Values) -> bool:
-        return values.get("suffix_corpus") == str(self._corpus) and not self._corpus.exists()
-
-    def _teach(self, values: Values) -> None:
-        """Make the corpus from the server's own answers, which are what it will have to guess."""
+    def _make_the_corpus(self, untaught: Values) -> None:
+        """It has the server's own answers, which are what the tree will have to guess."""
         answers = []
-        untaught = applied(values, {"suffix_corpus": None})
-        with (
-            self.trials.started(untaught) as client,
-            idle_period.kept(self.host, self._idle_period) as calm,
-        ):
+        with self.trials.started(untaught) as trial:
+            gaps = self.trials.gaps(trial)
             for place, question in enumerate(self._teaching):
                 self.host.reporter.progress("making a corpus", place, len(self._teaching))
-                with calm.watching(), self._keeping_private(question):
-                    answers.append(Endpoint.of(client).answer(self.work.shortened(question)))
-        text = json.dumps(answers)
-        replace_private_file(self._corpus, text, self.host.server_group)
-
-    def _answers(
-        self, entry: Entry, client: Client, rival: TrialRun | None, reusing: bool
-    ) -> Timings:
-        warm_up, *timed = entry.block
-        size = entry.work.at_once
-        batches = [timed[first : first + size] for first in range(0, len(timed), size)]
-        warming = [warm_up] * min(size, client.slot_count()) if size > 1 else [warm_up]  # each slot
-        drafts = self.trials.by_request(entry.values) if reusing else {}
-        patience = rival.seconds + LEEWAY if rival else math.inf
-        timings: Timings = {}
-        client.anchor_slots()  # as the watch does for a server in service
-        with idle_period.kept(self.host, self._idle_period) as calm:
-            for batch in batches if reusing else [warming, *batches]:
-                if not calm.comes():
-                    break
-                self.host.reporter.progress(entry.label, len(timings), len(timed))
-                questions = [entry.work.shortened(entry.work.questions[at]) for at in batch]
-                asked = [question.asked_with(**drafts) for question in questions]
-                with calm.watching(), self._keeping_private(asked[0]):
-                    together = Endpoint.of(client).time_together(asked, patience)
-                if batch is warming or calm.was_disturbed:
-                    continue
-                timings |= zip(map(str, batch), shared_out(together), strict=True)
-                if rival and reusing:
-                    timings = comparing.with_the_prompts_of(rival.timings, timings)
-                if rival and comparing.is_hopeless(entry.work, rival.timings, timings):
-                    break
-        return timings
-
-    @contextmanager
-    def _keeping_private(self, question: Question) -> Iterator[None]:
-        """A refusal may quote the request, so it is shown to whoever asked, and is not kept."""
-        try:
-            yield
-        except BadAnswer as error:
-            if not self._idle_period:
-                self.host.reporter.warn(f"Request {question.line} of the workload: {error.cause}")
-            raise BadAnswer(f"it refused request {question.line} of the workload.") from None
+                with asking(self.trials, trial, question), gaps.timing():
+                    answers.append(Endpoint.of(trial.client).answer(self.work.shortened(question)))
+        replace_private_file(self._corpus, json.dumps(answers), self.host.server_group)

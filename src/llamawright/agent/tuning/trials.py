@@ -1,22 +1,34 @@
 """Starting and stopping a search's servers, within the downtime that it may cause."""
 
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-from ..engines import engine_named
-from ..engines.engine import REQUEST_SETTINGS
 from ..errors import Inconclusive
 from ..gate.trial import on_trial
 from ..gate.turns import OutOfDowntime, Turns
 from ..measure.client import Client
-from ..store.records import Values, applied
-from .idle_period import IdlePeriod
+from ..servers import activity, loaded
+from ..store.programs import TRIAL
+from ..store.records import Values
+from ..store.state import Generation
+from .gaps import Gaps
+from .idle_period import IN_USE, IdlePeriod, Paused
 from .setups import Setups
+
+IDLE_BEFORE_AN_UNLOAD = 120  # seconds
+
+
+@dataclass(frozen=True)
+class Trial:
+    service: str
+    client: Client
+    pid: int | None
+    is_a_turn: bool = False
 
 
 class Trials:
-    """A server whose drafts a request can change stays up for the next trial run."""
-
     def __init__(self, setups: Setups, may_stop: bool, idle_period: IdlePeriod | None) -> None:
         self.host = setups.host
         self.setups = setups
@@ -25,57 +37,33 @@ class Trials:
         )
         self._may_stop = may_stop
         self._idle_period = idle_period
-        self._running = ExitStack()
-        self._kept: tuple[str, Client] | None = None  # with what it is but for its drafts
-        self._started_with: Values = {}
+
+    @property
+    def is_attended(self) -> bool:
+        return self._idle_period is None
+
+    def gaps(self, *trials: Trial) -> Gaps:
+        is_a_turn = any(trial.is_a_turn for trial in trials)
+        pids = [trial.pid for trial in trials if trial.pid]
+        return Gaps(self.host, self._idle_period, pids, is_a_turn)
 
     @contextmanager
-    def session(self) -> Iterator[None]:
-        """Leave no trial running after the block."""
-        with self._running:
-            yield
-
-    def by_request(self, values: Values) -> dict[str, object]:
-        """Return what a request must say to get these drafts, if no restart is needed for them."""
-        if self.setups.shape.recurrent_bytes:  # room to wind its state back is made at the start
-            return {}
-        wanted = self.setups.wanted(values)
-        return engine_named(wanted.engine.name).drafts_by_request(wanted.settings)
-
-    def can_reuse(self, values: Values) -> bool:
-        """A request cannot take away a setting with which the server was started."""
-        if self._kept is None or self._kept[0] != self._but_for_its_drafts(values):
-            return False
-        return all(key in values for key in REQUEST_SETTINGS if key in self._started_with)
-
-    @contextmanager
-    def started(self, values: Values, reusing: bool = False) -> Iterator[Client]:
-        kept = self._kept if reusing else None
-        self._kept = None
-        if not kept:
-            self._running.close()
-            self._started_with = values
-        with ExitStack() as running:
-            running.push(self._running.pop_all())
-            client = kept[1] if kept else running.enter_context(self._trial(values))
-            yield client
-            if self.by_request(values):
-                self._kept = (self._but_for_its_drafts(values), client)
-                self._running.push(running.pop_all())
-
-    def _but_for_its_drafts(self, values: Values) -> str:
-        return self.setups.identity(applied(values, dict.fromkeys(REQUEST_SETTINGS)))
-
-    @contextmanager
-    def _trial(self, values: Values) -> Iterator[Client]:
+    def started(self, values: Values, service: str = TRIAL) -> Iterator[Trial]:
+        """Only the first service can take the incumbent's place."""
         generation = self.setups.on_trial(values)
+        is_a_turn = service == TRIAL and self.setups.takes_a_turn(values)
         if self._idle_period:
             self._idle_period.require_the_window()
-        if not self.setups.takes_a_turn(values):
-            with on_trial(self.host, generation) as client:
-                yield client
-            return
-        self._require_leave_to_stop()
+            self._spare_the_models_in_use(generation)
+        if is_a_turn:
+            self._require_leave_to_stop()
+        self.gaps().wait()
+        running = self._turn(generation) if is_a_turn else on_trial(self.host, generation, service)
+        with running as client:
+            yield Trial(service, client, self.host.supervisor.pid(service), is_a_turn)
+
+    @contextmanager
+    def _turn(self, generation: Generation) -> Iterator[Client]:
         downtime_before = self.turns.downtime
         try:
             with self.turns.in_place_of_incumbent(generation, is_examined=False) as client:
@@ -87,6 +75,12 @@ class Trials:
         finally:
             if self._idle_period:
                 self._idle_period.note_downtime(self.turns.downtime)
+
+    def _spare_the_models_in_use(self, generation: Generation) -> None:
+        since = time.time() - IDLE_BEFORE_AN_UNLOAD
+        in_the_way = loaded.plan_for(self.host, generation).unload
+        if any(activity.last_use(self.host, name) > since for name in in_the_way):
+            raise Paused(IN_USE)
 
     def _require_leave_to_stop(self) -> None:
         if self._idle_period:

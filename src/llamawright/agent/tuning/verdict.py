@@ -1,80 +1,36 @@
 """From a search's finds to a winner: one that harms no other work, and wins on fresh requests."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from ..errors import Inconclusive
-from ..measure.profiles import profile
-from ..measure.work import Work
+from ..measure.profiles import PROFILES
 from ..store.records import Row, Values
-from . import comparing, proof
-from .comparison import Comparison, Entry
-from .search import Find, Search
-from .situation import Situation
+from . import evidence, other_work
+from .comparison import Result
+from .search import COSTS_NOTHING, WORTH_A_RESTART, Find, Search, objection_to
 
-MOST_ROUNDS = 5
-# On a shared machine one round can be a fifth out, so several in a row must agree.
-ROUNDS_TO_PASS = 2
-ROUNDS_TO_FAIL = 3
-BEYOND_DOUBT = 1.5  # times the floor, or a share of it
+WORTH_SERVING_FIRST = 1.2
 STEPS_BACK = 4
+LOSERS_TO_RECALL = 3
+MOST_ROUNDS_FOR_OTHER_WORK = 40
+CLOSE_ENOUGH = 0.02  # a standard error, at which the estimate decides a near thing
 
 
-@dataclass(frozen=True)
-class Sample:
-    requests: int  # in a trial run
-    context: int  # that each needs
-    prompt_share: float  # roughly, of its time
+def find_a_winner(
+    search: Search, tolerance: float, accepted: Collection[str]
+) -> tuple[Values | None, bool]:
+    """Return the values that should serve, if any, and whether levers are left to try.
 
-
-SAMPLES = {
-    "parsing": Sample(requests=3, context=256, prompt_share=0.2),
-    "chat": Sample(requests=2, context=512, prompt_share=0.05),
-    "long-context": Sample(requests=1, context=2560, prompt_share=0.8),
-}
-
-
-def speedup_on(
-    name: str, comparison: Comparison, incumbent: Values, winner: Values, floor: float
-) -> float | None:
-    """Return how many times as fast the winner is there. None if the requests are too long."""
-    sample = SAMPLES[name]
-    if _context_of(comparison.runner.situation(incumbent)) < sample.context:
-        return None
-    warm_up = profile("parsing").questions[-1]  # a long one would double the trial run
-    work = Work(name, (warm_up, *profile(name).questions))
-    pairs = []
-    against_the_floor: list[float] = []
-    for number in range(MOST_ROUNDS):
-        first = 1 + number * sample.requests
-        block = [0, *range(first, first + sample.requests)]
-        before, after = comparison.round(
-            number,
-            Entry(f"{name} {number + 1}: the incumbent", incumbent, work, block),
-            Entry(f"{name} {number + 1}: the winner", winner, work, block),
-        )
-        pairs += comparing.paired_seconds(work, before.timings, after.timings)
-        if speedup := comparing.speedup(work, before.timings, after.timings):
-            against_the_floor.append(speedup / floor)
-        if _is_settled(against_the_floor):
-            break
-    if not pairs:
-        raise Inconclusive(f"Real traffic left no quiet time to measure `{name}` in.")
-    return comparing.overall(pairs)
-
-
-def _is_settled(rounds: list[float]) -> bool:
-    if rounds and (min(rounds) >= BEYOND_DOUBT or max(rounds) <= 1 / BEYOND_DOUBT):
-        return True
-    has_passed = len(rounds) >= ROUNDS_TO_PASS and min(rounds) >= 1
-    return has_passed or (len(rounds) >= ROUNDS_TO_FAIL and max(rounds) < 1)
-
-
-def _context_of(now: Situation) -> int:
-    """Return the tokens that one request may have."""
-    context = now.settings.context or now.shape.trained_context
-    is_divided = now.is_ik or not now.settings.unified_kv
-    return context // (now.settings.parallel or 1) if is_divided else context
+    The host's own search can take hours, so a major gain serves first.
+    """
+    search.try_the_major_levers()
+    if search.is_unattended and search.speedup >= WORTH_SERVING_FIRST and search.has_more_to_try:
+        rows = list(search.report.rows)
+        if winner := Verdict(search, tolerance, accepted).winner():
+            return winner, True
+        search.report.rows, search.report.conclusion = rows, ""
+    search.try_the_rest()
+    return Verdict(search, tolerance, accepted).winner(), False
 
 
 class Verdict:
@@ -99,7 +55,7 @@ class Verdict:
                 return self._in_place_of_the_best(harmed)
             return self._adoptable(search.best) if self._prove(search.best) else None
         finally:
-            self.report.seconds = search.comparison.seconds
+            self.report.seconds = search.comparer.seconds
 
     def _in_place_of_the_best(self, harmed: str) -> Values | None:
         """Suggest the best find, and return the fastest runner-up that harms no other work."""
@@ -127,12 +83,12 @@ class Verdict:
 
         Where the `suspect` still does, no time is spent on the rest.
         """
-        search = self.search
-        others = [name for name in SAMPLES if name != search.runner.work.name]
+        others = [name for name in PROFILES if name != self.search.runner.work.name]
         self.report.profiles = {}
         harmed = None
         for name in sorted(others, key=lambda name: name != suspect):
-            speedup = speedup_on(name, search.comparison, search.start, values, self.floor)
+            result = self._compare_on(name, "the winner", values, evidence.keeps(self.floor))
+            speedup = result.estimate.speedup if result.estimate else None
             self.report.profiles[name] = speedup
             if speedup and speedup < self.floor and name not in self.accepted:
                 harmed = name
@@ -140,36 +96,71 @@ class Verdict:
                 break
         return harmed
 
+    def _compare_on(self, name: str, label: str, values: Values, test: evidence.Test) -> Result:
+        """The result is empty if the requests are too long."""
+        search = self.search
+        sides = (search.start, values)
+        comparison = other_work.comparison_on(name, search.runner, label, sides, fresh=True)
+        if comparison is None:
+            return Result()
+        result = search.comparer.compare(comparison, test, _is_worth_another_round)
+        if result.failure:
+            raise Inconclusive(f"A trial failed ({comparison.label}): {result.failure.fault}")
+        return result
+
     def _runners_up(self, harmed: str) -> list[Find]:
-        """Undo the kept changes from the last, or take the loser that bears most on that work."""
-        share = SAMPLES[harmed].prompt_share
+        """Undo the kept changes from the last, or take the losers that bear most on that work."""
+        share = other_work.PROMPT_SHARES[harmed]
         finds = self.search.earlier_bests[-STEPS_BACK:]
-        losers = [find for find in self.search.losers if find.lever.name != "engine"]
+        losers = [find for find in self.search.losers if find.speedup >= WORTH_A_RESTART]
         losers.sort(key=lambda find: (find.lever.expected_gain(share), find.speedup))
-        finds += losers[-1:]
-        gains = [find for find in finds if find.speedup >= proof.WORTH_A_RESTART]
+        finds += losers[-LOSERS_TO_RECALL:]
+        gains = [find for find in finds if find.speedup >= WORTH_A_RESTART]
         return sorted(gains, key=lambda find: find.speedup, reverse=True)
 
     def _prove(self, winner: Values) -> float | None:
         """Return its gain on requests that the search never saw, or None if it did not win."""
-        trial = self.search.prove(self.search.start, winner)
-        self.report.speedup = trial.gain
-        if objection := trial.objection():
+        search = self.search
+        proof = search.prove(search.start, winner)
+        objection = objection_to(proof, not proof.answer and self._gains_elsewhere(winner, proof))
+        assert proof.estimate
+        self.report.speedup = gain = proof.estimate.ratio
+        if objection:
             self.report.conclusion += objection
             return None
-        self.report.conclusion += f"On fresh requests the winner was {trial.gain} times as fast."
-        self.report.conclusion += trial.caveat
-        return trial.gain.value
+        self.report.conclusion += f"On fresh requests the winner was {gain} times as fast."
+        if search.runner.work.has_known_answers and not any(proof.right):
+            caveat = " Neither server met any `expect`, so their answers could not be compared."
+            self.report.conclusion += caveat
+        return gain.value
+
+    def _gains_elsewhere(self, winner: Values, proof: Result) -> bool:
+        """Whether it costs the named work nothing, and wins on that for which it was kept."""
+        name = self.search.kept_for
+        if not name or not proof.estimate or proof.estimate.speedup < COSTS_NOTHING:
+            return False
+        test = evidence.gains(other_work.CLEAR_GAIN, errors=evidence.TO_REPORT)
+        result = self._compare_on(name, "the proof", winner, test)
+        if result.estimate:
+            self.report.profiles[name] = result.estimate.speedup
+        return bool(result.answer)
 
     def _adoptable(self, winner: Values) -> Values | None:
-        """Even an answer that is lost to other rounding is the owner's to give up."""
+        """Of the owner's requests, even an answer lost to other rounding is theirs to give up."""
         search = self.search
-        if lost := search.comparison.newly_wrong(search.start, winner):
+        if lost := search.comparer.newly_wrong(search.start, winner):
             note = f"got {lost} answer(s) wrong that the server gets right"
             self.report.conclusion += f" It {note}."
-            if search.is_unattended:
+            if search.is_unattended and search.runner.work.name not in PROFILES:
                 assert self.report.speedup
                 self.report.conclusion += " So nothing was changed."
                 self._suggest(winner, self.report.speedup.value, f"it {note}")
                 return None
         return winner
+
+
+def _is_worth_another_round(result: Result) -> bool:
+    estimate = result.estimate
+    if estimate is None:
+        return True
+    return estimate.error > CLOSE_ENOUGH and estimate.rounds < MOST_ROUNDS_FOR_OTHER_WORK

@@ -181,18 +181,19 @@ class Engine:
             "predicted_ms": predicted_ms,
             "predicted_per_second": 1000 * (predicted_n if IK else decodes) / predicted_ms,
         }
-        return timings | ({"draft_n": decodes, "draft_n_accepted": decodes // 2} if self.drafts else {})
+        steps = round(decodes / 2 * min(self._worth_of_levers("--spec-type*"), 1.5))  # better guesses save steps
+        return timings | ({"draft_n": decodes, "draft_n_accepted": decodes - max(1, steps)} if self.drafts else {})
 
     def _pace(self, drafts: dict) -> float:
         slowdown = Path(f"{self.model}.slowdown")
         machine = float(slowdown.read_text()) if slowdown.exists() else 1
-        return machine * self.bits / 8 * self._worth_of_levers(drafts) * self._random.uniform(1 - JITTER, 1 + JITTER)
+        return machine * self.bits / 8 * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
 
-    def _worth_of_levers(self, drafts: dict) -> float:
+    def _worth_of_levers(self, among: str = "*") -> float:
         """A test says beside the model what the dialect, a flag with its value, or both multiply the time by."""
         dialect, flags = "ik_llama.cpp" if IK else "llama.cpp", [" ".join(pair) for pair in self.options.items()]
         pulled = {dialect, *flags, *(f"{dialect} {flag}" for flag in flags)}
-        pulled |= {f"n_max {stage.get('n_max')} by request" for stage in drafts.get("stages", ())}
+        pulled = fnmatch.filter(pulled, among)
         worth = json.loads(self.levers.read_text()) if self.levers.exists() else {}
         return math.prod(factor for lever, factor in worth.items() if fnmatch.filter(pulled, lever))
 
