@@ -1,6 +1,7 @@
 """The package's tasks, and those for working on it."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -29,7 +30,8 @@ BENCHMARKS_OF_A_MODEL = (
     "gate",
     "exam",
     "guest",
-    "ladder",
+    "house",
+    "search",
     "memory",
     "vulkan",
     "watch",
@@ -155,8 +157,9 @@ def lint(context: Context) -> None:
 @command(
     name=f"One of: {BENCHMARKS}.",
     model="A GGUF file, such as the demo's, for those that serve one.",
+    options="More options for it, in quotes. Give it --help to see them.",
 )
-def benchmark(context: Context, name: str = "native", model: str = "") -> None:
+def benchmark(context: Context, name: str = "native", model: str = "", options: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if name in OTHER_BENCHMARKS:
         run_module(context, f"benchmarks.{name}")
@@ -166,7 +169,7 @@ def benchmark(context: Context, name: str = "native", model: str = "") -> None:
     if not Path(model).is_file():
         where = "`status --host demo --json` shows where the demo's is."
         raise Exit(f"Give a GGUF file with --model. {where}", 2)
-    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()))
+    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()), *shlex.split(options))
 
 
 @command()

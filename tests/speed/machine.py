@@ -14,7 +14,6 @@ from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ServerSpec
 from llamawright.agent.store.records import Report, TrialRun
-from llamawright.agent.tuning import comparing
 from llamawright.agent.tuning.search import Search
 from llamawright.agent.tuning.situation import Situation
 from llamawright.agent.tuning.verdict import find_a_winner
@@ -118,7 +117,7 @@ class Machine:
                 self.report.follow(earlier)
             if not goes_on:
                 return self.served[-1] if self.served else None
-            earlier = self.report
+            earlier = self.earlier_report = self.report
 
     def timed(self, *labels):
         """The challenger's values and the requests that it was timed on, for each round with such a label."""

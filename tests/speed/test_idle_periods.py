@@ -52,12 +52,14 @@ class Ironkeep(Machine):
         return Timing(first, first + drift * self.cost(now) * written / GENERATION_SPEED, read, written, right=True)
 
     def tune_itself(self):
+        start = {}
         while len(self.downtimes) < 30:  # nights, after which a journal is too old
             self.downtimes.append(0)
             try:
-                return self.tune(budget=None, skip=WorkloadSpec(requests="parsing").skip)
+                return self.tune(start, None, WorkloadSpec(requests="parsing").skip) or start
             except Paused:
-                continue
+                if self.served and not start:
+                    self.first_served_in, self.first_report, start = len(self.downtimes), self.earlier_report, self.served[0]
         raise AssertionError("the search never ended")
 
 
@@ -66,8 +68,8 @@ def test_every_lever_is_tried_within_the_limit_and_drift_between_idle_periods_fo
     found = host.tune_itself()
     assert found.keys() == {"lookup_first", "ngram_lookup", "lookup_length"} and found["lookup_first"] == "suffix"
     assert host.rows("not tried") == [] and host.rows("suggested") == []
-    tried = {row.lever for row in host.report.rows}
+    tried = {row.lever for row in host.first_report.rows + host.report.rows}
     assert tried >= {"engine", "speculation", "first-stage", "draft-length", "drafting", "corpus", "repack"}
     assert tried >= {"memory", "threads", "flash-attention", "batch"}
-    assert 1 < len(host.downtimes) <= 8 and max(host.downtimes) <= 600
-    assert host.report.speedup.value == pytest.approx(1.54, abs=0.01)
+    assert host.first_served_in <= 3 and 1 < len(host.downtimes) <= 12 and max(host.downtimes) <= 600
+    assert host.first_report.speedup.value == pytest.approx(1.54, abs=0.01)

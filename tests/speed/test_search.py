@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,7 @@ from llamawright.agent.measure.work import Timing
 from llamawright.agent.models.gguf import Header
 from llamawright.agent.models.shape import Shape
 from llamawright.agent.spec import EngineSpec, ModelSource, WorkloadSpec
-from llamawright.agent.store.records import Quantisation, TrialRun
+from llamawright.agent.store.records import Quantisation
 from llamawright.agent.tuning import quantisations
 from tests.speed.conftest import all_but
 from tests.speed.machine import DENSE, FACTS, GIB, IK, METADATA, Machine, usual_costs
@@ -79,7 +80,7 @@ def test_the_usual_winner_is_tried_first_with_its_tree_taught_and_serves_before_
     assert (IK | {"speculation": "suffix"}).items() <= first.change.items() and first.finding == "kept"
     labels = [round.label for round, _ in machine.rounds]
     assert labels.index("the proof") < min(at for at, label in enumerate(labels) if label.startswith("draft_length"))
-    assert machine.report.speedup.low > 1.3 and {"flash_attention": False} in machine.rows("no gain")
+    assert machine.report.speedup.value > 1.4 and {"flash_attention": False} in machine.rows("no gain")
 
 
 def test_counts_of_guesses_settle_in_four_requests_what_the_clock_could_not():
@@ -182,8 +183,8 @@ def test_experts_move_to_the_gpu_until_it_is_full():
 
 def test_a_short_budget_goes_to_the_largest_gains_and_one_too_short_says_what_it_needs():
     machine = Machine()
-    assert IK.items() <= machine.tune(budget=220).items()
-    assert {"engine.lto": True} in machine.rows("not tried") and seconds_in_the_budget(machine) < 220
+    assert IK.items() <= machine.tune(budget=300).items()
+    assert {"engine.lto": True} in machine.rows("not tried") and seconds_in_the_budget(machine) < 300
     with pytest.raises(Inconclusive, match=r"--budget leaves no room.*\nFix: Raise it to \d+m"):
         machine.tune(budget=5)
 
@@ -258,6 +259,7 @@ def test_what_won_before_is_tried_first():
 
 def repacking_slows_long_prompts():
     machine = Machine(lambda now: (0.7 if now.is_ik else 1) * (0.8 if now.settings.repack else 1))
+    machine.tune = partial(machine.tune, skip=["speculation"])
     machine.other_costs["long-context"] = lambda now: 1.3 if now.settings.repack else 1
     return machine
 

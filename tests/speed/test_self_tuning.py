@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import requests
 from llamawright.agent.servers import serving
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
+from llamawright.agent.system.processes import stat_fields
+from tests.lab.door import ask
 from tests.lab.controller import Poller, eventually
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, compiler_of
@@ -51,7 +54,9 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
     host.run("provision")
     first = host.server()
     assert "will now tune itself" in opt_in(host, "engine", "speculation", "corpus").err
-    eventually(lambda: record(host)["searched"] and "tuned itself" in told.read_text())
+    eventually(lambda: (record(host)["searched"] or {}).get("occasion") and "tuned itself" in told.read_text())
+    eventually(lambda: host.status()["running"] is None)
+    assert [run["outcomes"][0]["verdict"] for run in searches(host)] == ["promoted"] * 2  # the first gain served early
     tuned = host.server()
     assert (tuned["engine"], tuned["tuning"]["values"]["speculation"]) == ("ik_llama.cpp", "suffix")
     corpus = Path(tuned["tuning"]["values"]["suffix_corpus"])
@@ -62,15 +67,16 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
     assert not any("Private" in path.read_text() for path in kept)
 
     host.run("rollback")
+    host.run("rollback")
     assert host.server()["argv"] == first["argv"] and host.server()["search_waits"] is None
 
     host.write(servers={"chat": {"batch": 1024}})
     opt_in(host, "earlier")
-    eventually(lambda: len(searches(host)) == 2)
+    eventually(lambda: len(searches(host)) >= 3)
     assert searches(host)[-1]["outcomes"][0]["verdict"] in ("promoted", "unchanged")
 
 
-def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_engines):
+def test_it_waits_for_its_window_and_gives_way_to_any_job(two_engines):
     host = two_engines
     host.worth(FASTER_IK)
     host.write(rebuild={"window": hours_from_now(2, 3)})
@@ -79,17 +85,36 @@ def test_it_waits_for_its_window_and_for_idleness_and_gives_way_to_any_job(two_e
     assert "will tune itself, but it is outside" in host.run("status").out and not record(host)["search"]["laps"]
 
     host.other.commit(compile_seconds=617)
-    with Poller(host.url, every=0.2) as client:
-        host.write(rebuild={"window": hours_from_now(-1, 1)})
-        opt_in(host, "engine")
-        eventually(lambda: record(host)["rest"]["reason"] == "the machine is in use")
-    assert not client.failed
+    host.write(rebuild={"window": hours_from_now(-1, 1)})
+    opt_in(host, "engine")
     eventually(lambda: compiler_of(617))
     assert host.status()["running"] == "self-tune"
     host.write(servers={"chat": {"workload": None, "top_k": 20}})
     host.run("provision")
     assert searches(host) == [] and len(host.server_pids()) == 1 and not compiler_of(617)
     assert not (host.root / "private/workloads.json").exists()
+
+
+def test_it_works_between_a_clients_requests_and_freezes_its_trials_for_each(two_engines):
+    host = two_engines
+    host.worth(FASTER_IK)
+    opt_in(host, "engine")
+
+    def states_of_the_trials():
+        pids = [path.name.split(".")[1] for path in host.root.glob("run/trial*.pid")]
+        return [stat_fields(pid)[:1] for pid in pids]
+
+    frozen = []
+    while not record(host)["searched"]:
+        with ThreadPoolExecutor() as pool:
+            request = pool.submit(ask, host.url, body={"max_tokens": 24})
+            while not request.done():
+                frozen += [time.time()] if states_of_the_trials() == [["T"]] * 2 else []
+                time.sleep(0.01)
+        assert request.result().ok
+        time.sleep(3)
+    assert frozen and host.server()["engine"] == "ik_llama.cpp"
+    assert record(host)["search"]["spell"] == 0 and not states_of_the_trials()  # it never had to begin again
 
 
 def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_within_the_limit(two_engines):

@@ -86,7 +86,7 @@ def test_a_killed_search_resumes_and_what_the_user_set_stays(tunable):
     before, words = tunable.server(), [*tunable.tune, *only("engine", "cache-type"), "--lossy", "--json"]
     search = tunable.start(*words)
     state = tunable.root / "state.json"
-    eventually(lambda: len(json.loads(state.read_text())["servers"]["chat"]["search"]["laps"]) >= 3)
+    eventually(lambda: len(json.loads(state.read_text())["servers"]["chat"]["search"]["laps"]) >= 2)
     os.kill(json.loads((tunable.root / "private/lock").read_text())["pid"], signal.SIGKILL)
     tunable.finish(search, expect=1)
     again = tunable.run(*words)

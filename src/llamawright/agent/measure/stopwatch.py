@@ -48,11 +48,11 @@ class Endpoint:
 
     def time(self, question: Question, patience: float = math.inf) -> Timing:
         """Ask a question and time the answer. Raise `TooSlow` after `patience` seconds."""
-        timing, _ = self._ask(question, patience)
+        timing, _ = self.ask(question, patience)
         return timing
 
     def answer(self, question: Question) -> str:
-        _, text = self._ask(question, math.inf)
+        _, text = self.ask(question)
         return text
 
     def time_together(
@@ -64,7 +64,7 @@ class Endpoint:
         with ThreadPoolExecutor(len(questions)) as clients:
             return list(clients.map(partial(self.time, patience=patience), questions))
 
-    def _ask(self, question: Question, patience: float) -> tuple[Timing, str]:
+    def ask(self, question: Question, patience: float = math.inf) -> tuple[Timing, str]:
         body = {**question.body, **STREAMING, "model": self.model}
         stream = _Stream()
         began = self.clock()

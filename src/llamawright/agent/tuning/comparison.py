@@ -10,7 +10,7 @@ from ..measure.work import Work
 from ..store.records import TrialRun, Values
 from . import speculation
 from .comparing import Pair
-from .evidence import Estimate, Noise, Sample, Test
+from .evidence import Estimate, Evidence, Noise, Sample, Test
 from .parts import Batch, Round, batches_for
 from .situation import Situation
 
@@ -103,8 +103,8 @@ class Comparer:
             if empty_rounds == MOST_EMPTY_ROUNDS:
                 cause = "Real traffic left no quiet time to measure in."
                 raise Inconclusive(cause, "Tune when the server is less busy.")
-        if samples.rounds:
-            self._noise = self._noise.after(samples.rounds)
+        if samples.result.estimate:
+            self._noise = self._noise.after(samples.evidence)
         if comparison.work is self.runner.work:
             self.seen += samples.result.pairs.values()
         return samples.result
@@ -133,7 +133,7 @@ class _Samples:
         self, runner: TrialRunner, comparison: Comparison, test: Test, noise: Noise
     ) -> None:
         self.result = Result()
-        self.rounds: list[list[Sample]] = []
+        self.evidence = Evidence()
         self._comparison = comparison
         self._test = test
         self._noise = noise
@@ -156,18 +156,19 @@ class _Samples:
     def add(self, runs: Runs) -> bool:
         """Return whether the round told anything."""
         self.result, samples = self._judge(runs)
-        self.rounds += [samples] if samples else []
+        if samples:
+            self.evidence = self.evidence.with_a_round(samples)
         return bool(samples)
 
     def _judge(self, runs: Runs) -> tuple[Result, list[Sample]]:
         pairs, samples = self._paired(runs, self._round.timed)
         if samples:
-            estimate = self._noise.estimate([*self.rounds, samples])
+            estimate = self._noise.estimate(self.evidence.with_a_round(samples))
             result = Result(self._test(estimate), estimate, pairs=self.result.pairs | pairs)
             return result, samples
         _, early = self._paired(runs, self._round.lessons[1:])
         if early and self._may_lose_early:
-            estimate = self._noise.estimate([early])
+            estimate = self._noise.estimate(Evidence().with_a_round(early))
             if estimate.is_a_clear_loss and self._test(estimate) is False:
                 return replace(self.result, answer=False, estimate=estimate), early
         return self.result, []
@@ -176,7 +177,8 @@ class _Samples:
         """Requests that are sent together share their time, so they are one sample."""
         before, after = (run.timings for run in runs)
         questions = self._comparison.work.questions
-        whole = [batch for batch in batches if str(batch[0]) in before.keys() & after.keys()]
+        both = before.keys() & after.keys()
+        whole = [batch for batch in batches if str(batch[0]) in both]
         pairs = {
             index: Pair(questions[index], before[str(index)], after[str(index)])
             for batch in whole

@@ -6,7 +6,6 @@ which more samples in the same round do not average out.
 """
 
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,6 +27,7 @@ MARGIN_FOR_A_ROUND = 0.005
 LAST_MARGIN = 0.125
 NOISE_AT_FIRST = 0.1
 LEAST_NOISE = 0.01
+SHARE_OF_A_START = 0.5  # its variance against a sample's, until rounds have shown it
 WEIGHT_OF_A_GUESS = 3  # as that many samples
 
 
@@ -40,13 +40,11 @@ class Sample:
     most: float = math.inf
 
 
-Rounds = Sequence[Sequence[Sample]]
-
-
 @dataclass(frozen=True)
 class Estimate:
     mean: float
     error: float
+    freedom: int  # with which the error is known
     pairs: int
     rounds: int
     least: float = -math.inf
@@ -70,10 +68,14 @@ class Estimate:
         return self.pairs >= FEWEST_FOR_A_CLEAR_LOSS and self.high(TO_DROP) < 0
 
     def low(self, errors: float) -> float:
-        return self._within_the_counts(self.mean - errors * self.error)
+        return self._within_the_counts(self.mean - self._width(errors))
 
     def high(self, errors: float) -> float:
-        return self._within_the_counts(self.mean + errors * self.error)
+        return self._within_the_counts(self.mean + self._width(errors))
+
+    def _width(self, errors: float) -> float:
+        """Widen it as Student's t does, since the noise itself is only estimated."""
+        return errors * (1 + (errors**2 + 1) / (4 * self.freedom)) * self.error
 
     def _within_the_counts(self, gain: float) -> float:
         return min(max(gain, self.least), self.most)
@@ -113,21 +115,71 @@ def keeps(floor: float) -> Test:
 
 @dataclass(frozen=True)
 class Spread:
-    """A sum of squares, with its degrees of freedom."""
+    """A sum of squares about a mean, with its degrees of freedom."""
 
     squares: float = 0.0
     freedom: int = 0
-
-    @staticmethod
-    def of(values: Sequence[float]) -> "Spread":
-        mean = statistics.fmean(values)
-        return Spread(sum((value - mean) ** 2 for value in values), len(values) - 1)
 
     def __add__(self, other: "Spread") -> "Spread":
         return Spread(self.squares + other.squares, self.freedom + other.freedom)
 
     def variance(self, guess: float, weight: float = WEIGHT_OF_A_GUESS) -> float:
         return max((self.squares + weight * guess) / (self.freedom + weight), LEAST_NOISE**2)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """All that need be kept of a series of values."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def and_also(self, *values: float) -> "Sums":
+        squares = sum(value * value for value in values)
+        return Sums(self.count + len(values), self.total + sum(values), self.squares + squares)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    @property
+    def spread(self) -> Spread:
+        return Spread(max(0, self.squares - self.total * self.mean), self.count - 1)
+
+    def bound(self, side: int) -> float:
+        """Counts have no noise, but other requests would give others."""
+        if self.count < FEWEST_PAIRS or math.isinf(self.total):
+            return side * math.inf
+        spread = self.spread
+        error = math.sqrt(spread.squares / spread.freedom / self.count)
+        return self.mean + side * TO_DROP * (1 + 2 / spread.freedom) * error
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One comparison's rounds so far."""
+
+    gains: Sums = Sums()
+    prompts: Sums = Sums()
+    least: Sums = Sums()
+    most: Sums = Sums()
+    within_rounds: Spread = Spread()
+    means_of_rounds: Sums = Sums()
+    sizes_of_rounds: Sums = Sums()
+
+    def with_a_round(self, samples: Sequence[Sample]) -> "Evidence":
+        gains = [sample.gain for sample in samples]
+        round = Sums().and_also(*gains)
+        return Evidence(
+            self.gains.and_also(*gains),
+            self.prompts.and_also(*(sample.prompt_gain for sample in samples)),
+            self.least.and_also(*(sample.least for sample in samples)),
+            self.most.and_also(*(sample.most for sample in samples)),
+            self.within_rounds + round.spread,
+            self.means_of_rounds.and_also(round.mean),
+            self.sizes_of_rounds.and_also(len(samples)),
+        )
 
 
 @dataclass(frozen=True)
@@ -138,50 +190,32 @@ class Noise:
     of_prompts: Spread = Spread()
     of_starts: Spread = Spread()
 
-    def after(self, rounds: Rounds) -> "Noise":
-        samples = [sample for one in rounds for sample in one]
-        noise = replace(
-            self,
-            of_gains=self.of_gains + Spread.of([sample.gain for sample in samples]),
-            of_prompts=self.of_prompts + Spread.of([sample.prompt_gain for sample in samples]),
+    def after(self, evidence: Evidence) -> "Noise":
+        noise = Noise(
+            self.of_gains + evidence.gains.spread, self.of_prompts + evidence.prompts.spread
         )
-        between = Spread.of([statistics.fmean(sample.gain for sample in one) for one in rounds])
-        by_chance = noise._of_a_sample(rounds) * statistics.fmean(1 / len(one) for one in rounds)
+        between = evidence.means_of_rounds.spread
+        by_chance = evidence.within_rounds.variance(noise._usual) / evidence.sizes_of_rounds.mean
         beyond_chance = Spread(between.squares - by_chance * between.freedom, between.freedom)
         return replace(noise, of_starts=self.of_starts + beyond_chance)
 
-    def estimate(self, rounds: Rounds) -> Estimate:
-        """Each round must have a sample."""
-        noise = self.after(rounds)
-        samples = [sample for one in rounds for sample in one]
-        count = len(samples)
-        of_a_start = noise.of_starts.variance(noise._usual / 2)
-        share_of_a_start = sum((len(one) / count) ** 2 for one in rounds)
-        error = math.sqrt(noise._of_a_sample(rounds) / count + of_a_start * share_of_a_start)
-        error *= 1 + 1 / (noise.of_gains.freedom + 1)  # since the noise itself is only estimated
+    def estimate(self, evidence: Evidence) -> Estimate:
+        noise = self.after(evidence)
+        count = evidence.gains.count
+        of_a_sample = evidence.within_rounds.variance(noise._usual)
+        of_a_start = noise.of_starts.variance(noise._usual * SHARE_OF_A_START)
+        variance = of_a_sample / count + of_a_start * evidence.sizes_of_rounds.squares / count**2
         return Estimate(
-            statistics.fmean(sample.gain for sample in samples),
-            error,
+            evidence.gains.mean,
+            math.sqrt(variance),
+            noise.of_starts.freedom + WEIGHT_OF_A_GUESS,
             count,
-            len(rounds),
-            least=-_at_most([-sample.least for sample in samples]),
-            most=_at_most([sample.most for sample in samples]),
+            evidence.means_of_rounds.count,
+            evidence.least.bound(-1),
+            evidence.most.bound(+1),
         )
 
     @property
     def _usual(self) -> float:
         spreads = (self.of_gains, self.of_prompts)
         return min(spread.variance(NOISE_AT_FIRST**2, weight=1) for spread in spreads)
-
-    def _of_a_sample(self, rounds: Rounds) -> float:
-        within = (Spread.of([sample.gain for sample in one]) for one in rounds)
-        return sum(within, Spread()).variance(self._usual)
-
-
-def _at_most(bounds: Sequence[float]) -> float:
-    """Counts have no noise, but other requests would give others."""
-    if len(bounds) < FEWEST_PAIRS or math.inf in bounds:
-        return math.inf
-    spread = Spread.of(bounds)
-    error = math.sqrt(spread.squares / spread.freedom / len(bounds))
-    return statistics.fmean(bounds) + TO_DROP * (1 + 2 / spread.freedom) * error

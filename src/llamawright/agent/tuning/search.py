@@ -1,6 +1,7 @@
 """The search: one lever at a time, the largest expected gain first."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from ..engines import conflicts
@@ -69,19 +70,15 @@ class Search:
     def is_unattended(self) -> bool:
         return self.budget is None
 
-    @property
-    def has_more_to_try(self) -> bool:
-        return not all(lever.is_major for lever in self._levers)
-
-    def try_the_major_levers(self) -> None:
+    def explore(self) -> Iterator[None]:
+        """Try every lever. After the major ones, yield before each, so that a gain can serve."""
         for lever in self._levers:
             if lever.is_major:
                 self._pull(lever)
-
-    def try_the_rest(self) -> None:
         share = self._prompt_share()
         levers = [lever for lever in self._levers if not lever.is_major and lever is not THINKING]
         for lever in sorted(levers, key=lambda lever: lever.expected_gain(share), reverse=True):
+            yield
             self._pull(lever)
         for lever in self._levers:
             # The engine that lost may make more of what has been found since.
@@ -236,9 +233,11 @@ class Search:
     def _within_the_limits(self, comparison: Comparison, test: evidence.Test) -> Result:
         began = self.comparer.seconds
 
-        def may_go_on(_: Result) -> bool:
+        def may_go_on(result: Result) -> bool:
             spent = self.comparer.seconds - began
-            has_had_its_share = self.budget and spent > SHARE_FOR_ONE_LEVER * self.budget
+            is_promising = result.estimate and result.estimate.speedup >= SPEAKS_FOR_ITSELF
+            share = SHARE_FOR_ONE_LEVER * (self.budget or math.inf)
+            has_had_its_share = spent > share and not is_promising
             return not has_had_its_share and not self._limit_reached(comparison.challenger)
 
         return self.comparer.compare(comparison, test, may_go_on)

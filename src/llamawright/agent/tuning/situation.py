@@ -70,7 +70,7 @@ class Lever:
     lossy: bool = False
     involves: tuple[str, ...] = ()  # skipping one of these levers skips this one
     also_for: str = ""  # the built-in workload that decides, where the named one hardly differs
-    is_major: bool = False  # these come first, and their gain serves before the rest are tried
+    is_major: bool = False  # these come first, in the order of `LEVERS`
 
     def expected_gain(self, prompt_share: float) -> float:
         """Weigh the two gains for work that spends that share of its time on prompts."""

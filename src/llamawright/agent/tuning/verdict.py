@@ -21,15 +21,17 @@ def find_a_winner(
 ) -> tuple[Values | None, bool]:
     """Return the values that should serve, if any, and whether levers are left to try.
 
-    The host's own search can take hours, so a major gain serves first.
+    The host's own search can take hours, so a large gain serves first.
     """
-    search.try_the_major_levers()
-    if search.is_unattended and search.speedup >= WORTH_SERVING_FIRST and search.has_more_to_try:
+    enough = WORTH_SERVING_FIRST
+    for _ in search.explore():
+        if not search.is_unattended or search.speedup < enough:
+            continue
         rows = list(search.report.rows)
         if winner := Verdict(search, tolerance, accepted).winner():
             return winner, True
         search.report.rows, search.report.conclusion = rows, ""
-    search.try_the_rest()
+        enough = search.speedup * WORTH_SERVING_FIRST
     return Verdict(search, tolerance, accepted).winner(), False
 
 

@@ -1,0 +1,103 @@
+"""A house's hour on two models: a host that tuned itself, against llama.cpp's router mode and Ollama."""
+
+import argparse
+import statistics
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks import household
+from benchmarks.common import hand_built_server, started_by_hand
+from benchmarks.tuned_host import CONTEXT, TunedHost, add_options, full_path, ollama, print_table
+
+OURS = "llamawright"
+WORKLOADS = {"chat": "parsing", "coder": "chat"}
+
+
+@contextmanager
+def ours(host: TunedHost, models: dict[str, Path], room: int, options: argparse.Namespace):
+    host.write(door={"max_loaded": room})
+    host.run("provision")
+    host.run("start")
+    try:
+        yield host.url, {key: host.run("connect", "--key", key, "--json").json["api_key"] for key in household.MODELS}
+    finally:
+        host.run("stop")
+
+
+@contextmanager
+def router(host: TunedHost, models: dict[str, Path], room: int, options: argparse.Namespace):
+    presets = host.folder / "presets.ini"
+    presets.write_text("".join(f"[{name}]\nmodel = {model}\nc = {CONTEXT}\n" for name, model in models.items()))
+    argv = [hand_built_server(options.llama_cpp), "--models-preset", str(presets), "--models-max", str(room)]
+    with started_by_hand(argv, {"LLAMA_CACHE": str(host.folder / "empty")}) as client:
+        yield f"http://127.0.0.1:{client.port}", {}
+
+
+@contextmanager
+def with_ollama(host: TunedHost, models: dict[str, Path], room: int, options: argparse.Namespace):
+    variables = {"OLLAMA_MAX_LOADED_MODELS": str(room), "OLLAMA_CONTEXT_LENGTH": str(CONTEXT)}
+    with ollama(options.ollama, models, host.folder, **variables) as url:
+        yield url, {}
+
+
+SYSTEMS = {OURS: ours, "router": router, "Ollama": with_ollama}
+
+
+def tune(host: TunedHost, models: dict[str, Path]) -> None:
+    host.write(door={"keys": {client: {} for client in household.MODELS}})
+    for name, model in models.items():
+        host.add(name, model, WORKLOADS[name])
+    host.run("start", expect=None)
+    host.run("provision")
+    for name in models:
+        print(name, host.await_its_search(name)["report"]["values"], flush=True)
+    host.run("stop")
+
+
+def total_of(timings: dict) -> float:
+    return sum(timing.total for each in timings.values() for timing in each)
+
+
+def report(room: int, results: dict[str, dict]) -> None:
+    rows = []
+    for system, timings in results.items():
+        waits = [[timing.total for timing in each] for each in timings.values()]
+        cells = [f"{statistics.median(each):.1f}, {max(each):.1f}" for each in waits]
+        tokens = sum(timing.tokens for each in timings.values() for timing in each)
+        rows.append([system, *cells, f"{total_of(timings):.0f}", tokens])
+    print(f"\nRoom for {room}. Each client's median and worst wait for a whole answer, in seconds:")
+    print_table(["Server", *household.MODELS, "Total", "Tokens written"], rows)
+    if OURS in results and (peers := [total_of(each) for name, each in results.items() if name != OURS]):
+        print(f"Our total is {total_of(results[OURS]) / min(peers):.2f} of the better peer's.", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=full_path, help="SmolLM2-1.7B-Instruct at Q6_K")
+    parser.add_argument("--coder", type=full_path, required=True, help="granite-3.1-1b-a400m-instruct at Q8_0")
+    parser.add_argument("--seed", default="house")
+    parser.add_argument("--rooms", type=int, nargs="+", default=[1, 2], help="how many models fit")
+    parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
+    add_options(parser)
+    options = parser.parse_args()
+    models = {"chat": options.model, "coder": options.coder}
+    with tempfile.TemporaryDirectory() as scratch:
+        host = TunedHost(options.folder or Path(scratch), options)
+        try:
+            if OURS in options.systems:
+                tune(host, models)
+            for room in options.rooms:
+                results = {}
+                for name in options.systems:
+                    events = household.hour(f"{options.seed} {room}")  # no cache has seen them
+                    with SYSTEMS[name](host, models, room, options) as (url, keys):
+                        results[name] = household.play(events, url, keys)
+                report(room, results)
+        finally:
+            if not options.folder:
+                host.run("destroy", "--yes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""One seeded hour of a house's requests, and playing it to a server with the idle time cut out."""
+
+import random
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from llamawright.agent.measure.profiles import chat_request, profile
+from llamawright.agent.measure.stopwatch import Endpoint
+from llamawright.agent.measure.work import Question, Timing
+
+HOUR = 3600
+LONGEST_SILENCE = 0.5  # seconds of real time that stand for any longer pause
+MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
+VOICE_REQUESTS = 12
+CHATS = 6
+AGENT_SESSIONS, AGENT_TURNS = 2, 6
+ROOMS = ("kitchen", "hall", "study", "garage", "attic", "porch", "bedroom", "bathroom", "cellar", "garden")
+DEVICES = ("lamp", "fan", "heater", "blind", "speaker", "socket", "sensor", "lock")
+NOUNS = ("order", "invoice", "parcel", "route", "driver", "depot", "refund", "basket", "coupon", "shelf")
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    client: str
+    question: Question
+    conversation: int | None = None  # its messages follow those of the last request in it
+
+
+def voice_instruction(dice: random.Random) -> str:
+    """About 2,000 tokens, as a home automation system lists its devices."""
+    lines = ["You are the voice assistant of a house. Answer in one short sentence. These are its devices."]
+    lines += [
+        f"- The {room} {device} is {dice.choice(('on', 'off'))}, at {dice.randrange(100)} percent, "
+        f"and was last used {dice.randrange(2, 60)} minutes ago."
+        for room in ROOMS
+        for device in DEVICES
+    ]
+    return "\n".join(lines)
+
+
+def source_file(dice: random.Random, functions: int) -> str:
+    parts = []
+    for _ in range(functions):
+        one, other = dice.sample(NOUNS, 2)
+        parts.append(
+            f"def total_{one}_for_{other}({other}, limit={dice.randrange(100)}):\n"
+            f"    rows = [row for row in load_{one}s() if row.{other}_id == {other}.id]\n"
+            f"    return sum(row.amount for row in rows[:limit])\n"
+        )
+    return "\n".join(parts)
+
+
+def hour(seed: str) -> list[Event]:
+    """Each client's first request comes before the hour, and is not counted."""
+    dice = random.Random(seed)
+    messages = profile("parsing", seed, 61).questions
+    events = [Event(60 * minute, "cron", question) for minute, question in enumerate(messages, start=-1)]
+
+    def moments(count: int) -> list[float]:
+        return [-dice.uniform(100, 500), *(dice.uniform(0, HOUR) for _ in range(count))]
+
+    instruction = voice_instruction(dice)
+    for at in moments(VOICE_REQUESTS):
+        request = chat_request(f"Is the {dice.choice(ROOMS)} {dice.choice(DEVICES)} on?", 24, instruction)
+        events.append(Event(at, "voice", Question(request)))
+    for at, question in zip(moments(CHATS), dice.sample(profile("chat").questions, CHATS + 1), strict=True):
+        events.append(Event(at, "chat", question.asked_with(max_tokens=96)))
+    project = f"You are a coding agent. Answer briefly. The project has this code:\n{source_file(dice, 16)}"
+    for session in range(-1, AGENT_SESSIONS):
+        at = (session + dice.uniform(0.1, 0.6)) * HOUR / AGENT_SESSIONS
+        for turn in range(AGENT_TURNS if session >= 0 else 1):
+            text = f"I opened this file:\n{source_file(dice, 5)}\nWhat does its last function do?"
+            events.append(Event(at, "agent", Question(chat_request(text, 48, None if turn else project)), session))
+            at += dice.uniform(20, 60)
+    return sorted(events, key=lambda event: event.at)
+
+
+def play(events: list[Event], url: str, keys: dict[str, str]) -> dict[str, list[Timing]]:
+    """Requests that overlap in the hour overlap here. The clock jumps only while nobody waits."""
+    timings = defaultdict(list)
+    conversations = defaultdict(list)
+    turn_taking = defaultdict(threading.Lock)
+
+    def ask(event: Event) -> None:
+        with turn_taking[event.client]:
+            earlier = conversations[event.conversation] if event.conversation is not None else []
+            earlier += event.question.body["messages"]
+            question = event.question.asked_with(messages=list(earlier), temperature=0)
+            endpoint = Endpoint(f"{url}/v1", MODELS[event.client], keys.get(event.client))
+            timing, text = endpoint.ask(question)
+            earlier.append({"role": "assistant", "content": text})
+        if event.at >= 0:
+            timings[event.client].append(timing)
+
+    with ThreadPoolExecutor(len(events)) as clients:
+        asked, last = [], events[0].at
+        for event in events:
+            due = time.monotonic() + event.at - last
+            wait(asked, timeout=event.at - last)
+            time.sleep(max(0, min(LONGEST_SILENCE, due - time.monotonic())))
+            asked.append(clients.submit(ask, event))
+            last = event.at
+    for request in asked:
+        request.result()
+    return {client: timings[client] for client in MODELS}
