@@ -59,7 +59,11 @@ class Ironkeep(Machine):
                 return self.tune(start, None, WorkloadSpec(requests="parsing").skip) or start
             except Paused:
                 if self.served and not start:
-                    self.first_served_in, self.first_report, start = len(self.downtimes), self.earlier_report, self.served[0]
+                    self.first_served_in, self.first_report, start = (
+                        len(self.downtimes),
+                        self.earlier_report,
+                        self.served[0],
+                    )
         raise AssertionError("the search never ended")
 
 

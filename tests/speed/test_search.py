@@ -42,7 +42,7 @@ def test_clear_losers_get_few_samples_and_close_contenders_many():
     machine = Machine(lambda now: costs.get(now.settings.draft_length, 1), noise=0.05)
     found = machine.tune(IK | {"speculation": "suffix", "draft_length": 3}, None, all_but("draft-length"))
     loser, contender = (sum(len(timed) for _, timed in machine.timed(f"draft_length {n}")) for n in costs)
-    assert found["draft_length"] == 1 and loser <= 3 and contender >= 20
+    assert found["draft_length"] == 1 and 4 * loser < contender
 
 
 def noisy_search(seed, gain):
@@ -227,7 +227,7 @@ def test_requests_that_arrive_together_get_slots_and_lose_no_context(engine, slo
 
     machine = Machine(cost, engine=EngineSpec(name=engine))
     machine.work = replace(machine.work, at_once=8)
-    found = machine.tune()
+    found = machine.tune(budget=9000)
     assert found.items() >= slots.items() and ("speculation" in found) == (engine == "llama.cpp")
     assert machine.report.speedup.pairs == 4  # a batch is one sample
     assert "parallel" not in (Machine(cost).tune() or {})

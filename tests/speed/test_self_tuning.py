@@ -13,8 +13,8 @@ from llamawright.agent.servers import serving
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
 from llamawright.agent.system.processes import stat_fields
+from tests.lab.controller import eventually
 from tests.lab.door import ask
-from tests.lab.controller import Poller, eventually
 from tests.lab.ports import free_port
 from tests.lab.upstream import Upstream, compiler_of
 from tests.speed.conftest import all_but

@@ -13,8 +13,8 @@ from ..measure.ratios import Ratio
 
 # In standard errors. They are wide, because the evidence is looked at after every sample, and a
 # search has dozens of levers that do nothing. tests/speed holds them to their error rates.
-TO_KEEP = 3.5
-TO_DROP = 2.8
+TO_KEEP = 4.0
+TO_DROP = 3.0
 TO_REPORT = 2.58  # 99%
 TO_ALLOW = 1.7
 FEWEST_PAIRS = 4
@@ -22,9 +22,9 @@ FEWEST_FOR_A_CLEAR_LOSS = 2
 BEYOND_LUCK = 0.1  # a smaller gain must show again after a restart
 # The least gain that is worth more samples. It grows with each round, so that a noisy machine
 # spends its time on the gains that it can tell.
-FIRST_MARGIN = 0.06
-MARGIN_FOR_A_ROUND = 0.005
-LAST_MARGIN = 0.125
+FIRST_MARGIN = 0.07
+MARGIN_FOR_A_ROUND = 0.01
+LAST_MARGIN = 0.12
 NOISE_AT_FIRST = 0.1
 LEAST_NOISE = 0.01
 SHARE_OF_A_START = 0.5  # its variance against a sample's, until rounds have shown it

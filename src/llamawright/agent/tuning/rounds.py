@@ -42,7 +42,7 @@ class RealRound:
         round = self._round
         began = time.monotonic()
         order = (CHALLENGER, REFERENCE) if round.number % 2 else (REFERENCE, CHALLENGER)
-        together = self._trials.setups.fit_together(*round.sides)
+        together = self._trials.setups.can_run_together(*round.sides)
         try:
             for sides in [order] if together else [(side,) for side in order]:
                 self._run_together(sides)

@@ -58,9 +58,9 @@ class Setups:
 
     def takes_a_turn(self, values: Values) -> bool:
         """Whether its trial needs the incumbent's memory."""
-        return state_of(self.host, self.base.name).runs and not self.fit_together(values)
+        return state_of(self.host, self.base.name).runs and not self.can_run_together(values)
 
-    def fit_together(self, *each_values: Values) -> bool:
+    def can_run_together(self, *each_values: Values) -> bool:
         """Whether their trials can run at once, beside the incumbent."""
         demands = [demand for values in each_values if (demand := self._demand_on_trial(values))]
         same_model = not any("model" in values for values in each_values)
