@@ -173,7 +173,6 @@ def test_llama_swaps_door_is_not_opened_to_the_lan_and_keeps_its_key():
         (f"FROM debian\nRUN make\nENTRYPOINT {RUN}", "a Dockerfile"),
         (f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{image: {IMAGE}}}]}}", "a Kubernetes manifest"),
         ("{ config, ... }:\n{ services.llama-cpp.enable = true; }", "a Nix expression"),
-        ("FROM llama3\nSYSTEM You are brief.", "an Ollama Modelfile"),
         ('<?xml version="1.0"?>\n<plist><string>llama-server</string></plist>', "an XML file"),
         ("#!/usr/bin/env python3\nimport os\nos.system('llama-server -m a')", "a Python program"),
     ],

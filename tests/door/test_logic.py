@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from llamawright.agent.door import usage
 from llamawright.agent.door.table import Accepted, Local, Routes, digest_of
 from llamawright.agent.door.usage import Request
-from llamawright.agent.spec.door_spec import DoorSpec
-from llamawright.door import keys, routing
+from llamawright.agent.spec.door_spec import DoorSpec, MessageSpec, NameSpec
+from llamawright.door import keys, presets, routing
 from llamawright.door.bodies import Body, Budget, Outgoing
 from llamawright.door.queue import Queue, Ticket
 from llamawright.door.refusals import Refusal
@@ -101,10 +101,14 @@ def test_a_key_lapses_and_a_password_opens_only_the_pages():
     [
         *[(each, True) for each in ("http://localhost:3000", "http://[::1]", "https://ui.test", "http://box.lan:8000")],
         *[(each, False) for each in ("null", "http://localhost.page.test", "http://ui.test", "http://[", "app://x")],
+        *[("tauri://x", True), ("https://a.lan", True), ("https://a.lan.test", False), ("https://ui.test.x", False)],
     ],
 )
 def test_origins(origin, is_let_in):
-    asked = ({"Origin": origin, "Host": "box.lan:8000"}, DoorSpec(origins=("https://UI.test",)))
+    asked = (
+        {"Origin": origin, "Host": "box.lan:8000"},
+        DoorSpec(origins=("https://UI.test", "tauri://*", "https://*.lan")),
+    )
     if is_let_in:
         assert keys.require_a_known_origin(*asked) is None
     else:
@@ -127,6 +131,16 @@ def test_only_the_model_and_the_bias_change_in_a_body(others, model, escaped):
     changed = json.loads(b"".join(Outgoing("", body, "né", {"logit_bias": []}).pieces()))
     bias = request.get("logit_bias")
     assert changed == {**request, "logit_bias": [] if bias is None else bias, "model": "né"}
+
+
+@pytest.mark.parametrize(("own", "system"), [([], "ours"), (["system"], "own")])
+def test_a_names_examples_come_after_the_system_prompt(own, system):
+    examples = (MessageSpec(role="user", content="a"), MessageSpec(role="assistant", content="b"))
+    messages = [{"role": role, "content": "own"} for role in (*own, "user")]
+    outgoing = Outgoing("/v1/chat/completions", Body.parse(bytearray(json.dumps({"messages": messages}).encode()), ""))
+    presets.apply(NameSpec(system="ours", messages=examples), outgoing)
+    said = [message["content"] for message in json.loads(b"".join(outgoing.pieces()))["messages"]]
+    assert said == [system, "a", "b", "own"]
 
 
 @given(st.binary(max_size=60), st.sampled_from(["", "multipart/form-data; boundary=x", "multipart/"]))

@@ -117,6 +117,7 @@ def _functions(machine):
         ports.connections_to: lambda port: machine.door.connections_to(port),
         processes.command_line_of: lambda pid: server.program.argv if (server := machine.server_with(pid)) else (),
         processes.llama_servers: lambda: machine.theirs.processes(),
+        processes.ollamas: list,
         resources.read_cores: lambda: resources.Cores(system.CORES, system.CORES, 1),
         software.nvcc_programs: list,
         records.is_watched: lambda layout: machine.watcher.pid is not None,

@@ -1,40 +1,29 @@
-"""The commands that write, extend and check host files."""
+"""The commands that write and check host files."""
 
-import re
-import stat
 from contextlib import suppress
-from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from llamawright.agent.engines import conflicts
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.models.reference import parse_hub
-from llamawright.agent.spec import ServerSpec
 from llamawright.agent.system.files import replace_file
 from llamawright.commands.frame import Frame
 from llamawright.commands.new_file import HEADING, write_new
 from llamawright.commands.targets import Targets
 from llamawright.config import starter
-from llamawright.config.document import Document
 from llamawright.config.host_file import HostFile
-from llamawright.config.loading import host_files, load_host, parse_host
+from llamawright.config.loading import host_files, load_host
 from llamawright.config.model_names import source_of
 from llamawright.config.neighbours import shared_ports
 from llamawright.config.playbook import load_playbook
 from llamawright.config.proxmox import PROPOSED_IMAGE, ProxmoxSpec
 from llamawright.config.reader import value_of
-from llamawright.config.starter import with_server
 from llamawright.config.workload import workload_files
 from llamawright.display import views
+from llamawright.importer.invocation import listed
 from llamawright.steps import STEPS
 
-KIND_IN_A_NAME = {
-    "reranking": "rerank|cross-encoder",
-    "embedding": r"embed|minilm|\b(bge|gte|e5)\b",
-}
-USUAL_NAMES = {"chat": "chat", "embedding": "embed", "reranking": "rerank"}
-LONGEST_NAME = 40
+USUAL_HOST = "home"
 
 
 def init(
@@ -51,20 +40,22 @@ def init(
 ) -> None:
     """Write a new host file. `answers` has the flags that were given, by their settings' names."""
     api = answers["api"]
+    host = host or frame.terminal.ask("A name for the new host", USUAL_HOST)
     if not host:
         raise BadInput("The new host needs a name.", "Add --host NAME.")
     if ssh and api:
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
-    model = source_of(model or starter.STARTER_MODEL)
+    source = source_of(model or starter.STARTER_MODEL)
     takes_over = bool(answers["vmid"] and answers["port"])
     serving = starter.serving_text(
-        engine, model, port, workload, door, remote=bool(ssh or api), has_clients=takes_over
+        engine, source, port, workload, door, answers["listen"], bool(ssh or api), takes_over
     )
     # Checked for a VM too, so that a bad flag is found before any question is asked.
     text = starter.checked(path, HEADING + starter.place_text(ssh) + serving)
     if not api:
-        if not _imports_instead(frame, path, ssh):
+        has_moved = not model and _moves_from_ollama(frame, path, ssh, yes)
+        if not has_moved and not _imports_instead(frame, path, ssh):
             write_new(frame, path, text)
     elif answers["token_id"] or answers["vmid"] or frame.terminal.can_ask:
         _interview(frame, path, answers, serving, yes)
@@ -76,6 +67,32 @@ def init(
         write_new(
             frame, path, HEADING + blanks + serving, to_do_first="replace each CHANGE-ME in it"
         )
+
+
+def _moves_from_ollama(frame: Frame, path: Path, ssh: str | None, yes: bool) -> bool:
+    """Offer to start from the models of an Ollama there. Only a terminal or --yes waits for SSH."""
+    from llamawright.commands import importing, ollama  # their parsers are slow to import
+
+    if ssh and not (yes or frame.terminal.can_ask):
+        return False
+    machine = importing.machine_at(frame, ssh)
+    try:
+        found = machine.ollama
+    except ollama.OutOfReach as failure:
+        frame.terminal.warn(f"{failure.cause} {failure.fix} Then: import-command --ollama")
+        return False
+    except Failure:  # the machine need not be there yet
+        return False
+    if not found or not found.models:
+        return False
+    has = f"Ollama has {listed(model.name for model in found.models)}."
+    agreed = yes or frame.terminal.confirm(f"{has} Bring over its models and settings?")
+    if agreed:
+        servers = ollama.servers_on(machine)
+        importing.deliver(frame, servers, path, path.stem, ssh, machine.needs_root)
+    elif agreed is None:
+        frame.terminal.note(f"{has} To bring its models over: import-command --ollama")
+    return bool(agreed)
 
 
 def _imports_instead(frame: Frame, path: Path, ssh: str | None) -> bool:
@@ -158,62 +175,3 @@ def _interview(
     lines = ["# The least that the token needs for this host:", *interview.commands, ""]
     frame.show(views.say, "\n".join(lines))
     write_new(frame, path, text, to_do_first="run the lines above as root on a node")
-
-
-def add_model(
-    frame: Frame,
-    host: str | None,
-    model: str | None,
-    server: str | None,
-    kind: str | None,
-    port: str | None,
-    context: str | None,
-) -> None:
-    if not model:
-        raise BadInput("Which model?", "Add --model with a path, a URL or hf:OWNER/REPO:QUANT.")
-    file = load_host(host)
-    path = host_files().get(file.name)
-    if path is None:
-        raise BadInput("The demo's file is part of the package.", "Write your own with init.")
-    source = source_of(model)
-    kind = value_of(ServerSpec, "kind", kind) if kind else _kind_of(source)
-    name = server or _free_name(file, source, kind)
-    if name in file.servers:
-        raise BadInput(f"{path} has a server `{name}` already.", "Name this one with --server.")
-
-    block = {"model": source} if kind == "chat" else {"model": source, "kind": kind}
-    if file.door is None:  # it is for the same clients as the others
-        block["listen"] = next(iter(file.servers.values())).listen
-    block["port"] = port or _free_port(file)
-    if context or kind == "chat":
-        block["context"] = context or starter.USUAL_CONTEXT
-    content = with_server(path, path.read_bytes(), name, block)
-    parse_host(Document(path, content))
-    if not frame.dry:
-        replace_file(path.resolve(), content, stat.S_IMODE(path.stat().st_mode))
-
-    text = starter.yaml_text({name: block}, indent="  ")
-    frame.document.update(host=file.name, dry=frame.dry, path=str(path), server=name, text=text)
-    done = "Would add" if frame.dry else "Added"
-    provision = views.command_line("provision", file.name)
-    frame.show(views.say, f"{done} to {path}:\n{text}Next: {provision}")
-
-
-def _kind_of(source: str) -> str:
-    kinds = [kind for kind, sign in KIND_IN_A_NAME.items() if re.search(sign, source, re.I)]
-    return kinds[0] if kinds else "chat"
-
-
-def _free_name(file: HostFile, source: str, kind: str) -> str:
-    if USUAL_NAMES[kind] not in file.servers:
-        return USUAL_NAMES[kind]
-    reference = parse_hub(source)
-    title = PurePosixPath(reference.repository if reference else source).name.lower()
-    name = re.sub(r"[^a-z0-9]+", "-", re.sub(r"[-_.]gguf$", "", title))
-    return name[:LONGEST_NAME].strip("-") or USUAL_NAMES[kind]
-
-
-def _free_port(file: HostFile) -> str:
-    ports = [server.port for server in file.servers.values()]
-    taken = {*ports, file.door.port} if file.door else set(ports)
-    return str(next(port for port in count(min(ports)) if port not in taken))

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from llamawright.agent.builds.pip import REQUIREMENT
 from llamawright.agent.measure.profiles import PROFILES
-from llamawright.agent.models.reference import kind_of, parse_hub
+from llamawright.agent.models.reference import BLOB, kind_of, parse_hub, parts_of
 from llamawright.agent.spec import (
     ROLES,
     SEPARATE_HEADS,
@@ -332,6 +332,17 @@ def _check_model(model: ModelSource, where: Where, document: Document) -> None:
             "and a repository with hf:."
         )
         document.complain(where, f"`{model.source}` is not a source.", fix)
+    if model.keep_as:
+        _check_keeping(model, (*where, "keep_as"), document)
+
+
+def _check_keeping(model: ModelSource, where: Where, document: Document) -> None:
+    if kind_of(model.source) != "path":
+        document.complain(where, "the host keeps what it fetches in any case.", "Remove it.")
+    elif len(parts_of(model.source)) > 1 or len(parts_of(str(model.keep_as))) > 1:
+        document.complain(where, "this is for a model in one file.", "Remove it.")
+    elif len(model.sha256) != 1 and (model.sha256 or not BLOB.fullmatch(model.source)):
+        document.complain(where, "this needs the file's checksum.", "Add `sha256:` beside it.")
 
 
 def _check_gate(host: HostFile, document: Document) -> None:

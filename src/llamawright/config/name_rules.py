@@ -28,8 +28,11 @@ def check_names(host: HostFile, door: DoorBlock, document: Document) -> None:
             if preset.system and server.kind != "chat":
                 cause = f"a server for {server.kind} has no system prompt."
                 document.complain((*where, "system"), cause, "Remove it.")
+            if preset.messages and server.kind != "chat":
+                cause = f"a server for {server.kind} has no chats."
+                document.complain((*where, "messages"), cause, "Remove it.")
             for key, value in preset.parameters.items():
-                if fault := _fault_in(key, value):
+                if fault := fault_in(key, value):
                     document.complain((*where, "parameters", key), *fault)
 
 
@@ -48,7 +51,7 @@ def _check_name(
             document.complain(where, cause, fix)
 
 
-def _fault_in(key: str, value: Any) -> tuple[str, str] | None:
+def fault_in(key: str, value: Any) -> tuple[str, str] | None:
     if key in OF_THE_REQUEST:
         return "each request must choose this for itself.", "Remove it."
     if key in SPELLINGS:

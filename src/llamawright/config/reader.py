@@ -34,6 +34,7 @@ OTHER_NAMES = {
     "model": "from path file hf hf_repo repo model_path model_url gguf quant quantization",
     "draft": "model_draft draft_model",
     "mmproj": "projector vision",
+    "adapter": "lora",
     "alias": "name model_name usemodelname served_model_name",
     "environment": "env",
     "args": "cmd command arguments flags extra_args options parameters",
@@ -49,7 +50,6 @@ SETTING_OF = {word: name for name, words in OTHER_NAMES.items() for word in word
 # Flags that have no setting, under their own names and those of other programs.
 FLAG_OF = {
     **dict.fromkeys(("max_tokens", "num_predict", "n_predict", "predict"), "--n-predict"),
-    **dict.fromkeys(("lora", "adapter"), "--lora"),
     **dict.fromkeys(("template", "chat_template_file"), "--chat-template-file"),
     **{
         name: f"--{name.replace('_', '-')}"
@@ -67,7 +67,7 @@ T = TypeVar("T")
 NOTHING = ("", "~", "null", "Null", "NULL")
 PLACEHOLDER = re.compile(r"CHANGE[-_]?ME|(?i:(\.example|\bexample\.(com|net|org))\.?(?![\w.-]))")
 # These may hold a placeholder.
-FREE_TEXT = {"args", "prompt", "expect", "chat_template_kwargs", "run", "system"}
+FREE_TEXT = {"args", "prompt", "expect", "chat_template_kwargs", "run", "system", "messages"}
 
 
 def for_key(key: str, places: dict[str, str]) -> tuple[str | None, str]:

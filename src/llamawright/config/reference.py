@@ -21,7 +21,7 @@ Every key of a host file, with its type unless that is text, and its default in 
 TYPE_NAMES = {bool: "switch", int: "number", float: "number", Path: "path", Secret: "secret"}
 UNIT_NAMES = {"size": "size", "count": "number", "duration": "time"}
 UNIT_STEPS = {"size": {"G": 1024, "M": 1}, "duration": {"d": 86400, "m": 60, "s": 1}}
-LIKE_MODEL = ("draft", "mmproj")  # the section on `model` describes their keys
+LIKE_MODEL = ("draft", "mmproj", "adapter")  # the section on `model` describes their keys
 Schema = dict[str, Any]
 SCALAR = ["string", "number", "boolean"]  # to an editor, `2024` is not text
 

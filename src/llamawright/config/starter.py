@@ -1,9 +1,11 @@
 """Writing a new host file, and adding a server to one."""
 
+import ipaddress
 import json
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,19 @@ import yaml
 
 from llamawright.agent.errors import BadInput
 from llamawright.agent.spec.addresses import LOOPBACK
+from llamawright.agent.spec.door_spec import DoorSpec
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name
-from llamawright.config.reader import NOTHING
+from llamawright.config.ports import Ports
+from llamawright.config.reader import NOTHING, value_of
+from llamawright.config.scalars import parses
 from llamawright.config.workload import NAMED_WORKLOADS, work_to_tune_with
 
 STARTER_MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct-GGUF:Q4_K_M"
 NONE = "none"
 USUAL_CONTEXT = "8192"
+USUAL_IDLE_UNLOAD = "30m"
 USUAL_DOOR_PORTS = ("8000", "8001")
 NEEDS_NO_QUOTES = re.compile(r"(~/|[\w/])([\w./@:+!-]*\w)?")
 COMMENTS = {  # by key, with its indentation
@@ -27,6 +33,7 @@ COMMENTS = {  # by key, with its indentation
     "door": "One address for all the models. 0.0.0.0 serves the LAN, with a generated key.",
     "servers": "Clients ask for each by its name. add-model adds another.",
     "    model": "A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
+    "    idle_unload": "Its memory is freed after this long with no request. The next loads it.",
     "    context": "Tokens. advise shows how many would fit.",
     "    workload": "What the host tunes itself for: parsing, chat, long-context, or a file.",
 }
@@ -56,26 +63,45 @@ def new_path(name: str) -> Path:
 
 
 def serving_text(
-    engine: str, model: str, port: str, workload: str, door: str, remote: bool, has_clients: bool
+    engine: str,
+    model: str,
+    port: str,
+    workload: str,
+    door: str,
+    listen: str | None,
+    remote: bool,
+    has_clients: bool,
 ) -> str:
     """The `engine`, `door` and `servers` blocks of a host with one chat server.
 
     Its own port never has TLS, so beside a door it is opened only for clients that it has already.
     """
     has_door = door.lower() != NONE
-    outside = "0.0.0.0" if remote else LOOPBACK
-    listen = LOOPBACK if has_door and not has_clients else outside
-    chat = {"model": model, "listen": listen, "port": port, "context": USUAL_CONTEXT}
+    outside = _address(listen) if listen else "0.0.0.0" if remote else LOOPBACK
+    blocks: dict[str, Any] = {"engine": {"name": engine}}
+    ports = Ports(set(), first=0, behind_door=has_door)
+    if has_door:
+        door = door or next(each for each in USUAL_DOOR_PORTS if each != port)
+        blocks["door"] = {"listen": outside, "port": door}
+        ports.taken.add(value_of(DoorSpec, "port", door))
+    chat = {"model": model, "listen": LOOPBACK if has_door and not has_clients else outside}
+    chat |= ports.for_a_server(port)
+    if has_door and not remote:  # somebody works at this machine, and wants its memory back
+        chat["idle_unload"] = USUAL_IDLE_UNLOAD
+    chat["context"] = USUAL_CONTEXT
     if workload.lower() in NAMED_WORKLOADS:
         chat["workload"] = workload
     elif workload.lower() != NONE:
         work_to_tune_with(workload)  # which refuses a file that would not do
         chat["workload"] = str(Path(workload).expanduser().absolute())
-    blocks: dict[str, Any] = {"engine": {"name": engine}}
-    if has_door:
-        usual_port = next(each for each in USUAL_DOOR_PORTS if each != port)
-        blocks["door"] = {"listen": outside, "port": door or usual_port}
     return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}}))
+
+
+def _address(listen: str) -> str:
+    listen = {"lan": "0.0.0.0", "localhost": LOOPBACK}.get(listen.lower(), listen)
+    if not parses(ipaddress.ip_address, listen):
+        raise BadInput(f"--listen: `{listen}` is not an IP address.", "For the LAN, give 0.0.0.0.")
+    return listen
 
 
 def _with_comments(text: str) -> str:
@@ -100,20 +126,50 @@ def checked(path: Path, text: str) -> str:
     return text
 
 
+@dataclass(frozen=True)
+class Json:
+    """A value whose numbers are to stay numbers, and whose texts texts."""
+
+    value: Any
+
+
 def yaml_text(block: Mapping[str, Any], indent: str = "") -> str:
     """Write a block of texts, lists and blocks as a person would."""
     lines = []
     for key, value in block.items():
         label = f"{indent}{scalar(key)}:"
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             lines.append(f"{label}\n")
             lines.append(yaml_text(value, indent + "  "))
         elif isinstance(value, str):
-            lines.append(f"{label} {scalar(value)}\n")
+            lines.append(f"{label} {_as_lines(value, indent + '  ') or scalar(value)}\n")
+        elif isinstance(value, list) and value and isinstance(value[0], Mapping):
+            lines += [f"{label}\n", *(f"{indent}  - {_on_one_line(item)}\n" for item in value)]
         else:
-            items = ", ".join(_quoted(item) for item in value)
-            lines.append(f"{label} [{items}]\n")
+            lines.append(f"{label} {_on_one_line(value)}\n")
     return "".join(lines)
+
+
+def _as_lines(text: str, indent: str) -> str | None:
+    """Write a text of several lines as such, if it would be read back the same."""
+    body = text.removesuffix("\n")
+    lines = body.split("\n")
+    is_plain = all(line.isprintable() and line == line.rstrip() for line in lines)
+    if len(lines) < 2 or not is_plain or body != body.strip():
+        return None
+    heading = "|-" if body == text else "|"
+    return "\n".join([heading, *(f"{indent}{line}" if line else "" for line in lines)])
+
+
+def _on_one_line(value: Any) -> str:
+    if isinstance(value, Json):
+        return _on_one_line(value.value)
+    if isinstance(value, Mapping):
+        pairs = (f"{scalar(key)}: {_on_one_line(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_on_one_line, value))}]"
+    return _quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def scalar(text: str) -> str:
@@ -129,7 +185,7 @@ def _quoted(text: str) -> str:
     return yaml.safe_dump(text, default_style='"', width=math.inf).strip()
 
 
-def with_server(path: Path, content: bytes, name: str, block: dict[str, str]) -> bytes:
+def with_server(path: Path, content: bytes, name: str, block: dict[str, Any]) -> bytes:
     top = Document(path, content).top
     encoding = json.detect_encoding(content)
     lines = LINE.findall(content.decode(encoding))
@@ -168,9 +224,9 @@ def _insert(lines: list[str], index: int, text: str, ending: str) -> None:
 
 
 def _add_between_braces(
-    lines: list[str], servers: yaml.MappingNode, name: str, block: dict[str, str]
+    lines: list[str], servers: yaml.MappingNode, name: str, block: dict[str, Any]
 ) -> None:
-    entry = f"{json.dumps(name)}: {json.dumps(block)}"
+    entry = f"{_quoted(name)}: {_on_one_line(block)}"
     mark, column = servers.start_mark, servers.start_mark.column + 1
     if servers.value:
         mark = servers.value[-1][1].end_mark

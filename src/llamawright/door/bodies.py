@@ -30,6 +30,7 @@ class Body:
     is_a_form: bool = False
     first_key_at: int | None = None  # in a JSON object
     first_role: str | None = None  # of its messages
+    after_its_system: int | None = None  # where the first ends, if that is a system prompt
 
     @staticmethod
     def parse(data: bytearray, content_type: str) -> "Body":
@@ -63,6 +64,8 @@ class Body:
         self.conversation, self.is_a_later_turn, self.first_role = "", False, None
         for message in islice(messages.items(), MESSAGES_READ):
             role = next((_name_in(value) for key, value in message.pairs() if key == "role"), "")
+            if not self.first_role:
+                self.after_its_system = message.end if role in ("system", "developer") else None
             self.first_role = self.first_role or role
             if role == "user" and not self.conversation:
                 so_far = memoryview(self.data)[messages.start : message.end]
@@ -97,6 +100,7 @@ class Outgoing:
     model: str | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # fields, unless it has its own
     system: str | None = None  # a message to put before its first
+    examples: list[dict[str, str]] = field(default_factory=list)  # and after any system prompt
 
     def pieces(self) -> list[Piece]:
         """Return its bytes, with no copy of the body."""
@@ -114,9 +118,11 @@ class Outgoing:
             yield given.start, given.end, self.model if body.is_a_form else json.dumps(self.model)
         if (first := body.first_key_at) is None:
             return
-        if self.system is not None and (given := body.fields.get("messages")):
-            message = json.dumps({"role": "system", "content": self.system})
-            yield given.start + 1, given.start + 1, f"{message},"
+        system = [] if self.system is None else [{"role": "system", "content": self.system}]
+        added = ",".join(map(json.dumps, [*system, *self.examples]))
+        if added and (given := body.fields.get("messages")):
+            place = body.after_its_system or given.start + 1
+            yield place, place, f",{added}" if body.after_its_system else f"{added},"
         for key, value in self.defaults.items():
             if key not in body.fields:
                 yield first, first, f"{json.dumps(key)}:{json.dumps(value)},"

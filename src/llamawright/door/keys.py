@@ -42,11 +42,18 @@ def locked_out() -> Refusal:
 
 def require_a_known_origin(headers: Headers, settings: DoorSpec) -> None:
     origin = headers.get("Origin")
-    if origin is None or {origin.lower(), "*"} & {each.lower() for each in settings.origins}:
+    if origin is None or any(_is_like(origin, allowed) for allowed in settings.origins):
         return
     if not is_its_own_origin(headers) and not _is_loopback(_hostname_of(origin)):
         message = f"Pages from {origin} may not call this door. Add that to `door.origins`."
         raise Refusal("origin_forbidden", message)
+
+
+def _is_like(origin: str, allowed: str) -> bool:
+    """One `*` stands for any text, as in `chrome-extension://*`."""
+    start, star, end = allowed.lower().partition("*")
+    rest = origin.lower().removeprefix(start)
+    return origin.lower().startswith(start) and (rest.endswith(end) if star else not rest)
 
 
 def is_its_own_origin(headers: Headers) -> bool:

@@ -29,6 +29,8 @@ def apply(preset: NameSpec, outgoing: Outgoing) -> None:
             same = next((names for names in SAME_PARAMETER if key in names), (key,))
             if not any(map(body.has, same)):
                 outgoing.defaults[RENAMED.get(api, {}).get(key, key)] = value
+    if api in ("chat/completions", "apply-template", "messages") and body.first_role is not None:
+        outgoing.examples = [vars(message) for message in preset.messages]
     if not preset.system or body.first_role in ("system", "developer"):
         return
     if api in SYSTEM_FIELDS:

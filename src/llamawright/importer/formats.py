@@ -34,7 +34,6 @@ ENDS_IN_A_COMMAND = re.compile(r"=.*llama[-_]server[ \t]+-")
 OTHER_KINDS = {
     "a Kubernetes manifest": r"^apiVersion:",
     "a Helm chart's values": r"^replicaCount:",
-    "an Ollama Modelfile": r"^(PARAMETER|TEMPLATE|SYSTEM) |^FROM \S+\.gguf",
     "a Dockerfile": r"^FROM \S+",
     "a Nix expression": r"services\.llama-|\A\s*\{[^}]*\bpkgs\b[^}]*\}:|systemd\.services\.",
     "a JSON file": r'\A\s*\{\s*"(?:image|cmd|command|Id|Config)"',

@@ -2,6 +2,7 @@
 
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from llamawright.agent.errors import BadInput
 from llamawright.config.starter import yaml_text
@@ -14,7 +15,7 @@ from llamawright.importer.words import Unreadable, unmarked
 
 KINDS = (
     "a script, a unit, a Quadlet, an environment, compose or llama-swap file, presets, "
-    "or a line of ps or of a log"
+    "a Modelfile, or a line of ps or of a log"
 )
 FROM_THE_PROCESS = "import-command --running, with --ssh or --local, reads the server itself."
 MOST_SERVERS = 100
@@ -85,13 +86,13 @@ def front_of(servers: dict[str, Imported]) -> Front | None:
     return next((server.front for server in servers.values() if server.front), None)
 
 
-def _door_block(front: Front) -> dict[str, str]:
+def _door_block(front: Front) -> dict[str, Any]:
     block = {"listen": front.listen, "port": front.port}
     if front.has_key is not None:
         block["api_key"] = str(front.has_key).lower()
     if front.max_loaded:
         block["max_loaded"] = front.max_loaded
-    return block
+    return block | front.more
 
 
 def _engine_block(server: Imported) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from llamawright.importer.words import is_flag
 
@@ -28,6 +29,7 @@ class Front:
     max_loaded: str | None
     has_key: bool | None = None  # None where that is not known
     notes: list[str] = field(default_factory=list)
+    more: dict[str, Any] = field(default_factory=dict)  # of the door's settings
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Invocation:
     notes: list[str] = field(default_factory=list)
     front: Front | None = None
     names: list[str] = field(default_factory=list)  # by which clients asked that for it
+    parameters: dict[str, dict[str, Any]] = field(default_factory=dict)  # by name, for requests
     is_pinned: bool = False
 
     def lacks(self, what: str) -> None:

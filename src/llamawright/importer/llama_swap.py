@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from llamawright.importer.invocation import USUAL_PORT, Front, Invocation
@@ -9,9 +10,10 @@ from llamawright.importer.shell.state import State
 from llamawright.importer.starts import in_words
 from llamawright.importer.surroundings import Surroundings
 from llamawright.importer.words import UNKNOWN, Unreadable, without_a_shell
-from llamawright.importer.yaml_values import block_of, text_of, texts_of
+from llamawright.importer.yaml_values import block_of, text_of, texts_of, typed
 
-OF_A_MODEL = {"cmd", "env", "ttl", "aliases", "macros"}
+OF_A_MODEL = {"cmd", "env", "ttl", "aliases", "macros", "filters"}
+OF_THE_FILTERS = {"setParams", "setParamsByID"}
 OF_THE_FILE = {"models", "macros", "groups", "globalTTL", "apiKeys", "startPort"}
 MACRO = re.compile(r"\$\{([\w.-]+)\}")
 DEEPEST_MACRO = 8
@@ -63,17 +65,39 @@ def in_model(
     assignments = [_with_macros(text, macros) for text in texts_of(entry.get("env"))]
     environment = dict(text.partition("=")[::2] for text in assignments)
     is_pinned = any(group.is_pinned and name in group.members for group in _groups(top, [name]))
+    filters = block_of(entry.get("filters"))
     left_out = sorted(entry.keys() - OF_A_MODEL)
+    left_out += [f"filters.{key}" for key in sorted(filters.keys() - OF_THE_FILTERS)]
+    names = [name, *texts_of(entry.get("aliases"))]
+    parameters = _parameters(filters, names, macros)
 
     invocations = in_words(words, around, State.of(environment))
     for invocation in invocations:
         invocation.may_have_a_key |= "apiKeys" in top
-        invocation.names = [name, *texts_of(entry.get("aliases"))]
+        invocation.names = names
+        invocation.parameters = parameters
         invocation.is_pinned = is_pinned
         invocation.idle_seconds = None if is_pinned else _idle_seconds(top, entry)
         if left_out:
             invocation.notes.append(f"These keys of the entry are left out: {', '.join(left_out)}.")
     return invocations
+
+
+def _parameters(
+    filters: dict[str, Any], names: list[str], macros: dict[str, str]
+) -> dict[str, dict[str, Any]]:
+    """Return what each name's requests get. Every key of `setParamsByID` is a name too."""
+    expand = partial(_with_macros, macros=macros)
+    given = typed({key: filters[key] for key in OF_THE_FILTERS & filters.keys()}, expand)
+    for_all = block_of(given.get("setParams"))
+    own = {
+        expand(key): block_of(each) for key, each in block_of(given.get("setParamsByID")).items()
+    }
+    return {
+        name: {key.removesuffix("?"): value for key, value in (for_all | own.get(name, {})).items()}
+        for name in (*names, *own)
+        if for_all or name in own
+    }
 
 
 def _idle_seconds(top: dict[str, Any], entry: dict[str, Any]) -> str | None:

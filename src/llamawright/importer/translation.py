@@ -1,5 +1,6 @@
 """From one invocation to a server in a host file. Whatever is not carried over gets a note."""
 
+import json
 import re
 import shlex
 from dataclasses import dataclass, replace
@@ -7,11 +8,13 @@ from typing import Any
 
 from llamawright.agent.engines import flags
 from llamawright.agent.engines.engine import Spelling
-from llamawright.agent.spec.door_spec import MODEL_NAME
+from llamawright.agent.spec.door_spec import MODEL_NAME, loosely
 from llamawright.config.consistency import UNSUPPORTED_FLAGS
+from llamawright.config.name_rules import fault_in
+from llamawright.config.starter import Json
 from llamawright.importer import dialects, exposure, variables
 from llamawright.importer.flag_reader import FlagReader
-from llamawright.importer.invocation import Front, Invocation
+from llamawright.importer.invocation import Front, Invocation, listed
 from llamawright.importer.variables import meaning_of
 from llamawright.importer.words import MAYBE, UNKNOWN, unmarked
 
@@ -97,9 +100,13 @@ def translate(invocation: Invocation, engine: str | None = None) -> Imported:
 
 
 def _at_the_door(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
-    """The keys `aliases` and `pinned`."""
+    """The keys `aliases`, `names` and `pinned`."""
     block: dict[str, Any] = {}
-    names = [name for name in dict.fromkeys(invocation.names) if name != invocation.name]
+    if entries := _entries_of_names(invocation, notes):
+        block["names"] = entries
+    names = [
+        name for name in dict.fromkeys(invocation.names) if name not in (invocation.name, *entries)
+    ]
     if aliases := [name for name in names if re.fullmatch(MODEL_NAME, name)]:
         block["aliases"] = aliases
     if unfit := [name for name in names if name not in aliases]:
@@ -107,6 +114,27 @@ def _at_the_door(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
     if invocation.is_pinned:
         block["pinned"] = "true"
     return block
+
+
+def _entries_of_names(invocation: Invocation, notes: list[str]) -> dict[str, Any]:
+    entries = {}
+    for name, given in invocation.parameters.items():
+        if not re.fullmatch(MODEL_NAME, name):
+            notes.append(f"`{name}` cannot be a model's name, so its parameters are left out.")
+            continue
+        parameters = {
+            key: value
+            for key, value in given.items()
+            if UNKNOWN not in json.dumps(value, ensure_ascii=False) and not fault_in(key, value)
+        }
+        if left_out := given.keys() - parameters.keys():
+            notes.append(f"These parameters of `{name}` are left out: {listed(sorted(left_out))}.")
+        # To the door, these two are one name.
+        spelt = invocation.name if loosely(name) == loosely(invocation.name) else name
+        entries[spelt] = {"parameters": Json(parameters)}
+    if entries:
+        notes.append("llama-swap forced its parameters. In `names`, a request's own come first.")
+    return entries
 
 
 def _keepable(groups: list[Spelling], notes: list[str]) -> list[Spelling]:

@@ -1,6 +1,8 @@
 """Reading YAML of which nothing can be assumed: a value of the wrong type counts as empty."""
 
 import re
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import yaml
@@ -8,6 +10,8 @@ import yaml
 from llamawright.importer.words import Unreadable
 
 MOST_KEYS = 10_000  # merges of merges double in size
+NUMBER = re.compile(r"[-+]?([0-9]{1,20}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+WORDS = {"true": True, "false": False, "null": None}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -25,12 +29,16 @@ class _TextLoader(yaml.SafeLoader):
             return self.construct_mapping(node, deep=True)
         if isinstance(node, yaml.SequenceNode):
             return self.construct_sequence(node, deep=True)
-        return node.value
+        return Quoted(node.value) if getattr(node, "style", None) else node.value
 
 
 _TextLoader.yaml_constructors = {}
 _TextLoader.add_multi_constructor("", _TextLoader.untagged)
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), ["<"])
+
+
+class Quoted(str):
+    """A text that was in quotes, and so is no number, whatever it holds."""
 
 
 def parse_yaml(text: str) -> Any:
@@ -49,6 +57,27 @@ def block_of(value: Any) -> dict[str, Any]:
 
 def text_of(value: Any) -> str:
     return value if isinstance(value, str) else ""
+
+
+def typed(value: Any, expand: Callable[[str], str]) -> Any:
+    """Expand each text. One that was not in quotes, or is all macro, may then be a number."""
+    budget = count(MOST_KEYS, -1)  # lists of aliases double in size too
+
+    def convert(item: Any) -> Any:
+        if next(budget) < 0:
+            raise Unreadable(1, "a block has too many values")
+        if isinstance(item, dict):
+            return {str(key): convert(inner) for key, inner in item.items()}
+        if isinstance(item, list):
+            return [convert(inner) for inner in item]
+        text = str(expand(item))
+        if isinstance(item, Quoted) and not re.fullmatch(r"\$\{[^}]*\}", item):
+            return text
+        if NUMBER.fullmatch(text):
+            return int(text) if text.lstrip("+-").isdigit() else float(text)
+        return WORDS.get(text.lower(), text)
+
+    return convert(value)
 
 
 def items_of(value: Any) -> list[Any]:

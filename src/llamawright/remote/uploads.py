@@ -1,11 +1,13 @@
 """Model files on the controller: describing them to the agent, and sending what it lacks."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.models.reference import UPLOAD, kind_of, parts_of
+from llamawright.agent.models.shape import Shape
 from llamawright.agent.operations.queries import BytesReceived, Receive
 from llamawright.agent.progress import Reporter
 from llamawright.agent.spec import FilePart, ModelSource, Spec
@@ -35,6 +37,13 @@ def send(source: ModelSource, agent: Agent, reporter: Reporter) -> None:
             raise Failure(cause, "Put it back.")
         offset = agent.ask(BytesReceived(part))
         agent.ask(Receive(part), data=_chunks(path, offset, part.size, reporter))
+
+
+def shape_of(source: ModelSource) -> Shape | None:
+    """Read the header here, since the host has nothing to read until the file is sent."""
+    with suppress(Failure, OSError):
+        return Shape.of_files(_paths(source)) if kind_of(source.source) == "upload" else None
+    return None
 
 
 def _paths(source: ModelSource) -> list[Path]:

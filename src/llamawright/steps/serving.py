@@ -4,6 +4,7 @@ import os
 from ipaddress import ip_address
 
 from llamawright.agent.errors import BadInput, Failure
+from llamawright.agent.models.ollama_formats import require_stock
 from llamawright.agent.notify.messages import ADD_A_NOTIFIER
 from llamawright.agent.operations.changes import (
     ChangeKeys,
@@ -19,7 +20,10 @@ from llamawright.agent.operations.changes import (
 )
 from llamawright.agent.operations.operation import texts_of
 from llamawright.agent.operations.queries import CheckFit, Departed, InstallScript, TheirServers
+from llamawright.agent.servers.predecessors import OF_THE_DOOR
+from llamawright.agent.spec import ROLES
 from llamawright.agent.spec.addresses import needs_key
+from llamawright.agent.spec.answers import TheirServer
 from llamawright.agent.spec.door_spec import DoorSecrets
 from llamawright.config.workload import workload_files
 from llamawright.remote import uploads
@@ -39,6 +43,9 @@ def _ask(session: Session) -> bool:
     theirs = session.agent.ask(TheirServers())
     if not theirs:
         return False
+    questions = []
+    if ollama := theirs.pop(OF_THE_DOOR, None):
+        questions.append(_question_about_ollama(session, ollama))
     for name, server in theirs.items():
         if server.is_on_the_network and ip_address(session.host.servers[name].listen).is_loopback:
             cause = f"Clients on the network reach {server.title}, and could not reach `{name}`."
@@ -49,10 +56,41 @@ def _ask(session: Session) -> bool:
             )
         if server.lacks:
             session.watcher.warn(f"Your server might not start again: {server.lacks}.")
-    titles = " and ".join(server.title for server in theirs.values())
-    return session.dry or session.agrees(
-        f"Take over from {titles}, once the new server has passed the gate? If both do not fit in "
-        "memory, yours is stopped during the gate too. Yours comes back if the new one fails."
+    if titles := " and ".join(server.title for server in theirs.values()):
+        questions.append(
+            f"Take over from {titles}, once the new server has passed the gate? If both do not fit "
+            "in memory, yours is stopped during the gate too. "
+            "Yours comes back if the new one fails."
+        )
+    return session.dry or session.agrees(" ".join(questions))
+
+
+def _question_about_ollama(session: Session, ollama: TheirServer) -> str:
+    """Say first how its clients' access would change."""
+    host, warn = session.host, session.watcher.warn
+    door = host.door
+    assert door
+    is_open = not ip_address(door.listen).is_loopback
+    if ollama.is_on_the_network and not is_open:
+        cause = f"Clients on the network reach {ollama.title}, and could not reach the door."
+        raise BadInput(cause, "Set `door.listen: 0.0.0.0`, or stop Ollama first.")
+    if is_open and not ollama.is_on_the_network:
+        warn("Ollama serves only this machine, and the door will serve the network.")
+    guards_a_key = any(map(needs_key, host.servers.values())) or any(
+        remote.api_key for remote in door.remotes.values()
+    )
+    if door.keys or needs_key(door) or (guards_a_key and door.api_key is None):
+        warn(
+            "Ollama has no API key, unlike the door, so its clients will be refused until they "
+            "send one. To do without: `door.api_key: false`"
+        )
+    if door.tls:
+        warn("Ollama speaks plain HTTP, and the door will speak only HTTPS.")
+    if ollama.lacks:
+        warn(f"Ollama might not start again: {ollama.lacks}.")
+    return (
+        f"Stop {ollama.title} and give its port to the door, once every model has passed the gate? "
+        "It comes back if the door does not start, and with destroy."
     )
 
 
@@ -77,8 +115,18 @@ def hub_token(session: Session) -> str | None:
 def fit(session: Session) -> list[str]:
     has_models_to_get = bool(session.agent.pending(GetModels()))
     token = hub_token(session) if has_models_to_get else None
+    if has_models_to_get and not session.force:
+        _require_stock_uploads(session)
     session.agent.ask(CheckFit(session.provisioning, session.force, token))
     return []
+
+
+def _require_stock_uploads(session: Session) -> None:
+    for name, server in session.host.servers.items():
+        for role in ROLES:
+            for source in server.sources(role)[:1]:
+                if shape := uploads.shape_of(source):
+                    require_stock(shape.header, f"The {role} of `{name}`")
 
 
 def models(session: Session) -> list[str]:

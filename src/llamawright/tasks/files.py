@@ -16,6 +16,8 @@ from llamawright.tasks.frame import Unchosen, chosen, command, framed
     "default.",
     port="The server's own port. Beside a door it stays on loopback, unless given with --adopt.",
     door="The port of the door, the one address for all models: 8000, by default, or none.",
+    listen="The door's address, or with no door the server's: 0.0.0.0 serves the LAN, with a "
+    "generated key. Loopback on this machine, by default, and the LAN on another.",
     token_id="The Proxmox API token: USER@REALM!NAME.",
     token_secret="Where its secret is: env:NAME, file:PATH or command:LINE.",
     fingerprint="The SHA-256 fingerprint of the API's certificate. --yes trusts the one that it "
@@ -59,6 +61,7 @@ def init(
     workload: str = "chat",
     door: str = "",
     kind: str | None = None,
+    listen: str | None = None,
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.
@@ -73,7 +76,8 @@ def init(
 @command(
     running="Read the llama-servers that are running, however they were started.",
     file="Read a script, a unit, a Quadlet, an environment, compose or llama-swap file, presets, "
-    "or a line of ps or of a log; - for standard input.",
+    "a Modelfile, or a line of ps or of a log; - for standard input.",
+    ollama="Read every model of the machine's Ollama, and where it listens.",
     host="The name of the host file to write. Without it, the file is printed.",
     ssh="user@address of the machine.",
     local="The machine is this one, which is also the default.",
@@ -88,18 +92,20 @@ def import_command(
     json: bool = False,
     running: bool = False,
     local: bool = False,
+    ollama: bool = False,
 ) -> None:
-    """Turn a llama-server that you have into a host file. Nothing that is read is run."""
+    """Turn a llama-server or an Ollama of yours into a host file. Nothing that is read is run."""
     from llamawright.commands import importing
 
     with framed(context, json) as frame:
-        importing.import_command(frame, file, running, host, ssh, local, engine)
+        importing.import_command(frame, file, running, host, ssh, local, engine, ollama)
 
 
 @command(
-    model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
+    model="A path on the host, upload:PATH, a URL, hf:OWNER/REPO:QUANT, or the name of a model "
+    "in the host's Ollama.",
     server="The name that clients will ask for; chat, embed, rerank or the model's, by default.",
-    kind="chat, embedding or reranking; told from the model's name, by default.",
+    kind="chat, embedding or reranking; told from the model's header or name, by default.",
     port="The server's own port; the next free one, by default.",
     context="Tokens of context; 8192 for chat, by default.",
 )
@@ -114,10 +120,10 @@ def add_model(
     json: bool = False,
 ) -> None:
     """Add a server for a model to a host file, keeping its comments."""
-    from llamawright.commands import files
+    from llamawright.commands import adding
 
     with framed(invoke, json) as frame:
-        files.add_model(frame, host, model, server, kind, port, context)
+        adding.add_model(frame, host, model, server, kind, port, context)
 
 
 @command(server="The server to remove. It may have left the host file already.")

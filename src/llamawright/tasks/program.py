@@ -16,13 +16,20 @@ from invoke.program import Program
 TASKS: dict[str, dict[str, tuple[str, ...]]] = {
     "Start": {
         "init": ("--host box --ssh me@box.lan --model hf:unsloth/gemma-4-E4B-it-GGUF:Q6_K",),
-        "import-command": ("--running --ssh me@box.lan --host box", "--file start.sh"),
+        "import-command": (
+            "--running --ssh me@box.lan --host box",
+            "--file start.sh",
+            "--ollama --host home",
+        ),
         "doctor": ("--ssh me@box.lan", "box --node"),
         "advise": ("--model unsloth/gemma-4-E4B-it-GGUF --context 32k",),
         "detect": ("box",),
     },
     "Change": {
-        "add-model": ("box --model sentence-transformers/all-MiniLM-L6-v2:F16",),
+        "add-model": (
+            "box --model sentence-transformers/all-MiniLM-L6-v2:F16",
+            "box --model smollm2:135m",
+        ),
         "remove-model": ("box --server trial --dry", "box --server trial"),
         "check": ("",),
         "plan": ("box",),

@@ -37,7 +37,12 @@ from ..store.state import KEY_FLAG, Build, Generation, Model
 from . import overlay
 
 Models = dict[Role, Model]
-FILE_FLAGS = {"model": "--model", "draft": "--model-draft", "mmproj": "--mmproj"}
+FILE_FLAGS = {
+    "model": "--model",
+    "draft": "--model-draft",
+    "mmproj": "--mmproj",
+    "adapter": "--lora",
+}
 NAME_FLAG = "--alias"
 FROM_HOME = re.compile(r"(?<![^,])~/")  # at the start of a word, or of an item in a list
 OUTWARD_SETTINGS = (
@@ -355,4 +360,5 @@ def _as_fields(models: Models) -> dict[str, Any]:
         "model": models["model"],
         "draft": models.get("draft"),
         "projector": models.get("mmproj"),
+        "adapter": models.get("adapter"),
     }

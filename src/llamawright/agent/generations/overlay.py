@@ -227,7 +227,7 @@ def _can_run(host: Host, engine_name: str) -> bool:
 def _bearing_on_speed(settings: ServerSpec) -> dict[str, Any]:
     values = asdict(settings)
     for projector in values["mmproj"]:
-        for key in ("draft", "head", "quantise"):  # which format 1's fingerprints lack
+        for key in ("draft", "head", "quantise", "keep_as"):  # which format 1's fingerprints lack
             del projector[key]
     return {key: value for key, value in values.items() if key not in NO_BEARING_ON_SPEED}
 

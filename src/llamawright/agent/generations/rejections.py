@@ -19,6 +19,8 @@ def attempt_key(wanted: Wanted, commit: str | None) -> str:
     files = [wanted.settings.model, wanted.settings.draft]
     if wanted.settings.mmproj:  # only then, so that other servers' stored keys still hold
         files.append(wanted.settings.sources("mmproj"))
+    if wanted.settings.adapter:
+        files.append(wanted.settings.adapter)
     return _key(wanted, commit, files)
 
 

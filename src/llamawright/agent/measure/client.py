@@ -84,10 +84,10 @@ class Client:
         """The phases that a request to this kind of server has."""
         return PHASES if self.kind == "chat" else ("prompt",)
 
-    def health(self, timeout: float = 2) -> bool:
+    def health(self, timeout: float = 2, page: str = "/health") -> bool:
         """Whether the server says that it is ready."""
         try:
-            self._send("/health", timeout=timeout)
+            self._send(page, timeout=timeout)
         except Failure:
             return False
         return True

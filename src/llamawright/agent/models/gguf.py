@@ -72,6 +72,8 @@ class Header:
     tensors: dict[str, int]  # bytes, by name
     parameters: int = 0
     types: Counter[int] = field(default_factory=Counter)  # bytes, by tensor type
+    lengths: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of each tensor's dimensions
+    lists_of_text: frozenset[str] = frozenset()  # their keys, since a long list is not kept
 
 
 class CutShort(Failure):
@@ -97,7 +99,11 @@ class _Tensor(NamedTuple):
     offset: int  # from the start of the data
     name: str
     kind: int
-    parameters: int
+    lengths: tuple[int, ...]
+
+    @property
+    def parameters(self) -> int:
+        return math.prod(self.lengths)
 
     @property
     def earliest_end(self) -> float:
@@ -114,6 +120,7 @@ class _Reader:
         self._position = 0
         self._array_items = 0
         self._implied: dict[str, Any] = {}
+        self._lists_of_text: set[str] = set()
 
     def header(self) -> Header:
         if (magic := self._take(4)) != b"GGUF":
@@ -137,7 +144,9 @@ class _Reader:
             sizes[tensor.name] = end - start
             types[tensor.kind] += end - start
         parameters = sum(tensor.parameters for tensor in tensors)
-        return Header(self._implied | metadata, sizes, parameters, types)
+        lengths = {tensor.name: tensor.lengths for tensor in tensors}
+        lists_of_text = frozenset(self._lists_of_text)
+        return Header(self._implied | metadata, sizes, parameters, types, lengths, lists_of_text)
 
     def _data_size(self, alignment: object) -> int:
         """Return the bytes that follow the header and its padding, once the header is read."""
@@ -153,18 +162,20 @@ class _Reader:
         lengths = [self._number("Q") for _ in range(dimensions)]
         kind = self._number("I")
         offset = self._number("Q")
-        return _Tensor(offset, name, kind, parameters=math.prod(lengths))
+        return _Tensor(offset, name, kind, tuple(lengths))
 
     def _entry(self) -> tuple[str, Any]:
         """Read one key of the metadata, and its value."""
         key = self._string()
         kind = self._number("I")
-        value = self._array() if kind == ARRAY else self._item(kind)
+        value = self._array(key) if kind == ARRAY else self._item(kind)
         return key, value
 
-    def _array(self) -> list[Any] | None:
+    def _array(self, key: str) -> list[Any] | None:
         """Read a list, or skip it and return None if it is too long to keep."""
         kind = self._number("I")
+        if kind == STRING:
+            self._lists_of_text.add(key)
         count = self._count("items in a list", LONGEST_ARRAY)
         kept = count <= LONGEST_ARRAY_KEPT
         if kept or kind == STRING:  # these take time, since they are read item by item

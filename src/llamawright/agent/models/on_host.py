@@ -2,6 +2,7 @@
 
 import stat
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import Failure, as_failure
@@ -13,14 +14,16 @@ from ..store.state import Model
 from ..system import accounts, commands
 from ..system.files import digest_of, new_folder, require_space
 from .files import require_gguf, stated_checksums
-from .reference import parts_of
+from .reference import BLOB, parts_of
 
 HIDDEN_BY_THE_SANDBOX = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 COPY_TIMEOUT = 6 * 3600
 
 
 def paths_of(host: Host, source: ModelSource) -> list[Path]:
-    """Return the path of each of the model's parts."""
+    """Return the path of each of the model's parts. Of a file that we keep, that is our own."""
+    if source.keep_as and (kept := _kept_path(host, source)).exists():
+        return [kept]
     path = host_path(source.source, host.setup.home)
     return [Path(part) for part in parts_of(str(path))]
 
@@ -67,6 +70,51 @@ def adopt(host: Host, source: ModelSource) -> Model:
     )
 
 
+def keep(host: Host, source: ModelSource, origin: str) -> Model:
+    """Give the host a link or a copy of its own, so that the original may go."""
+    kept = _kept_path(host, source)
+    checksum = _checksum_of(source)
+    if not kept.exists():
+        original = paths_of(host, source)[0]
+        _verify(host, original, checksum=None)
+        with new_folder(kept.parent) as staging:
+            _link_or_copy(host, original, staging / kept.name)
+            actual = digest_of(staging / kept.name, host.reporter)
+            if actual != checksum:
+                cause = f"{original} has the checksum {actual}, not {checksum}."
+                raise Failure(cause, "Get the file again.")
+    return Model(
+        path=str(kept),
+        origin=origin,
+        size=kept.stat().st_size,
+        identity=kept.parent.name,
+        acquired_at=time.time(),
+        sha256=(checksum,),
+    )
+
+
+def _checksum_of(source: ModelSource) -> str:
+    blob = BLOB.fullmatch(source.source)
+    return blob["checksum"] if blob and not source.sha256 else "".join(source.sha256).lower()
+
+
+def _kept_path(host: Host, source: ModelSource) -> Path:
+    """It follows from the host file alone, so the file is found again if the state is lost."""
+    name = str(source.keep_as)
+    return host.layout.model(fingerprint([(name, _checksum_of(source))])) / name
+
+
+def _link_or_copy(host: Host, original: Path, target: Path) -> None:
+    """A link takes no room, but it has the original's mode, which must let the server read it."""
+    if host.setup.scope != "system" or original.stat().st_mode & stat.S_IROTH:
+        with suppress(OSError):  # another file system, or another user's file
+            target.hardlink_to(original.resolve())
+            return
+    require_space(host.layout.models, original.stat().st_size, f"a copy of {target.name}")
+    host.reporter.progress(f"copying {target.name}")
+    _copy_file(original, target)
+
+
 def fault_of(host: Host, source: ModelSource) -> Failure | None:
     """Say why the user's files will not do, if that shows without reading them through."""
     try:
@@ -78,6 +126,9 @@ def fault_of(host: Host, source: ModelSource) -> Failure | None:
 
 
 def _verify(host: Host, path: Path, checksum: str | None) -> None:
+    if BLOB.fullmatch(str(path)) and not path.is_file():
+        fix = "Pull the model in Ollama again, or give it another source, such as hf:OWNER/REPO."
+        raise Failure(f"Ollama no longer has {path}, and the host has no copy of it.", fix)
     if not path.is_file():
         raise Failure(
             f"There is no file {path} on the host.",
@@ -123,7 +174,10 @@ def copy(host: Host, folder: Path, paths: list[Path], size: int) -> None:
     host.reporter.progress(f"copying {paths[0].name}")
     with new_folder(folder) as staging:
         for path in paths:
-            target = staging / path.name
-            target.touch(0o644)  # else cp gives it the original's mode
-            command: commands.Argv = ["cp", "--reflink=auto", "--", path, target]
-            commands.run(command, timeout=COPY_TIMEOUT).check("Cannot copy the model")
+            _copy_file(path, staging / path.name)
+
+
+def _copy_file(path: Path, target: Path) -> None:
+    target.touch(0o644)  # else cp gives it the original's mode
+    command: commands.Argv = ["cp", "--reflink=auto", "--", path, target]
+    commands.run(command, timeout=COPY_TIMEOUT).check("Cannot copy the model")

@@ -10,6 +10,7 @@ from ..spec import ModelSource
 Kind = Literal["path", "upload", "url", "hub"]
 UPLOAD = "upload:"
 SPLIT = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+BLOB = re.compile(r".*/blobs/sha256-(?P<checksum>[0-9a-f]{64})")  # one of Ollama's
 HUB = re.compile(r"hf:(\w[\w.-]*/\w[\w.-]*)(?::([\w.-]+)|/(.+\.gguf))?")
 
 

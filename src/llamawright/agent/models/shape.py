@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ class Shape:
             tensors |= part.tensors
             types += part.types
         parameters = sum(part.parameters for part in parts)
-        shape = Shape(Header(parts[0].metadata, tensors, parameters, types))
+        shape = Shape(replace(parts[0], tensors=tensors, parameters=parameters, types=types))
         layers = shape.number("block_count")
         if layers > MOST_LAYERS:
             raise Failure(f"The model's header claims {layers} layers, which no model has.")

@@ -20,7 +20,7 @@ from . import hub, on_host
 from .convert import Tools, convert
 from .files import require_gguf, stated_checksums
 from .quantising import quantise
-from .reference import UPLOAD, HubReference, kind_of, parse_hub, parts_of
+from .reference import BLOB, UPLOAD, HubReference, kind_of, parse_hub, parts_of
 
 Converter = Callable[[], Tools]  # asked only when a conversion is needed
 Fetch = Callable[[list[Remote], Path], None]  # puts verified files into a folder
@@ -40,7 +40,7 @@ def sources_key(host: Host, sources: Sequence[ModelSource]) -> str:
     identities = [
         on_host.identity_of(on_host.paths_of(host, source))
         for source in sources
-        if kind_of(source.source) == "path"
+        if kind_of(source.source) == "path" and not source.keep_as
     ]
     return fingerprint(sources, identities)
 
@@ -88,6 +88,8 @@ def no_source_worked(sources: Sequence[ModelSource], failures: Sequence[Failure]
 def title_of(source: ModelSource) -> str:
     """Name a source for people, without the secrets that a URL may hold."""
     title = download.shown(source.source) if kind_of(source.source) == "url" else source.source
+    if source.keep_as and BLOB.fullmatch(source.source):
+        title = f"Ollama's {source.keep_as}"
     return f"{title} as {source.quantise}" if source.quantise else title
 
 
@@ -125,6 +127,8 @@ def _get(host: Host, source: ModelSource, converter: Converter, hub_token: str |
         original = ensure_model(host, [replace(source, quantise=None)], converter, hub_token)
         return _store_quantised(host, source, original, converter)
     match kind_of(source.source):
+        case "path" if source.keep_as:
+            return on_host.keep(host, source, title_of(source))
         case "path":
             return on_host.adopt(host, source)
         case "upload":

@@ -13,7 +13,8 @@ from ..errors import BadInput
 from ..generations.runs import record_key_changes
 from ..host import Host
 from ..models.traits import traits_of
-from ..servers import access, transitions, workloads
+from ..servers import access, predecessors, takeover, transitions, workloads
+from ..servers.recovery import recover
 from ..servers.state import (
     is_unloaded,
 )
@@ -60,7 +61,7 @@ def open_if_wanted(host: Host, secrets: DoorSecrets) -> list[str]:
     host.reporter.progress("opening the door")
     earlier = sound_door(host.layout)
     wanted = _wanted(host, secrets)
-    process.adopt(host, wanted)
+    process.adopt(host, replace(wanted, settings=takeover.door_for_now(host, wanted.settings)))
     return key_changes(earlier.keys, wanted.keys) if earlier else []
 
 
@@ -73,6 +74,8 @@ def settle(host: Host) -> None:
         process.publish(host)
     elif not any(generation.settings.behind_door for generation in generations):
         process.close(host)
+    if predecessors.OF_THE_DOOR in predecessors.owed(host):  # the door has left Ollama's port
+        recover(host)
     workloads.forget_other_samples(host)
 
 

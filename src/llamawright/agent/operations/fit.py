@@ -18,9 +18,11 @@ from ..hardware.gpu import backend_for, cards_for
 from ..host import Host
 from ..models import footprint, hub, peek
 from ..models.footprint import Shapes
+from ..models.ollama_formats import require_stock
 from ..models.reference import SPLIT, parse_hub
 from ..models.shape import Shape
 from ..models.store import title_of
+from ..models.summary import summary_of
 from ..sizing import advice, room
 from ..sizing.copies import spare_memory
 from ..sizing.room import MemoryDemand, room_for
@@ -62,6 +64,7 @@ def check_fit(host: Host, asked: CheckFit) -> None:
                 peek.require_a_source(host, sources, asked.hub_token)
         if demand is None:
             continue
+        _require_stock_files(wanted, demand.shapes)
         if asked.is_for_this_build:
             _require_engine_to_read(wanted, demand.shapes)
         if wanted.incumbent is None or wanted.has_new_choices():
@@ -97,6 +100,9 @@ def _remarks(wanted: Wanted, demand: MemoryDemand | None) -> list[str]:
     remarks += conflicts.with_the_host(wanted.settings, wanted.host.facts, trained_context)
     if demand is None:
         return remarks
+    kind = summary_of(demand.shapes["model"]).kind
+    if wanted.settings.kind == "chat" and kind != "chat":
+        remarks.append(f"its model's header says that it needs `kind: {kind}`")
     twice = footprint.locked_twice(demand.shapes["model"], demand.in_effect, demand.engine_name)
     if twice:
         remarks.append(
@@ -117,6 +123,14 @@ def _require_settings_that_start(wanted: Wanted) -> None:
             f"`{wanted.name}` would not start: {'; '.join(refusals)}.",
             f"Change that, or give the server the other engine. {OVERRIDE}",
         )
+
+
+def _require_stock_files(wanted: Wanted, shapes: Shapes) -> None:
+    """A file that the incumbent loads has shown that it will do, whatever its header suggests."""
+    for role, shape in shapes.items():
+        if wanted.incumbent and wanted.incumbent.settings.sources(role) == wanted.sources[role]:
+            continue
+        require_stock(shape.header, f"The {role} of `{wanted.name}`")
 
 
 def _require_engine_to_read(wanted: Wanted, shapes: Shapes) -> None:

@@ -51,7 +51,8 @@ def on_wanted_ports(host: Host, asked: TheirServers) -> dict[str, TheirServer]:
 def pending_predecessors(host: Host, asked: NotePredecessors) -> list[Planned]:
     planned = []
     for process in _unnoted(host).values():
-        planned.append(Planned(f"note how your server on port {process.port} runs, and its speed"))
+        speed = "" if process.is_ollama else ", and its speed"
+        planned.append(Planned(f"note how your server on port {process.port} runs{speed}"))
     for _ in predecessors.lost_in_a_restart(host):
         planned.append(Planned("start your own server again"))
     return planned
@@ -69,6 +70,8 @@ def _holders(host: Host) -> dict[str, Process]:
     for name, settings in host.spec.servers.items():
         if process := predecessors.holder_of(addresses_of(settings).public.port):
             holders[name] = process
+    if host.spec.door and (process := predecessors.ollama_on(host.spec.door.port)):
+        holders[predecessors.OF_THE_DOOR] = process
     return holders
 
 
@@ -83,10 +86,10 @@ def _unnoted(host: Host) -> dict[str, Process]:
 
 def running(host: Host, asked: Running) -> list[RunningServer]:
     everyone = processes.llama_servers()
-    pids = {process.pid for process in everyone}
+    pids = {process.pid for process in (*everyone, *processes.ollamas())}
     servers = []
     for process in everyone:
-        if root_of(process) or process.parent in pids:  # ours, or one of a router's models
+        if root_of(process) or process.parent in pids:  # ours, a router's or Ollama's
             continue
         with suppress(ProcessLookupError):
             servers.append(_describe(process))
@@ -112,7 +115,7 @@ def _describe(process: Process) -> RunningServer:
         folder=process.folder,
         port=process.port,
         volumes=volumes_of(process.pid),
-        published=_published(process) if _has_its_own_network(process) else None,
+        published=published_ports(process) if has_its_own_network(process) else None,
         backend=_backend(process) if is_readable else None,
         cpus=pinned_cpus(process),
         starter=Path("".join(processes.command_line_of(process.parent)[:1])).name,
@@ -127,12 +130,12 @@ def _hidden(previous: str, word: str) -> str:
     return f"{flag}={HIDDEN}" if equals and SECRET_FLAG.fullmatch(flag) else word
 
 
-def _has_its_own_network(process: Process) -> bool:
+def has_its_own_network(process: Process) -> bool:
     can_tell = os.access(f"/proc/{process.pid}/ns/net", os.R_OK)
     return not process.shares_our_network if can_tell else process.is_in_a_container
 
 
-def _published(process: Process) -> tuple[str, ...]:
+def published_ports(process: Process) -> tuple[str, ...]:
     """Ask the container's runtime for its ports, as ADDRESS:OUTSIDE:INSIDE."""
     container = CONTAINER_ID.search(read_text(f"/proc/{process.pid}/cgroup"))
     if not container:

@@ -15,7 +15,7 @@ from ..generations.runs import Recorder, record_removal
 from ..host import Host
 from ..models.store import UploadNeeded, title_of
 from ..notify import metrics
-from ..servers import access, serving, switch, workloads
+from ..servers import access, serving, switch, takeover, workloads
 from ..servers.access import ensure_key, known_as
 from ..servers.state import (
     is_stopped,
@@ -122,6 +122,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
             if has_served:
                 record_removal(host, name)
     run = recorder.close()
+    takeover.from_ollama(host, lambda: door.open_if_wanted(host, asked.door), asked.take_over)
     door.settle(host)
     return run
 

@@ -6,8 +6,9 @@ from ..doctor.findings import Diagnosis
 from ..door.usage import Usage
 from ..hardware.cpu import Cpu
 from ..measure.work import Question, Timing
+from ..models.summary import Summary
 from ..notify.messages import Delivery
-from ..spec import FilePart
+from ..spec import FilePart, ModelSource
 from ..spec.answers import (
     Advice,
     ChatResult,
@@ -19,6 +20,7 @@ from ..spec.answers import (
     Limits,
     NamedKey,
     OfferedModel,
+    Ollama,
     RunningServer,
     TheirServer,
     UnitContext,
@@ -99,6 +101,25 @@ class Running(Query[list[RunningServer]]):
     module = "own_servers"
     function = "running"
     needs_state = False
+
+
+@dataclass(frozen=True)
+class FindOllama(Query[Ollama | None]):
+    module = "ollama"
+    function = "find"
+    needs_state = False
+
+    login: dict[str, str]  # its variables for Ollama, which neither sudo nor the agent keeps
+
+
+@dataclass(frozen=True)
+class Summarise(Query[Summary | None]):
+    module = "ollama"
+    function = "summarise"
+    needs_state = False
+
+    source: ModelSource
+    hub_token: str | None = secret()
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def _require_what_serving_needs(host: Host, take_over: bool) -> None:
     for name, settings in host.spec.servers.items():
         require_port(host, name, settings, take_over)
     if host.spec.door:
-        require_port_for_the_door(host, host.spec.door)
+        require_port_for_the_door(host, host.spec.door, take_over)
         read_certificate(host, host.spec.door.tls)
 
 

@@ -13,7 +13,7 @@ from ..host import Host
 from ..measure.client import Activity, Client
 from ..store.programs import service_of
 from ..store.state import Generation
-from ..system import locks
+from ..system import locks, processes
 from ..system.clock import wait_until
 from ..system.load import Bystanders
 from . import serving
@@ -21,6 +21,7 @@ from . import serving
 BRIEF = 30  # seconds, where the owner is waiting, or a bad build may never finish
 BUSY_CPU_SHARE = 0.25
 BUSY_GPU_PERCENT = 20
+CORES_OF_A_BUSY_OLLAMA = 0.05
 SECONDS_BETWEEN_LOOKS = 15
 SECONDS_BETWEEN_ASKING = 0.25
 SECONDS_OF_CALM = 1
@@ -146,6 +147,18 @@ def other_work_is_running(host: Host, seconds: float) -> bool:
 def wait_for_idle(host: Host, client: Client, at_most: float = math.inf) -> bool:
     """Wait until the server has no request open. Returns whether that came in time."""
     return _wait_while(host, lambda: is_busy(client), at_most)
+
+
+def wait_for_ollama(host: Host, pid: int) -> bool:
+    """Do likewise by the CPU time of it and its runners, since it tells nobody what is open."""
+
+    def is_working() -> bool:
+        family = [pid, *processes.children_of(pid)]
+        before = sum(map(processes.cpu_seconds, family))
+        time.sleep(1)
+        return sum(map(processes.cpu_seconds, family)) - before > CORES_OF_A_BUSY_OLLAMA
+
+    return _wait_while(host, is_working, math.inf)
 
 
 def connections_end(host: Host, port: int, at_most: float) -> bool:

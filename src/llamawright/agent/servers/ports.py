@@ -41,6 +41,8 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
         return
     if predecessors.holder_of(port):
         fix = "To take over from the llama-server there, run provision with --yes."
+    elif predecessors.ollama_on(port):
+        fix = "Ollama has that port. Only a door can take it over: make it `door.port`."
     elif root := predecessors.other_root_on(port, host.layout):
         fix = (
             f"The llamawright host in {root} serves there. Change `port`, or destroy that host. "
@@ -51,8 +53,15 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     raise Failure(f"The server `{name}` cannot listen on {listen}, port {port}: {reason}.", fix)
 
 
-def require_port_for_the_door(host: Host, settings: DoorSpec) -> None:
+def require_port_for_the_door(host: Host, settings: DoorSpec, take_over: bool = False) -> None:
     """Fail unless the port is free, the door's already, or one that a server is leaving."""
+    if predecessors.ollama_on(settings.port):
+        if take_over:
+            return
+        fix = (
+            "To take over from it, run provision with --yes. To run beside it, change `door.port`."
+        )
+        raise Failure(f"The door cannot have port {settings.port}, since Ollama has it.", fix)
     held = _ports_of_the_door(host)
     if settings.port in (*held, *_ports_of_servers(host)):
         return
@@ -60,7 +69,10 @@ def require_port_for_the_door(host: Host, settings: DoorSpec) -> None:
         return
     if reason := why_unavailable(settings.listen, settings.port):
         cause = f"The door cannot listen on {settings.listen}, port {settings.port}: {reason}."
-        raise Failure(cause, "Stop what is using the port, or change `door.port` or `door.listen`.")
+        fix = "Stop what is using the port, or change `door.port` or `door.listen`."
+        if predecessors.has_another_users_ollama():
+            fix += " To take it over from another user's Ollama, set `scope: system`."
+        raise Failure(cause, fix)
 
 
 def _ports_of_the_door(host: Host) -> tuple[int, ...]:

@@ -1,13 +1,18 @@
-"""What is known of a server that the user ran on a port that ours now wants."""
+"""What is known of a server that the user ran on a port that ours now wants.
+
+A llama-server gives way to one of our servers, and Ollama to the door.
+"""
 
 import os
 import pwd
+import socket
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..builds.probe import engine_of
 from ..builds.store import MANIFEST
+from ..door.record import has_door, sound_door
 from ..errors import Failure
 from ..host import Host
 from ..measure import speed
@@ -26,6 +31,7 @@ from ..system.files import replace_file
 from ..system.processes import Process, Unit
 
 SECONDS_TO_APPEAR = 30
+OF_THE_DOOR = "(door)"  # Ollama is remembered under this name, which no server can have
 FILE_FLAGS = {
     ("-m", "--model"): "LLAMA_ARG_MODEL",
     ("-md", "--model-draft"): "LLAMA_ARG_MODEL_DRAFT",
@@ -57,15 +63,46 @@ class Predecessor:
         key = self.keys[0] if self.keys else None
         return Client(reachable_address(self.process.listen), self.port, key)
 
+    def answers(self) -> bool:
+        return self.client.health(page="/api/version" if self.process.is_ollama else "/health")
+
+    @property
+    def was_uninstalled(self) -> bool:
+        """Whether it is an Ollama that its owner has since removed, as people do after a move."""
+        if not self.process.is_ollama:
+            return False
+        has_no_unit = self.unit is not None and self.unit.show("LoadState") == "not-found"
+        return has_no_unit or not os.access(self.process.program, os.X_OK)
+
 
 def title_of(process: Process, unit: Unit | None) -> str:
-    return unit.name if unit else f"the llama-server that was started by hand (pid {process.pid})"
+    program = "Ollama" if process.is_ollama else "llama-server"
+    return unit.name if unit else f"the {program} that was started by hand (pid {process.pid})"
 
 
 def holder_of(port: int) -> Process | None:
     """Find a llama-server on that port that is none of llamawright's, and that we could stop."""
-    for process in processes.llama_servers():
-        if root_of(process) or process.port != port:
+    return _within_reach([each for each in processes.llama_servers() if not root_of(each)], port)
+
+
+def ollama_on(port: int) -> Process | None:
+    """Find an Ollama on that port that we could stop."""
+    return _within_reach(processes.ollamas(), port)
+
+
+def has_another_users_ollama() -> bool:
+    """Without root, it cannot be told which port that one has."""
+    return any(os.geteuid() not in (0, process.uid) for process in processes.ollamas())
+
+
+def _process_now(theirs: Predecessor) -> Process | None:
+    """Find the process that it has now, which may have been started again."""
+    return ollama_on(theirs.port) if theirs.process.is_ollama else holder_of(theirs.port)
+
+
+def _within_reach(found: list[Process], port: int) -> Process | None:
+    for process in found:
+        if process.port != port:
             continue
         if process.shares_our_network and os.geteuid() in (0, process.uid):
             return process
@@ -107,9 +144,10 @@ def remember(host: Host, name: str, process: Process) -> Predecessor:
         enabled=enabled,
         boot=boot_id(),
         speeds={},
-        binds_with=engine_of(process).binds_with,
+        binds_with=socket.SO_REUSEADDR if process.is_ollama else engine_of(process).binds_with,
     )
-    theirs = replace(theirs, speeds=_speeds_of(host, name, theirs))
+    if not process.is_ollama:  # which would have to load a model for that
+        theirs = replace(theirs, speeds=_speeds_of(host, name, theirs))
     store(host, name, theirs)
     return theirs
 
@@ -126,7 +164,8 @@ def retire(host: Host, name: str) -> None:
     if theirs.unit and theirs.enabled:
         theirs.unit.systemctl("disable").check(f"Cannot disable {theirs.unit.name}")
     title = title_of(theirs.process, theirs.unit)
-    host.reporter.note(f"took over from {title}; rollback or destroy brings it back")
+    way_back = "another `door.port`" if name == OF_THE_DOOR else "rollback"
+    host.reporter.note(f"took over from {title}; {way_back} or destroy brings it back")
     if not theirs.unit:
         host.reporter.note("if cron or a login script starts your old server, remove that line")
 
@@ -143,6 +182,10 @@ def owed(host: Host) -> list[str]:
 
 
 def _is_replaced(host: Host, theirs: Predecessor) -> bool:
+    if theirs.process.is_ollama and has_door(host.layout):
+        door = sound_door(host.layout)  # if its record is damaged, it goes on as it was
+        if door is None or door.settings.port == theirs.port:
+            return True
     return any(each.settings.port == theirs.port for each in host.state.incumbents().values())
 
 
@@ -166,7 +209,7 @@ def lost_in_a_restart(host: Host) -> list[str]:
     for name, theirs in remembered(host.layout).items():
         if theirs.boot == boot_id() or theirs.stopped or theirs.enabled:
             continue
-        if not _is_replaced(host, theirs) and not holder_of(theirs.port):
+        if not _is_replaced(host, theirs) and not _process_now(theirs):
             lost.append(name)
     return lost
 
@@ -189,12 +232,12 @@ def wait_while_it_loads(theirs: Predecessor, timeout: float) -> None:
 
     def is_running() -> bool:
         nonlocal pid
-        if process := holder_of(theirs.port):
+        if process := _process_now(theirs):
             pid = process.pid
         return is_alive(pid)
 
     wait_until(is_running, SECONDS_TO_APPEAR)
-    wait_until(lambda: theirs.client.health() or not is_running(), timeout)
+    wait_until(lambda: theirs.answers() or not is_running(), timeout)
 
 
 def pinned_cpus(process: Process) -> tuple[int, ...]:

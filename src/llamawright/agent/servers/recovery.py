@@ -74,7 +74,7 @@ def recover(host: Host) -> dict[str, Failure]:
             host.reporter.warn(failure.cause)
             failures[name] = failure
     for name in predecessors.owed(host):
-        if host.state.incumbent(name):  # which serves on another port
+        if host.state.incumbent(name) or name == predecessors.OF_THE_DOOR:  # on another port
             door.follow(host)
         else:
             transitions.close(host, name)

@@ -1,20 +1,22 @@
-"""Putting our first generation in the place of the user's own server, and giving it back."""
+"""Putting our first generation, or the door, in the place of the user's own server, and back."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ..door.record import sound_door
 from ..errors import Failure, Inconclusive, NotPromoted, Unfit
 from ..host import Host
 from ..sizing.copies import fits_beside_process
 from ..spec.addresses import addresses_of
+from ..spec.door_spec import DoorSpec
 from ..store.history import Outcome
 from ..store.state import Generation
 from ..system.files import read_text
-from . import predecessors, transitions
+from . import ports, predecessors, transitions
 from .access import known_as, write_keys
-from .recovery import recover_after
+from .recovery import recover, recover_after
 
 
 @contextmanager
@@ -65,6 +67,42 @@ def _sharing_keys(
         if ours:
             write_keys(host, file, ours)
         raise
+
+
+def door_for_now(host: Host, wanted: DoorSpec) -> DoorSpec:
+    """While Ollama has the port, the door stays where it is. A new one has no address yet."""
+    if not predecessors.ollama_on(wanted.port):
+        return wanted
+    earlier = sound_door(host.layout)
+    if earlier is None or earlier.settings.port == wanted.port:
+        return replace(wanted, port=0)
+    return replace(wanted, listen=earlier.settings.listen, port=earlier.settings.port)
+
+
+def from_ollama(host: Host, open_the_door: Callable[[], object], agreed: bool) -> None:
+    """Give the door Ollama's port, if Ollama has it. Every server has passed the gate by now."""
+    door = host.spec.door
+    process = predecessors.ollama_on(door.port) if door else None
+    if door is None or process is None:
+        return
+    ports.require_port_for_the_door(host, door, agreed)
+    name = predecessors.OF_THE_DOOR
+    theirs = predecessors.remember(host, name, process)
+    try:
+        transitions.stop_predecessor(host, name, host.consent)
+        open_the_door()
+        if predecessors.owed(host):
+            fix = "Stop whatever starts it, and run provision."
+            raise Failure("Something started Ollama again as soon as it was stopped.", fix)
+    except Failure as failure:
+        recover(host)
+        if theirs.answers():
+            raise NotPromoted(f"{failure.cause}\nOllama goes on serving.", failure.fix) from None
+        raise Failure(f"{failure.cause}\nOllama is down.", failure.fix) from None
+    except BaseException:
+        recover(host)
+        raise
+    predecessors.retire(host, name)
 
 
 def can_hand_back(host: Host, name: str) -> bool:

@@ -357,7 +357,11 @@ def stop_predecessor(host: Host, name: str, consent: Consent) -> None:
     theirs = predecessors.remembered(host.layout)[name]
     if theirs.stopped:
         return
-    if not activity.wait_for_idle(host, theirs.client):
+    if theirs.process.is_ollama:
+        is_idle = activity.wait_for_ollama(host, theirs.process.pid)
+    else:
+        is_idle = activity.wait_for_idle(host, theirs.client)
+    if not is_idle:
         _require_consent_to_cut(host, "Your own server", consent)
     if not consent.no_way_back:
         _require_a_way_back("Your own server", predecessors.what_it_lacks(theirs.process))
@@ -376,6 +380,10 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
     """Start the user's own server again. If it does not answer, warn of that and return it."""
     theirs = predecessors.remembered(host.layout)[name]
     title = theirs.unit.name if theirs.unit else "your own server"
+    if theirs.was_uninstalled:
+        predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
+        host.reporter.note("Ollama has been removed, so it is not brought back")
+        return None
     host.reporter.progress(f"bringing back {title}")
     ports.wait_out_lingering(host, theirs.address, theirs.binds_with)
     log.info("starting the predecessor of %s", name)
@@ -390,7 +398,7 @@ def bring_back_predecessor(host: Host, name: str) -> Failure | None:
         host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
     predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
     predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
-    if theirs.client.health():
+    if theirs.answers():
         host.reporter.note(f"{title} is serving again")
         return None
     failure = Failure(f"{title} did not come back. {host.layout.predecessors} holds its command.")

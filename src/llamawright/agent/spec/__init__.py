@@ -52,8 +52,8 @@ ProfileName = Literal["parsing", "chat", "long-context"]
 Compiler = Literal["gcc", "clang"]
 Backend = Literal["cpu", "cuda", "hip", "vulkan", "auto"]
 Kind = Literal["chat", "embedding", "reranking"]
-Role = Literal["model", "draft", "mmproj"]
-ROLES: tuple[Role, ...] = ("model", "draft", "mmproj")
+Role = Literal["model", "draft", "mmproj", "adapter"]
+ROLES: tuple[Role, ...] = ("model", "draft", "mmproj", "adapter")
 SAMPLING = ("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty")
 SHA256 = r"[0-9A-Fa-f]{64}"
 CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
@@ -161,6 +161,13 @@ class ModelSource:
         pattern=r"[A-Za-z]\w{1,15}",
         example="IQ4_XS",
     )
+    keep_as: str | None = setting(
+        "For a path: link or copy the file into the host's own store under this name, so that the "
+        "original may be deleted. It needs `sha256`, unless the file is one of Ollama's blobs.",
+        None,
+        pattern=r"\w[\w.+-]{0,200}\.gguf",
+        example="smollm2-135m.gguf",
+    )
     upload_parts: tuple[FilePart, ...] = ()  # filled in by the controller, which has the files
     projector: bool = False  # it is a repository's vision projector that is meant
     draft: bool = False  # or its draft model, if it has one
@@ -207,6 +214,7 @@ class ServerSpec:
         "A small model, or an MTP, DFlash, DSpark or EAGLE-3 head, given like `model`.", ()
     )
     mmproj: tuple[ModelSource, ...] = setting("A vision projector, given like `model`.", ())
+    adapter: tuple[ModelSource, ...] = setting("A LoRA adapter in GGUF, given like `model`.", ())
     kind: Kind = setting("What the model does.", "chat")
     engine: ServerEngine | None = setting(
         "Where this server's engine differs from the host's.", None

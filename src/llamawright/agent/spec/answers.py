@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..hardware.facts import Facts
 from ..measure.phases import Phase
+from ..models.ollama_store import OllamaModel
 from ..store.codec import stored_as
 from ..store.records import Alert, Fault, Tuning
 from ..store.state import LastRun
@@ -53,6 +54,20 @@ class TheirServer:
     is_on_the_network: bool  # and not only on loopback
     lacks: str | None  # of what it needs to start again
     speeds: dict[Phase, float]
+
+
+@dataclass(frozen=True)
+class Ollama:
+    title: str  # of what its settings were read from
+    store: str
+    variables: dict[str, str]
+    is_running: bool
+    starts_at_boot: bool
+    needs_root: bool  # to stop it
+    published: tuple[str, ...] | None  # its container's ports, if that has a network of its own
+    busy_ports: tuple[int, ...]  # of the whole machine
+    is_readable: bool = True
+    models: list[OllamaModel] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class DoorSpec:
         minimum=1,
     )
     origins: tuple[str, ...] = setting(
-        "The web origins that may call it, besides its own and those on loopback. `*` is any.",
+        "The web origins that may call it, besides its own and those on loopback. `*` is any text.",
         (),
         pattern=r"\*|[a-zA-Z][\w+.-]*://[^/\s]+",
         example="https://chat.lan",
@@ -83,9 +83,18 @@ class DoorSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MessageSpec:
+    role: Literal["system", "user", "assistant"] = setting("Who says it.")
+    content: str = setting("What is said.", private=True)
+
+
+@dataclass(frozen=True, kw_only=True)
 class NameSpec:
     system: str | None = setting(
         "The system prompt of a chat that does not begin with its own.", None, private=True
+    )
+    messages: tuple[MessageSpec, ...] = setting(
+        "Turns that open every chat, after its system prompt, such as examples.", ()
     )
     parameters: dict[str, Any] = setting(
         "Fields that a request gets unless it has them, such as `temperature` or `stop`.",

@@ -83,6 +83,7 @@ class Generation:
     arguments: tuple[str, ...]  # all but the address
     environment: dict[str, str] = field(default_factory=dict)  # ours, beside the settings' own
     projector: Model | None = None
+    adapter: Model | None = None
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
     checks_answered: list[str] = field(default_factory=list)  # rightly or not, with no error
@@ -108,7 +109,7 @@ class Generation:
 
     @property
     def models_by_role(self) -> dict[Role, Model]:
-        models = zip(ROLES, (self.model, self.draft, self.projector), strict=True)
+        models = zip(ROLES, (self.model, self.draft, self.projector, self.adapter), strict=True)
         return {role: model for role, model in models if model}
 
     @property

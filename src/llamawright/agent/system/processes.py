@@ -4,11 +4,12 @@ import glob
 import os
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
-from . import accounts, commands
+from . import accounts, commands, ollama
 from .clock import wait_until
 from .files import read_text
 from .ports import listening_ports
@@ -68,12 +69,20 @@ class Process:
         return shutil.which(name, path=self.environment.get("PATH")) or _link(self.pid, "exe")
 
     @property
+    def is_ollama(self) -> bool:
+        return _starts_ollama(self.argv)
+
+    @property
     def listen(self) -> str:
+        if self.is_ollama:
+            return ollama.address_in(self.environment).listen
         given = self.value_of("--host", variable="LLAMA_ARG_HOST") or "localhost"
         return "127.0.0.1" if given == "localhost" else given
 
     @property
     def port(self) -> int:
+        if self.is_ollama:
+            return ollama.address_in(self.environment).port
         given = self.value_of("--port", variable="LLAMA_ARG_PORT") or ""
         if given.isdigit():
             return int(given)
@@ -83,6 +92,8 @@ class Process:
     @property
     def keys(self) -> list[str]:
         """The API keys that it was given, directly and in a file."""
+        if self.is_ollama:
+            return []
         pairs = [(_with_dashes(flag), value) for flag, value in pairwise(self.argv)]
         pairs += [(flag, self.environment.get(name, "")) for name, flag in KEY_VARIABLES.items()]
         keys = []
@@ -101,6 +112,10 @@ class Process:
     def shares_our_network(self) -> bool:
         """Whether it is in our network namespace, which one in a container usually is not."""
         return _link(self.pid, "ns/net") == _link(os.getpid(), "ns/net")
+
+    @property
+    def has_its_own_files(self) -> bool:
+        return _link(self.pid, "ns/mnt") != _link(os.getpid(), "ns/mnt")
 
     @property
     def is_in_a_container(self) -> bool:
@@ -157,11 +172,31 @@ class Process:
 
 def llama_servers() -> list[Process]:
     """List the running llama-servers, in order of pid."""
-    pids = sorted(int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+    return _running(lambda argv: bool(PROGRAM.fullmatch(Path(argv[0]).name)))
+
+
+def ollamas() -> list[Process]:
+    return _running(_starts_ollama)
+
+
+def _starts_ollama(argv: tuple[str, ...]) -> bool:
+    return Path(argv[0]).name.startswith("ollama") and argv[1:2] in (("serve",), ("start",))
+
+
+def children_of(pid: int) -> list[int]:
+    """List them whichever of its threads started them."""
+    return [each for each in _pids() if _status_number(each, "PPid") == pid]
+
+
+def _pids() -> list[int]:
+    return sorted(int(folder.name) for folder in Path("/proc").glob("[0-9]*"))
+
+
+def _running(is_wanted: Callable[[tuple[str, ...]], bool]) -> list[Process]:
     servers = []
-    for pid in pids:
+    for pid in _pids():
         argv = command_line_of(pid)
-        if not argv or not PROGRAM.fullmatch(Path(argv[0]).name):
+        if not argv or not is_wanted(argv):
             continue
         uid = _status_number(pid, "Uid")
         if uid is None:  # it has just ended

@@ -1,7 +1,9 @@
 """`/api/tags`, `/api/ps` and `/api/show`. None loads a model."""
 
 import json
+import re
 import time
+from collections.abc import Container
 from typing import Any
 
 from llamawright.agent.door.description import Serving
@@ -27,10 +29,19 @@ def tags(door: Door, key: Accepted) -> Document:
     entries: dict[str, Document] = {}
     for name, routes in names.items():
         traits = _traits_of(routes)
-        if "reranking" not in traits.abilities:  # for which this API has no route
+        # This API has no route for reranking.
+        if "reranking" not in traits.abilities and not _is_a_respelling(name, routes[0], names):
             more = {"modified_at": moment(traits.acquired_at), "capabilities": traits.abilities}
             entries.setdefault(loosely(name), _entry(name, routes[0], traits) | more)
     return {"models": list(entries.values())}
+
+
+def _is_a_respelling(name: str, route: Route, listed: Container[str]) -> bool:
+    """Whether it is a server's own name that only stands for one, like `a:1b`, of its `names`."""
+    if not isinstance(route, Local) or name != route.name or name in route.presets:
+        return False
+    titles = (loosely(each).rpartition("/")[2] for each in route.presets if each in listed)
+    return name.lower() in (re.sub(r"\W+", "-", title) for title in titles)
 
 
 async def loaded(door: Door, key: Accepted) -> Document:
