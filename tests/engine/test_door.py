@@ -108,7 +108,7 @@ def test_the_openai_client_streams_calls_tools_keeps_to_a_schema_and_embeds(clie
 @pytest.mark.parametrize("which", ["house", "flat"])
 def test_chat_and_the_scripts_that_connect_prints_work(which, request):
     host = request.getfixturevalue(which)
-    for library in ("openai", "anthropic"):
+    for library in ("openai", "anthropic", "ollama"):
         script = host.connection["clients"][f"The {library} library"]
         done = subprocess.run([sys.executable], input=script, capture_output=True, text=True)
         assert "Paris" in done.stdout, done.stderr

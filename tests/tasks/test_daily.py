@@ -202,9 +202,9 @@ def test_connect_tells_what_each_name_is_and_its_scripts_run(house):
     assert list(house.run("connect", "--key", "kid", "--json").json["model_details"]) == ["far"]
 
     of_embed = house.run("connect", "--server", "embed", "--json").json["clients"]
-    scripts = [found["clients"]["The openai library"], *of_embed.values()]
+    scripts = [found["clients"]["The openai library"], found["clients"]["The ollama library"], *of_embed.values()]
     done = subprocess.run([sys.executable], input="\n".join(scripts), capture_output=True, text=True)
-    assert done.stdout.startswith("Paris\n[0.0, "), done.stderr
+    assert done.stdout.startswith("Paris\nParis\n[0.0, "), done.stderr
 
 
 def test_a_plan_for_one_server_leaves_the_door_alone(house):
