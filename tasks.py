@@ -34,6 +34,7 @@ BENCHMARKS_OF_A_MODEL = (
     "search",
     "memory",
     "vulkan",
+    "warm",
     "watch",
 )
 OTHER_BENCHMARKS = ("fleet", "cuda")

@@ -14,7 +14,8 @@ def test_many_loads_at_once_start_only_a_few_agents(tmp_path, monkeypatch):
 
     async def load_all():
         one = loader.Loader(Layout(tmp_path))
-        return await asyncio.gather(*(one._run("load", f"server-{number}") for number in range(16)))
+        never = asyncio.get_running_loop().create_future()
+        return await asyncio.gather(*(one._load(f"server-{number}", never) for number in range(16)))
 
     assert asyncio.run(load_all()) == [True] * 16
     assert max(accumulate(map(int, log.read_text().split()))) <= loader.MOST_AT_ONCE

@@ -6,11 +6,14 @@ import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import requests
 
-from llamawright.agent.gate.checks import divergence
+from llamawright.agent.door.usage import Request
+from llamawright.agent.gate.checks import divergence, saved_slot
 from llamawright.agent.gate.checks.client import CheckClient
 from llamawright.agent.measure import texts
 from llamawright.agent.measure.client import Client
@@ -18,6 +21,9 @@ from llamawright.agent.measure.profiles import chat_request
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question
 from llamawright.agent.system.ports import listening_ports
+from llamawright.door.prompts.prefixes import Prefixes, Prompt
+from llamawright.door.prompts.slots import Slot
+from llamawright.door.usage import Meter
 from tests.lab.ports import free_port
 from tests.lab.under_test import FRANCE, KEY, PATIENCE, wait_until
 
@@ -54,6 +60,39 @@ class EngineContract:
         with engine.serve("-fa", "on", "-ctk", "q8_0", "-ctv", "q8_0") as lossy:
             rounded = divergence.read(CheckClient(Client("127.0.0.1", lossy.port)), like=exact)
         assert exact.distance_to(exact) == 0 < exact.distance_to(rounded) < 0.1
+
+    def test_a_saved_slot_serves_a_new_process_and_the_door_can_follow_it(self, engine, tmp_path):
+        request = {"messages": [{"role": "user", "content": STORY}], "max_tokens": 4, "temperature": 0}
+
+        def act(server, action, file):
+            for _ in range(20):
+                with suppress(requests.Timeout):  # ik may lose the answer
+                    return server.call(f"/slots/0?action={action}", {"filename": file}, timeout=2)
+            raise AssertionError("it never answered")
+
+        def streamed(server):
+            meter, record = Meter(), Request(0, outcome="answered")
+            meter.see(server.call("/v1/chat/completions", request | {"stream": True}).content)
+            meter.fill_in(record, None)
+            return record
+
+        with engine.serve("--slot-save-path", tmp_path, "--threads-http", 40) as server:
+            check_client = CheckClient(Client("127.0.0.1", server.port))
+            assert saved_slot.answers_as_a_fresh_one(tmp_path, check_client).grade == "right"
+            assert not any(tmp_path.iterdir())
+            cold = streamed(server)
+            prompt = Prompt("", "", Prefixes((), 0, 0), cold.prompt_tokens, cold.answer_tokens)
+            assert Slot.of(server.ask("/slots")[0]).could_hold(prompt)
+            saved = act(server, "save", "one").json()
+            assert saved["n_saved"] in (prompt.held_tokens - 1, prompt.held_tokens)
+            sizes = [path.stat().st_size for path in tmp_path.iterdir() if path.suffix != ".json"]
+            assert saved["n_written"] == sum(sizes)
+            assert (STORY in server.call("/list").text) == engine.is_ik  # why the folder is kept empty
+        with engine.serve("--slot-save-path", tmp_path, "--threads-http", 40) as server:
+            assert act(server, "restore", "none").status_code == 400
+            assert act(server, "restore", "one").ok
+            warm = streamed(server)
+            assert warm.prompt_tokens == cold.prompt_tokens <= warm.cached_tokens + 2
 
     def test_version_goes_to_stderr(self, engine):
         result = engine.run("--version")

@@ -27,7 +27,7 @@ class Faults:
     errors_on_port: int | None = None  # answers completions with 500, on this port only
     errors_after: int = 0  # but for this many after each start
     garble: bool = False
-    garble_when: str | None = None  # "together" with another request, on a "hit" in the cache, "long" or "drafting"
+    garble_when: str | None = None  # "together" with another, on a "hit" in the cache, "long", "drafting", "restored"
     garble_after: int = 0  # tokens of an answer that are sound all the same
     stale_system: bool = False  # with the prompt cache, it answers from the last request's system message
     cut_later_calls: bool = False  # once the history holds a tool's result, a call's arguments lose their end

@@ -101,6 +101,8 @@ def _functions(machine):
         control.comes_first: lambda folder, loaded, newcomer: False,
         control.greeting: lambda folder, timeout=None: machine.door.greeting,
         control.loader_answers: lambda folder: LOADER in machine.door.pids,
+        control.read_prompts_again: lambda folder, server, port, identity: None,
+        control.save_prompts: lambda folder, server: None,
         control.reload: lambda folder: machine.door.reload(),
         control.settle: lambda folder: None,
         delivery._post_once: lambda url, token, body, headers: system.post(machine, body),

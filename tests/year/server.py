@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from llamawright.agent.store import slot_files
 from tests.lab.standin.server import language
 from tests.year.clock import MINUTE
 from tests.year.disk import is_whole
@@ -36,6 +37,7 @@ class Program:
     @staticmethod
     def of(argv, binaries):
         """`binaries` remembers what each binary held, for when it has been deleted."""
+        argv = argv[: argv.index(slot_files.FLAG)] if slot_files.FLAG in argv else argv  # which the launcher adds
         binary = Path(argv[0])
         if binary.exists():
             binaries[binary] = json.loads(binary.read_bytes())

@@ -16,6 +16,7 @@ from llamawright.door.bodies import SMALL, Body, Budget, share_of
 from llamawright.door.claims import Claimant, Claims
 from llamawright.door.descriptions import Descriptions
 from llamawright.door.dispatch import Dispatcher
+from llamawright.door.prompts.saving import SavedPrompts
 from llamawright.door.refusals import Refusal
 from llamawright.door.usage import Counts
 
@@ -30,6 +31,7 @@ class Door:
     session: aiohttp.ClientSession
     dispatcher: Dispatcher
     counts: Counts
+    prompts: SavedPrompts
     budget: Budget = field(default_factory=Budget)
     descriptions: Descriptions = field(default_factory=Descriptions)
     claims: Claims = field(default_factory=Claims)

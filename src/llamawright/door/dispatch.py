@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import aiohttp
@@ -48,6 +49,7 @@ class Dispatcher:
         self.servers = Servers(folder, session, self.advance)
         self.remotes = Remotes(session, self.advance)
         self.connecting: set[Ticket] = set()  # admitted, and not yet seen by their server
+        self.on_arrival: Callable[[], None] = lambda: None  # of a request for work
         self._waiters: dict[Ticket, Waiter] = {}
         self._loading_since: dict[str, float] = {}
         self._advanced_at = time.monotonic()
@@ -65,6 +67,9 @@ class Dispatcher:
         """Wait for the ticket's turn. The caller must `release` it, however this ends."""
         self.advance()  # so that the time before it came is not counted as its own
         ticket.backends = tuple(route.name for route in routes)
+        if may_load:
+            self.on_arrival()
+            self.servers.note_an_arrival(ticket.backends)
         outcome: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
         self._waiters[ticket] = Waiter(tuple(routes), may_load, since, record, outcome)
         most = self.table.settings.max_waiting
@@ -78,6 +83,8 @@ class Dispatcher:
     def release(self, ticket: Ticket) -> None:
         self._waiters.pop(ticket, None)
         self.connecting.discard(ticket)
+        if ticket.backend:
+            self.servers.note_an_end(ticket.backend)
         self.queue.leave(ticket)
         self.advance()
 

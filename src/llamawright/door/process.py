@@ -28,6 +28,7 @@ from llamawright.agent.store import codec
 from llamawright.door import proxy, visit
 from llamawright.door.call import Door
 from llamawright.door.dispatch import Dispatcher
+from llamawright.door.prompts.saving import SavedPrompts
 from llamawright.door.usage import Counts
 
 INHERITED = "LLAMAWRIGHT_SOCKETS"
@@ -71,12 +72,24 @@ class Process:
         self._listening: dict[Listener, asyncio.Server] = {}
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._digest = ""
-        self._is_outdated = asyncio.Event()
+        self._is_over = asyncio.Event()
+        self._is_stopping = False
 
     async def serve(self) -> None:
-        """Serve until the table names another program."""
+        """Serve until the table names another program, or the door is stopped."""
         await self.start()
-        await self._is_outdated.wait()
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._begin_to_stop)
+        await self._is_over.wait()
+        loop.remove_signal_handler(signal.SIGTERM)  # a second one ends it at once
+        await self.door.prompts.close()
+        if self._is_stopping:
+            signal.raise_signal(signal.SIGTERM)
+
+    def _begin_to_stop(self) -> None:
+        self._is_stopping = True
+        self.stop_listening()
+        self._is_over.set()
 
     async def start(self) -> None:
         folder = self._folder
@@ -85,7 +98,9 @@ class Process:
                 each.mkdir(exist_ok=True)
         text, table = self._read_the_table()
         session = proxy.new_session()
-        self.door = Door(folder, session, Dispatcher(folder, table, session), Counts(folder.own))
+        dispatcher, counts = Dispatcher(folder, table, session), Counts(folder.own)
+        prompts = SavedPrompts(dispatcher, session, counts)
+        self.door = Door(folder, session, dispatcher, counts, prompts)
         self._control = web.Server(self._answer_the_agent, access_log=None)
         self._public = web.Server(
             partial(visit.handle, self.door),
@@ -138,6 +153,10 @@ class Process:
                 connecting = set(dispatcher.connecting)
                 while connecting & dispatcher.connecting:
                     await asyncio.sleep(0.002)
+            case ["save-prompts", server]:
+                await self.door.prompts.save_before_a_stop(server)
+            case ["read-again", server, port, identity]:
+                await self.door.prompts.read_again(server, int(port), identity)
             case ["reload"]:
                 fault = await self._reload()
         ports = tuple(listener.port for listener in self._sockets if listener != CONTROL)
@@ -154,7 +173,7 @@ class Process:
             await self._listen_on(before.listeners)
             return f"{error}."
         if self.door.dispatcher.table.program != self._program:
-            self._is_outdated.set()
+            self._is_over.set()
         return ""
 
     def _read_the_table(self) -> tuple[str, Routes]:
@@ -168,6 +187,7 @@ class Process:
         await self._listen_on(table.listeners)
         self.door.dispatcher.remotes.trust = trust
         self.door.dispatcher.follow(table)
+        self.door.prompts.follow(table)
         self._digest = digest_of(text)
 
     async def _listen_on(self, listeners: tuple[Listener, ...]) -> None:

@@ -1,9 +1,10 @@
 """Sending one request on: its turn in the queue, its backend's answer, and trying again."""
 
+from llamawright.agent.door.usage import Request
 import asyncio
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -17,6 +18,7 @@ from llamawright.door.backend import Backend
 from llamawright.door.bodies import Outgoing
 from llamawright.door.call import MIB, Call
 from llamawright.door.dispatch import Away, Grant, Rerouted
+from llamawright.door.prompts.saving import require_no_slot_files
 from llamawright.door.queue import Ticket
 from llamawright.door.refusals import Refusal
 from llamawright.door.routing import Need
@@ -44,6 +46,7 @@ class Sending:
         self.dispatcher = call.door.dispatcher
         self.record = call.record
         self.ticket = Ticket(call.client, call.key.priority if call.key else "normal", call.began)
+        self._on_answer: Callable[[Request], None] | None = None
 
     async def glance_at(self, server: Local) -> web.StreamResponse | None:
         """Send it with no turn in the queue. None if the server does not answer."""
@@ -84,10 +87,14 @@ class Sending:
     async def _before_work(self, server: Local, origin: str, outgoing: Outgoing) -> None:
         """A request for work has its turn, and goes to that server next, just as `outgoing` is."""
         self._note_use(server)
+        key, client = self.call.key.name if self.call.key else "", self.call.client
+        self._on_answer = await self.door.prompts.before(server, origin, outgoing, key, client)
 
     def _after_work(self, server: Local, origin: str) -> None:
         """Its answer has ended, whole or not, and is counted in `record`. It still has its turn."""
         self._note_use(server)
+        if self._on_answer:
+            self._on_answer(self.record)
 
     async def _admission(self, routes: list[Route], since: float) -> Grant:
         is_work = self.call.need.is_work
@@ -146,6 +153,8 @@ class Sending:
         outgoing = await self.api.outgoing(backend)
         if isinstance(outgoing, web.Response):
             return outgoing
+        if isinstance(route, Local):
+            require_no_slot_files(route, outgoing.path, self.call.port)
         if self.call.need.is_work and isinstance(route, Local):
             await self._before_work(route, origin, outgoing)
         with self._reaching(route):

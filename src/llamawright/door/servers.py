@@ -15,13 +15,14 @@ from llamawright.agent.door.folder import LOADER_SOCKET, Folder
 from llamawright.agent.door.table import LOADS_COUNT_FOR, Local
 
 PROMPT_ANSWER = aiohttp.ClientTimeout(total=1)
-SECONDS_BETWEEN_PROBES = 0.03
+SECONDS_BETWEEN_PROBES = 0.01
+PROBES_IN_A_ROW = 20  # before the queue is asked whether anybody still waits
 SECONDS_BETWEEN_LOADS = 1  # for one server, while something keeps it from being loaded
 FAILURE_STANDS_FOR = 120  # seconds, in which its callers cost no other server its place
 # A server that was just loaded stays, while it is in use, for a few times what its load took.
 TURN_IN_LOADS = 3
 LONGEST_TURN = 60
-STILL_IN_USE = 1  # seconds after a request
+STILL_IN_USE = 1  # seconds after a request, where its clients come back as soon as that
 
 
 class Servers:
@@ -36,6 +37,8 @@ class Servers:
         self._probes: dict[str, asyncio.Task[None]] = {}
         self._turn_ends: dict[str, float] = {}
         self._used_at: dict[str, float] = {}
+        self._ended_at: dict[str, float] = {}
+        self._is_asked_in_runs: dict[str, bool] = {}
         self._loaded_at: deque[float] = deque()
 
     def is_unloaded(self, server: Local) -> bool:
@@ -101,10 +104,19 @@ class Servers:
         now = time.monotonic()
         return now - self._used_at.get(server.name, now)
 
+    def note_an_arrival(self, names: Collection[str]) -> None:
+        for name in self._ended_at.keys() & set(names):
+            self._is_asked_in_runs[name] = self._has_just_answered(name)
+
+    def note_an_end(self, name: str) -> None:
+        self._ended_at[name] = time.monotonic()
+
+    def _has_just_answered(self, name: str) -> bool:
+        return time.monotonic() - self._ended_at.get(name, -STILL_IN_USE) < STILL_IN_USE
+
     def has_its_turn(self, name: str, is_running: bool) -> bool:
-        now = time.monotonic()
-        is_in_use = is_running or now - self._used_at.get(name, 0) < STILL_IN_USE
-        return is_in_use and now < self._turn_ends.get(name, 0)
+        expects_more = self._is_asked_in_runs.get(name, False) and self._has_just_answered(name)
+        return (is_running or expects_more) and time.monotonic() < self._turn_ends.get(name, 0)
 
     def recent_loads(self) -> int:
         while self._loaded_at and time.monotonic() - self._loaded_at[0] > LOADS_COUNT_FOR:
@@ -127,17 +139,20 @@ class Servers:
         await asyncio.sleep(SECONDS_BETWEEN_LOADS)
 
     async def _probe(self, name: str, address: str) -> None:
+        for _ in range(PROBES_IN_A_ROW):
+            if await self._is_ready(address):
+                self._answering[name] = address
+                self._on_news()
+                return
+            await asyncio.sleep(SECONDS_BETWEEN_PROBES)
+
+    async def _is_ready(self, address: str) -> bool:
         try:
             async with self._session.get(
                 f"http://{address}/health", timeout=PROMPT_ANSWER
             ) as answer:
-                is_ready = answer.status == 200
+                return answer.status == 200
         except asyncio.TimeoutError:
-            is_ready = True  # it is at work, and a request can as well wait there
+            return True  # it is at work, and a request can as well wait there
         except aiohttp.ClientError:
-            is_ready = False
-        if is_ready:
-            self._answering[name] = address
-            self._on_news()
-        else:
-            await asyncio.sleep(SECONDS_BETWEEN_PROBES)
+            return False

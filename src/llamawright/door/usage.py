@@ -16,7 +16,7 @@ LINES_AT_ONCE = 100  # of the ledger, between two turns of the answers that are 
 # Inside a JSON string the quotes would be escaped, so this finds only keys.
 COUNT = re.compile(
     rb'"(\w*_tokens|tokens_evaluated|tokens_predicted|(?:prompt|cache|predicted)_n'
-    rb'|predicted_per_second)"\s*:\s*(\d{1,12}(?:\.\d+)?)'
+    rb'|n_past|predicted_per_second)"\s*:\s*(\d{1,12}(?:\.\d+)?)'
 )
 LAST_EVENT = re.compile(
     rb'^data: ?\[DONE\]|"type": ?"(message_stop|response\.completed)"|"stop": ?true', re.MULTILINE
@@ -27,6 +27,7 @@ MEANINGS = {
     "door_running": "Requests that the model is answering.",
     "door_refusals_total": "Requests that the door refused, since it started.",
     "door_fallbacks_total": "Requests for a remote that went to its fallback.",
+    "door_saved_prompts_total": "Prompts saved and restored, and those for which that failed.",
     "door_requests_total": "Requests for work.",
     "door_tokens_total": "Their tokens: of the prompt, of those the cached, and of the answer.",
     "door_seconds_total": "Their time: queued, loading, to the first token, and in all.",
@@ -73,6 +74,8 @@ class Meter:
         if whole is None and "input_tokens" in counts:  # Anthropic's alone leaves out the cached
             whole = int(counts["input_tokens"] + counts.get("cache_read_input_tokens", 0))
         read = first_of("prompt_n")
+        if whole is None and "n_past" in counts:  # all that ik_llama.cpp's stream tells of it
+            whole = max(read or 0, int(counts["n_past"] - counts.get("predicted_n", 1) + 1))
         if whole is None:
             whole = (read or 0) + cached
         elif not cached and read is not None:

@@ -23,14 +23,7 @@ DOOR_LIBRARIES = (
     *("idna", "multidict", "propcache", "typing_extensions", "yarl"),
 )
 DOOR_SOURCES = (
-    *(
-        "__init__.py",
-        "door/*.py",
-        "door/ollama/*.py",
-        "door/page/*.*",
-        "agent/__init__.py",
-        "agent/errors.py",
-    ),
+    *("__init__.py", "door/**/*.py", "door/page/*.*", "agent/__init__.py", "agent/errors.py"),
     *(
         "agent/door/__init__.py",
         "agent/door/description.py",

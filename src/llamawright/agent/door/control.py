@@ -10,9 +10,10 @@ from typing import Any
 
 from ..store import codec
 from .folder import CONTROL_SOCKET, LOADER_SOCKET, Folder
-from .table import Greeting
+from .table import SECONDS_TO_READ_AGAIN, Greeting
 
 PATIENCE = 20  # seconds
+PATIENCE_WITH_A_SAVE = 60
 
 
 def greeting(folder: Folder, timeout: float = PATIENCE) -> Greeting | None:
@@ -32,6 +33,15 @@ def settle(folder: Folder) -> None:
 def comes_first(folder: Folder, loaded: str, newcomer: str) -> bool:
     """Whether the loaded server has requests to serve before it makes way for the newcomer."""
     return bool(_ask(folder, f"/comes-first/{loaded}/{newcomer}", 5))
+
+
+def save_prompts(folder: Folder, server: str) -> None:
+    """Return once it has saved what the server's clients would miss, or has had its time."""
+    _ask(folder, f"/save-prompts/{server}", PATIENCE_WITH_A_SAVE)
+
+
+def read_prompts_again(folder: Folder, server: str, port: int, identity: str) -> None:
+    _ask(folder, f"/read-again/{server}/{port}/{identity}", SECONDS_TO_READ_AGAIN + PATIENCE)
 
 
 def loader_answers(folder: Folder) -> bool:

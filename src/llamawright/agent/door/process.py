@@ -18,11 +18,11 @@ from ..system.clock import wait_until
 from ..system.debug_log import log, log_failure
 from ..system.files import last_lines, read_text, remove, replace_file, replace_private_file
 from ..system.ports import why_unavailable
-from . import control
+from . import control, prompts
 from .certificate import read_certificate
 from .folder import CERTIFICATE, ROUTES, Folder
 from .record import Door, has_door, load_door, save_door
-from .routes import published, routes_of
+from .routes import generations_of, published, routes_of
 from .table import Greeting, Routes, digest_of
 
 T = TypeVar("T")
@@ -97,6 +97,7 @@ def close(host: Host) -> None:
         for service in (DOOR, LOADER):
             log.info("removing the %s", service)
             host.supervisor.forget(service)
+        remove(host.layout.prompts)
         remove(host.layout.door_folder)
 
 
@@ -125,6 +126,7 @@ def _bring_up_to_date(host: Host, door: Door, state: State) -> None:
     before = {name: read_text(folder.path / name) for name in texts}
     running = _greeting_in_time(host)
     _install(host, table.program)
+    prompts.make_folders(host, generations_of(door, state).values())
     if running is None or before != texts or not _follows(running, table):
         if running is None:
             host.supervisor.stop(DOOR)  # one that hangs still has the ports
@@ -150,7 +152,8 @@ def _lacks_only_speeds(host: Host, wanted: Routes) -> bool:
     """Such a door serves as it should, so a disk that takes no new table is no fault of its."""
 
     def without_speeds(table: Routes) -> Routes:
-        return replace(table, servers=tuple(replace(each, speed=None) for each in table.servers))
+        servers = [replace(each, speed=None, saving=None) for each in table.servers]
+        return replace(table, servers=tuple(servers))
 
     with suppress(OSError, *stored.MISSHAPEN):
         table = published(Folder.of(host.layout))

@@ -39,6 +39,7 @@ class Listing:
     aliases: tuple[str, ...] = ()
     pinned: bool = False
     sampled: bool = False
+    saves_prompts: bool = True
     names: dict[str, NameSpec] = field(default_factory=dict, repr=False)
 
 
@@ -121,7 +122,7 @@ def save_door(layout: Layout, door: Door) -> None:
 
 def _listing_of(server: ServerSpec) -> Listing:
     is_sampled = server.workload is not None and server.workload.requests == SAMPLED
-    return Listing(server.aliases, server.pinned, is_sampled, server.names)
+    return Listing(server.aliases, server.pinned, is_sampled, server.save_prompts, server.names)
 
 
 def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:

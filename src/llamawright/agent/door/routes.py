@@ -11,12 +11,12 @@ from ..models.traits import traits_of
 from ..spec import SAMPLING, ServerSpec
 from ..spec.addresses import Address, addresses_of, reachable_address
 from ..spec.door_spec import Remote
-from ..store import codec
-from ..store.layout import Layout
+from ..store import codec, slot_files
 from ..store.programs import service_of
 from ..store.state import Generation, State
 from ..system import archive
 from ..system.files import read_text
+from . import prompts
 from .folder import ROUTES, Folder
 from .record import Door, is_an_owners
 from .table import Accepted, Listener, Local, RemoteRoute, Routes, digest_of
@@ -42,7 +42,7 @@ def routes_of(host: Host, door: Door, state: State) -> Routes:
             for key in door.keys
         ),
         servers=tuple(
-            _local(host.layout, door, name, generation, state.servers[name].stopped)
+            _local(host, door, name, generation, state.servers[name].stopped)
             for name, generation in generations.items()
         ),
         remotes=tuple(_remote(door, name, remote) for name, remote in door.remotes.items()),
@@ -50,6 +50,7 @@ def routes_of(host: Host, door: Door, state: State) -> Routes:
         program=archive.door_name(),
         certificate=digest_of(door.certificate) if door.certificate else "",
         authorities=_authorities(host, door),
+        prompts_folder=str(host.layout.prompts),
     )
 
 
@@ -85,8 +86,8 @@ def published(folder: Folder) -> Routes:
     return codec.decode(Routes, json.loads((folder.path / ROUTES).read_bytes()))
 
 
-def _local(layout: Layout, door: Door, name: str, generation: Generation, stopped: bool) -> Local:
-    settings = generation.settings
+def _local(host: Host, door: Door, name: str, generation: Generation, stopped: bool) -> Local:
+    layout, settings = host.layout, generation.settings
     listing = door.listing(name)
     addresses = addresses_of(settings)
     listen, port = addresses.process if settings.behind_door else addresses.public
@@ -116,6 +117,8 @@ def _local(layout: Layout, door: Door, name: str, generation: Generation, stoppe
         speed=generation.best_known_speeds.get("generation"),
         keeps_logit_bias=engine.keeps_logit_bias,
         cuts_long_prompts=engine.cuts_long_prompts and SHIFTING.isdisjoint(generation.arguments),
+        saving=prompts.saving_of(host, door, name, generation),
+        has_its_own_slot_files=slot_files.are_the_owners(generation),
         presets=listing.names,
         sampling={key: value for key, value in sampling.items() if value is not None},
     )

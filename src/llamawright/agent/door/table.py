@@ -9,6 +9,8 @@ from ..spec.traits import Traits
 
 LOADS_COUNT_FOR = 1800  # seconds
 MOST_SENDS = 3  # a request that crashes its server must end
+KEPT_PROMPTS = "kept"  # the folder of saved prompts, beside those that the engines use
+SECONDS_TO_READ_AGAIN = 300  # for a server's instructions, before it is switched
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class Accepted:
     priority: Priority = "normal"
     models: tuple[str, ...] = ()  # all that it may use; none means any
     is_an_owners: bool = False
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What the door must know to save a server's prompts."""
+
+    identity: str  # of all that a file depends on
+    prompt_speed: float  # tokens a second
+    cache_bytes: int  # in which the engine keeps prompts that have left their slots
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,8 @@ class Local:
     speed: float | None = None  # of generation, as last measured
     keeps_logit_bias: bool = False  # from one request to the next
     cuts_long_prompts: bool = False  # in silence, and its owner did not ask for that
+    saving: Saving | None = None
+    has_its_own_slot_files: bool = False  # its owner gave it `--slot-save-path`
     presets: dict[str, NameSpec] = field(default_factory=dict, repr=False)  # by some of `names`
     sampling: dict[str, float] = field(default_factory=dict)  # what its settings choose
 
@@ -95,6 +108,7 @@ class Routes:
     program: str = ""  # the name of the archive that is to run
     certificate: str = ""  # a digest, so that a renewal changes the table
     authorities: str = ""  # in PEM, where the login names its own
+    prompts_folder: str = ""
 
     @property
     def everyone(self) -> tuple[Route, ...]:

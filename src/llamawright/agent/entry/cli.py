@@ -70,8 +70,8 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.undo(installed, server, generation)
         case ["predecessor", root, server]:
             return predecessors.become(Layout(Path(root)), server)
-        case ["load", server]:
-            return unattended.load(installed, server)
+        case ["load"]:
+            return unattended.load(installed)
         case ["unload", server]:
             return unattended.unload(installed, server)
         case ["unload", server, "--now"]:

@@ -8,7 +8,7 @@ import os
 import sys
 
 from ..errors import Failure
-from ..store import codec
+from ..store import codec, slot_files
 from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
 from ..store.state import Generation, load_state
@@ -39,6 +39,7 @@ def _become(layout: Layout, generation: Generation, trial_port: int | None = Non
     environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
     environment |= generation.environment | generation.settings.environment
     argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
+    argv += slot_files.flags_for(layout, generation)
     os.chdir(home)
     try:
         return os.execvpe(argv[0], argv, environment)

@@ -44,8 +44,10 @@ class Loader:
         self._layout = layout
         self._folder = Folder.of(layout)
         self._room = asyncio.Semaphore(MOST_AT_ONCE)
+        self._loads = 0
         self._loaded_since: dict[str, float] = {}
         self._unloads: dict[str, asyncio.Task[None]] = {}
+        self._spare: asyncio.subprocess.Process | None = None  # waiting for a server to load
         self._asked_to_go: dict[str, asyncio.Task[str]] = {}
 
     async def run(self) -> None:
@@ -57,7 +59,9 @@ class Loader:
             with suppress(OSError, *MISSHAPEN):  # the watch writes the table again
                 holds.clear_stale(self._folder)
                 self._unload_the_idle()
+                await self._see_to_the_spare()
             await asyncio.sleep(SECONDS_BETWEEN_ROUNDS)
+        await self._end_the_spare()
         if self._layout.agent.exists():
             command = archive.command(self._layout.agent, "launch", LOADER)
             os.execv(command[0], command)
@@ -67,7 +71,7 @@ class Loader:
             answer: object = True
             match (await reader.readline()).decode().split():
                 case ["load", name] if name in self._names():
-                    answer = await self._run("load", name, asyncio.create_task(reader.read(1)))
+                    answer = await self._load(name, asyncio.create_task(reader.read(1)))
                 case ["unload", name] if name in self._names():
                     if name not in self._asked_to_go or self._asked_to_go[name].done():
                         self._asked_to_go[name] = asyncio.create_task(self._unload_now(name))
@@ -81,6 +85,23 @@ class Loader:
 
     def _names(self) -> list[str]:
         return [server.name for server in routes.published(self._folder).servers]
+
+    async def _see_to_the_spare(self) -> None:
+        """While a server is unloaded, keep an agent started, so that no client waits for that."""
+        servers = routes.published(self._folder).servers
+        if not any(Path(server.unloaded_mark).exists() for server in servers):
+            await self._end_the_spare()
+        elif self._spare is None and not self._loads:  # which need the CPU
+            self._spare = await self._start("load")
+
+    async def _end_the_spare(self) -> None:
+        spare, self._spare = self._spare, None
+        if spare:
+            await spare.communicate(b"\n")
+
+    async def _start(self, *words: str) -> asyncio.subprocess.Process:
+        command = archive.command(self._layout.agent, *words)
+        return await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
 
     def _unload_the_idle(self) -> None:
         now = time.time()
@@ -98,8 +119,9 @@ class Loader:
 
     async def _unload(self, name: str, idle_unload: int) -> None:
         with suppress(OSError):
-            if await self._run("unload", name):
-                return
+            async with self._room:
+                if await (await self._start("unload", name)).wait() == 0:
+                    return
         await asyncio.sleep(min(idle_unload, SECONDS_BETWEEN_UNLOADS))
 
     async def _unload_now(self, name: str) -> str:
@@ -111,17 +133,20 @@ class Loader:
             return ""
         return said.decode(errors="replace").strip() or f"`{name}` could not be unloaded."
 
-    async def _run(
-        self, verb: str, name: str, hang_up: "asyncio.Task[bytes] | None" = None
-    ) -> bool:
+    async def _load(self, name: str, hang_up: "asyncio.Task[bytes]") -> bool:
         """Return whether it was done. The end of its input tells it that nobody waits any more."""
         async with self._room:
-            if hang_up and hang_up.done():
+            if hang_up.done():
                 return False
-            command = archive.command(self._layout.agent, verb, name)
-            process = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
-            assert process.stdin
-            tell = process.stdin.close
-            if hang_up:
+            process, self._spare = self._spare, None
+            self._loads += 1
+            try:
+                if process is None or process.returncode is not None:
+                    process = await self._start("load")
+                assert process.stdin
+                process.stdin.write(f"{name}\n".encode())
+                tell = process.stdin.close
                 hang_up.add_done_callback(lambda _: tell())
-            return await process.wait() == 0
+                return await process.wait() == 0
+            finally:
+                self._loads -= 1

@@ -22,7 +22,7 @@ from ..servers.activity import other_work_is_running
 from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
-from ..store.applied import load_setup
+from ..store.applied import load_setup, setup_or_defaults
 from ..store.layout import Layout
 from ..store.state import State, load_state
 from ..system import debug_log
@@ -129,9 +129,15 @@ def renew(layout: Layout, name: str) -> int:
     return _tend(layout, lambda host, server: calls.apply_change(host, Restart(server)), name)
 
 
-def load(layout: Layout, name: str) -> int:
+def load(layout: Layout) -> int:
+    """Load the server that the loader names. It starts this ahead, so no client waits for that."""
+    setup_or_defaults(layout)  # which leaves the decoders ready
+    name = sys.stdin.readline().strip()
+    if not name:
+        return NOT_NOW
+
     def is_wanted() -> bool:
-        has_ended, _, _ = select.select([sys.stdin], [], [], 0)  # the loader writes nothing
+        has_ended, _, _ = select.select([sys.stdin], [], [], 0)  # the loader writes no more
         return not has_ended
 
     return _try_for_the_loader(layout, partial(loader.load, is_wanted=is_wanted), name)

@@ -9,6 +9,7 @@ from ..errors import Wrong
 from ..host import Host
 from ..measure.client import MALFORMED, BadAnswer, Client, NoAnswer
 from ..servers.state import state_of
+from ..store import slot_files
 from ..store.history import Outcome
 from ..store.state import Generation
 from .checks import divergence
@@ -39,7 +40,8 @@ class Answers:
         self._outcome = outcome
         self._limits = host.spec.gate
         in_effect = settings_of(candidate.settings, candidate.arguments)
-        self._checks = checks_for(self._limits, outcome.server, in_effect)
+        slot_folder = slot_files.folder_of(host.layout, candidate)
+        self._checks = checks_for(self._limits, outcome.server, in_effect, slot_folder)
         self._exam: Exam | None = None
         self._reading: Reading | None = None
         self._was_read = False

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
+from pathlib import Path
 
 from ..errors import Inconclusive, Wrong
 from ..host import Host
@@ -9,10 +11,11 @@ from ..measure.client import BadAnswer, Client, NoAnswer
 from ..sizing.room import shapes_of
 from ..spec import GateSpec, ServerSpec
 from ..store.state import Generation
-from .checks import chat, load, ranking
+from .checks import chat, load, ranking, saved_slot
 from .checks.check import (
     KNOWN_ANSWERS,
     LONG_PROMPT,
+    SAVED_SLOT,
     SPECULATION,
     TOOL_CALL,
     USERS,
@@ -28,21 +31,31 @@ OWN_TEMPLATE_FLAGS = {"--chat-template", "--chat-template-file"}
 SENSELESS = "The model does no better than chance on known answers."
 
 
-def checks_for(gate: GateSpec, server: str, settings: ServerSpec) -> list[Check]:
-    """List the built-in checks that are not skipped, and then the user's."""
+def checks_for(
+    gate: GateSpec, server: str, settings: ServerSpec, slot_folder: Path | None = None
+) -> list[Check]:
+    """List the built-in checks that are not skipped, and then the user's.
+
+    `slot_folder` is where the server saves its slots, if it does.
+    """
     if settings.kind != "chat":
         return [check for check in ranking.checks(settings.kind) if check.kind not in gate.skip]
-    built_in = [check for check in _for_chat(settings) if check.kind not in gate.skip]
+    built_in = [check for check in _for_chat(settings, slot_folder) if check.kind not in gate.skip]
     users = [chat.users(check) for check in gate.checks if check.server in (None, server)]
     return built_in + users
 
 
-def _for_chat(settings: ServerSpec) -> list[Check]:
+def _for_chat(settings: ServerSpec, slot_folder: Path | None) -> list[Check]:
     """Those that tell most for their cost come first, since a slow host may not reach the last."""
     checks = [
         chat.known("What is the capital of France?", "Paris"),
         Check(KNOWN_ANSWERS, "1, 2, 3, 4,", load.counts),
         chat.thinking(settings.reasoning),
+    ]
+    if slot_folder:
+        restores = partial(saved_slot.answers_as_a_fresh_one, slot_folder)
+        checks.append(Check(SAVED_SLOT, "go on from a restored slot", restores))
+    checks += [
         Check("prompt-cache", "go on from a cached prompt", load.reuses_a_prefix),
         Check("system-message", "follow its own, and not the last one", chat.heeds_its_own_system),
         Check("concurrency", "count in every slot at once", load.counts_in_every_slot),

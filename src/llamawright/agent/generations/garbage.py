@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..door import prompts
 from ..host import Host
 from ..models.store import is_ours, sources_key
 from ..spec import ROLES, ServerSpec
@@ -20,7 +21,7 @@ def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     """List what can go.
 
     `thorough` adds removed servers' files, and what only saves time: unfinished downloads, tuning's
-    builds, the quantisations that were not chosen, and most of the build sandbox.
+    builds, the quantisations that were not chosen, saved prompts, and most of the build sandbox.
     """
     layout = host.layout
     used = (
@@ -36,6 +37,7 @@ def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
     ours += layout.corpora.glob("*")
     unneeded = [path for path in ours if path not in used]
+    unneeded += prompts.unused_folders(layout, _kept_generations(host, thorough).values())
     if host.lost_state:
         unneeded = []  # there is no knowing which are in use
     if thorough:
@@ -77,7 +79,8 @@ def spare(host: Host, name: str, server: ServerSpec) -> None:
 
 def _scratch(host: Host) -> list[Path]:
     layout = host.layout
-    return [*layout.downloads.glob("*"), *(layout.work / name for name in REMADE_WHEN_NEEDED)]
+    in_the_sandbox = [layout.work / name for name in REMADE_WHEN_NEEDED]
+    return [*layout.downloads.glob("*"), *in_the_sandbox, *prompts.saved(layout)]
 
 
 def _kept_generations(host: Host, thorough: bool) -> dict[str, Generation]:

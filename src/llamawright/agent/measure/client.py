@@ -15,6 +15,7 @@ from .phases import PHASES, Phase
 from .slots import Slot
 
 ANSWER_TIMEOUT = 900
+SLOT_ACTION_TIMEOUT = 2
 START_OF_A_BATCH = 0.02  # seconds
 PROMPT_ANSWER = 0.1
 USUAL_CONTEXT = 4096
@@ -219,6 +220,17 @@ class Client:
             return [Slot.of(shown) for shown in listed]
         except (AttributeError, LookupError, TypeError):
             raise BadAnswer("/slots answered with something other than slots") from None
+
+    def act_on_a_slot(self, slot: int, action: str, file: str) -> None:
+        """`save` it to the file, `restore` it from there, or `erase` it.
+
+        ik_llama.cpp may do that and never answer. Later requests wait for it all the same.
+        """
+        try:
+            self._json(f"/slots/{slot}?action={action}", {"filename": file}, SLOT_ACTION_TIMEOUT)
+        except NoAnswer as silence:
+            if not silence.timed_out:
+                raise
 
     def activity(self, timeout: float = 5) -> Activity:
         """Ask whether any slot is at work, and on which requests."""

@@ -27,7 +27,7 @@ from ..servers.recovery import needs_recovery
 from ..spec import EngineName, FilePart
 from ..spec.addresses import addresses_of
 from ..spec.answers import Inventory, KeptGeneration, Stored
-from ..store import history, stored
+from ..store import history, slot_files, stored
 from ..store.applied import load_setup
 from ..store.history import Run
 from ..store.layout import SYSTEM_FOLDER
@@ -260,7 +260,9 @@ def _take_as_the_incumbent(wanted: Wanted, build: Build) -> None:
     if pid and NAME_FLAG not in command_line_of(pid):
         wanted = replace(wanted, is_known_by_its_path=True)
     generation = wanted.assemble(build, wanted.models(build))
-    if pid is None or argv_of(host.layout, generation) != list(command_line_of(pid)):
+    if pid is None or argv_of(host.layout, generation) != slot_files.without_our_flags(
+        host.layout, command_line_of(pid)
+    ):
         generation.key = ""
     generation.workload = SMALLEST
     state.generations_made += 1

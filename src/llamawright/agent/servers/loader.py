@@ -113,7 +113,7 @@ def _let_them_finish(
         others_first = any(control.comes_first(folder, other, name) for other in leaving)
         return not others_first or not is_wanted()
 
-    wait_until(is_its_turn, host.spec.gate.idle_wait, 0.05)
+    wait_until(is_its_turn, host.spec.gate.idle_wait, 0.01)
 
 
 def _wait_for_it(host: Host, name: str, is_wanted: Callable[[], bool]) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ..door import process as door
+from ..door import prompts
 from ..errors import Failure, Unfit
 from ..host import Consent, Host
 from ..measure import speed
@@ -39,6 +40,8 @@ def making_way(
     """
     consent = replace(consent, no_way_back=True)
     with _bridge(host, name, successor) as detour:
+        if detour and math.isinf(patience):  # a rollback is not kept waiting
+            prompts.read_again(host, name, successor, detour)
         with transitions.ready_to_stop(host, name, consent, patience, detour):
             yield
         if detour:

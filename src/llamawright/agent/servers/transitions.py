@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO
 
-from ..door import holds
+from ..door import holds, prompts
 from ..door import process as door
 from ..errors import Failure, Inconclusive
 from ..host import Consent, Host
@@ -72,6 +72,8 @@ def ready_to_stop(
             _require_consent_to_cut(host, f"`{name}`", consent)
         if state.is_available and not consent.no_way_back:
             _require_a_way_back(f"`{name}`", _why_it_would_not_start(host, name))
+        if is_empty and state is ServerState.RUNNING:
+            prompts.save_before_a_stop(host, name)
         yield
 
 
@@ -329,6 +331,7 @@ def start_trial(host: Host, generation: Generation, client: Client, service: str
             for other in loaded.plan_for(host, generation).unload:
                 unload(host, other)
         replace_private_file(host.layout.trial(service), codec.dumps(order), host.server_group)
+    prompts.make_folders(host, [generation])
     host.supervisor.mount(service, mounts_of(generation))
     _launch(host, service)
     return _wait_for_service(host, service, client)

@@ -1,5 +1,6 @@
 """Giving a server that has just started what its clients would otherwise have to teach it."""
 
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from ..measure.work import Question, Work
 from ..spec import ServerSpec
 from ..store.state import Generation
 from . import activity, serving, workloads
+from .state import is_unloaded
 
 OPENING = 200  # characters that requests must begin with alike, to share an instruction
 SHARED_BY = 0.25  # of the requests
@@ -34,22 +36,31 @@ def requests_for(work: Work | None, settings: ServerSpec) -> list[Question]:
 
 def is_worth_it(host: Host, name: str) -> bool:
     generation = host.state.incumbents()[name]
-    requests = requests_for(workloads.work_of(host, name), generation.settings)
-    return bool(requests or serving.slots_to_anchor(generation))
+    return bool(_requests_to(host, name) or serving.slots_to_anchor(generation))
 
 
 def warm(host: Host, name: str) -> None:
-    """Warm it until a client or a job comes. A cache in a file would suit only one build."""
+    """Warm it until a client or a job comes."""
     client = serving.running_clients(host).get(name)
     if client is None:
         return
     generation = host.state.incumbents()[name]
+    began = time.time()
     with suppress(NoAnswer, BadAnswer):  # which may quote the request, and which the watch will see
         client.anchor_slots(lambda: _is_free(host, client) and _is_unused(generation, client))
-        for question in requests_for(workloads.work_of(host, name), generation.settings):
-            if not _is_free(host, client):
+        for question in _requests_to(host, name):
+            if not _is_free(host, client) or activity.was_used(host, began):
                 return
             Endpoint.of(client).time(question)
+
+
+def _requests_to(host: Host, name: str) -> list[Question]:
+    """Where servers take turns, each is started by a client, and the next may be waiting."""
+    incumbents = host.state.incumbents()
+    lasting = [other for other, each in incumbents.items() if not each.settings.idle_unload]
+    if any(is_unloaded(host, other) for other in lasting):
+        return []
+    return requests_for(workloads.work_of(host, name), incumbents[name].settings)
 
 
 def _is_free(host: Host, client: Client) -> bool:

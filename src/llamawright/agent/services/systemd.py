@@ -14,6 +14,7 @@ from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED
 WATCH = "watch"
+SANDBOXED = "ProtectSystem=strict"
 CGROUPS = "/proc/self/cgroup"
 JOB_WEIGHT = 10  # a server has 100
 LEAST_WEIGHT = 1
@@ -183,6 +184,12 @@ class Systemd(Supervisor):
             text += f"BindReadOnlyPaths={quoted('-' + file)}:{quoted(at)}\n"
         if mounts or self._drop_in(service, "models.conf").exists():
             self._set_drop_in(service, "models.conf", text)
+        # A drop-in, so that a door changes no unit, and an owner's own template gets it too.
+        is_sandboxed = SANDBOXED in read_text(self.folder / self.unit(service)).splitlines()
+        if is_sandboxed and self.layout.prompts.exists():
+            folder = quoted(f"-{self.layout.prompts}")
+            text = f"[Service]\nBindPaths={folder}\nReadWritePaths={folder}\n"
+            self._set_drop_in(service, "prompts.conf", text)
 
     def _drop_in(self, service: str, name: str) -> Path:
         return self.folder / f"{self.unit(service)}.d" / name

@@ -22,6 +22,7 @@ CheckName = Literal[
     "vision",
     "reasoning",
     "prompt-cache",
+    "saved-slot",
     "system-message",
     "concurrency",
     "speculation",
@@ -250,6 +251,7 @@ class ServerSpec:
         factory=dict,
     )
     pinned: bool = setting("The door never unloads it to make room for another.", False)
+    save_prompts: bool = setting("Let the door save its clients' long prompts on the disk.", True)
     context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
     threads: int | None = setting(
         "Generation threads; the usable physical cores if unset.", None, minimum=1
@@ -355,7 +357,9 @@ class ServerSpec:
 
     def of_a_generation(self) -> "ServerSpec":
         """Leave out what can change with no new process."""
-        return replace(self, engine=None, workload=None, aliases=(), names={}, pinned=False)
+        return replace(
+            self, engine=None, workload=None, aliases=(), names={}, pinned=False, save_prompts=True
+        )
 
     def sources(self, role: Role) -> tuple[ModelSource, ...]:
         return tuple(source.in_role(role, self.speculation) for source in getattr(self, role))

@@ -8,6 +8,7 @@ from .settings import setting
 MODEL_NAME = r"[!-~]{1,200}"  # it goes in a header
 Priority = Literal["low", "normal", "high"]
 USUAL_KEY = "default"  # the name of a door's one key, or of the first in a list
+SPARE_THREADS = 40  # for ik_llama.cpp, which may lose one as the door saves or restores a slot
 SAMPLED = "door"  # the workload that is made of the door's own requests
 
 
@@ -75,6 +76,15 @@ class DoorSpec:
         "How many servers may be loaded at once, besides pinned ones. As many as fit, if unset.",
         None,
         minimum=1,
+    )
+    saved_prompts: int = setting(
+        "The disk space for saved prompts, which spare a server reading them again. 0 saves none.",
+        8192,
+        unit="size",
+        minimum=0,
+    )
+    saved_prompts_for: int = setting(
+        "How long a saved prompt stays on the disk.", 7 * 86400, unit="duration", minimum=1
     )
 
     @property

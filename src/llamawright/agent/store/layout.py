@@ -81,6 +81,11 @@ class Layout:
         return self.run / "door"
 
     @property
+    def prompts(self) -> Path:
+        """The prompts that the door has saved, and a folder for each engine to write them in."""
+        return self.run / "prompts"
+
+    @property
     def admission_lock(self) -> Path:
         """Held from deciding that a server fits until it has been started."""
         return self.private / "admission.lock"

@@ -22,6 +22,8 @@ def main() -> None:
     options = flags.parse(sys.argv[1:])
     hide_the_interpreter()
     keys = read_keys(options)
+    if not IK and not Path(options.get("--slot-save-path", ".")).is_dir():
+        sys.exit('error while handling argument "--slot-save-path": not a directory')
     report_system(options)
 
     from api import Api  # not before, since many runs only try a flag

@@ -6,12 +6,15 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import build
 import language
 from build import FAULTS, IK
 from engine import Engine, RequestError, Result, Slot, compute
+from saving import Saving
 
 
 class Api:
@@ -35,6 +38,10 @@ class Api:
             "POST /v1/rerank": self.rerank,
             "POST /spoil": self.spoil,
         }
+        saving = Saving(engine, options.get("--slot-save-path"))
+        self.routes["GET /list"] = saving.listed
+        for slot, action in product(engine.slots, ("save", "restore", "erase")):
+            self.routes[f"POST /slots/{slot.id}?action={action}"] = partial(saving.act, slot.id, action)
 
     def _work_in_silence(self) -> None:
         """As ik_llama.cpp does through a long prompt, for as long as a test keeps this file."""

@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,6 +38,7 @@ class Slot:
     held: int = 0  # tokens in its cache
     processed: int = 0
     decoded: int = 0
+    is_spoilt: bool = False  # by a restore, until a prompt is read anew
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Engine:
         room = self.slot_context - len(prompt)
         limit = room if limit < 0 else min(max(limit, 1), room)
 
-        with self._slot(request.get("id_slot", -1)) as slot:
+        with self._slot(request.get("id_slot", -1), prompt) as slot:
             if request.get("stick"):  # for tests only
                 threading.Event().wait()
             sticks = IK and slot.ignores_eos and "logit_bias" not in request
@@ -101,7 +102,7 @@ class Engine:
 
             is_cached = request.get("cache_prompt", True) and not FAULTS.dead_cache
             reused = _shared_length(slot.prompt, prompt[:-1]) if is_cached else 0
-            slot.prompt = prompt
+            slot.prompt, slot.is_spoilt = prompt, slot.is_spoilt and reused > 0
             timings = self._timings(len(prompt) - reused, len(pieces), request.get("speculative", {}))
             self._spend_time(slot, reused, timings, live)
             if FAULTS.garble_when == "together" and limit > 1:
@@ -109,10 +110,11 @@ class Engine:
             circumstances = {
                 "together": sum(each.busy for each in self.slots) > 1,
                 "hit": reused > 50,
+                "restored": slot.is_spoilt,
                 "drafting": self.drafts and len(pieces) > 32,
                 "long": len(prompt) > int(self.options.get("--ubatch-size", 512)),
             }
-        timings |= {"n_ctx": self.slot_context, "n_past": len(prompt)} if IK else {"cache_n": reused}
+        timings |= {"n_ctx": self.slot_context, "n_past": slot.held} if IK else {"cache_n": reused}
         is_garbled = FAULTS.garble or circumstances.get(FAULTS.garble_when) or self.bits == 1
         if is_garbled:
             pieces[FAULTS.garble_after :] = language.garbled(pieces[FAULTS.garble_after :])
@@ -127,8 +129,17 @@ class Engine:
                 yield piece
 
     @contextlib.contextmanager
-    def _slot(self, wanted: int) -> Iterator[Slot]:
+    def idle_slot(self, number: int) -> Iterator[Slot]:
+        """Wait for its request to end. What is then done to it is no request of its own."""
+        with self._slot_freed:
+            self._slot_freed.wait_for(lambda: not self.slots[number].busy)
+            yield self.slots[number]
+
+    @contextlib.contextmanager
+    def _slot(self, wanted: int, prompt: Sequence[str] = ()) -> Iterator[Slot]:
         allowed = self.slots if wanted < 0 else [self.slots[wanted % len(self.slots)]]
+        # The one that has a tenth of the prompt comes first.
+        allowed = sorted(allowed, key=lambda each: -(10 * _shared_length(each.prompt, prompt) // (len(prompt) or 1)))
         with self._slot_freed:
             self.counters["requests_deferred"] += 1
             slot = self._slot_freed.wait_for(lambda: next((each for each in allowed if not each.busy), None))
@@ -204,6 +215,6 @@ def compute(seconds: float) -> None:
         pass
 
 
-def _shared_length(old: list[str], new: list[str]) -> int:
+def _shared_length(old: list[str], new: Sequence[str]) -> int:
     pairs = zip(old, new, strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))

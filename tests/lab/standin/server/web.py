@@ -95,7 +95,8 @@ class Handler(socketserver.StreamRequestHandler):
             raise RequestError(503, "Loading model")
         if self.server.keys and path not in OPEN_PATHS and key not in self.server.keys:
             raise RequestError(401, "Invalid API Key")
-        if not (endpoint := self.server.api.routes.get(f"{self.method} {path}")):
+        routes = self.server.api.routes
+        if not (endpoint := routes.get(f"{self.method} {self.path}") or routes.get(f"{self.method} {path}")):
             raise RequestError(404, "File Not Found")
         try:
             return endpoint(json.loads(body or "{}"))

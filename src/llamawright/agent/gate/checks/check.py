@@ -13,6 +13,7 @@ VISION = "vision"
 TOOL_CALL = "tool-call"
 SPECULATION = "speculation"
 LONG_PROMPT = "long-prompt"
+SAVED_SLOT = "saved-slot"
 QUOTED_CHARACTERS = 120
 
 Grade = Literal[
