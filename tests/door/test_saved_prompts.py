@@ -77,7 +77,9 @@ class House:
     def start(self, identity="a", *arguments):
         self.running.close()
         folder = self.prompts / identity
-        self.running.enter_context(self.engine.serve("--slot-save-path", folder, *arguments, port=self.inner))
+        self.running.enter_context(
+            self.engine.serve("--slot-save-path", folder, "-c", 8192, *arguments, port=self.inner)
+        )
 
     def restart(self, *arguments):
         control.save_prompts(self.folder, "chat")
@@ -192,7 +194,7 @@ def test_clients_take_turns_in_one_slot_and_an_instruction_is_written_once(house
 
 
 @in_one_worker
-def test_a_conversation_is_written_as_it_doubles_and_before_a_stop_or_an_upgrade(house):
+def test_a_conversation_is_written_each_quarter_that_it_grows_and_before_a_stop_or_an_upgrade(house):
     turns = [text("first")]
     for number in range(5):
         turns += ["Done.", text(f"step{number}x", 200)]
@@ -226,11 +228,11 @@ def test_the_engines_own_cache_is_relied_on_until_it_has_failed(house):
 @in_one_worker
 @pytest.mark.parametrize("house", ["llama.cpp"], indirect=True)
 def test_each_of_several_slots_is_saved_for_its_own_client(house):
-    house.start("a", "-np", 4, "-c", 8192)
+    house.start("a", "-np", 4)
     house.change({"slots": 4})
     house.read("voice", text("voice"), "Hi", id_slot=2)
     house.read("cron", text("cron", 2 * WORDS), "Hi", id_slot=1)
-    house.restart("a", "-np", 4, "-c", 8192)
+    house.restart("a", "-np", 4)
     assert house.read("cron", text("cron", 2 * WORDS), "Why?") < 10 > house.read("voice", text("voice"), "Why?")
 
 
@@ -342,7 +344,7 @@ def test_an_instruction_stays_warm_through_a_hosts_life(local, upstream, url):
     assert read("After a restart") < 10
 
     upstream.commit()
-    local.run("rebuild", "--server", "chat")
+    local.run("rebuild")
     assert read("After an update") < 10
 
     turns = chat(text("rule", 3000), "Go", "Done.", text("more", 100))
