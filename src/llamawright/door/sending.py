@@ -1,6 +1,5 @@
 """Sending one request on: its turn in the queue, its backend's answer, and trying again."""
 
-from llamawright.agent.door.usage import Request
 import asyncio
 import random
 import time
@@ -12,6 +11,7 @@ import aiohttp
 from aiohttp import web
 
 from llamawright.agent.door.table import MOST_SENDS, Local, RemoteRoute, Route
+from llamawright.agent.door.usage import Request
 from llamawright.door import proxy, routing
 from llamawright.door.apis import Api, Chunks
 from llamawright.door.backend import Backend
