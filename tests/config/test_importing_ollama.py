@@ -76,7 +76,7 @@ def test_models_of_one_file_are_names_of_one_server(store):
     pirate = llama.names["Pirate:latest"]
     assert (pirate.system, pirate.parameters) == ("Be a pirate.", {"temperature": 0.2, "max_tokens": 50})
     assert [vars(message) for message in pirate.messages] == examples
-    assert "parameters that are left out: mirostat" in text
+    assert "parameters that are left out: mirostat" in text and "`finder:latest` pools its tokens" in text
     tuned = host.servers["tuned-v2"]
     assert tuned.model == llama.model and tuned.adapter[0].keep_as and list(tuned.names) == ["me/tuned:v2"]
     eyes = host.servers["Eyes-GGUF-Q8_0"]

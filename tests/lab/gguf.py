@@ -1,6 +1,7 @@
 """Small GGUF models of any layout, with zeros for weights. The real engines load them."""
 
 import math
+import shutil
 import struct
 from pathlib import Path
 
@@ -125,3 +126,16 @@ def _typed(value: object) -> bytes:
     if isinstance(value, str):
         return struct.pack("<I", 8) + _string(value)
     return struct.pack("<If", 6, value) if isinstance(value, float) else struct.pack("<II", 4, value)
+
+
+def as_an_embedding_model(source: Path, target: Path) -> Path:
+    """The same weights, under a header that asks for the last token's output, as Qwen3-Embedding's does."""
+    key = b"llama.pooling_type"
+    added = struct.pack("<Q", len(key)) + key + struct.pack("<II", 4, 3)
+    added += struct.pack("<Q", 14) + b"general.filler" + struct.pack("<II", 4, 0)
+    assert len(added) % 32 == 0  # so the weights stay aligned
+    with source.open("rb") as original, target.open("wb") as copy:
+        *start, keys = struct.unpack("<4sIQQ", original.read(24))
+        copy.write(struct.pack("<4sIQQ", *start, keys + 2) + added)
+        shutil.copyfileobj(original, copy)
+    return target

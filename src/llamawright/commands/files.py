@@ -54,7 +54,8 @@ def init(
     # Checked for a VM too, so that a bad flag is found before any question is asked.
     text = starter.checked(path, HEADING + starter.place_text(ssh) + serving)
     if not api:
-        has_moved = not model and _moves_from_ollama(frame, path, ssh, yes)
+        has_chosen = bool(answers["port"] or answers["listen"] or door)  # which a move would drop
+        has_moved = not model and _moves_from_ollama(frame, path, ssh, yes and not has_chosen)
         if not has_moved and not _imports_instead(frame, path, ssh):
             write_new(frame, path, text)
     elif answers["token_id"] or answers["vmid"] or frame.terminal.can_ask:

@@ -148,6 +148,8 @@ def _doubts(model: OllamaModel) -> list[str]:
             doubts.append(f"has no template, so it gets {own}, where Ollama sent the bare text")
     if summary.has_a_faulty_tokenizer:
         doubts.append("is an early Llama 3 file with a faulty tokenizer: fetch a newer GGUF of it")
+    if summary.pools_a_decoders_tokens:
+        doubts.append("pools its tokens, which Ollama may not have done: embed your texts again")
     if "draft" in model.files:
         doubts.append("has a draft model, which only affects speed, and is left out")
     if model.unread:
