@@ -1,11 +1,15 @@
 """Ollama's store, variables, Modelfiles and templates, as host files."""
 
 import io
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import jinja2
 import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from llamawright.agent.errors import BadInput
 from llamawright.agent.models.gguf import read_header
@@ -259,8 +263,8 @@ def test_a_modelfile_inherits_from_the_model_that_it_names_or_says_that_it_could
     server = as_host(from_modelfile(store, shown.encode()))[0].servers["base-1b"]
     assert server.model[0].keep_as == "base-1b.gguf" and list(server.names) == ["base:1b"]
 
-    for given, source in (("llama3.2", "CHANGE-ME"), ("hf.co/me/A-GGUF:Q8_0", "hf:me/A-GGUF:Q8_0")):
-        text = host_text(from_modelfile(store, f"FROM {given}\nSYSTEM Hi".encode()), "")
+    for base, source in (("llama3.2", "CHANGE-ME"), ("hf.co/me/A-GGUF:Q8_0", "hf:me/A-GGUF:Q8_0")):
+        text = host_text(from_modelfile(store, f"FROM {base}\nSYSTEM Hi".encode()), "")
         assert f"model: {source}\n" in text and "system: Hi" in text and "are not known" in text
 
 
@@ -278,6 +282,29 @@ def test_a_modelfile_inherits_from_the_model_that_it_names_or_says_that_it_could
 def test_a_bad_modelfile_is_refused_at_its_line(store, text, complaint):
     with pytest.raises(BadInput, match=complaint):
         from_modelfile(store, text.encode())
+
+
+PIECES = [
+    "\nFROM ",
+    "\nSYSTEM ",
+    "\nTEMPLATE ",
+    "\nPARAMETER num_ctx ",
+    "\nPARAMETER stop ",
+    "\nMESSAGE user ",
+    "\nADAPTER ",
+]
+PIECES += ['"', '"""', "{{", "}}", "if ", "range ", ".Messages", ".Response", "end", "(", ")", "$a", ":=", "~", "1e99"]
+
+
+@settings(deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=15))
+def test_no_modelfile_ends_in_a_traceback(store, pieces):
+    text = "FROM a:b\nTEMPLATE " + "".join(pieces)
+    with suppress(BadInput):
+        servers = ollama.servers_in_modelfile(Machine(store), text, store.path / "Modelfile", is_here=True)
+        assert yaml.safe_load(host_text(servers, ""))["servers"]
+    with suppress(Untranslatable):
+        assert as_jinja("".join(pieces))
 
 
 @pytest.mark.parametrize("text", ["FROM debian\nRUN make", "from os import path", "cat <<EOF\nFROM a\nSYSTEM b\nEOF"])
