@@ -56,25 +56,9 @@ class Engine:
 
     def __call__(self, handler):
         request = json.loads(handler.body)
-        if handler.path in ("/apply-template", "/tokenize"):
-            self.counted += 1
-            if not self.can_count:
-                return handler.answer(404, {})
-            if handler.path == "/tokenize":
-                return handler.answer(200, {"tokens": [101, *map(len, request["content"].split()), 102]})
-            return handler.answer(200, {"prompt": self._prompt(request)})
-        self.sent.append(request | {"path": handler.path})
-        if self.error:
-            return handler.answer(*self.error)
-        if handler.path == "/v1/embeddings":
-            return self._embed(handler, request)
-        if (tokens := len(self._prompt(request).split()) + 2) >= CONTEXT and not self.cuts:
-            error = {"type": "exceed_context_size_error", "n_prompt_tokens": tokens, "n_ctx": CONTEXT}
-            return handler.answer(400, {"error": error})
-        if not request.get("stream"):
-            return handler.answer(
-                200, {"choices": [{"message": {"content": "Hi é"}, "finish_reason": "stop"}], **COUNTS}
-            )
+        if whole := self._answer(handler.path, request):
+            handler.answer(*whole)
+            return
         handler.send_response(200)
         handler.end_headers()
         text = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in self.events).encode()
@@ -82,20 +66,37 @@ class Engine:
             for start in range(0, len(text), 37):  # so that events and characters arrive in parts
                 handler.wfile.write(text[start : start + 37])
 
+    def _answer(self, path, request):
+        """None for a stream."""
+        if path in ("/apply-template", "/tokenize"):
+            self.counted += 1
+            tokens = [101, *map(len, request.get("content", "").split()), 102]
+            counted = {"tokens": tokens} if path == "/tokenize" else {"prompt": self._prompt(request)}
+            return (200, counted) if self.can_count else (404, {})
+        self.sent.append(request | {"path": path})
+        if self.error:
+            return self.error
+        if path == "/v1/embeddings":
+            return self._embed(request)
+        if (tokens := len(self._prompt(request).split()) + 2) >= CONTEXT and not self.cuts:
+            return 400, {"error": {"type": "exceed_context_size_error", "n_prompt_tokens": tokens, "n_ctx": CONTEXT}}
+        whole = {"choices": [{"message": {"content": "Hi é"}, "finish_reason": "stop"}], **COUNTS}
+        return None if request.get("stream") else (200, whole)
+
     def _prompt(self, request):
         return request.get("prompt") or " ".join(str(each["content"]) for each in request.get("messages", ()))
 
-    def _embed(self, handler, request):
+    def _embed(self, request):
         texts = request["input"] if isinstance(request["input"], list) else [request["input"]]
         sizes = [len(text.split()) + 2 if isinstance(text, str) else len(text) for text in texts]
         if max(sizes) > CONTEXT:
             message = f"input ({max(sizes)} tokens) is too large to process. (current batch size: {CONTEXT})"
-            return handler.answer(500, {"error": {"message": message}})
+            return 500, {"error": {"message": message}}
         vectors = [[3.0, 4.0, float(size)] for size in sizes]
         if request.get("encoding_format") == "base64":
             vectors = [base64.b64encode(array("f", each).tobytes()).decode() for each in vectors]
         data = [{"embedding": vector, "index": number} for number, vector in enumerate(vectors)]
-        handler.answer(200, {"usage": {"prompt_tokens": sum(sizes)}, "data": data})
+        return 200, {"usage": {"prompt_tokens": sum(sizes)}, "data": data}
 
 
 class Loader(socketserver.StreamRequestHandler):
