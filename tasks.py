@@ -27,6 +27,7 @@ BENCHMARKS_OF_A_MODEL = (
     "native",
     "busy",
     "door",
+    "translation",
     "gate",
     "exam",
     "guest",
@@ -114,8 +115,8 @@ def install_test_clients(context: Context) -> None:
 
 
 @command(
-    all="Add the longer scenarios, guests with real systemd (these need root), and real engines.",
-    extended="With --all: add repeated trials, more engines and other Pythons. Needs micromamba.",
+    all="Add the longer scenarios, real engines, and guests with systemd. Needs root and micromamba.",
+    extended="With --all: add repeated trials, more engines and other Pythons.",
     vm="Run only the tests that boot QEMU VMs through the Proxmox simulator. Needs root.",
 )
 def test(context: Context, all: bool = False, extended: bool = False, vm: bool = False) -> None:

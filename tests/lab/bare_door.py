@@ -26,7 +26,7 @@ def server_at(port: int, name: str, traits: Traits, presets=None, **more) -> Loc
 
 @contextmanager
 def bare_door(folder: Path, servers, remotes=(), accepted=(), **settings):
-    """Yield its process, which has its `url`."""
+    """Yield its process, which has its `port` and `url`."""
     port = free_port()
     Folder(folder).make(None)
     listeners = (Listener("127.0.0.1", port),)
@@ -34,7 +34,7 @@ def bare_door(folder: Path, servers, remotes=(), accepted=(), **settings):
     (folder / ROUTES).write_text(codec.dumps(table))
     (folder / table.program).write_bytes(door_zipapp())
     with subprocess.Popen([sys.executable, "-I", "-S", table.program], cwd=folder) as door:
-        door.url = f"http://127.0.0.1:{port}"
+        door.port, door.url = port, f"http://127.0.0.1:{port}"
         try:
             eventually(lambda: _answers(door))
             yield door

@@ -55,7 +55,7 @@ class Body:
             if len(self.fields) < MOST_FIELDS or key in self.fields or key == "model":
                 self.fields[key] = value
             if key == "model":
-                self.model = _name_in(value) if self.has(key) else ""
+                self.model = _name_in(value) if value.begins(b'"') else ""
             elif key in ("messages", "input"):
                 with suppress(ValueError):  # it may be a text, or a list of them
                     self._read_messages(value)

@@ -130,6 +130,12 @@ class Quoted:
     value: Json
 
 
+def strings_in(data: bytes | bytearray) -> int:
+    """Count about how many it has, with its keys."""
+    opened = data.count(b'"') - data.count(b'\\"')
+    return (opened + data.count(b'\\\\"')) // 2  # one may end in a backslash
+
+
 def encode(value: Any) -> bytearray:
     """Write plain values, in which those three classes may stand."""
     written = bytearray()

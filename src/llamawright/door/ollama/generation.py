@@ -134,7 +134,8 @@ class Generation(Translation):
         most = min(self._most_bytes, (limit or math.inf) * MOST_BYTES_IN_A_TOKEN)
         if cut := await shortening.with_a_text_cut(kept, fits, int(most)):
             return cut
-        advice = "Its system prompt and tools leave no room. Raise the server's `context`."
+        advice = "The parts that must stay, such as its system prompt and tools, leave no room."
+        advice += " Raise the server's `context`."
         raise TooLong(self.call.path, tokens, limit, advice)
 
     def _room(self, backend: Backend, limit: int) -> int:

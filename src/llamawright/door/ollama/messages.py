@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from llamawright.agent.spec.traits import Ability
-from llamawright.door.json_text import Json, Prefixed, Quoted, encode
+from llamawright.door.json_text import Json, Prefixed, Quoted, encode, strings_in
 from llamawright.door.ollama.fields import Fields, wrong
 from llamawright.door.refusals import Refusal
 
@@ -17,6 +17,8 @@ SOUNDS = {"wav": b"RIFF.{4}WAVE", "mp3": b"ID3"}
 KINDS = {kind: re.compile(opening, re.DOTALL) for kind, opening in (OPENINGS | SOUNDS).items()}
 TOKENS_IN_A_PICTURE = 768  # as Ollama reckons
 NUMBER = re.compile(rb"\d{1,9}")
+LARGEST_CONTEXT = 8 << 20  # bytes, which is more than half a million tokens
+MOST_STRINGS = 40_000  # four for each of its messages
 OUR_CONTEXT = 1 << 24  # opens one, and is no token of any vocabulary
 
 
@@ -102,11 +104,12 @@ def messages_in(context: Json | None) -> list[Message]:
     if first is None:
         return []
     with suppress(OverflowError, Refusal):
-        if first == OUR_CONTEXT:
+        if first == OUR_CONTEXT and context.size <= LARGEST_CONTEXT:
             data = bytearray()
             for number in numbers:
                 data += number.to_bytes(3, "big")
-            return read_messages(Fields.of_a_body(data))
+            if strings_in(data) <= MOST_STRINGS:
+                return read_messages(Fields.of_a_body(data))
     raise wrong("context", "one that this door gave. Leave it out, or use /api/chat")
 
 

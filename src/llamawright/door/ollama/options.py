@@ -51,7 +51,8 @@ class Options:
         if fields.get("repeat_last_n", 0) < 0:
             fields["repeat_last_n"] = backend.traits.context or self.context or 4096
         if backend.server is None:  # few take -1 for no limit and no seed
-            return {key: value for key, value in fields.items() if value != -1 or "penalty" in key}
+            unset = [key for key in ("max_tokens", "seed") if fields.get(key, 0) < 0]
+            return {key: value for key, value in fields.items() if key not in unset}
         chosen = backend.server.sampling.keys() | backend.preset.parameters.keys()
         return {key: DEFAULTS[key] for key in DEFAULTS if key not in chosen} | fields
 

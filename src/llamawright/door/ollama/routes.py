@@ -5,6 +5,7 @@ from aiohttp import web
 from llamawright.agent.door.table import Accepted, Route
 from llamawright.door import routing
 from llamawright.door.call import Call
+from llamawright.door.json_text import strings_in
 from llamawright.door.ollama import catalogue, unloading
 from llamawright.door.ollama.embedding import Embedding
 from llamawright.door.ollama.fields import Fields, wrong
@@ -83,8 +84,7 @@ async def _work(call: Call, key: Accepted, kind: type[Translation]) -> web.Strea
     call.need = Need.SLOT
     await call.read_the_body()
     data = call.body.data
-    strings = (data.count(b'"') - data.count(b'\\"')) // 2
-    call.reserve(2 * len(data) + BYTES_FOR_A_STRING * strings)  # with its translation
+    call.reserve(2 * len(data) + BYTES_FOR_A_STRING * strings_in(data))  # with its translation
     translation = kind(call, Fields.of_a_body(data))
     if not call.asked:
         raise wrong("model", "given")

@@ -41,10 +41,10 @@ async def with_a_text_cut(messages: list[Message], fits: Fits, most: int) -> lis
         return None
     place = max(places, key=lambda each: messages[each].text.size)
     longest = messages[place]
+    text = longest.text.tail(most)
 
     def cut(step: int) -> list[Message]:
-        size = min(most, longest.text.size) * (STEPS - step) // STEPS
-        shorter = replace(longest, text=longest.text.tail(size))
+        shorter = replace(longest, text=text.tail(text.size * (STEPS - step) // STEPS))
         return [*messages[:place], shorter, *messages[place + 1 :]]
 
     return await _first_that_fits(STEPS, cut, fits)
