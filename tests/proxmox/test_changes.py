@@ -4,6 +4,7 @@ import pytest
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.proxmox.differences import left_to_the_user
+from llamawright.proxmox.guests import Container, VirtualMachine
 from tests.proxmox.support import KEY, disks, spec_for
 
 RESTART = "shut the VM down and start it"
@@ -32,16 +33,46 @@ def test_what_was_planned_is_done_once_a_restart_is_agreed(pve, machine):
     assert changed.pending() == []
 
 
-def test_adoption_changes_only_the_cpu_type_and_the_balloon(pve, adopted):
+def test_adoption_changes_only_the_cpu_type_its_share_and_the_balloon(pve, adopted):
     pve.vms[105].config["cpu"] += ",hidden=1"
     before = dict(pve.vms[105].config)
     adopted().ensure("", may_restart=True)
-    assert pve.vms[105].config == before | {"cpu": "host,hidden=1", "balloon": "0"}
+    assert pve.vms[105].config == before | {"cpu": "host,hidden=1", "balloon": "0", "cpuunits": "1600"}
     with pytest.raises(BadInput, match="was adopted"):
         adopted().destroy()
 
 
+@pytest.mark.parametrize("kind", ["vm", "container"])
+def test_a_guest_goes_first_with_no_restart_unless_its_owner_has_weighed_it(pve, reporter, kind):
+    guest = pve.add_usual_vm(105, cpu="host", balloon="0") if kind == "vm" else pve.add_container(105, cores="4")
+
+    def adopted(**settings):
+        spec = spec_for(pve, kind=kind, vmid=105, adopt=True, address=None, gateway=None, **settings)
+        return (VirtualMachine if kind == "vm" else Container)("ironkeep", spec, reporter)
+
+    guest.config["lock"] = "backup"
+    assert adopted().ensure("") == []
+    del guest.config["lock"]
+    pve.cluster.access.grants["/"].remove("VM.Config.CPU")
+    assert adopted().ensure("") == [] and "set 105 --cpuunits 1600" in reporter.notes[-1]
+    with pytest.raises(Failure, match=r"VM\.Config\.CPU"):
+        adopted(cpu_units=300).ensure("")
+    pve.cluster.access.grants["/"].add("VM.Config.CPU")
+    assert adopted().ensure("") == ["change the CPU share (cpuunits) from the default to 1600"]
+    assert (guest.config["cpuunits"], guest.pending, guest.starts) == ("1600", {}, 0)
+    guest.config["cpuunits"] = "50"
+    assert adopted().ensure("") == []
+    adopted(cpu_units=300).ensure("")
+    assert guest.config["cpuunits"] == "300"
+
+
+def test_a_new_guest_is_made_with_a_share_for_its_cores(pve, machine):
+    machine(cores=2).ensure(KEY)
+    assert pve.vms[100].config["cpuunits"] == "800"
+
+
 def test_what_is_already_pending_is_seen_and_not_sent_again(pve, adopted):
+    pve.vms[105].config["cpuunits"] = "100"
     pve.vms[105].pending = {"cpu": "cputype=host", "balloon": "0", "cores": "2", "ide2": None}
     plan = adopted().plan()
     assert plan.needs_restart and plan.also_pending == {"cores": "2", "ide2": None}
@@ -57,6 +88,7 @@ def test_a_pending_change_against_the_host_file_is_withdrawn_with_no_restart(pve
 
 
 def test_a_vm_that_does_not_start_gets_its_old_settings_back(pve, adopted):
+    pve.vms[105].config["cpuunits"] = "100"
     before = dict(pve.vms[105].config)
     with pytest.raises(Failure, match=r"QEMU exited.*\n.*\nThe VM has its old settings back"):
         adopted(cpu="SapphireRapids", vlan=7).ensure("", may_restart=True)

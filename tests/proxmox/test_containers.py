@@ -64,7 +64,7 @@ def test_one_that_does_not_start_gets_its_old_settings_back(pve, container):
 
 @pytest.mark.parametrize("version", [8, 9])
 def test_the_node_tells_the_address_of_an_adopted_one(pve, container):
-    theirs = pve.add_container(105)
+    theirs = pve.add_container(105, cpuunits="100")
     adopted = container(vmid=105, adopt=True, address=None, gateway=None)
     assert adopted.pending() == [] and adopted.address() is None
     theirs.leased = ["192.0.2.77/24"]

@@ -45,7 +45,7 @@ def test_throttles_are_listed_and_removed(pve, adopted, throttles, cores):
 
 
 def test_limits_that_take_nothing_away_stay(pve, adopted):
-    pve.vms[105].config |= {"cpu": "host", "balloon": "0", "vcpus": "4", "cpulimit": "0"}
+    pve.vms[105].config |= {"cpu": "host", "balloon": "0", "vcpus": "4", "cpulimit": "0", "cpuunits": "100"}
     assert adopted().pending() == []
 
 

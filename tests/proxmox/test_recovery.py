@@ -89,7 +89,7 @@ def test_a_lock_timeout_is_tried_again_and_then_explained(pve, machine):
 
 @pytest.mark.parametrize("call", ["POST .*/config", "shutdown", "status/start", "POST .*/snapshot"])
 def test_a_change_whose_reply_was_lost_is_finished_by_the_next_run(pve, machine, call):
-    vm, adopted = pve.add_usual_vm(105), {"vmid": 105, "adopt": True, "snapshot": True}
+    vm, adopted = pve.add_usual_vm(105, cpuunits="100"), {"vmid": 105, "adopt": True, "snapshot": True}
     pve.fail(call, 596, "Connection timed out", after_acting=True)
     with pytest.raises(Failure, match="Running the command again"):
         machine(**adopted).ensure("", may_restart=True)

@@ -120,6 +120,13 @@ class ProxmoxSpec:
         None,
         minimum=1,
     )
+    cpu_units: int | None = setting(
+        "The guest's weight against the node's other guests, which have 100. If unset, a guest "
+        "that has none of its own gets 400 for each core.",
+        None,
+        minimum=1,
+        maximum=10000,
+    )
     sockets: int | None = setting(
         "Virtual sockets; the node's, if the cores need more than one.", None, minimum=1
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import network, options
-from llamawright.proxmox.changes import Change, Target
+from llamawright.proxmox.changes import Change, Target, cpu_share
 from llamawright.proxmox.options import Config, joined, properties, size_text
 
 ADDRESSING = ("ip", "gw", "ip6", "gw6")
@@ -18,6 +18,7 @@ def differences(target: Target, config: Config) -> list[Change]:
     spec = target.spec
     return [
         *_cores(target, config),
+        *cpu_share(spec, config, spec.cores or int(config.get("cores", target.node.cores))),
         *_memory(spec, config),
         *_network_card(spec, config),
         *network.nameservers(spec, config),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import network, options
-from llamawright.proxmox.changes import Change, Target, changed_by
+from llamawright.proxmox.changes import Change, Target, changed_by, cpu_share
 from llamawright.proxmox.kinds import kind_of
 from llamawright.proxmox.options import Config, joined, properties, size_text
 
@@ -26,6 +26,7 @@ def differences(target: Target, config: Config) -> list[Change]:
         *_cpu(target, config),
         *_cores(target, config),
         *_throttles(target, config),
+        *cpu_share(spec, config, _topology_wanted(target, config).cores),
         *_numa(target, config),
         *_memory(spec, config),
         *_firmware(spec, config),
@@ -90,9 +91,12 @@ class _Topology:
     sockets: int
     cores_per_socket: int
 
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
     def __str__(self) -> str:
-        total = self.sockets * self.cores_per_socket
-        return f"{total} in {self.sockets} sockets" if self.sockets > 1 else str(total)
+        return f"{self.cores} in {self.sockets} sockets" if self.sockets > 1 else str(self.cores)
 
 
 def _topology_now(config: Config) -> _Topology:
@@ -124,8 +128,7 @@ def _cores(target: Target, config: Config) -> Iterator[Change]:
 
 def _throttles(target: Target, config: Config) -> Iterator[Change]:
     """Remove what keeps the VM from using all its cores."""
-    topology = _topology_wanted(target, config)
-    cores = topology.sockets * topology.cores_per_socket
+    cores = _topology_wanted(target, config).cores
     if int(config.get("vcpus", cores)) != cores:
         yield Change("plugged-in cores (vcpus)", config["vcpus"], "all", {"vcpus": None})
     if 0 < options.cpu_limit(config) < cores:

@@ -7,6 +7,7 @@ from llamawright.agent.doctor.findings import Diagnosis, Finding, Severity
 from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import ProxmoxSpec
 from llamawright.proxmox import inventory, node, options, privileges, processors
+from llamawright.proxmox.changes import usual_cpu_units
 from llamawright.proxmox.client import Client
 from llamawright.proxmox.inventory import Guest, Vm
 from llamawright.proxmox.kinds import VM
@@ -111,7 +112,10 @@ def _overcommitted(guest: Vm, node: Hardware, on_that_node: Sequence[Vm]) -> Ite
             f"It uses {ours} of the {node.threads} threads of {node.name}, "
             f"and {len(counted)} other running guest(s) may use {theirs}."
         )
-        fix = f"Give them fewer cores, or let it go first: {_set(guest, '--cpuunits 1000')}"
+        fix = "Give them fewer cores."
+        units = usual_cpu_units(ours)
+        if int(guest.config.get("cpuunits", 0)) < units:
+            fix += f" Or let it go first: {_set(guest, f'--cpuunits {units}')}"
         yield Finding("overcommitted", "low", cause, evidence, fix)
 
 

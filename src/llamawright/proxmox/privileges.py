@@ -12,7 +12,7 @@ from llamawright.proxmox import options
 from llamawright.proxmox.client import Client
 
 OPTIONS_BY_PRIVILEGE = {  # each option is named without its number
-    "VM.Config.CPU": ("cpu", "cores", "sockets", "numa", "vcpus", "cpulimit"),
+    "VM.Config.CPU": ("cpu", "cores", "sockets", "numa", "vcpus", "cpulimit", "cpuunits"),
     "VM.Config.Memory": ("memory", "balloon"),
     "VM.Config.Network": ("net",),
     "VM.Config.Cloudinit": ("ipconfig", "nameserver", "ciuser", "sshkeys", "cicustom"),
@@ -202,6 +202,10 @@ def require(client: Client, token_id: str, needs: Sequence[Need]) -> None:
 
 def holds(client: Client, path: str, *any_of: str) -> bool:
     return not _held(client, path).isdisjoint(any_of)
+
+
+def lacking(client: Client, path: str, needed: set[str]) -> list[str]:
+    return sorted(needed - _held(client, path))
 
 
 def _held(client: Client, path: str) -> set[str]:

@@ -49,7 +49,8 @@ class Reshaping:
         self.changes: list[Change] = []  # how the VM differs as it is now
         self._to_send: dict[str, str | None] = {}  # what it would still lack at its next start
         if not self._is_fresh_clone:  # a fresh clone gets all its options in one step
-            self.changes = self._rules.differences(self._target, vm.config)
+            found = self._rules.differences(self._target, vm.config)
+            self.changes = [each for each in found if not each.is_optional or self._can_make(each)]
             at_next_start = self._rules.differences(self._target, edited(vm.config, pending))
             self._to_send = options_of(each for each in at_next_start if each.needs_restart)
             if cluster.spec.pci_mappings:
@@ -120,6 +121,21 @@ class Reshaping:
     @property
     def _adds_gpu(self) -> bool:
         return any(option.startswith("hostpci") for option in self._to_send)
+
+    def _can_make(self, change: Change) -> bool:
+        """Whether the token may make a change now. If it never will, say how root can."""
+        vm = self._vm
+        spec = self._cluster.spec
+        needed = {privileges.to_set(spec, option) for option in change.options}
+        needed |= {"VM.Snapshot"} if spec.snapshot else set()
+        lacking = privileges.lacking(self._cluster.client, f"/vms/{vm.vmid}", needed)
+        if lacking:
+            flags = " ".join(f"--{key} {value}" for key, value in change.options.items())
+            self._cluster.reporter.note(
+                f"the token lacks {' and '.join(lacking)} to {change}; "
+                f"on {vm.node}, root can run: {vm.kind.tool} set {vm.vmid} {flags}"
+            )
+        return not lacking and "lock" not in vm.config
 
     def _check_privileges(self) -> None:
         vm = self._vm

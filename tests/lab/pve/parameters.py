@@ -88,6 +88,7 @@ VM_OPTIONS: dict[str, tuple[Check, str]] = {
     "cores": (between(1), "CPU"),
     "vcpus": (between(1), "CPU"),
     "cpulimit": (matching(r"[\d.]+"), "CPU"),
+    "cpuunits": (between(1, 262144), "CPU"),
     "cipassword": (TEXT, "Cloudinit"),
     "memory": (between(16), "Memory"),
     "balloon": (between(0), "Memory"),
@@ -128,6 +129,7 @@ def _container_card(text: str) -> bool:
 
 CONTAINER_OPTIONS: dict[str, tuple[Check, str]] = {
     **{name: VM_OPTIONS[name] for name in ("description", "onboot", "cores", "cpulimit", "memory")},
+    "cpuunits": (between(0, 500000), "CPU"),
     "hostname": (VM_OPTIONS["name"][0], "Network"),
     "nameserver": (VM_OPTIONS["nameserver"][0], "Network"),
     "net0": (_container_card, "Network"),

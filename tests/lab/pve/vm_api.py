@@ -20,9 +20,30 @@ from tests.lab.pve.routing import Arguments, Route
 from tests.lab.pve.server import Rejection, bad_parameter
 
 DRIVES = ("scsi0", "scsi1", "efidisk0")
-APPLIED_AT_ONCE = ("name", "description", "onboot", "net0", "ipconfig0", "nameserver", "ciuser", "sshkeys", "cicustom")
+APPLIED_AT_ONCE = (
+    "cpuunits",
+    "name",
+    "description",
+    "onboot",
+    "net0",
+    "ipconfig0",
+    "nameserver",
+    "ciuser",
+    "sshkeys",
+    "cicustom",
+)
 HOT_PLUGGED = {"memory": "memory", "vcpus": "cpu"}
-NUMBERS = {"cores", "sockets", "balloon", "onboot", "numa", "protection", "template", "vcpus"}  # `memory` is a string
+NUMBERS = {
+    "cpuunits",
+    "cores",
+    "sockets",
+    "balloon",
+    "onboot",
+    "numa",
+    "protection",
+    "template",
+    "vcpus",
+}  # `memory` is a string
 UNITS = {"T": 2**40, "G": 2**30, "M": 2**20, "K": 2**10, "": 1}
 IMAGE_SIZE = "3584M"
 

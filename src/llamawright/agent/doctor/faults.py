@@ -19,6 +19,7 @@ from ..hardware.cpu import Cpu
 from ..hardware.facts import Facts
 from ..hardware.gpu import cards_for
 from ..hardware.isa import features_of, names
+from ..store.standing import SHORT_SPINS, SPINS
 from ..store.state import NO_GPU
 from ..system.files import MIB, size_text
 from ..system.processes import Process
@@ -27,6 +28,9 @@ from .inspection import InspectedServer
 
 DAY = 86400
 STALE_AFTER = 120 * DAY
+ENOUGH_CPU_SECONDS = 600  # to judge the waiting by
+NOTABLE_WAITING = 0.1  # as a share of the time in which there was work
+GRAVE_WAITING = 0.25
 ESSENTIAL = {"AVX", "AVX2", "FMA", "F16C", "NEON", "DOTPROD"}
 NOT_ALWAYS_REPORTED = ("BMI2",)
 INVENTED_CPU = re.compile(r"QEMU Virtual|Common (32-bit )?KVM")
@@ -68,6 +72,29 @@ def hidden_by_the_hypervisor(cpu: Cpu, hidden: list[str] | None = None) -> Itera
     visible = " ".join(names(features_of(cpu))) or "no vector extension"
     evidence = f"The guest sees `{cpu.model}`, with {visible}."
     yield Finding("hidden-cpu", severity, cause, evidence, PASS_THROUGH)
+
+
+def stolen_time(run: float, stolen: float) -> Iterator[Finding]:
+    """Find a hypervisor that gives a VM's cores to others, from their seconds since it booted."""
+    if severity := _severity_of_waiting(run, stolen):
+        cause = "The hypervisor steals CPU time, and a thread that waits holds up the rest."
+        evidence = (
+            f"Since it booted, its cores were kept waiting for {stolen / (run + stolen):.0%} "
+            "of the time in which they had work (`st` in top)."
+        )
+        fix = (
+            "Give the node's other guests fewer cores, or this one a larger share and no limit. "
+            "provision does that for a host file with a `proxmox` block. By hand: "
+            "qm set ID --cpuunits 5000 --delete cpulimit"
+        )
+        yield Finding("stolen-time", severity, cause, evidence, fix)
+
+
+def _severity_of_waiting(run: float, waited: float) -> Severity | None:
+    share = waited / (run + waited) if run >= ENOUGH_CPU_SECONDS else 0
+    if share < NOTABLE_WAITING:
+        return None
+    return "high" if share >= GRAVE_WAITING else "medium"
 
 
 def broken_driver(facts: Facts, complaint: str, awaiting_reboot: str | None) -> Iterator[Finding]:
@@ -153,6 +180,20 @@ def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding
             evidence = f"{flag} is {count}; its affinity and cgroup allow {cores.logical}."
             fix = f"Start it with {flag} {cores.physical}; in a host file, remove that setting."
             yield Finding("threads", "high", cause, evidence, fix)
+
+
+def _waiting_for_cores(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
+    run, queued = server.seconds_run_and_queued
+    if severity := _severity_of_waiting(run, queued):
+        cause = "Other work takes its cores, and a thread that waits holds up the rest."
+        share = queued / (run + queued)
+        evidence = f"Its threads waited for {share:.0%} of the time in which they had work."
+        fix = "Leave that work a core, with fewer threads. "
+        if server.build:
+            fix += "Only in system scope can a server go before everything else."
+        else:
+            fix += f"Or start it with {SPINS}={SHORT_SPINS}; provision also lets it go first."
+        yield Finding("busy-machine", severity, cause, evidence, fix)
 
 
 def _swapping(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
@@ -270,6 +311,7 @@ FAULTS: tuple[Callable[[InspectedServer, Facts], Iterator[Finding]], ...] = (
     _idle_gpu,
     _swapping,
     _too_many_threads,
+    _waiting_for_cores,
     _open_port,
     _replaced_binary,
     _failed_mlock,

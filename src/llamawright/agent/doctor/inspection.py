@@ -10,12 +10,13 @@ from pathlib import Path
 
 from ..builds.store import MANIFEST
 from ..hardware import gpu
-from ..hardware.resources import Cores, parse_sizes, read_cores
+from ..hardware.resources import Cores, parse_cpu_list, parse_sizes, read_cores
 from ..measure.client import Client
 from ..spec.addresses import LOOPBACK, reachable_address
 from ..store import codec
+from ..store.standing import PLACES
 from ..store.state import Build
-from ..system import accounts, commands, processes
+from ..system import accounts, commands, load, processes
 from ..system.files import read_text
 from ..system.ports import free_port
 from ..system.processes import PROGRAM, Process
@@ -44,6 +45,7 @@ class InspectedServer:
     built_at: float | None
     cores: Cores | None = None
     memory: dict[str, int] = field(default_factory=dict)
+    seconds_run_and_queued: tuple[float, float] = (0, 0)
     libraries: tuple[str, ...] = ()
     uses_gpu: bool | None = None
     replaced: bool = False
@@ -86,11 +88,13 @@ def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> InspectedServer:
     pid = process.pid
     if not pid:
         return server
+    places = process.environment.get(PLACES, "")  # its first thread then has only one of them
     maps = read_text(f"/proc/{pid}/maps")
     return replace(
         server,
-        cores=read_cores(pid=pid),
+        cores=read_cores(affinity=parse_cpu_list(places) if "{" in places else None, pid=pid),
         memory=parse_sizes(read_text(f"/proc/{pid}/status")),
+        seconds_run_and_queued=load.seconds_run_and_queued(pid),
         libraries=tuple(sorted(set(MAPPED_LIBRARY.findall(maps)))),
         uses_gpu=gpu.is_used_by(pid) if cards and maps else None,
         replaced=process.was_replaced,

@@ -11,9 +11,6 @@ MEMORY_FOR_REPACKING = 3
 LOAD_FLAGS = {"-rtr", "--run-time-repack", "--mlock", "--no-mmap"}
 # With this, malloc advises the kernel to use huge pages.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-# Threads meet hundreds of times for each token. OpenMP has one wait there for 300,000 spins, which
-# wastes a whole time slice whenever another has lost its core. Far fewer would slow an idle host.
-SHORT_SPINS = {"GOMP_SPINCOUNT": "10000"}
 
 
 def with_defaults(server: ServerSpec, engine: EngineSpec, facts: Facts, weights: int) -> ServerSpec:
@@ -27,11 +24,6 @@ def with_defaults(server: ServerSpec, engine: EngineSpec, facts: Facts, weights:
 
 def environment_for(server: ServerSpec) -> dict[str, str]:
     return HUGE_PAGES if server.huge_pages else {}
-
-
-def waiting_for(server: ServerSpec) -> dict[str, str]:
-    """This is no part of a generation's key, so a server that lacks it is not restarted for it."""
-    return {} if "OMP_WAIT_POLICY" in server.environment else SHORT_SPINS
 
 
 def uses_draft(server: ServerSpec) -> bool:

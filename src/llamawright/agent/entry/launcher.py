@@ -11,13 +11,15 @@ from ..errors import Failure
 from ..store import codec, slot_files
 from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
+from ..store.standing import SPINS, Standing
 from ..store.state import Generation, load_state
+from ..system import priority
 
 
 def launch(layout: Layout, service: str) -> int:
     if service in TRIALS:
         order = codec.decode(TrialOrder, json.loads(layout.trial(service).read_bytes()))
-        return _become(layout, order.generation, order.port)
+        return _become(layout, order.generation, order.port, order.standing)
     try:
         state = load_state(layout)
     except Failure as failure:
@@ -31,13 +33,22 @@ def launch(layout: Layout, service: str) -> int:
     return _refuse("This server has nothing to run yet: provision the host.")
 
 
-def _become(layout: Layout, generation: Generation, trial_port: int | None = None) -> int:
+def _become(
+    layout: Layout,
+    generation: Generation,
+    trial_port: int | None = None,
+    standing: Standing | None = None,
+) -> int:
     if lost := ", ".join(features_lost(generation.build)):
         return _refuse(f"The CPU no longer has {lost}, which this build uses: it needs a rebuild.")
     # No LLAMA_ARG_* variable or config file in a home folder may override what was proved.
     home = os.environ.get("CACHE_DIRECTORY", str(layout.run))
     environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
-    environment |= generation.environment | generation.settings.environment
+    environment |= generation.environment
+    environment.pop(SPINS, None)  # which earlier releases stored
+    standing = standing or Standing.at_launch(generation)
+    priority.take(standing.nice)
+    environment |= standing.environment | generation.settings.environment
     argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
     argv += slot_files.flags_for(layout, generation)
     os.chdir(home)

@@ -294,7 +294,7 @@ class Wanted:
             engine=self.engine,
             settings=self.settings,
             arguments=(*files, *self.naming, *self.at_home(accepted)),
-            environment=defaults.environment_for(settings) | defaults.waiting_for(settings),
+            environment=defaults.environment_for(settings),
             tuning=self.tuning,
             **_as_fields(models),
         )

@@ -43,12 +43,22 @@ def read_cores(
     """Count the cores that a process may use. A `pid` of 0 is this process."""
     allowed = set(affinity or os.sched_getaffinity(pid))
     # Proxmox moves a container's threads about, so which of them share a core means nothing.
-    physical = _count_physical(system, _every_cpu(system) | allowed if is_lxc(system) else allowed)
+    counted = _every_cpu(system) | allowed if is_lxc(system) else allowed
+    physical = len(_physical_cores(system, counted))
     # Threads that outnumber a quota are all throttled together, so it is rounded down.
     limit = min([len(allowed), *_cpu_quotas(system, pid)])
     logical = max(1, int(limit))
     nodes = parse_cpu_list(read_text(system / "sys/devices/system/node/online"))
     return Cores(logical=logical, physical=min(logical, physical), numa_nodes=len(nodes) or 1)
+
+
+def read_places(
+    system: Path = Path("/"), affinity: Collection[int] | None = None
+) -> list[set[int]]:
+    """List each usable core's CPUs, or none in a container that Proxmox may move to others."""
+    return (
+        [] if is_lxc(system) else _physical_cores(system, set(affinity or os.sched_getaffinity(0)))
+    )
 
 
 def read_memory(system: Path = Path("/")) -> Memory:
@@ -70,15 +80,15 @@ def _every_cpu(system: Path) -> set[int]:
     return {int(folder.parent.name.removeprefix("cpu")) for folder in folders}
 
 
-def _count_physical(system: Path, allowed: set[int]) -> int:
-    """Count the physical cores behind these CPUs, and of a hybrid CPU only the fast ones."""
+def _physical_cores(system: Path, allowed: set[int]) -> list[set[int]]:
+    """Group these CPUs by physical core, and of a hybrid CPU keep only the fast ones."""
     fast = allowed & parse_cpu_list(read_text(system / "sys/devices/cpu_core/cpus"))
-    cores: set[str | int] = set()
-    for cpu in fast or allowed:
+    cores: dict[str | int, set[int]] = {}
+    for cpu in sorted(fast or allowed):
         topology = system / f"sys/devices/system/cpu/cpu{cpu}/topology"
         siblings = read_text(topology / "thread_siblings_list")  # the same for a core's threads
-        cores.add(siblings or cpu)
-    return len(cores)
+        cores.setdefault(siblings or cpu, set()).add(cpu)
+    return list(cores.values())
 
 
 def _memory_limit(group: Path) -> int | None:

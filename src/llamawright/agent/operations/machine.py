@@ -22,7 +22,8 @@ from ..host import Host
 from ..sizing.copies import spare_memory
 from ..spec.answers import Detection, DeviceAccess
 from ..store.layout import SYSTEM_FOLDER, Layout, user_data_folder
-from ..system import accounts
+from ..system import accounts, load
+from ..system.files import read_text
 from .queries import CheckDevices, Detect, Diagnose, ReadCpu
 
 DEVICE_GROUPS = ("video", "render")  # the units add the server to each that the host has
@@ -78,6 +79,7 @@ def diagnose(host: Host, asked: Diagnose) -> Diagnosis:
     facts = host.facts
     diagnosis = Diagnosis()
     diagnosis.findings += faults.hidden_by_the_hypervisor(facts.cpu)
+    diagnosis.findings += faults.stolen_time(*load.seconds_run_and_stolen(read_text("/proc/stat")))
     diagnosis.findings += faults.broken_driver(facts, driver_complaint(), driver_awaiting_reboot())
     servers = _inspect_servers(facts)
     for server in servers:

@@ -43,6 +43,8 @@ def unit_context(host: Host, asked: DescribeUnitContext) -> UnitContext:
         has_gpu=may_race_on_a_gpu or any(engine.backend != "cpu" for engine in engines),
         device_groups=tuple(group.gr_name for group in device_groups()),
         can_sandbox=_can_sandbox(host),
+        cpu_weight=host.supervisor.weight,
+        nice=host.supervisor.nice,
     )
 
 

@@ -8,6 +8,7 @@ from ..host import Host
 from ..measure.client import Client
 from ..spec.addresses import Address, addresses_of, reachable_address
 from ..store.programs import service_of
+from ..store.standing import Standing
 from ..store.state import Generation
 from ..system import commands
 from ..system.files import last_lines
@@ -67,6 +68,16 @@ def _batch_to_fill(generation: Generation) -> int:
 
 def pids(host: Host) -> list[int | None]:
     return [host.supervisor.pid(service_of(name)) for name in host.state.incumbents()]
+
+
+def standing_of_its_rival(host: Host, candidate: Generation) -> Standing | None:
+    """Return that of the running server of which this is a new build, so that a race is fair."""
+    for name, incumbent in host.state.incumbents().items():
+        is_alike = (incumbent.settings, incumbent.engine) == (candidate.settings, candidate.engine)
+        if is_alike and incumbent.build.id != candidate.build.id:
+            pid = host.supervisor.pid(service_of(name))
+            return Standing.of(pid) if pid else None
+    return None
 
 
 def running_clients(host: Host) -> dict[str, Client]:

@@ -325,7 +325,7 @@ def start_trial(host: Host, generation: Generation, client: Client, service: str
     """Start the generation on the client's private port, and return its pid once it answers."""
     # Otherwise one that never starts would be blamed for the last one's words.
     host.layout.log(service).unlink(missing_ok=True)
-    order = TrialOrder(generation, client.port)
+    order = TrialOrder(generation, client.port, serving.standing_of_its_rival(host, generation))
     with locks.holding(host.layout.admission_lock):
         if not _has_a_rival(host, generation):  # beside one, the caller has seen to the room
             for other in loaded.plan_for(host, generation).unload:

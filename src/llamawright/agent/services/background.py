@@ -13,7 +13,7 @@ from ..errors import Failure
 from ..spec.request import Setup
 from ..store.layout import Layout
 from ..store.programs import DOOR, LOADER, TRIALS
-from ..system import accounts, archive, locks
+from ..system import accounts, archive, locks, priority
 from ..system.clock import wait_until
 from ..system.files import MIB
 from .supervisor import GRACE_SECONDS, Condition, Supervisor
@@ -35,6 +35,7 @@ class Background(Supervisor):
         if self.pid(service):
             return
         account = self._account_of(service)
+        nice = self.nice
         log = self.layout.log(service)
         self.trim_log(service)
         starting = self.layout.run / f"{service}.starting"
@@ -46,6 +47,7 @@ class Background(Supervisor):
                 starting.rename(self.layout.run / f"{service}.{os.getpid()}.pid")
                 if service in TRIALS:
                     accounts.be_first_to_go()
+                priority.take(nice)
                 accounts.become(account)
 
             self._children[service] = subprocess.Popen(
@@ -118,6 +120,7 @@ class Background(Supervisor):
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            preexec_fn=priority.give_up_the_lead,
             check=True,
         )
 

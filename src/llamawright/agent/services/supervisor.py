@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..hardware.resources import read_cores
 from ..spec.request import Setup
 from ..store.layout import Layout
 from ..store.programs import service_of
@@ -38,6 +39,22 @@ class Supervisor(ABC):
     def __init__(self, layout: Layout, setup: Setup) -> None:
         self.layout = layout
         self.setup = setup
+
+    @property
+    def goes_first(self) -> bool:
+        return self.setup.spec.cpu_priority == "high"
+
+    @property
+    def weight(self) -> int:
+        """That of each service's control group. The door has as much as a server that it relays."""
+        return (
+            priority.weight_for(read_cores().physical) if self.goes_first else priority.USUAL_WEIGHT
+        )
+
+    @property
+    def nice(self) -> int:
+        """Their level, which takes privileges, and counts where no control group does."""
+        return priority.nice_for(read_cores().physical) if self.goes_first else 0
 
     @abstractmethod
     def start(self, service: str) -> None:

@@ -10,13 +10,14 @@ from ..store.programs import CANNOT_RUN, TRIALS
 from ..system import commands
 from ..system.clock import wait_until
 from ..system.files import read_text, remove, replace_file
+from ..system.priority import USUAL_WEIGHT
 from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED
 WATCH = "watch"
 SANDBOXED = "ProtectSystem=strict"
 CGROUPS = "/proc/self/cgroup"
-JOB_WEIGHT = 10  # a server has 100
+JOB_WEIGHT = 10  # beside servers of the usual weight
 LEAST_WEIGHT = 1
 HELD = "# Written by the stop task, and removed by start.\n[Unit]\nConditionPathExists=!/\n"
 
@@ -148,7 +149,9 @@ class Systemd(Supervisor):
     ) -> None:
         properties = ["OOMPolicy=continue"]
         if yielding:
-            properties += [f"CPUWeight={JOB_WEIGHT}", "IOWeight=10", "TimeoutStopSec=20min"]
+            properties += [f"CPUWeight={self._job_weight}", "IOWeight=10", "TimeoutStopSec=20min"]
+        if yielding and self.goes_first and self.setup.scope == "system":
+            properties.append("Slice=-.slice")  # a weight counts only beside the servers'
         if afterwards:
             properties.append(f"ExecStopPost=-{transient_line(afterwards)}")
         options = [f"--property={line}" for line in properties]
@@ -164,7 +167,11 @@ class Systemd(Supervisor):
             with super().yielding():  # which counts where control groups do not divide the CPU
                 yield
         finally:
-            self._weigh(own_units[:1], JOB_WEIGHT)
+            self._weigh(own_units[:1], self._job_weight)
+
+    @property
+    def _job_weight(self) -> int:
+        return USUAL_WEIGHT if self.goes_first else JOB_WEIGHT
 
     def _weigh(self, units: Sequence[str], weight: int) -> None:
         for unit in units:

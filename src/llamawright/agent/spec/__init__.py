@@ -496,6 +496,10 @@ class Spec:
     supervisor: SupervisorName | None = setting(
         "What runs the servers; systemd where it runs, if unset.", None
     )
+    cpu_priority: Literal["high", "normal"] = setting(
+        "`high` lets the servers and the door go before other work, as far as privileges allow.",
+        "high",
+    )
     install_packages: bool = setting("Install missing tools, where root or sudo allows it.", True)
     hf_endpoint: str | None = setting(
         "A Hugging Face mirror; `$HF_ENDPOINT` or the Hub itself if unset.",

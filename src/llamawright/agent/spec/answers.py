@@ -37,6 +37,8 @@ class UnitContext:
     has_gpu: bool
     device_groups: tuple[str, ...]
     can_sandbox: bool = True  # whether a unit may have a view of the files of its own
+    cpu_weight: int = 100  # for the servers, the trial, the door and its loader
+    nice: int = 0  # likewise
 
 
 @dataclass(frozen=True)

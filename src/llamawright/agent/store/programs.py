@@ -7,6 +7,7 @@ from ..hardware.cpu import read_cpu
 from ..hardware.isa import features_of, names
 from ..spec.addresses import LOOPBACK, Address, addresses_of
 from .layout import Layout
+from .standing import Standing
 from .state import Build, Generation
 
 TRIAL = "trial"
@@ -23,6 +24,7 @@ class TrialOrder:
 
     generation: Generation
     port: int
+    standing: Standing | None = None  # the incumbent's, which an earlier release may have started
 
 
 def service_of(server: str) -> str:
