@@ -56,7 +56,9 @@ class Upstream:
         self._count = 0
         shutil.copytree(STANDIN, self.path, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
         (self.path / "src").mkdir(exist_ok=True)
-        (self.path / "src/llama-arch.cpp").write_text('{ LLM_ARCH_LLAMA, "llama" },\n')
+        names = ("llama", "dflash", "eagle3") if dialect == "llama.cpp" else ("llama",)
+        table = "".join(f'{{ LLM_ARCH_{name.upper()}, "{name}" }},\n' for name in names)
+        (self.path / "src/llama-arch.cpp").write_text(table)
         subprocess.run(["chmod", "-R", "a+rX", self.path], check=True)
         self._git("init", f"--initial-branch={self.branch}")
         self.commit(age_days=90)

@@ -271,7 +271,9 @@ def _tune(due: Due) -> bool:
             raise found
         adopt(found.trial_runs, found.values, report, outcome)
     outcome.compile_seconds += report.build_seconds
-    missed_a_trial = isinstance(found, Found) and found.trial_runs.passing_fault is not None
+    missed_a_trial = isinstance(found, Found) and bool(
+        found.trial_runs.passing_fault or found.trial_runs.setups.drafters.passing_fault
+    )
     setbacks = idle_period.backoff.setbacks
     is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED
     earlier = server.searched

@@ -11,7 +11,7 @@ from ..generations.overlay import BACKEND, NAME
 from ..hardware.gpu import cards_for
 from ..models.footprint import USUAL_SLOTS
 from ..store.records import Values
-from . import speculation
+from . import drafters, speculation
 from .situation import Lever, Situation
 
 SPECULATION_FLAGS = "--spec-type -mtp"
@@ -260,6 +260,22 @@ LEVERS = (
         flags=SPECULATION_FLAGS,
         also_for="parsing",
         involves=("engine",),
+    ),
+    Lever(
+        "drafters",
+        drafters.changes,
+        prompt_gain=0,
+        generation_gain=34,
+        flags=f"{SPECULATION_FLAGS} -md --model-draft",
+        involves=("speculation",),
+    ),
+    Lever(
+        "drafters",
+        drafters.on_the_other_engine,
+        prompt_gain=0,
+        generation_gain=33,
+        flags=f"{SPECULATION_FLAGS} -md --model-draft",
+        involves=("speculation", "engine"),
     ),
     Lever(
         "first-stage",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..engines.ik_llama_cpp import SUFFIX_KEYS
 from ..generations.overlay import LOOKUP_ALONE, LOOKUP_FIRST
-from ..spec import ServerSpec
+from ..spec import SEPARATE_HEADS, ServerSpec
 from ..store.records import Values
 from .situation import Situation
 
@@ -22,6 +22,8 @@ def kinds(now: Situation) -> list[Values]:
     changes = kinds_on(now, now.is_ik)
     if now.settings.speculating:
         changes.append({"speculation": "none"})
+    if now.has_a_found_drafter:  # which serves only its own kind
+        changes = [change | {"draft": None} for change in changes]
     return [change for change in changes if change["speculation"] != now.settings.speculating]
 
 
@@ -29,7 +31,7 @@ def kinds_on(now: Situation, is_ik: bool) -> list[Values]:
     changes: list[Values] = []
     if now.shape.mtp_layers or now.settings.speculation == "mtp":
         changes.append({"speculation": "mtp", "draft_length": 2})
-    elif now.settings.draft:
+    elif now.settings.draft and now.settings.speculation not in SEPARATE_HEADS:
         changes.append({"speculation": "draft", "draft_length": _first_length(now, "draft")})
     for kind, lookup in _lookups(now, is_ik).items():
         length = _first_length(now, kind)

@@ -69,6 +69,8 @@ class TrialRuns:
             corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
             may_race_vulkan=self.host.may_race_vulkan(self.base.name),
+            drafters=self.setups.drafters.available,
+            has_a_found_drafter="draft" in values,
         )
 
     def identity(self, values: Values) -> str:
