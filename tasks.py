@@ -115,7 +115,7 @@ def install_test_clients(context: Context) -> None:
 
 
 @command(
-    all="Add the longer scenarios, real engines, and guests with systemd. Needs root and micromamba.",
+    all="Add longer scenarios, real engines, and guests with systemd. Needs root and micromamba.",
     extended="With --all: add repeated trials, more engines and other Pythons.",
     vm="Run only the tests that boot QEMU VMs through the Proxmox simulator. Needs root.",
 )
