@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -88,11 +89,10 @@ def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> InspectedServer:
     pid = process.pid
     if not pid:
         return server
-    places = process.environment.get(PLACES, "")  # its first thread then has only one of them
     maps = read_text(f"/proc/{pid}/maps")
     return replace(
         server,
-        cores=read_cores(affinity=parse_cpu_list(places) if "{" in places else None, pid=pid),
+        cores=read_cores(affinity=_cpus_of(process), pid=pid),
         memory=parse_sizes(read_text(f"/proc/{pid}/status")),
         seconds_run_and_queued=load.seconds_run_and_queued(pid),
         libraries=tuple(sorted(set(MAPPED_LIBRARY.findall(maps)))),
@@ -101,6 +101,16 @@ def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> InspectedServer:
         address_is_known=not contained and bool(process.folder or process.has("--host")),
         is_open=_answers_without_a_key(process),
     )
+
+
+def _cpus_of(process: Process) -> set[int]:
+    """Join its threads' CPUs, since each may be bound to one core, and some may not exist yet."""
+    places = process.environment.get(PLACES, "")
+    cpus = parse_cpu_list(places) if "{" in places else set()
+    for thread in Path(f"/proc/{process.pid}/task").glob("[0-9]*"):
+        with suppress(ProcessLookupError):
+            cpus |= os.sched_getaffinity(int(thread.name))
+    return cpus
 
 
 def _examine_program(process: Process, contained: bool) -> InspectedServer:
