@@ -76,7 +76,8 @@ def _attributes(machine):
     yield os, "sched_getaffinity", lambda pid: set(range(system.CORES))
     yield os, "access", partial(_access, os.access)
     yield os, "environ", {"PATH": "/usr/bin", "HOME": str(machine.disk.models)}
-    for name in ("chdir", "fsync", "nice", "sched_setaffinity", "setpgid", "umask"):
+    yield os, "nice", lambda change: 0
+    for name in ("chdir", "fsync", "setpriority", "sched_setaffinity", "setpgid", "umask"):
         yield os, name, lambda *_: None
     yield fcntl, "flock", partial(_flock, fcntl.flock)
     yield Path, "read_text", _reader(machine, Path.read_text)
