@@ -337,7 +337,7 @@ def test_an_instruction_stays_warm_through_a_hosts_life(local, upstream, url):
     local.write(door={"max_loaded": 1}, servers={"coder": server_block(local.model)})
     local.write(gate={"tolerance": 60, "side_by_side": True, "skip": ["concurrency", "long-prompt", "tool-call"]})
     local.run("provision")
-    assert read("One") > 3000
+    assert read("One") > 3000 and "--no-warmup" in local.server()["argv"]
     assert ask(url, "coder").ok and read("After a swap") < 10
     assert stat.S_IMODE(kept()[0].parent.stat().st_mode) == 0o700
     local.run("restart", "--server", "chat")

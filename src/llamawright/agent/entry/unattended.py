@@ -17,12 +17,12 @@ from ..jobs.job import Job
 from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
 from ..schedule.triggers import due_rebuilds
-from ..servers import loader, transitions, warming
+from ..servers import loaded, loader, transitions, warming
 from ..servers.activity import other_work_is_running
 from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
-from ..store.applied import load_setup, setup_or_defaults
+from ..store.applied import load_setup
 from ..store.layout import Layout
 from ..store.state import State, load_state
 from ..system import debug_log
@@ -131,7 +131,8 @@ def renew(layout: Layout, name: str) -> int:
 
 def load(layout: Layout) -> int:
     """Load the server that the loader names. It starts this ahead, so no client waits for that."""
-    setup_or_defaults(layout)  # which leaves the decoders ready
+    with suppress(Failure, OSError):  # the load itself tells of that
+        loaded.read_ahead(Host(layout, load_setup(layout), Events(descriptor=-1)))
     name = sys.stdin.readline().strip()
     if not name:
         return NOT_NOW

@@ -25,7 +25,7 @@ from ..models.store import ensure_model, find_model
 from ..servers import access
 from ..servers.access import ensure_key, inherit_key, known_as
 from ..servers.workloads import work_of
-from ..sizing import room
+from ..sizing import loading, room
 from ..sizing.copies import spare_memory
 from ..spec import ROLES, SAMPLING, EngineSpec, ModelSource, Role, ServerSpec
 from ..spec.addresses import addresses_of, needs_key
@@ -216,9 +216,16 @@ class Wanted:
         """Return the settings, with the defaults that depend on this machine."""
         settings = self._in_the_key(models)
         demand = self.demand(settings, models)
+        if self.is_loaded_on_demand(models):
+            in_use = self.incumbent.arguments if self.incumbent else ()
+            settings = defaults.quick_to_load(settings, self.settings, in_use)
         if demand is None or settings.kind == "chat":
             return settings
         return room.with_batch_for_whole_texts(settings, self.engine, demand.shapes["model"])
+
+    def is_loaded_on_demand(self, models: Models) -> bool:
+        demand = self.demand(self._with_defaults(models), models)
+        return bool(self.settings.idle_unload) or loading.takes_turns(self.host, self.name, demand)
 
     def _in_the_key(self, models: Models) -> ServerSpec:
         """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""

@@ -48,7 +48,7 @@ UNSET = asdict(ServerSpec(model=()))
 NO_BEARING_ON_SPEED = {
     *("model", "draft", "alias", "metrics", "warmup", "verbosity", "workload"),
     *("listen", "port", "api_key", "idle_unload", "inner_port"),
-    *("behind_door", "aliases", "names", "pinned"),
+    *("behind_door", "aliases", "names", "pinned", "save_prompts"),
 }
 
 

@@ -29,6 +29,12 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
     return loading.plan(host, door, _arrival(host, door, newcomer), others)
 
 
+def read_ahead(host: Host) -> None:
+    """Read the models' headers, which a later plan then finds in memory."""
+    for generation in host.state.incumbents().values():
+        _demand_of(generation)
+
+
 def named(host: Host, name: str) -> LoadedServer | None:
     """Return None if it takes no memory. This works with no door too."""
     return next(

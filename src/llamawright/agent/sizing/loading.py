@@ -48,3 +48,16 @@ def plan(host: Host, door: Door, arrival: LoadedServer, others: list[LoadedServe
         else:
             unload.append(other.name)
     return Plan(tuple(unload), waits_for_a_job)
+
+
+def takes_turns(host: Host, name: str, demand: room.MemoryDemand | None) -> bool:
+    """Whether, by the host file, the door will unload that server to make room for another."""
+    door, servers = host.spec.door, host.spec.servers
+    unpinned = [other for other, settings in servers.items() if not settings.pinned]
+    if door is None or name not in unpinned or len(unpinned) < 2:
+        return False
+    if len(unpinned) > (door.max_loaded or len(unpinned)):
+        return True
+    return demand is not None and not room.fit_together(
+        host, [demand, *room.neighbours(host, name)]
+    )

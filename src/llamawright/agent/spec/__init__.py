@@ -338,14 +338,14 @@ class ServerSpec:
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
     repack: bool | None = setting(
         "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, "
-        "where memory allows.",
+        "where memory allows and the server is not loaded on demand.",
         None,
     )
     huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
     numa: Literal["distribute", "isolate"] | None = setting(
         "How threads are placed on NUMA nodes.", None
     )
-    warmup: bool = setting("Run the model once at start.", True)
+    warmup: bool = setting("Run the model once at start, unless it is loaded on demand.", True)
     metrics: bool = setting("Serve `/metrics` for Prometheus.", False)
     verbosity: int | None = setting("The engine's log level.", None, minimum=0)
     args: tuple[str, ...] = setting("Arguments that have no setting, one list item each.", ())

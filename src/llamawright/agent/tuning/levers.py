@@ -124,7 +124,9 @@ def _placement(now: Situation) -> list[Values]:
 
 def _repack(now: Situation) -> list[Values]:
     repacking = now.settings.repack is not False
-    return [{"repack": not repacking}] if repacking or now.fits_unmapped else []
+    # A trial does not count the seconds that it would add to each load.
+    may_repack = now.fits_unmapped and not now.is_loaded_on_demand
+    return [{"repack": not repacking}] if repacking or may_repack else []
 
 
 def _memory(now: Situation) -> list[Values]:

@@ -35,6 +35,7 @@ class Situation:
     corpus: str | None = None  # the file of answers that can be made from the workload
     earlier: tuple[Values, ...] = ()  # changes back to what won earlier searches
     may_race_vulkan: bool = False
+    is_loaded_on_demand: bool = False
     # A function, so that a search which skips that lever asks the Hub nothing.
     drafters: Callable[[], Sequence[Drafter]] = tuple
     has_a_found_drafter: bool = False  # `settings.draft` is a search's choice, and not the owner's

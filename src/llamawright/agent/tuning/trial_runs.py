@@ -68,6 +68,7 @@ class TrialRuns:
             longest_prompt=self._longest_prompt,
             corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
+            is_loaded_on_demand=self._is_loaded_on_demand(),
             may_race_vulkan=self.host.may_race_vulkan(self.base.name),
             drafters=self.setups.drafters.available,
             has_a_found_drafter="draft" in values,
@@ -118,7 +119,10 @@ class TrialRuns:
 
     def _starts_often(self) -> bool:
         """Only then does a corpus help. A tree that has seen a few answers does better alone."""
-        return bool(self.base.settings.idle_unload) or self.host.spec.rebuild.often_off
+        return self._is_loaded_on_demand() or self.host.spec.rebuild.often_off
+
+    def _is_loaded_on_demand(self) -> bool:
+        return self.base.is_loaded_on_demand(self.setups.incumbent.models_by_role)
 
     def _earlier_winners(self) -> Iterator[Values]:
         """Yield what kept generations were tuned to, such as values that have lapsed since."""
