@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import hand_built_server, started_by_hand
 from benchmarks.tuned_host import TunedHost, add_options, full_path, ollama, print_table
+from llamawright.agent.engines.defaults import HUGE_PAGES
 from llamawright.agent.measure import ratios
 from llamawright.agent.measure.profiles import profile
 from llamawright.agent.measure.stopwatch import Endpoint
@@ -77,11 +78,10 @@ def race(searches: list[dict], folder: Path, options: argparse.Namespace) -> dic
     """Searches that chose the same share one server."""
     ik = next(folder.glob("search-1/root/builds/ik_llama*/bin/llama-server"))
     plain = [str(ik), "-m", str(options.model), "--jinja", "--run-time-repack"]
-    environment = searches[0]["environment"]
     commands = {
         BY_HAND: ([hand_built_server(options.llama_cpp), "-m", str(options.model)], {}),
-        PLAIN_IK: (plain, environment),
-        **{flags: ([*plain, *shlex.split(flags)], environment) for flags in options.by_hand},
+        PLAIN_IK: (plain, HUGE_PAGES),
+        **{flags: ([*plain, *shlex.split(flags)], HUGE_PAGES) for flags in options.by_hand},
         **{describe(each["report"]["values"]): (each["argv"], each["environment"]) for each in searches},
     }
     with ExitStack() as stack:
