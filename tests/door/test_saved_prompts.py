@@ -210,6 +210,15 @@ def test_a_conversation_is_written_each_quarter_that_it_grows_and_before_a_stop_
 
 
 @in_one_worker
+def test_a_question_that_is_asked_twice_is_no_reason_to_write_its_instruction_again(house):
+    house.change({"saving": Saving("a", 20, 0)})  # so slow that even the question seems dear
+    for question in ("Hi", text("why", 10), text("why", 10), "Hi"):
+        house.read("voice", text("voice", 1000), question)
+    house.restart()
+    assert house.events() == {"saved": 1}
+
+
+@in_one_worker
 def test_prompts_that_never_come_again_are_soon_not_written(house):
     for number in range(6):
         house.read("cron", text(f"letter{number}x"))

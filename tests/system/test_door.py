@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.lab.controller import eventually, is_healthy, run_printed_curl
-from tests.lab.door import ANSWERED_BY, Clients, ask, magic_packet
+from tests.lab.door import ANSWERED_BY, QUESTION, Clients, ask, magic_packet
 from tests.lab.network import joined, packets_to
 from tests.lab.released import as_released
 from tests.lab.ssh_host import ROOT, ssh_host
@@ -37,10 +37,13 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
         assert guest.run(f"cd {ROOT}; runuser -u {account} -- cat {file}", check=False).stdout == ""
 
     url, key = f"http://{guest.address}:443", box.run("connect", "--json").json["api_key"]
-    assert ask(url, "coder", key).ok and running(box) == ["coder"]
+    long = {"messages": [{"role": "system", "content": "Be brief. " * 1000}, *QUESTION]}
+    assert ask(url, "coder", key, body=long).ok and running(box) == ["coder"]
+    saved = eventually(lambda: guest.run(f"ls {ROOT}/run/prompts/kept/*/label.json", check=False).stdout, 30)
+    assert guest.run(f"runuser -u nobody -- cat $(dirname {saved.strip()})/slot", check=False).stdout == ""
     guest.reset()
     eventually(lambda: is_healthy(url))
-    assert ask(url, "coder", key).ok and running(box) == ["coder"]
+    assert ask(url, "coder", key, body=long).json()["timings"]["prompt_n"] < 10 and running(box) == ["coder"]
     assert ask(box.url).ok and running(box) == ["chat"]
     box.run("unload")
     assert running(box) == []

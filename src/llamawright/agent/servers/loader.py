@@ -46,7 +46,9 @@ def unload_if_idle(host: Host, name: str) -> bool:
     """Leave it loaded if a job may be measuring it, or it might not load again."""
     with locks.holding(host.layout.admission_lock):
         host.state = load_state(host.layout)
-        incumbent = host.state.incumbents()[name]
+        incumbent = host.state.incumbent(name)
+        if incumbent is None:  # its first generation is still being proved
+            return False
         idle_for = time.time() - activity.last_use(host, name)
         if activity.has_open_requests(incumbent) or idle_for < (
             incumbent.settings.idle_unload or 0

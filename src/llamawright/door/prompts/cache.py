@@ -22,6 +22,7 @@ MISHAPS = (aiohttp.ClientError, asyncio.TimeoutError, OSError, LookupError, Type
 LEAST_GAIN = 0.25  # seconds of reading, below which nothing is written
 GAIN_FOR_A_SAVE = 3  # times what the save takes
 GROWTH_TO_SAVE = 0.25  # of a conversation, unless it is about to be lost
+ROUNDING = 0.05  # of a prompt; digests and bytes tell its tokens no better
 NEW_SHARE_TO_GUESS = 0.5  # of a prompt that has not been seen before
 SHARE_THAT_PROVES_A_GUESS = 0.75
 SHARE_THAT_REPLACES = 0.9
@@ -189,12 +190,13 @@ class Cache:
         fetched = [each for each in self._in_memory() if reuses(prompt, each)]
         in_memory = max((each.tokens_for(prompt) for each in fetched), default=0)
         in_the_file = saved.prompt.tokens_for(prompt) if saved else 0
-        if saved and self._gain_from(saved, in_the_file - max(in_its_slot, in_memory)) > 0:
+        surely = in_the_file * (1 - ROUNDING / 2)
+        if saved and self._gain_from(saved, surely - max(in_its_slot, in_memory)) > 0:
             await self._save_before_it_is_lost(slot)
             if await self._restore(slot, saved):
                 turn.expected, turn.restored = in_the_file, saved
             return
-        if saved and self._gain_from(saved, in_the_file - in_its_slot) > 0:
+        if saved and self._gain_from(saved, surely - in_its_slot) > 0:
             turn.expected, turn.counts_on_memory = in_memory, True
         if slot.prompt and not prompt.prefixes.continues(slot.prompt.prefixes):
             goes_to_memory = self._memory() >= slot.prompt.held_tokens
@@ -256,7 +258,7 @@ class Cache:
             return unsaved + prompt.answer_tokens if is_at_risk or has_grown else 0, 0
         is_new = unsaved >= NEW_SHARE_TO_GUESS * prompt.tokens
         may_guess = is_new and self._guesses[prompt.client] < MOST_GUESSES
-        return prompt.recurring * prompt.tokens - safe, unsaved if may_guess else 0
+        return (prompt.recurring - ROUNDING) * prompt.tokens - safe, unsaved if may_guess else 0
 
     def _pays(self, prompt: Prompt, tokens: float) -> bool:
         size = prompt.held_tokens * (self._bytes_per_token or FEWEST_BYTES_PER_TOKEN)
