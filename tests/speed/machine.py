@@ -87,13 +87,13 @@ class Machine:
                 return tuple(TrialRun({}, 2, "it does not start" * (each == side)) for each in (0, 1))
         lucks = [self.dice.gauss(0, self.noise * self.share_of_luck) for _ in sides]
         for batch in (*round.lessons, *round.timed):
-            if round.is_needed(batch, runs[0].timings):
-                for now, luck, run in zip(sides, lucks, runs, strict=True):
+            for side, (now, luck, run) in enumerate(zip(sides, lucks, runs, strict=True)):
+                if round.is_needed(side, batch, run.timings):
                     factor = math.exp(luck + self.dice.gauss(0, self.noise))
                     seen = len(run.timings)
                     run.timings.update({str(index): self.timing(round, now, index, factor, seen) for index in batch})
-                if is_enough(runs):
-                    break
+            if is_enough(runs):
+                break
         return tuple(replace(run, seconds=5 + sum(each.total for each in run.timings.values())) for run in runs)
 
     def timing(self, round, now, index, factor, seen):

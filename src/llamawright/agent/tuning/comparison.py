@@ -140,6 +140,7 @@ class _Samples:
         sides = [runner.situation(comparison.reference), runner.situation(comparison.challenger)]
         self._teaches = comparison.teaches and speculation.needs_lessons(*sides)
         self._counts_tell = speculation.differ_only_in_lookups(*sides)
+        self._reference_learns = speculation.learns(sides[0])
         # Lessons would only widen its loss, so it may lose before they are over.
         self._may_lose_early = self._teaches and not speculation.learns(sides[1])
 
@@ -147,7 +148,9 @@ class _Samples:
         comparison = self._comparison
         batches = batches_for(comparison.work, comparison.requests, number, self._teaches)
         sides = (comparison.reference, comparison.challenger)
-        self._round = Round(comparison.label, number, sides, comparison.work, *batches)
+        self._round = Round(
+            comparison.label, number, sides, comparison.work, *batches, self._reference_learns
+        )
         return self._round
 
     def would_be_enough(self, runs: Runs) -> bool:

@@ -12,9 +12,10 @@ MOST_TO_TEACH_WITH = 16
 BATCHES_IN_A_ROUND = 4
 BATCHES_AFTER_LESSONS = 10  # more, since the lessons were dear
 # A suffix tree has learnt the form of the answers by then. Long prompts end the lessons sooner.
-TOKENS_TO_LEARN_FROM = 200
+TOKENS_TO_LEARN_FROM = 140
 MOST_TOKENS_TO_READ = 2000
 
+REFERENCE, CHALLENGER = 0, 1
 Batch = tuple[int, ...]  # the indexes of requests that are sent together
 
 
@@ -44,8 +45,11 @@ class Round:
     work: Work
     lessons: tuple[Batch, ...]  # these bring a server to the state in which it would serve
     timed: tuple[Batch, ...]
+    teaches_the_reference: bool = True  # or else the first lesson is enough for it
 
-    def is_needed(self, batch: Batch, so_far: Mapping[str, Timing]) -> bool:
+    def is_needed(self, side: int, batch: Batch, so_far: Mapping[str, Timing]) -> bool:
+        if side == REFERENCE and not self.teaches_the_reference:
+            return batch not in self.lessons[1:]
         written = sum(timing.tokens for timing in so_far.values())
         read = sum(timing.prompt_tokens for timing in so_far.values())
         has_learnt = written >= TOKENS_TO_LEARN_FROM or read >= MOST_TOKENS_TO_READ

@@ -19,10 +19,9 @@ from ..store.programs import TRIALS
 from ..store.records import TrialRun
 from .comparison import Runs
 from .gaps import Gaps, NoGap
-from .parts import Batch, Round
+from .parts import CHALLENGER, REFERENCE, Batch, Round
 from .trials import Trial, Trials
 
-REFERENCE, CHALLENGER = 0, 1
 # A challenger is given up at a request that takes this much longer than on the reference.
 TIMES_AS_LONG = 5
 LEEWAY = 10  # seconds
@@ -82,12 +81,11 @@ class RealRound:
             self._has_seen_requests = True
             gaps = self._trials.gaps(*trials.values())
             for place, batch in enumerate((*round.lessons, *round.timed)):
-                if not round.is_needed(batch, self.runs[sides[0]].timings):
-                    continue
                 self._trials.host.reporter.progress(f"{round.label}, round {round.number + 1}")
                 # Who goes first alternates, so that a drift in the machine favours neither.
                 for self._side in sides[::-1] if place % 2 else sides:
-                    self._ask(trials[self._side], batch, gaps)
+                    if round.is_needed(self._side, batch, self.runs[self._side].timings):
+                        self._ask(trials[self._side], batch, gaps)
                 if self._is_enough(self.runs):
                     break
 

@@ -12,7 +12,7 @@ LOOKUP = (*LOOKUP_FIRST, *LOOKUP_ALONE)
 LONGEST_DRAFT = 64
 FIRST_LOOKUPS = {"ngram-simple": 2, "ngram-mod": 3}  # tokens that must match
 SUFFIX_LENGTH = int(SUFFIX_KEYS["n_max"])
-SUFFIX_LOOKUP = int(SUFFIX_KEYS["suffix_min_match_len"])
+SUFFIX_LOOKUP = 3  # with fewer, its wrong guesses slow free text, and parsing gains next to nothing
 LEARNING = ("suffix", "ngram-mod")  # these lookups remember earlier requests
 LEAST_PROBABILITIES = (0.0, 0.6)
 
