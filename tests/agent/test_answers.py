@@ -16,6 +16,7 @@ from llamawright.agent.measure.client import Client
 from llamawright.agent.servers.state import ServerState
 from llamawright.agent.spec import GateSpec
 from llamawright.agent.store.history import Outcome
+from llamawright.agent.store.layout import Layout
 from tests.agent.test_exam import generation
 from tests.lab.ports import free_port
 from tests.lab.reporter import Notes
@@ -60,7 +61,7 @@ def trial(sound, tmp_path, monkeypatch):
             incumbent.checks_passed = incumbent.checks_answered = list(passed)
         if purpose is not UPDATE:
             candidate.settings = replace(candidate.settings, **settings or {"threads": 77})
-        host = SimpleNamespace(spec=SimpleNamespace(gate=GateSpec(**gate or {})), reporter=Notes())
+        host = SimpleNamespace(spec=SimpleNamespace(gate=GateSpec(**gate or {})), reporter=Notes(), layout=Layout(tmp_path))
         taken = answers.Answers(host, candidate, incumbent, Policy.of(purpose, incumbent, candidate), outcome)
         with standin(tmp_path, *(["--spec-type", "ngram-mod"] if settings else []), **faults) as client:
             taken.take(client)

@@ -84,8 +84,9 @@ def one_at_a_time(local, url):
 
 
 def test_a_probe_loads_nothing(one_at_a_time, url):
-    for method, path in (("GET", "/props"), ("POST", "/api/show"), ("POST", "/models/unload")):
+    for method, path in (("GET", "/props"), ("POST", "/models/unload")):
         assert requests.request(method, f"{url}{path}?model=coder").status_code == 503
+    assert requests.post(f"{url}/api/show", json={"model": "coder"}).ok
     assert loaded(url) == {"chat"}
 
 
