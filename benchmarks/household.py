@@ -12,7 +12,7 @@ from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question, Timing
 
 HOUR = 3600
-LONGEST_SILENCE = 0.5  # seconds of real time that stand for any longer pause
+LONGEST_SILENCE = 0.3  # seconds of real time that stand for any longer pause
 MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
 VOICE_REQUESTS = 12
 CHATS = 6

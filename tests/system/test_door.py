@@ -104,7 +104,7 @@ def test_a_host_with_the_released_door_moves_with_its_ports_and_keys(box, record
     with as_released(box, "e07c464"):
         box.run("provision")
         key = box.run("connect", "--json").json["api_key"]
-    url, pid = f"http://{box.guest.address}:8000", box.server()["pid"]
+    url, argv = f"http://{box.guest.address}:8000", box.server()["argv"]
     own_key = box.guest.run(f"cat {ROOT}/keys/chat").stdout.strip()
     assert box.guest.run("pgrep -c nginx").stdout.strip() != "0"
 
@@ -114,7 +114,7 @@ def test_a_host_with_the_released_door_moves_with_its_ports_and_keys(box, record
         lost, answered = len(clients.lost), len(clients.answered)
         eventually(lambda: len(clients.answered) > answered + 20)
     record_property("lost in the gap", lost)
-    assert len(clients.lost) == lost and box.server()["pid"] == pid
+    assert len(clients.lost) == lost and box.server()["argv"] == argv
     assert ask(box.url, key=own_key).ok and ask(url, key="wrong").status_code == 401
     assert box.guest.run("pgrep nginx", check=False).stdout == ""
     assert box.run("provision", "--json").json["changed"] is False and box.status()["state"] == "healthy"

@@ -8,7 +8,7 @@ from llamawright.agent.hardware.resources import read_cores
 from llamawright.agent.store.standing import LONG_SPINS, SHORT_SPINS
 from llamawright.agent.system import priority
 from tests.lab.controller import eventually
-from tests.lab.ssh_host import SERVER
+from tests.lab.ssh_host import ROOT, SERVER
 
 pytestmark = pytest.mark.system
 
@@ -30,7 +30,9 @@ def standing_of_a_trial(box):
     box.upstream.commit(load_seconds=600)
     rebuild = box.start("rebuild")
     server = str(box.server()["pid"])
-    listing = "pgrep -f '^/[^ ]*/builds/[^ ]*/llama-server --host'"
+    # The build's probes also run the program, but at idle priority and so as the class IDL.
+    listing = "ps -eo pid=,cls=,args= | awk '$2 == \"TS\" && $3 ~ /builds.*llama-server$/ {print $1}'"
+    eventually(lambda: box.guest.run(f"test -e {ROOT}/run/trial.json", check=False).returncode == 0)
     (trial,) = eventually(lambda: set(box.guest.run(listing).stdout.split()) - {server})
     found = standing(box, trial)
     box.run("cancel")

@@ -133,6 +133,7 @@ def test_the_check_at_boot_revives_a_server_whose_cpu_lost_a_feature(box, tmp_pa
     box.edit_state(built_on_another_cpu)
     box.guest.reboot()
     eventually(lambda: "no longer has SVE" in box.guest.run(f"journalctl -u {SERVER}").stdout)
+    box.guest.run(f"systemctl reset-failed {SERVER}")  # as the watch's restart does, which is no stop by hand
     eventually(lambda: box.runs()[1:])
     assert box.runs()[1]["reasons"] == ["CPU features -SVE"] and is_healthy(box.url)
 

@@ -77,6 +77,7 @@ def _attributes(machine):
     yield os, "access", partial(_access, os.access)
     yield os, "environ", {"PATH": "/usr/bin", "HOME": str(machine.disk.models)}
     yield os, "nice", lambda change: 0
+    yield os, "sched_setscheduler", lambda *_: None  # or the tests after this one would get only idle time
     for name in ("chdir", "fsync", "setpriority", "sched_setaffinity", "setpgid", "umask"):
         yield os, name, lambda *_: None
     yield fcntl, "flock", partial(_flock, fcntl.flock)

@@ -109,7 +109,8 @@ class Systemd(Supervisor):
         if pid := int(shown["MainPID"]):
             return Condition(pid, restarts, is_at_rest=shown["SubState"] != "running")
         # With Restart=always, any other way to have failed is a stop that did not go smoothly.
-        was_refused = shown["SubState"] == "failed" and int(shown["ExecMainStatus"]) == CANNOT_RUN
+        # The unit's state cannot tell: `restart` may have reset it just after the refusal.
+        was_refused = int(shown["ExecMainStatus"]) == CANNOT_RUN
         if was_refused or shown["SubState"] == "auto-restart":
             return Condition(None, restarts + 1)
         return Condition(None, restarts, is_at_rest=shown["LoadState"] in ("loaded", "masked"))
