@@ -25,6 +25,7 @@ BEYOND_LUCK = 0.1  # a smaller gain must show again after a restart
 FIRST_MARGIN = 0.07
 MARGIN_FOR_A_ROUND = 0.01
 LAST_MARGIN = 0.12
+NEAR_THING = 0.1  # below a floor; to tell that from the floor itself could take hours
 NOISE_AT_FIRST = 0.1
 LEAST_NOISE = 0.01
 SHARE_OF_A_START = 0.5  # its variance against a sample's, until rounds have shown it
@@ -102,13 +103,12 @@ def gains(worth: float, fewest: int = FEWEST_PAIRS, errors: float = TO_KEEP) -> 
 
 
 def keeps(floor: float) -> Test:
-    """Test whether the challenger is at least `floor` times as fast."""
+    """Test whether the challenger is at least `floor` times as fast. A near thing may pass."""
 
     def test(estimate: Estimate) -> bool | None:
-        if estimate.low(TO_ALLOW) >= math.log(floor):
-            return True
-        has_lost = estimate.high(TO_DROP) < math.log(floor)
-        return False if has_lost and estimate.pairs >= FEWEST_FOR_A_CLEAR_LOSS else None
+        if estimate.high(TO_DROP) < math.log(floor):
+            return False if estimate.pairs >= FEWEST_FOR_A_CLEAR_LOSS else None
+        return True if estimate.low(TO_ALLOW) >= math.log(floor) - NEAR_THING else None
 
     return test
 

@@ -17,9 +17,9 @@ from .idle_period import IN_USE, IdlePeriod, Paused
 
 SECONDS_BETWEEN_LOOKS = 0.02
 LONGEST_WAIT = 180  # seconds without a gap, after which the trials give their memory back
-# An interruption blurs a time by a fraction of a second. A request that is longer than the gaps
-# is timed all the same, or a regular client would put it off for ever.
-SECONDS_FOR_AN_INTERRUPTION = 20
+# An interruption blurs a time by a fraction of a second. A long request is timed all the same, or
+# a regular client would put it off for ever.
+SECONDS_FOR_AN_INTERRUPTION = 5
 MOST_SHARED_IN_A_ROW = 3  # samples
 
 

@@ -12,8 +12,6 @@ from .search import COSTS_NOTHING, WORTH_A_RESTART, Find, Search, objection_to
 WORTH_SERVING_FIRST = 1.2
 STEPS_BACK = 4
 LOSERS_TO_RECALL = 3
-MOST_ROUNDS_FOR_OTHER_WORK = 40
-CLOSE_ENOUGH = 0.02  # a standard error, at which the estimate decides a near thing
 
 
 def find_a_winner(
@@ -92,7 +90,7 @@ class Verdict:
             result = self._compare_on(name, "the winner", values, evidence.keeps(self.floor))
             speedup = result.estimate.speedup if result.estimate else None
             self.report.profiles[name] = speedup
-            if speedup and speedup < self.floor and name not in self.accepted:
+            if result.answer is False and name not in self.accepted:
                 harmed = name
             if suspect and harmed:
                 break
@@ -105,7 +103,7 @@ class Verdict:
         comparison = other_work.comparison_on(name, search.runner, label, sides, fresh=True)
         if comparison is None:
             return Result()
-        result = search.comparer.compare(comparison, test, _is_worth_another_round)
+        result = search.comparer.compare(comparison, test)
         if result.failure:
             raise Inconclusive(f"A trial failed ({comparison.label}): {result.failure.fault}")
         return result
@@ -159,10 +157,3 @@ class Verdict:
                 self._suggest(winner, self.report.speedup.value, f"it {note}")
                 return None
         return winner
-
-
-def _is_worth_another_round(result: Result) -> bool:
-    estimate = result.estimate
-    if estimate is None:
-        return True
-    return estimate.error > CLOSE_ENOUGH and estimate.rounds < MOST_ROUNDS_FOR_OTHER_WORK
