@@ -61,7 +61,9 @@ def trial(sound, tmp_path, monkeypatch):
             incumbent.checks_passed = incumbent.checks_answered = list(passed)
         if purpose is not UPDATE:
             candidate.settings = replace(candidate.settings, **settings or {"threads": 77})
-        host = SimpleNamespace(spec=SimpleNamespace(gate=GateSpec(**gate or {})), reporter=Notes(), layout=Layout(tmp_path))
+        host = SimpleNamespace(
+            spec=SimpleNamespace(gate=GateSpec(**gate or {})), reporter=Notes(), layout=Layout(tmp_path)
+        )
         taken = answers.Answers(host, candidate, incumbent, Policy.of(purpose, incumbent, candidate), outcome)
         with standin(tmp_path, *(["--spec-type", "ngram-mod"] if settings else []), **faults) as client:
             taken.take(client)

@@ -260,7 +260,7 @@ def test_what_won_before_is_tried_first():
 def repacking_slows_long_prompts():
     machine = Machine(lambda now: (0.7 if now.is_ik else 1) * (0.8 if now.settings.repack else 1))
     machine.tune = partial(machine.tune, skip=["speculation"])
-    machine.other_costs["long-context"] = lambda now: 1.3 if now.settings.repack else 1
+    machine.other_costs["long-context"] = lambda now: 1.6 if now.settings.repack else 1
     return machine
 
 
@@ -268,13 +268,20 @@ def test_a_winner_that_harms_other_work_gives_way_to_one_that_does_not():
     machine = repacking_slows_long_prompts()
     assert machine.tune() == IK | {"repack": False}
     assert machine.report.profiles == pytest.approx({"chat": 1 / 0.7, "long-context": 1})
-    assert "`long-context` 0.77 times as fast" in machine.report.conclusion and IK in machine.rows("suggested")
+    assert "`long-context` 0.62 times as fast" in machine.report.conclusion and IK in machine.rows("suggested")
 
 
 def test_the_owner_may_accept_the_harm_and_is_told_of_it():
     machine = repacking_slows_long_prompts()
     assert machine.tune(accept=["long-context"]) == IK
-    assert machine.report.effects == "On other work: `chat` 1.79 times as fast, `long-context` 0.77 times as fast."
+    assert machine.report.effects == "On other work: `chat` 1.79 times as fast, `long-context` 0.62 times as fast."
+
+
+@pytest.mark.parametrize(("gain", "serves"), [(1.9, True), (1.25, False)])
+def test_only_a_large_gain_may_cost_other_work_a_fifth(gain, serves):
+    machine = Machine(lambda now: 1 / gain if now.is_ik else 1)
+    machine.other_costs["long-context"] = lambda now: 1.25 if now.is_ik else 1
+    assert (machine.tune(budget=None, skip=all_but("engine")) == IK) == serves
 
 
 def test_with_no_harmless_find_nothing_changes():
@@ -299,16 +306,16 @@ def test_a_late_small_gain_that_harms_other_work_does_not_cost_the_large_ones():
         return math.prod(factor for factor, applies in gains.items() if applies)
 
     machine = Machine(cost)
-    machine.other_costs["long-context"] = lambda now: 1.4 if now.settings.flash_attention is False else 1
+    machine.other_costs["long-context"] = lambda now: 1.8 if now.settings.flash_attention is False else 1
     found = machine.tune(budget=None)
     assert found["speculation"] == "suffix" and "flash_attention" not in found
 
 
 def test_in_noise_harmless_winners_are_seldom_held_back_and_harmful_ones_seldom_pass():
     def adopted(loss, seed):
-        machine = Machine(lambda now: 0.4 if now.is_ik else 1, noise=0.06, seed=seed)
+        machine = Machine(lambda now: 0.82 if now.is_ik else 1, noise=0.06, seed=seed)
         machine.other_costs["long-context"] = lambda now: 1 / loss if now.is_ik else 1
-        return "engine.name" in (machine.tune(skip=all_but("engine")) or {})
+        return "engine.name" in (machine.tune(budget=None, skip=all_but("engine")) or {})
 
     assert sum(adopted(1, seed) for seed in range(40)) >= 37 and sum(adopted(0.75, seed) for seed in range(40)) <= 2
 

@@ -191,4 +191,4 @@ class _Samples:
         has_counts = any(timing.drafted for timing in (*before.values(), *after.values()))
         by_counts = self._counts_tell and has_counts and self._comparison.work.at_once == 1
         samples = [pairs[batch[0]].sample(self._comparison.whole, by_counts) for batch in whole]
-        return pairs, samples
+        return pairs, self._noise.without_stalls(samples)

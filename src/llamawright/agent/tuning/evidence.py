@@ -6,6 +6,7 @@ which more samples in the same round do not average out.
 """
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from ..measure.ratios import Ratio
 TO_KEEP = 4.0
 TO_DROP = 3.0
 TO_REPORT = 2.58  # 99%
-TO_ALLOW = 1.7
+TO_ALLOW = 1.3
 FEWEST_PAIRS = 4
 FEWEST_FOR_A_CLEAR_LOSS = 2
 BEYOND_LUCK = 0.1  # a smaller gain must show again after a restart
@@ -25,7 +26,9 @@ BEYOND_LUCK = 0.1  # a smaller gain must show again after a restart
 FIRST_MARGIN = 0.07
 MARGIN_FOR_A_ROUND = 0.01
 LAST_MARGIN = 0.12
-NEAR_THING = 0.1  # below a floor; to tell that from the floor itself could take hours
+NEAR_THING = 0.05  # below a floor; to tell that from the floor itself could take hours
+FEWEST_FOR_A_MEDIAN = 3
+WIDEST = 3  # standard deviations from it
 NOISE_AT_FIRST = 0.1
 LEAST_NOISE = 0.01
 SHARE_OF_A_START = 0.5  # its variance against a sample's, until rounds have shown it
@@ -208,12 +211,31 @@ class Noise:
         return Estimate(
             evidence.gains.mean,
             math.sqrt(variance),
-            noise.of_starts.freedom + WEIGHT_OF_A_GUESS,
+            noise.of_starts.freedom
+            + WEIGHT_OF_A_GUESS
+            + count // evidence.means_of_rounds.count // 2,
             count,
             evidence.means_of_rounds.count,
             evidence.least.bound(-1),
             evidence.most.bound(+1),
         )
+
+    def without_stalls(self, samples: Sequence[Sample]) -> list[Sample]:
+        """Pull a round's outliers in. One stall would otherwise widen every later interval."""
+        if len(samples) < FEWEST_FOR_A_MEDIAN:
+            return list(samples)
+        reach = WIDEST * math.sqrt(self._usual)
+
+        def pulled_in(values: list[float]) -> list[float]:
+            middle = statistics.median(values)
+            return [min(max(value, middle - reach), middle + reach) for value in values]
+
+        gains = pulled_in([sample.gain for sample in samples])
+        prompts = pulled_in([sample.prompt_gain for sample in samples])
+        return [
+            replace(sample, gain=gain, prompt_gain=prompt_gain)
+            for sample, gain, prompt_gain in zip(samples, gains, prompts, strict=True)
+        ]
 
     @property
     def _usual(self) -> float:

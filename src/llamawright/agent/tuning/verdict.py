@@ -10,6 +10,8 @@ from .comparison import Result
 from .search import COSTS_NOTHING, WORTH_A_RESTART, Find, Search, objection_to
 
 WORTH_SERVING_FIRST = 1.2
+# Twice the speed on the work that the owner named may cost other work up to 29%.
+SHARE_OF_THE_GAIN = 0.5
 STEPS_BACK = 4
 LOSERS_TO_RECALL = 3
 
@@ -50,7 +52,7 @@ class Verdict:
             )
             return None
         try:
-            harmed = self._harmed_by(search.best)
+            harmed = self._harmed_by(search.best, search.speedup)
             if harmed:
                 return self._in_place_of_the_best(harmed)
             return self._adoptable(search.best) if self._prove(search.best) else None
@@ -64,7 +66,7 @@ class Verdict:
         loss = f"it does `{harmed}` {effects[harmed]:.2f} times as fast"
         note = f"{loss}; to allow that, add {harmed} to --accept or to `workload.accept`"
         for find in self._runners_up(harmed):
-            if self._harmed_by(find.values, suspect=harmed) is None:
+            if self._harmed_by(find.values, find.speedup, suspect=harmed) is None:
                 self.report.conclusion = f"The best find was passed over, since {loss}. "
                 if gain := self._prove(find.values):
                     self._suggest(search.best, gain * search.speedup / find.speedup, note)
@@ -78,18 +80,18 @@ class Verdict:
     def _suggest(self, values: Values, speedup: float, note: str) -> None:
         self.report.rows.append(Row("all kept", values, "suggested", speedup, note=note))
 
-    def _harmed_by(self, values: Values, suspect: str | None = None) -> str | None:
+    def _harmed_by(self, values: Values, speedup: float, suspect: str | None = None) -> str | None:
         """Measure the other workloads into the report, and name one that loses too much.
 
         Where the `suspect` still does, no time is spent on the rest.
         """
         others = [name for name in PROFILES if name != self.search.runner.work.name]
         self.report.profiles = {}
+        floor = min(self.floor, speedup**-SHARE_OF_THE_GAIN)
         harmed = None
         for name in sorted(others, key=lambda name: name != suspect):
-            result = self._compare_on(name, "the winner", values, evidence.keeps(self.floor))
-            speedup = result.estimate.speedup if result.estimate else None
-            self.report.profiles[name] = speedup
+            result = self._compare_on(name, "the winner", values, evidence.keeps(floor))
+            self.report.profiles[name] = result.estimate.speedup if result.estimate else None
             if result.answer is False and name not in self.accepted:
                 harmed = name
             if suspect and harmed:
