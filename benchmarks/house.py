@@ -4,19 +4,11 @@ import argparse
 import statistics
 import tempfile
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from benchmarks import household
 from benchmarks.common import hand_built_server, started_by_hand
-from benchmarks.search import LONG_PROMPT
 from benchmarks.tuned_host import CONTEXT, TunedHost, add_options, full_path, ollama, print_table
-from llamawright.agent.measure import ratios
-from llamawright.agent.measure.stopwatch import Endpoint
-from llamawright.agent.store.records import describe
-from llamawright.bench.contenders import Contender
-from llamawright.bench.rounds import Case, run_heat
-from llamawright.display.terminal import Terminal
 
 OURS = "llamawright"
 WORKLOADS = {"chat": "parsing", "coder": "chat"}
@@ -52,28 +44,15 @@ def with_ollama(host: TunedHost, models: dict[str, Path], room: int, options: ar
 SYSTEMS = {OURS: ours, "router": router, "Ollama": with_ollama}
 
 
-def tune(host: TunedHost, models: dict[str, Path], options: argparse.Namespace) -> None:
+def tune(host: TunedHost, models: dict[str, Path]) -> None:
     host.write(door={"keys": {client: {} for client in household.MODELS}})
     for name, model in models.items():
         host.add(name, model, WORKLOADS[name])
     host.run("start", expect=None)
     host.run("provision")
     for name in models:
-        found = host.once(f"{name}-search", partial(host.await_its_search, name))
-        print(f"{name}: {describe(found['report']['values'])}", flush=True)
-    speed = host.once("reading", partial(reading_speed, host, models["coder"], options))
-    print(f"coder reads a long prompt {speed} times as fast as llama.cpp built by hand", flush=True)
+        print(name, host.await_its_search(name)["report"]["values"], flush=True)
     host.run("stop")
-
-
-def reading_speed(host: TunedHost, model: Path, options: argparse.Namespace) -> str:
-    key = host.run("connect", "--key", "agent", "--json").json["api_key"]
-    with started_by_hand([hand_built_server(options.llama_cpp), "-m", str(model), "-c", str(CONTEXT)]) as client:
-        endpoints = {"theirs": Endpoint.of(client), OURS: Endpoint(f"{host.url}/v1", "coder", key)}
-        contenders = [Contender(name, endpoint.time_together, None) for name, endpoint in endpoints.items()]
-        turns = run_heat(contenders, Case(LONG_PROMPT), None, 3, Terminal()).turns
-    pairs = zip(turns["theirs"], turns[OURS], strict=True)
-    return str(ratios.estimate([theirs.first / our.first for (theirs,), (our,) in pairs]))
 
 
 def total_of(timings: dict) -> float:
@@ -107,7 +86,7 @@ def main() -> None:
         host = TunedHost(options.folder or Path(scratch), options)
         try:
             if OURS in options.systems:
-                tune(host, models, options)
+                tune(host, models)
             for room in options.rooms:
                 results = {}
                 for name in options.systems:
