@@ -76,6 +76,19 @@ def test_it_serves_first_then_tunes_itself_tells_the_owner_and_does_so_again_whe
     assert searches(host)[-1]["outcomes"][0]["verdict"] in ("promoted", "unchanged")
 
 
+@pytest.mark.extended
+def test_an_engine_that_is_fast_and_wrong_does_not_end_the_search(two_engines):
+    host = two_engines
+    host.worth(FASTER_IK | {"llama.cpp --flash-attn off": 0.4})
+    host.other.commit(garble=True)
+    opt_in(host, "engine", "flash-attention")
+    eventually(lambda: len(searches(host)) == 2)
+    assert [run["outcomes"][0]["verdict"] for run in searches(host)] == ["rejected", "promoted"]
+    report = host.run("tune", "--last", "--json").json
+    assert [row["finding"] for row in report["rows"]] == ["failed", "kept"]
+    assert report["values"] == {"flash_attention": False} and host.server()["engine"] == "llama.cpp"
+
+
 def test_it_waits_for_its_window_and_gives_way_to_any_job(two_engines):
     host = two_engines
     host.worth(FASTER_IK)

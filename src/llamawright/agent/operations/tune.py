@@ -255,7 +255,7 @@ def apply_self_tune(host: Host, asked: SelfTune) -> None:
 
 
 def _tune(due: Due) -> bool:
-    """Return whether a first gain now serves, and the search goes on from it."""
+    """Return whether the search goes on: from a first gain, or without one that was rejected."""
     host = due.served.host
     name = due.served.name
     server = host.state.servers[name]
@@ -264,7 +264,9 @@ def _tune(due: Due) -> bool:
     report = Report(name, due.work.name)
     recorder = Recorder(host, "tune", [f"the host tuned itself for `{due.work.name}`"])
     # No run is open during the search, so a job that ends it leaves nothing to tell of.
-    found = _search_unasked(due, idle_period, report)
+    earlier = server.searched if server.searched and server.searched.goes_on else None
+    ruled_out = earlier.ruled_out if earlier else ()
+    found = _search_unasked(due, idle_period, report, ruled_out)
     with recorder.attempt(name) as outcome:
         outcome.downtime = idle_period.backoff.downtime
         if isinstance(found, Failure):
@@ -276,13 +278,14 @@ def _tune(due: Due) -> bool:
     )
     setbacks = idle_period.backoff.setbacks
     is_spoilt = missed_a_trial or outcome.verdict in UNDECIDED
-    earlier = server.searched
     conclude(host, report, outcome)
-    goes_on = isinstance(found, Found) and found.goes_on and report.adopted
-    if earlier and earlier.goes_on:
+    is_early = isinstance(found, Found) and found.goes_on
+    rejected = _rule_out(report) if is_early and outcome.verdict == "rejected" else ()
+    goes_on = is_early and (report.adopted or bool(rejected))
+    if earlier:
         report.follow(earlier.report)
     if goes_on:
-        server.searched = Searched("", time.time(), report, goes_on)
+        server.searched = Searched("", time.time(), report, goes_on, (*ruled_out, *rejected))
     elif is_spoilt and setbacks < len(HOURS_AFTER_A_SETBACK):
         _try_again_later(host, name, setbacks)
     recorder.run.at = time.time()
@@ -290,16 +293,30 @@ def _tune(due: Due) -> bool:
     return goes_on
 
 
-def _search_unasked(due: Due, idle_period: IdlePeriod, report: Report) -> Found | Failure:
+def _rule_out(report: Report) -> tuple[str, ...]:
+    """Name the levers to blame for a rejection. Another engine is the likeliest to be wrong."""
+    kept = [row for row in report.rows if row.finding == "kept"]
+    for row in kept:
+        row.finding, row.note = "failed", "the gate rejected it"
+    report.conclusion = "The gate rejected the first winner."
+    if any(overlay.NAME in row.change for row in kept):
+        return ("engine", "earlier")
+    return tuple(row.lever for row in kept)
+
+
+def _search_unasked(
+    due: Due, idle_period: IdlePeriod, report: Report, ruled_out: Collection[str]
+) -> Found | Failure:
     served = due.served
     host = served.host
     settings = overlay.untuned(host.state.incumbents()[served.name])
     base = Wanted.tuned(host, served.name, settings, tuning=None)
     journal = journal_for(served, due.work, OWN_SEARCH_RESUMES_WITHIN)
     workload = due.workload
+    skip = (*workload.skip, *ruled_out)
     try:
         trial_runs = TrialRuns(base, due.work, journal, idle_period=idle_period)
-        found = best_values(trial_runs, served, None, workload.skip, workload.accept, report)
+        found = best_values(trial_runs, served, None, skip, workload.accept, report)
         _require_time_for_the_gate(trial_runs, found.values, idle_period)
     except Exception as error:
         return as_failure(error)

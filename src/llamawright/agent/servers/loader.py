@@ -12,7 +12,7 @@ from ..store.state import load_state
 from ..system import locks
 from ..system.clock import wait_until
 from . import activity, loaded, needs, serving, transitions
-from .state import ServerState, state_of
+from .state import ServerState, recorded_state, state_of
 
 SECONDS_TO_GET_IN = 0.3  # for the requests that were waiting, before it may be unloaded again
 
@@ -112,18 +112,27 @@ def _let_them_finish(
     folder = Folder.of(host.layout)
 
     def is_its_turn() -> bool:
-        others_first = any(control.comes_first(folder, other, name) for other in leaving)
+        # One that has gone meanwhile could not be loaded again until this load is over.
+        staying = [other for other in leaving if not _is_unloaded(host, other)]
+        others_first = any(control.comes_first(folder, other, name) for other in staying)
         return not others_first or not is_wanted()
 
     wait_until(is_its_turn, host.spec.gate.idle_wait, 0.01)
 
 
+def _is_unloaded(host: Host, name: str) -> bool:
+    return recorded_state(host.layout, host.state, name) is ServerState.UNLOADED
+
+
 def _wait_for_it(host: Host, name: str, is_wanted: Callable[[], bool]) -> None:
     """A load that nobody waits for goes on, for the caller's next try, unless it is in the way."""
-    client = serving.client_of(host.state.incumbents()[name])
+    incumbent = host.state.incumbents()[name]
 
     def is_still_worth_it() -> bool:
-        return is_wanted() or not locks.is_held(host.layout.admission_lock) or client.health()
+        if is_wanted() or not locks.is_held(host.layout.admission_lock):
+            return True
+        # ik_llama.cpp takes connections while it loads, so the door may have sent its requests on.
+        return activity.has_open_requests(incumbent) or serving.client_of(incumbent).health()
 
     host.is_wanted = is_still_worth_it
     try:

@@ -114,12 +114,12 @@ class Report:
     profiles: dict[str, float | None] = field(default_factory=dict)
 
     def follow(self, earlier: "Report") -> None:
-        """Take in the report of the same search's first part, whose winner served meanwhile."""
+        """Take in the report of the same search's first part, whose winner met the gate."""
         self.rows = earlier.rows + self.rows
         self.seconds += earlier.seconds
         self.build_seconds += earlier.build_seconds
-        if self.adopted:
-            self.conclusion = f"{earlier.conclusion} The search went on from it. {self.conclusion}"
+        if self.adopted or not earlier.adopted:
+            self.conclusion = f"{earlier.conclusion} The search went on. {self.conclusion}"
         else:
             self.adopted, self.conclusion = True, earlier.conclusion
             self.speedup, self.profiles = earlier.speedup, earlier.profiles
@@ -141,7 +141,8 @@ class Searched:
     occasion: str  # a fingerprint of all that would call for another
     at: float
     report: Report
-    goes_on: bool = False  # its first gain serves, and the other levers are still to be tried
+    goes_on: bool = False  # a first gain has been through the gate, and levers are left to try
+    ruled_out: tuple[str, ...] = ()  # the levers of one that it rejected
 
 
 @dataclass
