@@ -1,12 +1,14 @@
 """More models than may be loaded at once."""
 
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
 import requests
 
+from llamawright.agent.system.ports import connections_to
 from llamawright.agent.watch.watch import MOST_LOADS
 from tests.lab.controller import eventually
 from tests.lab.door import Clients, ask, server_block
@@ -147,3 +149,17 @@ def test_the_owner_is_told_when_models_keep_replacing_each_other(local, url):
     for _ in range(MOST_LOADS // 2 + 1):
         assert ask(url, "coder").ok and ask(url, "chat").ok
     eventually(lambda: "thrashing" in open_alerts(local))
+
+
+@pytest.mark.parametrize("dialect", ["ik_llama.cpp"])
+def test_a_slow_load_whose_requests_have_been_sent_on_is_not_given_up_for_the_next(local, url):
+    """ik_llama.cpp takes connections while it loads, which the door cannot tell from being at work."""
+    local.upstream.commit(load_seconds=3)
+    local.write(door={"max_loaded": 1, "wait": 600}, servers={"coder": server_block(local.model)})
+    local.run("provision")
+    assert loaded(url) == {"coder"}
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(ask, url, timeout=100)
+        eventually(lambda: connections_to(local.settings["servers"]["chat"]["inner_port"]))
+        time.sleep(1.2)  # the door's probe waits for a second
+        assert ask(url, "coder", timeout=100).ok and first.result().ok
