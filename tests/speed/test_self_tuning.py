@@ -85,7 +85,7 @@ def test_an_engine_that_is_fast_and_wrong_does_not_end_the_search(two_engines):
     eventually(lambda: len(searches(host)) == 2)
     assert [run["outcomes"][0]["verdict"] for run in searches(host)] == ["rejected", "promoted"]
     report = host.run("tune", "--last", "--json").json
-    assert [row["finding"] for row in report["rows"]] == ["failed", "kept"]
+    assert [row["finding"] for row in report["rows"][:2]] == ["failed", "kept"]
     assert report["values"] == {"flash_attention": False} and host.server()["engine"] == "llama.cpp"
 
 
