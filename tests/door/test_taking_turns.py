@@ -13,7 +13,7 @@ from llamawright.agent.watch.watch import MOST_LOADS
 from tests.lab.controller import eventually
 from tests.lab.door import Clients, ask, server_block
 from tests.lab.owner import open_alerts
-from tests.lab.upstream import tiny_gguf
+from tests.lab.upstream import Upstream, tiny_gguf
 
 pytestmark = pytest.mark.slow
 
@@ -151,10 +151,11 @@ def test_the_owner_is_told_when_models_keep_replacing_each_other(local, url):
     eventually(lambda: "thrashing" in open_alerts(local))
 
 
-@pytest.mark.parametrize("dialect", ["ik_llama.cpp"])
 def test_a_slow_load_whose_requests_have_been_sent_on_is_not_given_up_for_the_next(local, url):
     """ik_llama.cpp takes connections while it loads, which the door cannot tell from being at work."""
-    local.upstream.commit(load_seconds=3)
+    ik = Upstream(local.folder / "ik", "ik_llama.cpp")
+    ik.commit(load_seconds=3)
+    local.write(engine={"name": "ik_llama.cpp", "source": ik.path})
     local.write(door={"max_loaded": 1, "wait": 600}, servers={"coder": server_block(local.model)})
     local.run("provision")
     assert loaded(url) == {"coder"}

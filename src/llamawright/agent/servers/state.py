@@ -49,7 +49,8 @@ def state_of(host: Host, name: str) -> ServerState:
     if name in host.state.behind_idle_proxies():
         return ServerState.UNLOADED
     with suppress(Failure):  # systemd cannot be asked
-        if host.supervisor.condition(service).is_at_rest:
+        condition = host.supervisor.condition(service)
+        if condition.is_at_rest and not condition.is_starting:
             return ServerState.STOPPED_BY_HAND
     return ServerState.DOWN
 

@@ -31,6 +31,7 @@ class Condition:
     pid: int | None
     crashes: int  # since it was last stopped or restarted on purpose
     is_at_rest: bool = False  # stopped on purpose, or on its way up or down
+    is_starting: bool = False
 
 
 class Supervisor(ABC):

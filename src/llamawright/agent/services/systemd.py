@@ -106,6 +106,8 @@ class Systemd(Supervisor):
         )
         shown = dict(line.split("=", 1) for line in lines.splitlines() if "=" in line)
         restarts = int(shown["NRestarts"])
+        if shown["SubState"].startswith(("condition", "start")):
+            return Condition(int(shown["MainPID"]) or None, restarts, True, is_starting=True)
         if pid := int(shown["MainPID"]):
             return Condition(pid, restarts, is_at_rest=shown["SubState"] != "running")
         # With Restart=always, any other way to have failed is a stop that did not go smoothly.
