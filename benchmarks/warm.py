@@ -13,6 +13,7 @@ from typing import get_args
 
 import requests
 
+from benchmarks.tuned_host import full_path
 from llamawright.agent.gate.checks.check import SAVED_SLOT
 from llamawright.agent.spec import CheckName
 from tests.lab.controller import Controller, eventually
@@ -137,9 +138,6 @@ def measure(host: Controller, engine: str, rounds: int) -> None:
 
 
 def main() -> None:
-    def full_path(text: str) -> Path:
-        return Path(text).resolve()
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=full_path, help="SmolLM2-1.7B-Instruct at Q6_K")
     parser.add_argument("--llama-cpp", type=full_path, help="a git checkout; the pinned source by default")

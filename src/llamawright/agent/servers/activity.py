@@ -62,11 +62,10 @@ class Clients:
         self._host = host
         incumbents = host.state.incumbents()
         running = serving.running_clients(host)
-        self._ports = [running[name].port for name in running if _has_a_door(incumbents[name])]
+        behind_a_door = [name for name in running if incumbents[name].settings.behind_door]
+        self._ports = [running[name].port for name in behind_a_door]
         # With no door to mark each request, only the server can say.
-        self._direct = {
-            name: running[name] for name in running if not _has_a_door(incumbents[name])
-        }
+        self._direct = {name: running[name] for name in running if name not in behind_a_door}
         self._away = [name for name in incumbents if name not in running]
         self._made_at = time.time()
         self.forget()
@@ -95,10 +94,6 @@ class Clients:
     def want_a_load(self) -> bool:
         """Whether one has asked for a server that was not running."""
         return traffic.was_used(self._host.layout, self._away, self._made_at)
-
-
-def _has_a_door(generation: Generation) -> bool:
-    return generation.settings.behind_door
 
 
 def snapshot(clients: dict[str, Client], timeout: float = 5) -> dict[str, Activity]:
