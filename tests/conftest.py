@@ -16,6 +16,7 @@ def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault(compiling.MODE, compiling.QUICK)
+    os.environ.pop("LLAMAWRIGHT_COMMAND", None)  # `./inv test` sets it, and hints would follow it
     if warm.PROGRAM not in os.environ:  # xdist's workers share their parent's
         stack = ExitStack()
         stack.enter_context(warm.server())
