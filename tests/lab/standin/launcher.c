@@ -8,6 +8,8 @@
 #error "this commit does not compile"
 #endif
 
+const char *const set_by_the_single_program = "LLAMA_APP_CMD";
+
 int main(int argc, char **argv) {
     char *command[argc + 3];
     command[0] = "/usr/bin/python3"; /* every user can run this one, whatever PATH holds */

@@ -31,14 +31,17 @@ def complaint(server: Path, words: Sequence[str]) -> str | None:
 
 def engine_of(process: Process) -> Engine:
     """Tell the engine of a server that we did not build, by reading its program, not running it."""
+    return engine_named("ik_llama.cpp" if program_has(process.program, IK_FLAG) else "llama.cpp")
+
+
+def program_has(program: str, text: bytes) -> bool:
     with (
-        suppress(OSError),
-        Path(process.program).open("rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as program,
+        suppress(OSError, ValueError),  # an empty file cannot be mapped
+        Path(program).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
     ):
-        if program.find(IK_FLAG) >= 0:
-            return engine_named("ik_llama.cpp")
-    return engine_named("llama.cpp")
+        return content.find(text) >= 0
+    return False
 
 
 def parse_report(output: str) -> set[str] | None:

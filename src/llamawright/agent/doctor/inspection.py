@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..builds.probe import program_has
 from ..builds.store import MANIFEST
 from ..hardware import gpu
 from ..hardware.resources import Cores, parse_cpu_list, parse_sizes, read_cores
@@ -20,10 +21,12 @@ from ..store.state import Build
 from ..system import accounts, commands, load, processes
 from ..system.files import read_text
 from ..system.ports import free_port
-from ..system.processes import PROGRAM, Process
+from ..system.processes import Process
 
 REPORT_TIMEOUT = 2.5
-UNIT_PROGRAM = re.compile(r"^ExecStart=-?(/\S+)", re.MULTILINE)
+UNITS = Path("/etc/systemd/system")
+UNIT_PROGRAM = re.compile(r"^ExecStart=-?(/\S+)[ \t]*(\S*)", re.MULTILINE)
+MARK_OF_THE_SINGLE_PROGRAM = b"LLAMA_APP_CMD"
 MAPPED_LIBRARY = re.compile(r"/(lib[^/\s]+\.so)[^/\s]*$", re.MULTILINE)
 IP_ADDRESS = re.compile(r"[\d.]+|[\da-f]*:[\da-f:]+")
 
@@ -67,18 +70,20 @@ def candidates() -> list[Process]:
     """
     if running := processes.llama_servers():
         return running
-    return [
-        Process(pid=0, uid=path.stat().st_uid, argv=(str(path),)) for path in _installed_programs()
-    ]
+    return [Process(pid=0, uid=Path(argv[0]).stat().st_uid, argv=argv) for argv in _installed()]
 
 
-def _installed_programs() -> list[Path]:
-    units = "".join(read_text(unit) for unit in Path("/etc/systemd/system").glob("*.service"))
-    programs = UNIT_PROGRAM.findall(units)
+def _installed() -> list[tuple[str, ...]]:
+    """List the words that start each server."""
+    units = "".join(read_text(unit) for unit in UNITS.glob("*.service"))
+    lines = UNIT_PROGRAM.findall(units)
+    single = shutil.which(processes.SINGLE_PROGRAM)
     if on_path := shutil.which("llama-server"):
-        programs.append(on_path)
-    paths = [Path(program) for program in dict.fromkeys(programs)]
-    return [path for path in paths if PROGRAM.fullmatch(path.name) and path.exists()]
+        lines.append((on_path,))
+    elif single and program_has(single, MARK_OF_THE_SINGLE_PROGRAM):  # others use the name too
+        lines.append((single, processes.SERVING_COMMANDS[0]))
+    starts = [words[: processes.words_that_start_a_server(words)] for words in lines]
+    return [argv for argv in dict.fromkeys(starts) if argv and Path(argv[0]).exists()]
 
 
 def examine(process: Process, cards: tuple[gpu.Gpu, ...]) -> InspectedServer:
@@ -153,7 +158,8 @@ def _self_report(process: Process) -> Report | None:
         return None
     environment = _harmless_environment(process)
     address = ["--host", LOOPBACK, "--port", str(free_port())]
-    argv = [process.program, "--verbosity", "4", *address, "--model", "/proc/no-model.gguf"]
+    flags = ["--verbosity", "4", *address, "--model", "/proc/no-model.gguf"]
+    argv = [process.program, *process.command, *flags]
 
     def run() -> Report:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -105,7 +105,7 @@ def _describe(process: Process) -> RunningServer:
     return RunningServer(
         pid=process.pid,
         program=process.program or process.argv[0],
-        args=tuple(_hidden(flag, word) for flag, word in pairwise(process.argv)),
+        args=tuple(_hidden(flag, word) for flag, word in pairwise(("", *process.arguments))),
         environment={
             name: HIDDEN if value and SECRET_VARIABLE.search(name) else value
             for name, value in process.environment.items()

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,8 @@ from .files import read_text
 from .ports import listening_ports
 
 PROGRAM = re.compile(r"(ik[-_])?llama[-_]server[\w.-]*")
+SINGLE_PROGRAM = "llama"  # upstream's, with every tool as a command
+SERVING_COMMANDS = ("serve", "server")
 SHELLS = ("sh", "bash", "dash", "zsh")
 KEY_VARIABLES = {"LLAMA_API_KEY": "--api-key", "LLAMA_ARG_API_KEY_FILE": "--api-key-file"}
 USUAL_PORTS = (8080, 9931)
@@ -67,6 +69,15 @@ class Process:
         if "/" in name:
             return os.path.normpath(Path(self.folder, name))
         return shutil.which(name, path=self.environment.get("PATH")) or _link(self.pid, "exe")
+
+    @property
+    def command(self) -> tuple[str, ...]:
+        """What must follow the program's name to make it a server."""
+        return self.argv[1 : words_that_start_a_server(self.argv) or 1]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return self.argv[1 + len(self.command) :]
 
     @property
     def is_ollama(self) -> bool:
@@ -172,7 +183,15 @@ class Process:
 
 def llama_servers() -> list[Process]:
     """List the running llama-servers, in order of pid."""
-    return _running(lambda argv: bool(PROGRAM.fullmatch(Path(argv[0]).name)))
+    return _running(lambda argv: words_that_start_a_server(argv) > 0)
+
+
+def words_that_start_a_server(argv: Sequence[str]) -> int:
+    """Count those before the flags: 1 for `llama-server`, 2 for `llama serve`, or else 0."""
+    name = PurePosixPath(argv[0]).name if argv else ""
+    if name == SINGLE_PROGRAM and len(argv) > 1 and argv[1] in SERVING_COMMANDS:
+        return 2
+    return 1 if PROGRAM.fullmatch(name) else 0
 
 
 def ollamas() -> list[Process]:

@@ -19,7 +19,7 @@ from build import FAULTS, IK
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes here are staged
-    options = flags.parse(sys.argv[1:])
+    options = flags.parse(arguments())
     hide_the_interpreter()
     keys = read_keys(options)
     if not IK and not Path(options.get("--slot-save-path", ".")).is_dir():
@@ -47,6 +47,15 @@ def main() -> None:
 
     serving.join(FAULTS.crash_after)
     os.abort()
+
+
+def arguments() -> list[str]:
+    """Under the name `llama` it is upstream's single program, which wants a command first."""
+    if Path(sys.argv[0]).name != "llama":
+        return sys.argv[1:]
+    if sys.argv[1:2] not in (["serve"], ["server"]):
+        sys.exit(f"error: unknown command {sys.argv[1:2]}")
+    return sys.argv[2:]
 
 
 def hide_the_interpreter() -> None:
