@@ -109,7 +109,8 @@ def test_one_module_stops_and_starts_servers():
 
     modules = {module for module, called, call in calls() if is_a_transition(called, call)}
     supervisors = {module for module in modules if module.startswith("agent.services.")}  # which only know how
-    assert modules - supervisors == {"agent.servers.transitions", "agent.door.process"}  # that, only its own two
+    not_our_servers = {"agent.servers.handover", "agent.door.process"}  # the user's own, and the door with its loader
+    assert modules - supervisors == {"agent.servers.transitions", *not_our_servers}
 
 
 def test_one_module_keeps_the_debt_of_a_start():
@@ -142,7 +143,7 @@ OWNERS = {
         ],
     ),
     "is it in use": (r"\.activity$|\btraffic\.\w+$|\bconnections_to$|\.busy_percent$", ["servers.activity"]),
-    "may it be stopped now": (r"consent\.cut_requests$|\b_require_a_way_back$", ["servers.transitions"]),
+    "may it be stopped now": (r"consent\.cut_requests$|^require_a_way_back$", ["servers.transitions"]),
     "which key, address and name apply": (r"layout\.keys$|\b_with_access_of$", ["servers.access"]),
     "which settings are in force": (
         r"stored\.(save|load)\(.*layout\.setup\b.*\)$",

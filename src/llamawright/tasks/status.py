@@ -47,7 +47,8 @@ def list(
     trial="What the last candidate printed while on trial.",
     agent="The agent's debug log: its commands, starts and stops, and tracebacks.",
     door="The door's own faults. It logs no request.",
-    keeper="What the door's loader has loaded, unloaded and failed at.",
+    loader="What the door's loader has loaded, unloaded and failed at.",
+    keeper="The same as --loader.",
     lines="How many lines to show.",
     follow="Go on showing new lines.",
 )
@@ -63,11 +64,13 @@ def logs(
     agent: bool = False,
     door: bool = False,
     keeper: bool = False,
+    loader: bool = False,
 ) -> None:
     """Show the log of a server, the last compile, the last trial, the agent or the door."""
     from llamawright.commands import status
 
-    flags = {"build": build, "trial": trial, "agent": agent, "door": door, "keeper": keeper}
+    flags = {"build": build, "trial": trial, "agent": agent, "door": door}
+    flags["keeper"] = loader or keeper
     log = next((name for name, given in flags.items() if given), None)
     with framed(context, json) as frame:
         status.logs(frame, host, server, log, lines, follow)

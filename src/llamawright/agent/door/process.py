@@ -214,8 +214,9 @@ def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
     in_time = wait_until(lambda: is_ready() or has_ended(), SECONDS_TO_APPEAR, 0.02)
     if not in_time or has_ended():
         output = commands.output_of(host.supervisor.log_command(service, LOG_LINES_SHOWN))
-        fix = f"See why with logs --{service}, put that right, and run provision."
-        raise Failure(f"The {service} did not come up.", fix, last_lines(output, LOG_LINES_SHOWN))
+        name = "loader" if service == LOADER else "door"
+        fix = f"See why with logs --{name}, put that right, and run provision."
+        raise Failure(f"The {name} did not come up.", fix, last_lines(output, LOG_LINES_SHOWN))
 
 
 def _install(host: Host, program: str) -> None:

@@ -25,7 +25,7 @@ def run(archive: Path, words: list[str]) -> int:
             from ..door.process import become
 
             return become(installed)
-        case ["launch", "keeper"]:
+        case ["launch", "keeper"]:  # the loader
             from .loader import serve
 
             return serve(installed)

@@ -18,7 +18,7 @@ from ..operations import control, provision
 from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
 from ..schedule.triggers import due_rebuilds
 from ..servers import loaded, loader, transitions, warming
-from ..servers.activity import other_work_is_running
+from ..servers.activity import machine_is_in_use
 from ..servers.state import ServerState, state_of
 from ..spec.request import Request, enter_environment
 from ..store import codec, stored
@@ -112,7 +112,8 @@ def tune_host(layout: Layout) -> int:
     def tune() -> None:
         host = _stored_host(layout, events)
         ready = schedule.ready_searches(host)
-        if not ready or other_work_is_running(host, max(due.workload.idle_for for due in ready)):
+        idle_for = max((due.workload.idle_for for due in ready), default=0)
+        if not ready or machine_is_in_use(host, idle_for, clients_count=False):
             return
         if not lock.holder_of(layout):
             with locked_host(layout, lock.GIVES_WAY, events) as locked:

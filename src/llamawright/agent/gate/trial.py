@@ -10,7 +10,7 @@ from ..errors import Failure, Inconclusive, Unfit
 from ..hardware import gpu
 from ..host import Host
 from ..measure.client import BadAnswer, Client, KeyRefused, NoAnswer
-from ..servers import activity, serving, transitions
+from ..servers import activity, serving, transitions, trials
 from ..servers.state import ServerState, state_of
 from ..servers.transitions import NotReady
 from ..services.supervisor import is_alive
@@ -32,7 +32,7 @@ def on_trial(host: Host, generation: Generation, service: str = TRIAL) -> Iterat
     gpu_memory_before = _gpu_memory_used() if generation.on_gpu else 0
     host.reporter.progress(f"loading {generation.title} on a private port")
     try:
-        pid = transitions.start_trial(host, generation, client, service)
+        pid = trials.start_trial(host, generation, client, service)
         if generation.on_gpu:
             _require_gpu_in_use(host, service, pid, gpu_memory_before)
         _read_load_log(host, service, generation)
@@ -44,7 +44,7 @@ def on_trial(host: Host, generation: Generation, service: str = TRIAL) -> Iterat
     except BadAnswer as error:
         raise Unfit(f"The candidate does not work: {error.cause}") from None
     finally:
-        transitions.stop_trial(host, service)
+        trials.stop_trial(host, service)
 
 
 def verdict_on_silence(host: Host, service: str, error: NotReady | NoAnswer) -> Failure:

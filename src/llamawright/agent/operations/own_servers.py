@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from ..host import Host
-from ..servers import predecessors, transitions
+from ..servers import handover, predecessors
 from ..servers.predecessors import pinned_cpus, root_of
 from ..spec.addresses import addresses_of
 from ..spec.answers import RunningServer, TheirServer
@@ -62,7 +62,7 @@ def apply_predecessors(host: Host, asked: NotePredecessors) -> None:
     for name, process in _unnoted(host).items():
         predecessors.remember(host, name, process)
     for name in predecessors.lost_in_a_restart(host):
-        transitions.bring_back_predecessor(host, name)
+        handover.bring_back_predecessor(host, name)
 
 
 def _holders(host: Host) -> dict[str, Process]:

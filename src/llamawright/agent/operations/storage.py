@@ -20,7 +20,7 @@ from ..jobs import lock
 from ..measure.speed import SMALLEST
 from ..models.store import is_ours, upload_target
 from ..notify import metrics
-from ..servers import predecessors, transitions
+from ..servers import handover, predecessors, transitions
 from ..servers.access import as_wanted, inherit_key, key_file
 from ..servers.migration import remove_idle_proxies
 from ..servers.recovery import needs_recovery
@@ -223,10 +223,9 @@ def _as_last_applied(wanted: Wanted) -> Wanted:
     if wants_a_key and read_text(key_file(host, wanted.name)).strip():
         settings = replace(settings, api_key=True)  # it was inherited, or a failed run added it
     door = sound_door(host.layout)
-    behind_door = door is not None and bool(door.settings.port or settings.idle_unload)
     return replace(
         wanted,
-        settings=replace(settings, behind_door=behind_door),
+        settings=settings.placed_by(door.settings if door else None),
         engine=host.as_applied().engine_of(wanted.name) if applied else wanted.engine,
     )
 
@@ -296,7 +295,7 @@ def apply_destroy(host: Host, asked: Destroy) -> None:
         end_watch(layout)
         transitions.remove_all(host)
         for name in predecessors.taken_over(host):
-            transitions.bring_back_predecessor(host, name)
+            handover.bring_back_predecessor(host, name)
         sandbox.leave(host)
         _remove_files(host)
     _remove_empty_folders(host)

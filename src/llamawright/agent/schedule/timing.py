@@ -88,6 +88,7 @@ def _obstacle(host: Host, may_watch: bool, is_urgent: bool) -> str | None:
     # Less the time of one look, so that use alone never makes it late.
     may_yield = delay is None or now - delay.since < LONGEST_DELAY - 2 * settings.idle_for
     if settings.often_off and may_watch and may_yield:
+        host.reporter.progress("seeing whether the machine stays idle")
         return "the machine is in use" if machine_is_in_use(host, settings.idle_for) else None
     return None
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from ..door import holds, traffic
 from ..door.folder import Folder
@@ -109,33 +109,25 @@ def gpu_is_busy() -> bool:
     return any(card.busy_percent > BUSY_GPU_PERCENT for card in read_gpus())
 
 
-def machine_is_in_use(host: Host, seconds: float) -> bool:
-    """Watch until it has been idle for that long, and stop at the first sign of use."""
-    host.reporter.progress("seeing whether the machine stays idle")
-    with locks.holding(host.layout.quiet_lock):
+def machine_is_in_use(host: Host, seconds: float, clients_count: bool = True) -> bool:
+    """Watch until it has been idle for that long, and stop at the first sign of use.
+
+    Unless `clients_count`, only programs other than the host's own servers are use.
+    """
+    with locks.holding(host.layout.quiet_lock) if clients_count else nullcontext():
         began = time.time()
-        servers = serving.running_clients(host)
+        servers = serving.running_clients(host) if clients_count else {}
         at_first = snapshot(servers)
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:
-            bystanders = Bystanders()
+            bystanders = Bystanders(() if clients_count else serving.pids(host))
             time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
-            if bystanders.share() > BUSY_CPU_SHARE or was_used(host, began) or gpu_is_busy():
+            if bystanders.share() > BUSY_CPU_SHARE or (clients_count and was_used(host, began)):
+                return True
+            if gpu_is_busy() and (clients_count or not Clients(host).are_at_work()):
                 return True
             if any_is_busy(at_first) or snapshot(servers) != at_first:
                 return True
-    return False
-
-
-def other_work_is_running(host: Host, seconds: float) -> bool:
-    """Likewise, for programs other than the host's own servers."""
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        bystanders = Bystanders(serving.pids(host))
-        clients = Clients(host)
-        time.sleep(min(SECONDS_BETWEEN_LOOKS, max(left, 1)))
-        if bystanders.share() > BUSY_CPU_SHARE or (gpu_is_busy() and not clients.are_at_work()):
-            return True
     return False
 
 

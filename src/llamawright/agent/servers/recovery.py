@@ -11,7 +11,7 @@ from ..store import stored
 from ..store.applied import parse_setup
 from ..store.history import Outcome
 from ..store.state import boot_id, parse_state
-from . import activity, predecessors, transitions
+from . import activity, handover, predecessors, transitions, trials
 
 
 def damaged_files(host: Host) -> list[Path]:
@@ -50,7 +50,7 @@ def repair_files(host: Host) -> list[Path]:
 def needs_recovery(host: Host) -> bool:
     if damaged_files(host):
         return True
-    if host.state.open_run or transitions.trials_started(host) or predecessors.owed(host):
+    if host.state.open_run or trials.trials_started(host) or predecessors.owed(host):
         return True
     return any(server.switch or server.paused for server in host.state.servers.values())
 
@@ -60,8 +60,8 @@ def recover(host: Host) -> dict[str, Failure]:
 
     It is safe at any time under the host's lock, and does nothing after a run that ended properly.
     """
-    for service in transitions.trials_started(host):
-        transitions.stop_trial(host, service)
+    for service in trials.trials_started(host):
+        trials.stop_trial(host, service)
     for name in host.state.servers:
         _undo_switch(host, name)
     failures = {}
@@ -79,7 +79,7 @@ def recover(host: Host) -> dict[str, Failure]:
         else:
             transitions.close(host, name)
             transitions.release(host, name)
-        if failure := transitions.bring_back_predecessor(host, name):
+        if failure := handover.bring_back_predecessor(host, name):
             failures[name] = failure
     return failures
 

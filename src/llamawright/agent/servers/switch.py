@@ -22,7 +22,7 @@ from ..system.debug_log import log, log_failure
 from ..system.files import is_nearly_full
 from ..system.load import Bystanders
 from ..system.ports import free_port
-from . import access, activity, ports, serving, transitions
+from . import access, activity, ports, serving, transitions, trials
 from .access import known_as
 from .recovery import recover_after
 from .state import state_of
@@ -56,11 +56,11 @@ def _bridge(host: Host, name: str, successor: Generation) -> Iterator[int | None
     client = serving.client_at(Address(LOOPBACK, free_port()), successor)
     host.reporter.progress(f"loading {successor.title} beside the incumbent")
     try:
-        transitions.start_trial(host, successor, client)
+        trials.start_trial(host, successor, client)
         client.prove()
     except (Failure, OSError) as error:  # requests then wait, and the switch has the last word
         log_failure("the bridge", error)
-        transitions.stop_trial(host)
+        trials.stop_trial(host)
         yield None
         return
     try:
@@ -69,7 +69,7 @@ def _bridge(host: Host, name: str, successor: Generation) -> Iterator[int | None
         activity.connections_end(host, client.port, activity.BRIEF)
         raise
     finally:
-        transitions.stop_trial(host)
+        trials.stop_trial(host)
 
 
 def _can_bridge(host: Host, name: str, successor: Generation) -> bool:

@@ -14,7 +14,7 @@ from ..spec.door_spec import DoorSpec
 from ..store.history import Outcome
 from ..store.state import Generation
 from ..system.files import read_text
-from . import ports, predecessors, transitions
+from . import handover, ports, predecessors, transitions
 from .access import known_as, write_keys
 from .recovery import recover, recover_after
 
@@ -33,9 +33,9 @@ def taking_over(
     try:
         with _sharing_keys(host, name, candidate, theirs.keys):
             if not fits_beside_process(host, candidate, process.pid):
-                transitions.stop_predecessor(host, name, host.consent)
+                handover.stop_predecessor(host, name, host.consent)
             proved = replace(host.consent, no_way_back=True)
-            yield lambda: transitions.stop_predecessor(host, name, proved)
+            yield lambda: handover.stop_predecessor(host, name, proved)
     except (Unfit, Inconclusive) as failure:
         recover_after(host, outcome)
         if theirs.client.health():
@@ -89,7 +89,7 @@ def from_ollama(host: Host, open_the_door: Callable[[], object], agreed: bool) -
     name = predecessors.OF_THE_DOOR
     theirs = predecessors.remember(host, name, process)
     try:
-        transitions.stop_predecessor(host, name, host.consent)
+        handover.stop_predecessor(host, name, host.consent)
         open_the_door()
         if predecessors.owed(host):
             fix = "Stop whatever starts it, and run provision."
@@ -117,6 +117,6 @@ def hand_back(host: Host, name: str, outcome: Outcome) -> None:
     host.save()  # from here on, any recovery finishes the work
     transitions.close(host, name)
     transitions.release(host, name)
-    if failure := transitions.bring_back_predecessor(host, name):
+    if failure := handover.bring_back_predecessor(host, name):
         outcome.warnings.append(failure.cause)
     outcome.verdict = "rolled back"

@@ -1,34 +1,27 @@
-"""The one module that stops and starts servers: ours, the one on trial, and the user's own.
+"""The one module that stops and starts our servers, and that says whether one may be stopped.
 
 A server that a job stops is owed a start. That debt is saved before the stop and cleared only
 once the start has been tried, so it outlives a job that is killed.
 """
 
 import math
-import os
-import signal
-import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import IO
 
-from ..door import holds, prompts
 from ..door import process as door
+from ..door import prompts
 from ..errors import Failure, Inconclusive
 from ..host import Consent, Host
 from ..measure.client import Client
 from ..services.supervisor import Condition, is_alive
 from ..sizing import loading
-from ..store import codec
-from ..store.programs import TRIAL, TRIALS, TrialOrder, service_of
-from ..store.state import Generation, boot_id, load_state, mounts_of
-from ..system import archive, locks
+from ..store.programs import TRIALS, service_of
+from ..store.state import Generation, load_state
+from ..system import locks
 from ..system.clock import wait_until
 from ..system.debug_log import log
-from ..system.files import replace_private_file
-from ..system.ports import why_unavailable
-from . import activity, loaded, needs, ports, predecessors, serving
+from . import activity, loaded, needs, ports, serving
 from .state import (
     ServerState,
     is_unloaded,
@@ -37,8 +30,6 @@ from .state import (
     state_of,
 )
 
-# Each signal for the user's own server, and the seconds to wait after it.
-STOP_SIGNALS = ((signal.SIGTERM, 2), (signal.SIGTERM, 10), (signal.SIGKILL, 60))
 # For a server that its owner is taking out, or that is known to be bad.
 IN_ANY_CASE = Consent(cut_requests=True, no_way_back=True)
 
@@ -69,9 +60,9 @@ def ready_to_stop(
         patience = 0  # its requests will never end
     with activity.emptied(host, name, patience, detour) as is_empty:
         if not is_empty:
-            _require_consent_to_cut(host, f"`{name}`", consent)
+            require_consent_to_cut(host, f"`{name}`", consent)
         if state.is_available and not consent.no_way_back:
-            _require_a_way_back(f"`{name}`", _why_it_would_not_start(host, name))
+            require_a_way_back(f"`{name}`", _why_it_would_not_start(host, name))
         if is_empty and state is ServerState.RUNNING:
             prompts.save_before_a_stop(host, name)
         yield
@@ -85,7 +76,7 @@ def _why_it_would_not_start(host: Host, name: str) -> str | None:
     return needs.why_it_would_not_start(host, host.state.incumbents()[name])
 
 
-def _require_a_way_back(title: str, lack: str | None) -> None:
+def require_a_way_back(title: str, lack: str | None) -> None:
     if lack:
         cause = f"{title} was not stopped, since it might not start again: {lack}."
         raise NoWayBack(
@@ -95,7 +86,7 @@ def _require_a_way_back(title: str, lack: str | None) -> None:
         )
 
 
-def _require_consent_to_cut(host: Host, title: str, consent: Consent) -> None:
+def require_consent_to_cut(host: Host, title: str, consent: Consent) -> None:
     if not consent.cut_requests:
         raise NeverIdle(
             f"{title} was not stopped, since it always had a request open.",
@@ -110,13 +101,13 @@ def start(host: Host, name: str, generation: Generation) -> int:
     service = service_of(name)
     client = serving.client_of(generation)
     if not generation.settings.behind_door:
-        _launch(host, service)
-        return _wait_for_service(host, service, client)
+        launch(host, service)
+        return wait_for_service(host, service, client)
     with locks.opened(host.layout.admission_lock) as admission:
         locks.take(admission)
-        plan = loading.Plan() if _has_its_room(host, name) else loaded.plan_for(host, generation)
+        plan = loading.Plan() if has_its_room(host, name) else loaded.plan_for(host, generation)
         with admitted(host, name, plan, admission):
-            return _wait_for_service(host, service, client)
+            return wait_for_service(host, service, client)
 
 
 @contextmanager
@@ -128,7 +119,7 @@ def admitted(host: Host, name: str, plan: loading.Plan, admission: IO[bytes]) ->
     for other in plan.unload:
         unload(host, other)
     with locks.holding(host.layout.loading_lock(service_of(name))):
-        _launch(host, service_of(name))
+        launch(host, service_of(name))
         locks.release(admission)
         yield
 
@@ -281,7 +272,7 @@ def _unless_held(host: Host, name: str) -> Iterator[bool]:
 
 
 def wait_until_ready(host: Host, name: str) -> None:
-    _wait_for_service(host, service_of(name), serving.client_of(host.state.incumbents()[name]))
+    wait_for_service(host, service_of(name), serving.client_of(host.state.incumbents()[name]))
 
 
 def end_hung_switch(host: Host, name: str, pid: int) -> None:
@@ -295,7 +286,7 @@ def end_hung_switch(host: Host, name: str, pid: int) -> None:
 
 def stop(host: Host, name: str) -> None:
     """Stop the process, owing nothing."""
-    _stop_service(host, service_of(name))
+    stop_service(host, service_of(name))
 
 
 def close(host: Host, name: str) -> None:
@@ -315,112 +306,17 @@ def remove(host: Host, name: str) -> None:
 def remove_all(host: Host) -> None:
     door.close(host)
     for service in TRIALS:
-        _stop_service(host, service)
+        stop_service(host, service)
     for name in {*host.state.servers, *host.spec.servers}:
         close(host, name)
     host.supervisor.uninstall()
 
 
-def start_trial(host: Host, generation: Generation, client: Client, service: str = TRIAL) -> int:
-    """Start the generation on the client's private port, and return its pid once it answers."""
-    # Otherwise one that never starts would be blamed for the last one's words.
-    host.layout.log(service).unlink(missing_ok=True)
-    order = TrialOrder(generation, client.port, serving.standing_of_its_rival(host, generation))
-    with locks.holding(host.layout.admission_lock):
-        if not _has_a_rival(host, generation):  # beside one, the caller has seen to the room
-            for other in loaded.plan_for(host, generation).unload:
-                unload(host, other)
-        replace_private_file(host.layout.trial(service), codec.dumps(order), host.server_group)
-    prompts.make_folders(host, [generation])
-    host.supervisor.mount(service, mounts_of(generation))
-    _launch(host, service)
-    return _wait_for_service(host, service, client)
-
-
-def trials_started(host: Host) -> list[str]:
-    return [service for service in TRIALS if host.layout.trial(service).exists()]
-
-
-def stop_trial(host: Host, service: str = TRIAL) -> None:
-    for port in holds.end_detours(host.layout):  # it was serving in a switch
-        activity.connections_end(host, port, activity.BRIEF)
-    _stop_service(host, service)
-    host.layout.trial(service).unlink(missing_ok=True)
-
-
-def signal_trials(pids: Iterable[int], number: signal.Signals) -> None:
-    """Each leads a process group, which has the server if it was started through a wrapper."""
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.killpg(pid, number)
-
-
-def stop_predecessor(host: Host, name: str, consent: Consent) -> None:
-    """Stop the user's own server. Its unit stays enabled, so a power cut now brings it back."""
-    theirs = predecessors.remembered(host.layout)[name]
-    if theirs.stopped:
-        return
-    if theirs.process.is_ollama:
-        is_idle = activity.wait_for_ollama(host, theirs.process.pid)
-    else:
-        is_idle = activity.wait_for_idle(host, theirs.client)
-    if not is_idle:
-        _require_consent_to_cut(host, "Your own server", consent)
-    if not consent.no_way_back:
-        _require_a_way_back("Your own server", predecessors.what_it_lacks(theirs.process))
-    predecessors.store(host, name, replace(theirs, stopped=True))
-    log.info("stopping the predecessor of %s", name)
-    if theirs.unit:
-        theirs.unit.systemctl("stop").check(f"Cannot stop {theirs.unit.name}")
-    pid = theirs.process.pid
-    for stop_signal, seconds in STOP_SIGNALS:
-        if is_alive(pid):
-            os.kill(pid, stop_signal)
-            wait_until(lambda: not is_alive(pid), seconds)
-
-
-def bring_back_predecessor(host: Host, name: str) -> Failure | None:
-    """Start the user's own server again. If it does not answer, warn of that and return it."""
-    theirs = predecessors.remembered(host.layout)[name]
-    title = theirs.unit.name if theirs.unit else "your own server"
-    if theirs.was_uninstalled:
-        predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
-        host.reporter.note("Ollama has been removed, so it is not brought back")
-        return None
-    host.reporter.progress(f"bringing back {title}")
-    ports.wait_out_lingering(host, theirs.address, theirs.binds_with)
-    log.info("starting the predecessor of %s", name)
-    if theirs.unit and theirs.enabled:
-        theirs.unit.systemctl("enable", "--now")
-    elif theirs.unit:
-        theirs.unit.systemctl("start")
-    elif why_unavailable(*theirs.address) is None:
-        # By way of the agent, so that no key in its arguments or environment reaches a journal.
-        agent = archive.own_file_for_others()  # destroy has removed the installed one
-        command = archive.command(agent, "predecessor", str(host.layout.root), name)
-        host.supervisor.detach(f"predecessor-{time.time_ns()}", command, yielding=False)
-    predecessors.wait_while_it_loads(theirs, host.spec.gate.load_timeout)
-    predecessors.store(host, name, replace(theirs, stopped=False, boot=boot_id()))
-    if theirs.answers():
-        host.reporter.note(f"{title} is serving again")
-        return None
-    failure = Failure(f"{title} did not come back. {host.layout.predecessors} holds its command.")
-    host.reporter.warn(failure.cause)
-    return failure
-
-
-def _has_its_room(host: Host, name: str) -> bool:
+def has_its_room(host: Host, name: str) -> bool:
     return bool(host.supervisor.pid(service_of(name))) and not is_unloaded(host, name)
 
 
-def _has_a_rival(host: Host, generation: Generation) -> bool:
-    return any(
-        incumbent.settings.port == generation.settings.port and _has_its_room(host, name)
-        for name, incumbent in host.state.incumbents().items()
-    )
-
-
-def _launch(host: Host, service: str) -> None:
+def launch(host: Host, service: str) -> None:
     log.info("starting %s, unless it runs", service)
     with locks.holding(host.layout.transition_lock):
         _forget_unloading(host, service)
@@ -442,7 +338,7 @@ def _forget_unloading(host: Host, service: str) -> None:
         mark.unlink()
 
 
-def _wait_for_service(host: Host, service: str, client: Client) -> int:
+def wait_for_service(host: Host, service: str, client: Client) -> int:
     timeout = host.spec.gate.load_timeout
     pid = host.supervisor.pid(service)
 
@@ -460,7 +356,7 @@ def _wait_for_service(host: Host, service: str, client: Client) -> int:
     return pid
 
 
-def _stop_service(host: Host, service: str) -> None:
+def stop_service(host: Host, service: str) -> None:
     log.info("stopping %s", service)
     with locks.holding(host.layout.transition_lock):
         host.supervisor.stop(service)

@@ -4,6 +4,7 @@ from dataclasses import MISSING, Field, dataclass, field
 from typing import Any, Literal
 
 Unit = Literal["size", "count", "duration"]
+SHA256 = r"[0-9A-Fa-f]{64}"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ TRIAL = "trial"
 SECOND_TRIAL = "trial-2"  # so that a search can time two set-ups in turn, with no restart
 TRIALS = (TRIAL, SECOND_TRIAL)
 DOOR = "door"
-LOADER = "keeper"  # as its unit and `logs` name it
+LOADER = "keeper"  # its first name, which installed units and users' templates still have
 CANNOT_RUN = 78  # the units do not restart on this status
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import Inconclusive
 from ..host import Host
-from ..servers import serving, transitions
+from ..servers import serving, trials
 from ..servers.activity import BUSY_CPU_SHARE, Clients
 from ..system import locks
 from ..system.load import Bystanders
@@ -84,7 +84,7 @@ class Gaps:
         while not is_done.wait(SECONDS_BETWEEN_LOOKS):
             if not self._clients.have_come():
                 continue
-            transitions.signal_trials(self._pids, signal.SIGSTOP)
+            trials.signal_trials(self._pids, signal.SIGSTOP)
             frozen_at = time.perf_counter()
             try:
                 self._has_given_up = not self._comes()
@@ -92,7 +92,7 @@ class Gaps:
                 stopwatch.frozen_for += time.perf_counter() - frozen_at
                 stopwatch.interruptions += 1
                 next_signal = signal.SIGKILL if self._has_given_up else signal.SIGCONT
-                transitions.signal_trials(self._pids, next_signal)
+                trials.signal_trials(self._pids, next_signal)
 
     def _comes(self) -> bool:
         """Return once no client is at work. False if the trials should end, and free the memory."""

@@ -63,7 +63,7 @@ def of_late_work(reasons: list[str]) -> Alert:
 
 def of_a_crashed_door() -> Alert:
     cause = "Its process ended, and open requests were cut. It was restarted."
-    return Alert("door", None, "its door crashed", cause, "See why with logs --door or --keeper.")
+    return Alert("door", None, "its door crashed", cause, "See why with logs --door or --loader.")
 
 
 def of_thrashing(loads: int) -> Alert:

@@ -103,7 +103,7 @@ class Engine:
             is_cached = request.get("cache_prompt", True) and not FAULTS.dead_cache
             reused = _shared_length(slot.prompt, prompt[:-1]) if is_cached else 0
             slot.prompt, slot.is_spoilt = prompt, slot.is_spoilt and reused > 0
-            timings = self._timings(len(prompt) - reused, len(pieces), request.get("speculative", {}))
+            timings = self._timings(len(prompt) - reused, len(pieces))
             self._spend_time(slot, reused, timings, live)
             if FAULTS.garble_when == "together" and limit > 1:
                 time.sleep(0.1)  # for the others to arrive, however busy the machine
@@ -179,11 +179,11 @@ class Engine:
             compute((moment - now) * CPU_SHARE)
         time.sleep(max(0, moment - time.monotonic()))
 
-    def _timings(self, prompt_n: int, predicted_n: int, drafts: dict) -> dict[str, float]:
+    def _timings(self, prompt_n: int, predicted_n: int) -> dict[str, float]:
         """The nominal times, so that a busy test machine changes no verdict."""
         decodes = max(predicted_n - 1, 1)  # the first token comes with the prompt
-        prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace(drafts)
-        predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace(drafts)
+        prompt_ms = prompt_n * PROMPT_MS_PER_TOKEN * FAULTS.slow_prompt * self._pace()
+        predicted_ms = decodes * GENERATION_MS_PER_TOKEN * FAULTS.slow_generation * self._pace()
         timings = {
             "prompt_n": 0 if FAULTS.no_prompt_count else prompt_n,
             "prompt_ms": prompt_ms,
@@ -195,7 +195,7 @@ class Engine:
         steps = round(decodes / 2 * min(self._worth_of_levers("--spec-type*"), 1.5))  # better guesses save steps
         return timings | ({"draft_n": decodes, "draft_n_accepted": decodes - max(1, steps)} if self.drafts else {})
 
-    def _pace(self, drafts: dict) -> float:
+    def _pace(self) -> float:
         slowdown = Path(f"{self.model}.slowdown")
         machine = float(slowdown.read_text()) if slowdown.exists() else 1
         return machine * self.bits / 8 * self._worth_of_levers() * self._random.uniform(1 - JITTER, 1 + JITTER)
