@@ -13,7 +13,7 @@ from llamawright.config.reader import read
 from llamawright.config.reference import schema_text, settings_page
 from tests.lab.controller import CHECKOUT
 
-PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").rglob("*.md"))]
 EXAMPLES = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
 SERVER = "servers:\n  chat:\n"
 
