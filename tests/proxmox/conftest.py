@@ -1,7 +1,7 @@
 import pytest
 
 from llamawright.proxmox import power, tasks
-from llamawright.proxmox.guests import VirtualMachine
+from llamawright.proxmox.guests import Container, VirtualMachine
 from tests.lab.pve import Simulator
 from tests.proxmox.support import Recorder, spec_for
 
@@ -31,6 +31,12 @@ def reporter():
 def machine(pve, reporter):
     """Each call gives a new object, as each run of the command does."""
     return lambda name="ironkeep", **settings: VirtualMachine(name, spec_for(pve, **settings), reporter)
+
+
+@pytest.fixture
+def container(pve, reporter):
+    usual = {"kind": "container", "image": "debian-13", "image_url": None}
+    return lambda **settings: Container("ironkeep", spec_for(pve, **usual | settings), reporter)
 
 
 @pytest.fixture

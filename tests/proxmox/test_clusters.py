@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from llamawright.agent.errors import BadInput
+from llamawright.agent.errors import BadInput, Failure
+from llamawright.proxmox import proposal
+from llamawright.proxmox.client import Client
 from tests.lab.pve.cluster import Node
 from tests.lab.pve.simulator import ZEN_3_FLAGS
-from tests.proxmox.support import KEY
+from tests.proxmox.support import KEY, spec_for
 
 AVX_512 = f"{ZEN_3_FLAGS} avx512f avx512bw avx512cd avx512dq avx512vl avx512_vnni"
 WESTMERE = "pni ssse3 sse4_1 sse4_2 popcnt aes"
@@ -83,3 +85,27 @@ def test_vms_that_are_asked_for_together_share_one_download(pve, machine):
         list(pool.map(lambda number: machine(f"vm{number}", address=f"192.0.2.{number}/24").ensure(KEY), range(10, 16)))
     assert len(pve.vms) == 6 and all(vm.running for vm in pve.vms.values())
     assert sum(request.path.endswith("download-url") for request in pve.changes) == 1
+
+
+def test_a_node_of_unknown_status_is_asked_itself(pve, machine, reporter):
+    pve.cluster.nodes["pve"].runs_pvestatd = False
+    pve.cluster.nodes["dead"] = Node(AVX_512, online=False, has_joined=False)
+    assert [each.name for each in proposal.nodes(Client(spec_for(pve)))] == ["pve"]
+    machine(node="auto", cpu="cluster").ensure(KEY)
+    assert pve.vms[100].node == "pve" and "of dead, which is down" in reporter.warnings[0]
+    assert machine(node="auto").pending() == []
+
+
+def test_with_no_node_up_that_is_the_failure(pve, machine):
+    pve.cluster.nodes["pve"].online = False
+    for attempt in (machine(node="auto").plan, lambda: proposal.nodes(Client(spec_for(pve)))):
+        with pytest.raises(Failure, match="None of the nodes of Proxmox answers: pve"):
+            attempt()
+
+
+def test_a_node_that_cannot_be_reached_is_named_and_the_api_is_not_blamed(pve, machine):
+    pve.cluster.nodes["second"] = Node(AVX_512, online=False)
+    pve.add_usual_vm(105, node="second")
+    with pytest.raises(Failure, match="answers, but its node second does not: No route to host") as caught:
+        machine(vmid=105, adopt=True).plan()
+    assert "`api`" not in caught.value.fix

@@ -4,17 +4,10 @@ import pytest
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.proxmox.devices import commands_to_share
-from llamawright.proxmox.guests import Container
 from tests.lab.pve.mirror import IMAGE_PATH
 from tests.proxmox.support import KEY, disks, spec_for
 
 TEMPLATE = "vztmpl/debian-13-standard_13.10-1_amd64.tar.zst"
-
-
-@pytest.fixture
-def container(pve, reporter):
-    usual = {"kind": "container", "image": "debian-13", "image_url": None}
-    return lambda **settings: Container("ironkeep", spec_for(pve, **usual | settings), reporter)
 
 
 @pytest.mark.parametrize("version", [8, 9])

@@ -81,7 +81,7 @@ def test_a_lock_timeout_is_tried_again_and_then_explained(pve, machine):
     pve.fail("POST .*/qemu$", 500, LOCK_TIMEOUT)
     for _ in range(6):
         pve.cluster.tasks.end_next("qmstart", LOCK_TIMEOUT)
-    with pytest.raises(Failure, match="Another job is using the VM"):
+    with pytest.raises(Failure, match="Another job is using the guest"):
         machine().ensure(KEY)
     machine().ensure(KEY)
     assert_one_finished_vm(pve)

@@ -1,7 +1,5 @@
 """Nothing of the owner's is lost, and nothing that the host file asks for is skipped in silence."""
 
-from types import SimpleNamespace
-
 import pytest
 import requests
 
@@ -41,14 +39,16 @@ def vm_step(host, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("node", ["auto", "pve"])
-def test_a_new_controller_makes_no_second_vm_while_the_first_is_on_a_node_that_is_down(pve, machine, node):
+@pytest.mark.parametrize(("node", "has_joined"), [("auto", True), ("pve", False)])
+@pytest.mark.parametrize("kind", ["machine", "container"])
+def test_a_new_controller_makes_no_second_guest_while_the_first_is_on_a_dead_node(pve, request, kind, node, has_joined):
+    machine = request.getfixturevalue(kind)
     machine().ensure(KEY)
-    pve.cluster.nodes["down"], pve.vms[100].node = Node("avx2", online=False), "down"
+    pve.cluster.nodes["down"], pve.vms[100].node = Node("avx2", online=False, has_joined=has_joined), "down"
     pve.requests.clear()
     new = machine(node=node)
     for attempt in (new.plan, new.destroy, lambda: new.ensure(KEY)):
-        with pytest.raises(Failure, match=r"(?s)VM 100 on down.*set `vmid`"):
+        with pytest.raises(Failure, match=r"(?s)(VM|container) 100 on down.*set `vmid`"):
             attempt()
     assert pve.changes == []
 
@@ -141,12 +141,3 @@ def test_a_disk_that_the_owner_has_grown_is_no_difference_if_the_file_gives_no_s
     vm_step({"disk": "100G"})
     session = vm_step({"disk": None})
     assert session.left_undone == session.watcher.warnings == []
-
-
-def test_a_file_system_that_did_not_grow_with_its_disk_is_left_undone(vm_step, monkeypatch):
-    vm_step({})
-    session = vm_step({"disk": "100G"})
-    vars(session)["shell"] = SimpleNamespace(run=lambda *_, **__: 1)
-    monkeypatch.setattr(session, "change", lambda change: [])
-    vm.guest(session)
-    assert "growpart" in session.left_undone[0].fix

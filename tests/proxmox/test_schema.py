@@ -62,7 +62,10 @@ def use_a_container(pve, reporter):
 
     container(pool="ai", vlan=7, cores=2, nameservers=("192.0.2.2",)).ensure(KEY)
     container(memory=4096, address="dhcp", gateway=None).ensure(KEY, may_restart=True)
-    container().address()
+    container().address(), container().failure_to_grow()
+    pve.cluster.nodes["pve"].devices.add("/dev/kfd")
+    next(vm for vm in pve.vms.values() if vm.kind == "lxc").config["dev0"] = "/dev/kfd"
+    container().restart()
     container().destroy()
 
 

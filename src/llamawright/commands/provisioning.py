@@ -38,7 +38,12 @@ def provision(
         ) as session:
             if restore:
                 session.restore = access.last_served(session)
-            steps = run_playbook(session, playbook or host.playbook)
+            try:
+                steps = run_playbook(session, playbook or host.playbook)
+            finally:
+                frame.document["left_undone"] = [
+                    {"cause": failure.cause, "fix": failure.fix} for failure in session.left_undone
+                ]
             changed = any(step.changes for step in steps)
             frame.document.update(host=host.name, dry=frame.dry, changed=changed, steps=steps)
             if not frame.dry:
@@ -64,6 +69,7 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
             host=host.name,
             changed=any(step.changes for step in steps),
             steps=steps,
+            kind=host.proxmox.kind if host.proxmox else None,
             vm=differences,
             **codec.plain(found),
             restarts_vm=vm_plan is not None and vm_plan.needs_restart,

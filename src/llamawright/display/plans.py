@@ -24,15 +24,21 @@ def show(document: dict[str, Any]) -> None:
         _show_command("-", command["now"], other=command["wanted"])
         _show_command("+", command["wanted"], other=command["now"])
     if document["changed"]:
-        asks = " It asks before it restarts the VM." if document["restarts_vm"] else ""
+        asks = (
+            f" It asks before it restarts the {_noun(document)}." if document["restarts_vm"] else ""
+        )
         say(f"\n{command_line('provision', document['host'])} does this.{asks}")
     else:
         say("The host is as its file says.")
 
 
+def _noun(document: dict[str, Any]) -> str:
+    return "container" if document["kind"] == "container" else "VM"
+
+
 def _show_vm(document: dict[str, Any]) -> None:
     when = "after a restart" if document["restarts_vm"] else "when it starts"
-    table = Table("The VM's", "Now", "Host file", "Takes effect", box=None)
+    table = Table(f"The {_noun(document)}'s", "Now", "Host file", "Takes effect", box=None)
     for change in document["vm"]:
         effect = "at once" if change.get("at_once") else when
         cells = (change["setting"], change["now"], change["wanted"], effect)

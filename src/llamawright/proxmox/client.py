@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -27,7 +28,8 @@ Parameters = Mapping[str, str | int | None]
 DEFAULT_PORT = 8006
 # To connect and to answer. A node waits up to 30 s for another node before it says so itself.
 TIMEOUT_SECONDS = (10, 45)
-GATEWAY_STATUSES = {502, 503, 504, 595, 596}
+GATEWAY_STATUSES = {502, 503, 504}  # from a reverse proxy in front of Proxmox
+RELAY_STATUSES = {595, 596}  # from Proxmox, which could not pass a request on
 
 
 class TrustAdapter(HTTPAdapter):
@@ -163,7 +165,7 @@ class Client:
             resource = self._api(path.lstrip("/"))
             data = getattr(resource, method)(**parameters)
         except ResourceException as error:
-            raise self._explain(f"{method.upper()} {path}", error) from None
+            raise self._explain(method, path, error) from None
         except requests.exceptions.SSLError as error:
             reason = root_cause(error)
             raise handshake_failure(self._spec, self._host, self._port, reason) from None
@@ -178,10 +180,18 @@ class Client:
             raise self._not_proxmox()
         return data
 
-    def _explain(self, request: str, error: ResourceException) -> Failure:
+    def _explain(self, method: str, path: str, error: ResourceException) -> Failure:
         """Turn an HTTP error into the failure that the user sees."""
         text = self._without_secret(_error_text(error))
-        if error.status_code in GATEWAY_STATUSES:
+        named = re.match(r"/nodes/([^/]+)", path)
+        node = named[1] if named else self._spec.node
+        if error.status_code in RELAY_STATUSES and named:
+            return Unreachable(
+                f"Proxmox at {self._spec.api} answers, but its node {node} does not: {text}",
+                f"Check that {node} is up, and runs pveproxy and pvedaemon. "
+                "Running the command again carries on from here.",
+            )
+        if error.status_code in GATEWAY_STATUSES | RELAY_STATUSES:
             return self._unreachable(f"{error.status_code} {text}")
         # Proxmox itself answers 500 or 501 for what is missing.
         if error.status_code == HTTPStatus.NOT_FOUND:
@@ -193,11 +203,13 @@ class Client:
             )
         if Reason.NO_SUCH_NODE.matches(text):
             return BadInput(
-                f"Proxmox has no node named {self._spec.node}.",
+                f"Proxmox has no node named {node}.",
                 "Set `node` to a name that `pvesh get /nodes` lists.",
             )
         return Refused(
-            f"answer {request}", text, "Check the `proxmox:` block against that message."
+            f"answer {method.upper()} {path}",
+            text,
+            "Check the `proxmox:` block against that message.",
         )
 
     def _unreachable(self, reason: str) -> Failure:

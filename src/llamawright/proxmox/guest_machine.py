@@ -27,6 +27,7 @@ from llamawright.proxmox.actions import Cluster, Step, do_nothing, run_all
 from llamawright.proxmox.client import Client
 from llamawright.proxmox.inventory import Vm
 from llamawright.proxmox.machine import Plan
+from llamawright.proxmox.refusals import Reason
 from llamawright.proxmox.reshaping import SET_UP_CLONE, Reshaping, grow_disk_action, start_action
 
 # One lock for each cluster. Hosts that are provisioned together would otherwise each download
@@ -110,10 +111,22 @@ class GuestMachine(ABC):
         vm = self.find()
         if vm is None:
             return None
+        if self._spec.guest_address and not options.takes_an_address(vm.config):
+            return self._spec.guest_address  # which then only says where it is
         return vm.static_address or self._address_in_use(vm)
+
+    def failure_to_grow(self) -> str | None:
+        vm = self.find()
+        if vm is None:
+            return None
+        task = tasks.last_on(self._client, vm.node, vm.vmid, typefilter="resize", source="all")
+        if task is None:
+            return None
+        return tasks.complaint_of(self._client, task, Reason.FILE_SYSTEM_NOT_GROWN)
 
     def restart(self) -> None:
         if vm := self.find():
+            power.check_can_start_again(self._cluster, vm)
             power.shut_down(self._cluster, vm)
             power.start(self._cluster, vm)
 

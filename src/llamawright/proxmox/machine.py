@@ -55,6 +55,7 @@ class Plan:
     also_pending: dict[str, str | None] = field(default_factory=dict)
     grows_disk: bool = False
     shortage: str | None = None  # of free memory on the node, for a new VM
+    restart_declined: bool = False
 
     @property
     def is_running(self) -> bool:
@@ -93,6 +94,9 @@ class Machine(Protocol):
 
     def instance_id(self) -> str | None:
         """Return what cloud-init knows it by. With a new one, it makes new SSH host keys."""
+
+    def failure_to_grow(self) -> str | None:
+        """Return what the node said, if it last grew the disk and could not fill it."""
 
     def restart(self) -> None: ...
 

@@ -51,11 +51,27 @@ def release_text(version: tuple[int, ...]) -> str:
 
 
 def up_and_down(client: Client) -> tuple[list[str], list[str]]:
-    """The names of the nodes that are up, and of those that are not."""
+    """The names of the nodes that are up, of which there is at least one, and of the rest."""
     statuses = {entry["node"]: entry["status"] for entry in client.get("/nodes")}
-    up = sorted(name for name, status in statuses.items() if status == "online")
+    up = sorted(name for name, status in statuses.items() if _is_up(client, name, status))
     down = sorted(name for name in statuses if name not in up)
+    if not up:
+        raise Failure(
+            f"None of the nodes of Proxmox answers: {', '.join(down)}.",
+            "On a node, see `pvecm status` and `systemctl status pveproxy pvedaemon pvestatd`.",
+        )
     return up, down
+
+
+def _is_up(client: Client, node: str, status: str) -> bool:
+    """A node is `unknown` whenever pvestatd has not reported on it, so such a one is asked."""
+    if status != "unknown":
+        return status == "online"
+    try:
+        client.get(f"/nodes/{node}/tasks", limit=1)  # which takes no privilege
+    except Failure:
+        return False
+    return True
 
 
 def hardware(client: Client, node: str) -> Hardware:
@@ -129,7 +145,7 @@ def free_id(client: Client, spec: ProxmoxSpec) -> int:
     if is_taken(client, spec.vmid):
         raise BadInput(
             f"The id {spec.vmid} belongs to a guest that the API token cannot see.",
-            f"Grant VM.Audit on /vms/{spec.vmid} if it is this host's VM. "
+            f"Grant VM.Audit on /vms/{spec.vmid} if it is this host's guest. "
             "Otherwise choose another `vmid`.",
         )
     return spec.vmid
@@ -211,19 +227,25 @@ def check_mappings(client: Client, spec: ProxmoxSpec, node: str) -> None:
     """Refuse a GPU whose PCI mapping is missing, or does not work on the node."""
     if not spec.pci_mappings:
         return
-    listed = client.get("/cluster/mapping/pci", **{"check-node": node})
-    mappings = {entry["id"]: entry for entry in listed}
+    faults = mapping_faults(client, node)
     fix = "Enable IOMMU on the node, and map the card under Datacenter > Resource Mappings."
     for name in spec.pci_mappings:
-        if name not in mappings:
-            known = ", ".join(mappings) or "none"
+        if name not in faults:
+            known = ", ".join(faults) or "none"
             raise BadInput(f"There is no PCI mapping named {name}.", f"{fix} There are: {known}.")
-        mapping = mappings[name]
+        if faults[name]:
+            raise BadInput(f"The mapping {name} does not work on {node}: {faults[name]}", fix)
+
+
+def mapping_faults(client: Client, node: str) -> dict[str, str]:
+    """Say why each PCI mapping that the token sees does not work there. Empty if it does."""
+    faults = {}
+    for mapping in client.get("/cluster/mapping/pci", **{"check-node": node}):
         checks = mapping.get("checks") or ()
-        faults = [check["message"] for check in checks if check["severity"] == "error"]
-        if faults or not _has_card_on(mapping, node):
-            problem = " ".join(faults) or "it has no card there"
-            raise BadInput(f"The mapping {name} does not work on {node}: {problem}", fix)
+        errors = " ".join(check["message"] for check in checks if check["severity"] == "error")
+        absence = "" if _has_card_on(mapping, node) else "it has no card there"
+        faults[mapping["id"]] = errors or absence
+    return faults
 
 
 def command_to_add_content(name: str, storage: Storage, content: str) -> str:

@@ -97,9 +97,14 @@ def has_cloud_init(config: Config) -> bool:
     return any(DRIVE.fullmatch(key) and "cloudinit" in value for key, value in config.items())
 
 
+def takes_an_address(config: Config) -> bool:
+    """Whether Proxmox has a way to give the guest an address."""
+    return has_cloud_init(config) or is_container(config)
+
+
 def static_address(config: Config) -> str | None:
     """The address that Proxmox gives the guest, IPv4 for choice, without its prefix length."""
-    if not (has_cloud_init(config) or is_container(config)):
+    if not takes_an_address(config):
         return None
     addressing = properties(config.get("net0" if is_container(config) else "ipconfig0", ""))
     for key in ("ip", "ip6"):

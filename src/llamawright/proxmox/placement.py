@@ -8,6 +8,7 @@ from llamawright.config.proxmox import ANY_NODE, CLUSTER_CPU, USUAL_MEMORY, Prox
 from llamawright.proxmox import node, options, processors
 from llamawright.proxmox.client import Client
 from llamawright.proxmox.inventory import Vm
+from llamawright.proxmox.kinds import kind_of
 from llamawright.proxmox.node import Hardware
 
 
@@ -83,7 +84,8 @@ def _suitable_nodes(client: Client, spec: ProxmoxSpec, template: Vm | None) -> l
             failures.append(failure)
     if not suitable:
         causes = [failure.cause for failure in failures]
-        raise BadInput("\n  ".join(["No node can take the VM:", *causes]), failures[0].fix)
+        heading = f"No node can take the {kind_of(spec).noun}:"
+        raise BadInput("\n  ".join([heading, *causes]), failures[0].fix)
     return suitable
 
 

@@ -22,6 +22,8 @@ class Reason(Enum):
     NO_SUCH_POOL = ("pool '.*' does not exist",)
     NO_SUCH_SNIPPET = (":snippets/.* does not exist",)
     NO_SUCH_FILE = ("No such file",)
+    NO_SUCH_DEVICE = (r"Device \S+ does not exist", "Error accessing device", "is not a device")
+    FILE_SYSTEM_NOT_GROWN = ("Failed to update the container's filesystem",)
     ID_TAKEN = (r"(VM|CT) \d+ already exists", "config file already exists")
     LEFTOVER_DISK = (r"(vm|subvol)-\d+-.*already exists",)
     HIBERNATED = (r"is locked \(suspended\)",)
@@ -54,13 +56,13 @@ FIXES = {  # the first that matches is given
         "Wait for the job that holds it. If none is running, clear it with `qm unlock ID`, "
         "or for a container `pct unlock ID`."
     ),
-    Reason.VM_BUSY: "Another job is using the VM. Wait for it, then run the command again.",
+    Reason.VM_BUSY: "Another job is using the guest. Wait for it, then run the command again.",
     Reason.NO_SPACE: "Free some space on that storage, or name another in the host file.",
     Reason.NO_SHUTDOWN: (
         "The guest did not shut down. Do that from inside it, then run the command again."
     ),
     Reason.NO_SNAPSHOTS: (
-        "Its storage takes no snapshots. Back the VM up, and set `snapshot: false`."
+        "Its storage takes no snapshots. Back the guest up, and set `snapshot: false`."
     ),
 }
 

@@ -8,6 +8,7 @@ from llamawright.agent.errors import Failure
 from llamawright.config.proxmox import CLUSTER_CPU, ProxmoxSpec
 from llamawright.proxmox import (
     container_differences,
+    devices,
     differences,
     inventory,
     node,
@@ -150,6 +151,8 @@ class Reshaping:
             on_vm.add("VM.Snapshot")
         if self._at_a_start or not vm.running:
             on_vm.add("VM.PowerMgmt")
+        if self.needs_restart and devices.slots(vm.config):
+            on_vm.add(privileges.to_set(spec, "onboot"))  # for `check_can_start_again`
         if on_vm:
             needs.insert(0, privileges.on_vm(spec, vm.vmid, *sorted(on_vm)))
         if new_card := self._new_network_card:
@@ -187,23 +190,43 @@ class Reshaping:
                 while_off[key] = value
             else:
                 beforehand[key] = value
+        if vm.running:
+            power.check_can_start_again(self._cluster, vm)
         self._set(beforehand)  # these wait as pending, so that a refusal costs no outage
         if vm.running:
             power.shut_down(self._cluster, vm)
         try:
             if vm.kind is VM and any(key in while_off for key in FIRST_BOOT_AGAIN):
                 before_first_boot()
-            self._set(while_off)
+            self._set(while_off, running=False)
             self._start()
         except Refused as refusal:
             if not vm.running:
                 raise
+            raise self._put_back(refusal) from None
+        except Failure as failure:  # nobody knows how far Proxmox has got
+            if vm.running:
+                failure.cause += f"\nThe {vm.kind.noun} was shut down, and may still be stopped."
+            raise
+
+    def _put_back(self, refusal: Refused) -> Failure:
+        """Try to have the guest running as it was. The failure says what state it is left in."""
+        guest = f"The {self._vm.kind.noun}"
+        causes = [refusal.cause]
+        state = f"{guest} has its old settings back, and is running."
+        try:
             self._restore()
+        except Failure as failure:
+            causes.append(failure.cause)
+            state = f"{guest} is running, but may not have its old settings back."
+        fix = refusal.fix
+        try:
             self._start()
-            cause = (
-                f"{refusal.cause}\nThe {vm.kind.noun} has its old settings back, and is running."
-            )
-            raise Failure(cause, refusal.fix) from None
+        except Failure as failure:
+            causes.append(failure.cause)
+            state = f"{guest} was shut down for this change, and is still stopped."
+            fix = failure.fix
+        return Failure("\n".join(dict.fromkeys([*causes, state])), fix)
 
     def _restore(self) -> None:
         """Give the options that we changed their old values, and remove those that we added."""
@@ -212,9 +235,11 @@ class Reshaping:
         # The EFI disk stays: it is harmless, and removing it would leave an unused disk.
         ours = options_of(self._at_a_start).keys() - {"efidisk0"}
         before = {key: vm.config.get(key) for key in sorted(ours)}
-        self._set({key: value for key, value in before.items() if now.get(key) != value})
+        edits = {key: value for key, value in before.items() if now.get(key) != value}
+        self._set(edits, running=False)
 
-    def _set(self, edits: Edits) -> None:
+    def _set(self, edits: Edits, running: bool = True) -> None:
+        """`running` is False once we have shut the guest down."""
         if not edits:
             return
         removed = [key for key, value in edits.items() if value is None]
@@ -223,7 +248,8 @@ class Reshaping:
         if self._vm.kind is VM:
             self._cluster.task("change the VM", "post", path, parameters).run()
         else:
-            retry(partial(self._cluster.client.put, path, parameters), when=Reason.VM_BUSY)
+            with devices.with_roots_remedies(self._vm, running and self._vm.running):
+                retry(partial(self._cluster.client.put, path, parameters), when=Reason.VM_BUSY)
 
     def _start(self) -> None:
         power.start(self._cluster, self._vm)

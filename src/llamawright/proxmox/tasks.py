@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from llamawright.agent.errors import Failure
 from llamawright.agent.progress import Reporter
 from llamawright.proxmox.client import Client, Unreachable
-from llamawright.proxmox.refusals import Refused
+from llamawright.proxmox.refusals import Reason, Refused
 
 FIRST_PAUSE_SECONDS = 0.02
 LONGEST_PAUSE_SECONDS = 1.0
@@ -62,10 +62,15 @@ def finish(client: Client, upid: str, action: str, reporter: Reporter, fix: str 
         raise Refused(action, result, fix or read_the_log, last_words(client, task))
 
 
-def last_on(client: Client, node: str, vmid: int) -> Task | None:
+def last_on(client: Client, node: str, vmid: int, **filters: str) -> Task | None:
     """The latest task that has ended for that guest."""
-    listed = client.get(f"/nodes/{node}/tasks", vmid=vmid, limit=1)
+    listed = client.get(f"/nodes/{node}/tasks", vmid=vmid, limit=1, **filters)
     return Task.parse(listed[0]["upid"]) if listed else None
+
+
+def complaint_of(client: Client, task: Task, reason: Reason) -> str | None:
+    """The line of a task's log that gives that reason. Some failures are only logged."""
+    return next(filter(reason.matches, _log(client, task).splitlines()), None)
 
 
 def last_words(client: Client, task: Task) -> list[str]:

@@ -29,6 +29,14 @@ class Hashed:
 
 
 @dataclass
+class Growth:
+    """A guest's sizes before its disk was grown, in MiB."""
+
+    disk: float
+    file_system: float | None = None
+
+
+@dataclass
 class Notes:
     format: int = FORMAT
     scope: Scope | None = None  # set once the host has been provisioned
@@ -38,6 +46,7 @@ class Notes:
     address: str | None = None  # where that VM last answered
     new_host_keys: bool = False  # we changed something that makes cloud-init replace them
     awaits_first_login: bool = False  # we made it, and a restart cannot yet disturb anybody
+    growth: Growth | None = None  # until its file system is seen to have grown too
     instance_id: str | None = None  # cloud-init's, when the keys were pinned
     agent: str = ""  # where the host has it, with its bytecode
     # As of the host's last answer, in case the host is lost.

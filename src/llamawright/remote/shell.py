@@ -53,6 +53,14 @@ class Shell:
         process = self.start(["sh", "-c", f"exec 2>&1\n{script}"], as_root)
         return _exit_status_of(process, on_line)
 
+    def number(self, script: str, purpose: str) -> int:
+        """Run a script as the login, and return the number that it prints last."""
+        lines = [""]
+        status = self.run(script, as_root=False, on_line=lines.append)
+        if status != 0 or not lines[-1].isdecimal():
+            raise Failure(f"Cannot {purpose}: {lines[-1] or f'the status was {status}'}")
+        return int(lines[-1])
+
     @lazy
     def _elevation(self) -> Elevation | None:
         """Find out how the login becomes root. None if it cannot."""

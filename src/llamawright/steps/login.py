@@ -58,14 +58,16 @@ def _is_a_new_instance(record: Record, machine: "Machine") -> bool:
 def _address_of(
     name: str, spec: ProxmoxSpec, last: str | None, machine: Callable[[], "Machine"]
 ) -> str:
-    if spec.guest_address:  # the host file may have a new one that the guest has not been given
-        return spec.hostname or last or spec.guest_address
+    if spec.guest_address and (spec.hostname or last == spec.guest_address):
+        return spec.guest_address
+    # The host file may have a new address that the guest has not been given.
+    fallback = last or spec.guest_address
     try:
-        address = machine().address() or last
+        address = machine().address() or fallback
     except Failure:
-        if not last:
+        if not fallback:
             raise
-        address = last
+        address = fallback
     if not address and spec.is_container:
         raise Unreachable(
             f"The container of {name} has no address.",

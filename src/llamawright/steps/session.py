@@ -112,6 +112,12 @@ class Session:
     def is_connected(self) -> bool:
         return "agent" in vars(self)
 
+    def leave_undone(self, failure: Failure) -> None:
+        """Say it now as well as at the end, since a later step may fail because of it."""
+        self.watcher.warn(f"{failure.cause} {failure.fix}")
+        if not self.dry:
+            self.left_undone.append(failure)
+
     def require_all_done(self) -> None:
         if self.left_undone:
             causes = "\n".join(failure.cause for failure in self.left_undone)

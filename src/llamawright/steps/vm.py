@@ -2,37 +2,42 @@
 
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from llamawright.agent.errors import BadInput, Failure
 from llamawright.agent.hardware.cpu import Cpu
 from llamawright.agent.hardware.isa import hidden_features
 from llamawright.agent.operations.changes import NotePredecessors, PrepareGuest
-from llamawright.agent.operations.queries import CheckDevices, ReadCpu, Status
-from llamawright.agent.system import packages
-from llamawright.agent.system.files import last_lines
+from llamawright.agent.operations.queries import ReadCpu, Status
 from llamawright.proxmox import processors
 from llamawright.remote.agent import NoPython
 from llamawright.remote.runner import Unreachable
+from llamawright.steps import container, disks
 from llamawright.steps.session import Session
+
+if TYPE_CHECKING:
+    from llamawright.proxmox.machine import Instance, Plan
 
 BOOT_SECONDS = 300
 LOGIN_SECONDS = 120  # sshd can answer before cloud-init has made the user
 PAUSE_SECONDS = 1.0
-INSTALL_PYTHON = "install Python"
-FILL_THE_DISK = (
-    "cloud-init single --name growpart --frequency always; "
-    "cloud-init single --name resizefs --frequency always"
+WHY_OUR_KEY_IS_REFUSED = (
+    "Check that no other machine has that address, and that `user` is the login that the guest was "
+    "made with. In a new VM, cloud-init makes that login, and the console in Proxmox shows its log."
 )
 
 
 def wait_for_ssh(session: Session) -> None:
     """Connect. A new guest that stays silent is restarted once."""
-    plan = session.vm_plan
-    is_theirs_and_untouched = not session.owns_machine and plan is not None and not plan.actions
-    patience = 0 if is_theirs_and_untouched else BOOT_SECONDS
-    silence = _connect_within(session, patience)
     notes = session.record.notes
+    patience = BOOT_SECONDS if _may_be_booting(session) else 0
+    if notes.awaits_first_login:
+        session.watcher.note(
+            "the new guest boots for the first time, and is restarted once "
+            f"if it has not answered in {BOOT_SECONDS / 60:.0f} minutes"
+        )
+    silence = _connect_within(session, patience)
     if notes.awaits_first_login:
         notes.awaits_first_login = False
         session.record.save()
@@ -40,6 +45,13 @@ def wait_for_ssh(session: Session) -> None:
             silence = _connect_within(session, patience)
     if silence:
         raise _with_what_the_node_knows(session, silence)
+
+
+def _may_be_booting(session: Session) -> bool:
+    plan = session.vm_plan
+    if plan is None or session.record.notes.awaits_first_login:
+        return True
+    return not plan.restart_declined and (session.owns_machine or bool(plan.actions))
 
 
 def _connect_within(session: Session, seconds: float) -> Unreachable | None:
@@ -50,9 +62,11 @@ def _connect_within(session: Session, seconds: float) -> Unreachable | None:
     while True:
         try:
             session.connect()
-        except LoginRefused:
+        except LoginRefused as refusal:
             deadline = min(deadline, time.monotonic() + LOGIN_SECONDS)
             if time.monotonic() > deadline:
+                if session.owns_machine:  # it has no password with which to copy a key to it
+                    refusal.fix = WHY_OUR_KEY_IS_REFUSED
                 raise
         except Unreachable as silence:
             if time.monotonic() > deadline:
@@ -65,7 +79,10 @@ def _connect_within(session: Session, seconds: float) -> Unreachable | None:
 
 def _restarted(session: Session) -> bool:
     # Ubuntu 26.04 may apply its network settings only at its second boot: cloud-init issue 6887.
-    session.watcher.warn("The new guest stays silent, so it is restarted once.")
+    session.watcher.warn(
+        "The new guest has not answered, so it is restarted once. "
+        "Some images, such as Ubuntu 26.04, may have no network until their second boot."
+    )
     try:
         session.machine.restart()
     except Failure as failure:
@@ -78,70 +95,16 @@ def _with_what_the_node_knows(session: Session, silence: Unreachable) -> Unreach
     known = []
     with suppress(Failure):
         known = session.machine.account_of_itself()
-    return Unreachable(
-        "\n  ".join([silence.cause, *known]),
+    fix = (
         "Check `address`, `bridge` and `vlan`, and that this machine has a route there. "
-        "The guest's console in Proxmox shows how far it has booted. Then run this again.",
+        "The guest's console in Proxmox shows how far it has booted. Then run this again."
     )
-
-
-def prepare(session: Session) -> list[str]:
-    changes = []
-    if not _has_python(session):
-        changes.append(INSTALL_PYTHON)
-        if session.dry:
-            session.awaits_vm = True
-            return changes
-        _install_python(session)
-    _require_the_shared_devices(session)
-    return changes
-
-
-def _has_python(session: Session) -> bool:
-    # With only python3-minimal, there is the program and not its library.
-    return session.shell.run("python3 -c 'import json, ssl'", False, lambda line: None) == 0
-
-
-def _install_python(session: Session) -> None:
-    by_hand = "Install Python 3.10 or newer in the container."
-    if not session.host.install_packages:
-        raise Failure("The container has no Python, and `install_packages` is false.", by_hand)
-    session.watcher.progress("installing Python")
-    output: list[str] = []
-    script = packages.script_for_any_manager([packages.PYTHON])
-    if session.shell.run(script, as_root=True, on_line=output.append) != 0:
-        known = session.machine.account_of_itself()
-        cause = ["Cannot install Python:", last_lines("\n".join(output), 4), *known]
-        fix = f"If it cannot reach its mirrors, check `gateway` and `nameservers`. Or: {by_hand}"
-        raise Failure("\n  ".join(cause), fix)
-
-
-def _require_the_shared_devices(session: Session) -> None:
-    """Only root on the node can share a device, so say how, and do not build without it."""
-    assert session.host.proxmox
-    paths = session.host.proxmox.shared_devices
-    if not paths:
-        return
-    access = session.agent.ask(CheckDevices(paths))
-    if not access.faults:
-        return
-    from llamawright.proxmox import devices
-
-    instance = session.machine.find()
-    assert instance
-    faults = [f"{path}: {fault}" for path, fault in access.faults.items()]
-    cause = "\n  ".join(["The server's account cannot use the node's GPU:", *faults])
-    lines = devices.commands_to_share(instance.vmid, instance.config, access.faults, access.group)
-    fix = f"No API token may share a device. Run as root on {instance.node}, and then this again:"
-    failure = Failure(cause, "\n  ".join([fix, *lines]))
-    if not session.dry:
-        raise failure
-    session.watcher.warn(f"{failure.cause}\n{failure.fix}")
-    session.awaits_vm = True
-
-
-if TYPE_CHECKING:
-    from llamawright.proxmox.machine import Instance, Plan
+    if session.vm_plan and session.vm_plan.restart_declined:
+        fix = (
+            "The guest keeps its old settings until it is restarted. "
+            "Add --yes to agree to that, or set `hostname` to where it answers now."
+        )
+    return Unreachable("\n  ".join([silence.cause, *known]), fix)
 
 
 def vm(session: Session) -> list[str]:
@@ -164,30 +127,25 @@ def vm(session: Session) -> list[str]:
         instance = session.machine.find() if changes else instance
         if instance:
             _recognise(session, instance)
-            session.record.notes.awaits_first_login |= plan.existing is None
             session.record.save()
     if instance:
         from llamawright.proxmox.differences import left_to_the_user  # slow to import
 
         assert session.host.proxmox
         for failure in left_to_the_user(session.host.proxmox, instance.vmid, instance.config):
-            _leave_undone(session, failure)
+            session.leave_undone(failure)
     return changes
-
-
-def _leave_undone(session: Session, failure: Failure) -> None:
-    """Say it now as well, since a later step may fail because of it."""
-    session.watcher.warn(f"{failure.cause} {failure.fix}")
-    if not session.dry:
-        session.left_undone.append(failure)
 
 
 def guest(session: Session) -> list[str]:
     if not session.dry:
-        _reach_guest(session)
+        wait_for_ssh(session)
+        session.record.notes.address = session.shell.runner.address
+        session.record.save()
+        disks.see_that_it_has_grown(session)
     assert session.host.proxmox
     if session.host.proxmox.is_container:
-        return prepare(session)
+        return container.prepare(session)
     if not session.owns_machine:
         return []
     changes = session.change(PrepareGuest())
@@ -199,9 +157,14 @@ def guest(session: Session) -> list[str]:
 
 def _carry_out(session: Session, plan: "Plan") -> list[str]:
     may_restart = plan.needs_restart and _agrees_to_a_restart(session, plan)
+    if plan.existing and plan.grows_disk:
+        disks.expect_growth(session, plan.existing)
     if may_restart:
         _prepare_for_a_restart(session)
     public_key = session.record.public_key() if session.owns_machine else ""
+    if plan.existing is None:  # noted now, since another run may have to finish it
+        session.record.notes.awaits_first_login = True
+        session.record.save()
     return session.machine.ensure(public_key, may_restart, lambda: _expect_new_keys(session))
 
 
@@ -222,9 +185,13 @@ def _recognise(session: Session, instance: "Instance") -> None:
         notes.new_host_keys = False
         notes.address = None
         notes.instance_id = None
+    if is_another:
+        notes.growth = None
+    if spec.adopt:  # an earlier run may have set out to make a guest
+        notes.awaits_first_login = False
     notes.vm = instance.identity
     notes.vmid = instance.vmid
-    if instance.static_address or spec.guest_address:
+    if instance.static_address:
         notes.address = instance.static_address
 
 
@@ -263,7 +230,8 @@ def _agrees_to_a_restart(session: Session, plan: "Plan") -> bool:
     if session.agrees(f"Shut {title} down and start it, to {changes}?"):
         return True
     cause = f"It takes a restart of {title} to {changes}."
-    _leave_undone(session, Failure(cause, "To agree to one, add --yes."))
+    session.leave_undone(Failure(cause, "To agree to one, add --yes."))
+    session.vm_plan = replace(plan, restart_declined=True)
     return False
 
 
@@ -275,25 +243,3 @@ def _prepare_for_a_restart(session: Session) -> None:
         servers = session.agent.ask(Status()).servers
         session.speeds_before |= {name: server.speeds for name, server in servers.items()}
     session.disconnect()
-
-
-def _reach_guest(session: Session) -> None:
-    spec = session.host.proxmox
-    plan = session.vm_plan
-    assert spec
-    wait_for_ssh(session)
-    if not spec.guest_address:
-        session.record.notes.address = session.shell.runner.address
-        session.record.save()
-    # At a boot cloud-init does this itself, and for a container Proxmox does.
-    if plan and plan.is_running and plan.grows_disk and not spec.is_container:
-        _fill_the_disk(session)
-
-
-def _fill_the_disk(session: Session) -> None:
-    with suppress(Failure):
-        status = session.shell.run(FILL_THE_DISK, as_root=True, on_line=lambda line: None)
-        if status == 0:
-            return
-    cause = "The disk has grown, but its file system has not."
-    _leave_undone(session, Failure(cause, "Run growpart and resize2fs in the guest."))

@@ -1,11 +1,13 @@
 """What the simulated cluster holds."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from tests.lab.pve.access import Access
+from tests.lab.pve.server import Rejection
 from tests.lab.pve.tasks import Tasks
 
 LISTING_LAG_SECONDS = 10
@@ -40,6 +42,8 @@ class SimulatedVm:
     leased: list[str] = field(default_factory=list)  # the addresses that DHCP has given a container
     root_keys: list[str] = field(default_factory=list)  # a container's, which are not among its options
     starts: int = 0
+    cpus: int = 0  # those that a running container really has, which follow `cores` late
+    file_system: int = 0  # bytes; a container's grows with its disk unless `resize2fs` fails
 
     def apply_pending(self) -> None:
         self.config = {key: value for key, value in (self.config | self.pending).items() if value is not None}
@@ -70,10 +74,10 @@ class SimulatedVm:
     def gateway(self) -> str | None:
         return self._addressing("gw")
 
-    def listing(self, node_is_up: bool) -> dict[str, object]:
+    def listing(self, is_reported: bool) -> dict[str, object]:
         """Its row in /cluster/resources, where the name and the status arrive late."""
         row = {"id": f"{self.kind}/{self.vmid}", "vmid": self.vmid, "node": self.node, "type": self.kind}
-        if time.monotonic() < self.listed_by_name_at or not node_is_up:
+        if time.monotonic() < self.listed_by_name_at or not is_reported:
             return row | {"status": "unknown"}
         name = self.config.get("name") or self.config.get("hostname", f"VM {self.vmid}")
         return row | {"status": self.status, "name": name}
@@ -98,7 +102,17 @@ class Node:
     sockets: int = 1
     used_memory: int = 8 * 2**30
     model: str = "A simulated CPU"
+    runs_pvestatd: bool = True
+    has_joined: bool = True  # whether the cluster knows of its state; if not, it is never `offline`
+    devices: set[str] = field(default_factory=set)
+    resize2fs_works: bool = True
     dns: dict[str, str] = field(default_factory=lambda: {"search": "example", "dns1": "192.0.2.53"})
+
+    @property
+    def status(self) -> str:
+        if not self.online and self.has_joined:
+            return "offline"
+        return "online" if self.online and self.runs_pvestatd else "unknown"
 
 
 @dataclass
@@ -130,6 +144,24 @@ class Cluster:
     vms: dict[int, SimulatedVm] = field(default_factory=dict)
     catalogue: list[str] = field(default_factory=lambda: list(CATALOGUE))
     ha_seconds: float = 0.2  # until the HA manager's next round
+
+    def round_of_pvestatd(self) -> None:
+        """Proxmox has one every ten seconds. Here a test says when."""
+        for vm in self.vms.values():
+            if self.nodes[vm.node].runs_pvestatd:
+                self.give_cpus(vm)
+
+    def give_cpus(self, vm: SimulatedVm) -> None:
+        threads = self.nodes[vm.node].threads
+        vm.cpus = min(int(vm.config.get("cores", threads)), threads)
+
+    def check_devices(self, vm: SimulatedVm) -> None:
+        """Proxmox does this as a container starts, and after it has saved any change to one."""
+        for key, value in sorted(vm.config.items()):
+            if re.fullmatch(r"dev\d+", key):
+                path = properties(value).get("") or properties(value)["path"]
+                if path not in self.nodes[vm.node].devices:
+                    raise Rejection(500, f"Device {path} does not exist")
 
     @property
     def pools(self) -> set[str]:

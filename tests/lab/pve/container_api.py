@@ -58,6 +58,7 @@ def create(cluster: Cluster, given: Arguments) -> object:
         if template not in cluster.storages[source].volumes:
             raise Rejection(500, f"unable to create CT {vmid} - volume '{given['ostemplate']}' does not exist")
         vm_api.store(cluster, storage, f"vm-{vmid}-disk-0", b"unpacked")
+        container.file_system = int(float(size) * 2**30)
         container.root_keys = given.get("ssh-public-keys", "").splitlines()
         stored = {name: _as_stored(name, value) for name, value in options.items()}
         vm_api.finish(cluster, container, stored | {"rootfs": f"{storage}:vm-{vmid}-disk-0,size={size}G"}, pool)
@@ -69,19 +70,24 @@ def update(cluster: Cluster, given: Arguments) -> object:
     container = _named(cluster, given)
     options = {name: value for name, value in given.items() if name in CONTAINER_OPTIONS}
     deleted = dict.fromkeys(filter(None, given.get("delete", "").split(",")))
-    if not options and not deleted:
+    reverted = dict.fromkeys(filter(None, given.get("revert", "").split(",")))
+    if not (options or deleted or reverted):
         raise Rejection(500, "no options specified")
     held = cluster.access.held(f"/vms/{container.vmid}")
-    _check_options(cluster, container.vmid, held, options | deleted, container.config.get("unprivileged") == "1")
+    _check_options(
+        cluster, container.vmid, held, options | deleted | reverted, container.config.get("unprivileged") == "1"
+    )
     if "net0" in options:
         vm_api.check_card(cluster, container.config.get("net0", ""))
     check_unlocked(container)
+    container.pending = {name: value for name, value in container.pending.items() if name not in reverted}
     container.pending |= {name: _as_stored(name, value) for name, value in options.items()} | deleted
     waiting = {name: container.pending.pop(name) for name in WAITS_FOR_A_START if name in container.pending}
     container.apply_pending()
     container.pending = waiting
     if not container.running:
         container.apply_pending()
+    cluster.check_devices(container)
     return None
 
 
@@ -160,7 +166,7 @@ ROUTES = [
         optional={"pool": TEXT, "ssh-public-keys": TEXT} | OPTIONS,
     ),
     Route("GET", CONTAINER + "/config", config, needs=(ACL, "VM.Audit"), optional={"current": TEXT}),
-    Route("PUT", CONTAINER + "/config", update, optional={"delete": TEXT} | OPTIONS),
+    Route("PUT", CONTAINER + "/config", update, optional={"delete": TEXT, "revert": TEXT} | OPTIONS),
     Route("GET", CONTAINER + "/interfaces", interfaces, needs=(ACL, "VM.Audit")),
     *(_for_a_container(route) for route in vm_api.ROUTES if route.path.removeprefix(VM) in AS_FOR_A_VM),
     *(_for_a_container(route) for route in power_api.ROUTES),

@@ -27,11 +27,11 @@ def permissions(cluster: Cluster, given: Arguments) -> object:
 def resources(cluster: Cluster, _: Arguments) -> object:
     vms = reversed(list(cluster.vms.values()))
     visible = (vm for vm in vms if cluster.access.allows(f"/vms/{vm.vmid}", "VM.Audit"))
-    return [vm.listing(cluster.nodes[vm.node].online) for vm in visible]
+    return [vm.listing(cluster.nodes[vm.node].status == "online") for vm in visible]
 
 
 def nodes(cluster: Cluster, _: Arguments) -> object:
-    return [{"node": name, "status": "online" if node.online else "offline"} for name, node in cluster.nodes.items()]
+    return [{"node": name, "status": node.status} for name, node in cluster.nodes.items()]
 
 
 def pools(cluster: Cluster, _: Arguments) -> object:
@@ -152,6 +152,7 @@ def tasks(cluster: Cluster, given: Arguments) -> object:
         for task in reversed(list(cluster.tasks.by_upid.values()))
         if task.upid.startswith(f"UPID:{given['node']}:")
         and given.get("vmid") in (None, task.upid.split(":")[6])
+        and given.get("typefilter") in (None, task.upid.split(":")[5])
         and ("stopped" if task.result else "running") not in unwanted
         and (sees_all or task.upid.endswith(f":{cluster.access.token_id}:"))
     ][: int(given.get("limit", 50))]
@@ -205,7 +206,7 @@ ROUTES = [
         "GET",
         NODE + "/tasks",
         tasks,
-        optional={"source": matching("archive|active|all"), "limit": between(0), "vmid": VMID},
+        optional={"source": matching("archive|active|all"), "limit": between(0), "vmid": VMID, "typefilter": TEXT},
     ),
     Route("GET", NODE + "/tasks/{upid}/status", task_status),
     Route("GET", NODE + "/tasks/{upid}/log", task_log, optional={"limit": between(0)}),

@@ -28,7 +28,9 @@ def _start(cluster: Cluster, vm: SimulatedVm) -> None:
     if vm.running:
         raise Rejection(500, f"VM {vm.vmid} already running")
     vm.apply_pending()
+    cluster.check_devices(vm)
     _check_can_start(cluster, cluster.nodes[vm.node], vm)
+    cluster.give_cpus(vm)
     if cluster.on_start:
         cluster.on_start(vm)
     vm.starts += 1

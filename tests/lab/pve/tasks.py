@@ -41,7 +41,7 @@ class Tasks:
         kind: str,
         subject: object,
         user: str,
-        work: Callable[[], None],
+        work: Callable[[], object],
         *,
         log: tuple[str, ...] = (),
         undo: Callable[[], object] | None = None,
@@ -76,7 +76,8 @@ class Tasks:
                 task.log.append("WARN: something is deprecated")
             elif result != "OK":
                 raise RuntimeError(result)
-            work()
+            if isinstance(said := work(), str):  # a failure that Proxmox only logs
+                task.log.append(said)
         except Exception as error:  # a test's callback too: the client then shows what went wrong
             result = str(error) or repr(error)
             task.log += getattr(error, "log", "").splitlines()

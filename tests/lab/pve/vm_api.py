@@ -282,7 +282,7 @@ def cloud_init_file(cluster: Cluster, given: Arguments) -> object:
 def resize(cluster: Cluster, given: Arguments) -> object:
     vm = vm_named(cluster, given)
 
-    def work() -> None:
+    def work() -> str | None:
         check_unlocked(vm)
         drive = properties(vm.config[given["disk"]])
         cluster.access.check(f"/storage/{drive[''].partition(':')[0]}", "Datastore.AllocateSpace")
@@ -294,6 +294,11 @@ def resize(cluster: Cluster, given: Arguments) -> object:
         vm.config[given["disk"]] = re.sub(r"size=\w+", f"size={size}", vm.config[given["disk"]])
         if cluster.on_resize:
             cluster.on_resize(vm)
+        if vm.kind == "lxc" and not cluster.nodes[vm.node].resize2fs_works:
+            return "Failed to update the container's filesystem: command 'resize2fs /dev/loop0' failed: exit code 1"
+        if vm.kind == "lxc":
+            vm.file_system = after
+        return None
 
     return spawn(cluster, vm, "resize", work)
 
@@ -335,7 +340,7 @@ def vm_named(cluster: Cluster, given: Arguments) -> SimulatedVm:
     return vm
 
 
-def spawn(cluster: Cluster, vm: SimulatedVm, kind: str, work: Callable[[], None], **extras: Any) -> str:
+def spawn(cluster: Cluster, vm: SimulatedVm, kind: str, work: Callable[[], object], **extras: Any) -> str:
     kind = kind.replace("qm", "vz") if vm.kind == "lxc" else kind
     return cluster.tasks.spawn(vm.node, kind, vm.vmid, cluster.access.token_id, work, **extras)
 

@@ -178,7 +178,9 @@ def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding
         if count.isdigit() and int(count) > cores.logical:
             cause = "It has more threads than usable cores, and they wait for each other."
             evidence = f"{flag} is {count}; its affinity and cgroup allow {cores.logical}."
-            fix = f"Start it with {flag} {cores.physical}; in a host file, remove that setting."
+            fix = f"Start it with {flag} {cores.physical}."
+            if server.build:  # then the cores may have changed since the number was worked out
+                fix = "Remove any number of threads from the host file, and run provision."
             yield Finding("threads", "high", cause, evidence, fix)
 
 
