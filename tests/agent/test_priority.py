@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from llamawright.agent.doctor import faults
 from llamawright.agent.doctor.inspection import InspectedServer
+from llamawright.agent.hardware.resources import Cores
 from llamawright.agent.store import standing
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
@@ -76,6 +78,14 @@ def test_a_process_that_shares_its_core_is_seen_to_wait(make_host, monkeypatch):
     assert faults.of_server(server, make_host().facts) == []  # too short a time to judge by
     monkeypatch.setattr(faults, "ENOUGH_CPU_SECONDS", 0.1)
     assert [finding.id for finding in faults.of_server(server, make_host().facts)] == ["busy-machine"]
+
+
+def test_a_server_of_ours_that_has_lost_cores_is_mended_by_provision(make_host):
+    process = Process(0, 0, ("llama-server", "--threads", "2"))
+    ours = InspectedServer(process, SimpleNamespace(), None, None, cores=Cores(1, 1, 1))
+    for server, fix in ((ours, "Run provision."), (replace(ours, build=None), "Start it with --threads 1.")):
+        (finding,) = faults._too_many_threads(server, make_host().facts)
+        assert finding.fix.startswith(fix)
 
 
 PLACES = [{0, 2}, {1, 3}]

@@ -12,6 +12,7 @@ from llamawright.agent.errors import Failure
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
 from llamawright.proxmox.guests import Container, VirtualMachine
+from tests.lab.controller import CHECKOUT
 from tests.lab.pve.cluster import Node
 from tests.proxmox.support import KEY, spec_for
 
@@ -165,3 +166,11 @@ def test_only_the_port_of_a_server_to_take_over_faces_the_lan_beside_the_door(co
     init(controller, pve, "--yes", "--adopt", 105, "--user", "me", "--hostname", "box.lan", *flags)
     host = parse_host(Document(controller.file))
     assert (host.door.listen, host.servers["chat"].listen) == ("0.0.0.0", listen)
+
+
+def test_the_broader_token_in_the_manual_can_run_init(controller, pve):
+    pve.cluster.access.grants.clear()
+    pve.cluster.access.run_pveum((CHECKOUT / "docs/proxmox.md").read_text())
+    controller.environment["PROXMOX_TOKEN_SECRET"] = pve.secret
+    init(controller, pve, "--fingerprint", pve.certificate.fingerprint, "--address", "192.0.2.10/24")
+    assert parse_host(Document(controller.file)).proxmox.storage == "local-lvm"

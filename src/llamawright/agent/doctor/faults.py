@@ -180,7 +180,7 @@ def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding
             evidence = f"{flag} is {count}; its affinity and cgroup allow {cores.logical}."
             fix = f"Start it with {flag} {cores.physical}."
             if server.build:  # then the cores may have changed since the number was worked out
-                fix = "Remove any number of threads from the host file, and run provision."
+                fix = "Run provision. If the host file sets that number, remove it first."
             yield Finding("threads", "high", cause, evidence, fix)
 
 
