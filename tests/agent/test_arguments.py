@@ -1,7 +1,7 @@
 import pytest
 
 from llamawright.agent.engines import arguments, engine_named, flags
-from llamawright.agent.engines.defaults import quick_to_load, with_defaults
+from llamawright.agent.engines.defaults import with_defaults
 from llamawright.agent.errors import Unfit
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.spec import EngineSpec, ModelSource, ServerSpec
@@ -153,11 +153,3 @@ def test_a_speed_sample_turns_the_suffix_tree_off_and_leaves_the_drafting_model_
     server = ServerSpec(model=(), speculation="mtp", lookup_first="suffix")
     stages = engine_named("ik_llama.cpp").steady_drafts(server)["speculative"]["stages"]
     assert stages == [{"type": "suffix", "n_max": 0, "n_min": 0}, {"type": "mtp"}]
-
-
-@pytest.mark.parametrize(
-    ("given", "in_use", "repacks"), [(None, (), False), (True, (), True), (None, ("--run-time-repack",), True)]
-)
-def test_a_server_that_is_loaded_on_demand_repacks_only_if_asked_or_if_it_did(given, in_use, repacks):
-    quick = quick_to_load(ServerSpec(model=(), repack=True), ServerSpec(model=(), repack=given), in_use)
-    assert (quick.repack, quick.warmup) == (repacks, False)

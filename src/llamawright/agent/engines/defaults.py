@@ -1,6 +1,5 @@
 """What an unset setting means on this machine, where we know better than the engines."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from ..hardware.facts import Facts
@@ -21,17 +20,6 @@ def with_defaults(server: ServerSpec, engine: EngineSpec, facts: Facts, weights:
         has_room = weights * MEMORY_FOR_REPACKING < facts.memory.total
         server = replace(server, repack=engine.backend == "cpu" and not loading_chosen and has_room)
     return replace(server, huge_pages=server.huge_pages is not False)
-
-
-def quick_to_load(server: ServerSpec, given: ServerSpec, in_use: Collection[str]) -> ServerSpec:
-    """Leave out the work that a client would wait for at each load.
-
-    ik_llama.cpp takes seconds to repack. That stays where it is `given`, or is `in_use`, since an
-    update is held to the incumbent's speed. The waiting request does what a warm-up would.
-    """
-    if server.repack and given.repack is None and "--run-time-repack" not in in_use:
-        server = replace(server, repack=False)
-    return replace(server, warmup=False)
 
 
 def environment_for(server: ServerSpec) -> dict[str, str]:

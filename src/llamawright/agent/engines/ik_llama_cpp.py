@@ -13,6 +13,7 @@ from ..hardware.software import version_in
 from ..spec import EngineSpec, ServerSpec
 from .engine import SEPARATE_LOAD_FLAGS, Engine, Option, Spelling, cache_pairs
 
+REPACK_FLAG = "--run-time-repack"
 STEADY_DRAFT_LENGTH = 3
 # The engine's own suffix settings suit a GPU and long repeats. A CPU pays for each wrong guess.
 SUFFIX_KEYS = {"n_max": 3, "n_min": 1, "p_min": 0.5, "suffix_min_match_len": 2}
@@ -203,7 +204,7 @@ class IkLlamaCpp(Engine):
             spelling = ("--ctx-checkpoints-interval", str(server.checkpoint_min_step))
             yield Option("checkpoint_min_step", (spelling,), speed_only=True)
         if server.repack:
-            yield Option("repack", (("--run-time-repack",),), speed_only=True)
+            yield Option("repack", ((REPACK_FLAG,),), speed_only=True)
         if server.cache_reuse is not None:
             yield Option("cache_reuse", (), speed_only=True)
         if server.unified_kv:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..builds import probe
@@ -13,12 +14,13 @@ from ..builds.source import Source
 from ..builds.store import find_build, make_build
 from ..engines import arguments, defaults, flags
 from ..engines.engine import Option, Spelling, cache_pairs
+from ..engines.ik_llama_cpp import REPACK_FLAG, IkLlamaCpp
 from ..errors import Failure
 from ..gate.policy import differ_in_choices
 from ..host import Host
 from ..measure.profiles import profile
 from ..measure.work import Work
-from ..models import heads
+from ..models import heads, repacked
 from ..models.convert import Tools
 from ..models.reference import kind_of
 from ..models.store import ensure_model, find_model
@@ -187,7 +189,7 @@ class Wanted:
     def is_met_by_the_incumbent(self, build: Build, models: Models) -> bool:
         """The limits on its caches stand while they fit, so that no neighbour restarts it."""
         incumbent = self.incumbent
-        if incumbent is None:
+        if incumbent is None or self._must_be_repacked(incumbent, models):
             return False
         if incumbent.key == self.key(build, models):
             return True
@@ -217,8 +219,9 @@ class Wanted:
         settings = self._in_the_key(models)
         demand = self.demand(settings, models)
         if self.is_loaded_on_demand(models):
-            in_use = self.incumbent.arguments if self.incumbent else ()
-            settings = defaults.quick_to_load(settings, self.settings, in_use)
+            settings = replace(settings, warmup=False)  # the waiting request does the same
+            if settings.repack and self.settings.repack is None:
+                settings = replace(settings, repack=self._repacks_on_demand(models))
         if demand is None or settings.kind == "chat":
             return settings
         return room.with_batch_for_whole_texts(settings, self.engine, demand.shapes["model"])
@@ -226,6 +229,31 @@ class Wanted:
     def is_loaded_on_demand(self, models: Models) -> bool:
         demand = self.demand(self._with_defaults(models), models)
         return bool(self.settings.idle_unload) or loading.takes_turns(self.host, self.name, demand)
+
+    def can_load_a_repacked_copy(self, models: Models) -> bool:
+        """Only a server that is loaded often is worth the room on the disk."""
+        is_ik_on_a_cpu = self.engine.name == IkLlamaCpp.name and self.engine.backend == "cpu"
+        is_worth_it = is_ik_on_a_cpu and self.is_loaded_on_demand(models)
+        return is_worth_it and repacked.can_be_had(self.host, models["model"])
+
+    def _repacks_on_demand(self, models: Models) -> bool:
+        """A client should not wait for it. But an update is held to the incumbent's speed."""
+        incumbent = self.incumbent
+        if incumbent and incumbent.build.engine == self.engine.name:
+            return bool(incumbent.repacked) or REPACK_FLAG in incumbent.arguments
+        return self.can_load_a_repacked_copy(models)
+
+    def _loads_a_repacked_copy(self, models: Models) -> bool:
+        return self.can_load_a_repacked_copy(models) and bool(self.in_effect(models).repack)
+
+    def _must_be_repacked(self, incumbent: Generation, models: Models) -> bool:
+        """The key does not tell how a server that is loaded on demand is repacked."""
+        if incumbent.repacked:
+            return not Path(incumbent.repacked.path).exists()
+        if REPACK_FLAG in incumbent.arguments:
+            return self._loads_a_repacked_copy(models)
+        is_newly_asked = bool(self.settings.repack) and not incumbent.settings.repack
+        return is_newly_asked and self.engine.name == IkLlamaCpp.name
 
     def _in_the_key(self, models: Models) -> ServerSpec:
         """Leave out the defaults that format 1 lacked, so that no upgrade restarts a server."""
@@ -285,10 +313,16 @@ class Wanted:
 
     def assemble(self, build: Build, models: Models) -> Generation:
         heads.require_a_match(self.settings, models)
+        copy = None
+        if self._loads_a_repacked_copy(models):
+            copy = repacked.copy_of(self.host, build, models["model"])
         settings = self.in_effect(models)
+        loaded = dict(models)
+        if copy:
+            settings, loaded["model"] = replace(settings, repack=False), copy
         accepted = self._accepted_arguments(build, settings, models)
         files = []
-        for role, model in models.items():
+        for role, model in loaded.items():
             files += [FILE_FLAGS[role], model.path]
         inherit_key(self.host, self.name, self.known_as)
         if needs_key(self.settings):
@@ -303,6 +337,7 @@ class Wanted:
             arguments=(*files, *self.naming, *self.at_home(accepted)),
             environment=defaults.environment_for(settings),
             tuning=self.tuning,
+            repacked=copy,
             **_as_fields(models),
         )
 

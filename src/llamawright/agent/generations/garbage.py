@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..door import prompts
 from ..host import Host
+from ..models import repacked
 from ..models.store import is_ours, sources_key
 from ..spec import ROLES, ServerSpec
 from ..store import applied
@@ -32,8 +33,8 @@ def unneeded_files(host: Host, thorough: bool) -> list[Path]:
     if not thorough:
         for server in host.state.servers.values():
             used |= {layout.builds / build for build in server.search.builds}
-            if server.search.key:  # an unfinished search may have made one
-                used.update(layout.corpora.glob("*"))
+            if server.search.key:  # an unfinished search may have made these
+                used.update(layout.corpora.glob("*"), repacked.folders(host))
     ours = [*layout.builds.glob("*"), *filter(is_ours, layout.models.glob("*"))]
     ours += layout.corpora.glob("*")
     unneeded = [path for path in ours if path not in used]
@@ -117,7 +118,7 @@ def _model_folders_in_use(host: Host, thorough: bool) -> set[Path]:
     """Return each model with all its parents, because a user's own may lie in a folder of ours."""
     models = list(_wanted_models(host, thorough).values())
     for generation in _kept_generations(host, thorough).values():
-        models += generation.models
+        models += generation.files
     used = set()
     for model in models:
         used |= {Path(model.path), *Path(model.path).parents}

@@ -184,7 +184,9 @@ def run_the_quantiser(
     quantisation: str,
     options: commands.Argv = (),
 ) -> None:
-    host.reporter.progress(f"quantising to {quantisation}")
+    host.reporter.progress(
+        "repacking" if "--repack" in options else f"quantising to {quantisation}"
+    )
     quantiser = binary(host.layout, build, "llama-quantize")
     command: commands.Argv = [quantiser, *options, original, result, quantisation.upper()]
     commands.run(command, timeout=CONVERSION_TIMEOUT).check(

@@ -1,4 +1,4 @@
-"""Making a smaller file from a GGUF model, with an importance matrix from the owner's own work."""
+"""Making another file from a GGUF model: a smaller one, or one that is repacked."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,10 +6,11 @@ from pathlib import Path
 
 from ..builds.sandbox import in_build_sandbox
 from ..builds.store import make_tool
+from ..errors import Failure
 from ..host import Host
 from ..measure.work import Work
 from ..store.codec import fingerprint
-from ..store.state import Model
+from ..store.state import Build, Model
 from ..system import accounts, commands
 from ..system.files import read_text, remove, require_space
 from . import on_host
@@ -25,22 +26,36 @@ COPIES_WHILE_QUANTISING = 2  # the build sandbox's and ours
 def quantise(host: Host, tools: Tools, original: Model, kind: str, target: Path) -> None:
     """Write the model as that type to `target`. The engine's tools run as the build's account."""
     require_space(host.layout.work, COPIES_WHILE_QUANTISING * original.size, f"making {kind}")
-    folder = host.layout.work / "converted"
-    result = folder / "model.gguf"
     with _within_reach(host, original) as source:
         matrix = _importance_matrix(host, tools, original, source)
+        options: commands.Argv = ["--allow-requantize", "--imatrix", matrix]
+        _rewrite(host, tools.build, source, target, kind, options)
 
-        def work() -> None:
-            remove(folder)
-            folder.mkdir()
-            options: commands.Argv = ["--allow-requantize", "--imatrix", matrix]
-            run_the_quantiser(host, tools.build, source, result, kind, options)
 
-        try:
-            in_build_sandbox(host, type(None), work, yielding=True)
-            accounts.take_file(host.build_account, result, target, 0o644)
-        finally:
-            in_build_sandbox(host, type(None), lambda: remove(folder))
+def repack(host: Host, build: Build, original: Model, target: Path) -> None:
+    """Write the same weights in the order that ik_llama.cpp's fastest kernels read them."""
+    with _within_reach(host, original) as source:
+        _rewrite(host, build, source, target, "copy", ["--repack"])  # it wants a type all the same
+
+
+def _rewrite(
+    host: Host, build: Build, source: Path, target: Path, kind: str, options: commands.Argv
+) -> None:
+    folder = host.layout.work / "converted"
+    result = folder / "model.gguf"
+
+    def work() -> None:
+        remove(folder)
+        folder.mkdir()
+        run_the_quantiser(host, build, source, result, kind, options)
+        if not result.exists():
+            raise Failure("The engine found nothing in it to change.")
+
+    try:
+        in_build_sandbox(host, type(None), work, yielding=True)
+        accounts.take_file(host.build_account, result, target, 0o644)
+    finally:
+        in_build_sandbox(host, type(None), lambda: remove(folder))
 
 
 def _importance_matrix(host: Host, tools: Tools, original: Model, source: Path) -> Path:

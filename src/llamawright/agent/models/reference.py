@@ -45,6 +45,11 @@ def repository_of(sources: Sequence[ModelSource]) -> tuple[str, str] | None:
     return None
 
 
+def stem_of(name: str) -> str:
+    """Leave out a file's suffix, and its number among a model's parts."""
+    return SPLIT.sub("", name).removesuffix(".gguf")
+
+
 def parts_of(name: str) -> list[str]:
     """List the name of every part of a model, given any one of them."""
     split = SPLIT.search(name)

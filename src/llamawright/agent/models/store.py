@@ -20,7 +20,7 @@ from . import hub, on_host
 from .convert import Tools, convert
 from .files import require_gguf, stated_checksums
 from .quantising import quantise
-from .reference import BLOB, UPLOAD, HubReference, kind_of, parse_hub, parts_of
+from .reference import BLOB, UPLOAD, HubReference, kind_of, parse_hub, parts_of, stem_of
 
 Converter = Callable[[], Tools]  # asked only when a conversion is needed
 Fetch = Callable[[list[Remote], Path], None]  # puts verified files into a folder
@@ -263,7 +263,7 @@ def _store_quantised(
     host: Host, source: ModelSource, original: Model, converter: Converter
 ) -> Model:
     kind = str(source.quantise).upper()
-    name = f"{Path(original.name).stem.split('-00001-of-')[0]}-as-{kind}.gguf"
+    name = f"{stem_of(original.name)}-as-{kind}.gguf"
     folder = host.layout.model(fingerprint(original.identity, name))
     if not folder.exists():
         with new_folder(folder) as staging:

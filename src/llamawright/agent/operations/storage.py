@@ -75,7 +75,7 @@ def _generations(host: Host, build_sizes: dict[str, int]) -> list[KeptGeneration
             if generation is None:
                 continue
             earlier = number in server.previous
-            models = sum(model.size for model in generation.models)
+            models = sum(model.size for model in generation.files)
             entry = KeptGeneration(
                 generation=number,
                 server=name,
@@ -91,10 +91,10 @@ def _generations(host: Host, build_sizes: dict[str, int]) -> list[KeptGeneration
 
 def _models(host: Host) -> list[Stored]:
     generations = host.state.generations.values()
-    models = [*host.state.models.values(), *(each for one in generations for each in one.models)]
+    models = [*host.state.models.values(), *(each for one in generations for each in one.files)]
     stored = {}
     for model in models:
-        users = [one for one in generations if model.path in (each.path for each in one.models)]
+        users = [one for one in generations if model.path in (each.path for each in one.files)]
         path = Path(model.mounts.get(model.path, model.path))
         is_in_the_store = path.is_relative_to(host.layout.models) and is_ours(path.parent)
         if path.exists():

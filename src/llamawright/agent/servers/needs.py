@@ -25,7 +25,7 @@ def what_it_lacks(host: Host, generation: Generation) -> str | None:
         return f"its program {program} is gone"
     if generation.key_file and not api_key_of(generation):
         return f"its key file {generation.key_file} is gone or empty"
-    for model in generation.models:
+    for model in generation.files:
         if fault := _fault_of(host, model):
             return fault
     return None

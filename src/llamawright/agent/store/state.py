@@ -84,6 +84,7 @@ class Generation:
     environment: dict[str, str] = field(default_factory=dict)  # ours, beside the settings' own
     projector: Model | None = None
     adapter: Model | None = None
+    repacked: Model | None = None  # a copy of `model`, which it loads instead
     tuning: Tuning | None = None  # its values are in `engine` and `settings` as well
     checks_passed: list[str] = field(default_factory=list)
     checks_answered: list[str] = field(default_factory=list)  # rightly or not, with no error
@@ -115,6 +116,11 @@ class Generation:
     @property
     def models(self) -> list[Model]:
         return list(self.models_by_role.values())
+
+    @property
+    def files(self) -> list[Model]:
+        """Its models, and what was made from them for it."""
+        return [*self.models, self.repacked] if self.repacked else self.models
 
     @property
     def on_gpu(self) -> bool:
@@ -214,6 +220,7 @@ class State:
     models: dict[str, Model] = field(default_factory=dict)  # by fingerprint of the sources
     commits: dict[str, str] = field(default_factory=dict)  # built and not yet served, by source
     rejected: dict[str, str] = field(default_factory=dict)  # candidate's key: cause
+    not_repacked: list[str] = field(default_factory=list)  # copies that could not be made
     unavailable_tools: list[str] = field(default_factory=list)
     open_run: OpenRun | None = None
     last_run: LastRun | None = None

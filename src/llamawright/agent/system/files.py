@@ -14,6 +14,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 CHUNK = MIB
 ROOM_TO_LEAVE = 64 * MIB
+ROOM_FOR_A_REBUILD = ROOM_TO_LEAVE + 2 * GIB
 
 
 def read_text(path: Path | str) -> str:

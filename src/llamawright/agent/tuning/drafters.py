@@ -15,10 +15,9 @@ from ..models.store import find_model
 from ..spec import ModelSource
 from ..store.records import Journal, Values
 from ..system.download import Refused, Unreachable
-from ..system.files import GIB, ROOM_TO_LEAVE, size_text
+from ..system.files import ROOM_FOR_A_REBUILD, size_text
 from .situation import Drafter, Situation
 
-ROOM_FOR_A_REBUILD = ROOM_TO_LEAVE + 2 * GIB
 HEADERS_OF_A_KIND = 3  # a repository may hold the heads of several models
 # Tokens to guess at first, on a CPU and on a GPU. DFlash and DSpark guess a block in one step.
 FIRST_LENGTHS = {"mtp": (2, 3), "eagle3": (2, 3), "dflash": (3, 7), "dspark": (3, 7)}

@@ -124,8 +124,9 @@ def _placement(now: Situation) -> list[Values]:
 
 def _repack(now: Situation) -> list[Values]:
     repacking = now.settings.repack is not False
-    # A trial does not count the seconds that it would add to each load.
-    may_repack = now.fits_unmapped and not now.is_loaded_on_demand
+    # A trial does not count the seconds that repacking at load would add to each swap.
+    at_load = now.fits_unmapped and not now.is_loaded_on_demand
+    may_repack = at_load or now.can_load_a_repacked_copy
     return [{"repack": not repacking}] if repacking or may_repack else []
 
 

@@ -43,12 +43,9 @@ class RealRound:
         order = (CHALLENGER, REFERENCE) if round.number % 2 else (REFERENCE, CHALLENGER)
         together = self._trials.setups.can_run_together(*round.sides)
         try:
-            for sides in [order] if together else [(side,) for side in order]:
-                self._run_together(sides)
-        except (NotReady, NoGap):  # the first is an incumbent that did not come back
-            raise
-        except Failure as failure:
-            self.blame(self._side, failure)
+            with self.blaming(self._side):
+                for sides in [order] if together else [(side,) for side in order]:
+                    self._run_together(sides)
         finally:
             seconds = (time.monotonic() - began) / 2
             self.runs = (
@@ -60,6 +57,17 @@ class RealRound:
     def has_a_sample(self) -> bool:
         both = self.runs[0].timings.keys() & self.runs[1].timings.keys()
         return any(str(batch[0]) in both for batch in self._round.timed)
+
+    @contextmanager
+    def blaming(self, side: int) -> Iterator[None]:
+        """Lay a failure on the side that was last at work, which at first is `side`."""
+        self._side = side
+        try:
+            yield
+        except (NotReady, NoGap):  # the first is an incumbent that did not come back
+            raise
+        except Failure as failure:
+            self.blame(self._side, failure)
 
     def blame(self, side: int, failure: Failure) -> None:
         cause = failure.cause

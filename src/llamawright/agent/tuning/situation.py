@@ -36,6 +36,7 @@ class Situation:
     earlier: tuple[Values, ...] = ()  # changes back to what won earlier searches
     may_race_vulkan: bool = False
     is_loaded_on_demand: bool = False
+    can_load_a_repacked_copy: bool = False
     # A function, so that a search which skips that lever asks the Hub nothing.
     drafters: Callable[[], Sequence[Drafter]] = tuple
     has_a_found_drafter: bool = False  # `settings.draft` is a search's choice, and not the owner's

@@ -69,6 +69,9 @@ class TrialRuns:
             corpus=str(self._corpus) if self._teaching and self._starts_often() else None,
             earlier=tuple(dict.fromkeys(values) | won for won in self._earlier_winners()),
             is_loaded_on_demand=self._is_loaded_on_demand(),
+            can_load_a_repacked_copy=self.setups.wanted(values).can_load_a_repacked_copy(
+                self.setups.incumbent.models_by_role
+            ),
             may_race_vulkan=self.host.may_race_vulkan(self.base.name),
             drafters=self.setups.drafters.available,
             has_a_found_drafter="draft" in values,
@@ -154,7 +157,9 @@ class TrialRuns:
             real.blame(side, failure)
             return False
         if values.get("suffix_corpus") == str(self._corpus) and not self._corpus.exists():
-            self._make_the_corpus(applied(values, {"suffix_corpus": None}))
+            with real.blaming(side):
+                self._make_the_corpus(applied(values, {"suffix_corpus": None}))
+            return self._corpus.exists()
         return True
 
     def _make_the_corpus(self, untaught: Values) -> None:
