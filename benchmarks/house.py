@@ -1,6 +1,7 @@
 """A house's hour on two models: a host that tuned itself, against llama.cpp's router mode and Ollama."""
 
 import argparse
+import math
 import statistics
 import tempfile
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import household
 from benchmarks.common import hand_built_server, started_by_hand
+from benchmarks.household import total_of
 from benchmarks.tuned_host import CONTEXT, TunedHost, add_options, full_path, ollama, print_table
 
 OURS = "llamawright"
@@ -55,19 +57,15 @@ def tune(host: TunedHost, models: dict[str, Path]) -> None:
     host.run("stop")
 
 
-def total_of(timings: dict) -> float:
-    return sum(timing.total for each in timings.values() for timing in each)
-
-
 def report(room: int, results: dict[str, dict]) -> None:
     rows = []
     for system, timings in results.items():
         waits = [[timing.total for timing in each] for each in timings.values()]
-        cells = [f"{statistics.median(each):.1f}, {max(each):.1f}" for each in waits]
+        cells = [f"{statistics.median(each):.1f}, {max(each):.1f}" if each else "" for each in waits]
         tokens = sum(timing.tokens for each in timings.values() for timing in each)
-        rows.append([system, *cells, f"{total_of(timings):.0f}", tokens])
+        rows.append([system, *cells, f"{total_of(timings):.0f}", sum(map(len, waits)), tokens])
     print(f"\nRoom for {room}. Each client's median and worst wait for a whole answer, in seconds:")
-    print_table(["Server", *household.MODELS, "Total", "Tokens written"], rows)
+    print_table(["Server", *household.MODELS, "Total", "Requests", "Tokens written"], rows)
     if OURS in results and (peers := [total_of(each) for name, each in results.items() if name != OURS]):
         print(f"Our total is {total_of(results[OURS]) / min(peers):.2f} of the better peer's.", flush=True)
 
@@ -91,8 +89,11 @@ def main() -> None:
                 results = {}
                 for name in options.systems:
                     events = household.hour(f"{options.seed} {room}")  # no cache has seen them
+                    # A peer that has fallen behind another cannot be the better one.
+                    peers = [total_of(each) for other, each in results.items() if OURS not in (other, name)]
                     with SYSTEMS[name](host, models, room, options) as (url, keys):
-                        results[name] = household.play(events, url, keys)
+                        results[name] = household.play(events, url, keys, min(peers, default=math.inf))
+                    print(f"{name}, room for {room}: {total_of(results[name]):.0f} s", flush=True)
                 report(room, results)
         finally:
             if not options.folder:

@@ -79,8 +79,15 @@ def hour(seed: str) -> list[Event]:
     return sorted(events, key=lambda event: event.at)
 
 
-def play(events: list[Event], url: str, keys: dict[str, str]) -> dict[str, list[Timing]]:
-    """Requests that overlap in the hour overlap here. The clock jumps only while nobody waits."""
+def total_of(timings: dict[str, list[Timing]]) -> float:
+    return sum(timing.total for each in list(timings.values()) for timing in each)
+
+
+def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> dict[str, list[Timing]]:
+    """Requests that overlap in the hour overlap here. The clock jumps only while nobody waits.
+
+    It ends early once the waits add up to more than `most` seconds.
+    """
     timings = defaultdict(list)
     conversations = defaultdict(list)
     turn_taking = defaultdict(threading.Lock)
@@ -99,6 +106,8 @@ def play(events: list[Event], url: str, keys: dict[str, str]) -> dict[str, list[
     with ThreadPoolExecutor(len(events)) as clients:
         asked, last = [], events[0].at
         for event in events:
+            if total_of(timings) > most:
+                break
             due = time.monotonic() + event.at - last
             wait(asked, timeout=event.at - last)
             time.sleep(max(0, min(LONGEST_SILENCE, due - time.monotonic())))
