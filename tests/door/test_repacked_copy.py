@@ -42,7 +42,6 @@ def test_the_copy_is_made_when_loads_become_frequent_and_again_if_it_is_lost(on_
     assert ask(url).ok and file_loaded(host) == copy
 
 
-
 def test_a_model_that_the_engine_cannot_repack_serves_as_it_is_and_is_not_tried_again(on_ik, url):
     host = on_ik
     host.model.write_bytes(host.model.read_bytes() + b"repacked\n")

@@ -189,7 +189,7 @@ class Wanted:
     def is_met_by_the_incumbent(self, build: Build, models: Models) -> bool:
         """The limits on its caches stand while they fit, so that no neighbour restarts it."""
         incumbent = self.incumbent
-        if incumbent is None or self._must_be_repacked(incumbent, models):
+        if incumbent is None or self.must_be_repacked(incumbent, models):
             return False
         if incumbent.key == self.key(build, models):
             return True
@@ -246,7 +246,7 @@ class Wanted:
     def _loads_a_repacked_copy(self, models: Models) -> bool:
         return self.can_load_a_repacked_copy(models) and bool(self.in_effect(models).repack)
 
-    def _must_be_repacked(self, incumbent: Generation, models: Models) -> bool:
+    def must_be_repacked(self, incumbent: Generation, models: Models) -> bool:
         """The key does not tell how a server that is loaded on demand is repacked."""
         if incumbent.repacked:
             return not Path(incumbent.repacked.path).exists()

@@ -191,6 +191,8 @@ def _changed_settings(wanted: Wanted) -> list[str]:
     if incumbent is None:
         return []
     changed = []
+    if not wanted.models_to_get() and wanted.must_be_repacked(incumbent, wanted.models(None)):
+        changed.append("its model is to be repacked")
     for old, new in ((incumbent.engine, wanted.engine), (incumbent.settings, wanted.settings)):
         for name, before in fields_of(old).items():
             after = getattr(new, name)

@@ -189,8 +189,9 @@ class ServerSpec:
     unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
     repack: bool | None = setting(
-        "Repack the weights at load for faster kernels (ik_llama.cpp's `-rtr`). On if unset, "
-        "where memory allows and the server is not loaded on demand.",
+        "Reorder the weights for ik_llama.cpp's fastest kernels, as its `-rtr` does. It is on if "
+        "unset, where memory allows. A server that is loaded on demand keeps a reordered copy of "
+        "its model on the disk, if there is room, so that it loads sooner.",
         None,
     )
     huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
