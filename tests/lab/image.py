@@ -2,12 +2,14 @@
 
 import hashlib
 import platform
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
 
 from tests.lab.cache import cached
 
+SUITE = "trixie"
 INSTALLED = (
     "systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,openssh-server,sudo,python3,python3-venv,"
     "ca-certificates,curl,iproute2,procps,cron,build-essential,cmake,git,libssl-dev,pkg-config"
@@ -34,7 +36,7 @@ RECIPE = (
     f"--include={INSTALLED}",
     f"--customize-hook={LOCAL_REPOSITORY}",
     '--customize-hook=rm "$1"/etc/ssh/ssh_host_* && : > "$1/etc/resolv.conf"',
-    "trixie",
+    SUITE,
 )
 
 # Emulation is slow, so the VM has from the start what a guest installs.
@@ -56,6 +58,21 @@ VM_RECIPE = (f"--include={VM_PACKAGES}", f"--customize-hook={VM_SETTINGS}", *REC
 def guest_image() -> Path:
     """Return the root folder, which takes a few minutes to build when the recipe is new."""
     return cached(f"guest-{_key(RECIPE)}", lambda root: _bootstrap(RECIPE, root))
+
+
+def more_packages(*names: str) -> Path:
+    """Return a folder with these packages and all that the image lacks for them, for the few tests that want them."""
+    status = guest_image() / "var/lib/dpkg/status"
+
+    def download(folder: Path) -> None:
+        (folder / "partial").mkdir(parents=True)
+        paths = (f"-oDir::State::status={status}", f"-oDir::Cache::Archives={folder}", "-oAPT::Sandbox::User=root")
+        apt = shlex.join(["apt-get", "install", "--yes", "--download-only", "--reinstall", *paths, *names])
+        # An empty root, only so that apt has the image's mirrors and their lists.
+        hook = f"--extract-hook=APT_CONFIG=$MMDEBSTRAP_APT_CONFIG {apt}"
+        _bootstrap(("--variant=extract", "--format=directory", hook, SUITE), folder.with_name("root"))
+
+    return cached(f"packages-{_key((*RECIPE, *names))}", download)
 
 
 def with_the_guests_libraries(binary: Path | str) -> list[str]:
