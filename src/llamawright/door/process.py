@@ -76,7 +76,7 @@ class Process:
         self._is_stopping = False
 
     async def serve(self) -> None:
-        """Serve until the table names another program, or the door is stopped."""
+        """Serve until the table names another program, or the door hands over or is stopped."""
         await self.start()
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._begin_to_stop)
@@ -157,6 +157,8 @@ class Process:
                 await self.door.prompts.save_before_a_stop(server)
             case ["read-again", server, port, identity]:
                 await self.door.prompts.read_again(server, int(port), identity)
+            case ["hand-over"]:
+                self._is_over.set()
             case ["reload"]:
                 fault = await self._reload()
         ports = tuple(listener.port for listener in self._sockets if listener != CONTROL)

@@ -17,7 +17,7 @@ from ..engines import engine_named
 from ..hardware import container
 from ..hardware.cpu import Cpu
 from ..hardware.facts import Facts
-from ..hardware.gpu import cards_for
+from ..hardware.gpu import DRIVER_MISMATCH, cards_for
 from ..hardware.isa import features_of, names
 from ..store.standing import SHORT_SPINS, SPINS
 from ..store.state import NO_GPU
@@ -38,7 +38,6 @@ BLAS_LIBRARY = re.compile(r"lib(ggml-blas|openblas|blas|mkl_rt|blis|flexiblas)")
 # What other programs print is the only sign of these.
 IK_REPORT = re.compile(r"AVX2 = \d.*NEON = \d")  # only ik_llama.cpp lists what it does not use
 BLAS_DEVICE = re.compile(r"- BLAS +:")
-DRIVER_MISMATCH = "mismatch"  # from nvidia-smi
 
 PASS_THROUGH = (
     "On Proxmox: qm set ID --cpu host && qm shutdown ID && qm start ID. "

@@ -25,6 +25,11 @@ def reload(folder: Folder) -> Greeting | None:
     return codec.decode(Greeting, _ask(folder, "/reload"))
 
 
+def hand_over(folder: Folder) -> None:
+    """Have it become a new process of the same program, while the old one ends its requests."""
+    _ask(folder, "/hand-over")
+
+
 def settle(folder: Folder) -> None:
     """Return once each request that it has let in has its connection to the server."""
     _ask(folder, "/settle", 5)

@@ -81,6 +81,12 @@ def repair(host: Host) -> None:
             save_door(host.layout, renewed)
 
 
+def hand_over(host: Host) -> None:
+    with locks.holding(host.layout.door_lock):
+        control.hand_over(Folder.of(host.layout))
+        _wait_for(host, DOOR, lambda: greeting(host) is not None)
+
+
 def greeting(host: Host) -> Greeting | None:
     return control.greeting(Folder.of(host.layout))
 

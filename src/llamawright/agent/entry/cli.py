@@ -62,6 +62,8 @@ def _run_the_rest(archive: Path, words: list[str]) -> int:
             return unattended.tune_host(installed)
         case ["warm", server]:
             return unattended.warm(installed, server)
+        case ["renew", "--if-outdated"]:
+            return unattended.renew_the_outdated(installed)
         case ["renew", server]:
             return unattended.renew(installed, server)
         case ["recover"]:

@@ -21,7 +21,7 @@ from ..store.applied import setup_or_defaults
 from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, LOADER
 from ..store.stored import MISSHAPEN
-from ..system import archive
+from ..system import archive, libraries
 from ..system.files import stamp_of
 
 SECONDS_BETWEEN_ROUNDS = 0.5
@@ -55,7 +55,7 @@ class Loader:
         agent = stamp_of(self._layout.agent)
         await asyncio.start_unix_server(self._converse, LOADER_SOCKET)
         Path(LOADER_SOCKET).chmod(0o666)  # its folder admits only the door's account
-        while stamp_of(self._layout.agent) == agent:
+        while stamp_of(self._layout.agent) == agent and not self._should_start_again():
             with suppress(OSError, *MISSHAPEN):  # the watch writes the table again
                 holds.clear_stale(self._folder)
                 self._unload_the_idle()
@@ -65,6 +65,10 @@ class Loader:
         if self._layout.agent.exists():
             command = archive.command(self._layout.agent, "launch", LOADER)
             os.execv(command[0], command)
+
+    def _should_start_again(self) -> bool:
+        is_idle = not self._loads and all(each.done() for each in self._asked_to_go.values())
+        return is_idle and libraries.should_start_again(self._layout.root)
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, Failure, *MISSHAPEN):

@@ -28,6 +28,7 @@ from ..store.state import State, load_state
 from ..system import debug_log
 from ..system.files import is_nearly_full
 from ..tuning import schedule
+from ..watch import renewal
 from ..watch.process import ensure_watch
 from . import calls
 from .calls import apply_under_the_lock, run_as_a_job
@@ -130,6 +131,18 @@ def renew(layout: Layout, name: str) -> int:
     return _tend(layout, lambda host, server: calls.apply_change(host, Restart(server)), name)
 
 
+def renew_the_outdated(layout: Layout) -> int:
+    events = to_the_journal()
+
+    def work() -> None:
+        names = renewal.servers_that_may_restart(_stored_host(layout, events))
+        if not lock.holder_of(layout):  # by that job's end, it may be a bad moment
+            with locked_host(layout, "restart", events) as host:
+                renewal.renew(host, names)
+
+    return events.conclude(work)
+
+
 def load(layout: Layout) -> int:
     """Load the server that the loader names. It starts this ahead, so no client waits for that."""
     with suppress(Failure, OSError):  # the load itself tells of that
@@ -198,6 +211,7 @@ def _check(layout: Layout, rebuild: Rebuild, events: Events) -> Host | None:
         with suppress(Failure):  # the watch tells of what follows
             ensure_watch(_stored_host(layout, events, needs_state=False))
         host = _stored_host(layout, events)
+        host.supervisor.fend_off_restarts()
         recover_if_needed(host)
         _start_the_dead(host)
         if calls.pending_of(host, rebuild):

@@ -16,6 +16,7 @@ VULKAN_DEVICE = "GGML_VK_VISIBLE_DEVICES"
 SOFTWARE_DEVICE_THREAD = "llvmpipe-"
 DISPLAY_CLASS = "0x03"
 INTEL_INTEGRATED_ADDRESS = ":00:02.0"
+DRIVER_MISMATCH = "mismatch"  # from nvidia-smi
 SIGN_OF_USE = 64 * MIB  # a process that holds less of a card's memory has no model there
 BYTES_IN = {"": 1, "KiB": 1 << 10, "MiB": MIB}
 DRM_MEMORY = re.compile(r"^drm-(?:memory|total|resident)-(?!cycles)\w+:\s+(\d+) ?(\w*)", re.M)

@@ -47,6 +47,7 @@ class Job:
         replace_file(self._file("result"), " " * ROOM_FOR_A_RESULT, 0o600)
         run = archive.command(self._file("pyz"), "job", self.id)
         recover = archive.command(self._file("pyz"), "after-job", self.id)
+        supervisor.fend_off_restarts()
         supervisor.detach(f"job-{self.id}", run, afterwards=recover)
         if not wait_until(lambda: not self._file("request").exists(), START_TIMEOUT, 0.02):
             self.tidy()

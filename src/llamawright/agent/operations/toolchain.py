@@ -44,7 +44,7 @@ def apply_guest(host: Host, asked: PrepareGuest) -> None:
             host.reporter.warn(f"cloud-init {ending}: {last_lines(waited.output, 3)}")
     if _needs_guest_agent(host):
         packages.install([packages.GUEST_AGENT], allowed=True, reporter=host.reporter)
-        started = commands.run(["systemctl", "start", "qemu-guest-agent"])
+        started = commands.ask_systemd(["systemctl", "start", "qemu-guest-agent"])
         if not started.ok:
             host.reporter.warn(
                 "The guest agent does not start yet. It will after the VM's next boot."

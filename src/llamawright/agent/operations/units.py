@@ -55,7 +55,9 @@ def _can_sandbox(host: Host) -> bool:
         return True
     properties = [f"--property={line}" for line in SANDBOX]
     check = ["sh", "-c", f"test ! -w /etc || exit {NAMESPACE_FAILED}"]
-    tried = commands.run(["systemd-run", "--quiet", "--wait", "--collect", *properties, *check])
+    tried = commands.ask_systemd(
+        ["systemd-run", "--quiet", "--wait", "--collect", *properties, *check]
+    )
     return tried.status != NAMESPACE_FAILED
 
 

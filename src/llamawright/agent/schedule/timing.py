@@ -18,7 +18,7 @@ from ..system import clock
 from ..system.files import read_text, replace_file
 from .calendar import is_within
 
-Work = Literal["rebuild", "search"]
+Work = Literal["rebuild", "search", "restart"]
 LONGEST_DELAY = 7 * 86400  # after it, a rebuild no longer yields to use, and the owner is told
 NOTED_EVERY = 1800
 LONGEST_BACKOFF_HOURS = 7 * 24
@@ -41,6 +41,11 @@ def reason_to_wait(host: Host, is_a_check: bool = True, is_urgent: bool = False)
     if reason and is_a_check:
         note_delay(host.layout, "rebuild", reason)
     return reason
+
+
+def reason_to_put_off_a_restart(host: Host, yields_to_use: bool) -> str | None:
+    """One that nobody asked for keeps to the rebuilds' window too."""
+    return _bad_moment(host, "restart", yields_to_use)
 
 
 def delay_of(layout: Layout, work: Work) -> Delay | None:
@@ -76,18 +81,22 @@ def late_work(layout: Layout) -> list[str]:
 
 
 def _obstacle(host: Host, may_watch: bool, is_urgent: bool) -> str | None:
-    settings = host.spec.rebuild
     if driver := driver_awaiting_reboot():
         return f"the driver {driver} is installed but not loaded until the next reboot"
     if is_urgent:
         return None
+    return _bad_moment(host, "rebuild", host.spec.rebuild.often_off and may_watch)
+
+
+def _bad_moment(host: Host, work: Work, yields_to_use: bool) -> str | None:
+    settings = host.spec.rebuild
     now = time.time()
     if settings.window and not is_within(settings.window, datetime.fromtimestamp(now).time()):
         return f"it is outside the window {settings.window}"
-    delay = delay_of(host.layout, "rebuild")
+    delay = delay_of(host.layout, work)
     # Less the time of one look, so that use alone never makes it late.
     may_yield = delay is None or now - delay.since < LONGEST_DELAY - 2 * settings.idle_for
-    if settings.often_off and may_watch and may_yield:
+    if yields_to_use and may_yield:
         host.reporter.progress("seeing whether the machine stays idle")
         return "the machine is in use" if machine_is_in_use(host, settings.idle_for) else None
     return None

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..builds import probe
+from ..hardware.gpu import DRIVER_MISMATCH, driver_complaint
 from ..hardware.software import driver_awaiting_reboot
 from ..host import Host
 from ..models.on_host import identity_of
@@ -37,6 +38,8 @@ def why_it_would_not_start(host: Host, generation: Generation) -> str | None:
         return lack
     if generation.on_gpu and (driver := driver_awaiting_reboot()):
         return f"the driver {driver} is not loaded until the next reboot"
+    if generation.on_gpu and DRIVER_MISMATCH in driver_complaint():  # as a container finds out
+        return "NVIDIA's libraries do not match the driver that is loaded"
     if is_read_only(host.layout.root) and not host.supervisor.restarts_what_crashes:
         return f"{host.layout.root} is read-only"
     program = binary(host.layout, generation.build)

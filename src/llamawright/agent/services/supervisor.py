@@ -98,6 +98,9 @@ class Supervisor(ABC):
     def is_held(self, service: str) -> bool:
         return False
 
+    def fend_off_restarts(self) -> None:  # noqa: B027
+        """Keep package upgrades from restarting our services and jobs."""
+
     def trim_log(self, service: str) -> None:  # noqa: B027
         pass
 

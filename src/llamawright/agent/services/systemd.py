@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from ..system import commands
 from ..system.clock import wait_until
 from ..system.files import read_text, remove, replace_file
 from ..system.priority import USUAL_WEIGHT
+from . import needrestart
 from .supervisor import GRACE_SECONDS, Condition, Supervisor, is_alive
 
 KILLED_CODES = ("2", "3")  # CLD_KILLED and CLD_DUMPED
@@ -64,7 +65,7 @@ class Systemd(Supervisor):
         return f"{unit_prefix(self.setup.spec.name)}-{service}.{kind}"
 
     def systemctl(self, *words: str) -> commands.Finished:
-        return commands.run(["systemctl", f"--{self.setup.scope}", *words], timeout=180)
+        return commands.ask_systemd(["systemctl", f"--{self.setup.scope}", *words])
 
     def show(self, unit: str, name: str) -> str:
         return self.systemctl("show", "--value", "--property", name, unit).output.strip()
@@ -144,6 +145,11 @@ class Systemd(Supervisor):
     def _hold_file(self, service: str) -> Path:
         return self._drop_in(service, "stopped.conf")
 
+    def fend_off_restarts(self) -> None:
+        if self.setup.scope == "system":  # needrestart only lists a user's services
+            with suppress(OSError):  # the way out must work on a full disk
+                needrestart.exempt(unit_prefix(self.setup.spec.name))
+
     def start_watch(self, argv: Sequence[str]) -> None:
         self.activate_watcher(self.unit(WATCH), changed=False)
 
@@ -185,8 +191,11 @@ class Systemd(Supervisor):
     ) -> None:
         run = ["systemd-run", f"--{self.setup.scope}", "--quiet", "--collect", f"--unit={unit}"]
         words = [word.replace("$", "$$") for word in argv]
-        finished = commands.run([*run, f"--description={description}", *options, "--", *words])
-        finished.check(f"Cannot start {unit}")
+        run += [f"--description={description}", *options, "--", *words]
+        finished = commands.ask_systemd(run)
+        # A first try that was cut off may have started it.
+        if not finished.ok and self.show(unit, "ActiveState") != "active":
+            finished.check(f"Cannot start {unit}")
 
     def mount(self, service: str, mounts: Mapping[str, str]) -> None:
         text = "[Service]\n"
@@ -265,3 +274,5 @@ class Systemd(Supervisor):
         for unit in sorted(self.installed_units(), key=lambda name: name.endswith(".service")):
             self.remove_unit(unit)
         self.reload()
+        if self.setup.scope == "system":
+            needrestart.forget(unit_prefix(self.setup.spec.name))

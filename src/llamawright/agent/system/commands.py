@@ -1,5 +1,6 @@
 """The one door to other programs. Commands are argument lists, never shell text."""
 
+import os
 import re
 import shlex
 import signal
@@ -24,6 +25,11 @@ LOGGED_IN_FULL = {"systemctl", "systemd-run", "journalctl", "apt-get", "ss", "us
 # Words that say what git or pip is doing, and are safe to log whoever wrote them.
 SUBCOMMANDS = {"init", "fetch", "checkout", "clean", "describe", "log", "rev-parse", "install"}
 FLAG_NAME = re.compile(r"--[a-z][a-z-]*(?==|$)|-[a-z]{1,4}$|-D[A-Z_0-9]+(?==)")
+SYSTEMD_IS_AWAY = re.compile(
+    r"Failed to .*(Connection (refused|reset)|endpoint is not connected|disconnected from message)"
+)
+TRIES_OF_SYSTEMD = 60
+SECONDS_BETWEEN_TRIES = 0.25
 
 
 class CommandFailed(Failure):
@@ -88,6 +94,16 @@ def _run(argv: Argv, timeout: float, env: Mapping[str, str] | None, cwd: Path | 
     except OSError as error:
         return Finished(argv, NOT_FOUND, str(error))
     return Finished(argv, result.returncode, result.stdout.decode(errors="replace"))
+
+
+def ask_systemd(argv: Argv) -> Finished:
+    """Run systemctl or the like. An upgrade of libc restarts systemd, which is deaf meanwhile."""
+    for _ in range(TRIES_OF_SYSTEMD):
+        finished = run(argv, timeout=180, env=os.environ | {"LC_ALL": "C"})
+        if finished.ok or not SYSTEMD_IS_AWAY.search(finished.output):
+            break
+        time.sleep(SECONDS_BETWEEN_TRIES)
+    return finished
 
 
 def output_of(argv: Argv) -> str:

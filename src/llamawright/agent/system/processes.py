@@ -38,7 +38,7 @@ class Unit:
         manager = ["--system"] if self.user is None else ["--user"]
         if self.user not in (None, os.geteuid()):
             manager.append(f"--machine={self.user}@.host")
-        return commands.run(["systemctl", *manager, *words, "--", self.name], timeout=180)
+        return commands.ask_systemd(["systemctl", *manager, *words, "--", self.name])
 
     def show(self, name: str) -> str:
         """Return the value of one of the unit's properties."""

@@ -57,7 +57,7 @@ def of_the_door(failure: Failure) -> Alert:
 
 
 def of_late_work(reasons: list[str]) -> Alert:
-    fix = "Remove what holds it back, or run rebuild or tune by hand."
+    fix = "Remove what holds it back, or run rebuild, tune or restart by hand."
     return Alert("late", None, "its upkeep is over a week late", "\n".join(reasons), fix)
 
 

@@ -12,12 +12,13 @@ from ..servers import activity, warming, workloads
 from ..servers.state import is_stopped
 from ..sizing.copies import memory_of_process, spare_memory
 from ..store.records import WatchRecord
-from ..system import archive, locks
+from ..system import archive, libraries, locks, packages
 from ..system.files import MIB, stamp_of
 from ..tuning import schedule
 
 INTERVALS_WHILE_DUE = 6  # between two tries to find the machine idle
 INTERVALS_OTHERWISE = 180
+INTERVALS_BETWEEN_RENEWALS = (3, 9, 27, 90)  # the last is repeated
 WORTH_A_RESTART = 256 * MIB
 SHORT_OF_MEMORY = 0.1  # a share of the whole
 
@@ -66,9 +67,13 @@ class Maintenance:
         self._known: dict[str, MemoryBaseline] = {}
         self._circumstances: object = None  # at the last look for a search
         self._search_due_at = 0.0
+        self._renewals = 0  # that were tried since nothing was last outdated
+        self._renewal_due_at = 0.0
 
-    def see_to(self, host: Host, record: WatchRecord) -> None:
+    def see_to(self, host: Host, record: WatchRecord, door_pid: int | None = None) -> None:
         if holder_of(host.layout) or locks.is_held(host.layout.quiet_lock):
+            return
+        if self._see_to_upgrades(host, [door_pid, *(seen.pid for seen in record.servers.values())]):
             return
         in_trouble = {alert.server for alert in record.alerts.values()}
         for name, seen in record.servers.items():
@@ -78,6 +83,21 @@ class Maintenance:
             self._see_to_tuning(host)
         else:
             timing.end_delay(host.layout, "search")
+
+    def _see_to_upgrades(self, host: Host, pids: list[int | None]) -> bool:
+        """Have the processes renewed whose libraries were upgraded. Returns whether that began."""
+        if not any(libraries.are_outdated(pid, host.layout.root) for pid in pids if pid):
+            self._renewals, self._renewal_due_at = 0, 0
+            timing.end_delay(host.layout, "restart")
+            return False
+        now = time.monotonic()
+        if now < self._renewal_due_at or packages.manager_is_busy():
+            return False
+        pauses = INTERVALS_BETWEEN_RENEWALS[: self._renewals + 1]
+        self._renewal_due_at = now + pauses[-1] * host.spec.watch.interval
+        self._renewals += 1
+        _detach(host, "renew", "--if-outdated")
+        return True
 
     def _tend(self, host: Host, name: str, pid: int) -> None:
         known = self._known.get(name)

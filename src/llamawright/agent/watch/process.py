@@ -15,7 +15,7 @@ from ..store.applied import setup_or_defaults
 from ..store.layout import Layout
 from ..store.records import is_watched
 from ..store.state import boot_id
-from ..system import archive, debug_log, locks
+from ..system import archive, debug_log, libraries, locks
 from ..system.clock import wait_until
 from ..system.files import stamp_of
 from .watch import Watch
@@ -61,7 +61,7 @@ def stay(layout: Layout) -> int:
 
 
 def _stay(layout: Layout, reporter: Reporter) -> None:
-    """Watch until the host is destroyed. A new agent takes over in this same process."""
+    """Watch until the host is destroyed. A new agent or Python takes over in this same process."""
     agent = stamp_of(layout.agent)
     with locks.opened(layout.watch_lock) as lock:
         _inherit(lock.fileno())
@@ -74,6 +74,8 @@ def _stay(layout: Layout, reporter: Reporter) -> None:
         while stamp_of(layout.agent) == agent and layout.watch_lock.exists():
             _mark(layout)
             _look_and_wait(watch)
+            if libraries.should_start_again(layout.root):
+                break
         if layout.agent.exists() and layout.private.exists():
             watch.hand_over()
             _become_the_new_agent(layout, lock.fileno())

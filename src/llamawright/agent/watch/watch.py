@@ -94,7 +94,7 @@ class Watch:
         self._write_down(host)
         self._beat(host)
         if not host.lost_state:
-            self._maintenance.see_to(host, self._record)
+            self._maintenance.see_to(host, self._record, next(iter(self._door_pids), None))
 
     def hand_over(self) -> None:
         """Write what the disk may have refused so far, for the watch that comes next."""
