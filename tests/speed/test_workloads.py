@@ -4,7 +4,7 @@ import pytest
 
 from llamawright.agent.errors import BadInput
 from llamawright.agent.measure.profiles import PROFILES
-from llamawright.config.workload import load_work
+from llamawright.config.workload import load_work, work_to_tune_with
 
 HELLO = [{"role": "user", "content": "Grüß\u2028dich"}]
 LINES = [
@@ -24,6 +24,37 @@ def test_requests_as_people_keep_them(tmp_path, encoding):
     assert [(each.body["messages"], each.line) for each in backoff] == [(HELLO, 3), (HELLO, 5), (HELLO, 7)]
 
 
+def test_requests_for_responses_become_chat_requests(tmp_path):
+    call = {"name": "add", "arguments": "{}"}
+    plain = {"instructions": "Be brief.", "input": "Hi", "max_output_tokens": 7, "model": "x"}
+    with_tools = {
+        "input": [
+            {"role": "developer", "content": [{"type": "input_text", "text": "Add."}]},
+            {"type": "function_call", "call_id": "c", **call},
+            {"type": "function_call_output", "call_id": "c", "output": "5"},
+        ],
+        "tools": [{"type": "function", "name": "add"}, {"type": "web_search"}],
+        "text": {"format": {"type": "json_schema", "schema": {}}},
+    }
+    lines = [{"url": "/v1/responses", "body": plain, "expect": "hello"}, with_tools]
+    (tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    first, second = load_work(str(tmp_path / "mine.jsonl")).questions
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    assert (first.body, first.expect) == ({"messages": messages, "max_tokens": 7}, "hello")
+    assert second.body["messages"] == [
+        {"role": "system", "content": [{"type": "text", "text": "Add."}]},
+        {"role": "assistant", "content": "", "tool_calls": [{"id": "c", "type": "function", "function": call}]},
+        {"role": "tool", "tool_call_id": "c", "content": "5"},
+    ]
+    assert second.body["tools"] == [{"type": "function", "function": {"name": "add"}}]
+    assert second.body["response_format"] == {"type": "json_schema", "json_schema": {"schema": {}}}
+
+
+def test_the_collected_batch_for_responses(shared):
+    questions = work_to_tune_with(str(shared / "data/routers/100-workload-responses.jsonl")).questions
+    assert [(len(each.body["messages"]), each.body["max_tokens"]) for each in questions] == [(2, 40)] * 8
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -33,6 +64,10 @@ def test_requests_as_people_keep_them(tmp_path, encoding):
         (b'{"messages": ["private"]}', "no `role`"),
         (b'{"prompt": "private", "max_tokens": "9"}', "whole number"),
         (b'{"prompt": "private", "expect": "("}', "regular expression"),
+        (b'{"url": "/v1/embeddings", "body": {"input": "private"}}', "no list of `messages`"),
+        (b'{"url": "/v1/responses", "body": {"input": ["private"]}}', "no message"),
+        (b'{"url": "/v1/responses", "body": {"input": "private", "previous_response_id": "r"}}', "not in the file"),
+        (b'{"input": [{"role": "user", "content": [{"type": "input_file"}]}]}', "other than text"),
         (b'"caf\xe9"', "not text"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

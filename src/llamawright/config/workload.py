@@ -12,6 +12,7 @@ from llamawright.agent.measure.profiles import PROFILES, profile
 from llamawright.agent.measure.work import FEWEST_BATCHES, Question, Work, fault_in, question_of
 from llamawright.agent.spec import ServerSpec
 from llamawright.agent.spec.door_spec import SAMPLED
+from llamawright.config import responses
 from llamawright.config.document import nearest
 from llamawright.config.text import read_text
 
@@ -76,8 +77,12 @@ def _entries(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 def _question(entry: Any, path: Path, line: int) -> Question:
     """Check an entry and make it a question. No error quotes it, since it may be private."""
-    request = _as_chat_request(entry)
-    if fault := fault_in(request):
+    try:
+        request = _as_chat_request(entry)
+        fault = fault_in(request)
+    except responses.NoChatRequest as refusal:
+        fault = str(refusal)
+    if fault:
         raise BadInput(f"{path}:{line}: {fault}.", EXAMPLE)
     return question_of(request, line)
 
@@ -90,7 +95,9 @@ def _as_chat_request(entry: Any) -> dict[str, Any]:
         return {}
     request: dict[str, Any] = entry
     if isinstance(entry.get("body"), dict):  # OpenAI's batch format
-        request = entry["body"]
+        request = {"expect": entry.get("expect")} | entry["body"]
+    if responses.is_meant(request, entry.get("url")):
+        return responses.as_chat_request(request)
     if isinstance(request.get("prompt"), str):
         request.setdefault("messages", [{"role": "user", "content": request["prompt"]}])
     return request
