@@ -121,7 +121,7 @@ def test_nothing_is_run_no_secret_is_copied_and_nothing_is_dropped_in_silence(co
 
 
 def test_an_open_server_stays_open_with_a_warning_on_its_published_port():
-    first, server, host = imported("docker run --gpus all -p 9000:8080 x/llama.cpp:server -m /a.gguf --host 0.0.0.0")
+    first, server, host = imported("docker run --gpus all -p 9000:8080 x/llama.cpp:server -hf a/b --host 0.0.0.0")
     assert (server.api_key, server.listen, server.port, host.engine.backend) == (False, "0.0.0.0", 9000, "cuda")
     assert any(note.startswith("Warning: the command has no API key") for note in first.notes)
 
@@ -156,7 +156,7 @@ def test_what_cannot_be_read_is_named(text, message):
     "text",
     [
         "cmd: |\n  llama-server\n  -m /m/a.gguf  # the model\n  -c\n  4096",
-        "image: llama.cpp\ncommand: |\n  -m /m/a.gguf\n  # -ngl 99\n  -c 4096",
+        "image: llama.cpp\nvolumes: [/m:/m]\ncommand: |\n  -m /m/a.gguf\n  # -ngl 99\n  -c 4096",
         'llama-server -m /m/a.gguf $EXTRA -c 4096 "$@"',
         "llama-server -m /m/a.gguf \\ # the model\n  -c 4096",
         f"mkdir -p /var/log/llama-server\nwhich llama-server\nllama-server {PLAIN} 2>&1 | tee llama-server.log",

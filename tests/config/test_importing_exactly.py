@@ -29,10 +29,11 @@ def only_server(text, path=Path("mine.txt")):
     return server | {"backend": host["engine"]["backend"]}
 
 
-def test_the_collected_inputs(shared):
-    folder = shared / "data/imports"
+@pytest.mark.parametrize(("kind", "fewest"), [("imports", 36), ("routers", 10)])
+def test_the_collected_inputs(shared, kind, fewest):
+    folder = shared / "data" / kind
     expected = json.loads((folder / "expect.json").read_text())
-    assert len(expected) > 35
+    assert len(expected) >= fewest
     for name, patterns in expected.items():
         text = written((folder / name).read_text(), folder / name)
         assert [pattern for pattern in patterns["must_contain"] if not re.search(pattern, text)] == [], name

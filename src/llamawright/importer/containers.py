@@ -1,17 +1,15 @@
-"""A llama-server in a container, and the options of `docker run` or `podman run`."""
+"""A container's volumes, ports and variables, from the options of `docker run` or `podman run`."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from llamawright.importer.invocation import PROGRAM, Container, Invocation, Published, listed
-from llamawright.importer.shell.script import Script
-from llamawright.importer.shell.state import State
+from llamawright.importer.images import LLAMA
+from llamawright.importer.invocation import Container, Invocation, Published
 from llamawright.importer.surroundings import Surroundings
 from llamawright.importer.words import MAYBE, SPREAD, UNKNOWN
 
 RUNTIMES = ("docker", "podman", "nerdctl")
-LLAMA_IMAGE = re.compile(r"llama[-_.]?(cpp|server)", re.IGNORECASE)
 SWITCH = re.compile(
     r"-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|replace|quiet|publish-all"
     r"|no-healthcheck|oom-kill-disable|rmi|sig-proxy)"
@@ -34,18 +32,14 @@ def options_of_a_run(words: list[str]) -> list[str] | None:
     return rest[1:] if rest[:1] in (["run"], ["create"]) else None
 
 
-def in_run_command(
-    words: list[str], around: Surroundings, outer: dict[str, str] | None = None
-) -> list[Invocation]:
-    """The server, if any, that the words after `docker run` start. `outer` is their environment."""
+def run_of(words: list[str], around: Surroundings, outer: dict[str, str]) -> Invocation:
+    """Read the words after `docker run`, whose own environment is `outer`."""
     container = Container()
     invocation = Invocation(args=[], container=container)
     variables: dict[str, str] = {}
-    entrypoint = []
-    left_out = []
     remaining = iter(words)
     for word in remaining:
-        if word.startswith((SPREAD, MAYBE)) and any(map(LLAMA_IMAGE.search, words)):
+        if word.startswith((SPREAD, MAYBE)) and any(map(LLAMA.search, words)):
             invocation.lacks(f"`{word}`, among the container's options,")
             invocation.backend = invocation.backend or "auto"
             continue
@@ -64,53 +58,22 @@ def in_run_command(
             container.shares_the_network = value == "host"
         elif flag in ("-e", "--env"):
             name, equals, text = value.partition("=")
-            variables[name] = text if equals else (outer or {}).get(name, f"{UNKNOWN}${name}")
+            variables[name] = text if equals else outer.get(name, f"{UNKNOWN}${name}")
         elif flag == "--env-file":
             invocation.environment |= around.environment_in(value, invocation)
         elif flag in ("-w", "--workdir"):
             invocation.folder = value
         elif flag == "--entrypoint":
-            entrypoint = [value]
+            container.entrypoint = [value] if value else []
         else:
-            left_out.append(flag)
+            container.left_out.append(flag)
             if flag in ("--gpus", "--device", "--runtime"):
                 invocation.backend = backend_for(f"{flag} {value}") or invocation.backend
             if flag == "--secret":
                 invocation.lacks("The container's secret")
     invocation.environment |= variables
-    return with_command(invocation, entrypoint + list(remaining), left_out, around)
-
-
-def with_command(
-    invocation: Invocation, words: list[str], left_out: list[str], around: Surroundings
-) -> list[Invocation]:
-    """Complete a container's invocation, if its image and command are those of a server."""
-    image = invocation.container.image if invocation.container else ""
-    if words and PurePosixPath(words[0]).name in ("sh", "bash") and len(words) > 2:
-        script = Script(State.of(invocation.environment)).read(words[2])
-        starts = [each for each in script.commands if any(map(PROGRAM.fullmatch, each.words))]
-        if not starts:
-            return []
-        words = starts[-1].words + starts[-1].loose
-        invocation.environment = starts[-1].state.environment()
-        invocation.notes += script.notes
-    program = next((word for word in words if PROGRAM.fullmatch(word)), "")
-    if program and not any(word.startswith("--") for word in words[: words.index(program)]):
-        words = words[words.index(program) + 1 :]
-    elif words[:1] in (["--server"], ["-s"]):
-        words = words[1:]
-    elif words and not words[0].startswith(("-", UNKNOWN)):
-        return []
-    evidence = " ".join([*words, *invocation.environment])
-    if not (program or LLAMA_IMAGE.search(image) or re.search(r"\.gguf|LLAMA_ARG_", evidence)):
-        return []
-    invocation.args = words
-    invocation.origin = f"{program} {image}"
-    note = f"The engine is compiled on the host, in place of the container {image}".rstrip()
-    if left_out:
-        note += f". Its other options are left out: {listed(left_out)}"
-    invocation.notes.append(f"{note}.")
-    return [invocation]
+    invocation.args = list(remaining)
+    return invocation
 
 
 def backend_for(devices: str) -> str | None:

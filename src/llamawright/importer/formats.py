@@ -7,16 +7,25 @@ from typing import Any
 from llamawright.agent.engines import flags
 from llamawright.config.text import FENCE
 from llamawright.importer import compose, llama_swap, windows
-from llamawright.importer.invocation import USUAL_NAME, USUAL_PORT, Invocation, listed, server_name
+from llamawright.importer.invocation import (
+    SERVER,
+    USUAL_NAME,
+    Invocation,
+    of_entries,
+    with_serve_joined,
+)
 from llamawright.importer.presets import are_presets, in_presets
-from llamawright.importer.starts import MODEL_FLAG, in_shell_text
+from llamawright.importer.starts import in_shell_text
 from llamawright.importer.surroundings import Surroundings, variables_in
 from llamawright.importer.systemd import in_quadlet, in_unit
+from llamawright.importer.variables import MODEL_FLAG, takes_a_value
 from llamawright.importer.words import Unreadable, is_flag, without_a_shell
 from llamawright.importer.yaml_values import block_of, parse_yaml
 
-LISTED_WORDS = re.compile(r"""\[\s*+(["'])[^"'\n]*llama[-_]server\1\s*+,.*\]""", re.DOTALL)
-COMMAND = re.compile(r"""(?<![^\s"'=\[])[^\s"'=\[]*llama[-_]server[ \t]+-.*""")
+LISTED_WORDS = re.compile(
+    r"""\[\s*+(["'])[^"'\n]*(llama[-_]server|\bllama\1\s*+,\s*+\1server?)\1\s*+,.*\]""", re.DOTALL
+)
+COMMAND = re.compile(rf"""(?<![^\s"'=\[])[^\s"'=\[]*{SERVER}[ \t]+-.*""")
 # What comes before it: a time, a process's number, or a field's name.
 LISTING = re.compile(
     r"^(?!\s*#).*(\b\d+:\d\d(?![\d:/.]*\S)|\d:\d\d:\d\d|argv\[\]=|\blevel=|[\u2514\u251c]\u2500)"
@@ -24,13 +33,12 @@ LISTING = re.compile(
 )
 NOT_A_LISTING = re.compile(r"docker|podman|\becho\b|\btimeout\b|\btaskset\b|\bsleep\b|\* +\*")
 NO_SHELL_WOULD = re.compile(r"""^[^'"$`\\]*(\s\{"|[\w.]\()""")  # bare JSON, or a bare pattern
-ONE_VALUE = ("-m", "--model", "-md", "--model-draft", "--mmproj", "--chat-template-file")
 UNIT_KEY = re.compile(r"^[ \t]*ExecStart ?=(?!\{)", re.MULTILINE)  # `systemctl show` prints the {
 QUADLET = re.compile(r"^[ \t]*\[Container\]", re.MULTILINE)
 YAML_KEY = re.compile(r"^[ \t]*(cmd|command|image|entrypoint):|^(services|models):", re.MULTILINE)
 SCRIPT = re.compile(r"""\A\s*#!|<<-? ?['"\\]?[A-Za-z_]+['"]?(\s*[>|].*)?$""", re.MULTILINE)
 ENVIRONMENT_FILE = re.compile(r"(?:[ \t]*+(?:(?:export )?\w+=.*+|#.*+)?\n)*+")
-ENDS_IN_A_COMMAND = re.compile(r"=.*llama[-_]server[ \t]+-")
+ENDS_IN_A_COMMAND = re.compile(rf"=.*{SERVER}[ \t]+-")
 OTHER_KINDS = {
     "a Kubernetes manifest": r"^apiVersion:",
     "a Helm chart's values": r"^replicaCount:",
@@ -52,7 +60,7 @@ def in_listing(text: str) -> list[Invocation]:
         words = parse_yaml(listed[0])
         if not all(isinstance(word, str) for word in words):
             raise Unreadable(1, "its list of words holds something that is not a word")
-        return [_invocation(words)]
+        return [_invocation(with_serve_joined(words))]
     commands = []
     for line in text.splitlines():
         found = COMMAND.search(line)
@@ -66,11 +74,10 @@ def in_listing(text: str) -> list[Invocation]:
 
 def _unquoted(command: str) -> Invocation:
     """Read one line. The words of a value that had spaces are joined again."""
-    program, *arguments = command.split()
+    program, *arguments = with_serve_joined(command.split())
     words = [program]
     for flag, *values in flags.by_flag(arguments):
-        takes_one = flag in flags.WITH_A_VALUE or flag in ONE_VALUE
-        if len(values) > 1 and takes_one and not any(map(is_flag, values)):
+        if len(values) > 1 and takes_a_value(flag) and not any(map(is_flag, values)):
             values = [" ".join(values)]
         words += [flag, *(re.sub(r"^'(.*)'$", r"\1", value) for value in values)]
     return _invocation(words)
@@ -85,27 +92,9 @@ def _invocation(words: list[str]) -> Invocation:
 def in_yaml(text: str, around: Surroundings) -> list[Invocation]:
     top = block_of(parse_yaml(text))
     entries = _entries(top)
-    # One entry's body has no name for a door to keep.
-    front = None if "cmd" in top else llama_swap.front_of(top, list(entries))
-    invocations = []
-    others = []
-    for index, (name, value) in enumerate(entries.items(), start=1 if front else 0):
-        entry = block_of(value)
-        if "cmd" in entry:
-            started = llama_swap.in_model(top, name, entry, USUAL_PORT + index, around)
-            for invocation in started:
-                invocation.front = front
-        else:
-            started = compose.in_service(name, entry, around)
-        for invocation in started:
-            invocation.name = server_name(name)
-            invocations.append(invocation)
-        if not started:
-            others.append(name)
-    if invocations and others:
-        note = f"These entries start no llama-server, and are left out: {listed(others)}."
-        invocations[0].notes.append(note)
-    return invocations
+    if any("cmd" in block_of(entry) for entry in entries.values()):
+        return llama_swap.in_configuration(top, entries, around)
+    return of_entries(compose.in_services(top, entries, around), around.omissions)
 
 
 def _entries(top: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +111,8 @@ class OtherKind(Exception):
 
 def invocations_in(text: str, around: Surroundings) -> list[Invocation]:
     text = _only_fenced(text)
-    if SCRIPT.search(text) and not YAML_KEY.match(text.lstrip()) and "python" not in text[:40]:
+    script = SCRIPT.search(text)  # a here-document may be in YAML, as YAML may be in one
+    if script and not YAML_KEY.search(text[: script.start()]) and "python" not in text[:40]:
         return _in_script(text, around)
     for kind, sign in OTHER_KINDS.items():
         if re.search(sign, text, re.MULTILINE):

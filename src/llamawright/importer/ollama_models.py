@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 from llamawright.agent.models.ollama_store import OllamaModel, Weights
@@ -13,7 +12,7 @@ from llamawright.config.ports import Ports
 from llamawright.config.starter import USUAL_CONTEXT, Json
 from llamawright.importer import dialects, ollama_setup
 from llamawright.importer.go_template import Untranslatable, as_jinja
-from llamawright.importer.invocation import listed, server_name
+from llamawright.importer.invocation import free_name, listed, server_name
 from llamawright.importer.translation import Imported
 
 SETTING_OF_FILE = {"model": "model", "projector": "mmproj", "adapter": "adapter"}
@@ -53,7 +52,8 @@ class Move:
         servers: dict[str, Imported] = {}
         for group in groups.values():
             others = [model.name for model in models if model is not group[0]]
-            name = _free_name(group[0].name, [*self.taken, *servers, *others])
+            short = server_name(group[0].name.rpartition("/")[2].removesuffix(":latest"))
+            name = free_name(short, [*self.taken, *servers, *others])
             servers[name] = self._server(name, group)
         return servers
 
@@ -199,9 +199,3 @@ def _whole(model: OllamaModel, name: str) -> int | None:
 def plainest_first(model: OllamaModel) -> tuple[bool, bool, bool, str]:
     """A server is named after the model that the others were made from."""
     return bool(model.parent), bool(model.system), model.name.endswith(":latest"), model.name
-
-
-def _free_name(model_name: str, taken: list[str]) -> str:
-    short = server_name(model_name.rpartition("/")[2].removesuffix(":latest"))
-    names = (short if number == 1 else f"{short[:56]}-{number}" for number in count(1))
-    return next(name for name in names if loosely(name) not in map(loosely, taken))

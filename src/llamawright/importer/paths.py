@@ -3,7 +3,7 @@
 import posixpath
 import re
 
-from llamawright.importer.invocation import Invocation
+from llamawright.importer.invocation import Container, Invocation
 from llamawright.importer.words import UNKNOWN
 
 PLACEHOLDER = "CHANGE-ME"
@@ -12,9 +12,17 @@ UNTOLD = re.compile(rf"{UNKNOWN}|^[A-Za-z]:/|[*?]")  # also a Windows drive, or 
 
 def on_host(path: str, invocation: Invocation, notes: list[str]) -> str:
     """The file's full path, or the placeholder."""
-    path = outside(path, invocation)
+    inner = from_folder(path, invocation.folder)
+    outer = outside(inner, invocation.container)
+    path = outer or inner
     if UNTOLD.search(path):
         notes.append(f"The path {path} is not known. Put it in place of {PLACEHOLDER}.")
+        return PLACEHOLDER
+    if outer is None:
+        notes.append(
+            f"The path {path} is inside the container, on none of its volumes. "
+            f"Copy the file to the host, and put its path there in place of {PLACEHOLDER}."
+        )
         return PLACEHOLDER
     if path.startswith(("/", "~/")):
         return posixpath.normpath(path)
@@ -22,16 +30,17 @@ def on_host(path: str, invocation: Invocation, notes: list[str]) -> str:
     return f"~/{posixpath.normpath(path)}"
 
 
-def outside(path: str, invocation: Invocation) -> str:
-    """Start from the command's folder, and leave its container by the deepest volume."""
-    container = invocation.container
-    if not path.startswith(("~", UNKNOWN)):
-        path = posixpath.join(invocation.folder or "", path)
-    if not container or not container.volumes:
+def from_folder(path: str, folder: str | None) -> str:
+    return path if path.startswith(("~", UNKNOWN)) else posixpath.join(folder or "", path)
+
+
+def outside(path: str, container: Container | None) -> str | None:
+    """Leave a container by the deepest volume that holds the path. None if there is none."""
+    if not container:
         return path
     path = posixpath.normpath(path)
     for inside in sorted(container.volumes, key=lambda folder: -len(folder.rstrip("/"))):
         folder = inside.rstrip("/")
         if f"{path}/".startswith(f"{folder}/"):
             return container.volumes[inside].rstrip("/") + path.removeprefix(folder)
-    return f"{UNKNOWN}{path}, in the container,"
+    return None

@@ -25,12 +25,13 @@ def invocations_of(servers: list[RunningServer]) -> list[Invocation]:
 def _invocation(server: RunningServer) -> Invocation:
     args = [*map(unmarked, server.args), "--port", str(server.port)]
     ports = [port for mapping in server.published or () for port in containers.published(mapping)]
+    container = Container("", server.volumes, ports, shares_the_network=server.published is None)
     invocation = Invocation(
         args=args,
         origin=server.program,
         environment=server.environment,
         folder=server.folder or f"{UNKNOWN}(its folder)",
-        container=Container("", server.volumes, ports, shares_the_network=server.published is None),
+        container=container if server.volumes or server.published is not None else None,
         backend=server.backend or "auto",
     )
     invocation.notes.append(f"This is process {server.pid}, {server.program}.")

@@ -2,14 +2,25 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 
-from llamawright.importer import containers
-from llamawright.importer.invocation import PROGRAM, Invocation, listed
+from llamawright.importer import containers, images
+from llamawright.importer.invocation import (
+    PROGRAM,
+    SERVER,
+    Container,
+    Invocation,
+    listed,
+    with_serve_joined,
+)
 from llamawright.importer.shell.script import Command, Script
-from llamawright.importer.shell.state import ARGUMENTS, FOLDER, State
+from llamawright.importer.shell.state import ARGUMENTS, State
 from llamawright.importer.surroundings import Surroundings
-from llamawright.importer.words import ASSIGNMENT, SECRET_NAME, SPREAD, UNKNOWN, is_flag
+from llamawright.importer.variables import MODEL_FLAG, MODEL_VARIABLE
+from llamawright.importer.words import ASSIGNMENT, SECRET_NAME, SPREAD, UNKNOWN, Unreadable, is_flag
 
 CARRIED_WRAPPERS = ("numactl", "taskset")
 OTHER_WRAPPERS = """
@@ -21,11 +32,13 @@ MENTIONING = """
     cmake make ln cp mv rm chmod install which
 """.split()  # noqa: SIM905
 ONLY_INFORMING = ("--version", "--help", "-h", "--usage", "--list-devices", "--cache-list")
-MODEL_FLAG = re.compile(r"(-m|--model|-hfr?|--hf-repo|-mu|--model-url|--models-\w+)(=.*)?")
-MODEL_VARIABLE = re.compile(r"LLAMA_ARG_(MODEL|HF_REPO)")
 ANOTHER_PROGRAM = re.compile(r"bench|cli|quant|perplex|imatrix|python|whisper", re.IGNORECASE)
-NOT_WORTH_A_NOTE = ("env", "exec", "command")
-HOLDS_A_COMMAND = re.compile(rf"llama[-_]server\S*\s|{UNKNOWN}\S*\s+(-m|--model|-hf)\s")
+SHELL = re.compile(r"(ba|da|a|z)?sh")
+SHELL_SCRIPT = re.compile(rf"#!.*[/ ]{SHELL.pattern}\b")
+LLAMA_SWAP = re.compile(r"llama-swap([-_]linux[\w-]*|\.exe)?")
+NOT_WORTH_A_NOTE = re.compile(rf"env|exec|command|(\S*/)?{SHELL.pattern}|-[elux]*c")
+HOLDS_A_COMMAND = re.compile(rf"{SERVER}\S*\s|{UNKNOWN}\S*\s+(-m|--model|-hf)\s")
+MOST_SCRIPTS = 500
 LONGEST_PREFIX_SHOWN = 120
 
 
@@ -33,7 +46,10 @@ def in_shell_text(
     text: str, around: Surroundings, in_document: Callable[[str], list[Invocation]]
 ) -> list[Invocation]:
     """The servers of a script; or else of the files that it writes, or of its functions."""
-    script = Script(read_file=around.text_of).read(text)
+    script = Script(read_file=around.text_of)
+    if around.folder:
+        script.state.name_the_script(f"{around.folder}/{around.file.name}")
+    script.read(text)
     if invocations := in_script(script, around):
         return invocations
     written = [each for document in script.documents for each in in_document(document)]
@@ -78,18 +94,43 @@ def _in_command(command: Command, around: Surroundings) -> list[Invocation]:
     return invocations
 
 
+def in_container(run: Invocation, around: Surroundings) -> list[Invocation]:
+    """The server, if any, that a container starts. `run` has its options and its arguments."""
+    container = run.container or Container()
+    state = State.of(run.environment, run.folder or images.folder_of(container.image))
+    invocations = in_words(images.command_of(run, container), around.inside(container), state)
+    note = f"The engine is compiled on the host, in place of the container {container.image}"
+    if container.left_out:
+        note += f". Its other options are left out: {listed(container.left_out)}"
+    for invocation in invocations:
+        invocation.runs_in(replace(run, origin=container.image))
+        invocation.may_be_private |= run.may_be_private
+        invocation.notes += [*run.notes, f"{note}."]
+    return invocations
+
+
 def _started_by(command: Command, around: Surroundings) -> list[Invocation]:
+    command = replace(command, words=with_serve_joined(command.words))
     words, state = command.words, command.state
     if is_flag(words[0]):  # flags alone
         return [Invocation(args=words + command.loose)]
     for index, word in enumerate(words):
+        prefix, args = words[:index], words[index + 1 :] + command.loose
         if _name(word) in MENTIONING:
             return []
         if (options := containers.options_of_a_run(words[index:])) is not None:
-            return containers.in_run_command(options + command.loose, around, state.environment())
-        if _is_the_server(words[:index], word, words[index + 1 :] + command.loose, state):
+            run = containers.run_of(options + command.loose, around, state.environment())
+            return in_container(run, around)
+        if invocations := _in_script_file(command, index, around):
+            return invocations
+        if _is_the_server(prefix, word, args, state) or _is_llama_swap(prefix, word, args):
             return [_invocation(command, index)]
     return _in_quoted_commands(command, around)
+
+
+def _is_llama_swap(prefix: list[str], program: str, args: list[str]) -> bool:
+    is_informing = any(arg.lstrip("-") in ("version", "help", "h") for arg in args)
+    return bool(LLAMA_SWAP.fullmatch(_name(program))) and _only_wraps(prefix) and not is_informing
 
 
 def _is_the_server(prefix: list[str], program: str, args: list[str], state: State) -> bool:
@@ -125,32 +166,89 @@ def _only_wraps(prefix: list[str]) -> bool:
 def _invocation(command: Command, index: int) -> Invocation:
     words, state = command.words, command.state
     invocation = Invocation(words[index + 1 :], words[index], environment=state.environment())
-    invocation.folder = "".join(state.variables.get(FOLDER, ())) or None
+    invocation.folder = state.folder
+    invocation.is_llama_swap = bool(LLAMA_SWAP.fullmatch(_name(words[index])))
     invocation.add_loose(command.loose)
     _take_prefix(words[:index], invocation)
-    if not PROGRAM.fullmatch(words[index]):
+    if not (PROGRAM.fullmatch(words[index]) or invocation.is_llama_swap):
         invocation.notes.append(f"The program {words[index]} is taken for a llama-server.")
     return invocation
 
 
+def _in_script_file(command: Command, index: int, around: Surroundings) -> list[Invocation]:
+    """Follow the script that a word names, if that word is the command's program."""
+    prefix, path = command.words[:index], command.words[index]
+    shell = _shell_at_the_end(prefix)
+    if not (shell or "/" in path or path.endswith(".sh")) or path.startswith("-"):
+        return []
+    if any(map(_takes_a_command, shell)) or not _only_wraps(prefix[: index - len(shell)]):
+        return []
+    folder = command.state.folder
+    text = around.text_of(path, folder)
+    if text is None and path.endswith(".sh"):
+        around.misses("The script", path, folder)
+    if not text or text in around.within or not (shell or SHELL_SCRIPT.match(text)):
+        return []
+    around.followed.append(path)
+    if len(around.followed) > MOST_SCRIPTS:
+        raise Unreadable(command.line, "it runs too many other scripts")
+    around = replace(around, within=(*around.within, text))
+    try:
+        invocations = _in_new_shell(text, command, index, command.words[index:], around)
+    except Unreadable as fault:
+        around.omissions.append(f"{path} is left out: at line {fault.line}, {fault.cause}.")
+        return []
+    for invocation in invocations:
+        invocation.notes.insert(0, f"The script {path} is read.")
+    return invocations
+
+
 def _in_quoted_commands(command: Command, around: Surroundings) -> list[Invocation]:
     """Look inside the words that hold a whole command, as after `sh -c`."""
+    words = command.words
     invocations = []
-    for index, word in enumerate(command.words):
-        if not HOLDS_A_COMMAND.search(word):
-            continue
-        state = State.of(command.state.environment())
-        if FOLDER in command.state.variables:
-            state.assign(FOLDER, command.state.variables[FOLDER])
-        if arguments := command.words[index + 2 :]:
-            state.assign(ARGUMENTS, tuple(arguments))
-        text = word.partition("=")[2] if command.words[0] == "alias" else word
-        if text == word and index == 0:  # it would be read for ever
-            continue
-        for invocation in in_script(Script(state, read_file=around.text_of).read(text), around):
-            _take_prefix(command.words[:index], invocation)
-            invocations.append(invocation)
+    for index, word in enumerate(words[1:], start=1):
+        text = word.partition("=")[2] if words[0] == "alias" else word
+        read = partial(_in_new_shell, text, command, index, words[index + 1 :], around)
+        if HOLDS_A_COMMAND.search(word):
+            invocations += read()
+        elif _shell_at_the_end(words[:index]) and _takes_a_command(words[index - 1]):
+            with suppress(Unreadable):  # nothing suggests that it matters
+                invocations += read()
     return invocations
+
+
+def _in_new_shell(
+    text: str, command: Command, index: int, arguments: list[str], around: Surroundings
+) -> list[Invocation]:
+    """Read a text as the shell would that the words before `index` start. `arguments` has $0."""
+    prefix = command.words[:index]
+    assigned = {each[1]: each[2] for each in map(_variable_in, prefix) if each}
+    state = State.of(command.state.environment() | assigned, command.state.folder)
+    if arguments:
+        state.name_the_script(arguments[0])
+        state.assign(ARGUMENTS, tuple(arguments[1:]))
+    invocations = in_script(Script(state, read_file=around.text_of).read(text), around)
+    for invocation in invocations:
+        _take_prefix([word for word in prefix if not _variable_in(word)], invocation)
+    return invocations
+
+
+def _shell_at_the_end(prefix: list[str]) -> list[str]:
+    """The last words, if they are a shell and its options."""
+    for index in reversed(range(len(prefix))):
+        if not prefix[index].startswith("-"):
+            return prefix[index:] if SHELL.fullmatch(_name(prefix[index])) else []
+    return []
+
+
+def _takes_a_command(option: str) -> bool:
+    return bool(re.fullmatch(r"-[a-z]*c[a-z]*", option))
+
+
+def _variable_in(word: str) -> re.Match[str] | None:
+    assignment = ASSIGNMENT.fullmatch(word)
+    return assignment if assignment and assignment[1].isupper() else None
 
 
 def _take_prefix(prefix: list[str], invocation: Invocation) -> None:
@@ -159,7 +257,7 @@ def _take_prefix(prefix: list[str], invocation: Invocation) -> None:
     in_carried_wrapper = False
     for word in prefix:
         name = _name(word)
-        assignment = ASSIGNMENT.fullmatch(word)
+        assignment = _variable_in(word)
         if name in ("sudo", "doas") and invocation.environment and "-E" not in prefix:
             invocation.environment = {}  # its policy decides which it passes on
             invocation.lacks(f"The environment that {name} leaves")
@@ -170,11 +268,11 @@ def _take_prefix(prefix: list[str], invocation: Invocation) -> None:
             invocation.wrapper.append(name)
         elif in_carried_wrapper:
             invocation.wrapper.append(word)
-        elif assignment and assignment[1].isupper():
+        elif assignment:
             invocation.environment[assignment[1]] = assignment[2]
         elif word.startswith(SPREAD):
             invocation.lacks(f"`{word}`, before the program,")
-        elif word not in NOT_WORTH_A_NOTE:
+        elif not NOT_WORTH_A_NOTE.fullmatch(word):
             dropped.append(word.partition("=")[0] if SECRET_NAME.search(word) else word)
     if dropped:
         shown = " ".join(dropped)[:LONGEST_PREFIX_SHOWN]

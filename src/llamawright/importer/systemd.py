@@ -4,8 +4,8 @@ import re
 
 from llamawright.importer import containers
 from llamawright.importer.invocation import Invocation, listed
-from llamawright.importer.shell.state import FOLDER, State
-from llamawright.importer.starts import in_words
+from llamawright.importer.shell.state import State
+from llamawright.importer.starts import in_container, in_words
 from llamawright.importer.surroundings import Surroundings
 from llamawright.importer.words import SPREAD, UNKNOWN
 
@@ -49,9 +49,7 @@ def in_unit(text: str, around: Surroundings) -> list[Invocation]:
         environment |= around.environment_in(" ".join(_words(path.lstrip("-"), user)), unit)
         if unit.may_have_a_key and not was_in_doubt:  # that file has the last word
             environment = {name: f"{UNKNOWN}${name}" for name in environment}
-    state = State.of(environment)
-    if folders := words("WorkingDirectory"):
-        state.assign(FOLDER, (folders[-1].lstrip("-"),))
+    state = State.of(environment, "".join(words("WorkingDirectory")[-1:]).lstrip("-"))
 
     invocations = []
     for line in values.get("ExecStart", []):
@@ -79,7 +77,7 @@ def in_quadlet(text: str, around: Surroundings) -> list[Invocation]:
 
     options = [f"{flag}={word}" for key, flag in QUADLET_KEYS.items() for word in words(key)]
     command = [*options, *words("PodmanArgs"), *words("Image")[-1:], *words("Exec")]
-    invocations = containers.in_run_command(command, around)
+    invocations = in_container(containers.run_of(command, around, outer={}), around)
     for invocation in invocations:
         invocation.add_loose(words(LOOSE))
     return invocations

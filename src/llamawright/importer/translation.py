@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from llamawright.agent.engines import flags
@@ -15,7 +15,6 @@ from llamawright.config.starter import Json
 from llamawright.importer import dialects, exposure, variables
 from llamawright.importer.flag_reader import FlagReader
 from llamawright.importer.invocation import Front, Invocation, listed
-from llamawright.importer.variables import meaning_of
 from llamawright.importer.words import MAYBE, UNKNOWN, unmarked
 
 SIGNS = {"vulkan": r"vulkan|ggml_vk_", "hip": r"rocm|\bhip_|\bhsa_", "cuda": "cuda"}
@@ -25,7 +24,9 @@ GPU_FLAGS = """
     -sm --split-mode -cmoe --cpu-moe -fit --fit -fitt --fit-target -nkvo --kv-offload
     -ngld --gpu-layers-draft --n-gpu-layers-draft --spec-draft-ngl -devd --device-draft
 """.split()  # noqa: SIM905
-CPU_IMAGE = re.compile(r"(ggml-org|ggerganov)/llama\.cpp:(server|full|light)(-b\d+)?(@.*)?$")
+CPU_IMAGE = re.compile(
+    r"((ggml-org|ggerganov)/llama\.cpp:(server|full)(-b\d+)?|llama-swap:(v\d+-)?cpu[\w-]*)(@.*)?$"
+)
 TOKEN_FLAGS = ("-hft", "--hf-token")
 ADDING_UP = ("override_tensors", "load_mode", "--lora", "--lora-scaled", "--override-kv")
 
@@ -33,7 +34,7 @@ ADDING_UP = ("override_tensors", "load_mode", "--lora", "--lora-scaled", "--over
 def backend_of(
     invocation: Invocation, groups: list[Spelling], engine: str, notes: list[str]
 ) -> str:
-    values = {meaning_of(group): " ".join(group[1:]) for group in groups}
+    values = {variables.meaning_of(group): " ".join(group[1:]) for group in groups}
     devices = " ".join(values.get(flag, "") for flag in DEVICE_FLAGS).strip()
     hides_the_cards = invocation.environment.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if values.get("gpu_layers") == "0" or devices == "none" or hides_the_cards:
@@ -69,8 +70,8 @@ class Imported:
 def translate(invocation: Invocation, engine: str | None = None) -> Imported:
     """Make a server of an invocation. Its flags tell the engine, unless one is given."""
     notes = list(invocation.notes)
-    environment = variables.carried_over(invocation.environment, notes)
-    given = variables.groups_of(replace(invocation, notes=notes))
+    environment = variables.carried_over(invocation, notes)
+    given = variables.groups_of(invocation, notes)
     groups = _keepable(given, notes)
     engine = engine or dialects.engine_of(invocation.origin, groups)
     groups = dialects.as_spelt_today(engine, groups, notes)
@@ -78,7 +79,7 @@ def translate(invocation: Invocation, engine: str | None = None) -> Imported:
     own = [group for group in groups if group[0] not in exposure.FLAGS]
     reader = FlagReader(invocation, own, notes)
     block = reader.models()
-    block |= exposure.address_of(invocation, given, notes)
+    block |= exposure.address_of(invocation, given, engine, notes)
     backend = backend_of(invocation, given, engine, notes)
     block |= reader.settings(engine)
     block |= _wrapper_setting(invocation.wrapper, notes)

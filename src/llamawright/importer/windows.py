@@ -5,14 +5,14 @@ import shlex
 
 import mslex
 
-from llamawright.importer.invocation import Invocation
+from llamawright.importer.invocation import SERVER, Invocation
 from llamawright.importer.shell.state import State
 from llamawright.importer.starts import in_words
 from llamawright.importer.surroundings import Surroundings
 from llamawright.importer.words import SPREAD, UNKNOWN, Unreadable
 
 SIGN = re.compile(
-    r"(?<![\w$])[A-Z]:\\\w|llama-server\.exe|\.\\llama-server|^@echo off|llama-server.* \^$", re.M
+    rf"(?<![\w$])[A-Z]:\\\w|\bllama(-server)?\.exe|\.\\{SERVER}|^@echo off|{SERVER}.* \^$", re.M
 )
 POWERSHELL_SIGN = re.compile(r"`[ \t]*$|^\s*\$[\w:]+\s*=|^\s*& ", re.MULTILINE)
 BATCH_SET = re.compile(r"""\bset\s+(/[ap]\s+)?("?)(\w+)=(.*)""", re.IGNORECASE)
@@ -44,7 +44,9 @@ def in_windows_script(text: str, around: Surroundings) -> list[Invocation]:
                 for name, value in variables.items()
                 if re.match("ENV:|LLAMA_ARG_|LLAMA_API_KEY|GGML_|CUDA_VISIBLE", name)
             }
-            invocations += in_words(_words(expanded, is_powershell), around, State.of(environment))
+            invocations += in_words(
+                words_of(expanded, is_powershell), around, State.of(environment)
+            )
     return invocations
 
 
@@ -76,14 +78,16 @@ def _expanded(text: str, variables: dict[str, str], is_powershell: bool) -> str:
     return (POWERSHELL_VARIABLE if is_powershell else BATCH_VARIABLE).sub(meaning, text)
 
 
-def _words(line: str, is_powershell: bool) -> list[str]:
+def words_of(line: str, is_powershell: bool = False) -> list[str]:
     try:
         if is_powershell:
             lexer = shlex.shlex(line.strip().removeprefix("&"), posix=True)
             lexer.escape, lexer.whitespace_split = "`", True
             words = [word.replace("` ", " ").replace('\\"', '"') for word in lexer]
         else:
-            words = mslex.split(re.split(r"\s\d?>", line)[0], check=False)
+            words = mslex.split(
+                re.split(r"\s\d?>", line.replace("\n", " ").strip())[0], check=False
+            )
     except ValueError:
         raise Unreadable(1, "a quote in a command is never closed") from None
     return [word.replace("\\", "/") if PATH.fullmatch(word) else word for word in words]

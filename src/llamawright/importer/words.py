@@ -2,6 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from llamawright.agent.engines import flags
 
@@ -20,10 +22,26 @@ class Unreadable(Exception):
     def __init__(self, line: int, cause: str) -> None:
         self.line = line
         self.cause = cause
+        self.file: str | None = None  # if it is not the imported one
+
+
+@contextmanager
+def reading(file: str | None) -> Iterator[None]:
+    """Have a fault name the file that it is in."""
+    try:
+        yield
+    except Unreadable as fault:
+        fault.file = fault.file or file
+        raise
 
 
 def unmarked(text: str) -> str:
     return MARKS.sub("", text)
+
+
+def positive(text: str) -> str | None:
+    """The text if it is a whole number above 0, which is how a limit is turned off."""
+    return text if text.isdecimal() and text.strip("0") else None
 
 
 def is_flag(word: str) -> bool:

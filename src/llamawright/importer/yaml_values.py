@@ -26,7 +26,8 @@ class _TextLoader(yaml.SafeLoader):
 
     def untagged(self, _tag: str, node: yaml.Node) -> Any:
         if isinstance(node, yaml.MappingNode):
-            return self.construct_mapping(node, deep=True)
+            block = self.construct_mapping(node, deep=True)
+            return {str(key): value for key, value in block.items()}
         if isinstance(node, yaml.SequenceNode):
             return self.construct_sequence(node, deep=True)
         return Quoted(node.value) if getattr(node, "style", None) else node.value
@@ -56,7 +57,7 @@ def block_of(value: Any) -> dict[str, Any]:
 
 
 def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else ""
+    return str(value) if isinstance(value, str) else ""  # no longer `Quoted`
 
 
 def typed(value: Any, expand: Callable[[str], str]) -> Any:
@@ -67,7 +68,7 @@ def typed(value: Any, expand: Callable[[str], str]) -> Any:
         if next(budget) < 0:
             raise Unreadable(1, "a block has too many values")
         if isinstance(item, dict):
-            return {str(key): convert(inner) for key, inner in item.items()}
+            return {key: convert(inner) for key, inner in item.items()}
         if isinstance(item, list):
             return [convert(inner) for inner in item]
         text = str(expand(item))

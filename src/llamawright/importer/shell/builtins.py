@@ -71,7 +71,7 @@ def carried_out(words: list[str], state: State) -> bool:
     """Carry out a command that only changes the state. Return whether it is one."""
     match words:
         case ["cd" | "pushd", path] | ["cd", "--" | "-P" | "-L", path] if path != "-":
-            start = "" if path.startswith("~") else "".join(state.variables.get(FOLDER, ()))
+            start = "" if path.startswith("~") else state.folder or ""
             state.assign(FOLDER, (posixpath.join(start, path),))
         case ["cd"]:
             state.assign(FOLDER, ("~",))

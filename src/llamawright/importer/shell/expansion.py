@@ -23,6 +23,9 @@ EVERY_ITEM = re.compile(r"\$\{?(@|\w+\[@\])")
 ESCAPE_OR_EXPANSION = re.compile(r"\\(.)|\$[\w{(@]|`", re.DOTALL)
 INDENTED_VARIABLE = re.compile(r"(?<=\s)\$([A-Za-z_]\w*|\{\w+\})")
 BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")
+CD_AND_PWD = re.compile(
+    r"(cd [^&;|>]+)(?:[&\d]?> ?(?:/dev/null|&1) ?)*&& pwd"
+)  # a folder's full path
 USUAL_SEPARATORS = " \t\n"
 C_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 LONGEST_TRIMMED = 4096
@@ -210,17 +213,23 @@ class Expander:
     def _output(self, node: Node) -> str:
         """What `$(...)` gives, for the few commands that need nothing of the machine."""
         commands = node.named_children
-        words = []
+        words, change = [], None
         if len(commands) == 1 and commands[0].type == "command":
             words = self.words(commands[0].children)
+        elif len(commands) == 1 and (change := CD_AND_PWD.fullmatch(text_of(commands[0]))):
+            words = self.words(parse(change[1]).children[0].children)
         match words:
+            case ["cd", *_, path] if path.startswith("/") and UNKNOWN not in path and change:
+                return posixpath.normpath(path)
             case ["which", program] | ["command", "-v", program] | ["type", "-p" | "-P", program]:
                 return program
             case ["pwd"]:
                 return self._value(FOLDER)[0]
             case ["echo", word] if not word.startswith("-"):
                 return word.rstrip("\n")
-            case ["dirname", path] if _is_short_and_known(path) and not path.endswith("/"):
+            case ["dirname", path] | ["dirname", "--", path] if _is_short_and_known(
+                path
+            ) and not path.endswith("/"):
                 return posixpath.dirname(path) or "."
             case ["basename", path] if _is_short_and_known(path) and not path.endswith("/"):
                 return posixpath.basename(path)

@@ -354,7 +354,10 @@ class Script:
         if TOOLKIT_SETUP.fullmatch(path):
             self.notes.append(f"What {path} sets is left out.")
         elif (text := self.read_file(path)) is not None:
+            before = self.state.copy()
+            self.state.assign("BASH_SOURCE", (path,))
             self._until("return", partial(self._run, parse(text)))
+            _copy_variable("BASH_SOURCE", before, self.state)
         else:
             self.state.forget_all(path)
 

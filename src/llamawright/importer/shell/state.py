@@ -11,6 +11,7 @@ from llamawright.importer.words import MAYBE, SPREAD, UNKNOWN, is_flag
 Value = tuple[str, ...]  # a text is one item; an array has any number; an unset variable none
 ARGUMENTS = "@"
 FOLDER = "PWD"
+OWN_PATH = ("0", "BASH_SOURCE")
 HARMLESS = re.compile(r"\d{1,7}|[~/][\w./-]*|[\w./-]+\.gguf")  # to show: it is no secret
 
 
@@ -29,8 +30,10 @@ class State:
     choices: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @staticmethod
-    def of(environment: dict[str, str]) -> "State":
+    def of(environment: dict[str, str], folder: str | None = None) -> "State":
         variables: dict[str, Value] = {name: (text,) for name, text in environment.items()}
+        if folder:
+            variables[FOLDER] = (folder,)
         return State(variables, frozenset(environment))
 
     def copy(self) -> "State":
@@ -42,14 +45,21 @@ class State:
         if self.exports_all:
             self.exported |= {name}
 
+    def name_the_script(self, path: str) -> None:
+        self.variables |= dict.fromkeys(OWN_PATH, (path,))
+
     def forget(self, name: str) -> None:
         mark = SPREAD if name in self.arrays else UNKNOWN
         self.assign(name, (f"{mark}${name}",))
 
     def forget_all(self, because_of: str) -> None:
-        for name in self.variables.keys() - {FOLDER, ARGUMENTS}:
+        for name in self.variables.keys() - {FOLDER, ARGUMENTS, *OWN_PATH}:
             self.forget(name)
         self.unread = tuple(dict.fromkeys((*self.unread, because_of)))
+
+    @property
+    def folder(self) -> str | None:
+        return "".join(self.variables.get(FOLDER, ())) or None
 
     def environment(self) -> dict[str, str]:
         values = {name: self.variables.get(name, (f"{UNKNOWN}${name}",)) for name in self.exported}
