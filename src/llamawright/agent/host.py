@@ -49,6 +49,7 @@ class Host:
         self.consent = Consent()
         self.is_wanted: Callable[[], bool] = lambda: True  # its waits end once that is false
         self.is_detached = False  # the work has a session of its own, as a job has
+        self.shares_the_sandbox = False  # with a compile that is under way
         self.lost_state: StateLost | None = None
         try:
             self.state = load_state(layout)

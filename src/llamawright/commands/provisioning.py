@@ -6,7 +6,12 @@ from typing import Any
 
 from llamawright.agent.errors import Failure
 from llamawright.agent.host import Consent
-from llamawright.agent.operations.changes import CollectGarbage, Rollback
+from llamawright.agent.operations.changes import (
+    BeginOwnBuild,
+    CollectGarbage,
+    Rollback,
+    ServeOwnBuild,
+)
 from llamawright.agent.operations.operation import Change
 from llamawright.agent.operations.queries import Compare, DescribeUnitContext
 from llamawright.agent.spec.answers import Differences
@@ -18,7 +23,7 @@ from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host
 from llamawright.display import plans, views
 from llamawright.steps import access, teardown
-from llamawright.steps.runner import run_playbook
+from llamawright.steps.runner import StepResult, run_playbook
 from llamawright.steps.session import Session
 from llamawright.steps.units import add_missing_units, advice_on_leaving, advice_on_staying_up
 
@@ -31,6 +36,7 @@ def provision(
     force: bool,
     consent: Consent,
     restore: bool,
+    wait: bool = False,
 ) -> None:
     def provision_host(frame: Frame, host: HostFile) -> None:
         with frame.session(
@@ -44,6 +50,8 @@ def provision(
                 frame.document["left_undone"] = [
                     {"cause": failure.cause, "fix": failure.fix} for failure in session.left_undone
                 ]
+            if wait and not frame.dry:
+                steps.append(_wait_for_own_build(session))
             changed = any(step.changes for step in steps)
             frame.document.update(host=host.name, dry=frame.dry, changed=changed, steps=steps)
             if not frame.dry:
@@ -118,6 +126,25 @@ def _make_change(change: Change[Any], frame: Frame, host: HostFile) -> None:
     frame.document.update(host=host.name, dry=frame.dry, changes=changes, runs=session.runs)
 
 
+def _wait_for_own_build(session: Session) -> StepResult:
+    session.watcher.begin("wait")
+    changes = session.change(ServeOwnBuild(session.consent))
+    session.watcher.end("wait", changes, dry=False)
+    return StepResult("wait", changes)
+
+
+def _begin_own_build(frame: Frame, session: Session, has_a_door: bool) -> None:
+    session.change(BeginOwnBuild())
+    name = session.host.name
+    gap = "" if has_a_door else " With no door, its port closes while the model loads again."
+    frame.terminal.note(
+        "Upstream's prebuilt archive serves for now. This machine compiles its own build in the "
+        f"background, which takes over once it has passed the same checks.{gap}"
+    )
+    frame.terminal.note(f"To see its progress: {views.command_line('status', name)}")
+    frame.terminal.note(f"To wait for it: {views.command_line('provision', name)} --wait")
+
+
 def _show_servers(frame: Frame, session: Session) -> None:
     status = access.status_of(session)
     servers = status["servers"]
@@ -129,6 +156,8 @@ def _show_servers(frame: Frame, session: Session) -> None:
     unit_context = session.agent.ask(DescribeUnitContext())
     for line in advice_on_staying_up(unit_context):
         frame.terminal.note(line)
+    if any(server["awaits_own_build"] for server in servers.values()):
+        _begin_own_build(frame, session, has_a_door=bool(status["door"]))
     for name, server in servers.items():
         if server["search_waits"]:
             frame.terminal.note(f"`{name}` will now tune itself, whenever the machine is idle.")

@@ -98,7 +98,7 @@ def _memory(memory: dict[str, Any], name: str) -> str:
 def _engine(server: dict[str, Any]) -> str:
     """The engine and its label, with the commit unless the label already is one."""
     title = f"{server['engine']} {server['label']}"
-    commit = server["commit"][:7]
+    commit = "prebuilt" if server["prebuilt"] else server["commit"][:7]
     return title if server["label"].startswith(commit) else f"{title} {commit}"
 
 
@@ -138,6 +138,11 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     for name, server in host["servers"].items():
         model = PurePosixPath(server["model"]).name
         remarks.append(f"`{name}` has {model}, in generation {server['generation']}")
+        if server["prebuilt"] and not server["awaits_own_build"]:
+            remarks.append(
+                f"`{name}` stays on upstream's prebuilt archive, since this machine's own build "
+                "was rejected or rolled back; to try it again, run provision --wait"
+            )
         if server["speeds_busy"]:
             remarks.append(f"the speeds of `{name}` were measured while the machine was busy")
         if server["uses_gpu"] is False:

@@ -37,7 +37,8 @@ def draw(table: Table) -> None:
 def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
     """Say where a server is, what it runs, how fast, and how to ask it something."""
     say(f"\n{name} is serving at {server['url']}", "bold green")
-    say(f"  {server['engine']} {server['label']}, with the model from {server['model_origin']}")
+    label = server["label"] + (" (prebuilt)" if server["prebuilt"] else "")
+    say(f"  {server['engine']} {label}, with the model from {server['model_origin']}")
     phases = " / ".join(server["speeds"]) or "not measured"
     speeds = f"{speeds_text(server['speeds'])} tokens/s ({phases})"
     if server["speeds_busy"]:

@@ -1,6 +1,7 @@
 """Running a playbook. Every step looks before it acts, so running it again is how it resumes."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from llamawright.agent.errors import Failure
 from llamawright.config.playbook import Entry, load_playbook
@@ -21,9 +22,11 @@ class StepResult:
 
 def run_playbook(session: Session, name: str) -> list[StepResult]:
     results = []
-    for entry in load_playbook(name, STEPS).steps:
+    entries = load_playbook(name, STEPS).steps
+    for entry, following in zip_longest(entries, entries[1:]):
         if entry.step in PROXMOX_ONLY and not session.host.proxmox:
             continue
+        session.next_step = following.step if following else None
         title = entry.step or entry.name
         session.watcher.begin(title)
         try:

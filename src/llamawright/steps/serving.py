@@ -3,7 +3,7 @@
 import os
 from ipaddress import ip_address
 
-from llamawright.agent.errors import BadInput, Failure
+from llamawright.agent.errors import BadInput, Failure, restore_failure
 from llamawright.agent.models.ollama_formats import require_stock
 from llamawright.agent.notify.messages import ADD_A_NOTIFIER
 from llamawright.agent.operations.changes import (
@@ -130,15 +130,21 @@ def _require_stock_uploads(session: Session) -> None:
 
 
 def models(session: Session) -> list[str]:
+    if session.model_failure:
+        raise session.model_failure
     planned = session.agent.pending(GetModels())
     if planned and not session.dry:
-        # A rebuild goes on to a newer commit, which may have the architecture that this one lacks.
-        force = session.force or not session.provisioning
-        get_models = GetModels(force, hub_token(session))
+        get_models = GetModels(_takes_any_architecture(session), hub_token(session))
         session.remember()
         while to_upload := session.agent.apply(get_models):
             uploads.send(to_upload, session.agent, session.watcher)
-    return texts_of(planned)
+    got, session.got_meanwhile = session.got_meanwhile, []
+    return list(dict.fromkeys([*got, *texts_of(planned)]))
+
+
+def _takes_any_architecture(session: Session) -> bool:
+    """A rebuild goes on to a newer commit, which may have the one that this commit lacks."""
+    return session.force or not session.provisioning
 
 
 def toolchain(session: Session) -> list[str]:
@@ -158,7 +164,18 @@ def toolchain(session: Session) -> list[str]:
 
 
 def build(session: Session) -> list[str]:
-    return session.change(Compile(session.restore))
+    """If `models` comes next, its work begins here. A step between them may be what it needs."""
+    planned = session.agent.pending(Compile(session.restore))
+    if planned and not session.dry:
+        with_models = session.next_step == "models"
+        if with_models:
+            session.got_meanwhile = texts_of(session.agent.pending(GetModels()))
+        token = hub_token(session) if session.got_meanwhile else None
+        session.remember()
+        change = Compile(session.restore, with_models, _takes_any_architecture(session), token)
+        if failure := session.agent.apply(change):
+            session.model_failure = restore_failure(failure)
+    return texts_of(planned)
 
 
 def serve(session: Session) -> list[str]:

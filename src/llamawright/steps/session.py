@@ -54,6 +54,9 @@ class Session:
     restore: dict[str, Served] = field(default_factory=dict, repr=False)
     left_undone: list[Failure] = field(default_factory=list)  # told of once the rest is done
     runs: list[Run] = field(default_factory=list)
+    next_step: str | None = None  # of the playbook
+    got_meanwhile: list[str] = field(default_factory=list)  # the models of the `build` step
+    model_failure: Failure | None = None  # that it met, which is the next step's to tell
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
     awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
     vm_plan: "Plan | None" = None

@@ -9,6 +9,7 @@ from llamawright.tasks.frame import command, framed
     playbook="A playbook to run in place of the host file's.",
     restore="Recreate a lost host: the commits, model checksums and API keys that this controller "
     "last saw it serve.",
+    wait="If a prebuilt archive serves, end only once the host's own build has replaced it.",
 )
 def provision(
     context: Context,
@@ -22,6 +23,7 @@ def provision(
     cut_requests: bool = False,
     no_way_back: bool = False,
     unmeasured_speed: bool = False,
+    wait: bool = False,
 ) -> None:
     """Make a host serve what its host file says. With --dry, only say what that would take."""
     from llamawright.agent.host import Consent
@@ -30,7 +32,7 @@ def provision(
     with framed(context, json) as frame:
         consent = Consent(cut_requests, no_way_back, unmeasured_speed)
         named = targets.Targets(host, group)
-        provisioning.provision(frame, named, playbook, yes, force, consent, restore)
+        provisioning.provision(frame, named, playbook, yes, force, consent, restore, wait)
 
 
 @command(playbook="A playbook to follow in place of the host file's.")

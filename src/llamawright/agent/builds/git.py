@@ -94,6 +94,11 @@ class Clone:
         tag = self._git("describe", "--tags", "--exact-match")
         return tag.output.strip() if tag.ok else commit[:9]
 
+    def tags_of(self, commit: str) -> list[str]:
+        if not self._commit(commit):
+            self._fetch()
+        return self._git("tag", "--points-at", commit).check("Cannot list tags").split()
+
     def between(self, good: str, bad: str) -> list[Commit]:
         """List the main line's commits after `good`, oldest first and ending with `bad`."""
         if not self._commit(bad):

@@ -55,6 +55,15 @@ def parse_report(output: str) -> set[str] | None:
 
 def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
     """Fail unless the server starts, and reports that it uses these features."""
+    if unused := unused_features(engine, server, features):
+        raise Unfit(
+            f"The new llama-server reports that it does not use {', '.join(unused)}, "
+            "which the CPU has."
+        )
+
+
+def unused_features(engine: Engine, server: Path, features: Sequence[str]) -> list[str]:
+    """List those of the features that the server does not report. Fail unless it starts."""
     # The report comes before the model is opened, so a missing model ends the run just after it.
     missing_model = server.with_name("no-model.gguf")
     arguments = ["--host", LOOPBACK, "--port", str(free_port()), "--model", str(missing_model)]
@@ -66,12 +75,7 @@ def check_report(engine: Engine, server: Path, features: Sequence[str]) -> None:
             f"before reporting its CPU features.\n{last_lines(finished.output, 8)}"
         )
     words = engine.report_names
-    unused = [name for name in features if name in words and words[name] not in reported]
-    if unused:
-        raise Unfit(
-            f"The new llama-server reports that it does not use {', '.join(unused)}, "
-            "which the CPU has."
-        )
+    return [name for name in features if name in words and words[name] not in reported]
 
 
 def _run(server: Path, words: Sequence[str]) -> commands.Finished:

@@ -78,7 +78,8 @@ class Recipe:
     def is_met_by(self, build: Build, commit: str, ignoring: Collection[str]) -> bool:
         """Whether `build` is this recipe at that commit, but for the software in `ignoring`."""
         changed = set(software_changes(build.software, self.software)) - set(ignoring)
-        return build.recipe == self.fingerprint and build.commit == commit and not changed
+        is_the_same = build.recipe == self.fingerprint and build.commit == commit
+        return is_the_same and not (changed or build.archive)
 
     def jobs(self, spare_memory: int) -> int:
         """Choose how many compilers run at once: as asked, or as many as cores and memory allow."""
@@ -106,7 +107,8 @@ def source_key(spec: EngineSpec) -> str:
 
 def settings_key(spec: EngineSpec) -> str:
     """Hash the engine's settings, without those that have no effect on its binaries."""
-    return fingerprint(replace(spec, jobs=None, install_driver=False, other=EngineSource()))
+    spec = replace(spec, jobs=None, install_driver=False, prebuilt=True, releases=None)
+    return fingerprint(replace(spec, other=EngineSource()))
 
 
 def software_changes(old: Software, new: Software) -> dict[str, tuple[str, str]]:

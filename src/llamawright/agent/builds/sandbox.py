@@ -1,8 +1,8 @@
 """The build account's folder, and the conditions under which it works there."""
 
 import os
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,18 +21,18 @@ GIT_CONFIG = "[include]\npath = /etc/gitconfig\n[safe]\ndirectory = *\n"
 def join(host: Host) -> Path:
     """Return the shared cache, or the root's own where there can be no other."""
     own = host.layout.work / "ccache"
-    shared = _folder(host)
+    common = _folder(host)
     marker = _marker(host)
     try:
-        (shared / "ccache").mkdir(parents=True, exist_ok=True)
+        (common / "ccache").mkdir(parents=True, exist_ok=True)
         if builder := host.build_account:
-            os.chown(shared / "ccache", builder.pw_uid, builder.pw_gid)
+            os.chown(common / "ccache", builder.pw_uid, builder.pw_gid)
         if not marker.exists():
             marker.parent.mkdir(exist_ok=True)
             replace_file(marker, str(host.layout.root))
     except OSError:
         return own
-    return shared / "ccache"
+    return common / "ccache"
 
 
 def use(cache: Path, build_sandbox: Path) -> None:
@@ -51,15 +51,15 @@ def use(cache: Path, build_sandbox: Path) -> None:
 
 def leave(host: Host) -> None:
     """Remove the cache, unless another root still uses it."""
-    shared = _folder(host)
+    common = _folder(host)
     with suppress(OSError):
         remove(_marker(host))
-        roots = [Path(read_text(marker)) for marker in shared.glob("roots/*")]
+        roots = [Path(read_text(marker)) for marker in common.glob("roots/*")]
         if any((root / "work").exists() for root in roots):
             return
-        remove(shared / "ccache")
-        remove(shared / "roots")
-        shared.rmdir()
+        remove(common / "ccache")
+        remove(common / "roots")
+        common.rmdir()
 
 
 def _folder(host: Host) -> Path:
@@ -89,29 +89,47 @@ def in_build_sandbox(
         priority.lower_for_good()
         if account:
             os.environ["HOME"] = str(folder)
+        if not host.shares_the_sandbox:
+            _tidy(folder)
         _enter(folder)
         if cache:
             use(cache, folder)
         return work()
 
-    has_a_server_to_spare = yielding and host.is_detached and host.state.incumbents()
-    with host.supervisor.yielding() if has_a_server_to_spare else nullcontext():
+    with _yielding(host) if yielding and not host.shares_the_sandbox else nullcontext():
         return accounts.run_as(account, returns, prepare_and_work)
+
+
+@contextmanager
+def shared(host: Host) -> Iterator[None]:
+    """Let two processes work in a sandbox that has been entered before, and yield as one."""
+    host.shares_the_sandbox = True
+    try:
+        with _yielding(host):
+            yield
+    finally:
+        host.shares_the_sandbox = False
+
+
+def _yielding(host: Host) -> AbstractContextManager[None]:
+    has_a_server_to_spare = host.is_detached and host.state.incumbents()
+    return host.supervisor.yielding() if has_a_server_to_spare else nullcontext()
+
+
+def _tidy(folder: Path) -> None:
+    remove(folder / "tmp")
+    (folder / "tmp").mkdir()
+    (folder / "gitconfig").write_text(GIT_CONFIG)
 
 
 def _enter(folder: Path) -> None:
     """Move into the folder, and point the build tools' caches and scratch files at it."""
-    scratch = folder / "tmp"
-    remove(scratch)
-    scratch.mkdir()
-    git_config = folder / "gitconfig"
-    git_config.write_text(GIT_CONFIG)
     os.environ.update(
-        TMPDIR=str(scratch),
+        TMPDIR=str(folder / "tmp"),
         XDG_CACHE_HOME=str(folder / "cache"),
         # An archive must not take on an outer checkout's commit.
         GIT_CEILING_DIRECTORIES=str(folder),
-        GIT_CONFIG_SYSTEM=str(git_config),
+        GIT_CONFIG_SYSTEM=str(folder / "gitconfig"),
         GIT_TERMINAL_PROMPT="0",
         PYTHONDONTWRITEBYTECODE="1",
     )

@@ -37,14 +37,14 @@ def unpack(archive: Path, target: Path) -> None:
                     "Use another source.",
                 )
             if ".git" not in path.parts:
-                _write(target / path, content, mode)
+                write_file(target / path, content, mode)
     except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
         raise Failure(
             f"The source is not a tar or zip archive: {error}", "Correct `engine.source`."
         ) from None
 
 
-def _write(path: Path, content: IO[bytes], mode: int) -> None:
+def write_file(path: Path, content: IO[bytes], mode: int) -> None:
     """Write one file, keeping of its mode only whether it is executable."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with content, path.open("wb") as file:
@@ -123,6 +123,11 @@ class Source:
             with suppress(Failure):  # any other fault shows again
                 return self.newest(age)
         return self.newest()
+
+    def tags_of(self, commit: str) -> list[str]:
+        if self.only_revision():
+            return []
+        return in_build_sandbox(self.host, list[str], lambda: self._clone().tags_of(commit))
 
     def between(self, good: str, bad: str) -> list[Commit]:
         """List the commits after `good`, oldest first and ending with `bad`."""

@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TextIO
@@ -26,8 +26,17 @@ ARCHITECTURES = "architectures"
 ARCHITECTURE = re.compile(r'\{\s*LLM_ARCH_\w+,\s*"([^"]+)"')
 
 
+@dataclass(frozen=True)
+class Checkout:
+    """What is known of a build before it is compiled."""
+
+    folder: str
+    label: str
+    architectures: list[str]
+
+
 def find_build(host: Host, recipe: Recipe, commit: str) -> Build | None:
-    """Find a finished build of that recipe and commit, preferring one that is in service."""
+    """Find a compiled build of that recipe and commit, preferring one that is in service."""
     for generation in host.state.incumbents().values():
         is_met = recipe.is_met_by(generation.build, commit, host.spec.rebuild.ignore)
         if is_met and binary(host.layout, generation.build).exists():
@@ -45,9 +54,15 @@ def read_build(host: Host, build_id: str) -> Build | None:
     return build if binary(host.layout, build).exists() else None
 
 
-def architectures_of(host: Host, build: Build) -> list[str]:
+def architectures_of(host: Host, build: Build | Checkout) -> list[str]:
     """List the model architectures that the build can load, or none if that is not known."""
+    if isinstance(build, Checkout):
+        return build.architectures
     return read_text(host.layout.builds / build.id / ARCHITECTURES).split()
+
+
+def architectures_in(source: Path) -> list[str]:
+    return ARCHITECTURE.findall(read_text(source / "src/llama-arch.cpp"))
 
 
 def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Build:
@@ -70,10 +85,13 @@ def make_build(host: Host, recipe: Recipe, commit: str, spare_memory: int) -> Bu
 def make_tool(host: Host, recipe: Recipe, build: Build, name: str) -> Path:
     """Compile one more of a build's programs, which few hosts need, in the build sandbox."""
     folder = host.layout.work / "build"
+    if (in_the_archive := binary(host.layout, build, name)).exists():
+        return in_the_archive
 
     def work(log: TextIO) -> None:
         tree = Source(host, recipe.spec).lay_out(build.commit)
-        project = _configured(host, recipe, build.commit, tree.folder, build.cmake, log)
+        options = build.cmake or _options_and_features(host, recipe)[0]
+        project = _configured(host, recipe, build.commit, tree.folder, options, log)
         project.compile(recipe.jobs(read_memory().available), targets=(name,))
 
     with host.layout.log("build").open("w") as log:
@@ -117,8 +135,7 @@ def _compile(
 
     started = time.monotonic()
     project = _configured(host, recipe, commit, tree.folder, options, log)
-    architectures = ARCHITECTURE.findall(read_text(tree.folder / "src/llama-arch.cpp"))
-    (folder / ARCHITECTURES).write_text("\n".join(architectures))
+    (folder / ARCHITECTURES).write_text("\n".join(architectures_in(tree.folder)))
     project.compile(recipe.jobs(spare_memory))
     seconds = time.monotonic() - started
 

@@ -85,6 +85,7 @@ class Engine(ABC):
 
     name: str
     upstream: str
+    releases: str | None = None  # where GitHub's API lists them, if they have prebuilt archives
     release_tags: tuple[str, ...]  # the series of tags to follow by default
     memory_per_job: int  # bytes, for one compile job
     isa_options: Mapping[str, str]  # feature: CMake option

@@ -85,6 +85,7 @@ endif()
 class LlamaCpp(Engine):
     name = "llama.cpp"
     upstream = "https://github.com/ggml-org/llama.cpp.git"
+    releases = "https://api.github.com/repos/ggml-org/llama.cpp/releases"
     release_tags = ("b[0-9]*", "v[0-9]*")  # nightly builds, and releases
     memory_per_job = 1 << 30  # 1 GiB
     isa_options = ISA_OPTIONS

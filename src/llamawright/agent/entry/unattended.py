@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from ..door import process as door
 from ..errors import Failure, as_failure
@@ -15,7 +16,8 @@ from ..jobs import lock
 from ..jobs.events import Events, to_the_journal
 from ..jobs.job import Job
 from ..operations import control, provision
-from ..operations.changes import Rebuild, Restart, Rollback, SelfTune
+from ..operations.changes import CompileOwnBuild, Rebuild, Restart, Rollback, SelfTune
+from ..operations.operation import Change
 from ..schedule.triggers import due_rebuilds
 from ..servers import loaded, loader, transitions, warming
 from ..servers.activity import machine_is_in_use
@@ -82,10 +84,11 @@ def rebuild_host(layout: Layout, if_due: bool) -> int:
         return journal.fail(error)
     if host is None:
         return 0
+    if if_due and not _compile_ahead(host, journal):
+        return 0
     if has_a_unit and host.supervisor_name == "systemd" and not is_nearly_full(layout.root):
         return _rebuild_here(host, rebuild, journal)
-    request = Request("apply", Rebuild.__name__, codec.plain(rebuild), host.setup)
-    return journal.conclude(lambda: run_as_a_job(host, rebuild, request, journal))
+    return journal.conclude(lambda: _as_a_job(host, rebuild, journal))
 
 
 def undo(layout: Layout, name: str, generation: str) -> int:
@@ -190,6 +193,22 @@ def _tend(layout: Layout, act: Callable[[Host, str], None], name: str) -> int:
             act(_stored_host(layout, events), name)
 
     return events.conclude(work)
+
+
+def _as_a_job(host: Host, change: Change[Any], journal: Events) -> Any:
+    request = Request("apply", type(change).__name__, codec.plain(change), host.setup)
+    return run_as_a_job(host, change, request, journal)
+
+
+def _compile_ahead(host: Host, journal: Events) -> bool:
+    """Do the compile that provision has left, if any. False if that gave way, or was killed."""
+    try:
+        if calls.pending_of(host, CompileOwnBuild()):
+            _as_a_job(host, CompileOwnBuild(), journal)
+    except (Failure, OSError) as error:
+        journal.note(f"The compile goes on later. {as_failure(error).cause}")
+        return False
+    return True
 
 
 def _rebuild_here(host: Host, rebuild: Rebuild, journal: Events) -> int:

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..builds import probe
+from ..builds import prebuilt, probe
+from ..builds.compilation import Compilation
 from ..builds.recipe import Recipe, source_key
 from ..builds.sandbox import in_build_sandbox
 from ..builds.source import Source
-from ..builds.store import find_build, make_build
+from ..builds.store import find_build, make_build, read_build
 from ..engines import arguments, defaults, flags
 from ..engines.engine import Option, Spelling, cache_pairs
 from ..engines.ik_llama_cpp import REPACK_FLAG, IkLlamaCpp
@@ -66,6 +67,7 @@ class Wanted:
     restoring: Served | None = None  # what a lost host served
     hub_token: str | None = field(default=None, repr=False)
     work: Work | None = field(default=None, repr=False)  # to quantise for, if not the server's own
+    needs_own_build: bool = False  # so no prebuilt archive will do
     is_known_by_its_path: bool = False  # in the API, by a process that no state describes
 
     @staticmethod
@@ -126,11 +128,21 @@ class Wanted:
 
     def finished_build(self) -> Build | None:
         commit = self.settled_commit()
-        return find_build(self.host, self.recipe, commit) if commit else None
+        return self.existing_build(commit) if commit else None
+
+    def existing_build(self, commit: str) -> Build | None:
+        """A server keeps its prebuilt archive until an update, and never goes back to one."""
+        recipe = self.recipe
+        own = find_build(self.host, recipe, commit)
+        incumbent = self.host.state.incumbent(self.known_as)
+        could_do = incumbent.build.archive if incumbent else not own
+        if self.needs_own_build or not self.engine.prebuilt or not could_do:
+            return own
+        return read_build(self.host, prebuilt.build_id(recipe, commit)) or own
 
     def build(self, commit: str) -> Build:
         """Return the build of that commit, compiling it if need be."""
-        if build := find_build(self.host, self.recipe, commit):
+        if build := self.existing_build(commit):
             return build
         return make_build(self.host, self.recipe, commit, spare_memory(self.host))
 
@@ -149,7 +161,7 @@ class Wanted:
     def models_to_get(self) -> list[ModelSource]:
         return [sources[0] for sources in self.model_sources if not find_model(self.host, sources)]
 
-    def models(self, build: Build | None) -> Models:
+    def models(self, build: Build | Compilation | None) -> Models:
         """Return the models, getting them if need be. Only a conversion needs the build."""
 
         def converter(role: Role) -> Tools:

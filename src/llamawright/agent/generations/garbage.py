@@ -132,6 +132,8 @@ def _builds_in_use(host: Host, thorough: bool) -> set[Path]:
         builds / generation.build.id for generation in _kept_generations(host, thorough).values()
     }
     awaiting = list(host.state.commits.values())
+    incumbents = host.state.incumbents().values()
+    awaiting += [each.build.commit for each in incumbents if each.build.archive]
     if host.state.last_run:
         awaiting += host.state.last_run.undecided
     for commit in awaiting:

@@ -3,7 +3,6 @@
 import time
 
 from ..builds.recipe import settings_key, source_key
-from ..builds.store import find_build
 from ..door.record import has_door
 from ..errors import BadInput, Inconclusive, Unfit
 from ..gate.gate import Gate
@@ -67,7 +66,7 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
     began = time.time()
     if wanted.has_only_host_files():
         wanted.models(None)  # a missing one should not cost a compile
-    if not find_build(wanted.host, wanted.recipe, commit):
+    if not wanted.existing_build(commit):
         _require_time_for_its_trial(wanted)
     build = wanted.build(commit)
     if build.built_at >= began:

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,7 +19,9 @@ from ..system import locks
 from ..system.files import read_text
 from ..system.processes import stat_fields
 
-GIVES_WAY = "self-tune"  # the subject of the one job that every other ends
+GIVES_WAY = "self-tune"  # the subject of the job that every other ends
+OWN_BUILD = "compile"  # and of the one that every other ends but that. Both resume.
+SECONDS_BETWEEN_TRIES = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,11 +34,9 @@ class _Member:
 def kill_with_offshoots(group: int) -> None:
     """Ninja gives each compiler a group of its own. A server has its own session, and is spared."""
     offshoots = _offshoots_of(group, _everybody())
-    with suppress(ProcessLookupError):
-        os.killpg(group, signal.SIGKILL)
-    for offshoot in offshoots:
+    for each in sorted([group, *offshoots], key=lambda each: each == os.getpgrp()):  # ours last
         with suppress(ProcessLookupError):
-            os.killpg(offshoot, signal.SIGKILL)
+            os.killpg(each, signal.SIGKILL)
 
 
 def _offshoots_of(group: int, members: dict[int, _Member]) -> set[int]:
@@ -44,7 +45,9 @@ def _offshoots_of(group: int, members: dict[int, _Member]) -> set[int]:
         parent = members.get(member.parent)
         if parent and parent.group == group and parent.session == member.session:
             offshoots.add(member.group)
-    return offshoots - {group}
+    offshoots.discard(group)
+    others = {pid: member for pid, member in members.items() if member.group != group}
+    return offshoots.union(*(_offshoots_of(offshoot, others) for offshoot in offshoots))
 
 
 def _everybody() -> dict[int, _Member]:
@@ -65,6 +68,9 @@ class Holder:
     pid: int
     boot: str
 
+    def gives_way_to(self, subject: str) -> bool:
+        return self.subject in (GIVES_WAY, OWN_BUILD) and subject not in (GIVES_WAY, self.subject)
+
 
 def holder_of(layout: Layout) -> Holder | None:
     """Return the job that is at work now."""
@@ -78,11 +84,12 @@ def holder_of(layout: Layout) -> Holder | None:
 def locked(layout: Layout, job: str, subject: str, request: str = "") -> Iterator[None]:
     """Hold the lock, as the leader of a process group. `locking.locked_host` is built on this."""
     end_leftovers(layout)
-    running = holder_of(layout)
-    if running and running.subject == GIVES_WAY and subject != GIVES_WAY:
-        cancel(layout)
     with _opened(layout) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        while not locks.try_to_take(file):  # again and again, since the lock may change hands
+            running = holder_of(layout)
+            if running and running.gives_way_to(subject):
+                kill_with_offshoots(running.pid)
+            time.sleep(SECONDS_BETWEEN_TRIES)
         with suppress(PermissionError):  # already a session's leader
             os.setpgid(0, 0)
         _erase_holder(file)

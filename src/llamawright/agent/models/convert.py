@@ -8,10 +8,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
 from ..builds import pip
+from ..builds.compilation import Compilation
 from ..builds.recipe import Recipe
 from ..builds.sandbox import in_build_sandbox
 from ..builds.source import Source
@@ -29,7 +31,7 @@ from ..store.programs import binary
 from ..store.state import Build
 from ..system import accounts, commands, packages
 from ..system.clock import wait_until
-from ..system.files import last_lines, read_text, remove, size_of, size_text
+from ..system.files import GIB, last_lines, read_text, remove, size_of, size_text
 from ..system.ports import free_port
 
 # The original runs in 32 bits, from weights that are usually in 16.
@@ -130,39 +132,55 @@ class Tools:
     """What converts a model. With the `kind` of its server, the result is held to the original."""
 
     source: Source
-    build: Build
+    coming: Build | Compilation
     kind: Kind | None
     recipe: Recipe
     work: Work  # whose words an importance matrix is measured on
+
+    def build(self) -> Build:
+        """This waits for a compile that is under way, so only the job's own process may ask."""
+        return self.coming.finish() if isinstance(self.coming, Compilation) else self.coming
+
+    def source_folder(self) -> Path:
+        """Call this as the build account."""
+        if isinstance(self.coming, Compilation):
+            return Path(self.coming.source.folder)
+        return self.source.lay_out(self.coming.commit).folder
 
 
 def convert(
     host: Host, tools: Tools, weights: Path, quantisation: str, target: Path, projector: bool
 ) -> None:
-    """Convert a folder of weights to the GGUF file `target`, as the build's account."""
-    build = tools.build
+    """Convert a folder of weights to the GGUF file `target`, as the build's account.
+
+    Only the last part needs the engine's programs, so the rest is done while they compile.
+    """
     folder = host.layout.work / "converted"
     result = folder / "model.gguf"
+    direct = quantisation.lower() in WRITTEN_DIRECTLY
+    output = result if direct else folder / "unquantised.gguf"
     if not packages.VENV.present():
         packages.install([packages.VENV], host.spec.install_packages, host.reporter)
 
-    def work() -> None:
-        script = tools.source.lay_out(build.commit).folder / "convert_hf_to_gguf.py"
-        python = _python_for(script, host)
+    def install() -> list[str]:
+        script = tools.source_folder() / "convert_hf_to_gguf.py"
+        return [str(_python_for(script, host)), str(script)]
+
+    def write() -> None:
         remove(folder)
         folder.mkdir()
-        direct = quantisation.lower() in WRITTEN_DIRECTLY
-        precision = quantisation.lower() if direct else "f16"
-        output = result if direct else folder / "unquantised.gguf"
-        command: list[str | Path] = [python, script, weights]
-        command += ["--outfile", output, "--outtype", precision]
+        command: list[str | Path] = [python, script, weights, "--outfile", output]
+        command += ["--outtype", quantisation.lower() if direct else "f16"]
         if projector:
             command.append("--mmproj")
         host.reporter.progress("converting to GGUF")
         offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
         commands.run(command, timeout=CONVERSION_TIMEOUT, env=offline).check(
-            f"{build.engine} cannot convert this model", "Use a ready GGUF file, or a newer engine."
+            f"{tools.source.engine.name} cannot convert this model",
+            "Use a ready GGUF file, or a newer engine.",
         )
+
+    def prove_and_quantise(build: Build) -> None:
         if tools.kind and _uses_torch(script):
             require_fidelity(host, Conversion(build, tools.kind, weights, output, python))
         if not direct:
@@ -170,7 +188,13 @@ def convert(
             output.unlink()
 
     try:
-        in_build_sandbox(host, type(None), work, yielding=True)
+        python, script = map(Path, in_build_sandbox(host, list[str], install, yielding=True))
+        if read_memory().available < GIB + min(size_of(weights), 4 * GIB):  # a tensor at a time
+            tools.build()  # there is no room for both
+        in_build_sandbox(host, type(None), write, yielding=True)
+        in_build_sandbox(
+            host, type(None), partial(prove_and_quantise, tools.build()), yielding=True
+        )
         accounts.take_file(host.build_account, result, target, 0o644)
     finally:
         in_build_sandbox(host, type(None), lambda: remove(folder))

@@ -26,10 +26,11 @@ COPIES_WHILE_QUANTISING = 2  # the build sandbox's and ours
 def quantise(host: Host, tools: Tools, original: Model, kind: str, target: Path) -> None:
     """Write the model as that type to `target`. The engine's tools run as the build's account."""
     require_space(host.layout.work, COPIES_WHILE_QUANTISING * original.size, f"making {kind}")
+    build = tools.build()
     with _within_reach(host, original) as source:
-        matrix = _importance_matrix(host, tools, original, source)
+        matrix = _importance_matrix(host, tools, build, original, source)
         options: commands.Argv = ["--allow-requantize", "--imatrix", matrix]
-        _rewrite(host, tools.build, source, target, kind, options)
+        _rewrite(host, build, source, target, kind, options)
 
 
 def repack(host: Host, build: Build, original: Model, target: Path) -> None:
@@ -58,18 +59,20 @@ def _rewrite(
         in_build_sandbox(host, type(None), lambda: remove(folder))
 
 
-def _importance_matrix(host: Host, tools: Tools, original: Model, source: Path) -> Path:
+def _importance_matrix(
+    host: Host, tools: Tools, build: Build, original: Model, source: Path
+) -> Path:
     """Measure which weights matter to this work, unless that has been done for another type."""
     requests = _text_of(tools.work)
-    name = fingerprint(original.identity, tools.build.engine, requests)
+    name = fingerprint(original.identity, build.engine, requests)
     # llama.cpp picks the format by this suffix, and ik_llama.cpp has only its own.
     matrix = host.layout.work / "matrices" / f"{name}.gguf"
     if matrix.exists():
         return matrix
-    tool = make_tool(host, tools.recipe, tools.build, MATRIX_TOOL)
+    tool = make_tool(host, tools.recipe, build, MATRIX_TOOL)
 
     def work() -> None:
-        readme = read_text(tools.source.lay_out(tools.build.commit).folder / "README.md")
+        readme = read_text(tools.source_folder() / "README.md")
         scratch = host.layout.work / "tmp"
         text = scratch / "calibration.txt"
         text.write_text(f"{requests}\n\n{_middle_of(readme)}", errors="replace")

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit, urlunsplit
 
+from ..builds.compilation import NotBuilt
 from ..errors import Failure, as_failure
 from ..host import Host
 from ..spec import FilePart, ModelSource
@@ -63,7 +64,7 @@ def ensure_model(
     for source in sources:
         try:
             model = _get(host, source, converter, hub_token)
-        except (UploadNeeded, download.BrokenOff):  # this source works, so the next is not wanted
+        except (UploadNeeded, download.BrokenOff, NotBuilt):  # it works, so the next is not wanted
             raise
         except (Failure, OSError) as error:
             failure = as_failure(error)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ..gate.bisection import Bisection
 from ..host import Consent
-from ..jobs.lock import GIVES_WAY
+from ..jobs.lock import GIVES_WAY, OWN_BUILD
 from ..measure.work import Work
 from ..spec import ModelSource
 from ..spec.door_spec import DoorSecrets
@@ -57,18 +57,46 @@ class ChangeKeys(Change[None]):
 
 
 @dataclass(frozen=True)
-class Compile(Change[None]):
-    module = "provision"
+class Compile(Change[dict[str, str] | None]):
+    """Its result is the record of a model's failure, which does not end the compile."""
+
+    module = "build"
     name = "build"
 
     restore: dict[str, Served] = field(default_factory=dict)
+    with_models: bool = False  # it gets them meanwhile, as `GetModels` would
+    force: bool = False
+    hub_token: str | None = secret()
+
+
+@dataclass(frozen=True)
+class BeginOwnBuild(Change[None]):
+    module = "own_build"
+    name = "begin"
+    is_a_job = False
+
+
+@dataclass(frozen=True)
+class CompileOwnBuild(Change[None]):
+    module = "own_build"
+    name = "compile"
+    subject = OWN_BUILD
+
+
+@dataclass(frozen=True)
+class ServeOwnBuild(Change[Run | None]):
+    module = "own_build"
+    name = "own_build"
+    subject = "rebuild"
+
+    consent: Consent = field(default=Consent(), compare=False)
 
 
 @dataclass(frozen=True)
 class GetModels(Change[ModelSource | None]):
     """Its result is a source that the controller must upload before it asks again."""
 
-    module = "provision"
+    module = "build"
     name = "models"
 
     force: bool = False

@@ -7,6 +7,7 @@ from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
 from ..host import Consent, Host
 from ..jobs import lock
+from ..schedule import timing
 from ..servers import activity, loader, transitions
 from ..servers.recovery import needs_recovery
 from ..servers.state import (
@@ -174,6 +175,8 @@ def apply_cancel(host: Host, asked: Cancel) -> None:
     if not pending_cancel(host, asked):
         return
     cancelled = lock.holder_of(host.layout)
+    if cancelled and cancelled.subject == lock.OWN_BUILD:  # or the watch would begin it again
+        timing.note_delay(host.layout, "rebuild", "it was cancelled, and waits for the next check")
     lock.cancel(host.layout)
     host.reporter.progress("putting the servers back")
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
-from ..builds.store import architectures_of
+from ..builds.store import Checkout, architectures_of
 from ..engines import ENGINES, conflicts, defaults, flags
 from ..errors import BadInput, Failure, as_failure
 from ..generations.candidate import Wanted, from_host_file
@@ -72,12 +72,12 @@ def check_fit(host: Host, asked: CheckFit) -> None:
             _check_room(host, wanted.name, demand, others)
 
 
-def require_architecture(wanted: Wanted) -> None:
-    """Refuse a model that is yet to be fetched, if the finished build cannot read it."""
+def require_architecture(wanted: Wanted, compiling: Checkout | None = None) -> None:
+    """Refuse a model that is yet to be fetched, if the build cannot read it."""
     if not wanted.models_to_get():
         return
     if demand := _demand(wanted):
-        _require_engine_to_read(wanted, demand.shapes)
+        _require_engine_to_read(wanted, demand.shapes, compiling)
 
 
 def _demand(wanted: Wanted) -> MemoryDemand | None:
@@ -133,9 +133,11 @@ def _require_stock_files(wanted: Wanted, shapes: Shapes) -> None:
         require_stock(shape.header, f"The {role} of `{wanted.name}`")
 
 
-def _require_engine_to_read(wanted: Wanted, shapes: Shapes) -> None:
+def _require_engine_to_read(
+    wanted: Wanted, shapes: Shapes, compiling: Checkout | None = None
+) -> None:
     engine = wanted.recipe.engine
-    build = wanted.finished_build()
+    build = compiling or wanted.finished_build()
     known = architectures_of(wanted.host, build) if build else []
     for role, shape in shapes.items():
         if not all(map(engine.knows_tensor_type, shape.header.types)):

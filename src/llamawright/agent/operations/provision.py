@@ -1,11 +1,11 @@
-"""Making each server run what the host file says: build, models, gate and smoke benchmark."""
+"""Making each server run what the host file says: the gate, the switch and a measurement."""
 
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 
-from ..builds.recipe import source_key
-from ..errors import Failure
+from ..errors import Failure, Unfit
 from ..gate.policy import Purpose
 from ..generations import garbage
 from ..generations.candidate import Wanted, from_host_file
@@ -13,7 +13,6 @@ from ..generations.overlay import tuning_of
 from ..generations.promote import advance
 from ..generations.runs import Recorder, record_removal
 from ..host import Host
-from ..models.store import UploadNeeded, title_of
 from ..notify import metrics
 from ..servers import access, serving, switch, takeover, workloads
 from ..servers.access import ensure_key, known_as
@@ -23,60 +22,17 @@ from ..servers.state import (
     state_of,
 )
 from ..servers.switch import departed, retire
-from ..spec import ModelSource
 from ..spec.request import Served
 from ..store import applied
 from ..store.codec import fields_of
-from ..store.history import Run
+from ..store.history import Outcome, Run
 from ..system.load import Bystanders
-from . import door, fit
-from .changes import Compile, GetModels, Serve, Smoke, StoreSettings
+from . import door
+from .changes import Serve, Smoke, StoreSettings
 from .operation import Planned
 
 ONE_WORD = re.compile(r"[\w.+-]{1,40}")
 SECONDS_OF_QUIET = 1
-
-
-def pending_build(host: Host, asked: Compile) -> list[Planned]:
-    planned = [
-        Planned(f"compile {wanted.recipe.engine.name} from {wanted.source.title}")
-        for wanted in from_host_file(host, asked.restore)
-        if not wanted.finished_build()
-    ]
-    return list(dict.fromkeys(planned))
-
-
-def apply_build(host: Host, asked: Compile) -> None:
-    garbage.spare_what_is_asked_for(host)
-    for wanted in from_host_file(host, asked.restore):
-        recorder = Recorder(host, "provision", ["the host file asks for a new build"])
-        with recorder.attempt(wanted.name) as outcome:
-            outcome.commit = wanted.settled_commit() or wanted.source.first_commit()
-            wanted.build(outcome.commit)
-            host.state.commits[source_key(wanted.engine)] = outcome.commit
-        if recorder.went_well:
-            recorder.discard()  # a build has no verdict until it has been tried
-        else:
-            recorder.close()
-
-
-def pending_models(host: Host, asked: GetModels) -> list[Planned]:
-    planned = []
-    for wanted in from_host_file(host):
-        planned += [Planned(f"get {title_of(source)}") for source in wanted.models_to_get()]
-    return list(dict.fromkeys(planned))
-
-
-def apply_models(host: Host, asked: GetModels) -> ModelSource | None:
-    garbage.spare_what_is_asked_for(host)
-    try:
-        for wanted in from_host_file(host, hub_token=asked.hub_token):
-            if not asked.force:
-                fit.require_architecture(wanted)
-            wanted.models(wanted.finished_build())
-    except UploadNeeded as needed:
-        return needed.source
-    return None
 
 
 def pending_serve(host: Host, asked: Serve) -> list[Planned]:
@@ -114,7 +70,7 @@ def apply_serve(host: Host, asked: Serve) -> Run:
                 raise Failure("Nothing has been built yet.", fix)
             if wanted.restoring:
                 _hold_to(wanted.restoring, wanted, commit)
-            advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome, asked.take_over)
+            _advance(recorder, wanted, commit, outcome, asked.take_over)
     if recorder.went_well:
         for name in _to_remove(host, asked):
             has_served = host.state.incumbent(name)  # and is not what a rename has left behind
@@ -144,6 +100,25 @@ def apply_settings(host: Host, asked: StoreSettings) -> None:
         server.backoff.until = 0  # the new settings may give its search another window or source
     host.state.asked = {}
     host.save()
+
+
+def _advance(
+    recorder: Recorder, wanted: Wanted, commit: str, outcome: Outcome, take_over: bool
+) -> None:
+    """A prebuilt archive that fails its first trial gives way to the compile."""
+    host = wanted.host
+    build = wanted.existing_build(commit)
+    is_untried = build and build.archive and not host.state.incumbent(wanted.known_as)
+    try:
+        advance(wanted, commit, Purpose.OWNERS_CHANGE, outcome, take_over)
+    except Unfit as unfit:
+        if not is_untried:
+            raise
+        host.reporter.warn(
+            f"The prebuilt archive failed, so the compile comes first. {unfit.cause}"
+        )
+        own = replace(wanted, needs_own_build=True)
+        advance(own, commit, Purpose.OWNERS_CHANGE, recorder.next_attempt(unfit), take_over)
 
 
 def _to_remove(host: Host, asked: Serve) -> list[str]:

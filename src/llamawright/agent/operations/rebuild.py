@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 from ..builds.git import Commit
 from ..errors import BadInput, DoesNotBuild, Failure, Inconclusive, Slow, Unfit, Wrong
@@ -91,7 +92,8 @@ def _by_hand(host: Host) -> Recorder:
             if is_stopped(host, wanted.known_as):
                 outcome.cause = "it is stopped"
             else:
-                _move(recorder, wanted, wanted.source.newest(), Purpose.OWNERS_CHANGE, outcome)
+                own = replace(wanted, needs_own_build=True)
+                _move(recorder, own, wanted.source.newest(), Purpose.OWNERS_CHANGE, outcome)
     if recorder.went_well:  # only what a rename has left behind: provision asks about the rest
         retire(host, [name for name in departed(host) if not host.state.incumbent(name)])
     return recorder
@@ -113,7 +115,7 @@ def _if_due(host: Host) -> Recorder | None:
 
 def _unattended(recorder: Recorder, due: Due, outcome: Outcome) -> None:
     host = recorder.host
-    wanted = due.wanted
+    wanted = replace(due.wanted, needs_own_build=True)
     settled = wanted.settled_commit()
     # A new commit can wait until there is a working server to race it against.
     stays = not due.moves_commit or (due.is_urgent and not was_turned_down(wanted, settled))

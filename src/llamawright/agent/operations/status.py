@@ -14,7 +14,7 @@ from ..jobs.job import Job
 from ..jobs.lock import GIVES_WAY, holder_of
 from ..schedule import timing
 from ..schedule.calendar import next_after
-from ..schedule.triggers import due_rebuilds, reasons_for
+from ..schedule.triggers import awaits_own_build, due_rebuilds, reasons_for
 from ..servers import activity, serving
 from ..servers.access import api_key_of
 from ..servers.needs import what_it_lacks
@@ -179,6 +179,8 @@ def _server_status(
         speeds_busy=generation.was_measured_busy,
         tunes_itself=work_of(host, name) is not None or awaits_samples(host, name),
         has_page=build.cmake.get("LLAMA_USE_PREBUILT_UI") != "OFF",
+        prebuilt=bool(build.archive),
+        awaits_own_build=awaits_own_build(host, name),
         search_waits=_why_the_search_waits(host, name),
     )
 

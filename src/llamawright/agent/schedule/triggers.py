@@ -25,6 +25,8 @@ from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
 CHANGES_OF_THE_MACHINE = ("cpu", "kernel", "libc", "compiler", "driver", "toolkit", "missing")
+AWAITS_ITS_OWN = "a prebuilt archive serves until this machine's own build is ready"
+FIRST_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,18 @@ class Due:
         return any(trigger in self.reasons for trigger in MOVE_THE_COMMIT)
 
     @property
+    def is_left_by_provision(self) -> bool:
+        """Whether it is the compile that provision put off. One that drags on is like any other."""
+        state = self.wanted.host.state
+        if "prebuilt" not in self.reasons or (state.last_run and state.last_run.setbacks > 1):
+            return False
+        return 0 <= time.time() - state.incumbents()[self.wanted.name].build.built_at < FIRST_DAY
+
+    @property
     def is_urgent(self) -> bool:
-        """Whether the server does not work, and the machine has changed under its build."""
+        """Whether the owner has just asked, or a change of the machine has stopped the server."""
+        if self.is_left_by_provision:
+            return True
         if not set(self.reasons) & set(CHANGES_OF_THE_MACHINE):
             return False
         host = self.wanted.host
@@ -60,6 +72,21 @@ def due_rebuilds(host: Host) -> list[Due]:
         if due.reasons and (due.moves_commit or not _was_rejected(wanted)):
             rebuilds.append(due)
     return rebuilds
+
+
+def awaits_own_build(host: Host, name: str) -> bool:
+    incumbent = host.state.incumbents()[name]
+    if not incumbent.build.archive:
+        return False
+    return not _was_rejected(wanted_unattended(host, name, incumbent))
+
+
+def left_by_provision(host: Host) -> list[Due]:
+    """List the compiles that should be under way now. With no archive, looking costs nothing."""
+    if not any(each.build.archive for each in host.state.incumbents().values()):
+        return []
+    rebuilds = [due for due in due_rebuilds(host) if due.is_left_by_provision]
+    return [due for due in rebuilds if state_of(host, due.wanted.name).is_available]
 
 
 def reasons_for(rebuilds: list[Due]) -> list[str]:
@@ -91,7 +118,7 @@ def _follows_the_machine(wanted: Wanted, incumbent: Generation) -> bool:
 def _reasons(wanted: Wanted, incumbent: Generation) -> dict[str, str]:
     host = wanted.host
     refreshed_at = clock.believable(host.state.servers[wanted.name].refreshed_at)
-    reasons = {}
+    reasons = {"prebuilt": AWAITS_ITS_OWN} if awaits_own_build(host, wanted.name) else {}
     upgraded = software_changes(incumbent.build.software, wanted.recipe.software)
     for trigger, (old, new) in upgraded.items():
         reasons[trigger] = f"{trigger} {old or 'none'} -> {new or 'none'}"

@@ -186,6 +186,8 @@ class ServerStatus:
     tunes_itself: bool = False
     search_waits: str | None = None  # why the host's own search, which is due, is not running
     has_page: bool = True  # the engine's own, for chat in a browser
+    prebuilt: bool = False  # it runs upstream's archive
+    awaits_own_build: bool = False  # which is to replace that
 
 
 @dataclass(frozen=True)

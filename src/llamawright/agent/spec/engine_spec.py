@@ -67,6 +67,18 @@ class EngineSpec(EngineSource):
         "upstream.",
         None,
     )
+    prebuilt: bool = setting(
+        "On a new host, serve upstream's prebuilt archive while the engine compiles. With `false`, "
+        "only what the host has compiled ever runs.",
+        True,
+    )
+    releases: str | None = setting(
+        "For a mirror or a fork as `source`: where its prebuilt archives are listed, as by "
+        "GitHub's API.",
+        None,
+        pattern=r"https?://[^\s@]+",
+        example="https://api.github.com/repos/OWNER/llama.cpp/releases",
+    )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
     jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
 

@@ -46,5 +46,7 @@ def argv_of(layout: Layout, generation: Generation, trial_port: int | None = Non
 
 def features_lost(build: Build) -> list[str]:
     """List the CPU features that the build uses and this CPU lacks."""
+    if build.archive:  # which picks its code for the CPU at each start
+        return []
     present = names(features_of(read_cpu()))
     return [name for name in build.features if name not in present]

@@ -50,10 +50,11 @@ class Build:
     software: Software
     built_at: float
     compile_seconds: float
+    archive: str | None = None  # upstream's file, if it was not compiled here
 
     @property
     def title(self) -> str:
-        return f"{self.engine} {self.label}"
+        return f"{self.engine} {self.label}{', prebuilt' if self.archive else ''}"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from ..errors import Failure, as_failure, restore_failure
 from ..spec import Scope
@@ -92,27 +92,37 @@ def be_first_to_go() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def run_as(account: Account, returns: type[T], work: Callable[[], T]) -> T:
-    """Run `work` as that account, in a child process, and return its answer.
+class Worker(Generic[T]):
+    """A child process that runs `work` as that account.
 
     The answer comes back as JSON, since the child is not trusted.
     """
-    reading, writing = os.pipe()
-    child = os.fork()
-    if child == 0:
-        os.close(reading)
-        _answer_and_exit(account, work, writing)
-    os.close(writing)
-    with os.fdopen(reading) as pipe:
-        text = pipe.read()
-    _, wait_status = os.waitpid(child, 0)
-    status = os.waitstatus_to_exitcode(wait_status)
-    if status:
-        raise Failure(f"A worker process {commands.ending(status)}.", "Run the same command again.")
-    answer = json.loads(text)
-    if "failure" in answer:
-        raise restore_failure(answer["failure"])
-    return codec.decode(returns, answer["value"])
+
+    def __init__(self, account: Account, returns: type[T], work: Callable[[], T]) -> None:
+        self._returns = returns
+        self._reading, writing = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            os.close(self._reading)
+            _answer_and_exit(account, work, writing)
+        os.close(writing)
+
+    def result(self) -> T:
+        with os.fdopen(self._reading) as pipe:
+            text = pipe.read()
+        _, wait_status = os.waitpid(self._pid, 0)
+        if status := os.waitstatus_to_exitcode(wait_status):
+            cause = f"A worker process {commands.ending(status)}."
+            raise Failure(cause, "Run the same command again.")
+        answer = json.loads(text)
+        if "failure" in answer:
+            raise restore_failure(answer["failure"])
+        return codec.decode(self._returns, answer["value"])
+
+
+def run_as(account: Account, returns: type[T], work: Callable[[], T]) -> T:
+    """Run `work` as that account, in a child process, and return its answer."""
+    return Worker(account, returns, work).result()
 
 
 def _answer_and_exit(account: Account, work: Callable[[], Any], descriptor: int) -> NoReturn:

@@ -8,6 +8,7 @@ from ..hardware.resources import read_memory
 from ..host import Host
 from ..jobs.lock import holder_of
 from ..schedule import timing
+from ..schedule.triggers import left_by_provision
 from ..servers import activity, warming, workloads
 from ..servers.state import is_stopped
 from ..sizing.copies import memory_of_process, spare_memory
@@ -19,6 +20,7 @@ from ..tuning import schedule
 INTERVALS_WHILE_DUE = 6  # between two tries to find the machine idle
 INTERVALS_OTHERWISE = 180
 INTERVALS_BETWEEN_RENEWALS = (3, 9, 27, 90)  # the last is repeated
+INTERVALS_BEFORE_RESUMING = 3  # a compile, so that it does not begin between a command's jobs
 WORTH_A_RESTART = 256 * MIB
 SHORT_OF_MEMORY = 0.1  # a share of the whole
 
@@ -69,12 +71,15 @@ class Maintenance:
         self._search_due_at = 0.0
         self._renewals = 0  # that were tried since nothing was last outdated
         self._renewal_due_at = 0.0
+        self._free_since: float | None = None  # the lock, as far as has been seen
 
     def see_to(self, host: Host, record: WatchRecord, door_pid: int | None = None) -> None:
         if holder_of(host.layout) or locks.is_held(host.layout.quiet_lock):
+            self._free_since = None
             return
         if self._see_to_upgrades(host, [door_pid, *(seen.pid for seen in record.servers.values())]):
             return
+        self._resume_own_build(host)
         in_trouble = {alert.server for alert in record.alerts.values()}
         for name, seen in record.servers.items():
             if seen.up and seen.pid and name not in in_trouble:
@@ -98,6 +103,16 @@ class Maintenance:
         self._renewals += 1
         _detach(host, "renew", "--if-outdated")
         return True
+
+    def _resume_own_build(self, host: Host) -> None:
+        """It may have given way to a job, been killed, or met a reboot."""
+        now = time.monotonic()
+        if self._free_since is None:
+            self._free_since = now
+        if now - self._free_since >= INTERVALS_BEFORE_RESUMING * host.spec.watch.interval:
+            self._free_since = now
+            if left_by_provision(host) and not timing.delay_of(host.layout, "rebuild"):
+                check(host)
 
     def _tend(self, host: Host, name: str, pid: int) -> None:
         known = self._known.get(name)
