@@ -30,6 +30,7 @@ BENCHMARKS_OF_A_MODEL = (
     "translation",
     "gate",
     "exam",
+    "first-answer",
     "guest",
     "house",
     "search",
@@ -171,7 +172,12 @@ def benchmark(context: Context, name: str = "native", model: str = "", options: 
     if not Path(model).is_file():
         where = "`status --host demo --json` shows where the demo's is."
         raise Exit(f"Give a GGUF file with --model. {where}", 2)
-    run_module(context, f"benchmarks.{name}", str(Path(model).resolve()), *shlex.split(options))
+    run_module(
+        context,
+        f"benchmarks.{name.replace('-', '_')}",
+        str(Path(model).resolve()),
+        *shlex.split(options),
+    )
 
 
 @command()

@@ -5,6 +5,7 @@ import json
 import math
 import re
 import threading
+import time
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 PAGE_SIZE = 3
+PIECE = 1 << 18
 LFS_SUFFIXES = (".gguf", ".safetensors")
 LFS_SIZE = 10_000_000
 
@@ -38,6 +40,7 @@ class Hub:
         self.corrupt = False  # change the last byte of every download
         self.ignore_range = False
         self.largest_piece = math.inf  # refuse to send more bytes at once
+        self.bytes_per_second = math.inf
         self.rate_limited = 0  # answer so many more requests with 429
         self._repos: dict[str, dict[str, _File]] = {}
         self._tokens: dict[str, str | None] = {}
@@ -137,7 +140,13 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(body[:stop_at])
+            self.send_body(memoryview(body)[:stop_at])
+
+    def send_body(self, body: memoryview) -> None:
+        began = time.monotonic()
+        for sent in range(0, len(body), PIECE):
+            time.sleep(max(0, began + sent / self.hub.bytes_per_second - time.monotonic()))
+            self.wfile.write(body[sent : sent + PIECE])
 
     def refuse(self, status: int, code: str) -> None:
         headers = {"Content-Type": "application/json", "X-Error-Code": code}

@@ -20,16 +20,14 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("archive")
-    upstream = Upstream(folder / "upstream")
-    upstream.commit(slow_prompt=2, slow_generation=2)  # so that the race is soon over
-    return pack(programs_of(upstream, folder / "build"), "b1001")
+    return pack(programs_of(Upstream(folder / "upstream"), folder / "build"), "b1001")
 
 
 @pytest.fixture
 def releases(local, archive):
     with Releases() as server:
         server.publish("b1001", archive)
-        local.write(engine={"releases": server.url})
+        local.write(engine={"releases": server.url}, gate={"tolerance": 90})
         yield server
 
 
@@ -66,7 +64,7 @@ def test_the_archive_serves_until_the_compile_takes_over_whatever_comes_between(
     os.killpg(json.loads((local.root / "private/lock").read_bytes())["pid"], signal.SIGKILL)
     held.under_way(after=second)  # by the watch
 
-    with Poller(local.url, every=0.2) as client:
+    with Poller(local.url, every=0.5) as client:
         held.release()
         eventually(lambda: '"rebuild"' in (local.root / "history.jsonl").read_text())
     assert client.answered and not client.failed

@@ -52,19 +52,19 @@ def test_with_a_card_it_names_vllm_only_for_requests_that_come_at_once(local, tm
 
 
 @pytest.mark.parametrize(
-    ("share", "keys", "context", "message", "compiled"),
+    ("share", "keys", "context", "message"),
     [
-        (1.5, {}, 4096, "a smaller quantisation", False),
-        (0.5, {"context_length": 1 << 30}, 1 << 29, "Set `context: ", False),
-        (0.01, {"architecture": "brandnew"}, 4096, "lacks the architecture `brandnew`", True),
+        (1.5, {}, 4096, "a smaller quantisation"),
+        (0.5, {"context_length": 1 << 30}, 1 << 29, "Set `context: "),
+        (0.01, {"architecture": "brandnew"}, 4096, "lacks the architecture `brandnew`"),
     ],
 )
-def test_what_cannot_run_is_refused_before_its_download(local, hub, share, keys, context, message, compiled):
+def test_what_cannot_run_is_refused_before_its_download(local, hub, share, keys, context, message):
     publish(hub, "Q4_K_M", share, 4.8, **keys)
     local.write(servers={"chat": {"model": f"hf:{REPOSITORY}", "context": context}})
     assert message in local.run("provision", expect=2).err
     assert all(request.headers["Range"] for request in hub.requests if request.server == "cdn")
-    assert any(local.root.glob("builds/*")) == compiled
+    assert not any(local.root.glob("builds/*"))
 
 
 def test_a_missing_or_short_file_and_what_the_engine_refuses_cost_no_compile(local, hub, tmp_path):

@@ -9,7 +9,7 @@ from ..generations.candidate import Wanted, from_host_file
 from ..generations.runs import Recorder
 from ..host import Host
 from ..models.reference import kind_of
-from ..models.store import UploadNeeded, title_of
+from ..models.store import UploadNeeded, find_model, title_of
 from ..sizing.copies import spare_memory
 from ..spec import ModelSource
 from . import fit
@@ -39,15 +39,17 @@ def apply_build(host: Host, asked: Compile) -> dict[str, str] | None:
         with recorder.attempt(wanted.name) as outcome:
             outcome.commit = wanted.settled_commit() or wanted.source.first_commit()
             if not wanted.existing_build(outcome.commit):
-                gets_models = asked.with_models and not of_a_model
-                waiting = _waiting_for_models(wanted, everyone) if gets_models else []
-                of_a_model = _build(wanted, outcome.commit, waiting, asked.force) or of_a_model
-            host.state.commits[source_key(wanted.engine)] = outcome.commit
+                waiting = _waiting_for_models(wanted, everyone) if asked.with_models else []
+                of_a_model = _build(wanted, outcome.commit, waiting, asked.force)
+            if wanted.existing_build(outcome.commit):
+                host.state.commits[source_key(wanted.engine)] = outcome.commit
         if recorder.went_well:
             recorder.discard()  # a build has no verdict until it has been tried
         else:
             recorder.close()
-    return of_a_model.record() if of_a_model else None
+        if of_a_model:
+            return of_a_model.record()
+    return None
 
 
 def pending_models(host: Host, asked: GetModels) -> list[Planned]:
@@ -82,12 +84,11 @@ def _waiting_for_models(wanted: Wanted, everyone: list[Wanted]) -> list[Wanted]:
     def build_of(server: Wanted) -> tuple[str, str]:
         return source_key(server.engine), server.recipe.fingerprint
 
-    return [
-        other
-        for other in everyone
-        if any(kind_of(source.source) in ("url", "hub") for source in other.models_to_get())
-        and build_of(other) == build_of(wanted)
-    ]
+    def may_download(server: Wanted) -> bool:
+        missing = [each for each in server.model_sources if not find_model(server.host, each)]
+        return any(kind_of(source.source) in ("url", "hub") for each in missing for source in each)
+
+    return [each for each in everyone if may_download(each) and build_of(each) == build_of(wanted)]
 
 
 def _build(wanted: Wanted, commit: str, waiting: list[Wanted], force: bool) -> Failure | None:
@@ -98,20 +99,21 @@ def _build(wanted: Wanted, commit: str, waiting: list[Wanted], force: bool) -> F
         wanted.build(commit)
         return None
     compilation = Compilation(host, wanted.recipe, commit, archive)
+    try:
+        for each in [] if force else waiting:
+            fit.require_architecture(each, compilation.source)
+    except Failure as refusal:
+        return refusal
     host.reporter.note("getting the models while the engine compiles")
     with compilation.running(spare_memory(host)):
         try:
             for each in waiting:
-                if not force:
-                    fit.require_architecture(each, compilation.source)
                 each.models(compilation)
         except (UploadNeeded, NotBuilt):
-            pass  # the first is the next step's business, and the second is raised here
+            pass  # the first is the next step's business, and the block's end raises the second
         except (Failure, OSError) as error:
             failure = as_failure(error)
             if not archive:
-                host.reporter.warn(
-                    f"A model failed. The compile is finished first. {failure.cause}"
-                )
+                host.reporter.warn(f"A model has failed, and the compile goes on. {failure.cause}")
             return failure
     return None
