@@ -32,6 +32,7 @@ def from_an_archive(folder: Path, model: Path) -> None:
         host.write(
             engine={"source": "/srv/llama.cpp", "releases": releases.url},
             servers={"chat": {"model": "/srv/real.gguf", "context": 4096}},
+            trust_http=True,
             door={"listen": "0.0.0.0", "api_key": False},
         )
         with Poller(host.url, every=1) as client:

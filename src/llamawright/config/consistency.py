@@ -179,6 +179,7 @@ def _check_downloads(host: HostFile, document: Document) -> None:
             document.complain(where, "anybody on the way could change what this fetches.", fix)
 
     require_tls(host.hf_endpoint, ("hf_endpoint",))
+    require_tls(host.engine.releases, ("engine", "releases"))
     if host.proxmox and not host.proxmox.image_checksum:
         require_tls(host.proxmox.image_url, ("proxmox", "image_url"), "image_checksum")
     for where, engine in _engine_sources(host).items():
