@@ -1,10 +1,12 @@
 """Cards, toolkits and drivers, from typed tool output."""
 
 import os
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+from llamawright.agent.builds import toolkits
 from llamawright.agent.builds.recipe import Recipe
 from llamawright.agent.errors import Failure
 from llamawright.agent.hardware import drivers, software
@@ -24,14 +26,19 @@ def tools(tmp_path, monkeypatch):
     return tmp_path / "bin"
 
 
-def options(gpus, backend="cuda", driver="nvidia 580.65", engine="llama.cpp", **server):
+def recipe(gpus, backend="cuda", driver="nvidia 580.65", engine="llama.cpp", cmake=(), **server):
     facts = read_facts()
     facts = replace(facts, gpus=tuple(gpus), software=replace(facts.software, driver=driver))
-    return Recipe(EngineSpec(name=engine, backend=backend), facts, [ServerSpec(model=(), **server)]).cmake()
+    spec = EngineSpec(name=engine, backend=backend, cmake=dict(cmake))
+    return Recipe(spec, facts, [ServerSpec(model=(), **server)])
+
+
+def options(*arguments, **settings):
+    return recipe(*arguments, **settings).cmake()
 
 
 def card(capability):
-    return parse_gpus(f"A card, {capability}, 12288, 300, [N/A]")
+    return parse_gpus("\n".join(f"A card, {each}, 12288, 300, [N/A]" for each in capability.split()))
 
 
 def test_each_vendor_is_found_on_the_bus(tmp_path, tools):
@@ -63,6 +70,12 @@ def test_each_vendor_is_found_on_the_bus(tmp_path, tools):
         ("8.6", "550.163", ["13.0.88", "12.4.131"], "12.4.131"),
         ("6.1", "580.65", ["13.0.88", "12.9.86"], "12.9.86"),
         ("8.6", "595.1", ["13.2.51", "13.0.88"], "13.0.88"),
+        ("8.6", "595.1", ["13.2.78", "13.2.86"], "13.2.86"),
+        ("8.6", "535.247", ["12.9.86", "12.8.93", "12.6.85"], "12.6.85"),
+        ("8.6", "535.247", ["12.8.93"], "needs driver 550 or later"),
+        ("12.0", "580.65", ["12.8.93"], "12.8.93"),
+        ("12.1", "580.65", ["12.8.93", "12.9.86"], "12.9.86"),
+        ("10.3 12.0", "580.65", ["12.8.93"], "the card needs CUDA 12.9"),
         ("12.0", "580.65", ["12.4.131"], "the card needs CUDA 12.8"),
         ("6.1", "580.65", ["13.0.88"], "dropped cards of compute capability 6.1"),
         ("8.6", "550.163", ["13.0.88"], "needs driver 580 or later, and 550.163 is loaded"),
@@ -76,6 +89,7 @@ def test_the_toolkit_suits_the_card_and_the_driver(tmp_path, tools, monkeypatch,
     if chosen in programs:
         found = options(card(capability), driver=f"nvidia {driver}")
         assert found["CMAKE_CUDA_COMPILER"] == programs[chosen] and "CMAKE_CUDA_HOST_COMPILER" not in found
+        assert "CMAKE_CUDA_FLAGS" not in found
         assert found["CMAKE_CUDA_ARCHITECTURES"] == f"{capability.replace('.', '')}-real"
     else:
         with pytest.raises(Failure, match=chosen):
@@ -86,10 +100,44 @@ def test_a_toolkit_that_cannot_compile_here_is_passed_over(tmp_path, tools, monk
     cards.program(tools, "g++", "echo 12")
     programs = [cards.nvcc(tmp_path / "clashing", "13.0.88", error=cards.RSQRT)]
     monkeypatch.setattr(software, "nvcc_programs", lambda: programs)
-    with pytest.raises(Failure, match=r"(?s)CUDA 13\.0.*cannot compile here.*rsqrt.*CUDA 13\.2 or later"):
+    with pytest.raises(Failure, match=r"(?s)CUDA 13\.0.*cannot compile here.*rsqrt.*CUDA 13\.2\.2 or later"):
         options(card("8.6"))
     programs.append(cards.nvcc(tmp_path / "newer", "13.2.51"))
     assert options(card("8.6"))["CMAKE_CUDA_COMPILER"] == programs[1]
+
+
+@pytest.mark.parametrize(("own", "flags"), [({}, "-Xcicc -O1"), ({"CMAKE_CUDA_FLAGS": "-g"}, "-g -Xcicc -O1")])
+def test_a_toolkit_that_miscompiles_gets_its_workaround(tools, monkeypatch, own, flags):
+    cards.program(tools, "g++", "echo 12")
+    programs = [cards.nvcc(tools, "13.2.78")]
+    monkeypatch.setattr(software, "nvcc_programs", lambda: programs)
+    assert options(card("12.0"), cmake=own)["CMAKE_CUDA_FLAGS"] == flags
+
+
+def test_cmake_takes_its_libraries_from_the_toolkit_that_compiles(tmp_path, tools, monkeypatch):
+    """Like both engines, this looks for the toolkit before it enables CUDA."""
+    cards.program(tools, "g++", "echo 12")
+    programs = [cards.nvcc(tools, "13.0.88"), cards.nvcc(tmp_path / "cuda-12.4/bin", "12.4.131")]
+    monkeypatch.setattr(software, "nvcc_programs", lambda: programs)
+    script = "cmake_minimum_required(VERSION 3.18)\nproject(a NONE)\nfind_package(CUDAToolkit QUIET)\n"
+    (tmp_path / "CMakeLists.txt").write_text(script + 'message(FATAL_ERROR "<${CUDAToolkit_NVCC_EXECUTABLE}>")')
+    wanted = recipe(card("8.6"), driver="nvidia 550.163")
+    definitions = [f"-D{name}={value}" for name, value in wanted.cmake().items()]
+    configure = ["cmake", "-S", tmp_path, "-B", tmp_path / "build", *definitions]
+    assert f"<{programs[1]}>" in subprocess.run(configure, capture_output=True, text=True).stderr
+    fingerprint = wanted.fingerprint
+    monkeypatch.setattr(toolkits, "implied_by", lambda options: {})
+    assert wanted.fingerprint == fingerprint  # so hosts that were built without it are not rebuilt
+
+
+def test_tools_that_only_a_login_or_root_has_on_its_path_are_found(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setattr(software, "ROOT", tmp_path)
+    places = ("usr/local/cuda/bin", "usr/local/cuda-12.4/bin", "opt/cuda/bin")
+    assert [cards.nvcc(tmp_path / place, "12.4.131") for place in places] == software.nvcc_programs()
+    cards.program(tmp_path / "usr/sbin", "modinfo", "echo 590.1")
+    monkeypatch.setattr(software, "_loaded_driver", lambda module: "nvidia 580.1")
+    assert software.driver_awaiting_reboot() == "nvidia 590.1"
 
 
 def test_a_cache_type_that_cuda_has_no_kernel_for_is_not_asked_of_cmake(tools):
@@ -115,7 +163,7 @@ def test_too_old_a_rocm_is_neither_installed_nor_chosen_and_its_upgrade_is_seen(
     cards.program(tools, "apt-cache", "echo 'Version: 5.2.3-8'")
     cards.program(tools, "sudo", 'shift 2; exec "$@"')
     with pytest.raises(Failure, match=r"(?s)has ROCm 5\.2\.3.*backend: vulkan"):
-        drivers.install([drivers.ROCM], "hip", Notes())
+        drivers.install([drivers.ROCM], "hip", Notes(), tools / "mark", "1")
     assert "install" not in (tools / "log").read_text()
     host = make_host(engine=EngineSpec(backend="auto"))
     host.facts = replace(host.facts, gpus=(RADEON,))
@@ -178,14 +226,35 @@ def test_how_much_of_the_cards_memory_a_process_holds(tmp_path, tools):
 def test_the_driver_and_toolkit_come_from_the_distribution(tools, monkeypatch, system, expected):
     bare = (Gpu("NVIDIA GPU 2504", "", 0, 0, 0),)
     for name in ("apt-get", "ubuntu-drivers", "modprobe"):
-        cards.program(tools, name, f'echo {name} "$@" >> {tools}/log')
+        cards.program(tools, name, f'echo $NEEDRESTART_SUSPEND {name} "$@" >> {tools}/log')
     cards.program(tools, "sudo", 'shift 2; exec "$@"')
     monkeypatch.setattr("platform.freedesktop_os_release", lambda: {"ID": system})
     monkeypatch.setattr(software, "nvcc_programs", list)
     monkeypatch.setattr(drivers, "read_gpus", lambda: bare)
     with pytest.raises(Failure, match="Reboot the host"):
-        drivers.install(drivers.missing("cuda", bare), "cuda", Notes())
+        drivers.install(drivers.missing("cuda", bare), "cuda", Notes(), tools / "mark", "1")
     log = (tools / "log").read_text()
     assert {expected, "nvidia-cuda-toolkit"} <= set(log.split()) and log.endswith("modprobe nvidia\n")
-    assert ("ubuntu-drivers install" in log) == (system == "ubuntu")
+    assert ("1 ubuntu-drivers install" in log) == (system == "ubuntu")
     assert drivers.missing("cuda", card("8.6")) == ["the CUDA toolkit"]
+
+
+@pytest.mark.parametrize(
+    ("complaint", "before_a_reboot", "afterwards"),
+    [
+        ("No such device", "Reboot the host", "open kernel module"),
+        ("Key was rejected by service", "Secure Boot", "Secure Boot"),
+        ("Module nvidia not found in directory /lib/modules/6.12", "Reboot the host", "kernel's headers"),
+    ],
+)
+def test_a_driver_that_does_not_load_says_why_and_asks_for_one_reboot_at_most(
+    tools, monkeypatch, complaint, before_a_reboot, afterwards
+):
+    cards.program(tools, "apt-get", ":"), cards.program(tools, "sudo", 'shift 2; exec "$@"')
+    cards.program(tools, "modprobe", f"echo 'modprobe: ERROR: {complaint}'; exit 1")
+    monkeypatch.setattr("platform.freedesktop_os_release", lambda: {"ID": "debian"})
+    monkeypatch.setattr(drivers, "read_gpus", lambda: (Gpu("NVIDIA GPU 2b85", "", 0, 0, 0),))
+    for boot, advice in (("1", before_a_reboot), ("1", before_a_reboot), ("2", afterwards), ("2", afterwards)):
+        with pytest.raises(Failure, match=f"(?s){complaint}.*Failed to initialize NVML") as refusal:
+            drivers.install([drivers.NVIDIA_DRIVER], "cuda", Notes(), tools / "mark", boot)
+        assert advice in refusal.value.fix

@@ -14,6 +14,7 @@ from llamawright.agent.notify.messages import message_of
 from llamawright.agent.notify.outbox import Outbox, heartbeat, notify
 from llamawright.agent.operations import notifications
 from llamawright.agent.operations.changes import StoreNotifiers
+from llamawright.agent.operations.queries import TryNotifiers
 from llamawright.agent.spec.request import Notifier
 from llamawright.agent.store.history import Outcome, Run
 from llamawright.agent.store.stored import twin_of
@@ -200,6 +201,25 @@ def test_only_a_failure_that_may_pass_is_kept(host, inbox, status, is_kept):
     inbox.refuse(status)
     notify(host, RUN)
     assert len(kept(host)) == is_kept and len(host.reporter.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "why", "is_kept"),
+    [
+        (b"OK", None, False),
+        (b'{"ok": true, "text": "not found"}', None, False),
+        (b"OK (not found)", "does not know that check", False),
+        (b"OK (rate limited)", "too many", True),
+        (b'{"ok":false,"msg":"s3cret is not active"}', "did not take", False),
+    ],
+)
+def test_a_refusal_that_comes_with_status_200_is_a_failure(host_with, inbox, reply, why, is_kept):
+    host, inbox.reply = host_with(Notifier("ping", inbox.ping)), reply
+    (tried,) = notifications.try_each(host, TryNotifiers())
+    assert tried.sent == (why is None)
+    assert tried.sent or (why in tried.error and "s3cret" not in tried.error)
+    notify(host, RUN)
+    assert len(kept(host)) == is_kept
 
 
 @pytest.mark.parametrize(("script", "is_kept"), [("exit 75", True), ("kill -9 $$", True), ("exit 1", False)])

@@ -284,8 +284,13 @@ def test_a_streams_own_headers_pass_and_the_origin_does_not(house, elsewhere):
 
 
 def test_a_stream_is_resumed_where_it_began(house):
-    assert ask(house.door, "coder", KEY).ok
-    assert requests.get(f"{house.door}/v1/stream", headers=BEARER).headers.get(ANSWERED_BY) == "coder"
+    for server in ("coder", "chat"):
+        body = json.dumps({"model": server, "messages": QUESTION, "stream": True, "max_tokens": 4})
+        assert post(house, body, **{"X-Conversation-Id": f"with/{server}"}).ok
+    stream = f"{house.door}/v1/stream?conv_id=with%2Fcoder"
+    lookup = post(house, '{"conversation_ids": ["older", "with/coder"]}', "/v1/streams/lookup")
+    answers = [requests.get(stream, headers=BEARER), requests.delete(stream, headers=BEARER), lookup]
+    assert [answer.headers.get(ANSWERED_BY) for answer in answers] == ["coder"] * 3
 
 
 def test_a_websocket_passes(house):

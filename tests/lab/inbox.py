@@ -50,6 +50,7 @@ class Inbox:
     def __init__(self) -> None:
         self.received: list[Received] = []  # those that were accepted
         self.attempts = 0
+        self.reply = b""  # the body of each answer
         self._answers: dict[str, tuple[int, dict]] = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.inbox = self
@@ -130,6 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
         for header in headers.items():
             self.send_header(*header)
         self.end_headers()
+        self.wfile.write(self.server.inbox.reply)
 
     def log_message(self, *_):
         pass

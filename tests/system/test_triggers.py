@@ -55,6 +55,13 @@ def test_nothing_is_due_at_first(host):
     assert check(host) == []
 
 
+def test_an_upgrade_with_dnf5_starts_the_check(host):
+    host.settle()
+    began = f"systemctl show --value -p ExecMainStartTimestampMonotonic {REBUILD}"
+    before = host.guest.run(began).stdout
+    eventually(lambda: host.guest.run(f"echo upgraded >> /var/log/dnf5.log; {began}").stdout != before, 60)
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

@@ -113,7 +113,7 @@ def post(machine, body):
     machine.tell(f"MESSAGE {message}")
     if not message.arrived:
         raise urllib.error.URLError(ConnectionRefusedError())
-    return 200, {}
+    return 200, {}, b""
 
 
 def _process_stat(machine, pid):

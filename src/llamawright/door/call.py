@@ -11,13 +11,14 @@ from aiohttp import web
 from llamawright.agent.door.folder import Folder
 from llamawright.agent.door.table import Accepted, Route
 from llamawright.agent.door.usage import Request
-from llamawright.door import proxy, routing
+from llamawright.door import proxy, routing, streams
 from llamawright.door.bodies import SMALL, Body, Budget, share_of
 from llamawright.door.claims import Claimant, Claims
 from llamawright.door.descriptions import Descriptions
 from llamawright.door.dispatch import Dispatcher
 from llamawright.door.prompts.saving import SavedPrompts
 from llamawright.door.refusals import Refusal
+from llamawright.door.streams import Streams
 from llamawright.door.usage import Counts
 
 MIB = 1 << 20
@@ -36,7 +37,7 @@ class Door:
     descriptions: Descriptions = field(default_factory=Descriptions)
     claims: Claims = field(default_factory=Claims)
     unloads: set[asyncio.Task[str]] = field(default_factory=set)  # that nobody waits for
-    last_model: dict[str, str] = field(default_factory=dict)  # by key
+    streams: Streams = field(default_factory=Streams)
     open_requests: int = 0
     is_leaving: bool = False  # a newer door has its ports
 
@@ -78,10 +79,11 @@ class Call:
         table = self.door.dispatcher.table
         if owner := table.owner_of(self.port):
             return [owner]
-        asked = self.asked
-        if not asked and self.path.startswith("/v1/stream"):  # which resumes an answer
-            asked = self.door.last_model.get(self.record.key, "")
-        return routing.backends_for(table, self.key, asked, self.request.method, self.path)
+        if self.path in streams.PATHS:
+            name = self.door.streams.backend_for(self.request, self.body, self.record.key)
+            if name and (route := table.named(name)):
+                return [route]
+        return routing.backends_for(table, self.key, self.asked, self.request.method, self.path)
 
     async def read_the_body(self) -> None:
         request = self.request

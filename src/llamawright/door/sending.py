@@ -184,6 +184,8 @@ class Sending:
         rewriting = self.api.rewriting(answer.status)
         self.api = Api(call)
         call.forget_the_body()  # it is never sent again
+        if call.need.is_work and answer.ok:
+            self.door.streams.note(call.request, self.record.key, route.name)
         meter = Meter()
         chunks = self._metered(proxy.after(start, answer.content.iter_any()), meter, sent_at)
         response = call.dressed(proxy.response_for(route, answer))
@@ -201,7 +203,6 @@ class Sending:
             if call.need.is_work:
                 self.record.seconds = time.monotonic() - call.began
                 meter.fill_in(self.record, route.speed if isinstance(route, Local) else None)
-                self.door.last_model[self.record.key] = route.name
                 if isinstance(route, Local):
                     self._after_work(route, grant.origin)
         return response

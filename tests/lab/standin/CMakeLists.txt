@@ -52,7 +52,7 @@ endforeach()
 # The real engines are C++ and may be CUDA. Reading those settings marks them as used, at no cost.
 get_cmake_property(given CACHE_VARIABLES)
 foreach(name IN LISTS given)
-    if(name MATCHES "^CMAKE_CXX_" OR (GGML_CUDA AND name MATCHES "^CMAKE_CUDA_"))
+    if(name MATCHES "^CMAKE_CXX_" OR (GGML_CUDA AND name MATCHES "^(CMAKE_CUDA|CUDAToolkit)_"))
         set(used "${${name}}")
     endif()
 endforeach()

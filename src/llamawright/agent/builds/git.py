@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,37 @@ WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
+class Setback:
+    """A failure to download that may pass. git has one status for all, so its words must do."""
+
+    sign: str
+    cause: str
+    fix: str
+    pauses: tuple[int, ...] = (5, 15, 45)  # seconds before each further try
+
+
+SETBACKS = (
+    Setback(
+        r"temporarily limiting|rate limit|(?:error:|HTTP) 429",
+        "the server is limiting anonymous downloads",
+        "Run this again in half an hour. Nothing is wrong with the host.",
+        (5, 15, 45, 135),
+    ),
+    Setback(
+        r"could not read Username",
+        "the server asks for a login",
+        "GitHub does so while it limits anonymous downloads, and for a repository that is private "
+        "or does not exist. Check `engine.source`, or run this again in half an hour.",
+    ),
+    Setback(
+        r"(?:error:|HTTP) 5\d\d|RPC failed; curl (?!22)|early EOF|Connection reset",
+        "the server failed, or the connection broke",
+        "Run this again later.",
+    ),
+)
+
+
+@dataclass(frozen=True)
 class Commit:
     id: str
     subject: str
@@ -36,6 +67,10 @@ def is_repository(folder: Path) -> bool:
     if dot_git.is_dir():
         return True
     return (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+
+
+def _errors_in(finished: commands.Finished) -> str:
+    return "\n".join(re.findall(r"^(?:fatal|error|ssh):.*", finished.output, re.MULTILINE)[:4])
 
 
 class Clone:
@@ -88,7 +123,8 @@ class Clone:
         if not self._commit(commit):
             self._fetch()
         self.reporter.progress("checking out the source")
-        checkout = self._git("checkout", "--quiet", "--force", "--detach", commit)
+        words = ("checkout", "--quiet", "--force", "--detach", commit)
+        checkout = self._download(lambda: self._git(*words))  # which fetches the commit's files
         checkout.check(f"Cannot check out {commit[:9]}")
         self._git("clean", "--quiet", "-ffdx").check("Cannot clean the source folder")
         tag = self._git("describe", "--tags", "--exact-match")
@@ -124,15 +160,29 @@ class Clone:
         sparse = [] if self.url.startswith("/") else ["--filter=blob:none"]
         git = ["git", "-C", str(self.folder), *GIVE_UP_ON_STALLS, "-c", "gc.autoDetach=false"]
         fetch = ["fetch", "--progress", "--prune", *sparse, "origin", *REFSPECS]
-        fetched = commands.stream([*git, *fetch], show)
+        fetched = self._download(lambda: commands.stream([*git, *fetch], show))
         if not fetched.ok:
-            errors = re.findall(r"^(?:fatal|error|ssh):.*", fetched.output, re.MULTILINE)
-            reasons = "\n".join(errors[:4])
             raise Failure(
-                f"Cannot fetch {self.url}.\n{reasons}",
+                f"Cannot fetch {self.url}.\n{_errors_in(fetched)}",
                 "Check `engine.source`, the host's network, "
                 "and that the build account may read it.",
             )
+
+    def _download(self, run: Callable[[], commands.Finished]) -> commands.Finished:
+        """Run git until it succeeds, or fails in a way that waiting would not mend."""
+        tries = 0
+        while not (finished := run()).ok:
+            setback = next((s for s in SETBACKS if re.search(s.sign, finished.output)), None)
+            if setback is None:
+                break
+            if tries >= len(setback.pauses):
+                cause = f"Cannot fetch {self.url}: {setback.cause}.\n{_errors_in(finished)}"
+                raise Failure(cause, setback.fix)
+            pause = setback.pauses[tries]
+            self.reporter.note(f"{setback.cause}, so the source is fetched again in {pause} s")
+            time.sleep(pause)
+            tries += 1
+        return finished
 
     def _tags_allowed(self, ref: str | None, release_tags: Sequence[str]) -> list[tuple[str, int]]:
         """List the tags that `ref` matches if it is a pattern, or the releases if there is none.

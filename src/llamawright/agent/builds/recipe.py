@@ -55,21 +55,26 @@ class Recipe:
 
     def cmake(self, without: Collection[str] = ()) -> dict[str, str]:
         """Work out CMake's options, leaving out the CPU features in `without`."""
+        chosen = self._chosen_options(without)
+        return toolkits.implied_by(chosen) | chosen
+
+    def _chosen_options(self, without: Collection[str] = ()) -> dict[str, str]:
         cpu = self.facts.cpu
         features = self.engine.usable_features(cpu, without)
-        return {
+        options = {
             **self.engine.cmake_options(self.spec, cpu, features),
             **self.engine.leaner_build_options(self.servers),
             **self._gpu_options(),
             **self.spec.cmake,
         }
+        return options | toolkits.workarounds_for(options)
 
     @property
     def fingerprint(self) -> str:
         """A hash of all that shapes a build, apart from the commit and the host's software."""
         engine = self.engine.name + self.engine.build_script
         features = names(features_of(self.facts.cpu))
-        return fingerprint(engine, self.spec.subdirectory, self.cmake(), features)
+        return fingerprint(engine, self.spec.subdirectory, self._chosen_options(), features)
 
     def build_id(self, commit: str) -> str:
         digest = fingerprint(commit, self.fingerprint, self.software)

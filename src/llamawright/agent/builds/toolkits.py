@@ -19,9 +19,19 @@ Version = tuple[int, ...]
 Table = Mapping[Version, Version]
 
 # Each table is read from the top, and the first row that has been reached applies.
-FIRST_CUDA_FOR_CARD: Table = {(10, 0): (12, 8), (8, 9): (11, 8), (8, 6): (11, 1), (0,): (11, 0)}
+FIRST_CUDA_FOR_CARD: Table = {
+    (12, 1): (12, 9),
+    (12, 0): (12, 8),
+    (11, 0): (13, 0),
+    (10, 3): (12, 9),
+    (10, 0): (12, 8),
+    (8, 9): (11, 8),
+    (8, 6): (11, 1),
+    (0,): (11, 0),
+}
 OLDEST_CARD_FOR_CUDA: Table = {(13,): (7, 5), (12,): (5, 0), (0,): (3, 5)}
-FIRST_DRIVER_FOR_CUDA: Table = {(13,): (580,), (12,): (525,), (0,): (450,)}
+# From 12.8 both engines compress their kernels, which a driver before 550 cannot load.
+FIRST_DRIVER_FOR_CUDA: Table = {(13,): (580,), (12, 8): (550,), (12,): (525,), (0,): (450,)}
 NEWEST_GCC_FOR_CUDA: Table = {
     (13,): (15,),
     (12, 8): (14,),
@@ -29,7 +39,9 @@ NEWEST_GCC_FOR_CUDA: Table = {
     (12,): (12,),
     (0,): (11,),
 }
-FAULTY_CUDA = (13, 2)  # it miscompiles some IQ kernels
+# The nvcc of releases 13.2.0 and 13.2.1 miscompiles some IQ kernels, unless it optimises less.
+FIRST_FAULTY_NVCC, FIRST_MENDED_NVCC = (13, 2), (13, 2, 86)
+OPTIMISING_LESS = "-Xcicc -O1"
 OLDEST_GCC = 8
 ERROR_IN_A_HEADER = re.compile(r"^/\S+(\(\d+\)|:\d+:\d+): error\b.*", re.MULTILINE)
 INSTALL = (
@@ -59,9 +71,26 @@ def options_for(backend: str, facts: Facts) -> dict[str, str]:
     return {}
 
 
+def workarounds_for(options: Mapping[str, str]) -> dict[str, str]:
+    """Return what the nvcc in these options needs to compile rightly, whoever chose it."""
+    nvcc = options.get("CMAKE_CUDA_COMPILER")
+    flags = options.get("CMAKE_CUDA_FLAGS", "")
+    if not nvcc or OPTIMISING_LESS in flags or not _is_faulty(_version_of(nvcc)):
+        return {}
+    return {"CMAKE_CUDA_FLAGS": f"{flags} {OPTIMISING_LESS}".strip()}
+
+
+def implied_by(options: Mapping[str, str]) -> dict[str, str]:
+    """Before 3.30, CMake would otherwise take the libraries of whichever nvcc it finds first."""
+    folder = Path(options.get("CMAKE_CUDA_COMPILER", "")).parent
+    if not folder.is_absolute():
+        return {}
+    return {"CUDAToolkit_ROOT": str(folder.parent if folder.name == "bin" else folder)}
+
+
 def objection_to(cuda: Version, capabilities: Sequence[Version], driver: Version) -> str | None:
     """Say why that CUDA version does not suit these cards and this driver, if it does not."""
-    first_cuda = _look_up(FIRST_CUDA_FOR_CARD, max(capabilities))
+    first_cuda = max(_look_up(FIRST_CUDA_FOR_CARD, card) for card in capabilities)
     if cuda < first_cuda:
         return f"the card needs CUDA {_text(first_cuda)} or later"
     oldest_card = min(capabilities)
@@ -87,12 +116,12 @@ def _cuda_options(capabilities: list[str], driver: str) -> dict[str, str]:
 
 def _choose_cuda(capabilities: list[Version], driver: Version) -> tuple[str, str | None]:
     """Return the first nvcc that suits and works, with its g++. A faulty one is the last resort."""
-    versions = {nvcc: version_in(software.cuda_version(nvcc)) for nvcc in software.nvcc_programs()}
+    versions = {nvcc: _version_of(nvcc) for nvcc in software.nvcc_programs()}
     if not versions:
         raise Failure("`engine.backend` is cuda, but there is no nvcc.", INSTALL)
     objections = []
     fix = "Install one that does, in /usr/local."
-    for nvcc in sorted(versions, key=lambda nvcc: versions[nvcc][:2] == FAULTY_CUDA):
+    for nvcc in sorted(versions, key=lambda nvcc: _is_faulty(versions[nvcc])):
         version = versions[nvcc]
         objection = objection_to(version, capabilities, driver)
         if not objection:
@@ -106,6 +135,14 @@ def _choose_cuda(capabilities: list[Version], driver: Version) -> tuple[str, str
         objections.append(f"CUDA {_text(version)} ({nvcc}): {objection}.")
     cause = "\n".join(["No CUDA toolkit here suits the card and the system.", *objections])
     raise Failure(cause, fix)
+
+
+def _version_of(nvcc: str) -> Version:
+    return version_in(software.cuda_version(nvcc))
+
+
+def _is_faulty(nvcc: Version) -> bool:
+    return FIRST_FAULTY_NVCC <= nvcc < FIRST_MENDED_NVCC
 
 
 def _host_compiler(nvcc: str, cuda: Version) -> str | None:
@@ -137,7 +174,7 @@ def _require_it_to_compile(nvcc: str, host_compiler: str | None) -> None:
     if not compiled.ok and (error := ERROR_IN_A_HEADER.search(compiled.output)):
         raise Failure(
             f"it cannot compile here: {error[0].strip()}",
-            "Install a newer toolkit in /usr/local: glibc 2.42 needs CUDA 13.2 or later.",
+            "Install a newer toolkit in /usr/local: glibc 2.42 needs CUDA 13.2.2 or later.",
         )
 
 

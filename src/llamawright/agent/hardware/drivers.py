@@ -1,12 +1,14 @@
 """Installing a GPU's driver and toolkit from the distribution's own packages."""
 
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import Failure
 from ..progress import Reporter
 from ..system import commands, packages
+from ..system.files import last_lines, read_text, replace_file
 from ..system.packages import Tool
 from . import container, software
 from .gpu import Gpu, cards_for, driver_complaint, read_gpus
@@ -31,6 +33,7 @@ PACKAGES = {
     MESA: dict.fromkeys(("debian", "ubuntu"), "mesa-vulkan-drivers"),
 }
 VULKAN_DRIVERS = Path("/usr/share/vulkan/icd.d")
+UNSIGNED = re.compile("Key was rejected by service|Required key not available")
 ENABLE_NON_FREE = (
     "Add the components contrib, non-free and non-free-firmware to the host's apt sources."
 )
@@ -58,25 +61,62 @@ def has_mesa() -> bool:
     return any(VULKAN_DRIVERS.glob("radeon*"))
 
 
-def install(names: list[str], backend: str, reporter: Reporter) -> None:
-    """Install what `missing` named and load the drivers, failing if that takes a reboot."""
+def install(names: list[str], backend: str, reporter: Reporter, mark: Path, boot: str) -> None:
+    """Install what `missing` named and load the drivers, failing if they do not load.
+
+    The file `mark` then keeps the boot in which that first happened.
+    """
     distribution = platform.freedesktop_os_release().get("ID", "")
     if ROCM in names:
         _require_a_new_enough_rocm()
     _install_packages(names, distribution, reporter)
     if NVIDIA_DRIVER in names and distribution == "ubuntu":
         reporter.progress("installing the driver that Ubuntu recommends")
-        installed = commands.run(["ubuntu-drivers", "install"], timeout=3600)
+        installed = packages.run_as_root(["ubuntu-drivers", "install"])
         installed.check(f"Cannot install {NVIDIA_DRIVER}")
-    for driver, module in KERNEL_MODULES.items():
-        if driver in names:
-            commands.run(["modprobe", module])
-    still_missing = _missing(backend, read_gpus())
-    if any(name in KERNEL_MODULES for name in still_missing):
-        raise Failure(
-            "The GPU's driver is installed, but not loaded yet.",
-            "Reboot the host, and run this again.",
+    complaints = {
+        driver: packages.run_as_root(["modprobe", module]).output
+        for driver, module in KERNEL_MODULES.items()
+        if driver in names
+    }
+    for driver in _missing(backend, read_gpus()):
+        if driver in KERNEL_MODULES:
+            if not mark.exists():
+                replace_file(mark, boot)
+            has_rebooted = read_text(mark) != boot
+            raise _failure_to_load(driver, complaints.get(driver, ""), has_rebooted)
+
+
+def _failure_to_load(driver: str, complaint: str, has_rebooted: bool) -> Failure:
+    when = "even after a reboot" if has_rebooted else "yet"
+    lines = [f"{driver} is installed, but does not work {when}."]
+    if complaint.strip():
+        lines.append(last_lines(complaint, 3))
+    if driver == NVIDIA_DRIVER:
+        lines.append(f"nvidia-smi: {driver_complaint()}")
+    return Failure("\n".join(lines), _remedy(driver, complaint, has_rebooted))
+
+
+def _remedy(driver: str, complaint: str, has_rebooted: bool) -> str:
+    """modprobe has one status for every error, so its words must do."""
+    if UNSIGNED.search(complaint):
+        return (
+            "Secure Boot refuses the module. Turn it off in the firmware's settings, "
+            "or enrol the module's key with `mokutil --import`."
         )
+    if not has_rebooted:
+        return "Reboot the host, and run this again."
+    if "not found in directory" in complaint:
+        return (
+            "The running kernel has no such module. Install this kernel's headers and run "
+            "`sudo dkms autoinstall`, or boot the distribution's full kernel."
+        )
+    if driver == NVIDIA_DRIVER:
+        return (
+            "See why with `sudo dmesg | grep NVRM`. The driver may not suit the card: "
+            "an RTX 50 needs NVIDIA's open kernel module, of version 570 or later."
+        )
+    return "See why with `sudo dmesg | grep amdgpu`. A new card may need a newer kernel."
 
 
 def _require_a_new_enough_rocm() -> None:

@@ -16,6 +16,9 @@ COMPILERS: dict[str | None, tuple[str, str]] = {
 # Each GPU driver's name once it is loaded, and the names that it may have on disk.
 DRIVER_FILES = {"nvidia": ("nvidia", "nvidia-current"), "amdgpu": ("amdgpu",)}
 FIRST_ROCM = (6, 3)  # that llama.cpp builds with
+ROOT = Path("/")
+# Arch has the second on the PATH only in a login shell.
+FOLDERS_WITH_CUDA = ("usr/local", "opt")
 UNVERSIONED = (99,)  # /usr/local/cuda is the chosen toolkit, so it counts as the newest
 
 
@@ -31,10 +34,12 @@ class Software:
 
 
 def nvcc_programs() -> list[str]:
-    """List every nvcc: the one on the PATH first, and then from newest to oldest."""
-    programs = [str(path) for path in Path("/usr/local").glob("cuda*/bin/nvcc")]
-    programs.sort(key=lambda path: version_in(path) or UNVERSIONED)
-    programs.reverse()
+    """List every nvcc: the one on the PATH first, and then by folder from newest to oldest."""
+    programs: list[str] = []
+    for folder in FOLDERS_WITH_CUDA:
+        found = (ROOT / folder).glob("cuda*/bin/nvcc")
+        by_age = sorted(found, key=lambda path: version_in(path.parts[-3]) or UNVERSIONED)
+        programs += map(str, reversed(by_age))
     if on_path := shutil.which("nvcc"):
         programs.insert(0, on_path)
     return list(dict.fromkeys(programs))
@@ -87,8 +92,9 @@ def driver_awaiting_reboot() -> str | None:
 
 
 def _installed_driver(module: str) -> str:
+    modinfo = shutil.which("modinfo") or ROOT / "usr/sbin/modinfo"  # on Debian, only root's PATH
     for name in DRIVER_FILES[module]:
-        if version := commands.output_of(["modinfo", "-F", "version", name]):
+        if version := commands.output_of([modinfo, "-F", "version", name]):
             return f"{module} {version}"
     return ""
 

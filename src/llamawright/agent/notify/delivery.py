@@ -5,12 +5,14 @@ No failure quotes an error's text or an answer, since those may quote a URL or a
 
 import errno
 import http.client
+import json
 import os
 import re
 import subprocess
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -19,6 +21,7 @@ from ..errors import Failure
 
 HTTP_TIMEOUT = 10
 COMMAND_TIMEOUT = 20
+LONGEST_REPLY = 4096  # bytes that are read
 MOST_REDIRECTS = 5
 LONGEST_RETRY_AFTER = 86400
 USER_AGENT = "llamawright"  # Cloudflare refuses Python's own
@@ -31,6 +34,7 @@ CHECK_URL = "Check its URL, and run provision."
 CHECK_TOKEN = "Check its URL and `token`, and run provision."
 CHECK_NETWORK = "Check its URL, and that the host can reach it."
 CHECK_COMMAND = "Check its `command` on the host."
+PING_LESS_OFTEN = "Try again in a minute. If it goes on, raise `watch.heartbeat`."
 TRY_LATER = "The service is down or busy; try again later."
 
 
@@ -67,9 +71,10 @@ def _is_of_the_network(error: BaseException) -> bool:
 def _post_through_redirects(url: str, token: str, body: bytes, headers: dict[str, str]) -> None:
     was_turned_away = False
     for _ in range(1 + MOST_REDIRECTS):
-        status, answer = _post_once(url, token, body, headers)
+        status, answer, reply = _post_once(url, token, body, headers)
         if status not in REDIRECTS or "Location" not in answer:
             _require_success(status, answer)
+            _require_no_refusal_in(reply)
             # As by a login in front of the service, or by Slack for a URL that it does not know.
             if was_turned_away and answer.get_content_type() == "text/html":
                 raise Undelivered("redirected to a web page", CHECK_TOKEN)
@@ -86,7 +91,7 @@ def _post_through_redirects(url: str, token: str, body: bytes, headers: dict[str
 
 def _post_once(
     url: str, token: str, body: bytes, headers: dict[str, str]
-) -> tuple[int, http.client.HTTPMessage]:
+) -> tuple[int, http.client.HTTPMessage, bytes]:
     if urlsplit(url).scheme not in ("http", "https"):
         raise Undelivered("its URL does not start with http:// or https://", CHECK_URL)
     request = urllib.request.Request(url, body, headers)
@@ -97,7 +102,10 @@ def _post_once(
     except urllib.error.HTTPError as refusal:
         response = refusal
     with response:
-        return response.status, response.headers
+        reply = b""
+        with suppress(OSError, http.client.HTTPException):  # the message has arrived all the same
+            reply = response.read1(LONGEST_REPLY)
+        return response.status, response.headers, reply
 
 
 def _is_the_same_server(url: str, onward: str) -> bool:
@@ -111,6 +119,17 @@ def _require_success(status: int, answer: http.client.HTTPMessage) -> None:
         raise Undelivered(str(status), TRY_LATER, True, min(pause, LONGEST_RETRY_AFTER))
     if status not in range(200, 300):
         raise Undelivered(str(status), CHECK_TOKEN)
+
+
+def _require_no_refusal_in(reply: bytes) -> None:
+    """Healthchecks' own service, and some that answer in JSON, refuse with status 200."""
+    if reply.strip() == b"OK (not found)":
+        raise Undelivered("the service does not know that check", CHECK_URL)
+    if reply.strip() == b"OK (rate limited)":
+        raise Undelivered("the service has had too many pings", PING_LESS_OFTEN, may_pass=True)
+    with suppress(ValueError, AttributeError, RecursionError):
+        if json.loads(reply).get("ok") is False:
+            raise Undelivered("the service did not take it", CHECK_TOKEN)
 
 
 def _seconds_in(retry_after: str) -> float:

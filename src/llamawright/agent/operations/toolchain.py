@@ -14,6 +14,7 @@ from ..host import Host
 from ..schedule.calendar import next_after
 from ..servers.ports import require_port, require_port_for_the_door
 from ..store import applied
+from ..store.state import boot_id
 from ..system import accounts, commands, packages
 from ..system.files import last_lines
 from ..system.packages import Tool
@@ -80,7 +81,8 @@ def apply_toolchain(host: Host, asked: Toolchain) -> None:
     if needed:
         packages.install(needed, host.spec.install_packages, host.reporter)
     for backend, names in _missing_drivers(host).items():
-        drivers.install(names, backend, host.reporter)
+        drivers.install(names, backend, host.reporter, host.layout.driver_failure, boot_id())
+    host.layout.driver_failure.unlink(missing_ok=True)
     for tool in optional:
         _try_to_install(host, tool)
     _make_accounts(host)

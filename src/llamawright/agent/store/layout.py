@@ -169,6 +169,11 @@ class Layout:
     def debug_log(self) -> Path:
         return self.log("agent")
 
+    @property
+    def driver_failure(self) -> Path:
+        """Names the boot in which a driver that we installed first failed to load."""
+        return self.run / "driver.failed"
+
     def model(self, identity: str) -> Path:
         return self.models / f"lw-{identity}"  # the prefix tells ours from the user's own
 

@@ -1,6 +1,5 @@
 """The one door to other programs. Commands are argument lists, never shell text."""
 
-import os
 import re
 import shlex
 import signal
@@ -99,7 +98,7 @@ def _run(argv: Argv, timeout: float, env: Mapping[str, str] | None, cwd: Path | 
 def ask_systemd(argv: Argv) -> Finished:
     """Run systemctl or the like. An upgrade of libc restarts systemd, which is deaf meanwhile."""
     for _ in range(TRIES_OF_SYSTEMD):
-        finished = run(argv, timeout=180, env=os.environ | {"LC_ALL": "C"})
+        finished = run(argv, timeout=180)
         if finished.ok or not SYSTEMD_IS_AWAY.search(finished.output):
             break
         time.sleep(SECONDS_BETWEEN_TRIES)

@@ -159,6 +159,11 @@ def install(tools: list[Tool], allowed: bool, reporter: Reporter) -> None:
     installed.check(f"Cannot install {names}", by_hand)
 
 
+def run_as_root(argv: list[str]) -> commands.Finished:
+    """Run a program that may install packages in its turn."""
+    return commands.run([*_as_root(), *UNATTENDED, *argv], timeout=3600)
+
+
 def version_on_offer(package: str) -> str:
     """Return the version that apt would install, or nothing if there is none, or no apt."""
     _update_apt(_as_root())
