@@ -53,6 +53,8 @@ PRESETS = {
     "one of a family is taken back": ("mlock = 1\nno-mmap = 1", "mlock = 0", {"load_mode": "none"}),
     "a flag that adds up": ("ot = a=CPU", "override-tensor = b=CPU", {"override_tensors": ["b=CPU"]}),
     "a variable's name": ("c = 1", "LLAMA_ARG_CTX_SIZE = 2", {"context": "2"}),
+    "spaces from a web page": ("c =\xa064", "\xa0jinja =\xa0off", {"context": "64", "jinja": "false"}),
+    "quotes, which it keeps": ("", 'mm = "/data/p.gguf"', {"mmproj": "CHANGE-ME"}),
     "a comment with no space": ("", "samplers = top_k;min_p", {"args": ["--samplers", "top_k"]}),
 }
 
@@ -244,6 +246,11 @@ def test_an_unknown_image_is_taken_for_a_server_with_a_note_and_a_port_stays_wit
     host = imported(f"services:\n  inner:\n    image: me/box\n    command: -m /b.gguf\n{REAL}{last}")
     assert [each["port"] for each in host["servers"].values()] == ["8082", "8080", "8081"]
     assert "me/box is taken for a llama-server" in host["notes"]
+
+
+def test_yaml_from_a_web_page_and_a_service_with_no_name_are_read(imported):
+    assert only(imported(f"models:\n\xa0 a:\n    cmd:\xa0{RUN}"))["model"] == "/data/b.gguf"
+    assert list(imported(f"services:\n  '': {{}}\n{REAL}")["servers"]) == ["real"]
 
 
 def test_a_here_document_in_a_service_does_not_make_a_script_of_the_file(imported):

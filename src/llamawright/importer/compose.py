@@ -46,7 +46,7 @@ def _whole(name: str, services: dict[str, Any]) -> dict[str, Any]:
     own["environment"] = _variables(own.get("environment"))
     extends = own.get("extends")
     parent = text_of(extends) or text_of(block_of(extends).get("service"))
-    if parent not in services or "file" in block_of(extends):
+    if not parent or parent not in services or "file" in block_of(extends):
         return own
     del own["extends"]
     base = _whole(parent, services)

@@ -37,6 +37,7 @@ UNIT_KEY = re.compile(r"^[ \t]*ExecStart ?=(?!\{)", re.MULTILINE)  # `systemctl 
 QUADLET = re.compile(r"^[ \t]*\[Container\]", re.MULTILINE)
 YAML_KEY = re.compile(r"^[ \t]*(cmd|command|image|entrypoint):|^(services|models):", re.MULTILINE)
 SCRIPT = re.compile(r"""\A\s*#!|<<-? ?['"\\]?[A-Za-z_]+['"]?(\s*[>|].*)?$""", re.MULTILINE)
+PASTED_SPACES = re.compile(r"(?:^|(?<=[:=]))[ \xa0]+", re.MULTILINE)  # from a web page
 ENVIRONMENT_FILE = re.compile(r"(?:[ \t]*+(?:(?:export )?\w+=.*+|#.*+)?\n)*+")
 ENDS_IN_A_COMMAND = re.compile(rf"=.*{SERVER}[ \t]+-")
 OTHER_KINDS = {
@@ -121,10 +122,11 @@ def invocations_in(text: str, around: Surroundings) -> list[Invocation]:
         return in_quadlet(text, around)
     if UNIT_KEY.search(text):
         return in_unit(text, around)
-    if are_presets(text):
-        return in_presets(text)
-    if YAML_KEY.search(text):
-        return in_yaml(text, around)
+    as_typed = PASTED_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
+    if are_presets(as_typed):
+        return in_presets(as_typed)
+    if YAML_KEY.search(as_typed):
+        return in_yaml(as_typed, around)
     if windows.SIGN.search(text):
         return windows.in_windows_script(text, around)
     if ENVIRONMENT_FILE.fullmatch(f"{text}\n") and not ENDS_IN_A_COMMAND.search(text):

@@ -7,7 +7,7 @@ from llamawright.importer.invocation import Container, Invocation
 from llamawright.importer.words import UNKNOWN
 
 PLACEHOLDER = "CHANGE-ME"
-UNTOLD = re.compile(rf"{UNKNOWN}|^[A-Za-z]:/|[*?]")  # also a Windows drive, or a pattern
+UNTOLD = re.compile(rf"""{UNKNOWN}|^[A-Za-z]:/|[*?]|(^|/)["']""")  # or a drive, pattern or quote
 
 
 def on_host(path: str, invocation: Invocation, notes: list[str]) -> str:
