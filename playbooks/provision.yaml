@@ -13,5 +13,5 @@ steps:
   - models         # download, upload or convert, and verify
   - units          # systemd units and timers
   - notifications  # whom the host tells about its runs
-  - serve          # the gate, then the switch
+  - serve          # test the new version, and then switch to it
   - smoke          # measure the server in service

@@ -139,7 +139,7 @@ def test_want_of_time_does_not_skip_the_probabilities(trial):
 def test_an_incumbent_that_fails_meanwhile_excuses_nothing(trial, tmp_path_factory, fault, is_gone):
     with standin(tmp_path_factory.mktemp("spoilt")) as spoilt:
         spoilt._json("/spoil", {"now": True})
-        with pytest.raises(Inconclusive, match="incumbent stopped answering"):
+        with pytest.raises(Inconclusive, match="old version stopped answering"):
             skip = () if "skew" in fault else ("probabilities",)
             trial(
                 UPDATE, in_service=Client("127.0.0.1", free_port()) if is_gone else spoilt, gate={"skip": skip}, **fault

@@ -106,7 +106,7 @@ def test_an_alert_has_only_its_causes_warnings_and_fix():
 
 def test_a_run_gives_its_fix_and_marks_the_speeds_of_a_busy_machine():
     text = message_of("box", replace(RUN, outcomes=[replace(SLOWER, fix="Pin it.", busy=True)])).text
-    assert "It got slower.\nFix: Pin it.\n" in text and "of the incumbent (measured on a busy machine)" in text
+    assert "It got slower.\nFix: Pin it.\n" in text and "of the old version's (measured on a busy machine)" in text
     assert "Fix" not in message_of("box", RUN).text and "busy" not in message_of("box", RUN).text
 
 

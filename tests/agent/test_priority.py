@@ -83,7 +83,8 @@ def test_a_process_that_shares_its_core_is_seen_to_wait(make_host, monkeypatch):
 def test_a_server_of_ours_that_has_lost_cores_is_mended_by_provision(make_host):
     process = Process(0, 0, ("llama-server", "--threads", "2"))
     ours = InspectedServer(process, SimpleNamespace(), None, None, cores=Cores(1, 1, 1))
-    for server, fix in ((ours, "Run provision."), (replace(ours, build=None), "Start it with --threads 1.")):
+    by_hand = replace(ours, build=None)
+    for server, fix in ((ours, "Run `llamawright provision`."), (by_hand, "Start it with --threads 1.")):
         (finding,) = faults._too_many_threads(server, make_host().facts)
         assert finding.fix.startswith(fix)
 

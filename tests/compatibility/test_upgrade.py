@@ -57,7 +57,7 @@ def test_any_change_installs_todays_agent_and_the_earlier_release_then_refuses(l
         local.write(servers={"chat": {"top_k": 7}})
         advice = local.run("provision").err
     local.settle()
-    assert "older than this llamawright" in " ".join(local.run("status").out.split())
+    assert "which is older than this" in " ".join(local.run("status").out.split())
     local.run(command)
     status = local.status()
     assert (status["agent_version"], status["state"]) == (VERSION, "healthy")

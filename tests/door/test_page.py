@@ -300,7 +300,7 @@ def test_a_server_that_is_being_judged_is_not_unloaded(house, monkeypatch):
     host.state.open_run = OpenRun("rebuild", [], "secret", False)
     assert loader.would_unload(host, "chat")
     host.state.open_run = OpenRun("rebuild", [], "chat", False)
-    with pytest.raises(Failure, match="being judged"):
+    with pytest.raises(Failure, match="being tested"):
         loader.unload(host, "chat")
     assert is_loaded(house)
 

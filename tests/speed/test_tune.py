@@ -109,4 +109,4 @@ def test_with_room_for_one_copy_the_downtime_is_counted_and_the_server_comes_bac
     assert outcome["verdict"] == "unchanged" and outcome["downtime"] > 0 and tunable.server()["healthy"]
     assert "Did you mean `threads`?" in tunable.run("tune", "--skip", "thread", expect=2).err
     tunable.write(servers={"chat": {"top_k": 3}})
-    assert "Run provision" in tunable.run(*tunable.tune, expect=1).err
+    assert "provision --host box`" in tunable.run(*tunable.tune, expect=1).err

@@ -25,7 +25,7 @@ def test_when_neither_unit_starts_the_server_is_left_to_the_watch(box, tmp_path)
     (tmp_path / "playbooks").mkdir()
     (tmp_path / "playbooks/units.yaml").write_text("steps: [units]\n")
 
-    assert "does not run generation 1" in box.run("provision", "--playbook", "units", expect=1).err
+    assert "does not run version 1" in box.run("provision", "--playbook", "units", expect=1).err
     eventually(lambda: box.runs_and_alerts()[-1]["alert"] == "down")
 
     box.guest.run(f"mv {program}.hidden {program}")

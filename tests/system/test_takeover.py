@@ -38,7 +38,7 @@ def who_serves(box):
 
 def test_a_unit_is_taken_over_and_given_back(box, theirs):
     theirs("unit")
-    assert "provision with --yes" in box.run("provision", expect=1).err
+    assert "provision --host box --yes`" in box.run("provision", expect=1).err
     assert "take over from mine.service" in box.run("plan").err
     done = box.run("provision", "--yes", "--json")
     assert done.json["servers"]["chat"]["speeds_before"]["generation"] > 0

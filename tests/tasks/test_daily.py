@@ -215,7 +215,7 @@ def test_a_plan_for_one_server_leaves_the_door_alone(house):
     finally:
         house.file.write_text(original)
     said = " ".join(planned.err.split())
-    assert "new generation of `chat`" in said and "door" not in said and "`embed`" not in said
+    assert "new version of `chat`" in said and "door" not in said and "`embed`" not in said
     assert "llama.cpp caps each request at 8192" in said
     assert "\ninvoke provision --host box does this" in planned.out
 

@@ -45,7 +45,7 @@ def test_a_model_that_always_thinks_is_held_to_its_answers(local):
     said = local.run("provision").err
     # Its thought has the word, and its answer has not.
     assert outcome_of(local)["unbound"] == ["your check: Is it spam or ham? /ham/"]
-    assert "checks that bind nothing: your check" in said
+    assert "no build has passed them: your check" in said
     assert "answered 500" in rejection_of(local, chat_errors=True)
     assert "its thought leaks into the answer" in rejection_of(local, leak="tagged")
     assert "its thought is missing, or leaks into the answer" in rejection_of(local, leak="bare")

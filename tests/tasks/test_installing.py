@@ -40,7 +40,7 @@ def test_a_newer_controller_replaces_the_agent_and_leaves_the_server_running(loc
 
     local.command = newer
     assert local.server() == before and b"since_removed" in agent.read_bytes()  # a look changes nothing
-    assert "its agent differs" in local.run("status").out  # although both have one version
+    assert "its copy of llamawright differs" in local.run("status").out  # although both have one version
     assert "install the agent" in local.run("rebuild", "--if-due").err
     assert local.server() == before and b"since_removed" not in agent.read_bytes()
     assert subprocess.run([sys.executable, agent, "rebuild", "--if-due"]).returncode == 0

@@ -41,7 +41,7 @@ def test_ollama_gives_way_only_with_consent_and_after_the_gate_and_comes_back(lo
         local.settings["servers"] = {}
         local.write(door=written["door"] | {"api_key": True}, servers={"small-1b": server})
         refused = local.run("provision", expect=1).err
-        assert "provision with --yes" in refused and "its clients will be refused" in refused
+        assert "provision --host box --yes`" in refused and "its clients will be refused" in refused
 
         local.write(door={"api_key": False}, servers={"small-1b": {"args": ["--no-such-flag"]}})
         local.run("provision", "--yes", expect=1)

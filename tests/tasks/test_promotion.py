@@ -28,7 +28,7 @@ def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
     serving.run("rollback")
     hidden.rename(upstream.path)
     assert (serving.server()["argv"], serving.server()["healthy"]) == (first["argv"], True)
-    assert "no earlier generation" in serving.run("rollback", expect=1).err
+    assert "no earlier version" in serving.run("rollback", expect=1).err
     serving.age(days=40)
     assert "rolled back before" in serving.run("rebuild", "--if-due").err
     assert serving.server()["generation"] == first["generation"]
@@ -89,7 +89,7 @@ def test_a_crash_loop_soon_after_is_rolled_back(serving, upstream):
         killed.append(eventually(running_again))
         os.kill(killed[-1], signal.SIGKILL)
     (rollback,) = eventually(lambda: [run for run in serving.history() if run["action"] == "rollback"])
-    assert rollback["reasons"] == ["`chat` kept failing soon after its promotion"]
+    assert rollback["reasons"] == ["`chat` kept failing soon after it was changed"]
     assert (serving.server()["generation"], serving.server()["healthy"]) == ("1", True)
 
 
@@ -125,7 +125,7 @@ def test_when_the_incumbent_no_longer_runs_being_right_is_enough(serving, upstre
     shutil.rmtree(Path(server["argv"][0]).parent)
     os.kill(server["pid"], signal.SIGKILL)
     upstream.commit(garble=True)
-    assert "wrong where the incumbent is right" in serving.run("rebuild", expect=1).err
+    assert "wrong where the old one is right" in serving.run("rebuild", expect=1).err
     upstream.commit(slow_generation=2)
-    assert "speed could not be compared, since the incumbent does not run" in serving.run("rebuild").err
+    assert "speed could not be compared, since the old version does not run" in serving.run("rebuild").err
     assert serving.server()["healthy"]

@@ -62,7 +62,7 @@ def test_an_incumbent_that_does_not_return_from_its_turn_fails_that_run(serving,
     eventually((serving.root / "run/trial.json").exists)
     for program in serving.root.glob(f"builds/*-{serving.server()['commit'][:9]}-*/bin/llama-server"):
         program.write_text("#!/bin/sh\nexit 127\n")
-    assert "does not run generation 1" in serving.finish(rebuild, expect=1).err
+    assert "does not run version 1" in serving.finish(rebuild, expect=1).err
     assert verdicts(serving)[1] == ("rebuild", "failed")
 
 

@@ -23,7 +23,7 @@ def host(tmp_path_factory):
         ({"no_start": True}, "does not start: it ended with status 1 while loading"),
         ({"crash": True}, "crashed after loading: it was killed by SIGABRT"),
         ({"drop_flag": "--top-k"}, "does not accept `--top-k 40`, from the setting `top_k`"),
-        ({"garble": True}, "wrong where the incumbent is right"),
+        ({"garble": True}, "wrong where the old one is right"),
         ({"slow_prompt": 3}, "got slower: its prompt speed"),
         ({"slow_generation": 3}, "got slower: its generation speed"),
     ],
@@ -32,7 +32,7 @@ def test_a_bad_commit_is_rejected_with_its_cause(host, fault, cause):
     host.upstream.commit(**fault)
     with Poller(host.before["url"]) as client:
         rejected = host.run("rebuild", expect=3)
-    assert cause in rejected.err and "goes on serving generation 1" in rejected.err
+    assert cause in rejected.err and "goes on serving version 1" in rejected.err
     assert client.answered and not client.failed
     status = host.status()
     assert status["servers"]["chat"]["pid"] == host.before["pid"]

@@ -8,7 +8,7 @@ def test_damaged_state_is_an_error_with_its_fix(controller, tmp_path):
     (tmp_path / "root/state.json").write_text('{"form')
     controller.write(local=True, root=tmp_path / "root", servers={"chat": {"model": "/a.gguf"}})
     status = controller.run("status", "--json", expect=1).json["hosts"]["box"]
-    assert status["state"] == "error" and "Run the recover task" in status["fix"]
+    assert status["state"] == "error" and " recover`" in status["fix"]
     shown = controller.run("status", expect=1).out
     assert "is damaged" in shown and "unreachable" not in shown
 

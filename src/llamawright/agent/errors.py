@@ -4,7 +4,7 @@ import errno
 import traceback
 from pathlib import Path
 
-MAKE_SPACE = "Run the gc task, free some space, or grow the disk."
+MAKE_SPACE = "Run `llamawright gc`, free some space, or grow the disk."
 MAKE_WRITABLE = "See the kernel's log for disk errors, then check and remount the file system."
 FIXES_BY_ERRNO = {errno.ENOSPC: MAKE_SPACE, errno.EDQUOT: MAKE_SPACE, errno.EROFS: MAKE_WRITABLE}
 

@@ -55,7 +55,9 @@ def add_model(
     file = load_host(host)
     path = host_files().get(file.name)
     if path is None:
-        raise BadInput("The demo's file is part of the package.", "Write your own with init.")
+        raise BadInput(
+            "The demo's file is part of the package.", "Write your own with `llamawright init`."
+        )
     kind = value_of(ServerSpec, "kind", kind) if kind else None
     machine = _machine_of(frame, file)
     source = source_of(model)

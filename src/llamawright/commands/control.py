@@ -1,7 +1,7 @@
 """The commands for a running host: its servers and jobs, its clients' keys and its messages."""
 
 from llamawright.agent.errors import BadInput, Failure
-from llamawright.agent.notify.messages import Delivery
+from llamawright.agent.notify.messages import ADD_A_NOTIFIER, Delivery
 from llamawright.agent.operations.changes import (
     Cancel,
     Recover,
@@ -23,6 +23,7 @@ from llamawright.commands.values import quantity
 from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host
 from llamawright.display import clients, views
+from llamawright.display.terminal import with_hints
 from llamawright.display.usage import show_usage
 from llamawright.steps import access
 from llamawright.steps.access import connection_to
@@ -114,9 +115,9 @@ def _try_notifiers(frame: Frame, host: HostFile) -> None:
         deliveries = session.agent.ask(TryNotifiers(frame.dry))
         differs = _differs_from_the_file(session)
     frame.document.update(host=host.name, notifiers=codec.plain(deliveries), differs=differs)
-    provision = views.command_line("provision", host.name)
+    provision = "`llamawright provision`"
     if not deliveries:
-        fix = f"Run {provision}." if host.notify else f"Add `notify` to its file; run {provision}."
+        fix = f"Run {provision}." if host.notify else ADD_A_NOTIFIER
         raise Failure(f"{host.name} has no notifier stored, so it tells nobody.", fix)
     if differs:
         frame.terminal.warn(
@@ -125,7 +126,8 @@ def _try_notifiers(frame: Frame, host: HostFile) -> None:
         )
     for number, delivery in enumerate(deliveries, start=1):
         label = f"{host.name}: notifier {number} ({delivery.type})"
-        frame.show(views.say, f"{label}: {_result_of(delivery)}", "red" if delivery.error else "")
+        result = with_hints(_result_of(delivery), host.name)
+        frame.show(views.say, f"{label}: {result}", "red" if delivery.error else "")
     if any(delivery.error for delivery in deliveries):
         frame.end_with(1)
 

@@ -67,7 +67,7 @@ def _examine(frame: Frame, host: str | None, ssh: str | None) -> None:
     with to_look_at(frame, host, ssh, scope=None) as session:
         diagnosis = diagnosis_of(session)
     frame.document.update(codec.plain(diagnosis))
-    frame.show(health.diagnosis, diagnosis)
+    frame.show(health.diagnosis, diagnosis, host or "")
 
 
 def advise(

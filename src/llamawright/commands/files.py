@@ -1,5 +1,6 @@
 """The commands that write and check host files."""
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -77,10 +78,11 @@ def _moves_from_ollama(frame: Frame, path: Path, ssh: str | None, yes: bool) -> 
     if ssh and not (yes or frame.terminal.can_ask):
         return False
     machine = importing.machine_at(frame, ssh)
+    later = _import_hint("--ollama", path, ssh)
     try:
         found = machine.ollama
     except ollama.OutOfReach as failure:
-        frame.terminal.warn(f"{failure.cause} {failure.fix} Then: import-command --ollama")
+        frame.terminal.warn(f"{failure.cause} {failure.fix} Then delete {path}, and run {later}.")
         return False
     except Failure:  # the machine need not be there yet
         return False
@@ -92,7 +94,7 @@ def _moves_from_ollama(frame: Frame, path: Path, ssh: str | None, yes: bool) -> 
         servers = ollama.servers_on(machine)
         importing.deliver(frame, servers, path, path.stem, ssh, machine.needs_root)
     elif agreed is None:
-        frame.terminal.note(f"{has} To bring its models over: import-command --ollama")
+        frame.terminal.note(f"{has} To bring its models over, delete {path} and run {later}.")
     return bool(agreed)
 
 
@@ -112,8 +114,14 @@ def _imports_instead(frame: Frame, path: Path, ssh: str | None) -> bool:
     if agreed:
         importing.deliver(frame, servers, path, path.stem, ssh)
     elif agreed is None:
-        frame.terminal.note(f"{found} To start from its settings: import-command --running")
+        later = _import_hint("--running", path, ssh)
+        frame.terminal.note(f"{found} To start from its settings, delete {path} and run {later}.")
     return bool(agreed)
+
+
+def _import_hint(what: str, path: Path, ssh: str | None) -> str:
+    machine = f" --ssh {shlex.quote(ssh)}" if ssh else ""
+    return f"`llamawright import-command {what} --host {path.stem}{machine}`"
 
 
 def check(frame: Frame, targets: Targets) -> None:
@@ -127,7 +135,7 @@ def check(frame: Frame, targets: Targets) -> None:
         with frame.catching(results[name]):
             earlier.append(_check_host(frame, name, results[name], earlier))
     if not names:
-        frame.show(views.say, "There is no host file yet. The init task writes one.")
+        frame.show(views.say, "There is no host file yet. `llamawright init` writes one.")
 
 
 def _check_host(

@@ -11,7 +11,7 @@ from llamawright.agent.operations.operation import Planned, texts_of
 from llamawright.agent.store import codec
 from llamawright.agent.system import debug_log
 from llamawright.config.host_file import HostFile
-from llamawright.display.terminal import Terminal
+from llamawright.display.terminal import Terminal, with_hints
 from llamawright.steps.session import Session
 
 INTERRUPTED = 130
@@ -28,6 +28,7 @@ class Frame:
     exit_status: int = 0
 
     def session(self, host: HostFile, **options: Any) -> Session:
+        self.terminal.hosts.add(host.name)
         return Session(host, self.terminal, self.dry, **options)
 
     def show(self, view: Callable[..., None], *values: Any) -> None:
@@ -63,7 +64,8 @@ class Frame:
             debug_log.log_failure("the command", error)
             failure = as_failure(error)
             self.terminal.fail(failure)
-            document.update(error=failure.cause, fix=failure.fix, exit_status=failure.exit_status)
+            fix = with_hints(failure.fix, self.terminal.host)
+            document.update(error=failure.cause, fix=fix, exit_status=failure.exit_status)
             self.end_with(failure.exit_status)
 
 

@@ -23,7 +23,7 @@ def history(frame: Frame, targets: Targets, lines: str) -> None:
         with frame.session(host) as session:
             runs = session.agent.ask(History(count))
         frame.document["runs"] = runs
-        frame.show(timeline.show, runs)
+        frame.show(timeline.show, runs, host.name)
 
     on_named(frame, targets, show_runs)
 
@@ -33,7 +33,7 @@ def report(frame: Frame, targets: Targets, file: str) -> None:
     names = targets.names()
     if not names:
         cause = "No host has been provisioned yet, so there is nothing to report."
-        raise BadInput(cause, "Provision one first.")
+        raise BadInput(cause, "Run `llamawright provision` first.")
     runs: dict[str, list[Run]] = {}
     servers: dict[str, set[str]] = {}
 

@@ -9,7 +9,7 @@ from llamawright.display import views
 SCHEMA = ".schema.json"
 HEADING = f"""\
 # yaml-language-server: $schema={SCHEMA}
-# After an edit, plan shows what would change, and provision applies it.
+# After an edit, `plan` shows what would change, and `provision` applies it.
 """
 
 

@@ -145,7 +145,9 @@ def servers_in_modelfile(
 def _behind(front: Front, move: Move, models: list[OllamaModel]) -> dict[str, Imported]:
     servers = move.servers_of(models)
     if not servers:
-        raise BadInput("\n".join(move.left_out), "Then name it with init --model.")
+        raise BadInput(
+            "\n".join(move.left_out), "Then name it with `llamawright init --model SOURCE`."
+        )
     front.notes += move.left_out
     if any(server.block.get("kind", "chat") == "chat" for server in servers.values()):
         front.notes.append(

@@ -151,7 +151,10 @@ def _show_servers(frame: Frame, session: Session) -> None:
     frame.document["servers"] = servers
     for name, server in servers.items():
         if not server["healthy"] and not server["stopped"]:
-            raise Failure(f"The server `{name}` does not answer.", "The logs task shows why.")
+            raise Failure(
+                f"The server `{name}` does not answer.",
+                f"`llamawright logs --server {name}` shows why.",
+            )
         server["curl"] = access.curl_line(session, name, server)
     unit_context = session.agent.ask(DescribeUnitContext())
     for line in advice_on_staying_up(unit_context):

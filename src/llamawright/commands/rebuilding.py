@@ -103,11 +103,13 @@ def _rebuild_in_its_turn(frame: Frame, session: Session, canary: Canary) -> bool
         frame.document["state"] = "off"
         return False
     if not access.status_of(session)["servers"]:
-        raise Failure(f"{name} is not serving yet.", "Provision it first.")
+        raise Failure(
+            f"{name} is not serving yet.", f"Run `llamawright provision --host {name}` first."
+        )
     frame.terminal.progress("waiting for its turn")
     if rejected_on := canary.wait_for_turn(name):
         frame.document.update(state="held", held_by=rejected_on)
-        frame.terminal.warn(f"not tried, since the candidate was not promoted on {rejected_on}")
+        frame.terminal.warn(f"not tried, since the new build did not pass on {rejected_on}")
         return False
     steps = run_playbook(session, "rebuild-if-due" if session.if_due else "rebuild")
     frame.document.update(steps=steps, runs=session.runs)

@@ -23,7 +23,10 @@ def remove_model(frame: Frame, host: str | None, server: str | None, yes: bool) 
         raise BadInput("Which server?", f"Add --server with one of: {', '.join(file.servers)}.")
     path = host_files().get(file.name)
     if path is None:
-        raise BadInput("The demo's file is part of the package.", "Remove the demo with destroy.")
+        raise BadInput(
+            "The demo's file is part of the package.",
+            "Remove the demo with `llamawright destroy --host demo`.",
+        )
     original = path.read_bytes()
     edited = _without(file, path, original, server) if server in file.servers else None
 
@@ -48,7 +51,10 @@ def _without(file: HostFile, path: Path, content: bytes, server: str) -> bytes:
     """Return the file's new content, once it is known to say all else that it said."""
     staying = {name: each for name, each in file.servers.items() if name != server}
     if not staying:
-        fix = "Add another first with add-model, or remove everything with destroy."
+        fix = (
+            f"Add another first with `llamawright add-model --host {file.name} --model SOURCE`, "
+            f"or remove everything with `llamawright destroy --host {file.name}`."
+        )
         raise BadInput(f"`{server}` is the only server of {file.name}.", fix)
     edited = without_server(path, content, server)
     try:

@@ -54,7 +54,7 @@ def list_stock(frame: Frame, targets: Targets) -> None:
         with frame.session(host) as session:
             stock = session.agent.ask(TakeStock())
         frame.document.update(host=host.name, **codec.plain(stock))
-        frame.show(health.show_inventory, stock)
+        frame.show(health.show_inventory, stock, host.name)
 
     on_named(frame, targets, list_host)
 

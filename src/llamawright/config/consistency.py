@@ -292,7 +292,7 @@ def _check_workload(server: ServerSpec, where: Where, document: Document) -> Non
         document.complain(where, "this is no profile, and no file.", nearest(path.name, PROFILES))
     for index, lever in enumerate(server.workload.skip):
         if lever not in LEVER_NAMES:
-            cause = f"there is no lever `{lever}`."
+            cause = f"tuning varies nothing called `{lever}`."
             document.complain((*where, "skip", index), cause, nearest(lever, LEVER_NAMES))
 
 

@@ -54,7 +54,9 @@ class Document:
         text = read_text(path, LARGEST_MIB) if content is None else decoded(content, path)
         top = _parse(_with_plain_spaces(text), path)
         if top is None and not may_be_empty:
-            raise BadInput(f"{path}:1: the file is empty. The init task writes one to start from.")
+            raise BadInput(
+                f"{path}:1: the file is empty. `llamawright init` writes one to start from."
+            )
         self.top: yaml.Node = top or yaml.MappingNode("", [])
 
     def complain(self, where: Where, cause: str, fix: str, mark: yaml.Mark | None = None) -> None:

@@ -12,8 +12,8 @@ ON_THE_HUB = re.compile(
 OLLAMA_TAG = re.compile(r"(https?://ollama\.com/.*|[a-z][\w.-]*(:[\w.-]+)?)")
 FOR_OLLAMA = (
     "Ollama's library is its own. If the host's Ollama has the model, bring it over with "
-    "import-command --ollama or add-model --model NAME. Otherwise find its GGUF repository on "
-    "Hugging Face, and write hf:OWNER/REPO:QUANT."
+    "`llamawright import-command --ollama` or `llamawright add-model --model NAME`. Otherwise "
+    "find its GGUF repository on Hugging Face, and write hf:OWNER/REPO:QUANT."
 )
 
 

@@ -31,10 +31,10 @@ NEEDS_NO_QUOTES = re.compile(r"(~/|[\w/])([\w./@:+!-]*\w)?")
 COMMENTS = {  # by key, with its indentation
     "  name": "llama.cpp, ik_llama.cpp, or auto for the faster. For a GPU, add `backend: auto`.",
     "door": "One address for all the models. 0.0.0.0 serves the LAN, with a generated key.",
-    "servers": "Clients ask for each by its name. add-model adds another.",
+    "servers": "Clients ask for each by its name. `add-model` adds another.",
     "    model": "A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT.",
     "    idle_unload": "Its memory is freed after this long with no request. The next loads it.",
-    "    context": "Tokens. advise shows how many would fit.",
+    "    context": "The context, in tokens. `advise` shows how many would fit.",
     "    workload": "What the host tunes itself for: parsing, chat, long-context, or a file.",
 }
 PROXMOX_TO_FILL_IN = """\

@@ -12,7 +12,7 @@ from llamawright.agent import VERSION
 from llamawright.agent.doctor.findings import Diagnosis, Finding
 from llamawright.agent.spec.answers import Inventory, Stored
 from llamawright.agent.system.files import size_text
-from llamawright.display.terminal import console_for, plain
+from llamawright.display.terminal import console_for, plain, with_hints
 from llamawright.display.views import VERDICT_STYLES, day, draw, minute, say, speeds_text
 
 SEVERITY_STYLES = {"high": "bold red", "medium": "bold yellow", "low": "bold"}
@@ -38,7 +38,7 @@ def status(hosts: dict[str, dict[str, Any]]) -> None:
     draw(table)
     for name, host in hosts.items():
         for remark in _remarks(host):
-            say(f"{name}: {remark}")
+            say(f"{name}: {with_hints(remark, name)}")
 
 
 def _rows(name: str, host: dict[str, Any], with_urls: bool) -> list[list[Text]]:
@@ -119,37 +119,43 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     if past := host.get("past_alerts"):
         others = f", the last of {len(past)} alerts in a day" if len(past) > 1 else ""
         when = minute(past[-1]["at"])
-        remarks.append(f"{past[-1]['headline']} at {when}{others}. That is over; see history")
+        remarks.append(
+            f"{past[-1]['headline']} at {when}{others}. That is over; see `llamawright history`"
+        )
     if door := host.get("door"):
-        state = "is open" if door["healthy"] else "is down; see logs --door, or run provision"
+        state = (
+            "is open"
+            if door["healthy"]
+            else "is down; see `llamawright logs --door`, or run `llamawright provision`"
+        )
         remarks.append(f"the door at {door['url']} {state}")
     if host["servers"] and host["agent_version"] != VERSION:
         remarks.append(
-            f"its agent, {host['agent_version']}, is older than this llamawright, {VERSION}; "
-            "run provision"
+            f"it has llamawright {host['agent_version']}, which is older than this {VERSION}; run "
+            "`llamawright provision`"
         )
     elif host["servers"] and host["has_another_agent"]:
-        remarks.append("its agent differs from this llamawright's; run provision")
+        remarks.append("its copy of llamawright differs from this one; run `llamawright provision`")
     if host["servers"] and (in_use := sum(host["memory"]["ram"].values())):
         total = size_text(host["memory"]["total"])
         remarks.append(f"its servers use {size_text(in_use)} of {total} of memory")
     if host["servers"] and not host["watched"]:
-        remarks.append("the watch is not running; run provision")
+        remarks.append("nothing is watching its servers; run `llamawright provision`")
     for name, server in host["servers"].items():
         model = PurePosixPath(server["model"]).name
-        remarks.append(f"`{name}` has {model}, in generation {server['generation']}")
+        remarks.append(f"`{name}` has the model {model}")
         if server["prebuilt"] and not server["awaits_own_build"]:
             remarks.append(
                 f"`{name}` stays on upstream's prebuilt archive, since this machine's own build "
-                "was rejected or rolled back; to try it again, run provision --wait"
+                "was rejected or rolled back; to try it again, run `llamawright provision --wait`"
             )
         if server["speeds_busy"]:
             remarks.append(f"the speeds of `{name}` were measured while the machine was busy")
         if server["uses_gpu"] is False:
-            remarks.append(f"`{name}` is not using the GPU; run doctor")
+            remarks.append(f"`{name}` is not using the GPU; run `llamawright doctor`")
         if server["stale"]:
             changed = ", ".join(server["stale"])
-            way_out = "" if server["tunes_itself"] else "; run tune again"
+            way_out = "" if server["tunes_itself"] else "; run `llamawright tune` again"
             remarks.append(f"the tuning of `{name}` is stale (changed: {changed}){way_out}")
         if server["search_waits"]:
             remarks.append(f"`{name}` will tune itself, but {server['search_waits']}")
@@ -167,20 +173,20 @@ def _remarks(host: dict[str, Any]) -> list[str]:
     return remarks
 
 
-def diagnosis(result: Diagnosis) -> None:
+def diagnosis(result: Diagnosis, host: str = "") -> None:
     for server in result.servers:
         say(f"Examined {server}", "dim")
     if not result.servers:
         say("No llama-server was found, so only the machine was examined.", "dim")
     for finding in result.findings:
-        _show_finding(finding, result.servers)
+        _show_finding(finding, result.servers, host)
     if not result.findings:
         say("Nothing was found that costs speed or safety.", "green")
     for subject in result.unchecked:
         say(f"Not checked: {subject}", "yellow")
 
 
-def _show_finding(finding: Finding, examined: list[str]) -> None:
+def _show_finding(finding: Finding, examined: list[str], host: str) -> None:
     """Print a finding, and name its server unless that was the only one examined."""
     console = console_for(stderr=False)
     severity = f"\n{finding.severity.upper():<{SEVERITY_WIDTH}}"
@@ -189,17 +195,17 @@ def _show_finding(finding: Finding, examined: list[str]) -> None:
         heading += plain(f" [{finding.server}]", "dim")
     console.print(heading)
     evidence = plain(finding.evidence)
-    fix = plain("Fix: ", "green") + plain(finding.fix)
+    fix = plain("Fix: ", "green") + plain(with_hints(finding.fix, host))
     for line in (evidence, fix):
         indented = Padding(line, (0, 0, 0, SEVERITY_WIDTH), expand=False)
         console.print(indented, soft_wrap=False)
 
 
-def show_inventory(inventory: Inventory) -> None:
+def show_inventory(inventory: Inventory, host: str) -> None:
     if not inventory.size:
         say("The host holds nothing yet.")
         return
-    table = _table("Generation", "Server", "Kept as", "Build", "Model", "Size", "Tokens/s")
+    table = _table("Version", "Server", "Kept as", "Build", "Model", "Size", "Tokens/s")
     for each in inventory.generations:
         cells = (each.generation, each.server, ROLES[each.role], each.build, each.model)
         style = "green" if each.role == "serving" else ""
@@ -209,11 +215,12 @@ def show_inventory(inventory: Inventory) -> None:
     _show_stored("Model", inventory.models)
     _show_stored("Build", inventory.builds)
     in_all, freeable = size_text(inventory.size), size_text(inventory.freeable)
-    say(f"\nThe host's folder takes {in_all}, of which gc would free {freeable}.")
+    space = f"\nThe host's folder takes {in_all}, of which `llamawright gc` would free {freeable}."
+    say(with_hints(space, host))
 
 
 def _show_stored(title: str, stored: list[Stored]) -> None:
-    table = _table(title, "Size", "Generations")
+    table = _table(title, "Size", "Versions")
     for each in stored:
         name = each.name if each.is_ours else f"{each.path} (yours)"
         table.add_row(*map(plain, (name, size_text(each.size), ", ".join(each.generations))))

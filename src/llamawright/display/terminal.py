@@ -18,6 +18,7 @@ from rich.table import Table
 from rich.text import Text
 
 from llamawright.agent.errors import Failure
+from llamawright.agent.notify.hints import completed, typed_program
 from llamawright.agent.progress import ProgressUnit
 from llamawright.agent.system.files import size_text
 
@@ -32,6 +33,11 @@ CONTROL_CODES = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def plain(content: str, style: str = "") -> Text:
     """Text with no markup and no control codes, since it may come from a host or a model."""
     return Text(CONTROL_CODES.sub("", content), style)
+
+
+def with_hints(words: str, host: str = "") -> str:
+    """One of our own messages, with the commands that it suggests ready to paste."""
+    return completed(words, typed_program(), host)
 
 
 def console_for(stderr: bool) -> Console:
@@ -57,6 +63,7 @@ class Terminal:
         now = time.monotonic()
         self.console = console_for(stderr=True)
         self.quiet = quiet  # for cron: a step that changed nothing is not mentioned
+        self.hosts: set[str] = set()  # those that the command has turned to
         self._live: Live | None = None
         self._spinner = Spinner("dots", style="cyan")
         self._step = ""
@@ -65,6 +72,11 @@ class Terminal:
         self._label = ""
         self._label_began = now
         self._logged_at = now
+
+    @property
+    def host(self) -> str:
+        """The host that a hint is about, where there is no doubt."""
+        return next(iter(self.hosts)) if len(self.hosts) == 1 else ""
 
     def begin(self, step: str) -> None:
         self._step = step
@@ -127,11 +139,12 @@ class Terminal:
 
     def fail(self, failure: Failure) -> None:
         self.stop()
-        self.console.print(plain(self._prefix + failure.cause, "red"))
+        self.console.print(plain(self._prefix + with_hints(failure.cause, self.host), "red"))
         if failure.log:
             self.console.print(plain(failure.log, "dim"))
         if failure.fix:
-            self.console.print(plain(f"{self._prefix}Fix: ", "bold") + plain(failure.fix))
+            fix = plain(with_hints(failure.fix, self.host))
+            self.console.print(plain(f"{self._prefix}Fix: ", "bold") + fix)
 
     def secret(self, question: str) -> str | None:
         """Ask without showing what is typed. None when there is nobody to ask."""
@@ -146,7 +159,7 @@ class Terminal:
         if not self.can_ask:
             return None
         try:
-            answer = self.console.input(plain(f"{question} [y/N] "))
+            answer = self.console.input(plain(f"{with_hints(question, self.host)} [y/N] "))
         except EOFError:
             return False
         return answer.strip().lower() in ("y", "yes")
@@ -175,7 +188,7 @@ class Terminal:
             lead += f"{mark} {step:<{STEP_WIDTH}} "
         elif mark != " ":
             lead += f"{mark} "
-        body = words.replace("\n", "\n" + " " * len(lead))
+        body = with_hints(words, self.host).replace("\n", "\n" + " " * len(lead))
         self.console.print(plain(lead, style) + plain(body, words_style))
 
     def _draw(self, label: str, done: int, total: int, amount: str) -> None:

@@ -6,7 +6,7 @@ from rich.table import Table
 
 from llamawright.agent.measure.phases import PHASES, Phase
 from llamawright.agent.store.history import Outcome, Run
-from llamawright.display.terminal import plain
+from llamawright.display.terminal import plain, with_hints
 from llamawright.display.views import VERDICT_STYLES, draw, minute, say, speeds_text
 
 BARS = "▁▂▃▄▅▆▇█"
@@ -133,7 +133,7 @@ def _has_new_model(outcome: Outcome, previous: Moment | None) -> bool:
     return outcome.model != previous.outcome.model
 
 
-def show(runs: list[Run]) -> None:
+def show(runs: list[Run], host: str = "") -> None:
     if not runs:
         say("There has been no run yet.")
         return
@@ -141,7 +141,7 @@ def show(runs: list[Run]) -> None:
     for server, moments in timelines.items():
         _show_sparklines(server, moments)
     everything = [moment for moments in timelines.values() for moment in moments if moment.is_news]
-    draw(_table(sorted(everything, key=lambda moment: moment.run.at)))
+    draw(_table(sorted(everything, key=lambda moment: moment.run.at), host))
 
 
 def _show_sparklines(server: str, moments: list[Moment]) -> None:
@@ -163,8 +163,8 @@ def _sparkline(values: list[float]) -> str:
     return "".join(BARS[round(value / highest * tallest_bar)] for value in values)
 
 
-def _table(moments: list[Moment]) -> Table:
-    headings = ("When", "Server", "Gen", "Event", "Build", "Tokens/s", "Change", "Why")
+def _table(moments: list[Moment], host: str) -> Table:
+    headings = ("When", "Server", "Version", "Event", "Build", "Tokens/s", "Change", "Why")
     table = Table(*headings, box=None, padding=(0, 0, 0, 2))
     for column in table.columns:
         column.overflow = "fold"
@@ -180,6 +180,6 @@ def _table(moments: list[Moment]) -> Table:
             plain(moment.subject),
             plain(speeds_text(moment.speeds)),
             plain(moment.change_text),
-            plain("\n".join(explanation)),
+            plain(with_hints("\n".join(explanation), host)),
         )
     return table

@@ -18,7 +18,7 @@ from llamawright.agent.store.records import (
 )
 from llamawright.agent.system.files import size_text
 from llamawright.display.speed import figure_text
-from llamawright.display.terminal import plain
+from llamawright.display.terminal import plain, with_hints
 from llamawright.display.views import draw, say
 
 FINDING_STYLES = {"kept": "green", "suggested": "yellow"}
@@ -63,7 +63,8 @@ def quantisations(result: Quantisations, spec: Spec) -> None:
         say("None is faster and keeps the answers' quality.", "bold")
     for file in result.files:
         if file.speedup:
-            say(f"\nTo serve {file.name}, put this in the host file and run provision:\n")
+            provision = with_hints("`llamawright provision`", spec.name)
+            say(f"\nTo serve {file.name}, put this in the host file and run {provision}:\n")
             say(host_file_lines(file.values, spec, result.server).rstrip())
 
 
@@ -81,7 +82,7 @@ def _cells(file: Quantisation) -> list[str]:
 
 
 def _levers_table(rows: Sequence[Row]) -> Table:
-    table = Table("Lever", "Change", "Speed", "Finding", box=None)
+    table = Table("Varied", "Change", "Speed", "Finding", box=None)
     for row in rows:
         speedup = f"{row.speedup:.2f}x" if row.speedup else ""
         cells = (row.lever, describe(row.change), speedup, _finding(row))

@@ -32,7 +32,7 @@ def show_usage(usage: Usage) -> None:
         "First token",
         "Took",
         "Tokens",
-        "Slow for",
+        "Why slow",
         box=None,
     )
     for each in usage.last:

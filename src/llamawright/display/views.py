@@ -1,6 +1,5 @@
 """Results, on standard output."""
 
-import os
 import shlex
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,6 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from llamawright.agent.measure.phases import Phase
+from llamawright.agent.notify.hints import typed_program
 from llamawright.agent.system.files import size_text
 from llamawright.display.terminal import console_for, plain
 
@@ -27,7 +27,7 @@ def say(words: str, style: str = "") -> None:
 
 def command_line(task: str, host: str) -> str:
     """A command that can be pasted, since it begins as the user's own did."""
-    return f"{os.environ.get('LLAMAWRIGHT_COMMAND', 'llamawright')} {task} --host {host}"
+    return f"{typed_program()} {task} --host {host}"
 
 
 def draw(table: Table) -> None:
@@ -46,7 +46,7 @@ def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
     if server["speeds_before"]:
         speeds += f"; before, {speeds_text(server['speeds_before'])}"
     say(f"  {speeds}")
-    if server["kind"] == "chat" and not server["has_page"]:
+    if curl and server["kind"] == "chat" and not server["has_page"]:  # a door has a page
         say("  Its API is under /v1. This build has no chat page; `engine.web_ui` adds one.")
     if curl:
         say(f"\n{curl}")

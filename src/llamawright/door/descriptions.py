@@ -12,7 +12,9 @@ from llamawright.door.dispatch import Dispatcher
 FRESH_FOR = 15  # seconds
 FRESH_WHILE_LOADING = 1
 PATIENCE = 10
-SILENT = News("the door's loader does not answer", detail="See why with logs --loader.")
+SILENT = News(
+    "the door's loader does not answer", detail="See why with `llamawright logs --loader`."
+)
 
 
 class Descriptions:

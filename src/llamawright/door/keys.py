@@ -37,7 +37,10 @@ def key_of(
 
 
 def locked_out() -> Refusal:
-    return Refusal("invalid_api_key", "The API key is missing or wrong. The connect task shows it.")
+    return Refusal(
+        "invalid_api_key",
+        "The API key is missing or wrong. The host's owner can show it with `llamawright connect`.",
+    )
 
 
 def require_a_known_origin(headers: Headers, settings: DoorSpec) -> None:

@@ -34,11 +34,11 @@ RENAMED = {
 GONE_FROM_BOTH = {
     **dict.fromkeys(("-fmoe", "--fused-moe"), "fused MoE is always on"),
     **dict.fromkeys(
-        ("--log-enable", "--log-new", "--log-append", "--log-test"), "the logs task shows the log"
+        ("--log-enable", "--log-new", "--log-append", "--log-test"), "`logs` shows the log"
     ),
 }
 GONE_FROM_MAINLINE = {
-    **dict.fromkeys(("-ld", "--logdir", "--log-format"), "the logs task shows the log"),
+    **dict.fromkeys(("-ld", "--logdir", "--log-format"), "`logs` shows the log"),
     **dict.fromkeys(
         ("-spf", "--system-prompt-file"), "each request now brings its own system prompt"
     ),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from llamawright.agent.errors import Failure, restore_failure
+from llamawright.agent.notify.hints import typed_program
 from llamawright.agent.operations.operation import Change, Operation, Planned, Query, Result
 from llamawright.agent.progress import Reporter
 from llamawright.agent.spec.request import Request, Setup, Verb
@@ -77,6 +78,7 @@ class Agent:
             setup=self.setup,
             provisioning=self._provisioning and verb != "ask",
             debug=debug_log.is_relayed(),
+            program=typed_program(),
         )
         log.debug("%s: %s %s", self.setup.spec.name, verb, request.operation)
         self._send([codec.dumps(request).encode() + b"\n"])

@@ -160,7 +160,7 @@ def connection_to(session: Session, server: str | None, key_name: str | None) ->
     """Return the door's or, with none or for `server`, that of the server's own port."""
     status = session.agent.ask(Status())
     if not status.servers:
-        raise Failure(f"{session.host.name} serves nothing yet.", "Run provision.")
+        raise Failure(f"{session.host.name} serves nothing yet.", "Run `llamawright provision`.")
     if status.door and server is None:
         url = url_of_door(session, status.door)
         named = door_key(session, key_name)

@@ -44,7 +44,7 @@ def way_to_show_features(session: Session) -> str:
     if sees_the_whole_cpu(session):
         return "Its CPU type is `host`, so the node's kernel or firmware holds that back."
     if session.host.proxmox and session.host.proxmox.cpu == "host":
-        return "To pass that through, let provision restart the VM."
+        return "To pass that through, run `llamawright provision --yes`, which restarts the VM."
     return "To pass that through, set `cpu: host`."
 
 

@@ -130,7 +130,7 @@ class Interview:
             raise Failure(
                 f"No answer from {api}: {root_cause(error)}", "Check --proxmox."
             ) from None
-        self.watcher.note(f"its certificate's SHA-256 fingerprint is {fingerprint}")
+        self.watcher.note(f"The node's certificate has the SHA-256 fingerprint {fingerprint}")
         question = f"Is {client.WHERE_TO_COMPARE} the same?"
         if not (self.yes or self.watcher.confirm(question)):
             raise BadInput(

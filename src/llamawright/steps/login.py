@@ -30,7 +30,7 @@ def login_to(host: HostFile, record: Record, machine: Callable[[], "Machine"]) -
     else:
         raise Failure(
             f"This controller has no SSH key for {host.name}.",
-            f"Provision it, or copy {record.folder} from the controller that did.",
+            f"Run `llamawright provision`, or copy {record.folder} from the controller that did.",
         )
     address = _address_of(host.name, spec, record.notes.address, machine)
     return Login(

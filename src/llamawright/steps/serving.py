@@ -58,9 +58,9 @@ def _ask(session: Session) -> bool:
             session.watcher.warn(f"Your server might not start again: {server.lacks}.")
     if titles := " and ".join(server.title for server in theirs.values()):
         questions.append(
-            f"Take over from {titles}, once the new server has passed the gate? If both do not fit "
-            "in memory, yours is stopped during the gate too. "
-            "Yours comes back if the new one fails."
+            f"Take over from {titles}, once the new server has passed its tests? If both do not "
+            "fit in memory, yours is stopped during the tests too. Yours comes back if the new "
+            "one fails."
         )
     return session.dry or session.agrees(" ".join(questions))
 
@@ -89,8 +89,8 @@ def _question_about_ollama(session: Session, ollama: TheirServer) -> str:
     if ollama.lacks:
         warn(f"Ollama might not start again: {ollama.lacks}.")
     return (
-        f"Stop {ollama.title} and give its port to the door, once every model has passed the gate? "
-        "It comes back if the door does not start, and with destroy."
+        f"Stop {ollama.title} and give its port to the door, once every model has passed its "
+        "tests? It comes back if the door does not start, or if you destroy the host."
     )
 
 
@@ -102,7 +102,9 @@ def may_remove(session: Session) -> bool:
         session.may_remove = not names or session.dry or session.agrees(question)
         if not session.may_remove:
             cause = f"The host file no longer has {names}, but that goes on serving."
-            session.left_undone.append(Failure(cause, "To remove it, run provision with --yes."))
+            session.left_undone.append(
+                Failure(cause, "To remove it, run `llamawright provision --yes`.")
+            )
     return session.may_remove
 
 

@@ -50,7 +50,7 @@ def plan(
         provisioning.plan(frame, targets.Targets(host, group), playbook)
 
 
-@command(to="The generation to go back to; the one before, by default.")
+@command(to="The number of the version to go back to, from `list`; the one before, by default.")
 def rollback(
     context: Context,
     host: str | None = None,
@@ -75,7 +75,7 @@ def gc(
     json: bool = False,
     group: str | None = None,
 ) -> None:
-    """Free disk space, keeping the generations in use and the last few before them."""
+    """Free disk space, keeping each server's current version and the last few before it."""
     from llamawright.commands import provisioning, targets
 
     with framed(context, json) as frame:
@@ -108,7 +108,7 @@ def rebuild(
     no_way_back: bool = False,
     unmeasured_speed: bool = False,
 ) -> None:
-    """Build the newest commit beside the running server, and serve it if it passes the gate."""
+    """Build the newest commit beside the running server, and serve it if it passes its tests."""
     from llamawright.agent.host import Consent
     from llamawright.commands import rebuilding, targets
 
@@ -130,7 +130,7 @@ def bisect(
     yes: bool = False,
     json: bool = False,
 ) -> None:
-    """Find the upstream commit that made a candidate slow or wrong, while the incumbent serves."""
+    """Find the upstream commit that made an update slow or wrong. The old build goes on serving."""
     from llamawright.commands import rebuilding
 
     with framed(context, json) as frame:

@@ -45,8 +45,8 @@ def bench(
     at_once=AT_ONCE,
     accept="Built-in workloads that the winner may make slower, with commas.",
     last="Do not search: show what the last search found, such as the host's own.",
-    budget="How long to search, builds aside.",
-    skip="Levers to leave alone, with commas, such as engine,threads.",
+    budget="How long to search, not counting compiles.",
+    skip="What to leave alone, with commas, such as engine,threads.",
     lossy="Also measure quantised KV caches, with their cost in quality. They are only ever "
     "suggested.",
     model="Other quantisations to measure in the same way: model sources, with commas.",
@@ -68,7 +68,7 @@ def tune(
     accept: str = "",
     last: bool = False,
 ) -> None:
-    """Search for the settings that do your work soonest, and serve them if they pass the gate."""
+    """Search for the settings that do your work soonest, and serve them if they pass the tests."""
     from llamawright.commands import tuning
 
     with framed(context, json) as frame:

@@ -35,7 +35,7 @@ def status(
 def list(
     context: Context, host: str | None = None, json: bool = False, group: str | None = None
 ) -> None:
-    """List a host's numbered generations, its models and its builds, with their sizes."""
+    """List the versions of a host's servers, its models and its builds, with their sizes."""
     from llamawright.commands import status, targets
 
     with framed(context, json) as frame:
@@ -44,7 +44,7 @@ def list(
 
 @command(
     build="The last compile's output.",
-    trial="What the last candidate printed while on trial.",
+    trial="What the last new version printed while it was tested.",
     agent="The agent's debug log: its commands, starts and stops, and tracebacks.",
     door="The door's own faults. It logs no request.",
     loader="What the door's loader has loaded, unloaded and failed at.",

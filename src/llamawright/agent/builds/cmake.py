@@ -17,7 +17,7 @@ from ..system import commands
 from ..system.files import MIB, last_lines, read_text, remove
 
 TARGETS = ("llama-server", "llama-quantize")
-LOG_HINT = "The logs task with --build shows the whole output."
+LOG_HINT = "`llamawright logs --build` shows the whole output."
 # These are the only signs that CMake and the compiler give of what went wrong.
 CUDA_NOT_FOUND = "CUDA not found"
 DISK_FULL = "No space left on device"
@@ -138,7 +138,8 @@ class Project:
         """Explain a failed run, blaming the source only if the host had space and memory."""
         if DISK_FULL in finished.output or shutil.disk_usage(self.source).free < MIB:
             return Failure(
-                f"No space is left in {self.folder.parent}.", "Run the gc task, or grow the disk."
+                f"No space is left in {self.folder.parent}.",
+                "Run `llamawright gc`, or grow the disk.",
             )
         if finished.status < 0 or COMPILER_KILLED in finished.output:
             return Failure(

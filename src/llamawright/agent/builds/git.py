@@ -114,7 +114,7 @@ class Clone:
         if not commit:
             raise Failure(
                 f"No commit of {self.url} is old enough yet.",
-                "Run rebuild by hand to take the newest.",
+                "Run `llamawright rebuild` to take the newest.",
             )
         return commit
 

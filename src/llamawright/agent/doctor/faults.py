@@ -44,10 +44,10 @@ PASS_THROUGH = (
     "With libvirt: host-passthrough."
 )
 COMPILE = (
-    "Compile it on this machine: import-command turns its command into a host file, "
-    "and provision does the rest."
+    "Compile it on this machine: `llamawright import-command --running` turns its settings into a "
+    "host file, from which llamawright builds it."
 )
-REBUILD = "Run rebuild for this host."
+REBUILD = "Run `llamawright rebuild`."
 
 
 def hidden_by_the_hypervisor(cpu: Cpu, hidden: list[str] | None = None) -> Iterator[Finding]:
@@ -83,8 +83,8 @@ def stolen_time(run: float, stolen: float) -> Iterator[Finding]:
         )
         fix = (
             "Give the node's other guests fewer cores, or this one a larger share and no limit. "
-            "provision does that for a host file with a `proxmox` block. By hand: "
-            "qm set ID --cpuunits 5000 --delete cpulimit"
+            "llamawright does that for a host file with a `proxmox` block. By hand: qm set ID "
+            "--cpuunits 5000 --delete cpulimit"
         )
         yield Finding("stolen-time", severity, cause, evidence, fix)
 
@@ -179,7 +179,10 @@ def _too_many_threads(server: InspectedServer, facts: Facts) -> Iterator[Finding
             evidence = f"{flag} is {count}; its affinity and cgroup allow {cores.logical}."
             fix = f"Start it with {flag} {cores.physical}."
             if server.build:  # then the cores may have changed since the number was worked out
-                fix = "Run provision. If the host file sets that number, remove it first."
+                fix = (
+                    "Run `llamawright provision`. If the host file sets that number, remove it "
+                    "first."
+                )
             yield Finding("threads", "high", cause, evidence, fix)
 
 
@@ -193,7 +196,10 @@ def _waiting_for_cores(server: InspectedServer, facts: Facts) -> Iterator[Findin
         if server.build:
             fix += "Only in system scope can a server go before everything else."
         else:
-            fix += f"Or start it with {SPINS}={SHORT_SPINS}; provision also lets it go first."
+            fix += (
+                f"Or start it with {SPINS}={SHORT_SPINS}; llamawright also gives its servers "
+                "priority."
+            )
         yield Finding("busy-machine", severity, cause, evidence, fix)
 
 
@@ -206,7 +212,7 @@ def _swapping(server: InspectedServer, facts: Facts) -> Iterator[Finding]:
         evidence = f"{size_text(swapped)} is in swap, and {size_text(loaded_server)} in RAM."
         fix = (
             "Lower the context or --cache-ram, or take a smaller quantisation; "
-            "advise lists what fits. Then restart it."
+            "`llamawright advise` lists what fits. Then restart it."
         )
         yield Finding("swapping", "high", cause, evidence, fix)
 
@@ -250,10 +256,10 @@ def _linked_with_blas(server: InspectedServer, facts: Facts) -> Iterator[Finding
     else:
         return
     cause = (
-        "It is linked with BLAS, which does nothing for generation "
-        "and can halve the speed of prompts."
+        "It is linked with BLAS, which does not speed up answers and can halve the speed of "
+        "prompts."
     )
-    fix = "Build it with -DGGML_BLAS=OFF, as provision does."
+    fix = "Build it with -DGGML_BLAS=OFF, as llamawright does."
     yield Finding("blas", "medium", cause, evidence, fix)
 
 

@@ -46,7 +46,7 @@ def _faults(layout: Layout, reporter: Reporter) -> Iterator[Finding]:
     try:
         state = load_state(layout)
     except StateLost as lost:
-        yield Finding("state", "high", "The host's state is lost.", lost.cause, lost.fix)
+        yield Finding("state", "high", "The host's records are lost.", lost.cause, lost.fix)
         return
     if not state.incumbents() or not state.supervisor:
         return
@@ -72,8 +72,8 @@ def _of_the_watch(layout: Layout, state: State, down: list[str]) -> Iterator[Fin
             "watch",
             "medium",
             cause=f"Nothing on {state.name} would notice a server that hangs or fails.",
-            evidence="The watch is not running.",
-            fix=f"Run provision --host {state.name}.",
+            evidence="The process that watches them is not running.",
+            fix=f"Run `llamawright provision --host {state.name}`.",
         )
         return
     for alert in open_alerts(layout):
@@ -99,7 +99,8 @@ def _why_down(state: State, name: str, build: Build) -> Finding:
         "high",
         cause="The server is not running.",
         evidence="It has no process.",
-        fix=f"See why with logs --host {state.name}; the start task starts it.",
+        fix=f"See why with `llamawright logs --host {state.name}`, and start it with "
+        f"`llamawright start --host {state.name}`.",
         server=title,
     )
 
@@ -115,7 +116,7 @@ def _stopped_timers(state: State, systemd: Systemd | None) -> Finding | None:
     return _no_longer_checks(
         state,
         evidence=f"{' and '.join(stopped)}: not active.",
-        fix=f"Run provision --host {state.name}, or: {start}",
+        fix=f"Run `llamawright provision --host {state.name}`, or: {start}",
     )
 
 
@@ -124,7 +125,7 @@ def _overdue_check(layout: Layout, state: State, systemd: Systemd | None) -> Fin
     if silence <= LONGEST_SILENCE:
         return None
     if not systemd:
-        fix = "Add the cron lines that provision prints."
+        fix = "Add the cron lines that `llamawright provision` prints."
     elif layout.checked.exists():
         fix = f"See why: journalctl -u {systemd.unit('rebuild')}"
     else:

@@ -120,7 +120,7 @@ def become(layout: Layout) -> int:
         program = published(Folder.of(layout)).program
         os.chdir(layout.door_folder)
     except (OSError, *stored.MISSHAPEN):
-        print("The door has nothing to run yet: provision the host.", file=sys.stderr)
+        print("The door has nothing to run yet. Run `llamawright provision`.", file=sys.stderr)
         return CANNOT_RUN
     return os.execvpe(sys.executable, [sys.executable, "-I", "-S", program], {})
 
@@ -221,7 +221,10 @@ def _wait_for(host: Host, service: str, is_ready: Callable[[], bool]) -> None:
     if not in_time or has_ended():
         output = commands.output_of(host.supervisor.log_command(service, LOG_LINES_SHOWN))
         name = "loader" if service == LOADER else "door"
-        fix = f"See why with logs --{name}, put that right, and run provision."
+        fix = (
+            f"See why with `llamawright logs --{name}`, put that right, and run "
+            "`llamawright provision`."
+        )
         raise Failure(f"The {name} did not come up.", fix, last_lines(output, LOG_LINES_SHOWN))
 
 

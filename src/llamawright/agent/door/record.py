@@ -101,7 +101,9 @@ def load_door(layout: Layout) -> Door | None:
     try:
         return stored.load(layout.door, parse_door)
     except stored.Damaged as damage:
-        raise stored.Damaged(damage.cause, "Run provision, which stores it again.") from None
+        raise stored.Damaged(
+            damage.cause, "Run `llamawright provision`, which stores it again."
+        ) from None
 
 
 def sound_door(layout: Layout) -> Door | None:

@@ -16,6 +16,7 @@ from ..host import Host
 from ..jobs import lock
 from ..jobs.events import Events
 from ..jobs.job import Job
+from ..notify.hints import remember_program
 from ..operations import changes, queries
 from ..operations.operation import Change, Planned, Query, Result
 from ..servers.migration import remove_idle_proxies
@@ -93,6 +94,7 @@ def run_as_a_job(host: Host, change: Change[Any], request: Request, events: Even
             return running.follow(events)
         running.relay(events)  # somebody else's job, with its own verdict
     _make_folders(host)
+    remember_program(layout, request.program)
     if is_nearly_full(layout.root):
         return _run_with_no_files(host, change, events)
     job = Job.new(layout)

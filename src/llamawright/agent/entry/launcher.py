@@ -28,9 +28,11 @@ def launch(layout: Layout, service: str) -> int:
         if service_of(name) != service or not server.generation_to_run:
             continue
         if server.stopped:
-            return _refuse("This server was stopped with the stop task: use the start task.")
+            return _refuse(
+                "This server was stopped by its owner. Start it with `llamawright start`."
+            )
         return _become(layout, state.generations[server.generation_to_run])
-    return _refuse("This server has nothing to run yet: provision the host.")
+    return _refuse("This server has nothing to run yet. Run `llamawright provision`.")
 
 
 def _become(

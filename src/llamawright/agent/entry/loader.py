@@ -31,7 +31,7 @@ MOST_AT_ONCE = 4  # each is a process of about 20 MiB
 
 def serve(layout: Layout) -> int:
     if not (layout.door_folder / ROUTES).exists():
-        print("The loader has no door yet: provision the host.", file=sys.stderr)
+        print("The loader has no door yet. Run `llamawright provision`.", file=sys.stderr)
         return CANNOT_RUN
     enter_environment(setup_or_defaults(layout))
     os.chdir(layout.door_folder)

@@ -53,7 +53,7 @@ def recover_if_needed(host: Host) -> None:
 def _put_right(host: Host) -> None:
     with suppress(OSError):  # with no room for the second file, the first will do
         for file in repair_files(host):
-            cause = f"{file} was damaged or missing, and has been restored from its twin."
+            cause = f"{file} was damaged or missing, and has been restored from its second copy."
             record_repair(host, "a damaged file was restored", cause)
     recover(host)
     record_interruption(host)

@@ -104,7 +104,7 @@ def undo(layout: Layout, name: str, generation: str) -> int:
             lock.cancel(layout)
         with locked_host(layout, "rollback", events) as host:
             if serves(host.state):
-                control.go_back(host, name, f"`{name}` kept failing soon after its promotion")
+                control.go_back(host, name, f"`{name}` kept failing soon after it was changed")
 
     return events.conclude(go_back)
 

@@ -95,7 +95,7 @@ class Answers:
 
     def _compare_with(self, in_service: Client) -> bool:
         """Hold the candidate to the incumbent's probabilities. False if that gives none."""
-        self._host.reporter.progress("reading the incumbent's probabilities")
+        self._host.reporter.progress("reading the old version's probabilities")
         try:
             of_incumbent = divergence.read(CheckClient(in_service), like=self._reading)
             distance = of_incumbent.distance_to(self._reading) if self._reading else None
@@ -109,12 +109,12 @@ class Answers:
             bound = BOUNDS[of_incumbent.kind]
         if distance is None:
             self._object(
-                "The candidate reports no probabilities, where the incumbent does.",
+                "The new version reports no probabilities, where the old one does.",
                 f"If you can do without the comparison, set `gate.skip: [{PROBABILITIES}]`.",
             )
         elif not distance <= bound:
             self._object(
-                "The candidate computes the same model differently from the incumbent: "
+                "The new version computes the same model differently from the old one: "
                 f"{of_incumbent.describe(distance)}, where {bound} is allowed.",
                 "If upstream meant that, as when it corrects a model, raise `gate.max_divergence`.",
             )

@@ -119,7 +119,7 @@ class Exam:
             if result.grade != "right" and not self._is_for_what_it_cannot_do(check, incumbent)
         }
         if leaks := {check: faults[check] for check in faults if faults[check].grade == "leaking"}:
-            raise _wrong("The candidate mixes up its clients' prompts.", leaks)
+            raise _wrong("The new version mixes up its clients' prompts.", leaks)
         worse = {}
         if incumbent:
             live = CheckClient(in_service) if in_service else None
@@ -133,7 +133,7 @@ class Exam:
             fix = f"Try another file or commit. To serve it, set `gate.skip: [{KNOWN_ANSWERS}]`."
             raise _wrong(SENSELESS, known, fix)
         if lost := self._unexcused(worse):
-            raise _wrong("The candidate is wrong where the incumbent is right.", lost)
+            raise _wrong("The new version is wrong where the old one is right.", lost)
         for warning in self._warnings({each: faults[each] for each in faults if each not in worse}):
             self._warn(warning)
         return [check.name for check, result in faults.items() if result.grade != "absent"]
@@ -223,7 +223,7 @@ def require_an_answer(in_service: Client) -> None:
     try:
         in_service.prove()
     except (NoAnswer, BadAnswer) as error:
-        cause = f"The incumbent stopped answering during the trial: {error.cause}"
+        cause = f"The old version stopped answering during the test: {error.cause}"
         raise Inconclusive(cause) from None
 
 

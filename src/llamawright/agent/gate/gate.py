@@ -92,7 +92,7 @@ class Gate:
             self._try_alone()
             return {phase: SpeedRecord(self.candidate.id) for phase in self.phases}
         if not self.in_service:
-            return self._without_a_race(incumbent, "the incumbent does not run")
+            return self._without_a_race(incumbent, "the old version does not run")
         try:
             tally = self._try_new_build(incumbent)
         except NoQuietTime:
@@ -159,7 +159,7 @@ class Gate:
         try:
             of_incumbent = speed.benchmark(in_service, size)
         except (NoAnswer, BadAnswer):
-            self._warn("Its speed could not be compared, since the incumbent stopped answering.")
+            self._warn("Its speed could not be compared, since the old version stopped answering.")
             return
         for phase, before in of_incumbent.items():
             now = self.candidate.gate_speeds.get(phase, before)
@@ -180,8 +180,8 @@ class Gate:
         if lost := tally.lost():
             losses = " and ".join(f"{phase} speed is {tally.ratio(phase)}" for phase in lost)
             raise Slow(
-                f"The build got slower: its {losses} of the incumbent's, "
-                f"where {self.floor:.2f} is allowed."
+                f"The build got slower: its {losses} of the old build's, where {self.floor:.2f} "
+                "is allowed."
             )
         if undecided := tally.undecided():
             raise NoQuietTime(
@@ -222,12 +222,12 @@ class Gate:
         same_samples = incumbent.workload == self.candidate.workload
         is_a_yardstick = same_samples and not incumbent.gate_speeds_busy
         for phase, now in tally.incumbent_speeds().items():
-            self.host.reporter.note(f"{phase} speed against the incumbent: {tally.ratio(phase)}")
+            self.host.reporter.note(f"{phase} speed against the old version: {tally.ratio(phase)}")
             then = incumbent.gate_speeds.get(phase, 0)
             if is_a_yardstick and self._is_clearly_slower(now, then):
                 self._warn(
-                    f"The machine got slower, not the build: the incumbent's own {phase} speed "
-                    f"was {then:.1f} tokens/s when it was promoted, and is {now:.1f} now."
+                    f"The machine got slower, not the build: the old version's own {phase} speed "
+                    f"was {then:.1f} tokens/s when it began to serve, and is {now:.1f} now."
                 )
 
     def _is_clearly_slower(self, now: float, then: float) -> bool:
@@ -260,7 +260,9 @@ class Gate:
         try:
             lead = self._compare(holder, {phase: ratio / self.floor}, examine=lambda client: None)
         except Unfit:
-            self._warn(f"The {phase} record begins anew, since {holder.title} no longer runs.")
+            self._warn(
+                f"The best {phase} speed so far is forgotten, since {holder.title} no longer runs."
+            )
             return None
         if phase not in lead.pairs:
             raise Inconclusive("Real traffic left no quiet time to measure in.")

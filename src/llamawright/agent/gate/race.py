@@ -24,7 +24,7 @@ DISCARDS_BEFORE_HOLDING = 2
 SECONDS_FOR_THE_WAITING = 0.1  # to get in between two holds
 UNRACED = (
     "It will be tried again. A quieter `rebuild.window` or a longer `gate.time_limit` would help. "
-    "To serve the build without knowing its speed, run rebuild with --unmeasured-speed."
+    "To serve the build without knowing its speed, run `llamawright rebuild --unmeasured-speed`."
 )
 
 
@@ -121,7 +121,7 @@ class Sampler:
         try:
             return self._take(self._in_service[self.name], phase)
         except (NoAnswer, BadAnswer) as error:
-            cause = f"The incumbent stopped answering during the trial: {error.cause}"
+            cause = f"The old version stopped answering during the test: {error.cause}"
             raise Inconclusive(cause) from None
 
 

@@ -42,7 +42,7 @@ def on_trial(host: Host, generation: Generation, service: str = TRIAL) -> Iterat
     except (NotReady, NoAnswer) as error:
         raise verdict_on_silence(host, service, error) from None
     except BadAnswer as error:
-        raise Unfit(f"The candidate does not work: {error.cause}") from None
+        raise Unfit(f"The new version does not work: {error.cause}") from None
     finally:
         trials.stop_trial(host, service)
 
@@ -51,21 +51,21 @@ def verdict_on_silence(host: Host, service: str, error: NotReady | NoAnswer) -> 
     fate = serving.fate(host, service)
     if host.supervisor.exit_status(service) == -signal.SIGKILL:
         return Inconclusive(
-            "The candidate was killed, most likely for want of memory.",
+            "The new version was killed, most likely for want of memory.",
             "Set `gate.side_by_side: false`, or lower `context`.",
         )
     if isinstance(error, NotReady):
-        return Unfit(f"The candidate does not start: {error.cause}")
+        return Unfit(f"The new version does not start: {error.cause}")
     last_words = serving.log_tail(host, service)
     if host.supervisor.pid(service):
-        return Unfit(f"The candidate hung: {error.cause}.", log=last_words)
-    return Unfit(f"The candidate crashed after loading: it {fate}.", log=last_words)
+        return Unfit(f"The new version hung: {error.cause}.", log=last_words)
+    return Unfit(f"The new version crashed after loading: it {fate}.", log=last_words)
 
 
 def _require_gpu_in_use(host: Host, service: str, pid: int, memory_before: int) -> None:
     if _gpu_memory_used() < memory_before + gpu.SIGN_OF_USE and not gpu.is_used_by(pid):
         raise Unfit(
-            "The candidate fell back to the CPU.",
+            "The new version fell back to the CPU.",
             "Check the GPU's driver; after an update of it, reboot.",
             serving.log_tail(host, service),
         )
@@ -80,7 +80,7 @@ def _read_load_log(host: Host, service: str, generation: Generation) -> None:
     text = read_text(host.layout.log(service))
     engine = engine_named(generation.build.engine)
     if fault := engine.fault_in_load_log(text, generation.build.features):
-        raise Unfit(f"The candidate is slower than it should be: {fault}.")
+        raise Unfit(f"The new version is slower than it should be: {fault}.")
     if "failed to mlock" in text:
         host.reporter.warn(
             "The server could not lock the model in memory: its memlock limit is too low."
@@ -103,7 +103,7 @@ def working_client(host: Host, name: str, needed_for_a_race: bool) -> Client | N
             return client
         except KeyRefused:
             cause = "The server refuses the key in its key file."
-            raise Inconclusive(cause, "Restart it to load the key.") from None
+            raise Inconclusive(cause, "Run `llamawright restart` to load the key.") from None
         except transitions.NotReady as failure:
             if needed_for_a_race:
                 _stop_if_hung(host, name, failure)
@@ -125,9 +125,10 @@ def _stop_if_hung(host: Host, name: str, failure: Failure) -> None:
 
 def _no_race(failure: Failure) -> Inconclusive:
     return Inconclusive(
-        "The incumbent is running, but does not answer, "
-        f"so no speed can be compared: {failure.cause}",
-        "It will be tried again. If the server goes on failing, restart it or roll back.",
+        "The old version is running, but does not answer, so no speed can be compared: "
+        f"{failure.cause}",
+        "It will be tried again. If the server goes on failing, run `llamawright restart` or "
+        "`llamawright rollback`.",
     )
 
 

@@ -176,7 +176,7 @@ class Turns:
         limits = self.host.spec.gate
         deadline = time.monotonic() + limits.idle_wait + limits.time_limit
         block: Block = {phase: [] for phase in floors}
-        whose_turn = "candidate" if challenger else "incumbent"
+        whose_turn = "new version" if challenger else "old version"
         self.host.reporter.progress(f"measuring the {whose_turn} in its turn")
         # The first sample of each phase only warms the server up.
         while wanting := [phase for phase in floors if len(block[phase]) <= FEWEST_PAIRS]:

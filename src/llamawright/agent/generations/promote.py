@@ -44,7 +44,7 @@ def advance(
     host = wanted.host
     require_started(host, wanted.known_as)
     if wanted.settings.behind_door and not has_door(host.layout):
-        raise BadInput("The host file's door has not been opened.", "Run provision.")
+        raise BadInput("The host file's door has not been opened.", "Run `llamawright provision`.")
     outcome.commit = commit
     try:
         ports.require_port(host, wanted.name, wanted.settings, take_over)
@@ -107,7 +107,7 @@ def _has_a_later_taker(wanted: Wanted) -> bool:
 
 def _remember_rejection(wanted: Wanted, commit: str, unfit: Unfit) -> None:
     host = wanted.host
-    require_space(host.layout.root, 0, "a fair trial")  # on a full disk, anything fails
+    require_space(host.layout.root, 0, "testing a new version")  # on a full disk, anything fails
     host.state.rejected[attempt_key(wanted, commit)] = unfit.cause
     if wanted.fixed_commit() is None:  # a new source, which would otherwise be tried every day
         host.state.rejected[attempt_key(wanted, None)] = unfit.cause
@@ -146,7 +146,7 @@ def _try_and_promote(
     if rival != name:
         access.key_file(host, rival).unlink(missing_ok=True)
     outcome.verdict = "promoted"
-    host.reporter.note(f"`{name}` now serves {candidate.title}")
+    host.reporter.note(f"`{name}` now serves {candidate.model.name} with {candidate.build.title}")
     if obstacle := obstacle_to_a_rebuild(host, name):
         warning = f"`{name}` cannot be rebuilt. {obstacle.cause} {obstacle.fix}"
         outcome.warnings.append(warning)
@@ -156,7 +156,7 @@ def _try_and_promote(
 def _require_its_files(host: Host, candidate: Generation) -> None:
     """A trial and a wait for a quiet moment can take long enough for a file to be replaced."""
     if lack := needs.what_it_lacks(host, candidate):
-        raise Inconclusive(f"The candidate passed, but {lack}.")
+        raise Inconclusive(f"The new version passed, but {lack}.")
 
 
 def _record_promotion(

@@ -23,9 +23,9 @@ def target_of(host: Host, name: str, number: str | None = None) -> Generation:
     """Return the generation to go back to: that one, or else the one before."""
     previous = host.state.servers[name].previous
     if not previous:
-        raise Failure(f"The server `{name}` has no earlier generation to go back to.")
+        raise Failure(f"The server `{name}` has no earlier version to go back to.")
     if number and number not in previous:
-        cause = f"The server `{name}` has no earlier generation {number}."
+        cause = f"The server `{name}` has no earlier version {number}."
         raise BadInput(cause, f"Choose from {', '.join(previous)}.")
     target = host.state.generations[number or previous[0]]
     access.carry_over(host.state.incumbents()[name], target)

@@ -32,7 +32,7 @@ class UploadNeeded(Failure):
     """The next source to try is a file that the controller has yet to send."""
 
     def __init__(self, source: ModelSource) -> None:
-        super().__init__(f"{source.source} has not been uploaded.", "Run provision.")
+        super().__init__(f"{source.source} has not been uploaded.", "Run `llamawright provision`.")
         self.source = source
 
 

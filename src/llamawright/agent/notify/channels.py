@@ -41,7 +41,7 @@ def stored_notifiers(layout: Layout) -> tuple[Notifier, ...]:
         return stored.load(layout.notifiers, parse_notifiers)
     except (OSError, stored.Damaged) as error:
         cause = f"{layout.notifiers} cannot be read ({type(error).__name__})."
-        raise Failure(cause, "Run provision, which stores it again.") from None
+        raise Failure(cause, "Run `llamawright provision`, which stores it again.") from None
 
 
 def kind_of(notifier: Notifier) -> str:

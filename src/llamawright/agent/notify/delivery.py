@@ -30,8 +30,8 @@ FOUND = 302
 PASSING_STATUSES = (408, 425, 429, *range(500, 600))
 PASSING_ERRORS = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO)
 
-CHECK_URL = "Check its URL, and run provision."
-CHECK_TOKEN = "Check its URL and `token`, and run provision."
+CHECK_URL = "Check its URL, and run `llamawright provision`."
+CHECK_TOKEN = "Check its URL and `token`, and run `llamawright provision`."
 CHECK_NETWORK = "Check its URL, and that the host can reach it."
 CHECK_COMMAND = "Check its `command` on the host."
 PING_LESS_OFTEN = "Try again in a minute. If it goes on, raise `watch.heartbeat`."

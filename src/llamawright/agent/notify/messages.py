@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ..spec.request import USUAL_PROGRAM
 from ..store import codec
 from ..store.history import Outcome, Run
+from .hints import completed
 
-ADD_A_NOTIFIER = "Add a `notify` block to the host file, and run provision."
+ADD_A_NOTIFIER = "Add a `notify` block to the host file, and run `llamawright provision`."
 GOOD_NEWS = ("promoted", "unchanged")
 
 
@@ -37,7 +39,7 @@ class Delivery:
     fix: str = ""
 
 
-def message_of(host: str, run: Run) -> Message:
+def message_of(host: str, run: Run, program: str = USUAL_PROGRAM) -> Message:
     verdict = run.worst.verdict if run.outcomes else "unchanged"
     if run.headline:
         subject = run.headline
@@ -46,7 +48,7 @@ def message_of(host: str, run: Run) -> Message:
         subject = f"{run.action} {verdict}"
         lines = [f"Why: {'; '.join(run.reasons)}"]
         lines += [line for outcome in run.outcomes for line in _in_full(outcome)]
-    text = "\n".join(line for line in lines if line)
+    text = completed("\n".join(line for line in lines if line), program, host)
     return Message(host, verdict, _valid(f"{host}: {subject}"), _valid(text), codec.plain(run))
 
 
@@ -72,7 +74,7 @@ def _speeds(outcome: Outcome) -> list[str]:
     for phase, speed in outcome.speeds.items():
         line = f"{phase}: {speed:.1f} tokens/s"
         if phase in outcome.ratios:
-            line += f", {outcome.ratios[phase]} of the incumbent"
+            line += f", {outcome.ratios[phase]} of the old version's"
         if outcome.busy:
             line += " (measured on a busy machine)"
         lines.append(line)

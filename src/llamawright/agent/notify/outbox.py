@@ -14,6 +14,7 @@ from ..store.records import Fault
 from ..system.debug_log import log
 from .channels import kind_of, ping, send, stored_notifiers
 from .delivery import LONGEST_RETRY_AFTER, Undelivered
+from .hints import owners_program
 from .messages import Message, message_of
 from .queue import MessageQueue, QueuedMessage, recipient_of
 
@@ -43,7 +44,8 @@ class Outbox:
         except Failure as failure:
             host.reporter.warn(f"Nobody could be notified: {failure.cause}")
             return
-        queued = QueuedMessage(message_of(host.spec.name, run), time.time())
+        message = message_of(host.spec.name, run, owners_program(host.layout))
+        queued = QueuedMessage(message, time.time())
         for notifier in notifiers:
             if self._queue_of(host).names(_recipient(notifier)):
                 self._keep(host, notifier, queued)

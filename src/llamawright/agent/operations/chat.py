@@ -87,7 +87,10 @@ def _first_that_chats(host: Host, kinds: dict[str, str]) -> str:
     for name, kind in kinds.items():
         if OfferedModel(kind).chats:
             return name
-    raise BadInput(f"{host.spec.name} has no chat model for you.", "Add one with add-model.")
+    raise BadInput(
+        f"{host.spec.name} has no chat model for you.",
+        "Add one with `llamawright add-model --model SOURCE`.",
+    )
 
 
 def _require_that_it_chats(name: str, kind: str) -> None:
@@ -120,7 +123,9 @@ def _request(endpoint: Endpoint, path: str, body: Any) -> Iterator[HTTPResponse]
                 yield response
     except (OSError, HTTPException) as error:
         who = "The door" if endpoint.is_a_door else f"`{endpoint.model}`"
-        raise Failure(f"{who} gave no whole answer ({error}).", "See status.") from None
+        raise Failure(
+            f"{who} gave no whole answer ({error}).", "See `llamawright status`."
+        ) from None
 
 
 def _connection_to(endpoint: Endpoint) -> HTTPConnection:
@@ -151,7 +156,10 @@ def _relay(host: Host, response: HTTPResponse, result: ChatResult) -> None:
         except MALFORMED:
             raise Failure(f"`{result.model}` sent something that is no part of a chat.") from None
     if not result.finish_reason:
-        raise Failure(f"The answer of `{result.model}` broke off.", "See status, and logs.")
+        raise Failure(
+            f"The answer of `{result.model}` broke off.",
+            "See `llamawright status` and `llamawright logs`.",
+        )
 
 
 def _take_in(event: dict[str, Any], result: ChatResult) -> ChatPiece | None:

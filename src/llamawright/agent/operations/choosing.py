@@ -9,7 +9,7 @@ from ..servers.state import require_started
 
 def require_a_server(host: Host) -> None:
     if not host.state.incumbents():
-        raise Failure(f"{host.spec.name} is not serving yet.", "Provision it first.")
+        raise Failure(f"{host.spec.name} is not serving yet.", "Run `llamawright provision` first.")
 
 
 def chosen_server(host: Host, name: str | None) -> str:

@@ -38,7 +38,10 @@ def apply_start(host: Host, asked: Start) -> None:
         except transitions.NotReady as failure:  # the others are still started
             causes.append(failure.cause)
     if causes:
-        raise Failure("\n".join(causes), "The watch goes on trying. Run provision, or roll back.")
+        raise Failure(
+            "\n".join(causes),
+            "The host goes on trying. Run `llamawright provision` or `llamawright rollback`.",
+        )
 
 
 def _to_start(host: Host, asked: Start) -> list[str]:
@@ -78,7 +81,10 @@ def apply_restart(host: Host, asked: Restart) -> None:
             transitions.wait_until_ready(host, name)
         except transitions.NotReady as failure:
             cause = f"The server `{name}` did not come back: {failure.cause}"
-            raise Failure(cause, "The watch goes on trying. Run provision, or roll back.") from None
+            raise Failure(
+                cause,
+                "The host goes on trying. Run `llamawright provision` or `llamawright rollback`.",
+            ) from None
 
 
 def _replace(host: Host, name: str, asked: Restart) -> None:
@@ -86,8 +92,8 @@ def _replace(host: Host, name: str, asked: Restart) -> None:
     with transitions.ready_to_stop(host, name, consent, 0 if asked.at_once else activity.BRIEF):
         pid = transitions.condition(host, name).pid
         if not transitions.replace_unless_held(host, name, pid):
-            cause = f"A job or the watch is restarting `{name}` already."
-            raise Failure(cause, "Wait for that, or run the cancel task.")
+            cause = f"The host is restarting `{name}` already."
+            raise Failure(cause, "Wait for that, or run `llamawright cancel`.")
 
 
 def _to_restart(host: Host, asked: Restart) -> list[str]:
@@ -186,4 +192,6 @@ def apply_cancel(host: Host, asked: Cancel) -> None:
         return not needs_recovery(Host(host.layout, host.setup, host.reporter, needs_state=False))
 
     if not wait_until(is_over, host.spec.gate.load_timeout):
-        raise Failure("The job was cancelled, but its servers are not back yet.", "See status.")
+        raise Failure(
+            "The job was cancelled, but its servers are not back yet.", "See `llamawright status`."
+        )

@@ -6,6 +6,7 @@ from ..hardware.resources import read_memory
 from ..host import Host
 from ..jobs.events import Events
 from ..notify import metrics
+from ..notify.hints import completed, owners_program
 from ..servers import activity
 from ..servers.state import ServerState, is_loading, state_of
 from ..sizing.copies import MemoryInUse, memory_in_use
@@ -39,10 +40,10 @@ def describe(layout: Layout) -> Description:
         name: _serving(host, name, generation, bool(door and door.listing(name).pinned))
         for name, generation in host.state.incumbents().items()
     }
-    alerts = [
-        News(each.headline, each.server or "", each.since, f"{each.cause} {each.fix}")
-        for each in open_alerts(layout)
-    ]
+    alerts = []
+    for each in open_alerts(layout):
+        detail = completed(f"{each.cause} {each.fix}", owners_program(layout), host.spec.name)
+        alerts.append(News(each.headline, each.server or "", each.since, detail))
     newest_first = reversed(history.read(layout.history, last=RUNS_SHOWN))
     runs = [news for run in newest_first for news in news_of(run)]
     return Description(read_memory().total, servers, alerts, runs)

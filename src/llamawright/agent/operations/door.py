@@ -21,13 +21,14 @@ from ..servers.state import (
 from ..spec.answers import DoorStatus, NamedKey, OfferedModel
 from ..spec.door_spec import DoorSecrets
 from ..store import codec
+from ..system.clock import span_text
 from .changes import RotateKey
 from .choosing import chosen_server
 from .operation import Planned, texts_of
 from .queries import CountUsage, DoorKey, ListModels
 
 REMOTE = OfferedModel("remote")
-ADD_A_DOOR = "Add a `door` block, and run provision."
+ADD_A_DOOR = "Add a `door` block, and run `llamawright provision`."
 
 
 def pending(host: Host, secrets: DoorSecrets) -> list[Planned]:
@@ -123,9 +124,13 @@ def _key_named(door: Door, name: str | None) -> Key:
     if found := door.key_named(name):
         return found
     if not door.keys:
-        raise BadInput("The door has no key.", "Set `door.api_key: true`, and run provision.")
+        raise BadInput(
+            "The door has no key.", "Set `door.api_key: true`, and run `llamawright provision`."
+        )
     names = ", ".join(dict.fromkeys(key.name for key in door.keys))
-    raise BadInput(f"The door has no key `{name}`.", f"Choose from {names}, or run provision.")
+    raise BadInput(
+        f"The door has no key `{name}`.", f"Choose from {names}, or run `llamawright provision`."
+    )
 
 
 def _wanted(host: Host, secrets: DoorSecrets) -> Door:
@@ -142,7 +147,9 @@ def _pinned_and_unloaded(host: Host) -> list[str]:
 
 def pending_rotate_key(host: Host, asked: RotateKey) -> list[Planned]:
     _, old = _generated_key(host, asked.key)
-    fate = f"works for {asked.overlap} s more" if asked.overlap else "stops working at once"
+    fate = (
+        f"works for {span_text(asked.overlap)} more" if asked.overlap else "stops working at once"
+    )
     return [Planned(f"renew the door's key `{old.name}`; the old one {fate}")]
 
 

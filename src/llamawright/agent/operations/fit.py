@@ -156,7 +156,7 @@ def _require_engine_to_read(
 
 def _way_to_a_newer_engine(host: Host) -> str:
     if host.state.incumbents():
-        return "Run rebuild, which takes the newest commit"
+        return "Run `llamawright rebuild`, which takes the newest commit"
     return "Use a newer source, or lower `rebuild.commit_age`"
 
 
@@ -197,7 +197,7 @@ def _too_large(name: str, demand: MemoryDemand, space: int) -> BadInput:
         f"`{name}` needs about {size_text(needs.total)} ({size_text(needs.weights)} of weights, "
         f"{size_text(needs.cache)} of KV cache), "
         f"and the host has {size_text(max(0, space))} for it.",
-        f"{choose} a smaller quantisation; the advise task lists what fits. {OVERRIDE}",
+        f"{choose} a smaller quantisation; `llamawright advise` lists what fits. {OVERRIDE}",
     )
 
 
@@ -320,7 +320,9 @@ def _grounds(space: room.Room, bandwidth: float | None) -> list[Statement]:
         measured = f"The host reads its RAM at {bandwidth / 1e9:.1f} GB/s."
         grounds.append(Statement(measured, "measured"))
     grounds.append(Statement(sizes, "computed"))
-    grounds.append(Statement(f"{speed}. The bench task measures the real ones.", "rule of thumb"))
+    grounds.append(
+        Statement(f"{speed}. `llamawright bench` measures the real ones.", "rule of thumb")
+    )
     return grounds
 
 

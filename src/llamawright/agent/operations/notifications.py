@@ -33,7 +33,7 @@ def try_each(host: Host, asked: TryNotifiers) -> list[Delivery]:
     notifiers = stored_notifiers(host.layout)
     if asked.dry:
         return [Delivery(kind_of(notifier), sent=False) for notifier in notifiers]
-    outcome = Outcome("", cause="The notify task sent this. Messages from this host reach you.")
+    outcome = Outcome("", cause="You asked for this test. Messages from this host reach you.")
     run = Run("notify", ["asked for"], outcomes=[outcome], headline="a test message")
     message = message_of(host.spec.name, run)
     return [_try_one(notifier, message) for notifier in notifiers]

@@ -43,7 +43,9 @@ def pending_serve(host: Host, asked: Serve) -> list[Planned]:
         elif needed := _what_it_needs(wanted):
             planned.append(Planned(needed))
     for name in _to_remove(host, asked):
-        planned.append(Planned(f"remove the server `{name}`; its models stay until the gc task"))
+        planned.append(
+            Planned(f"remove the server `{name}`; its models stay until you run `llamawright gc`")
+        )
     return planned
 
 
@@ -128,9 +130,11 @@ def _to_remove(host: Host, asked: Serve) -> list[str]:
 
 def _what_it_needs(wanted: Wanted) -> str | None:
     incumbent = wanted.incumbent
-    trial = f"try a new generation of `{wanted.name}`, and serve it if it passes"
+    trial = f"test a new version of `{wanted.name}`, and serve it if it passes"
     if wanted.known_as != wanted.name:
-        renaming = f"rename `{wanted.known_as}` to `{wanted.name}`, keeping its key and generations"
+        renaming = (
+            f"rename `{wanted.known_as}` to `{wanted.name}`, keeping its key and earlier versions"
+        )
         return f"{renaming} (restarts the server)"
     if incumbent is None:
         return trial

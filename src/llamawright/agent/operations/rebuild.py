@@ -207,9 +207,9 @@ def apply_bisect(host: Host, asked: Bisect) -> Bisection:
 
     bisection.symptom = judge(commits[-1])
     if bisection.symptom in ("none", "undecided"):
-        passes = "It passes the gate now, with the settings that are in service."
+        passes = "It passes its tests now, with the settings that are in service."
         cause = f"{bad[:12]} shows no fault to search for. {bisection.probes[0].cause or passes}"
-        raise Failure(cause, "Run rebuild to try it again.")
+        raise Failure(cause, "Run `llamawright rebuild` to try it again.")
     bisection.culprits = narrow(commits, bisection.symptom, judge)
     bisection.report = bug_report(host, incumbent, bisection)
     return bisection

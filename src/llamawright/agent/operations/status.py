@@ -189,7 +189,11 @@ def last_search(host: Host, asked: LastSearch) -> Report:
     name = chosen_chat_server(host, asked.server)
     searched = host.state.servers[name].searched
     if searched is None:
-        raise Failure(f"No search has ended for `{name}`.", "Run tune, or set its `workload`.")
+        raise Failure(
+            f"No search for faster settings has finished for `{name}` yet.",
+            "A server with a `workload` searches by itself. To search now, run "
+            f"`llamawright tune --server {name}`.",
+        )
     return searched.report
 
 

@@ -148,7 +148,10 @@ def apply_gc(host: Host, asked: CollectGarbage) -> None:
 
 def pending_recover(host: Host, asked: Recover) -> list[Planned]:
     if host.lost_state:
-        text = "start afresh, keeping builds, models, keys and history, but no earlier generation"
+        text = (
+            "start afresh, keeping builds, models, keys and history, but no earlier version of a "
+            "server"
+        )
         return [Planned(text, stops_server=True)]
     if needs_recovery(host):
         return [Planned("restore what is damaged or half done")]

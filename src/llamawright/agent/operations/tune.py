@@ -133,7 +133,7 @@ def _summary(report: Report, values: Values) -> str:
 
 def pending_tune(host: Host, asked: Tune) -> list[Planned]:
     name = as_served(host, asked.server).name
-    limit = f"up to {asked.budget / 60:.3g} min, builds aside"
+    limit = f"up to {asked.budget / 60:.3g} min, not counting compiles"
     planned = [Planned(f"search for {limit}, for what does `{asked.work.name}` soonest")]
     return planned + stops_for_trials(host, name)
 
@@ -192,7 +192,7 @@ def as_served(host: Host, server: str | None) -> Wanted:
 
 def _out_of_date(name: str) -> Failure:
     cause = f"`{name}` is not serving what the host file and the machine now call for."
-    return Failure(cause, "Run provision.")
+    return Failure(cause, "Run `llamawright provision`.")
 
 
 def _search(served: Wanted, asked: Tune, report: Report, outcome: Outcome) -> None:
@@ -297,8 +297,8 @@ def _rule_out(report: Report) -> tuple[str, ...]:
     """Name the levers to blame for a rejection. Another engine is the likeliest to be wrong."""
     kept = [row for row in report.rows if row.finding == "kept"]
     for row in kept:
-        row.finding, row.note = "failed", "the gate rejected it"
-    report.conclusion = "The gate rejected the first winner."
+        row.finding, row.note = "failed", "it failed its tests"
+    report.conclusion = "The first winner failed its tests."
     if any(overlay.NAME in row.change for row in kept):
         return ("engine", "earlier")
     return tuple(row.lever for row in kept)
@@ -345,4 +345,4 @@ def _try_again_later(host: Host, name: str, setbacks: int) -> None:
     server.searched = replace(server.searched, occasion="")
     server.backoff.setbacks = setbacks + 1
     server.backoff.until = time.time() + 3600 * HOURS_AFTER_A_SETBACK[setbacks]
-    server.backoff.reason = "something spoilt the last search"
+    server.backoff.reason = "a temporary fault spoilt the last search"

@@ -111,4 +111,7 @@ def _reason_to_back_off(last: LastRun | None) -> str | None:
     if time.time() >= ends_at:
         return None
     end = datetime.fromtimestamp(ends_at)
-    return f"{last.setbacks} runs in a row reached no verdict, so it waits until {end:%F %R}"
+    return (
+        f"{last.setbacks} attempts in a row failed or were inconclusive, so it waits until "
+        f"{end:%F %R}"
+    )

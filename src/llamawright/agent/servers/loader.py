@@ -69,17 +69,21 @@ def would_unload(host: Host, name: str) -> bool:
         return False
     incumbent = host.state.incumbents().get(name)
     if server is None or server.is_lent or incumbent is None:
-        cause = f"`{name}` stays loaded, since it is being judged or changed."
+        cause = f"`{name}` stays loaded, since it is being tested or changed."
         raise Failure(cause, "Try again when that run has ended.")
     if server.is_pinned:
         cause = f"`{name}` stays loaded, since it is pinned."
-        raise Failure(cause, "Remove `pinned` from its settings, and run provision.")
+        raise Failure(cause, "Remove `pinned` from its settings, and run `llamawright provision`.")
     if not incumbent.settings.behind_door:
         cause = f"`{name}` is not behind a door, so no request could load it again."
-        raise Failure(cause, "Add a `door` block and run provision, or run the stop task.")
+        raise Failure(
+            cause,
+            "Add a `door` block and run `llamawright provision`, or run "
+            f"`llamawright stop --server {name}`.",
+        )
     if lack := needs.why_it_would_not_start(host, incumbent):
         cause = f"`{name}` stays loaded, since it might not load again: {lack}."
-        raise Failure(cause, "Put that right, or run the stop task with --force.")
+        raise Failure(cause, f"Put that right, or run `llamawright stop --server {name} --force`.")
     return True
 
 

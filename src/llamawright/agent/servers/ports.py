@@ -40,7 +40,7 @@ def require_port(host: Host, name: str, settings: ServerSpec, take_over: bool = 
     if reason is None:
         return
     if predecessors.holder_of(port):
-        fix = "To take over from the llama-server there, run provision with --yes."
+        fix = "To take over from the llama-server there, run `llamawright provision --yes`."
     elif predecessors.ollama_on(port):
         fix = "Ollama has that port. Only a door can take it over: make it `door.port`."
     elif root := predecessors.other_root_on(port, host.layout):
@@ -59,7 +59,8 @@ def require_port_for_the_door(host: Host, settings: DoorSpec, take_over: bool = 
         if take_over:
             return
         fix = (
-            "To take over from it, run provision with --yes. To run beside it, change `door.port`."
+            "To take over from it, run `llamawright provision --yes`. To run beside it, change "
+            "`door.port`."
         )
         raise Failure(f"The door cannot have port {settings.port}, since Ollama has it.", fix)
     held = _ports_of_the_door(host)

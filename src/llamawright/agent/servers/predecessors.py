@@ -164,8 +164,8 @@ def retire(host: Host, name: str) -> None:
     if theirs.unit and theirs.enabled:
         theirs.unit.systemctl("disable").check(f"Cannot disable {theirs.unit.name}")
     title = title_of(theirs.process, theirs.unit)
-    way_back = "another `door.port`" if name == OF_THE_DOOR else "rollback"
-    host.reporter.note(f"took over from {title}; {way_back} or destroy brings it back")
+    way_back = "another `door.port`" if name == OF_THE_DOOR else "`llamawright rollback`"
+    host.reporter.note(f"took over from {title}; {way_back} brings it back")
     if not theirs.unit:
         host.reporter.note("if cron or a login script starts your old server, remove that line")
 

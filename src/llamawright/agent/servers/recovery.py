@@ -68,7 +68,7 @@ def recover(host: Host) -> dict[str, Failure]:
     for name, server in host.state.servers.items():
         if not server.paused:
             continue
-        host.reporter.progress("bringing the incumbent back")
+        host.reporter.progress("bringing the old version back")
         # The work goes on without it, since its fault may be the very reason for a rebuild.
         if failure := transitions.repay(host, name):
             host.reporter.warn(failure.cause)

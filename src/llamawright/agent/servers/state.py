@@ -90,4 +90,6 @@ def load_failure(host: Host, name: str) -> str:
 
 def require_started(host: Host, name: str) -> None:
     if is_stopped(host, name):
-        raise Failure(f"The server `{name}` is stopped.", "Run the start task.")
+        raise Failure(
+            f"The server `{name}` is stopped.", f"Run `llamawright start --server {name}`."
+        )

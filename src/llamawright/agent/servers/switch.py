@@ -54,7 +54,7 @@ def _bridge(host: Host, name: str, successor: Generation) -> Iterator[int | None
         yield None
         return
     client = serving.client_at(Address(LOOPBACK, free_port()), successor)
-    host.reporter.progress(f"loading {successor.title} beside the incumbent")
+    host.reporter.progress(f"loading {successor.title} beside the old version")
     try:
         trials.start_trial(host, successor, client)
         client.prove()
@@ -165,7 +165,7 @@ def _prove(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
     generation.context = client.context()
     generation.traits = generation.traits or read_traits(generation)
     if is_new and not measure_unless_in_use(host, name, generation, client):
-        outcome.warnings.append("The smoke benchmark was put off, since clients were waiting.")
+        outcome.warnings.append("Measuring its speed was put off, since clients were waiting.")
 
 
 def _load_in_their_place(

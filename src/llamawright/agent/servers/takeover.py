@@ -92,7 +92,7 @@ def from_ollama(host: Host, open_the_door: Callable[[], object], agreed: bool) -
         handover.stop_predecessor(host, name, host.consent)
         open_the_door()
         if predecessors.owed(host):
-            fix = "Stop whatever starts it, and run provision."
+            fix = "Stop whatever starts it, and run `llamawright provision`."
             raise Failure("Something started Ollama again as soon as it was stopped.", fix)
     except Failure as failure:
         recover(host)

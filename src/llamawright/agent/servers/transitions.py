@@ -81,8 +81,8 @@ def require_a_way_back(title: str, lack: str | None) -> None:
         cause = f"{title} was not stopped, since it might not start again: {lack}."
         raise NoWayBack(
             cause,
-            "Put that right. To go ahead all the same, "
-            "add --no-way-back to provision or rebuild, or --force to stop or restart.",
+            "Put that right. To go ahead all the same, add --no-way-back to `provision` or "
+            "`rebuild`, or --force to `stop` or `restart`.",
         )
 
 
@@ -90,8 +90,8 @@ def require_consent_to_cut(host: Host, title: str, consent: Consent) -> None:
     if not consent.cut_requests:
         raise NeverIdle(
             f"{title} was not stopped, since it always had a request open.",
-            "To cut its requests after `gate.idle_wait`, "
-            "run provision or rebuild with --cut-requests.",
+            "To cut its requests after `gate.idle_wait`, add --cut-requests to `provision` or "
+            "`rebuild`.",
         )
     host.reporter.warn(f"{title} was never idle, so its open requests are cut.")
 
@@ -226,7 +226,7 @@ def paused(host: Host, name: str) -> Iterator[None]:
         pause(host, [name])
         yield
     finally:
-        host.reporter.progress("bringing the incumbent back")
+        host.reporter.progress("bringing the old version back")
         revive(host, name)
 
 

@@ -16,6 +16,7 @@ CARRIED_VARIABLES = re.compile(
 ADMIN_PATH = ("/usr/sbin", "/sbin")  # useradd and modinfo
 Verb = Literal["ask", "look", "apply"]
 NotifierKind = Literal["ntfy", "discord", "slack", "webhook", "ping", "command"]
+USUAL_PROGRAM = "llamawright"
 FORMAT = 2  # of what is stored. Format 1 lacks only fields that have defaults.
 
 
@@ -56,6 +57,7 @@ class Request:
     setup: Setup
     provisioning: bool = False  # only then is the login's environment taken anew
     debug: bool = False  # the caller wants the debug log's lines as they come
+    program: str = USUAL_PROGRAM  # how the caller started us, for the hints in later messages
 
 
 def parse_notifiers(data: Any) -> tuple[Notifier, ...]:

@@ -20,7 +20,9 @@ def load_setup(layout: Layout) -> Setup:
     try:
         return stored.load(layout.setup, parse_setup)
     except stored.Damaged as damage:
-        raise stored.Damaged(damage.cause, "Run provision, which stores it again.") from None
+        raise stored.Damaged(
+            damage.cause, "Run `llamawright provision`, which stores it again."
+        ) from None
 
 
 def parse_setup(data: Any) -> Setup:

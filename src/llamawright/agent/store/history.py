@@ -50,7 +50,8 @@ class Outcome:
 
     @property
     def note_on_unbound(self) -> str:
-        return f"checks that bind nothing: {'; '.join(self.unbound)}" if self.unbound else ""
+        checks = "; ".join(self.unbound)
+        return checks and f"checks that are not counted, since no build has passed them: {checks}"
 
     def describe(self, serving: Generation) -> None:
         self.generation = serving.id

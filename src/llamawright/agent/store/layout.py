@@ -68,6 +68,11 @@ class Layout:
         return self.private / "notifiers.json"
 
     @property
+    def program(self) -> Path:
+        """How the owner starts llamawright, if not by that name."""
+        return self.private / "program"
+
+    @property
     def door(self) -> Path:
         return self.private / "door.json"
 

@@ -136,7 +136,7 @@ class Generation:
 
     @property
     def title(self) -> str:
-        return f"generation {self.id} ({self.build.title})"
+        return f"version {self.id} ({self.build.title})"
 
 
 @dataclass(frozen=True)
@@ -275,7 +275,7 @@ def load_state(layout: Layout) -> State:
     except stored.Damaged as damage:
         raise StateLost(
             f"{damage.cause} Its copy cannot be read either.",
-            "Run the recover task, which starts afresh from the builds, models and keys.",
+            "Run `llamawright recover`, which starts afresh from the builds, models and keys.",
         ) from None
 
 
@@ -287,7 +287,7 @@ def parse_state(data: Any) -> State:
     for server in state.servers.values():
         named = [server.current, server.generation_to_run, *server.previous]
         if unknown := set(filter(None, named)) - set(state.generations):
-            raise ValueError(f"it lacks generation {min(unknown)}")
+            raise ValueError(f"it lacks version {min(unknown)}")
     return state
 
 

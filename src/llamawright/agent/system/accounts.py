@@ -59,7 +59,8 @@ def for_scope(name: str, scope: Scope) -> Account:
     account = find(name)
     if account is None:
         raise Failure(
-            f"The account {name} does not exist.", "Run provision, with its `toolchain` step."
+            f"The account {name} does not exist.",
+            "Run `llamawright provision`, with its `toolchain` step.",
         )
     return account
 

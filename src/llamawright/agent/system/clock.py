@@ -18,6 +18,15 @@ def believable(moment: float) -> float:
     return 0 if is_in_the_future(moment) else moment
 
 
+def span_text(seconds: int) -> str:
+    """A length of time, in the largest unit that tells it exactly."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        count, rest = divmod(seconds, length)
+        if count and not rest:
+            return f"{count} {unit}{'s' if count > 1 else ''}"
+    return f"{seconds} s"
+
+
 def wait_until(condition: Callable[[], bool], timeout: float, interval: float = 0.05) -> bool:
     """Wait for the condition to hold, and return whether it did in time."""
     deadline = time.monotonic() + timeout

@@ -146,7 +146,7 @@ class Finder:
 
     def _give_up(self, failure: Failure) -> None:
         if isinstance(failure, Refused) and failure.status in hub.UNSEEN:
-            cause = f"{failure.cause} For a gated model, run tune with $HF_TOKEN set."
+            cause = f"{failure.cause} For a gated model, run `llamawright tune` with $HF_TOKEN set."
         else:
             cause = failure.cause
             self.passing_fault = failure

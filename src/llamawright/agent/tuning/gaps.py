@@ -118,4 +118,6 @@ class Gaps:
         if self._idle_period:
             return Paused(IN_USE)
         cause = f"Clients left no gap to measure in for {LONGEST_WAIT} s."
-        return NoGap(cause, "Run tune again when the server is less busy: it resumes.")
+        return NoGap(
+            cause, "Run `llamawright tune` again when the server is less busy: it resumes."
+        )

@@ -67,7 +67,7 @@ def reason_to_wait(host: Host, name: str) -> str | None:
     if not _has_the_host_files_engine(host, name):
         return "the host file's engine is not the one that serves"
     if is_on_probation(host, name):
-        return "the server is on probation"
+        return "it was changed a short while ago, and must first run without a fault"
     if any(due.wanted.name == name for due in due_rebuilds(host)):
         return "a rebuild comes first"
     return None

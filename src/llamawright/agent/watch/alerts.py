@@ -20,7 +20,7 @@ INTERVALS_TO_FORGIVE = CALM_NEEDED[-1]
 
 
 def of_fault(host: Host, name: str, fault: Fault, health_probe: HealthProbe | None) -> Alert:
-    see_logs = f"See why with logs --host {host.spec.name} --server {name}."
+    see_logs = f"See why with `llamawright logs --server {name}`."
     if fault == "down":
         fix = f"{see_logs} It is tried again, and rebuilt if the machine has changed."
         return Alert(fault, name, f"`{name}` is down", _why_down(host, name), fix)
@@ -33,7 +33,7 @@ def of_fault(host: Host, name: str, fault: Fault, health_probe: HealthProbe | No
     else:
         headline = "answered errors"
         cause = f"It failed each request: {health_probe.token_probe.last_error}"
-    fix = f"{see_logs} If it began with an update, roll back."
+    fix = f"{see_logs} If it began with an update, run `llamawright rollback --server {name}`."
     return Alert(fault, name, f"`{name}` {headline}", cause, fix)
 
 
@@ -48,32 +48,44 @@ def fragile(name: str, lack: str) -> Alert:
         name,
         f"`{name}` might not survive a restart",
         f"It is serving, but {lack}.",
-        "Put that back, or run provision.",
+        "Put that back, or run `llamawright provision`.",
     )
 
 
 def of_the_door(failure: Failure) -> Alert:
-    return Alert("door", None, "its door is not as it should be", failure.cause, failure.fix)
+    return Alert("door", None, "its door has a fault", failure.cause, failure.fix)
 
 
 def of_late_work(reasons: list[str]) -> Alert:
-    fix = "Remove what holds it back, or run rebuild, tune or restart by hand."
-    return Alert("late", None, "its upkeep is over a week late", "\n".join(reasons), fix)
+    fix = (
+        "Remove what holds it back, or do it now with `llamawright rebuild`, `llamawright tune` "
+        "or `llamawright restart`."
+    )
+    return Alert("late", None, "its maintenance is over a week late", "\n".join(reasons), fix)
 
 
 def of_a_crashed_door() -> Alert:
     cause = "Its process ended, and open requests were cut. It was restarted."
-    return Alert("door", None, "its door crashed", cause, "See why with logs --door or --loader.")
+    return Alert(
+        "door",
+        None,
+        "its door crashed",
+        cause,
+        "See why with `llamawright logs --door` or `llamawright logs --loader`.",
+    )
 
 
 def of_thrashing(loads: int) -> Alert:
     cause = f"The door has had {loads} models loaded in {LOADS_COUNT_FOR // 60} minutes."
-    fix = "Use fewer or smaller models, or raise `door.max_loaded` or `idle_unload`. See usage."
+    fix = (
+        "Use fewer or smaller models, or raise `door.max_loaded` or `idle_unload`. "
+        "`llamawright usage` shows who asks for which."
+    )
     return Alert("thrashing", None, "its models keep replacing each other", cause, fix)
 
 
 def of_a_failed_load(host: Host, name: str, failure: str) -> Alert:
-    fix = f"See why with logs --host {host.spec.name} --server {name}. A later request tries again."
+    fix = f"See why with `llamawright logs --server {name}`. A later request tries again."
     return Alert("down", name, f"`{name}` is down", f"It cannot be loaded: {failure}.", fix)
 
 
@@ -89,7 +101,7 @@ def ending_of(host: Host, alert: Alert) -> str:
     if alert.id == "thrashing":
         return "its models stay loaded again"
     if alert.id == "late":
-        return "its upkeep is no longer late"
+        return "its maintenance is no longer late"
     if name is None:
         subject = "state can be read" if alert.id == "state" else "disk can be written"
         return f"its {subject} again"

@@ -16,7 +16,7 @@ async def unload(call: Call, key: Accepted) -> None:
             continue
         if _is_wanted(call, server) and not Viewer.of(call, key).is_an_owner:
             message = f"`{server.name}` stays loaded, since other clients are using it."
-            raise Refusal("model_stays", f"{message} Its owner can run the unload task.")
+            raise Refusal("model_stays", f"{message} Its owner can run `llamawright unload`.")
         if reason := await servers.unload(server):
             raise Refusal("model_stays", reason)
 
