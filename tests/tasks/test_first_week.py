@@ -42,7 +42,9 @@ def test_plan_list_history_and_status_tell_one_story(serving):
     assert (model["size"], model["is_ours"], build["generations"]) == (serving.model.stat().st_size, False, ["1", "2"])
     assert stock["generations"][0]["size"] == model["size"] + build["size"] < stock["size"]
     assert "(yours)" in serving.run("list").out
-    assert " 2        promoted" in serving.run("history").out and "has the model model.gguf" in serving.run("status").out
+    assert (
+        " 2        promoted" in serving.run("history").out and "has the model model.gguf" in serving.run("status").out
+    )
 
     serving.run("rollback", "--to", "1")
     assert "top_k: 40 -> 20" in serving.run("plan").out  # though the stored host file is the same

@@ -40,10 +40,13 @@ class KeyBlock(Secret):
         example="kitchen",
     )
     priority: Priority = setting("Whose requests go first when they must wait.", "normal")
-    models: tuple[str, ...] = setting("All that it may use. Any, if unset.", ())
+    models: tuple[str, ...] = setting(
+        "The only models that this key may use. If unset, it may use any.", ()
+    )
     owner: bool | None = setting(
-        "It may load and unload models on the door's page, and sees everyone's usage. "
-        "If no key has this, the only key or `default` does, unless it has `models`.",
+        "This key may load and unload models on the door's page, and sees everyone's usage. If no "
+        "key is marked, the owner is the only key or the one named `default`, unless that has "
+        "`models`.",
         None,
     )
 
@@ -57,7 +60,8 @@ class DoorBlock(DoorSpec):
     SHORTHAND: ClassVar[str] = "port"
 
     keys: tuple[KeyBlock, ...] = setting(
-        "Keys in place of the usual one, in a list or by name. One with no source is generated.",
+        "A key for each person or program, by name or in a list. A key is generated unless it has "
+        "`env`, `file` or `command`.",
         (),
     )
     remotes: dict[str, RemoteBlock] = setting("Models on other machines, by name.", factory=dict)

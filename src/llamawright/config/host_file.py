@@ -23,7 +23,9 @@ class SshSpec:
         pattern=r"(\w[\w.@-]*@)?(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:\d{1,5})?",
         example="me@box.lan:22",
     )
-    key: Path | None = setting("A private key; your SSH agent and usual keys if unset.", None)
+    key: Path | None = setting(
+        "A private key. If unset, your SSH agent and your usual keys are tried.", None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +34,12 @@ class NotifySpec:
     url: str | None = setting(
         "Where to send it.", None, pattern=r"https?://[^\s@]+", example="https://ntfy.lan/llama"
     )
-    url_from: Secret | None = setting("In place of `url`, for one that is itself a secret.", None)
+    url_from: Secret | None = setting(
+        "Use this in place of `url` if the URL is itself a secret.", None
+    )
     token: Secret | None = setting("A bearer token to send.", None)
     command: tuple[str, ...] = setting(
-        "A program on the host and its arguments; it reads the message.", ()
+        "A program on the host, and its arguments. It gets the message on standard input.", ()
     )
 
     def revealed(self) -> Notifier:
@@ -49,28 +53,36 @@ class NotifySpec:
 
 @dataclass(frozen=True, kw_only=True)
 class HostFile(Spec):
-    door: DoorBlock | None = setting("One address for all the models.", None)
+    door: DoorBlock | None = setting("The proxy that gives all the models one address.", None)
     local: bool = setting("The host is this machine.", False)
     ssh: SshSpec | None = setting("The host is reached over SSH.", None)
     proxmox: ProxmoxSpec | None = setting("The host is a VM or container on Proxmox VE.", None)
     sudo_password: Secret | None = setting(
-        "The login's sudo password; asked for if needed and unset.", None
+        "The login's sudo password. If it is needed and unset, you are asked for it.", None
     )
     hf_token: Secret | None = setting(
-        "A Hugging Face token for gated models; `$HF_TOKEN` if unset.", None
+        "A Hugging Face token, for gated models. If unset, `$HF_TOKEN`.", None
     )
     trust_http: bool = setting(
-        "Accept images, models and engine sources over plain HTTP with no checksum of yours.", False
+        "Accept images, models and engine sources over plain HTTP, even where you give no "
+        "checksum.",
+        False,
     )
-    notify: tuple[NotifySpec, ...] = setting("Whom the host tells about runs and alerts.", ())
+    notify: tuple[NotifySpec, ...] = setting(
+        "Where the host sends messages about updates and alerts.", ()
+    )
     groups: tuple[str, ...] = setting(
-        "Groups, for `--group`. The host inherits `_GROUP.yaml` if there is one.",
+        "The groups that the host is in, for `--group`. It inherits the settings of "
+        "`_GROUP.yaml`, if there is such a file.",
         (),
         pattern=NAME,
         example="gpu",
     )
     playbook: str = setting(
-        "The playbook that `provision` runs.", "provision", pattern=NAME, example="provision"
+        "The list of steps that `provision` runs, from the `playbooks` folder.",
+        "provision",
+        pattern=NAME,
+        example="provision",
     )
     server_keys: dict[str, Secret] = field(default_factory=dict)  # from an `api_key` that is one
 

@@ -47,7 +47,7 @@ class ProxmoxSpec:
     )
     token_secret: Secret = setting("The API token's secret.", Secret(env="PROXMOX_TOKEN_SECRET"))
     kind: Literal["vm", "container"] = setting(
-        "A VM, or an unprivileged LXC container. Below, VM stands for either.", "vm"
+        "A VM, or an unprivileged LXC container. In the other settings, VM stands for either.", "vm"
     )
     fingerprint: str | None = setting(
         "SHA-256 fingerprint of the API's certificate. Without it, the certificate must be signed "
@@ -64,7 +64,7 @@ class ProxmoxSpec:
         example="pve",
     )
     vmid: int | None = setting(
-        "The VM's id; the next free one if unset.", None, minimum=100, maximum=999999999
+        "The VM's id. If unset, the next free one.", None, minimum=100, maximum=999999999
     )
     adopt: bool = setting(
         "`vmid` is a VM that you made. It is changed as this block says, and never deleted.", False
@@ -109,26 +109,30 @@ class ProxmoxSpec:
         example="local:snippets/agent.yaml",
     )
     cpu: str = setting(
-        "The CPU type. Most others hide AVX. `cluster` is the best that every node can run, "
-        "for a VM that migrates.",
+        "The CPU type. Most types but `host` hide AVX, which makes a server slow. For a VM that "
+        "migrates, `cluster` is the best type that every node can run.",
         "host",
         pattern=r"[\w.,=+;-]+",
         example="host",
     )
     cores: int | None = setting(
-        "Virtual cores in all. A new VM gets the node's physical cores, and a container all.",
+        "The number of virtual cores. If unset, a new VM gets as many as its node has physical "
+        "cores, and a container may use them all.",
         None,
         minimum=1,
     )
     cpu_units: int | None = setting(
-        "The guest's weight against the node's other guests, which have 100. If unset, a guest "
-        "that has none of its own gets 400 for each core.",
+        "The guest's share of a busy node's CPU, where other guests have 100. If unset, it gets "
+        "400 for each core, unless you have set a value in Proxmox.",
         None,
         minimum=1,
         maximum=10000,
     )
     sockets: int | None = setting(
-        "Virtual sockets; the node's, if the cores need more than one.", None, minimum=1
+        "The number of virtual sockets. If unset, as many as the node has, where the cores need "
+        "more than one.",
+        None,
+        minimum=1,
     )
     numa_bind: bool = setting(
         "Bind each virtual socket's memory to the node's NUMA node of that number.", False
@@ -179,16 +183,19 @@ class ProxmoxSpec:
         pattern=r"[A-Za-z0-9][A-Za-z0-9.:-]*",
         example="ironkeep.lan",
     )
-    nameservers: tuple[str, ...] = setting("DNS servers' addresses; the node's if unset.", ())
+    nameservers: tuple[str, ...] = setting(
+        "The addresses of DNS servers. If unset, the node's.", ()
+    )
     user: str | None = setting(
-        "The login. In a new VM, cloud-init makes it, and it is `llama` if unset. "
-        "A container's is `root`.",
+        "The user to log in as. If unset, `llama` in a new VM, and `root` in a container.",
         None,
         pattern=r"[a-z_][a-z0-9_-]*",
         example="me",
     )
     ssh_key: Path | None = setting(
-        "The private key for an adopted VM; your SSH agent and usual keys if unset.", None
+        "The private key for an adopted VM. If unset, your SSH agent and your usual keys are "
+        "tried.",
+        None,
     )
     ssh_keys: tuple[str, ...] = setting(
         "Your own public keys, which a new VM gets besides the key that llamawright makes.",

@@ -15,8 +15,12 @@ from llamawright.config.spellings import OTHER_FORMS
 INTRODUCTION = """\
 # Settings
 
-Every key of a host file, with its type unless that is text, and its default in bold.
-`./inv reference` writes this page. [Host files](host-files.md) explains how values are written.
+This page lists every key of a host file. The brackets give a key's type or its choices, with the
+default in bold. A key with no type takes text, and a *switch* is `true` or `false`. "Block or its
+`name`" means that `engine: auto` is short for `engine: {name: auto}`.
+
+[Host files](host-files.md) explains how values are written, and the [glossary](glossary.md) has any
+word that is new to you. `./inv reference` writes this page from the source.
 """
 TYPE_NAMES = {bool: "switch", int: "number", float: "number", Path: "path", Secret: "secret"}
 UNIT_NAMES = {"size": "size", "count": "number", "duration": "time"}

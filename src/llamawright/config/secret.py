@@ -13,9 +13,13 @@ COMMAND_TIMEOUT_SECONDS = 120
 
 @dataclass(frozen=True, kw_only=True)
 class Secret:
-    env: str | None = setting("An environment variable on the controller.", None)
-    file: Path | None = setting("A file on the controller.", None)
-    command: str | None = setting("A shell command on the controller that prints it.", None)
+    env: str | None = setting(
+        "The environment variable that holds it, on the machine where you type.", None
+    )
+    file: Path | None = setting("The file that holds it, on the machine where you type.", None)
+    command: str | None = setting(
+        "A shell command that prints it, on the machine where you type.", None
+    )
 
     def reveal(self, purpose: str) -> str:
         """Read the secret. `purpose` is what errors call it."""

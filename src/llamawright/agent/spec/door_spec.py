@@ -20,7 +20,8 @@ def loosely(name: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class TlsSpec:
     certificate: str = setting(
-        "A PEM file on the host, with the chain. A renewed one is taken up by itself.",
+        "A PEM file on the host, with the certificate and its chain. The host notices when it is "
+        "renewed.",
         pattern=r"~?/.*",
         example="/etc/ssl/fullchain.pem",
     )
@@ -33,15 +34,17 @@ class TlsSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class DoorSpec:
-    listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
-    port: int = setting("The port.", 8000, minimum=1, maximum=65535)
+    listen: str = setting(
+        "The IP address to listen on. `0.0.0.0` serves your whole network.", "127.0.0.1"
+    )
+    port: int = setting("The port to listen on.", 8000, minimum=1, maximum=65535)
     api_key: bool | None = setting(
-        "Require a generated key, or give a secret. If unset: beyond loopback, "
-        "or where a server or remote has a key.",
+        "`true` makes clients send a generated key, and a secret gives your own. If unset, a key "
+        "is needed if other machines can reach the door, or if a server or remote has one.",
         None,
     )
     hostname: str | None = setting(
-        "The name that clients use for the host; its SSH address if unset.",
+        "The name that clients use for the host. If unset, its SSH address.",
         None,
         pattern=r"\w[\w.-]*",
         example="llama.lan",
@@ -58,16 +61,22 @@ class DoorSpec:
         "How many requests may wait. The next gets 503 at once.", 256, minimum=1, maximum=4000
     )
     max_body: int = setting(
-        "The largest request. Each is kept in memory.", 32, unit="size", minimum=1, maximum=1024
+        "The size of the largest request that is accepted.",
+        32,
+        unit="size",
+        minimum=1,
+        maximum=1024,
     )
     max_bodies: int | None = setting(
-        "All large requests together; the next gets 503. Four times `max_body`, if unset.",
+        "The memory that all large requests may take together. Beyond that, a request gets 503. "
+        "If unset, four times `max_body`.",
         None,
         unit="size",
         minimum=1,
     )
     origins: tuple[str, ...] = setting(
-        "The web origins that may call it, besides its own and those on loopback. `*` is any text.",
+        "The web origins that may call the door, besides its own and those on loopback. A `*` "
+        "matches any text.",
         (),
         pattern=r"\*|[a-zA-Z][\w+.-]*://[^/\s]+",
         example="https://chat.lan",
@@ -107,7 +116,7 @@ class NameSpec:
         "Turns that open every chat, after its system prompt, such as examples.", ()
     )
     parameters: dict[str, Any] = setting(
-        "Fields that a request gets unless it has them, such as `temperature` or `stop`.",
+        "Fields that are added to a request that lacks them, such as `temperature` or `stop`.",
         factory=dict,
     )
 
@@ -132,22 +141,29 @@ class RemoteSpec:
         pattern=r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?",
         example="http://foundry.lan:8000/v1",
     )
-    model: str | None = setting("The model's name there; the same as here, if unset.", None)
+    model: str | None = setting(
+        "The model's name on that machine. If unset, the same as here.", None
+    )
     aliases: tuple[str, ...] = setting(
-        "More names for it at this door. Servers and remotes that share one share its requests.",
+        "More names for it at this door. Servers and remotes that have a name in common share the "
+        "requests for that name.",
         (),
         pattern=MODEL_NAME,
         example="gpt-4o",
     )
     slots: int | None = setting(
-        "How many requests it is sent at once. The rest wait here, by priority. Any, if unset.",
+        "How many requests it is sent at once. The rest wait at this door. If unset, there is no "
+        "limit.",
         None,
         minimum=1,
     )
     wake: WakeSpec | None = setting("Wake the machine over the LAN when it does not answer.", None)
-    fallback: str | None = setting("The server or remote that answers in its place.", None)
+    fallback: str | None = setting(
+        "The server or remote that answers while this one is away.", None
+    )
     wait: int | None = setting(
-        "How long a request waits for it. If unset: not at all with `fallback`, else `door.wait`.",
+        "How long a request waits for it. If unset, `door.wait`, or no time at all if it has a "
+        "`fallback`.",
         None,
         unit="duration",
         minimum=0,

@@ -20,9 +20,9 @@ class EngineSource:
         None,
     )
     ref: str | None = setting(
-        "A branch to follow, a pattern of tags such as `b*`, or a tag or commit to stay at. If "
-        "unset: llama.cpp's newest tag, whether a nightly `bNNNN` or a release `vX.Y.Z`; else the "
-        "default branch. `v*` follows the releases alone.",
+        "A branch to follow, a pattern of tags to follow, or a tag or commit to stay at. If "
+        "unset, llama.cpp follows its newest tag, whether a nightly `bNNNN` or a release "
+        "`vX.Y.Z`, and other sources follow their default branch. `v*` follows only the releases.",
         None,
         pattern=r"[\w*\[][\w./*?\[\]+-]*",
         example="main",
@@ -31,7 +31,7 @@ class EngineSource:
         "The archive's checksum.", None, pattern=SHA256, example="64 hex digits"
     )
     subdirectory: str | None = setting(
-        "Where the engine is inside the source; found by itself if unset.",
+        "The engine's folder inside the source. If unset, it is searched for.",
         None,
         pattern=r"(?!.*\.\.)[^/].*",
         example="vendor/llama.cpp",
@@ -43,28 +43,32 @@ class EngineSpec(EngineSource):
     SHORTHAND: ClassVar[str] = "name"
 
     name: EngineName = setting(
-        "The engine. `auto` means llama.cpp, until a search finds the other faster.", "llama.cpp"
+        "The engine. `auto` starts with llama.cpp, and lets tuning change to ik_llama.cpp if that "
+        "is faster.",
+        "llama.cpp",
     )
     other: EngineSource = setting(
-        "Where a search gets the other engine: for `auto`, ik_llama.cpp. Upstream if unset.",
+        "The source of the other engine, which tuning compares with this one. If unset, that "
+        "engine's own repository.",
         EngineSource(),
     )
     backend: Backend = setting(
-        "What does the work. `auto` picks by the host's card, and `cpu` if it has none. "
-        "Tuning then races built-in graphics against the CPU.",
+        "Whether the model runs on the CPU or a GPU. `auto` chooses by the host's card. With only "
+        "built-in graphics it chooses `cpu`, and tuning then tries whether the graphics are "
+        "faster.",
         "cpu",
     )
     install_driver: bool = setting(
         "Install the GPU's driver and toolkit from the distribution if need be.", False
     )
     openblas: bool | None = setting(
-        "Link llama.cpp with OpenBLAS. It can slow prompts: measure it.", None
+        "Link llama.cpp with OpenBLAS. This can make prompts slower, so measure it.", None
     )
-    compiler: Compiler | None = setting("The compiler; the host's `cc` and `c++` if unset.", None)
-    lto: bool | None = setting("Link-time optimisation of the engine's kernels.", None)
+    compiler: Compiler | None = setting("The compiler. If unset, the host's `cc` and `c++`.", None)
+    lto: bool | None = setting("Compile the engine's kernels with link-time optimisation.", None)
     web_ui: bool | None = setting(
-        "Let llama.cpp download its chat page while it builds. If unset, only when building from "
-        "upstream.",
+        "Let llama.cpp download its own chat page while it builds. If unset, it does so unless "
+        "you set `source`.",
         None,
     )
     prebuilt: bool = setting(
@@ -80,7 +84,9 @@ class EngineSpec(EngineSource):
         example="https://api.github.com/repos/OWNER/llama.cpp/releases",
     )
     cmake: dict[str, str] = setting("CMake options to add or override.", factory=dict)
-    jobs: int | None = setting("Compile jobs; as many as fit in memory if unset.", None, minimum=1)
+    jobs: int | None = setting(
+        "How many files are compiled at once. If unset, as many as fit in memory.", None, minimum=1
+    )
 
     def with_the_other_source(self) -> "EngineSpec":
         """Turn to the other engine's source, and drop the CMake options meant for this one."""
@@ -92,6 +98,8 @@ class ServerEngine(EngineSource):
     SHORTHAND: ClassVar[str] = "name"
 
     name: EngineName | None = setting(
-        "The engine. The other one comes from `engine.other`, or from `source`.", None
+        "This server's engine. If it is not the host's, it is built from this block's `source`, "
+        "or else from the host's `engine.other`.",
+        None,
     )
-    backend: Backend | None = setting("What does the work.", None)
+    backend: Backend | None = setting("Whether this server's model runs on the CPU or a GPU.", None)

@@ -31,31 +31,39 @@ class Spec:
         None,
     )
     supervisor: SupervisorName | None = setting(
-        "What runs the servers; systemd where it runs, if unset.", None
+        "What keeps the servers running. If unset, systemd where the host has it.", None
     )
     cpu_priority: Literal["high", "normal"] = setting(
-        "`high` lets the servers and the door go before other work, as far as privileges allow.",
+        "`high` gives the servers and the door priority over other programs, as far as privileges "
+        "allow.",
         "high",
     )
     install_packages: bool = setting("Install missing tools, where root or sudo allows it.", True)
     hf_endpoint: str | None = setting(
-        "A Hugging Face mirror; `$HF_ENDPOINT` or the Hub itself if unset.",
+        "The URL of a Hugging Face mirror. If unset, `$HF_ENDPOINT`, or else Hugging Face itself.",
         None,
         pattern=r"https?://[^\s@]+",
         example="https://mirror.lan",
     )
     textfile_folder: str | None = setting(
-        "The folder of the node exporter's textfile collector; one of its usual two, if unset.",
+        "Where Prometheus's node exporter collects text files. If unset, its usual two folders "
+        "are tried.",
         None,
         pattern=r"~?/.*",
         example="/var/lib/prometheus/node-exporter",
     )
-    engine: EngineSpec = setting("What to build.", EngineSpec())
-    servers: dict[str, ServerSpec] = setting("The servers, by name.")
-    door: DoorSpec | None = setting("One address for all the models.", None)
-    rebuild: RebuildSpec = setting("When the host rebuilds itself.", RebuildSpec())
-    gate: GateSpec = setting("What a candidate must prove.", GateSpec())
-    watch: WatchSpec = setting("How the host watches its servers.", WatchSpec())
+    engine: EngineSpec = setting(
+        "The program that runs the models, and how it is built.", EngineSpec()
+    )
+    servers: dict[str, ServerSpec] = setting(
+        "A server for each model, under the name that clients ask for."
+    )
+    door: DoorSpec | None = setting("The proxy that gives all the models one address.", None)
+    rebuild: RebuildSpec = setting("When the host compiles the engine again.", RebuildSpec())
+    gate: GateSpec = setting(
+        "The tests that a new version of a server must pass before it serves.", GateSpec()
+    )
+    watch: WatchSpec = setting("How the host looks for crashes, hangs and errors.", WatchSpec())
 
     @property
     def door_in_effect(self) -> DoorSpec | None:

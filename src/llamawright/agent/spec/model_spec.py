@@ -32,7 +32,7 @@ class ModelSource:
     )
     revision: str = setting("The Hugging Face branch, tag or commit.", "main")
     quantise: str | None = setting(
-        "Make this type from the source on the host, with an importance matrix.",
+        "Have the host make this quantisation from the source, with an importance matrix.",
         None,
         pattern=r"[A-Za-z]\w{1,15}",
         example="IQ4_XS",

@@ -47,12 +47,13 @@ class WorkloadSpec:
         "Built-in workloads that may get slower than `gate.tolerance` allows.", ()
     )
     skip: tuple[str, ...] = setting(
-        "Levers to leave alone. The usual three each cost a compile, and seldom gain.",
+        "What tuning should not vary. Those skipped by default each cost a compile, and seldom "
+        "help.",
         ("compiler", "openblas", "lto"),
     )
     idle_for: int = setting(
-        "How long other programs must have left the machine idle. Clients do not count, since "
-        "the search works between their requests. With 0, other programs are ignored.",
+        "How long other programs must have left the machine idle before tuning starts. With 0, it "
+        "does not wait for them.",
         15,
         unit="duration",
     )
@@ -61,103 +62,150 @@ class WorkloadSpec:
 @dataclass(frozen=True, kw_only=True)
 class ServerSpec:
     model: tuple[ModelSource, ...] = setting(
-        "The model: one source, or several that are tried in order."
+        "Where the model comes from. If you list several sources, they are tried in order."
     )
     draft: tuple[ModelSource, ...] = setting(
-        "A small model, or an MTP, DFlash, DSpark or EAGLE-3 head, given like `model`.", ()
+        "A small model, or an MTP, DFlash, DSpark or EAGLE-3 head, that guesses tokens for "
+        "`speculation`. It is given like `model`.",
+        (),
     )
-    mmproj: tuple[ModelSource, ...] = setting("A vision projector, given like `model`.", ())
+    mmproj: tuple[ModelSource, ...] = setting(
+        "The projector that lets the model see images. It is given like `model`.", ()
+    )
     adapter: tuple[ModelSource, ...] = setting("A LoRA adapter in GGUF, given like `model`.", ())
     kind: Kind = setting("What the model does.", "chat")
     engine: ServerEngine | None = setting(
-        "Where this server's engine differs from the host's.", None
+        "Settings in which this server's engine differs from the host's.", None
     )
     workload: WorkloadSpec | None = setting(
-        "What the server is mostly asked. With it, the host tunes itself when idle.", None
+        "The kind of requests that the server mostly gets. If this is set, the host tunes the "
+        "server for them.",
+        None,
     )
     idle_unload: int | None = setting(
-        "Stop the server after this long with no client, and start it for the next. With no "
-        "`door` block, a door then holds this server's port alone.",
+        "Free the model's memory after this long with no request. The next request loads it again.",
         None,
         unit="duration",
         minimum=1,
     )
     inner_port: int | None = setting(
-        "With a door or `idle_unload`, the loopback port that the engine binds. If unset, 2 before "
-        "the last four digits of `port`.",
+        "With a door or `idle_unload`, the door listens on `port`, and passes requests to the "
+        "server on this loopback port. If unset, it is 20000 plus the last four digits of `port`, "
+        "such as 28080 for 8080.",
         None,
         minimum=1024,
         maximum=65535,
     )
-    listen: str = setting("The IP address to listen on; `0.0.0.0` serves the LAN.", "127.0.0.1")
-    port: int = setting("The port.", 8080, minimum=1, maximum=65535)
-    api_key: bool | None = setting(
-        "Require a generated key, or give a secret. If unset, everywhere but on loopback.", None
+    listen: str = setting(
+        "The IP address to listen on. `0.0.0.0` serves your whole network.", "127.0.0.1"
     )
-    alias: str | None = setting("Its name in the API; the server's if unset.", None)
+    port: int = setting("The port to listen on.", 8080, minimum=1, maximum=65535)
+    api_key: bool | None = setting(
+        "`true` makes clients send a generated key, and a secret gives your own. If unset, a key "
+        "is needed unless the server listens only on loopback.",
+        None,
+    )
+    alias: str | None = setting("The model's name in the API. If unset, the server's name.", None)
     aliases: tuple[str, ...] = setting(
-        "More names for it at the door.", (), pattern=MODEL_NAME, example="gpt-4o"
+        "More names that clients of the door may use for it.",
+        (),
+        pattern=MODEL_NAME,
+        example="gpt-4o",
     )
     names: dict[str, NameSpec] = setting(
         "More names for it at the door, each with its own system prompt and parameters.",
         factory=dict,
     )
-    pinned: bool = setting("The door never unloads it to make room for another.", False)
+    pinned: bool = setting("Never unload it to make room for another model.", False)
     save_prompts: bool = setting("Let the door save its clients' long prompts on the disk.", True)
-    context: int | None = setting("Tokens of context.", None, unit="count", minimum=0)
+    context: int | None = setting(
+        "The length of the context, in tokens.", None, unit="count", minimum=0
+    )
     threads: int | None = setting(
-        "Generation threads; the usable physical cores if unset.", None, minimum=1
+        "The threads that write answers. If unset, one for each usable physical core.",
+        None,
+        minimum=1,
     )
-    batch_threads: int | None = setting("Prompt threads.", None, minimum=1)
-    batch: int | None = setting("Most tokens in one decode call.", None, unit="count", minimum=1)
+    batch_threads: int | None = setting("The threads that read prompts.", None, minimum=1)
+    batch: int | None = setting(
+        "The most prompt tokens that are submitted together (`--batch-size`).",
+        None,
+        unit="count",
+        minimum=1,
+    )
     ubatch: int | None = setting(
-        "Most tokens in one run of the graph.", None, unit="count", minimum=1
+        "The most prompt tokens that are computed together (`--ubatch-size`).",
+        None,
+        unit="count",
+        minimum=1,
     )
-    parallel: int | None = setting("Requests served at once.", None, minimum=1)
-    flash_attention: bool | None = setting("Flash attention.", None)
+    parallel: int | None = setting("How many requests it answers at once.", None, minimum=1)
+    flash_attention: bool | None = setting("Use flash attention.", None)
     jinja: bool = setting("Use the model's own chat template, which tool calls need.", True)
     chat_template_kwargs: str | None = setting(
-        "A block, or a JSON object, for the chat template.", None
+        "Values for the chat template, as a block or a JSON object.", None
     )
     reasoning: Literal["on", "off", "auto"] | None = setting(
         "Whether the model thinks before it answers. `auto` leaves that to its template.", None
     )
     reasoning_budget: int | None = setting(
-        "Most tokens of thought, after which the model must answer.", None, unit="count", minimum=0
+        "The most tokens of thinking, after which the model must answer.",
+        None,
+        unit="count",
+        minimum=0,
     )
     preserve_reasoning: bool = setting(
         "Keep earlier turns' reasoning in the prompt (llama.cpp).", False
     )
-    temperature: float | None = setting("Default sampling temperature.", None, minimum=0)
-    top_k: int | None = setting("Default top-k.", None, minimum=0)
-    top_p: float | None = setting("Default top-p.", None, minimum=0, maximum=1)
-    min_p: float | None = setting("Default min-p.", None, minimum=0, maximum=1)
-    presence_penalty: float | None = setting("Default presence penalty.", None)
-    repeat_penalty: float | None = setting("Default repetition penalty.", None, minimum=0)
+    temperature: float | None = setting(
+        "The sampling temperature, where a request gives none.", None, minimum=0
+    )
+    top_k: int | None = setting("Top-k sampling, where a request gives none.", None, minimum=0)
+    top_p: float | None = setting(
+        "Top-p sampling, where a request gives none.", None, minimum=0, maximum=1
+    )
+    min_p: float | None = setting(
+        "Min-p sampling, where a request gives none.", None, minimum=0, maximum=1
+    )
+    presence_penalty: float | None = setting(
+        "The presence penalty, where a request gives none.", None
+    )
+    repeat_penalty: float | None = setting(
+        "The repetition penalty, where a request gives none.", None, minimum=0
+    )
     speculation: Speculation | None = setting(
-        "Speculative decoding. If only `draft` is set, the kind that its file is made for. Only "
-        "ik_llama.cpp has `suffix`, and only llama.cpp has `eagle3`.",
+        "How the next tokens are guessed, so that the model can check several at once. If you set "
+        "only `draft`, its file decides. Only ik_llama.cpp has `suffix`, and only llama.cpp has "
+        "`eagle3`.",
         None,
     )
     draft_length: int | None = setting(
-        "Most tokens that speculation guesses at once.", None, minimum=1
+        "The most tokens that speculation guesses at once.", None, minimum=1
     )
-    draft_min: int | None = setting("Fewest tokens that are worth guessing.", None, minimum=0)
+    draft_min: int | None = setting(
+        "Speculation drops a guess that has fewer tokens than this.", None, minimum=0
+    )
     draft_p_min: float | None = setting(
-        "Lowest probability at which a draft goes on.", None, minimum=0, maximum=1
+        "Speculation stops guessing when a token's probability is below this.",
+        None,
+        minimum=0,
+        maximum=1,
     )
     ngram_lookup: int | None = setting(
-        "Tokens that must match for n-gram or suffix speculation to guess.", None, minimum=1
+        "How many tokens must match earlier text before n-gram or suffix speculation guesses.",
+        None,
+        minimum=1,
     )
     lookup_first: Lookup | None = setting(
         "Guess from earlier text, and ask the drafting model only if none matches.",
         None,
     )
     lookup_length: int | None = setting(
-        "Most tokens that `lookup_first` guesses at once.", None, minimum=1
+        "The most tokens that `lookup_first` guesses at once.", None, minimum=1
     )
     suffix_corpus: str | None = setting(
-        "A JSON list of texts on the host, which suffix speculation knows from the start.",
+        "A file on the host with a JSON list of texts, which suffix speculation can guess from as "
+        "soon as it starts.",
         None,
         pattern=r"/.*\.json",
         example="/srv/answers.json",
@@ -168,25 +216,40 @@ class ServerSpec:
     speculation_autotune: bool = setting(
         "Let ik_llama.cpp tune the draft length as it runs.", False
     )
-    gpu_layers: int | None = setting("Layers on the GPU; as many as fit if unset.", None, minimum=0)
-    cpu_moe_layers: int | None = setting("Layers whose experts stay on the CPU.", None, minimum=0)
-    override_tensors: tuple[str, ...] = setting("`PATTERN=DEVICE` placements.", ())
-    cache_type_k: CacheType | None = setting("The K cache's type.", None)
-    cache_type_v: CacheType | None = setting("The V cache's type.", None)
+    gpu_layers: int | None = setting(
+        "How many layers go on the GPU. If unset, as many as fit.", None, minimum=0
+    )
+    cpu_moe_layers: int | None = setting(
+        "How many layers keep their experts on the CPU.", None, minimum=0
+    )
+    override_tensors: tuple[str, ...] = setting(
+        "Where particular tensors go, each as `PATTERN=DEVICE`.", ()
+    )
+    cache_type_k: CacheType | None = setting("The number format of the keys in the KV cache.", None)
+    cache_type_v: CacheType | None = setting(
+        "The number format of the values in the KV cache.", None
+    )
     cache_ram: int | None = setting(
-        "Memory for saved prompts. If unset, 8G or half of what the servers leave.",
+        "The memory in which the server keeps recent prompts. If unset, 8G, or half of what the "
+        "servers leave free if that is less.",
         None,
         unit="size",
         minimum=0,
     )
     cache_reuse: int | None = setting(
-        "Smallest chunk of cache reused by shifting (llama.cpp).", None, minimum=0
+        "The fewest tokens of a cached prompt that are reused after they have moved (llama.cpp).",
+        None,
+        minimum=0,
     )
-    checkpoints: int | None = setting("Context checkpoints for each slot.", None, minimum=0)
+    checkpoints: int | None = setting(
+        "How many checkpoints of its context the server keeps for each of its `parallel` requests.",
+        None,
+        minimum=0,
+    )
     checkpoint_min_step: int | None = setting(
-        "Tokens between checkpoints.", None, unit="count", minimum=0
+        "The fewest tokens between two checkpoints.", None, unit="count", minimum=0
     )
-    unified_kv: bool = setting("One KV pool for all slots (llama.cpp).", False)
+    unified_kv: bool = setting("Let the `parallel` requests share one KV cache (llama.cpp).", False)
     load_mode: LoadMode | None = setting("How the weights are held in memory.", None)
     repack: bool | None = setting(
         "Reorder the weights for ik_llama.cpp's fastest kernels, as its `-rtr` does. It is on if "
@@ -194,14 +257,16 @@ class ServerSpec:
         "its model on the disk, if there is room, so that it loads sooner.",
         None,
     )
-    huge_pages: bool | None = setting("Ask for transparent huge pages. On if unset.", None)
+    huge_pages: bool | None = setting("Ask for transparent huge pages. It is on if unset.", None)
     numa: Literal["distribute", "isolate"] | None = setting(
         "How threads are placed on NUMA nodes.", None
     )
     warmup: bool = setting("Run the model once at start, unless it is loaded on demand.", True)
     metrics: bool = setting("Serve `/metrics` for Prometheus.", False)
     verbosity: int | None = setting("The engine's log level.", None, minimum=0)
-    args: tuple[str, ...] = setting("Arguments that have no setting, one list item each.", ())
+    args: tuple[str, ...] = setting(
+        "More arguments for llama-server, with each word as an item of the list.", ()
+    )
     environment: dict[str, str] = setting("Environment variables for the server.", factory=dict)
     wrapper: tuple[str, ...] = setting(
         "A program and its arguments that start the server, such as numactl.", ()

@@ -29,11 +29,13 @@ CLOCK = r"([01]?\d|2[0-3]):[0-5]\d"
 @dataclass(frozen=True, kw_only=True)
 class RebuildSpec:
     schedule: str = setting(
-        "When to move to a newer commit: a systemd calendar expression.", "monthly"
+        "When to update to a newer commit, as a systemd calendar expression.", "monthly"
     )
-    ignore: tuple[Trigger, ...] = setting("Triggers to switch off.", ())
+    ignore: tuple[Trigger, ...] = setting("The reasons for which no rebuild should start.", ())
     commit_age: int = setting(
-        "How old a commit must be for an unattended run to take it.", 3 * 86400, unit="duration"
+        "How old a commit must be before an unattended rebuild takes it.",
+        3 * 86400,
+        unit="duration",
     )
     window: str | None = setting(
         "The host's local hours in which an unattended rebuild may start.",
@@ -42,13 +44,17 @@ class RebuildSpec:
         example="02:00-06:00",
     )
     often_off: bool = setting(
-        "The machine is often switched off: catch up only once it is idle.", False
+        "The machine is often switched off. A rebuild that is due then waits until the machine is "
+        "idle.",
+        False,
     )
     idle_for: int = setting(
-        "How long an `often_off` machine must have been idle.", 900, unit="duration"
+        "How long an `often_off` machine must have been idle before a rebuild starts.",
+        900,
+        unit="duration",
     )
     keep: int = setting(
-        "Generations kept for rollback, besides the one that is serving.", 3, minimum=1
+        "How many earlier versions of each server are kept for `rollback`.", 3, minimum=1
     )
 
 
@@ -57,32 +63,35 @@ class UserCheck:
     prompt: str = setting("A chat message to send.")
     expect: str = setting("A regular expression that the answer must contain, in any letter case.")
     max_tokens: int = setting(
-        "The longest answer to wait for, besides its thought.", 256, minimum=1
+        "The most tokens of answer to wait for, not counting the model's thinking.", 256, minimum=1
     )
     reasoning: bool | None = setting(
-        "Whether the model thinks first; as the server has it if unset.", None
+        "Whether the model thinks before this answer. If unset, the server's setting applies.", None
     )
-    server: str | None = setting("The server to ask; all of them if unset.", None)
+    server: str | None = setting("The server to ask. If unset, all are asked.", None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class GateSpec:
     tolerance: float = setting(
-        "The slowdown, in percent, that is accepted.", 10.0, minimum=1, maximum=90
+        "How much slower an update may be, in percent.", 10.0, minimum=1, maximum=90
     )
     time_limit: int = setting(
-        "How long to sample speed before giving up.", 150, unit="duration", minimum=1
+        "How long the speeds are compared before the result is called inconclusive.",
+        150,
+        unit="duration",
+        minimum=1,
     )
     check_limit: int = setting(
-        "How long the built-in checks may take while you wait, or the server is stopped. "
-        "Those that the incumbent passed run regardless.",
+        "How long the built-in checks may take while you wait for them, or while the server is "
+        "stopped. Those that the old version passed always run.",
         360,
         unit="duration",
         minimum=1,
     )
     max_divergence: float | None = setting(
-        "How far a new build's numbers may be from the incumbent's, on the same model. If unset: "
-        "0.02 nats for chat, 0.01 for embedding and 0.1 for reranking.",
+        "How far a new build's probabilities, embeddings or scores may be from the old build's. "
+        "If unset, 0.02 nats for chat, 0.01 for embedding and 0.1 for reranking.",
         None,
         minimum=0,
     )
@@ -90,17 +99,25 @@ class GateSpec:
         "How long a model may take to load.", 900, unit="duration", minimum=1
     )
     side_by_side: bool | None = setting(
-        "Whether two copies fit in memory; worked out if unset.", None
+        "Whether the memory holds the old and the new version of a server at once. If unset, that "
+        "is estimated.",
+        None,
     )
-    idle_wait: int = setting("How long to wait for open requests to end.", 900, unit="duration")
+    idle_wait: int = setting(
+        "How long a change waits for open requests to finish.", 900, unit="duration"
+    )
     max_downtime: int = setting(
-        "How long the incumbent may be stopped when two copies do not fit.",
+        "How long a server may be stopped to test its new version, where the memory does not hold "
+        "both.",
         600,
         unit="duration",
         minimum=1,
     )
     probation: int = setting(
-        "How long after a promotion crashes, a hang or errors undo it.", 900, unit="duration"
+        "For this long after a new version takes over, crashes, a hang or errors bring the old "
+        "one back.",
+        900,
+        unit="duration",
     )
     skip: tuple[CheckName, ...] = setting("Built-in checks to leave out.", ())
     checks: tuple[UserCheck, ...] = setting("Your own checks.", ())
