@@ -8,7 +8,7 @@ from tests.lab.inbox import Inbox
 def test_a_host_with_no_notifier_says_how_to_get_one(local):
     assert "Add a `notify` block" in local.run("notify", expect=1).err
     local.write(notify={"type": "command", "command": ["true"]})
-    assert local.run("notify", "--json", expect=1).json["fix"] == "Run invoke provision --host box."
+    assert local.run("notify", "--json", expect=1).json["fix"] == "Run `invoke provision --host box`."
     assert not local.root.exists()
 
 
