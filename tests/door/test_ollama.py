@@ -70,7 +70,9 @@ class Engine:
         """None for a stream."""
         if path in ("/apply-template", "/tokenize"):
             self.counted += 1
-            tokens = [101, *map(len, request.get("content", "").split()), 102]
+            content = request.get("content", "")
+            words = " ".join(map(str, content)) if isinstance(content, list) else content
+            tokens = [101, *map(len, words.split()), 102]
             counted = {"tokens": tokens} if path == "/tokenize" else {"prompt": self._prompt(request)}
             return (200, counted) if self.can_count else (404, {})
         self.sent.append(request | {"path": path})
@@ -78,13 +80,15 @@ class Engine:
             return self.error
         if path == "/v1/embeddings":
             return self._embed(request)
-        if (tokens := len(self._prompt(request).split()) + 2) >= CONTEXT and not self.cuts:
+        if not self.cuts and (tokens := len(self._prompt(request).split()) + 2) >= CONTEXT:
             return 400, {"error": {"type": "exceed_context_size_error", "n_prompt_tokens": tokens, "n_ctx": CONTEXT}}
         whole = {"choices": [{"message": {"content": "Hi é"}, "finish_reason": "stop"}], **COUNTS}
         return None if request.get("stream") else (200, whole)
 
     def _prompt(self, request):
-        return request.get("prompt") or " ".join(str(each["content"]) for each in request.get("messages", ()))
+        return request.get("prompt") or " ".join(
+            str(each.get("content", each)) for each in [*request.get("messages", ()), *request.get("tools", ())]
+        )
 
     def _embed(self, request):
         texts = request["input"] if isinstance(request["input"], list) else [request["input"]]
@@ -117,7 +121,7 @@ def house(tmp_path_factory):
         threading.Thread(target=loader.serve_forever, args=(0.02,), daemon=True).start()
         servers = (
             server_at(backend.port, "plain", plain, {"mario": MARIO, "me/luigi:7b": NameSpec()}, sampling={"top_k": 5}),
-            server_at(backend.port, "able", able),
+            server_at(backend.port, "able", able, cuts_long_prompts=True),
             server_at(backend.port, "ik", plain, cuts_long_prompts=True),
             server_at(backend.port, "spare", plain),
             server_at(backend.port, "embed", Traits(width=3, context=CONTEXT, abilities=("embedding",))),
@@ -343,6 +347,39 @@ def test_the_other_apis_say_that_a_chat_is_too_long_with_the_limit(house, engine
     if model != "ik":
         said = post(house, "/v1/messages", model=model, messages=turns(20)).json()["error"]["message"]
         assert said.startswith("prompt is too long: 1172 tokens > 400 maximum")
+
+
+def _with_a_text(text):
+    """Each place where a request can have a long text, by its path."""
+    call = {"type": "function_call", "call_id": "1", "name": "light", "arguments": "{}"}
+    thought = {"type": "reasoning", "summary": [], "content": [{"text": text}]}
+    tokens = [1] * len(text.split())
+    return {
+        "/v1/responses": [
+            {"input": text},
+            {"input": "Hello", "instructions": text},
+            {"input": [{"role": "user", "content": [{"type": "input_text", "text": text}]}]},
+            {"input": [call | {"arguments": text}]},
+            {"input": [thought, call]},
+            {"input": [call, {"type": "function_call_output", "call_id": "1", "output": text}]},
+            {"input": "Hello", "tools": [{"type": "function", "name": "light", "description": text}]},
+        ],
+        "/v1/completions": [{"prompt": each} for each in (["Hi", text], tokens, [tokens], ["Hi", *tokens])],
+        "/completion": [{"prompt": {"prompt_string": text}}],
+        "/infill": [{"prompt": "", "input_prefix": "Hi", "input_suffix": text}],
+        "/api/generate": [{"prompt": "Hi", "suffix": text, "stream": False}],
+    }
+
+
+@pytest.mark.parametrize("words", [CONTEXT - 50, CONTEXT, 20 * CONTEXT])
+def test_no_prompt_reaches_an_engine_that_would_cut_it(house, engine, words):
+    engine.cuts, fits = True, words < CONTEXT
+    for path, requests_ in _with_a_text("word " * words).items():
+        for request in requests_:
+            engine.sent.clear()
+            answer = post(house, path, model="able", **request)
+            assert (bool(engine.sent), "maximum context length is 400" in answer.text) == (fits, not fits), request
+    assert post(house, "/v1/completions", model="able", prompt=["word " * (CONTEXT - 50)] * 9).ok
 
 
 def test_the_other_apis_refuse_tools_that_the_model_has_not(house, engine):

@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from llamawright.agent.door.table import Route
-from llamawright.door import limits, routing, vectors
+from llamawright.door import counting, limits, routing, vectors
 from llamawright.door.backend import Backend
 from llamawright.door.bodies import Outgoing
 from llamawright.door.call import Call
@@ -70,17 +70,11 @@ class Standard(Api):
         return routes
 
     async def outgoing(self, backend: Backend) -> Outgoing:
-        call, limit = self.call, backend.traits.context
+        call = self.call
         if self._dimensions and 0 < backend.traits.width < self._dimensions:
             raise vectors.too_few(backend.traits.width, self._dimensions)
         outgoing = backend.outgoing(call.path, call.body)
-        cuts = backend.server and backend.server.cuts_long_prompts
-        size = sum(map(len, outgoing.pieces())) if cuts else 0
-        is_at_risk = cuts and routing.GENERATING.fullmatch(call.path)
-        if is_at_risk and limit and limits.may_exceed(size, limit):
-            tokens = await backend.tokens_in(outgoing, limit)
-            if tokens and tokens >= limit:
-                raise TooLong(call.path, tokens if tokens > limit else None, limit)
+        await counting.require_a_fit(backend, outgoing, call.path)
         return outgoing
 
     def sends_again(self, error: bytes, backend: Backend) -> bool:

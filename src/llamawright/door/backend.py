@@ -1,4 +1,4 @@
-"""The backend whose turn a request has: what it is sent, and asking it to count tokens."""
+"""The backend whose turn a request has: what it is sent, and asking it for tokens."""
 
 import json
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +14,6 @@ from llamawright.door.bodies import Body, Outgoing, Piece
 from llamawright.door.call import Call
 from llamawright.door.dispatch import Grant
 from llamawright.door.json_text import Json, encode
-from llamawright.door.limits import MOST_BYTES_IN_A_TOKEN
 
 
 class Backend:
@@ -54,31 +53,15 @@ class Backend:
             call.door.session, method, url, headers, pieces, trust, on_connection
         )
 
-    async def tokens_in(self, outgoing: Outgoing, limit: int) -> int | None:
-        """Count a request's prompt, or give `limit` for one far over it. None if that fails."""
-        most = limit * MOST_BYTES_IN_A_TOKEN
-        with suppress(aiohttp.ClientError, ValueError, LookupError, TypeError):
-            if outgoing.path.endswith("/messages"):
-                counted = await self._read("/v1/messages/count_tokens", outgoing.pieces(), most)
-                return int(json.loads(counted)["input_tokens"])
-            prompt = outgoing.body.fields.get("prompt")
-            if routing.CHAT.fullmatch(outgoing.path):
-                rendered = await self._read("/apply-template", outgoing.pieces(), most)
-                if len(rendered) > most:
-                    return limit
-                prompt = Json.object_in(rendered).members()["prompt"]
-            if prompt is None or not prompt.begins(b'"'):
-                return None
-            if prompt.size > most:
-                return limit
-            commas = [part.count(b",") async for part in self._ask("/tokenize", self._text(prompt))]
-            return sum(commas) + 1
-        return None
+    async def count(self, text: Json) -> int:
+        """Count its tokens without keeping them."""
+        commas = [part.count(b",") async for part in self._ask("/tokenize", self._text(text))]
+        return sum(commas) + 1
 
     async def tokenise(self, text: Json) -> list[int] | None:
         """Return None if it cannot."""
         with suppress(aiohttp.ClientError, ValueError, LookupError, TypeError):
-            answer = await self._read("/tokenize", self._text(text), 16 * text.size + 1024)
+            answer = await self.read("/tokenize", self._text(text), 16 * text.size + 1024)
             return list(json.loads(answer)["tokens"])
         return None
 
@@ -86,7 +69,7 @@ class Backend:
         model = routing.name_at(self.route, "")
         return [memoryview(encode({"model": model, "content": text, "add_special": True}))]
 
-    async def _read(self, path: str, pieces: list[Piece], most: int) -> bytearray:
+    async def read(self, path: str, pieces: list[Piece], most: int) -> bytearray:
         """Keep little more than `most` bytes of the answer."""
         answer = bytearray()
         async for part in self._ask(path, pieces):

@@ -4,17 +4,13 @@ import re
 from typing import Any
 
 from llamawright.agent.door.table import Local, Route
+from llamawright.agent.door.too_long import TOO_LONG
 from llamawright.agent.spec.traits import Ability
 from llamawright.door.refusals import Refusal
 
 # No text that people write has this many bytes to a token.
 MOST_BYTES_IN_A_TOKEN = 32
 MOST_OF_A_TEMPLATE = 512  # tokens that it adds to a prompt, beyond those of the request's JSON
-# As the engines, another door, vLLM, SGLang and OpenAI put it.
-TOO_LONG = re.compile(
-    rb"context_length_exceeded|exceed_context_size|exceeds the (available )?context"
-    rb"|too large to process|maximum context length|longer than the model's context length"
-)
 LIMIT = re.compile(rb'(?:"n_ctx": ?|current batch size: |context length (?:is |of |\())(\d{1,9})')
 TOKENS = re.compile(rb'(?:"n_prompt_tokens": ?|input \(|resulted in |request has )(\d{1,9})')
 

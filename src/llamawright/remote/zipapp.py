@@ -24,13 +24,8 @@ DOOR_LIBRARIES = (
 )
 DOOR_SOURCES = (
     *("__init__.py", "door/**/*.py", "door/page/*.*", "agent/__init__.py", "agent/errors.py"),
-    *(
-        "agent/door/__init__.py",
-        "agent/door/description.py",
-        "agent/door/folder.py",
-        "agent/door/table.py",
-        "agent/door/usage.py",
-    ),
+    *("agent/door/__init__.py", "agent/door/description.py", "agent/door/folder.py"),
+    *("agent/door/table.py", "agent/door/too_long.py", "agent/door/usage.py"),
     *("agent/spec/*.py", "agent/store/__init__.py", "agent/store/codec.py"),
     *("agent/system/__init__.py", "agent/system/prometheus.py"),
 )
@@ -42,7 +37,8 @@ SEND_IT_COMPILED = "send the agent with its bytecode"
 
 # In syntax that any Python 3 parses, so that one which is too old can say so.
 BOOTSTRAP = f"""
-import importlib.util, os, sys
+import gc, importlib.util, os, sys
+gc.set_threshold(100000)  # or collecting takes a fifth of its start
 sys.version_info < (3, 10) and sys.exit("its python3 is older than 3.10")
 sys.platform == "linux" or sys.exit("it does not run Linux")
 magic = importlib.util.MAGIC_NUMBER.hex()

@@ -4,7 +4,6 @@ It takes no lock and is no job, so its text is written nowhere.
 """
 
 import json
-import re
 import socket
 import ssl
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import Any
 from urllib.parse import quote
 
+from ..door.too_long import TOO_LONG
 from ..errors import BadInput, Failure
 from ..host import Host
 from ..jobs.caller import on_hang_up
@@ -29,8 +29,6 @@ from .choosing import chosen_server, require_a_server
 from .queries import Chat, DoorKey
 
 SECONDS_TO_CONNECT = 10
-# The engines, the door and OpenAI each have their own words for it.
-TOO_LONG = re.compile(r"context[ _](size|length)")
 ASKERS_MISTAKES = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
@@ -193,6 +191,6 @@ def _note_error(text: str, kind: type[Failure], result: ChatResult) -> None:
         document = json.loads(text)
         error = document.get("error", document)
         message = str(error if isinstance(error, str) else error["message"])
-    if not TOO_LONG.search(text):
+    if not TOO_LONG.search(text.encode()):
         raise kind(f"`{result.model}` did not answer: {message}")
     result.too_long = message

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from llamawright.agent.door.table import Route
-from llamawright.door import limits
+from llamawright.door import counting, limits
 from llamawright.door.apis import Rewriting
 from llamawright.door.backend import Backend
 from llamawright.door.bodies import Outgoing
@@ -100,7 +100,10 @@ class Generation(Translation):
         if not self._is_a_chat and self._path == CHAT:
             its_own = self._sent if given is self._messages else self._sent[1:]
             self._answer.conversation = messages.written(its_own)
-        return self._request(backend, self._sent, with_images=True)
+        outgoing = self._request(backend, self._sent, with_images=True)
+        if self._path == INSERT:  # which cannot be shortened
+            await counting.require_a_fit(backend, outgoing, self.call.path)
+        return outgoing
 
     def sends_again(self, error: bytes, backend: Backend) -> bool:
         if not super().sends_again(error, backend):
@@ -156,7 +159,8 @@ class Generation(Translation):
             return None
         if size > limit * MOST_BYTES_IN_A_TOKEN:
             return limit
-        tokens = await backend.tokens_in(self._request(backend, chat, with_images=False), limit)
+        request = self._request(backend, chat, with_images=False)
+        tokens = await counting.tokens_in(backend, request, limit)
         # Most projectors take fewer, so only earlier pictures count until the engine says no.
         pictures = sum(len(each.images) for each in chat[:-1])
         return tokens and tokens + TOKENS_IN_A_PICTURE * pictures
