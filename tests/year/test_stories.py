@@ -4,8 +4,11 @@ from dataclasses import replace
 
 import pytest
 
+from llamawright.agent.store.programs import argv_of
 from llamawright.agent.store.state import load_state
+from tests.year import accidents
 from tests.year.clock import DAY
+from tests.year.edges import joined_to
 from tests.year.host_file import SECOND
 from tests.year.household import CLIENTS
 from tests.year.replay import replay
@@ -250,6 +253,22 @@ def test_recover_takes_up_only_what_has_served(tmp_path):
     assert broken is None
     assert year.witness.program.option == "0"
     assert not any(SECOND in line for line in year.machine.story)
+
+
+@pytest.mark.parametrize("edit", ["their port", "model", "settings"])
+def test_recover_describes_what_runs_and_not_what_was_stored(edit, tmp_path):
+    """The first server takes the edit. The second fails, so the settings are not stored."""
+    half_applied = [("edit", edit), ("edit", "second in"), ("edit", "bad flag of the second"), PROVISION]
+    with new_year(tmp_path, HOST) as year:
+        for event in half_applied:
+            year.happen(*event)
+        machine, served = year.machine, year.witness.program
+        assert accidents.damage(machine, accidents.STATE_FILES, "emptied")
+        with joined_to(machine):
+            assert year.owner.run("recover", (), year.witness.name) is None
+        incumbent = load_state(machine.layout).incumbents()["chat"]
+        assert argv_of(machine.layout, incumbent) == list(served.argv)
+        assert incumbent.model.path == str(served.model) and not incumbent.key
 
 
 def test_recover_finds_a_server_that_is_commented_out(tmp_path):

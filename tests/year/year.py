@@ -95,7 +95,7 @@ class Year:
         return True
 
     def lose_state(self, how):
-        """Leave out the case that `recover` gets wrong: it goes by the stored settings, even if others serve."""
+        """The process may end first, and `recover` then has only the stored settings to go by."""
         return self.witness.serves_what_is_stored and accidents.damage(self.machine, accidents.STATE_FILES, how)
 
     def start_their_server(self):

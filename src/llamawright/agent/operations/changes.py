@@ -295,7 +295,7 @@ class Cancel(Change[None]):
 
 @dataclass(frozen=True)
 class Recover(Change[None]):
-    module = "storage"
+    module = "recover"
     name = "recover"
     needs_state = False
 

@@ -17,7 +17,8 @@ from ..system.files import read_text, replace_private_file
 from . import predecessors
 
 # What clients depend on, and the flags that say the same.
-SETTINGS = ("listen", "port", "inner_port", "behind_door", "api_key", "alias")
+ADDRESS = ("listen", "port", "inner_port", "behind_door")
+SETTINGS = (*ADDRESS, "api_key", "alias")
 FLAGS = {KEY_FLAG, "--api-key", "--alias", "-a"}
 
 
