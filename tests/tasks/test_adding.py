@@ -70,3 +70,12 @@ def test_a_dry_or_bad_one_leaves_the_file_alone(controller, words, status):
     controller.file.write_text(MINE)
     controller.run("add-model", "--model", "/b.gguf", *words, expect=status)
     assert controller.file.read_text() == MINE
+
+
+def test_a_checksum_goes_with_its_model(controller):
+    first, second, url = "1" * 64, "aB" * 32, "http://127.0.0.1:9/a.gguf"
+    controller.run("init", "--model", url, "--sha256", first)
+    assert "64 hexadecimal" in controller.run("add-model", "--model", url, "--sha256", "abc", expect=2).err
+    controller.run("add-model", "--model", "/b-00001-of-00002.gguf", "--server", "b", "--sha256", f"{first}, {second}")
+    servers = parse_host(Document(controller.file)).servers
+    assert [each.model[0].sha256 for each in servers.values()] == [(first,), (first, second.lower())]

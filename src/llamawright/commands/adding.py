@@ -49,6 +49,7 @@ def add_model(
     kind: str | None,
     port: str | None,
     context: str | None,
+    sha256: str | None,
 ) -> None:
     if not model:
         raise BadInput("Which model?", "Add --model with a path, a URL or hf:OWNER/REPO:QUANT.")
@@ -72,6 +73,7 @@ def add_model(
 
     if context:
         block["context"] = context
+    block["model"] = starter.with_checksums(block["model"], sha256)
     block = _placed(block, file, port)
     content = starter.with_server(path, path.read_bytes(), name, block)
     parse_host(Document(path, content))

@@ -22,7 +22,7 @@ from llamawright.config.reader import value_of
 from llamawright.config.workload import workload_files
 from llamawright.display import views
 from llamawright.importer.invocation import listed
-from llamawright.steps import STEPS
+from llamawright.steps.runner import STEPS
 
 USUAL_HOST = "home"
 
@@ -47,7 +47,9 @@ def init(
     if ssh and api:
         raise BadInput("A host is reached by --ssh or made with --proxmox, not both.")
     path = starter.new_path(host)
-    source = source_of(model or starter.STARTER_MODEL)
+    if answers["sha256"] is not None and not model:
+        raise BadInput("--sha256 is the checksum of a model.", "Name that with --model.")
+    source = starter.with_checksums(source_of(model or starter.STARTER_MODEL), answers["sha256"])
     takes_over = bool(answers["vmid"] and answers["port"])
     serving = starter.serving_text(
         engine, source, port, workload, door, answers["listen"], bool(ssh or api), takes_over

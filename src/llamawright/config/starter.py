@@ -14,6 +14,7 @@ import yaml
 from llamawright.agent.errors import BadInput
 from llamawright.agent.spec.addresses import LOOPBACK
 from llamawright.agent.spec.door_spec import DoorSpec
+from llamawright.agent.spec.settings import SHA256
 from llamawright.config import folders
 from llamawright.config.document import Document
 from llamawright.config.loading import host_files, parse_host, require_name
@@ -53,6 +54,8 @@ proxmox:
 LINE = re.compile(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029])|.+")  # as YAML counts
 USUAL_STEP = 2
 
+Source = str | dict[str, Any]  # a model, as a host file has it
+
 
 def new_path(name: str) -> Path:
     """Where a new host's file goes. A name that is taken is refused."""
@@ -64,7 +67,7 @@ def new_path(name: str) -> Path:
 
 def serving_text(
     engine: str,
-    model: str,
+    model: Source,
     port: str,
     workload: str,
     door: str,
@@ -95,6 +98,19 @@ def serving_text(
         work_to_tune_with(workload)  # which refuses a file that would not do
         chat["workload"] = str(Path(workload).expanduser().absolute())
     return _with_comments(yaml_text(blocks | {"servers": {"chat": chat}}))
+
+
+def with_checksums(source: Source, given: str | None) -> Source:
+    """Add what --sha256 gave, if it was given."""
+    if given is None:
+        return source
+    checksums = [each.strip().lower().removeprefix("sha256:") for each in given.split(",")]
+    for checksum in checksums:
+        if not re.fullmatch(SHA256, checksum):
+            cause = f"--sha256: `{checksum}` is not 64 hexadecimal digits."
+            raise BadInput(cause, "Give the first word that `sha256sum FILE` prints.")
+    block = {"source": source} if isinstance(source, str) else source
+    return block | {"sha256": checksums if len(checksums) > 1 else checksums[0]}
 
 
 def _address(listen: str) -> str:

@@ -4,6 +4,8 @@ from invoke.context import Context
 
 from llamawright.tasks.frame import Unchosen, chosen, command, framed
 
+SHA256 = "The checksum that the model must have, or one for each of its parts, with commas between."
+
 
 @command(
     ssh="user@address of an existing machine.",
@@ -14,6 +16,7 @@ from llamawright.tasks.frame import Unchosen, chosen, command, framed
     "door or none.",
     model="A path on the host, upload:PATH, a URL, or hf:OWNER/REPO:QUANT. A small one, by "
     "default.",
+    sha256=SHA256,
     port="The server's own port. Beside a door it stays on loopback, unless given with --adopt.",
     door="The port of the door, the one address for all models: 8000, by default, or none.",
     listen="The door's address, or with no door the server's: 0.0.0.0 serves the LAN, with a "
@@ -62,6 +65,7 @@ def init(
     door: str = "",
     kind: str | None = None,
     listen: str | None = None,
+    sha256: str | None = None,
 ) -> None:
     """Write a new host file: for this machine, unless --ssh or --proxmox is given."""
     # First, while the flags are the only locals. Two of them are named unlike their settings.
@@ -106,6 +110,7 @@ def import_command(
     "in the host's Ollama.",
     server="The name that clients will ask for; chat, embed, rerank or the model's, by default.",
     kind="chat, embedding or reranking; told from the model's header or name, by default.",
+    sha256=SHA256,
     port="The server's own port; the next free one, by default.",
     context="Tokens of context; 8192 for chat, by default.",
 )
@@ -118,12 +123,13 @@ def add_model(
     port: str | None = None,
     context: str | None = None,
     json: bool = False,
+    sha256: str | None = None,
 ) -> None:
     """Add a server for a model to a host file, keeping its comments."""
     from llamawright.commands import adding
 
     with framed(invoke, json) as frame:
-        adding.add_model(frame, host, model, server, kind, port, context)
+        adding.add_model(frame, host, model, server, kind, port, context, sha256)
 
 
 @command(server="The server to remove. It may have left the host file already.")
