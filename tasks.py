@@ -39,7 +39,7 @@ BENCHMARKS_OF_A_MODEL = (
     "warm",
     "watch",
 )
-OTHER_BENCHMARKS = ("fleet", "cuda")
+OTHER_BENCHMARKS = ("fleet", "scale", "cuda")
 BENCHMARKS = ", ".join([*BENCHMARKS_OF_A_MODEL, *OTHER_BENCHMARKS])
 
 
@@ -165,7 +165,7 @@ def lint(context: Context) -> None:
 def benchmark(context: Context, name: str = "native", model: str = "", options: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if name in OTHER_BENCHMARKS:
-        run_module(context, f"benchmarks.{name}")
+        run_module(context, f"benchmarks.{name}", *shlex.split(options))
         return
     if name not in BENCHMARKS_OF_A_MODEL:
         raise Exit(f"There is no benchmark `{name}`. Choose from: {BENCHMARKS}.", 2)

@@ -50,3 +50,14 @@ def test_a_host_of_a_later_release_is_refused(make_host):
     layout.state.write_text(json.dumps(written | {"name": "box", "release": "0.10.0"}))
     with pytest.raises(Failure, match=r"has llamawright 0\.10\.0"):
         make_host()
+
+
+def test_the_history_is_read_from_its_end_across_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr(history, "READ_AT_ONCE", 50)
+    path = tmp_path / "history.jsonl"
+    runs = [history.Run("watch", ['"alert": ""'], at=number, alert="down" * (number % 2)) for number in range(6)]
+    for run in runs:
+        history.append(path, run)
+        path.write_bytes(path.read_bytes() + b'{"torn')
+    assert (history.read(path), history.read(path, last=2)) == (runs, runs[-2:])
+    assert history.read_alerts(path, 100) == runs[1::2]

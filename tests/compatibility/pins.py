@@ -22,7 +22,7 @@ from llamawright.agent.store.state import Build, Model
 from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document
 from llamawright.config.loading import parse_host
-from llamawright.steps import STEPS
+from llamawright.steps.runner import STEPS
 from llamawright.tasks import ns
 from tests.lab.controller import CHECKOUT
 from tests.lab.reporter import Notes

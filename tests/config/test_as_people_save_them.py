@@ -10,7 +10,7 @@ from llamawright.config.playbook import load_playbook
 from llamawright.config.text import read_text
 from llamawright.config.workload import load_work
 from llamawright.importer.host_text import host_text, servers_in
-from llamawright.steps import STEPS
+from llamawright.steps.runner import STEPS
 
 HOST = """\
 local: true

@@ -13,7 +13,7 @@ from llamawright.agent.operations.changes import (
     Unload,
 )
 from llamawright.agent.operations.operation import texts_of
-from llamawright.agent.operations.queries import CountUsage, TryNotifiers
+from llamawright.agent.operations.queries import TryNotifiers
 from llamawright.agent.store import codec
 from llamawright.commands.fleet import on_named
 from llamawright.commands.frame import Frame
@@ -24,7 +24,6 @@ from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host
 from llamawright.display import clients, views
 from llamawright.display.terminal import with_hints
-from llamawright.display.usage import show_usage
 from llamawright.steps import access
 from llamawright.steps.access import connection_to
 from llamawright.steps.runner import run_playbook
@@ -95,14 +94,6 @@ def rotate_key(frame: Frame, host: str | None, overlap: str, key: str | None) ->
         which = f" --key {key}" if key else ""
         connect = views.command_line("connect", session.host.name)
         frame.show(views.say, f"To see the new key: {connect}{which}")
-
-
-def usage(frame: Frame, host: str | None, days: str, last: str) -> None:
-    query = CountUsage(quantity(days, "--days"), quantity(last, "--last", minimum=0))
-    with frame.session(load_host(host)) as session:
-        counted = session.agent.ask(query)
-    frame.document.update(host=session.host.name, **codec.plain(counted))
-    frame.show(show_usage, counted)
 
 
 def notify(frame: Frame, targets: Targets) -> None:

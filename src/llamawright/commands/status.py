@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,7 +10,7 @@ from llamawright.agent.engines import ENGINES, engine_named
 from llamawright.agent.errors import BadInput, Failure, as_failure
 from llamawright.agent.hardware.cpu import parse_cpuinfo
 from llamawright.agent.hardware.isa import names
-from llamawright.agent.operations.queries import Logs, Status, TakeStock
+from llamawright.agent.operations.queries import CountUsage, Logs, Status, TakeStock
 from llamawright.agent.spec import EngineName, EngineSpec
 from llamawright.agent.store import codec
 from llamawright.agent.system import debug_log
@@ -22,9 +23,9 @@ from llamawright.config.host_file import HostFile
 from llamawright.config.loading import load_host, own_hosts
 from llamawright.config.text import read_text
 from llamawright.display import health, views
+from llamawright.display.usage import show_usage
 from llamawright.remote.runner import ConnectionLost, Unreachable
 from llamawright.steps import access
-from llamawright.steps.detect import detection_of
 from llamawright.steps.session import Session
 
 
@@ -41,11 +42,11 @@ def detect(frame: Frame, host: str | None, cpuinfo: str | None, engine: str | No
 
 
 def status(frame: Frame, targets: Targets) -> None:
-    if targets.are_named and targets.is_one:
-        targets.files()  # its mistakes are the command's; among several, they must hide no other
+    # One host's mistakes are the command's. Among several, they must hide no other.
+    files = targets.files() if targets.are_named and targets.is_one else {}
     if not targets.are_named and not targets.names():
         _find_provisioned_hosts(frame)
-    hosts = on_each(frame, targets.names(), _report_status)
+    hosts = on_each(frame, targets.names(), partial(_report_status, files))
     frame.show(health.status, hosts)
 
 
@@ -57,6 +58,14 @@ def list_stock(frame: Frame, targets: Targets) -> None:
         frame.show(health.show_inventory, stock, host.name)
 
     on_named(frame, targets, list_host)
+
+
+def usage(frame: Frame, host: str | None, days: str, last: str) -> None:
+    query = CountUsage(quantity(days, "--days"), quantity(last, "--last", minimum=0))
+    with frame.session(load_host(host)) as session:
+        counted = session.agent.ask(query)
+    frame.document.update(host=session.host.name, **codec.plain(counted))
+    frame.show(show_usage, counted)
 
 
 def _find_provisioned_hosts(frame: Frame) -> None:
@@ -98,6 +107,8 @@ def _from_cpuinfo(path: Path, spec: EngineSpec) -> dict[str, Any]:
 
 
 def _from_host(frame: Frame, host: str, engine: EngineName | None) -> dict[str, Any]:
+    from llamawright.steps.detect import detection_of  # slow to import, for status
+
     file = load_host(host)
     if engine:
         file = replace(file, engine=replace(file.engine, name=engine))
@@ -106,10 +117,10 @@ def _from_host(frame: Frame, host: str, engine: EngineName | None) -> dict[str, 
     return {"cpu": detection.facts.cpu.model, **codec.plain(detection)}
 
 
-def _report_status(frame: Frame, name: str) -> None:
+def _report_status(files: dict[str, HostFile], frame: Frame, name: str) -> None:
     frame.terminal.begin("status")
     frame.document.update(state="invalid", servers={})  # which stands if its files cannot be read
-    with frame.session(load_host(name)) as session:
+    with frame.session(files.get(name) or load_host(name)) as session:
         frame.document.update(_status(session))
     state = frame.document["state"]
     frame.terminal.settle(state)

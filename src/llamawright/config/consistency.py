@@ -16,9 +16,9 @@ from llamawright.agent.spec import (
     EngineSpec,
     ModelSource,
     ServerSpec,
+    WorkloadSpec,
 )
 from llamawright.agent.spec.addresses import addresses_of
-from llamawright.agent.tuning.levers import LEVER_NAMES
 from llamawright.config.document import Document, Where, nearest
 from llamawright.config.door_rules import check_door
 from llamawright.config.host_file import HostFile
@@ -290,6 +290,10 @@ def _check_workload(server: ServerSpec, where: Where, document: Document) -> Non
     path = Path(server.workload.requests)
     if server.workload.requests not in NAMED_WORKLOADS and not path.suffix and not path.exists():
         document.complain(where, "this is no profile, and no file.", nearest(path.name, PROFILES))
+    if server.workload.skip == WorkloadSpec.skip:
+        return
+    from llamawright.agent.tuning.levers import LEVER_NAMES  # slow to import, for every command
+
     for index, lever in enumerate(server.workload.skip):
         if lever not in LEVER_NAMES:
             cause = f"tuning varies nothing called `{lever}`."

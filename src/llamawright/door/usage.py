@@ -12,6 +12,7 @@ from llamawright.agent.system.prometheus import Sample
 
 KEPT = 16 << 10  # bytes at each end of an answer, where every API puts its counts
 REQUESTS_SHOWN = 30
+DAYS_SHOWN = 30
 LINES_AT_ONCE = 100  # of the ledger, between two turns of the answers that are streaming
 # Inside a JSON string the quotes would be escaped, so this finds only keys.
 COUNT = re.compile(
@@ -92,7 +93,7 @@ class Meter:
 
 class Counts:
     def __init__(self, folder: Path) -> None:
-        self.ledger = usage.Ledger(folder, REQUESTS_SHOWN)
+        self.ledger = usage.Ledger(folder, REQUESTS_SHOWN, DAYS_SHOWN)
         self.answering: dict[Meter, str] = {}  # the model of each answer that is on its way
         self._folder = folder
         self._totals: dict[tuple[str, tuple[tuple[str, str], ...]], float] = {}

@@ -1,15 +1,30 @@
 """Running a playbook. Every step looks before it acts, so running it again is how it resumes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import zip_longest
 
 from llamawright.agent.errors import Failure
 from llamawright.config.playbook import Entry, load_playbook
 from llamawright.remote.runner import ConnectionLost
-from llamawright.steps import STEPS
-from llamawright.steps.serving import change_keys_all_the_same
+from llamawright.steps import detect, serving, units, vm
 from llamawright.steps.session import Session
 
+# Each returns what it changed or, in a dry run, would change.
+STEPS: dict[str, Callable[[Session], list[str]]] = {
+    "vm": vm.vm,
+    "guest": vm.guest,
+    "detect": detect.detect,
+    "toolchain": serving.toolchain,
+    "fit": serving.fit,
+    "build": serving.build,
+    "models": serving.models,
+    "units": units.units,
+    "notifications": serving.notifications,
+    "serve": serving.serve,
+    "smoke": serving.smoke,
+    "rebuild": serving.rebuild,
+}
 PROXMOX_ONLY = ("vm", "guest")
 FOLLOW_THE_CPU = ("detect", "fit", "build", "serve", "smoke")
 
@@ -34,7 +49,7 @@ def run_playbook(session: Session, name: str) -> list[StepResult]:
         except Failure as failure:
             can_go_on = session.is_connected and not isinstance(failure, ConnectionLost)
             if session.applies_the_file and can_go_on and not session.dry:
-                change_keys_all_the_same(session)
+                serving.change_keys_all_the_same(session)
             raise
         session.watcher.end(title, changes, session.dry)
         results.append(StepResult(title, changes))

@@ -174,7 +174,7 @@ def usage(
     context: Context, host: str | None = None, days: str = "30", last: str = "0", json: bool = False
 ) -> None:
     """Show the door's requests and tokens by key, model and day, and why a slow one was slow."""
-    from llamawright.commands import control
+    from llamawright.commands import status
 
     with framed(context, json) as frame:
-        control.usage(frame, host, days, last)
+        status.usage(frame, host, days, last)

@@ -1,6 +1,8 @@
 """What we change in Invoke's command line and its --help. It is patched, since `invoke` runs it."""
 
+import atexit
 import difflib
+import gc
 import inspect
 import os
 import shutil
@@ -140,6 +142,7 @@ def adapt_invoke() -> None:
 
 def _parse_tasks(program: Program) -> None:
     """Take a bare word for the host's name, exit with 2 for a mistake, and pass on --debug."""
+    _collect_less_garbage()
     words = list(program.core.unparsed)
     try:
         _parse(program)
@@ -148,6 +151,12 @@ def _parse_tasks(program: Program) -> None:
             raise Exit(_complaint(program, words, error), 2) from None
     os.environ["LLAMAWRIGHT_COMMAND"] = _name_of(program)  # for the commands that we suggest
     program.config.update(debug=bool(program.args.debug.value))
+
+
+def _collect_less_garbage() -> None:
+    """A command is short, and would spend a tenth of its time on that, at its start and its end."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _parses_with_a_host(program: Program, words: list[str]) -> bool:

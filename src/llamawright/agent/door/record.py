@@ -130,8 +130,8 @@ def _listing_of(server: ServerSpec) -> Listing:
 def keys_for(needs_key: bool, given: DoorSecrets, earlier: Door | None) -> tuple[Key, ...]:
     """A generated key keeps its value, and so do those that it has replaced, until they lapse."""
     keys = []
+    known = [key for key in earlier.keys if earlier.is_generated(key)] if earlier else []
     for wanted in given.keys or [WantedKey()] * needs_key:
-        known = [key for key in earlier.keys if earlier.is_generated(key)] if earlier else []
         values = [key for key in known if key.name == wanted.name]
         if wanted.value:
             values = [Key(wanted.value, is_given=True)]

@@ -84,7 +84,7 @@ def append(folder: Path, request: Request) -> None:
 
 
 def read(folder: Path, days: int, last: int) -> Usage:
-    ledger = Ledger(folder, last)
+    ledger = Ledger(folder, last, days)
     ledger.catch_up()
     return ledger.usage(days)
 
@@ -92,9 +92,11 @@ def read(folder: Path, days: int, last: int) -> Usage:
 class Ledger:
     """What the files say. It reads each line once, so it can be asked every few seconds."""
 
-    def __init__(self, folder: Path, last: int) -> None:
+    def __init__(self, folder: Path, last: int, days: int = DAYS_KEPT) -> None:
+        """It keeps the totals of that many days."""
         self.speeds: dict[str, float] = {}  # of each model's latest answer that had one
         self._folder = folder
+        self._days = days
         self._rows: Rows = {}
         # By key, and under None those of all keys.
         self._last: dict[str | None, deque[Request]] = defaultdict(lambda: deque(maxlen=last))
@@ -118,13 +120,16 @@ class Ledger:
 
     def usage(self, days: int, key: str | None = None) -> Usage:
         """Add up that key's requests, or everyone's."""
-        first_day = _day_of(time.time() - (days - 1) * 86400)
-        sums: list[dict[str, list[int]]] = [{}, {}, {}]
+        first_day = _first_of(days)
+        groups: list[dict[str, list[list[int]]]] = [defaultdict(list) for _ in range(3)]
         for labels in sorted(each for each in self._rows if each[0] >= first_day):
             if key in (None, labels[1]):
-                for by_label, label in zip(sums, labels, strict=True):
-                    by_label[label] = _sum(by_label.get(label), self._rows[labels])
-        by_day, by_key, by_model = ({name: Total(*each[name]) for name in each} for each in sums)
+                for by_label, label in zip(groups, labels, strict=True):
+                    by_label[label].append(self._rows[labels])
+        by_day, by_key, by_model = (
+            {label: Total(*map(sum, zip(*rows, strict=True))) for label, rows in each.items()}
+            for each in groups
+        )
         return Usage(by_key, by_model, by_day, list(self._last.get(key, ())))
 
     def _look(self) -> None:
@@ -134,7 +139,7 @@ class Ledger:
             file.seek(self._offset if opening == self._opening else 0)
             new = file.read()
         if opening != self._opening:
-            self._rows, older = _totals_and_the_rest(self._folder)
+            self._rows, older = _totals_and_the_rest(self._folder, _first_of(self._days))
             self._unread.extend(older)
             self._last.clear()
             self._opening, self._offset = opening, 0
@@ -143,10 +148,10 @@ class Ledger:
 
 
 def _rotate(folder: Path) -> None:
-    rows, lines = _totals_and_the_rest(folder)
+    first_day = _first_of(DAYS_KEPT + 1)
+    rows, lines = _totals_and_the_rest(folder, first_day)
     if older := list(_requests_in(lines)):
         _add(rows, older)
-        first_day = _day_of(time.time() - DAYS_KEPT * 86400)
         kept = [[*labels, *figures] for labels, figures in rows.items() if labels[0] >= first_day]
         new = folder / f"{TOTALS}.new"
         new.write_text(json.dumps({"includes": older[0].at, "rows": kept}))
@@ -154,7 +159,7 @@ def _rotate(folder: Path) -> None:
     (folder / RECENT).replace(folder / OLDER)
 
 
-def _totals_and_the_rest(folder: Path) -> tuple[Rows, list[bytes]]:
+def _totals_and_the_rest(folder: Path, first_day: str) -> tuple[Rows, list[bytes]]:
     """A kill within a rotation leaves an older file that the totals already include."""
     older = []
     with suppress(FileNotFoundError):
@@ -162,7 +167,7 @@ def _totals_and_the_rest(folder: Path) -> tuple[Rows, list[bytes]]:
     first = next(_requests_in(older), None)
     with suppress(OSError, ValueError, LookupError, TypeError):
         totals = json.loads((folder / TOTALS).read_bytes())
-        rows = {(day, key, model): figures for day, key, model, *figures in totals["rows"]}
+        rows = {(row[0], row[1], row[2]): row[3:] for row in totals["rows"] if row[0] >= first_day}
         return rows, [] if first and first.at == totals["includes"] else older
     return {}, older
 
@@ -182,6 +187,10 @@ def _add(rows: Rows, requests: Iterable[Request]) -> None:
 
 def _sum(so_far: list[int] | None, figures: list[int]) -> list[int]:
     return [one + other for one, other in zip(so_far, figures, strict=True)] if so_far else figures
+
+
+def _first_of(days: int) -> str:
+    return _day_of(time.time() - (days - 1) * 86400)
 
 
 def _day_of(moment: float) -> str:

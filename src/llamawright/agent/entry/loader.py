@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..door import holds, routes, traffic
 from ..door.folder import LOADER_SOCKET, ROUTES, Folder
+from ..door.table import Local
 from ..errors import Failure
 from ..operations.describe import describe, metrics_of
 from ..spec.request import enter_environment
@@ -45,6 +46,7 @@ class Loader:
         self._folder = Folder.of(layout)
         self._room = asyncio.Semaphore(MOST_AT_ONCE)
         self._loads = 0
+        self._table: tuple[object, tuple[Local, ...]] | None = None
         self._loaded_since: dict[str, float] = {}
         self._unloads: dict[str, asyncio.Task[None]] = {}
         self._spare: asyncio.subprocess.Process | None = None  # waiting for a server to load
@@ -87,12 +89,19 @@ class Loader:
             writer.write(codec.dumps(answer).encode())
             await writer.drain()
 
+    def _servers(self) -> tuple[Local, ...]:
+        """It is asked several times a second, so the table is read only when it has changed."""
+        stamp = stamp_of(self._folder.path / ROUTES)
+        if self._table is None or self._table[0] != stamp:
+            self._table = (stamp, routes.published(self._folder).servers)
+        return self._table[1]
+
     def _names(self) -> list[str]:
-        return [server.name for server in routes.published(self._folder).servers]
+        return [server.name for server in self._servers()]
 
     async def _see_to_the_spare(self) -> None:
         """While a server is unloaded, keep an agent started, so that no client waits for that."""
-        servers = routes.published(self._folder).servers
+        servers = self._servers()
         if not any(Path(server.unloaded_mark).exists() for server in servers):
             await self._end_the_spare()
         elif self._spare is None and not self._loads:  # which need the CPU
@@ -109,7 +118,7 @@ class Loader:
 
     def _unload_the_idle(self) -> None:
         now = time.time()
-        for server in routes.published(self._folder).servers:
+        for server in self._servers():
             if server.stopped or Path(server.unloaded_mark).exists():
                 self._loaded_since.pop(server.name, None)
                 continue

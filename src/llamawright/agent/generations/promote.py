@@ -26,6 +26,7 @@ from ..store.state import Generation, SpeedRecord
 from ..system.files import require_space
 from .candidate import Wanted, from_host_file
 from .rejections import attempt_key, rollback_key
+from .runs import note_the_attempt
 
 
 def advance(
@@ -49,6 +50,7 @@ def advance(
     try:
         ports.require_port(host, wanted.name, wanted.settings, take_over)
         if candidate := _candidate(wanted, commit, outcome):
+            note_the_attempt(host)
             if not _has_a_later_taker(wanted):
                 host.state.commits.pop(source_key(wanted.engine), None)
             _try_and_promote(wanted, candidate, purpose, outcome, take_over, earlier_downtime)
@@ -68,6 +70,7 @@ def _candidate(wanted: Wanted, commit: str, outcome: Outcome) -> Generation | No
         wanted.models(None)  # a missing one should not cost a compile
     if not wanted.existing_build(commit):
         _require_time_for_its_trial(wanted)
+        note_the_attempt(wanted.host)
     build = wanted.build(commit)
     if build.built_at >= began:
         outcome.compile_seconds += build.compile_seconds
@@ -95,6 +98,8 @@ def _keep_incumbent(wanted: Wanted) -> None:
 
 def _has_a_later_taker(wanted: Wanted) -> bool:
     """Whether a server further down the host file has yet to try the commit that was built."""
+    if source_key(wanted.engine) not in wanted.host.state.commits:
+        return False
     comes_later = False
     for other in from_host_file(wanted.host):
         same_source = source_key(other.engine) == source_key(wanted.engine)

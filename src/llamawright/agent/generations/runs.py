@@ -36,8 +36,8 @@ class Recorder:
         self.run.outcomes.append(Outcome(server))
         reasons = tuple(self.run.reasons)
         self.host.state.open_run = OpenRun(self.run.action, reasons, server, self._unattended)
-        with suppress(OSError):
-            self.host.save()
+        if len(self.run.outcomes) == 1:  # for the others, once there proves to be work to do
+            note_the_attempt(self.host)
         try:
             yield self.run.outcomes[-1]
         except Exception as error:
@@ -126,6 +126,12 @@ class Recorder:
                 if outcome.commit and outcome.verdict in UNDECIDED
             )
         return LastRun(self.run.at, worst.verdict, worst.cause, setbacks, undecided)
+
+
+def note_the_attempt(host: Host) -> None:
+    """Save which server the run is at, so that it is known should the run be killed."""
+    with suppress(OSError):
+        host.save()
 
 
 def record_interruption(host: Host) -> None:

@@ -35,6 +35,9 @@ def apply_build(host: Host, asked: Compile) -> dict[str, str] | None:
     everyone = from_host_file(host, asked.restore, asked.hub_token)
     of_a_model = None
     for wanted in everyone:
+        built = wanted.finished_build()
+        if built and built.commit == host.state.commits.get(source_key(wanted.engine)):
+            continue  # for a server before it
         recorder = Recorder(host, "provision", ["the host file asks for a new build"])
         with recorder.attempt(wanted.name) as outcome:
             outcome.commit = wanted.settled_commit() or wanted.source.first_commit()

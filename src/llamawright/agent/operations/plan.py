@@ -41,8 +41,7 @@ def differences(host: Host, asked: Compare) -> Differences:
         if server.known_as != server.name or not server.is_serving():
             commands[server.name] = CommandChange(command, _wanted_command(server, command))
     for name in departed(host):
-        incumbent = host.state.incumbent(name)
-        if incumbent and all(server.known_as != name for server in from_host_file(host)):
+        if incumbent := host.state.incumbent(name):
             now |= _of_a_server(name, incumbent)
             commands[name] = CommandChange(_command_of(host, incumbent), ())
     changed = [key for key in now | wanted if now.get(key) != wanted.get(key)]

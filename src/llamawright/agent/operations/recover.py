@@ -167,11 +167,11 @@ def _as_it_runs(
 ) -> Generation:
     """A rollback, or a provision that half failed, leaves a server unlike the stored settings."""
     _, _, listen, _, port, *arguments = argv
-    values = dict(pairwise(arguments))
+    values, expected = dict(pairwise(arguments)), dict(pairwise(stored.arguments))
     changed: dict[str, Any] = {}
     for role in ROLES:
         path, model = values.get(FILE_FLAGS[role]), stored.models_by_role.get(role)
-        if path != (model and model.path) and FILE_FLAGS[role] not in stored.settings.args:
+        if path not in (model and model.path, expected.get(FILE_FLAGS[role])):
             changed[role] = (ModelSource(source=path),) if path else ()
     address = (listen, int(port))
     if addresses_of(stored.settings).process != address:

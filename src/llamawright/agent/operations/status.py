@@ -29,7 +29,7 @@ from ..services.supervisor import tail_command
 from ..sizing.copies import memory_in_use
 from ..spec.addresses import addresses_of
 from ..spec.answers import HostStatus, MemoryStatus, PastAlert, ServerStatus
-from ..store.history import Run, read
+from ..store.history import Run, read, read_alerts
 from ..store.programs import DOOR, LOADER, argv_of, service_of
 from ..store.records import (
     Alert,
@@ -99,7 +99,7 @@ def _memory(host: Host) -> MemoryStatus:
 def _past_alerts(host: Host, still_open: tuple[Alert, ...]) -> tuple[PastAlert, ...]:
     runs = []
     with suppress(OSError, *MISSHAPEN):  # status must work whatever is damaged
-        runs = read(host.layout.history, last=RUNS_SEARCHED_FOR_ALERTS)
+        runs = read_alerts(host.layout.history, RUNS_SEARCHED_FOR_ALERTS)
     topics = {(alert.id, alert.server or "") for alert in still_open}
     return tuple(
         PastAlert(run.at, run.headline)
@@ -200,7 +200,7 @@ def last_search(host: Host, asked: LastSearch) -> Report:
 def _why_the_search_waits(host: Host, name: str) -> str | None:
     if awaits_samples(host, name):
         return "the door must first see enough different requests"
-    if name not in [due.served.name for due in schedule.due_searches(host)]:
+    if not schedule.due_for(host, name):
         return None
     holder = holder_of(host.layout)
     if holder and holder.subject == GIVES_WAY and not schedule.reason_to_wait(host, name):

@@ -60,10 +60,12 @@ class Due:
         return state_of(host, name) not in (ServerState.RUNNING, ServerState.UNLOADED)
 
 
-def due_rebuilds(host: Host) -> list[Due]:
+def due_rebuilds(host: Host, only: str | None = None) -> list[Due]:
     ignored = host.spec.rebuild.ignore
     rebuilds = []
     for name, incumbent in host.state.incumbents().items():
+        if only not in (None, name):
+            continue
         wanted = wanted_unattended(host, name, incumbent)
         fired = _reasons(wanted, incumbent)
         due = Due(

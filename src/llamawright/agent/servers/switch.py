@@ -141,7 +141,8 @@ def switch(host: Host, name: str, generation: Generation, outcome: Outcome, is_n
 def departed(host: Host) -> list[str]:
     """List the servers that the host file no longer has, under any name."""
     staying = {known_as(host, name, settings) for name, settings in host.spec.servers.items()}
-    return [name for name in host.state.servers if name not in {*staying, *host.spec.servers}]
+    staying.update(host.spec.servers)
+    return [name for name in host.state.servers if name not in staying]
 
 
 def retire(host: Host, names: list[str]) -> None:

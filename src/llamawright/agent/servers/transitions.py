@@ -154,7 +154,8 @@ def wake(host: Host, name: str) -> int:
     """Start the incumbent unless it runs, and return its pid. This needs no lock."""
     require_started(host, name)
     incumbent = host.state.incumbents()[name]
-    door.follow(host)
+    if not host.supervisor.pid(service_of(name)):
+        door.follow(host)
     ports.wait_until_bindable(host, incumbent)
     try:
         return start(host, name, incumbent)

@@ -138,4 +138,6 @@ class Background(Supervisor):
             path.unlink(missing_ok=True)
 
     def _pid_files(self, service: str) -> list[Path]:
-        return list(self.layout.run.glob(f"{service}.*.pid"))
+        run, start = self.layout.run, f"{service}."
+        names = os.listdir(run) if run.is_dir() else []  # noqa: PTH208  a glob takes ten times as long
+        return [run / name for name in names if name.startswith(start) and name.endswith(".pid")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 
 from ..engines import engine_named, flags
 from ..engines.engine import USUAL_BATCH, USUAL_UBATCH
@@ -63,7 +64,7 @@ class MemoryDemand:
     def engine_name(self) -> str:
         return engine_named(self.engine.name).name
 
-    @property
+    @cached_property
     def needs(self) -> footprint.Footprint:
         return footprint.footprint(self.shapes, self.in_effect, self.engine_name)
 
@@ -72,7 +73,7 @@ class MemoryDemand:
         """The bytes to which `cache_ram` lets it grow over days, where that is set."""
         return max(0, self.in_effect.cache_ram or 0) * MIB
 
-    @property
+    @cached_property
     def in_effect(self) -> ServerSpec:
         """The settings as the engine applies them, with `args` read as settings."""
         settings = flags.lifted(self.settings)
@@ -146,13 +147,22 @@ def fit_together(host: Host, demands: list[MemoryDemand]) -> bool:
 
 def neighbours(host: Host, name: str, only_lasting: bool = False) -> Iterator[MemoryDemand]:
     """Yield each other server whose model is on the host, or only those that no door unloads."""
-    for other, settings in host.spec.servers.items():
-        gives_way = host.spec.door is not None and not settings.pinned
-        if other == name or (only_lasting and gives_way):
-            continue
+    acquired = [(key, model.acquired_at) for key, model in host.state.models.items()]
+    for other, demand in _demands(host, (*host.spec.servers, *acquired)).items():
+        gives_way = host.spec.door is not None and not demand.settings.pinned
+        if other != name and not (only_lasting and gives_way):
+            yield demand
+
+
+@lru_cache(maxsize=1)
+def _demands(host: Host, known: tuple[object, ...]) -> dict[str, MemoryDemand]:
+    """Every server asks about all the others, so they are read again only if `known` changes."""
+    demands = {}
+    for name, settings in host.spec.servers.items():
         models = {role: find_model(host, settings.sources(role)) for role in ROLES}
         if shapes := shapes_of(models):
-            yield MemoryDemand(settings, host.engine_of(other), shapes)
+            demands[name] = MemoryDemand(settings, host.engine_of(name), shapes)
+    return demands
 
 
 def with_bounded_caches(host: Host, room: Room, demand: MemoryDemand) -> ServerSpec:

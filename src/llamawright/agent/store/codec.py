@@ -67,8 +67,13 @@ def _stored_keys(value: Any) -> dict[str, Any]:
 
 def chosen_fields(value: Any) -> dict[str, Any]:
     """Return a dataclass's fields that are not at their defaults."""
-    defaults = {field.name: _default_of(field) for field in fields(value)}
-    return {name: given for name, given in fields_of(value).items() if given != defaults[name]}
+    defaults = _defaults_of(cast(Any, type(value)))
+    return {name: given for name, usual in defaults if (given := getattr(value, name)) != usual}
+
+
+@cache
+def _defaults_of(kind: Any) -> list[tuple[str, Any]]:
+    return [(field.name, _default_of(field)) for field in fields(kind)]
 
 
 def _default_of(field: Field[Any]) -> Any:
@@ -79,6 +84,8 @@ def _default_of(field: Field[Any]) -> Any:
 def _decoder(kind: Any) -> Decoder:
     """Work out how to decode a type. It is cached, since a history has thousands of the same."""
     convert = _converter(without_none(kind))
+    if convert is _as_it_is:
+        return convert
     return lambda data: None if data is None else convert(data)
 
 
@@ -86,21 +93,32 @@ def _converter(kind: Any) -> Decoder:
     origin = get_origin(kind)
     if origin in (tuple, list):
         decode_item = _decoder(get_args(kind)[0])
+        if decode_item is _as_it_is:
+            return cast(Decoder, origin)
         return lambda items: origin(map(decode_item, items))
     if origin is dict:
         decode_value = _decoder(get_args(kind)[1])
         return lambda data: {key: decode_value(value) for key, value in data.items()}
     if isinstance(kind, type) and is_dataclass(kind):
         return _dataclass_converter(kind)
-    return lambda data: data
+    return _as_it_is
+
+
+def _as_it_is(data: Any) -> Any:
+    return data
 
 
 def _dataclass_converter(kind: type[Any]) -> Decoder:
     hints = get_type_hints(kind)
     names = {key_of(field): field.name for field in fields(kind)}
-    decoders = {key: _decoder(hints[name]) for key, name in names.items()}
+    decoders = [(name, _decoder(hints[name])) for name in names.values()]
+    nested = [(name, decoder) for name, decoder in decoders if decoder is not _as_it_is]
 
     def convert(data: dict[str, Any]) -> Any:
-        return kind(**{names[key]: decoders[key](data[key]) for key in data if key in names})
+        values = {names[key]: data[key] for key in data if key in names}
+        for name, decoder in nested:
+            if name in values:
+                values[name] = decoder(values[name])
+        return kind(**values)
 
     return convert

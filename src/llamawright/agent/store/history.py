@@ -4,8 +4,10 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from ..measure.phases import Phase
@@ -14,6 +16,8 @@ from ..spec.request import FORMAT
 from . import codec
 from .state import Generation, Verdict
 
+READ_AT_ONCE = 256 << 10  # bytes
+NO_ALERT = b'"alert": ""'  # inside a text, its quotes would be escaped
 WORST_FIRST: tuple[Verdict, ...] = (
     "failed",
     "rejected",
@@ -96,12 +100,36 @@ def append(path: Path, run: Run) -> None:
 
 
 def read(path: Path, last: int = sys.maxsize) -> list[Run]:
-    if not path.exists():
-        return []
+    return _runs_in(_newest_first(path), last)
+
+
+def read_alerts(path: Path, among_the_last: int) -> list[Run]:
+    """Decode no other run, since each has an outcome for every server."""
+    lines = islice(_newest_first(path), among_the_last)
+    runs = _runs_in((line for line in lines if NO_ALERT not in line), among_the_last)
+    return [run for run in runs if run.alert]
+
+
+def _runs_in(newest_first: Iterable[bytes], most: int) -> list[Run]:
     runs: list[object] = []
-    for line in reversed(path.read_bytes().splitlines()):
-        if len(runs) == last:
+    for line in newest_first:
+        if len(runs) == most:
             break
         with suppress(ValueError):  # torn by a power cut or a full disk
             runs.append(json.loads(line))
     return codec.decode(list[Run], runs[::-1])
+
+
+def _newest_first(path: Path) -> Iterator[bytes]:
+    """Yield its lines, reading no further back than is asked for."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        end = file.seek(0, os.SEEK_END)
+        rest = b""
+        while end:
+            start = file.seek(max(0, end - READ_AT_ONCE))
+            rest, *lines = (file.read(end - start) + rest).split(b"\n")
+            yield from reversed(lines)
+            end = start
+        yield rest

@@ -286,7 +286,7 @@ def parse_state(data: Any) -> State:
         raise ValueError("it has no servers")
     for server in state.servers.values():
         named = [server.current, server.generation_to_run, *server.previous]
-        if unknown := set(filter(None, named)) - set(state.generations):
+        if unknown := [each for each in named if each and each not in state.generations]:
             raise ValueError(f"it lacks version {min(unknown)}")
     return state
 

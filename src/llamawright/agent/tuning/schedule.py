@@ -68,7 +68,7 @@ def reason_to_wait(host: Host, name: str) -> str | None:
         return "the host file's engine is not the one that serves"
     if is_on_probation(host, name):
         return "it was changed a short while ago, and must first run without a fault"
-    if any(due.wanted.name == name for due in due_rebuilds(host)):
+    if due_rebuilds(host, only=name):
         return "a rebuild comes first"
     return None
 

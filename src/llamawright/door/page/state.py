@@ -11,8 +11,8 @@ from llamawright.agent.door.usage import Total
 from llamawright.agent.store import codec
 from llamawright.door.call import Door
 from llamawright.door.page.viewer import Viewer
+from llamawright.door.usage import DAYS_SHOWN
 
-DAYS_SHOWN = 30
 LONGEST_QUEUE_SHOWN = 30
 ABILITIES = {
     "thinking": "thinks",
