@@ -20,7 +20,7 @@ UNPROTECTED = {
     "other engine": (GOOD.replace("name: llama.cpp", "other: git://nas.lan/ik.git"), 3, "https"),
     "server's engine": (GOOD + "    engine: {source: 'http://nas.lan/a'}\n", 8, "https"),
     "hub": (GOOD + "hf_endpoint: http://nas.lan\n", 8, "https"),
-    "releases": (GOOD + "engine: {releases: 'http://nas.lan/releases'}\n", 8, "https"),
+    "releases": (GOOD.replace("name: llama.cpp", "releases: http://nas.lan/releases"), 3, "https"),
 }
 
 
