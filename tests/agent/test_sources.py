@@ -97,6 +97,17 @@ def test_the_engine_is_found_inside_a_python_package(make_host, hub, monkeypatch
     assert found.parts[-3:] == ("a-1", "vendor", "e")
 
 
+def test_pips_own_settings_name_the_index_with_no_environment_made(make_host, hub, monkeypatch, tmp_path):
+    data = archive(["a-1/CMakeLists.txt"])
+    hub.publish_sdist("a", "a-1.tar.gz", data)
+    (tmp_path / "pip.conf").write_text(f"[download]\nindex-url = {hub.url}/simple\n")
+    monkeypatch.delenv("PIP_INDEX_URL", raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    host = make_host()
+    assert lay_out(host, source="a==1", sha256=hashlib.sha256(data).hexdigest()).name == "a-1"
+    assert not (host.layout.work / "venv").exists()
+
+
 @pytest.mark.parametrize("name", ["../escaped", "a/../../escaped", "/escaped"])
 def test_an_archive_cannot_write_outside_its_folder(tmp_path, name):
     (tmp_path / "a.tgz").write_bytes(archive([name]))

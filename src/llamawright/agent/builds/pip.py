@@ -5,7 +5,9 @@ import html
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
@@ -70,18 +72,29 @@ def _links_on(page: str, authorization: str | None) -> Iterator[str]:
         yield urldefrag(absolute).url
 
 
+def _any_pip(work: Path, reporter: Reporter) -> list[str | Path]:
+    """Prefer Python's own, or its wheel, since an environment takes seconds to make."""
+    if find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    bundled = Path(sysconfig.get_path("stdlib"), "ensurepip/_bundled")
+    for folder in filter(None, (sysconfig.get_config_var("WHEEL_PKG_DIR"), bundled)):
+        if wheel := max(Path(folder).glob("pip-*.whl"), default=None):
+            return [sys.executable, wheel / "pip"]
+    return [python_with_pip(work, reporter), "-m", "pip"]
+
+
 def _index_url(work: Path, reporter: Reporter) -> str:
     """Find the index that pip would use: from the environment, its settings or its default."""
     if url := os.environ.get("PIP_INDEX_URL"):
         return url
-    python = python_with_pip(work, reporter)
-    settings = commands.output_of([python, "-m", "pip", "config", "list"])
+    pip = _any_pip(work, reporter)
+    settings = commands.output_of([*pip, "config", "list"])
     for key in ("download.index-url", "global.index-url"):
         if chosen := re.search(rf"^{key}='(.+)'", settings, re.MULTILINE):
             return chosen[1]
     # Only its help text gives the default, which must not be wrapped.
     wide_terminal = {**os.environ, "COLUMNS": "9999"}
-    usage = commands.run([python, "-m", "pip", "download", "--help"], env=wide_terminal)
+    usage = commands.run([*pip, "download", "--help"], env=wide_terminal)
     default = re.search(r"--index-url.*?\(default:? (\S+?)\)", usage.output, re.DOTALL)
     if not default:
         raise Failure("Cannot tell which package index pip uses.", "Set PIP_INDEX_URL on the host.")

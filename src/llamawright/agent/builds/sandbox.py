@@ -86,7 +86,8 @@ def in_build_sandbox(
     cache = join(host) if yielding else None
 
     def prepare_and_work() -> T:
-        priority.lower_for_good()
+        if yielding or host.state.incumbents():  # or else a first answer is waiting for it
+            priority.lower_for_good()
         if account:
             os.environ["HOME"] = str(folder)
         if not host.shares_the_sandbox:
