@@ -118,7 +118,9 @@ def _original_reading(conversion: Conversion, like: Reading) -> Reading:
         "documents": DOCUMENTS,
     }
     file.write_text(json.dumps(asked))
-    finished = commands.run([conversion.python, script, conversion.weights, file], timeout=TIMEOUT)
+    finished = commands.run(
+        [conversion.python, script, conversion.weights, file], timeout=TIMEOUT, env=_environment()
+    )
     if not finished.ok:
         raise Failure(last_lines(finished.output, 1))
     values = json.loads(file.read_text())["values"]
@@ -174,8 +176,7 @@ def convert(
         if projector:
             command.append("--mmproj")
         host.reporter.progress("converting to GGUF")
-        offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
-        commands.run(command, timeout=CONVERSION_TIMEOUT, env=offline).check(
+        commands.run(command, timeout=CONVERSION_TIMEOUT, env=_environment()).check(
             f"{tools.source.engine.name} cannot convert this model",
             "Use a ready GGUF file, or a newer engine.",
         )
@@ -231,6 +232,13 @@ def _python_for(script: Path, host: Host) -> Path:
     index_urls = re.findall(r"^--extra-index-url (\S+)", requirements, re.MULTILINE)
     _install_libraries(python, index_urls)
     return python
+
+
+def _environment() -> dict[str, str]:
+    """Keep the libraries' bytecode, which takes longer to make than a small model to convert."""
+    bytecode = f"{os.environ['XDG_CACHE_HOME']}/bytecode"  # the sandbox's own, which gc removes
+    ours = {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+    return os.environ | ours
 
 
 def _uses_torch(script: Path) -> bool:
