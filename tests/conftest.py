@@ -39,6 +39,17 @@ def is_independent(item):
     return item.path.parent.name in ("system", "year") and not shares_a_fixture
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Show the end of a guest's journal with a failure, since the guest does not outlive the test."""
+    report = yield
+    box = getattr(item, "funcargs", {}).get("box")
+    if report.when == "call" and report.failed and hasattr(box, "guest") and box.guest.running:
+        journal = box.guest.run("journalctl --no-hostname --lines 100 --unit 'llamawright*'", check=False)
+        report.sections.append(("The guest's journal", journal.stdout))
+    return report
+
+
 def pytest_collection_finish():
     gc.freeze()  # what has been imported and collected stays, so no collection need look through it
 

@@ -125,7 +125,7 @@ def test_a_client_that_stops_reading_is_dropped_and_frees_its_server(local, url)
         local.run("provision")
         with socket.create_connection(("127.0.0.1", local.settings["door"]["port"])) as stalled:
             stalled.sendall(b'POST /completion HTTP/1.1\r\nHost: door\r\nContent-Length: 16\r\n\r\n{"model": "far"}')
-            eventually(lambda: ended, 30)
+            eventually(lambda: ended)
 
 
 def test_requests_that_the_server_refused_are_no_samples(local, url):
@@ -133,7 +133,7 @@ def test_requests_that_the_server_refused_are_no_samples(local, url):
     local.run("provision")
     assert not ask(url, body={"messages": [{"role": "user"}], "max_tokens": "many"}).ok
     assert list(local.root.glob("run/door/own/samples/*")) == []
-    assert ask(url).ok and len(list(local.root.glob("run/door/own/samples/*"))) == 1
+    assert ask(url).ok and len(eventually(lambda: list(local.root.glob("run/door/own/samples/*")))) == 1
 
 
 def test_a_doors_crash_is_mended_and_told(local, url):
@@ -141,7 +141,7 @@ def test_a_doors_crash_is_mended_and_told(local, url):
     local.run("provision")
     let_the_watch_look(local.root, 1)
     os.killpg(pid_of(local, "door"), signal.SIGKILL)
-    eventually(lambda: alerts_in(local.history()) == came_and_went("door"), 60)
+    eventually(lambda: alerts_in(local.history()) == came_and_went("door"))
     assert ask(url).ok
 
 

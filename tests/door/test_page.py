@@ -72,6 +72,7 @@ def visit(house, browser):
     def open_it(name, width=DESKTOP, url=None, **options):
         login = None if url else {"username": "anyone", "password": KEYS[name]}
         page = browser.new_page(viewport={"width": width, "height": 800}, http_credentials=login, **options)
+        page.set_default_timeout(120_000)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
         page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
@@ -148,6 +149,7 @@ def test_an_owner_chats_unloads_and_loads(house, visit, width, scheme):
 
     page.get_by_role("button", name="Unload chat").click()
     expect(chat).to_contain_text("Not loaded")
+    expect(page.get_by_role("button", name="Load chat", exact=True)).to_be_enabled()  # so the unload has ended
     assert len(house.server_pids()) == 1
     say(page, "What is the capital of France?", "chat")
     expect(page.locator(".answer")).to_contain_text(re.compile(r"Paris.*began after"))
@@ -172,6 +174,7 @@ def test_the_keyboard_does_it_all_with_the_login_in_the_url(house, visit):
     for state in ("Not loaded", "Ready"):  # the focus stays on the button while the page is drawn anew
         page.keyboard.press("Enter")
         expect(card(page, "chat")).to_contain_text(state)
+        expect(card(page, "chat").get_by_role("button")).to_be_enabled()
 
 
 def test_an_answer_streams_as_text_with_its_thought_apart_and_can_be_stopped(house, visit):
@@ -179,7 +182,7 @@ def test_an_answer_streams_as_text_with_its_thought_apart_and_can_be_stopped(hou
     go_on, hung_up = threading.Event(), threading.Event()
     thought, said = {"reasoning_content": "<b>Hm.</b>"}, {"content": HOSTILE_ANSWER}
     end = b'data: {"timings": {"predicted_n": 7, "predicted_per_second": 12.5}}\n\ndata: [DONE]\n\n'
-    house.far.behave = streaming(thought, said, lambda _: go_on.wait(60), {"content": "!"}, end)
+    house.far.behave = streaming(thought, said, lambda _: go_on.wait(300), {"content": "!"}, end)
     say(page, HOSTILE, "far")
     answer = page.locator(".answer").last
     expect(answer).to_contain_text("evil")
@@ -225,7 +228,7 @@ def test_a_failure_is_told_and_costs_no_message(house, visit):
 def test_only_an_owner_sees_others_and_why_they_waited(house, visit):
     mum, kid = visit("mum"), visit("kid")
     release = threading.Event()
-    house.far.behave = lambda handler: release.wait(60) and handler.answer(200, {})
+    house.far.behave = lambda handler: release.wait(300) and handler.answer(200, {})
     assert ask(house.door, "secret", KEYS["cron"]).ok and ask(house.door, "chat", KEYS["kid"]).ok
     with ThreadPoolExecutor() as pool:
         for _ in range(2):

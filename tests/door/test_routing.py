@@ -2,11 +2,13 @@
 
 import asyncio
 import gzip
+import http.client
 import json
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import aiohttp
 import pytest
@@ -208,8 +210,9 @@ def test_a_servers_own_errors_reach_the_client_as_they_are(house, elsewhere):
 def test_a_client_that_hangs_up_is_hung_up_for(house, elsewhere):
     ends = []
     elsewhere.behave = lambda handler: ends.append(handler.rfile.read(1))
-    with pytest.raises(requests.Timeout):
-        ask(house.door, "far", KEY, timeout=1)
+    with closing(http.client.HTTPConnection(house.door.removeprefix("http://"))) as client:
+        client.request("POST", "/v1/chat/completions", json.dumps({"model": "far", "messages": []}), BEARER)
+        eventually(lambda: elsewhere.posts)
     assert eventually(lambda: ends) == [b""]
 
 

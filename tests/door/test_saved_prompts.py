@@ -110,8 +110,13 @@ class House:
     def read(self, key, *messages, **fields):
         """Return the tokens that the server had to read, once the door has had its idle moment."""
         read = tokens_read(self.url, key, chat(*messages), **fields)
-        eventually(lambda: time.sleep(0.02) or not self.door.door.prompts._idle_saves, 10)
+        asyncio.run_coroutine_threadsafe(self._come_to_rest(), self.loop).result(300)
         return read
+
+    async def _come_to_rest(self):
+        """A client has its answer before the door has finished with it."""
+        while self.door.door.open_requests or self.door.door.prompts._idle_saves:
+            await asyncio.sleep(0.005)
 
     def events(self):
         samples = self.door.door.counts.samples()
@@ -288,14 +293,14 @@ def test_files_go_with_their_key_their_age_the_space_and_the_setting(house, monk
     size = sum(path.stat().st_size for path in house.prompts.glob("kept/*/slot*"))
     with monkeypatch.context() as patch:
         patch.setattr(files.shutil, "disk_usage", lambda _: SimpleNamespace(free=size * 0.9))
-        eventually(lambda: house.kept() != ["cron", "cron", "voice"], 10)
+        eventually(lambda: house.kept() != ["cron", "cron", "voice"])
     assert "voice" in house.kept()  # though it is the oldest
     house.change({"saving": None})
     assert house.kept() == []
     house.change({"saving": Saving("a", SPEED, 0)}, settings=replace(house.table.settings, saved_prompts_for=1))
     house.read("voice", text("f"), "Hi")
     assert house.events()["saved"] == 6
-    eventually(lambda: not any(house.prompts.glob("*/*")), 10)
+    eventually(lambda: not any(house.prompts.glob("*/*")))
 
 
 @in_one_worker
@@ -321,7 +326,7 @@ def test_with_no_room_for_two_builds_the_new_one_reads_the_instructions_once_it_
         house.read(key, text(key), question)
     house.restart("b")
     house.change({"saving": Saving("b", SPEED, 0)})
-    eventually(lambda: house.kept() == ["voice"] and house.events().get("read again"), 10)
+    eventually(lambda: house.kept() == ["voice"] and house.events().get("read again"))
     house.restart("b")
     assert house.read("voice", text("voice"), "How?") < 10
 

@@ -168,7 +168,7 @@ def test_usage_has_the_counts_that_the_engine_gave_each_library(home, request):
     told += [(prompt, None, answer), (prompt, cached, answer)]
 
     counted = eventually(
-        lambda: len(found := [each for each in last_requests() if each["at"] >= began]) == len(told) and found, 30
+        lambda: len(found := [each for each in last_requests() if each["at"] >= began]) == len(told) and found
     )
     for each, (prompt, cached, answer) in zip(sorted(counted, key=lambda each: each["at"]), told, strict=True):
         assert (each["outcome"], each["prompt_tokens"], each["answer_tokens"]) == ("answered", prompt, answer), told
@@ -186,7 +186,7 @@ def test_steady_clients_lose_none_of_two_thousand_requests(flat, tmp_path, recor
         eventually(lambda: clients.answered)
         earlier = door_program()
         flat.run("provision")
-        eventually(lambda: door_program() not in (earlier, b""), 30)
+        eventually(lambda: door_program() not in (earlier, b""))
         for fits_two in (False, True):
             before = flat.server()["generation"]
             flat.write(gate={"side_by_side": fits_two}, servers={"chat": {"batch": 256 + 64 * fits_two}})

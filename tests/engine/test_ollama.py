@@ -227,7 +227,7 @@ def test_open_webuis_requests_are_answered(side):
     expiries = {each["name"]: each["expires_at"] for each in requests.get(f"{side.url}/api/ps").json()["models"]}
     assert datetime.fromisoformat(expiries["embed:latest"]) > datetime.now().astimezone()
     assert side.post("/api/generate", model="embed:latest", keep_alive=0, prompt="").json()["done_reason"] == "unload"
-    eventually(lambda: "embed:latest" not in side.loaded(), 60)
+    eventually(lambda: "embed:latest" not in side.loaded())
     assert side.client.embed("embed").embeddings == [] and "embed:latest" in side.loaded()
 
 

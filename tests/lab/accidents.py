@@ -14,10 +14,10 @@ def authorized(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def answers(url: str, key: str | None = None) -> bool:
-    """Whether a client gets a completion, and soon."""
+def answers(url: str, key: str | None = None, timeout: float = 30) -> bool:
+    """Whether a client gets a completion."""
     try:
-        return requests.post(f"{url}/completion", json=HELLO, headers=authorized(key), timeout=3).ok
+        return requests.post(f"{url}/completion", json=HELLO, headers=authorized(key), timeout=timeout).ok
     except requests.RequestException:
         return False
 

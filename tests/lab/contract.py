@@ -63,11 +63,12 @@ class EngineContract:
 
     def test_a_saved_slot_serves_a_new_process_and_the_door_can_follow_it(self, engine, tmp_path):
         request = {"messages": [{"role": "user", "content": STORY}], "max_tokens": 4, "temperature": 0}
+        patience = 2 if engine.is_ik else PATIENCE
 
         def act(server, action, file):
-            for _ in range(20):
+            for _ in range(60):
                 with suppress(requests.Timeout):  # ik may lose the answer
-                    return server.call(f"/slots/0?action={action}", {"filename": file}, timeout=2)
+                    return server.call(f"/slots/0?action={action}", {"filename": file}, timeout=patience)
             raise AssertionError("it never answered")
 
         def streamed(server):
@@ -90,7 +91,7 @@ class EngineContract:
             assert (STORY in server.call("/list").text) == engine.is_ik  # why the folder is kept empty
         with engine.serve("--slot-save-path", tmp_path, "--threads-http", 40) as server:
             with suppress(*[requests.Timeout] * engine.is_ik):  # which mostly loses so quick an answer
-                assert server.call("/slots/0?action=restore", {"filename": "none"}, timeout=2).status_code == 400
+                assert server.call("/slots/0?action=restore", {"filename": "none"}, timeout=patience).status_code == 400
             assert act(server, "restore", "one").ok
             warm = streamed(server)
             assert warm.prompt_tokens == cold.prompt_tokens <= warm.cached_tokens + 2

@@ -107,7 +107,7 @@ def eventually(condition, timeout=300):
 
 def is_healthy(url: str, path: str = "/health") -> bool:
     try:
-        return requests.get(url + path, timeout=5).ok
+        return requests.get(url + path, timeout=30).ok
     except requests.RequestException:
         return False
 

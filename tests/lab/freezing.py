@@ -26,6 +26,6 @@ def seconds_to_answer_after_a_freeze(lab, timeout: float) -> float:
         eventually(lambda: is_busy(server["url"], key))
         lab.guest.run(f"kill -STOP {server['pid']}")
         frozen_at = time.monotonic()
-        assert not answers(server["url"], key)
-        eventually(lambda: answers(server["url"], key), timeout)
+        assert not answers(server["url"], key, 3)
+        eventually(lambda: answers(server["url"], key, 3), timeout)
         return time.monotonic() - frozen_at

@@ -145,6 +145,10 @@ class Guest:
             raise AssertionError(f"{command!r} exited {result.returncode}:\n{result.stdout}{result.stderr}")
         return result
 
+    def read(self, path: str) -> str:
+        """Read a file as the guest sees it. Unlike `run`, this is cheap enough to wait on."""
+        return Path(f"/proc/{self._init_pid()}/root{path}").read_text()
+
     def _nspawn_command(self) -> list[str]:
         nspawn = ["systemd-nspawn", f"--network-namespace-path={self.network.path}"]
         if self._as_lxc:  # a user namespace may not join a network that it does not own
@@ -167,8 +171,9 @@ class Guest:
     def _init_pid(self) -> int | None:
         if not self.running:
             return None
-        children = subprocess.run(["pgrep", "--newest", "-P", str(self._nspawn.pid)], capture_output=True)
-        return int(children.stdout) if children.stdout else None
+        pid = self._nspawn.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return int(children[-1]) if children else None
 
     def _signal_init(self, number: int) -> None:
         """Signal the guest's systemd, and wait for nspawn to tidy up and exit."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.lab.controller import Controller, eventually
 from tests.lab.ports import free_port
+from tests.lab.processes import processes
 from tests.lab.upstream import Upstream, tiny_gguf
 
 
@@ -49,12 +50,12 @@ class LocalHost(Controller):
 
     def server_pids(self) -> list[int]:
         """Of every llama-server that was built here, in service or on trial."""
-        return [pid for pid, words in _processes() if words[0].startswith(f"{self.root}/builds/")]
+        return [pid for pid, words in processes() if words[0].startswith(f"{self.root}/builds/")]
 
     def watch_pids(self) -> list[int]:
         """A watch is seen only if the real Python started it."""
         wanted = [str(self.root / "agent.pyz"), "watch", "--stay"]
-        return [pid for pid, words in _processes() if words[-3:] == wanted]
+        return [pid for pid, words in processes() if words[-3:] == wanted]
 
     def kill_servers(self) -> None:
         """Kill them as the kernel does when memory runs out."""
@@ -108,12 +109,3 @@ def local_host(folder: Path, name: str = "box"):
             # If that failed, leave no server, and nothing that could start one.
             (host.root / "agent.pyz").unlink(missing_ok=True)
             host.kill_servers()
-
-
-def _processes() -> list[tuple[int, list[str]]]:
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):  # it has just ended
-            words = os.fsdecode((folder / "cmdline").read_bytes()).rstrip("\0").split("\0")
-            found.append((int(folder.name), words))
-    return found

@@ -22,9 +22,13 @@ class SshHost(Controller):
     def url(self) -> str:
         return f"http://{self.guest.address}:8888"
 
+    def start(self, *words, real=False, **options) -> subprocess.Popen:
+        """What befalls a job here befalls it in the guest, so the controller needs no signals."""
+        return super().start(*words, real=real, **options)
+
     def state(self) -> dict:
         """Read from the guest's disk, with no controller."""
-        return json.loads(self.guest.run(f"cat {ROOT}/state.json").stdout)
+        return json.loads(self.guest.read(f"{ROOT}/state.json"))
 
     def edit_state(self, change) -> None:
         change(state := self.state())
@@ -36,7 +40,7 @@ class SshHost(Controller):
         return [run for run in self.runs_and_alerts() if run["action"] != "watch"]
 
     def runs_and_alerts(self) -> list[dict]:
-        return [json.loads(line) for line in self.guest.run(f"cat {ROOT}/history.jsonl").stdout.splitlines()]
+        return [json.loads(line) for line in self.guest.read(f"{ROOT}/history.jsonl").split("\n")[:-1]]
 
     def settle(self) -> None:
         """Wait until no check or job is running."""

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from tests.lab import gguf
+from tests.lab.processes import processes
 
 STANDIN = Path(__file__).with_name("standin")
 BRANCHES = {"llama.cpp": "master", "ik_llama.cpp": "main"}
@@ -103,9 +104,7 @@ class Upstream:
 
 def compiler_of(compile_seconds: float) -> int | None:
     """The pid of what a commit with that fault runs as its slow compiler. Each test uses a number of its own."""
-    pgrep = ["pgrep", "--newest", "--full", "--exact", f"sleep {compile_seconds}"]
-    found = subprocess.run(pgrep, capture_output=True).stdout
-    return int(found) if found else None
+    return next((pid for pid, words in processes() if words == ["sleep", str(compile_seconds)]), None)
 
 
 def tiny_gguf(path: Path, size: int = 4096) -> Path:

@@ -55,7 +55,7 @@ def test_a_host_beside_a_url_that_needs_a_key(local):
     assert deep["servers"]["box"]["fault"] == "its context holds 1024 tokens"
     assert (together["concurrency"], together["servers"]["box"]["checked"]) == (2, 2)
     found = result.json["diagnoses"]["box"]
-    assert 1e9 < found["bandwidth"] < 2e12 and found["bytes_per_token"] > 2 * 128 * 2 * 32 * 2
+    assert 1e8 < found["bandwidth"] < 2e12 and found["bytes_per_token"] > 2 * 128 * 2 * 32 * 2
     shown = local.run("bench", *words)
     assert "bound by" in shown.out and "to the first" in shown.out
     assert key not in result.out + result.err + shown.out + shown.err

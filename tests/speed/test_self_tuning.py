@@ -111,46 +111,57 @@ def test_it_waits_for_its_window_and_gives_way_to_any_job(two_engines):
 def test_it_works_between_a_clients_requests_and_freezes_its_trials_for_each(two_engines):
     host = two_engines
     host.worth(FASTER_IK)
+    holds = host.beside_the_model("holds")
+    holds.mkdir()
+    (holds / "Request").touch()  # which each of the workload's has
     opt_in(host, "engine")
 
     def states_of_the_trials():
         pids = [path.name.split(".")[1] for path in host.root.glob("run/trial*.pid")]
-        return [stat_fields(pid)[:1] for pid in pids]
+        return [state for pid in pids for state in stat_fields(pid)[:1]]
 
-    frozen = []
-    while not record(host)["searched"]:
-        with ThreadPoolExecutor() as pool:
-            request = pool.submit(ask, host.url, body={"max_tokens": 24})
-            while not request.done():
-                frozen += [time.time()] if states_of_the_trials() == [["T"]] * 2 else []
-                time.sleep(0.01)
-        assert request.result().ok
-        time.sleep(3)
-    assert frozen and host.server()["engine"] == "ik_llama.cpp"
+    eventually(host.beside_the_model("held").exists)  # so a trial is being timed
+    with ThreadPoolExecutor() as pool:
+        for _ in range(2):
+            (holds / "Client").touch()
+            request = pool.submit(ask, host.url, body={"messages": [{"role": "user", "content": "Client"}]})
+            try:
+                eventually(lambda: states_of_the_trials() == ["T", "T"], 100)
+            finally:
+                (holds / "Client").unlink()
+            assert request.result().ok
+            eventually(lambda: "T" not in states_of_the_trials())
+    (holds / "Request").unlink()
+
+    # The client keeps pace with the search, so that no machine is too slow for the gaps that it leaves.
+    while not (seen := record(host))["searched"]:
+        assert ask(host.url).ok
+        eventually(lambda: any(record(host)[key] != seen[key] for key in ("search", "searched")))
+    assert host.server()["engine"] == "ik_llama.cpp"
     assert record(host)["search"]["spell"] == 0 and not states_of_the_trials()  # it never had to begin again
 
 
 def test_with_room_for_one_copy_it_stops_the_server_only_in_the_window_and_within_the_limit(two_engines):
     host = two_engines
     host.worth(FASTER_IK)
-    host.write(gate={"side_by_side": False, "max_downtime": 120}, rebuild={"window": hours_from_now(2, 3)})
+    host.write(gate={"side_by_side": False, "max_downtime": 1200}, rebuild={"window": hours_from_now(2, 3)})
     opt_in(host, "engine")
     first = host.server()
     eventually(lambda: "outside the window" in (host.server()["search_waits"] or ""))
     assert host.server()["pid"] == first["pid"]
 
     # The stand-in's pauses alone outlast what this leaves, however fast the machine is.
-    edit_backoff(host, downtime=115, downtime_since=time.time())
+    edit_backoff(host, downtime=1195, downtime_since=time.time())
     host.write(rebuild={"window": hours_from_now(-1, 1)})
     opt_in(host, "engine")
     eventually(lambda: "used up `gate.max_downtime`" in record(host)["rest"]["reason"])
     eventually(lambda: host.status()["running"] is None)
-    assert 115 <= record(host)["rest"]["downtime"] < 130
+    assert 1195 <= record(host)["rest"]["downtime"] < 1210
     assert host.server()["healthy"] and searches(host) == []
 
     edit_backoff(host, until=0, downtime_since=0)  # half a day later
     (search,) = eventually(lambda: searches(host))
-    assert host.server()["engine"] == "ik_llama.cpp" and 0 < search["outcomes"][0]["downtime"] < 115
+    assert host.server()["engine"] == "ik_llama.cpp" and 0 < search["outcomes"][0]["downtime"] < 1195
 
 
 def test_a_source_out_of_reach_is_tried_again_later_and_an_unnamed_one_is_never_fetched(two_engines):

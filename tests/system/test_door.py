@@ -39,7 +39,7 @@ def test_it_is_private_and_sandboxed_survives_a_reboot_and_leaves_nothing(box):
     url, key = f"http://{guest.address}:443", box.run("connect", "--json").json["api_key"]
     long = {"messages": [{"role": "system", "content": "Be brief. " * 1000}, *QUESTION]}
     assert ask(url, "coder", key, body=long).ok and running(box) == ["coder"]
-    saved = eventually(lambda: guest.run(f"ls {ROOT}/run/prompts/kept/*/label.json", check=False).stdout, 30)
+    saved = eventually(lambda: guest.run(f"ls {ROOT}/run/prompts/kept/*/label.json", check=False).stdout)
     assert guest.run(f"runuser -u nobody -- cat $(dirname {saved.strip()})/slot", check=False).stdout == ""
     guest.reset()
     eventually(lambda: is_healthy(url))

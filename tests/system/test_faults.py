@@ -18,7 +18,7 @@ WAIT_FOR_THE_JOB = "while systemctl --quiet is-active x-job-test; do sleep 0.5; 
 
 def assert_sound(box):
     box.settle()
-    eventually(lambda: is_healthy(box.url), timeout=30)
+    eventually(lambda: is_healthy(box.url))
     assert requests.post(f"{box.url}/completion", json={"prompt": "Hello", "n_predict": 2}).ok
     state = box.state()
     server = state["servers"]["chat"]

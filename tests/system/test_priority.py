@@ -31,7 +31,7 @@ def standing_of_a_trial(box):
     rebuild = box.start("rebuild")
     server = str(box.server()["pid"])
     # The build's probes also run the program, but at idle priority and so as the class IDL.
-    listing = "ps -eo pid=,cls=,args= | awk '$2 == \"TS\" && $3 ~ /builds.*llama-server$/ {print $1}'"
+    listing = "ps -eo pid=,cls=,args= | awk '$2 == \"TS\" && $3 ~ /builds.*llama-server$/ && /--port/ {print $1}'"
     eventually(lambda: box.guest.run(f"test -e {ROOT}/run/trial.json", check=False).returncode == 0)
     (trial,) = eventually(lambda: set(box.guest.run(listing).stdout.split()) - {server})
     found = standing(box, trial)

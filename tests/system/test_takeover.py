@@ -80,7 +80,7 @@ def test_it_comes_back_when_ours_fails_in_service(box, theirs, how, room):
 
 def test_it_comes_back_when_the_agent_is_killed_and_when_ours_keeps_crashing(box, theirs):
     theirs("by hand")
-    box.upstream.commit(load_seconds=2, crash_after=8)
+    box.upstream.commit(load_seconds=2)
     box.write(gate={"side_by_side": False, "skip": ["long-prompt"]}, playbook="short")
     (box.folder / "playbooks").mkdir()
     (box.folder / "playbooks/short.yaml").write_text("steps: [toolchain, build, models, units, serve]")
@@ -91,7 +91,13 @@ def test_it_comes_back_when_the_agent_is_killed_and_when_ours_keeps_crashing(box
     assert who_serves(box) == "theirs"
     box.settle()
     box.run("provision", "--yes")
-    eventually(lambda: box.runs()[-1]["action"] == "rollback")
+
+    def kill_until_rolled_back():
+        box.guest.run("pkill -KILL -f '[/]builds/.*/bin/llama-server.* --port'", check=False)
+        return box.runs()[-1]["action"] == "rollback"
+
+    box.settle()
+    eventually(kill_until_rolled_back)
     assert who_serves(box) == "theirs"
     assert "MINE=1" in box.guest.run("cat /proc/$(pgrep -f ^/opt/llama-server)/environ").stdout
 

@@ -32,7 +32,7 @@ def wait_for_looks(box, seconds=5):
 
 
 def server_pids(box):
-    return box.guest.run("pgrep -f '[/]bin/llama-server'", check=False).stdout.split()
+    return box.guest.run("pgrep -f '[/]bin/llama-server.* --port'", check=False).stdout.split()
 
 
 def findings(box):
@@ -46,19 +46,27 @@ def assert_no_unit_has_failed(box):
 def test_a_frozen_server_is_restarted_and_one_whose_cpu_lost_a_feature_is_rebuilt_at_once(box, told):
     box.write(rebuild={"window": closed_window()})
     provision(box, told)
+    box.guest.run("systemctl stop llamawright-box-check.timer")  # so that only the watch can start the check
+    box.settle()
+    wait_for_looks(box, 0)
     (frozen,) = server_pids(box)
     box.guest.run(f"kill -STOP {frozen}")
     eventually(lambda: frozen not in server_pids(box) and answers(box.url))
     eventually(lambda: alerts_in(box.runs_and_alerts()) == came_and_went("hung"))
     eventually(lambda: told.count() == 2)
 
-    box.guest.run("systemctl stop llamawright-box-check.timer")  # so that only the watch can start the check
-    box.edit_state(lose_a_cpu_feature)
-    box.edit_state(lambda state: state["last_run"].update(verdict="inconclusive", setbacks=8))
+    def lose_a_feature_while_rebuilds_rest(state):
+        lose_a_cpu_feature(state)
+        state["last_run"].update(verdict="inconclusive", setbacks=8)
+
+    box.settle()  # or a job could save the state over this edit
+    box.edit_state(lose_a_feature_while_rebuilds_rest)
     box.guest.run(f"systemctl kill --signal=KILL {SERVER}")
     eventually(lambda: ["CPU features -SVE"] in [run["reasons"] for run in box.runs()])
     assert answers(box.url)
+    eventually(lambda: alerts_in(box.runs_and_alerts())[-1][1] == "unchanged")  # which costs less to ask than `status`
     eventually(lambda: open_alerts(box) == [])
+    box.settle()
     assert_no_unit_has_failed(box)
 
 

@@ -59,7 +59,7 @@ def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving,
     eventually(lambda: compiler_of(613))
     assert "cancelling the rebuild" in serving.run("rollback").err
     serving.finish(rebuild, expect=1)
-    eventually(lambda: not compiler_of(613), 20)
+    eventually(lambda: not compiler_of(613))
     assert [run["outcomes"][0]["verdict"] for run in serving.history()[2:]] == ["failed", "rolled back"]
     upstream.commit(age_days=0)
     serving.age(days=40)

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 import requests
 
+from llamawright.agent.spec.addresses import FIRST_INNER_PORT
 from tests.lab.accidents import answers, stick
 from tests.lab.controller import eventually, is_healthy
 from tests.lab.door import ask, give_a_door, server_block
@@ -32,8 +33,7 @@ def test_no_rollback_takes_away_a_key_or_changes_the_address_or_the_name(host):
 
 
 def test_a_rollback_to_before_the_door_keeps_the_inner_port(bare):
-    port = next(port for port in range(29999, 20000, -1) if not is_healthy(f"http://127.0.0.1:{port}"))
-    bare.write(servers={"chat": {"port": port}})  # whose usual inner port is itself
+    bare.write(servers={"chat": {"port": FIRST_INNER_PORT + free_port() % 10000}})  # whose usual inner port is itself
     bare.run("provision")
     url = give_a_door(bare)
     bare.run("provision")

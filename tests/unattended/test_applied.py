@@ -67,7 +67,7 @@ def test_the_owner_hears_why_a_rebuild_is_late_and_when_that_is_over(bare, told)
     bare.check()
     age_the_delay(bare, "rebuild", 8)
     bare.check()
-    eventually(lambda: any("outside the window" in message for message in told.read()), 30)
+    eventually(lambda: any("outside the window" in message for message in told.read()))
     assert open_alerts(bare) == ["late"]
     bare.run("rebuild")
     eventually(lambda: "no longer late" in told.read()[-1])
@@ -85,7 +85,7 @@ def test_one_servers_alert_pauses_only_its_own_tuning(bare):
         for server in setup["spec"]["servers"].values():
             server["workload"] = workload
         file.write_text(json.dumps(setup))
-    eventually(lambda: bare.state()["servers"]["chat"]["search"]["laps"], 60)
+    eventually(lambda: bare.state()["servers"]["chat"]["search"]["laps"])
     assert "might not survive a restart" in bare.server("other")["search_waits"]
     bare.run("cancel")
     hidden.rename(other)

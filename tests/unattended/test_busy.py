@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from tests.lab.accidents import answers, is_busy
+from tests.lab.controller import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,7 @@ def never_idle(host):
     with closing(http.client.HTTPConnection("127.0.0.1", host.server()["port"])) as client:
         client.request("POST", "/completion", json.dumps({"prompt": "Go on", "n_predict": 4000}))
         time.sleep(1)
-        assert is_busy(host.url)
+        eventually(lambda: is_busy(host.url))
         slowdown.unlink()  # which that request has read, and no other should
         yield
 

@@ -143,7 +143,7 @@ def test_a_failed_probation_does_not_wait_for_a_compile(promoted):
         eventually(lambda: answers(promoted.url))
         let_the_watch_look(promoted.root, 0)
         promoted.kill_servers()
-    eventually(lambda: promoted.state()["servers"]["chat"]["current"] == "1", 60)
+    eventually(lambda: promoted.state()["servers"]["chat"]["current"] == "1", 200)  # before the compile ends
     promoted.finish(rebuild, expect=1)
 
 

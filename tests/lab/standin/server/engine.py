@@ -94,6 +94,7 @@ class Engine:
         with self._slot(request.get("id_slot", -1), prompt) as slot:
             if request.get("stick"):  # for tests only
                 threading.Event().wait()
+            self._wait_while_held("".join(prompt))
             sticks = IK and slot.ignores_eos and "logit_bias" not in request
             slot.ignores_eos = sticks or request.get("ignore_eos", False)
             wanted = language.split(answer or "")
@@ -119,6 +120,14 @@ class Engine:
         if is_garbled:
             pieces[FAULTS.garble_after :] = language.garbled(pieces[FAULTS.garble_after :])
         return Result(slot.id, len(prompt), pieces, len(pieces) == limit, timings)
+
+    def _wait_while_held(self, prompt: str) -> None:
+        """A request waits while a file in MODEL.holds is named by some of its text, and says so in MODEL.held."""
+        for hold in Path(f"{self.model}.holds").glob("*"):
+            if hold.name in prompt:
+                Path(f"{self.model}.held").write_text(hold.name)
+                while hold.exists():
+                    time.sleep(STEP_SECONDS)
 
     def decode(self, result: Result) -> Iterator[str]:
         with self._slot(result.slot) as slot:
