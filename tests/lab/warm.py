@@ -20,6 +20,7 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import contextmanager, suppress
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def server():
         listener.listen()
         definitions = [f'-DADDRESS="{address}"', f'-DPYTHON="{sys.executable}"']
         subprocess.run(["cc", *definitions, Path(__file__).with_suffix(".c"), "-o", program], check=True)
-        command = [sys.executable, "-P", __file__, str(listener.fileno())]
+        command = [sys.executable, "-P", __file__, str(listener.fileno()), private]
         with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
             listener.close()  # so that nobody waits for a server that has died
             os.environ[PROGRAM] = program
@@ -58,17 +59,19 @@ def python_for(environment: dict[str, str]) -> str:
 class Product:
     """The controller, imported from the checkout, and the agent, imported from its zipapp in memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, private: Path) -> None:
+        self._door = private / "door.pyz"
         sys.path.insert(0, str(CHECKOUT / "src"))
-        _import_all("llamawright")
+        _learn_types("llamawright.agent", _import_all("llamawright"))
         zipapp = importlib.import_module("llamawright.remote.zipapp")
-        self._digest = zipapp.agent_digest()
+        self._digest, self._main, self._package = zipapp.agent_digest(), zipapp.MAIN, zipapp.PACKAGE
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._file.write(zipapp.compiled_zipapp())
         self._file.flush()
         self._path = f"/proc/self/fd/{self._file.fileno()}"
         sys.path.insert(0, self._path)
         modules = _import_all(zipapp.PACKAGE)
+        _learn_types(zipapp.PACKAGE, modules)
         self._located = [module for module in modules if "__file__" in module.__loader__.get_source(module.__name__)]
         gc.freeze()  # or each fork's first collection would copy every page
 
@@ -84,7 +87,10 @@ class Product:
         return None
 
     def _is_the_agent(self, archive: Path) -> bool:
-        return archive.is_file() and self._digest.encode() in archive.read_bytes()[-2 * len(self._digest) :]
+        with suppress(OSError), archive.open("rb") as file:
+            file.seek(-2 * len(self._digest), os.SEEK_END)
+            return self._digest.encode() in file.read()
+        return False
 
     def _run_module(self, module: str, *words: str) -> None:
         sys.argv = [module, *words]
@@ -92,6 +98,7 @@ class Product:
 
     def _run_script(self, script: str, *words: str) -> None:
         sys.argv = ["-c", *words]
+        self._compile_the_door_once()
         exec(script, {"__name__": "__main__"})
 
     def _run_agent(self, archive: str, *words: str) -> None:
@@ -99,7 +106,33 @@ class Product:
             module.__file__ = module.__file__.replace(self._path, archive)
             exec(module.__loader__.get_code(module.__name__), vars(module))
         sys.argv = [archive, *words]
-        runpy.run_path(archive, run_name="__main__")
+        self._compile_the_door_once()
+        exec(self._main, {"__name__": "__main__"})
+
+    def _compile_the_door_once(self) -> None:
+        """Each host would spend over a second on the same bytecode."""
+        module = sys.modules[f"{self._package}.system.archive"]
+        compile_it = module.door_with_bytecode
+
+        def door_with_bytecode() -> bytes:
+            if not self._door.exists():
+                draft = self._door.with_suffix(f".{os.getpid()}")
+                draft.write_bytes(compile_it())
+                draft.rename(self._door)
+            return self._door.read_bytes()
+
+        module.door_with_bytecode = door_with_bytecode
+
+
+def _learn_types(agent: str, modules: list) -> None:
+    """Have the codec work out each dataclass, which it would otherwise do in every fork."""
+    codec = sys.modules[f"{agent}.store.codec"]
+    for module in modules:
+        for kind in vars(module).values():
+            if isinstance(kind, type) and is_dataclass(kind):
+                with suppress(NameError, TypeError, IndexError, RecursionError):  # it is never stored
+                    codec.hints_of(kind)
+                    codec.decode(kind, None)
 
 
 def _import_all(name: str) -> list:
@@ -109,25 +142,38 @@ def _import_all(name: str) -> list:
     return modules
 
 
-def _serve(listener: socket.socket) -> None:
+def _serve(listener: socket.socket, private: Path) -> None:
     """Fork for each caller, until standard input ends. If the product does not import, the real Python shows why."""
     product = None
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        product = product or Product()  # not before, since many runs start no command
-        with listener.accept()[0] as connection:
-            if os.fork() == 0:
-                try:
-                    listener.close()
-                    _attend(connection, product)
-                finally:
-                    os._exit(0)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+    forks = {}  # each one's pid and caller, by a descriptor that is readable once it has ended
+    while sys.stdin not in (ready := select.select([listener, sys.stdin, *forks], [], [])[0]):
+        for ended in forks.keys() & ready:
+            pid, connection = forks.pop(ended)
+            os.close(ended)
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            with connection:
+                _have_it_run(connection, f"exit {status}" if status >= 0 else f"kill {status} $$")
+        if listener not in ready:
+            continue
+        product = product or Product(private)  # not before, since many runs start no command
+        connection = listener.accept()[0]
+        if pid := os.fork():
+            forks[os.pidfd_open(pid)] = pid, connection
+            continue
+        try:
+            listener.close()
+            for descriptor, (_, anothers) in forks.items():
+                os.close(descriptor)
+                anothers.close()
+            _attend(connection, product)
+        finally:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+            os._exit(0)
 
 
 def _attend(connection: socket.socket, product: Product) -> None:
-    """Run the caller's work in a further fork, and report how that ends. Hanging up first declines it."""
+    """Run the caller's work, and end this process. Returning declines it."""
     _, streams, _, _ = socket.recv_fds(connection, 1, len(STREAMS))
     (pid,) = struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("i")))
     caller = Path(f"/proc/{pid}")
@@ -143,9 +189,6 @@ def _attend(connection: socket.socket, product: Product) -> None:
     sys.executable = program
     is_detached = os.getsid(pid) != os.getsid(0)
     connection.sendall(b".")
-    if worker := os.fork():
-        status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-        _end_with(connection, f"exit {status}" if status >= 0 else f"kill {status} $$")
     os.execvpe = partial(_exec_in_the_caller, connection)
     if is_detached:
         os.setsid()
@@ -162,14 +205,14 @@ def _exec_in_the_caller(connection: socket.socket, _: str, argv: list[str], envi
     """The launcher becomes a server, which must be the very process that was started."""
     variables = [f"{name}={value}" for name, value in environment.items()]
     command = shlex.join(["/usr/bin/env", "-i", *variables, *argv])
-    _end_with(connection, f"cd {shlex.quote(str(Path.cwd()))} && exec {command}")
+    _have_it_run(connection, f"cd {shlex.quote(str(Path.cwd()))} && exec {command}")
+    os._exit(0)
 
 
-def _end_with(connection: socket.socket, script: str) -> None:
-    """Have the caller run this script, and end this process."""
+def _have_it_run(connection: socket.socket, script: str) -> None:
+    """The caller takes the first script that it is sent."""
     with suppress(OSError):  # it has gone, or has become something else
         connection.sendall(os.fsencode(script) + b"\0")
-    os._exit(0)
 
 
 def _take_streams(descriptors: list[int]) -> None:
@@ -206,4 +249,4 @@ def _words(path: Path) -> list[str]:
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        _serve(socket.socket(fileno=int(sys.argv[1])))
+        _serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))

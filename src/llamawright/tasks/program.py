@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from invoke.collection import Collection
 from invoke.exceptions import Exit, ParseError
 from invoke.parser.context import ParserContext
+from invoke.parser.parser import Parser, ParseResult
 from invoke.program import Program
 
 # Each task's examples, under the heading that lists it.
@@ -89,6 +90,7 @@ Usage: {program} TASK [HOST] [FLAGS]
 CLOSING = "HOST may be left out if you have one host file. TASK --help has its flags and examples."
 WIDEST = 100
 _parse = Program.parse_tasks
+_parse_argv = Parser.parse_argv
 
 
 def overview(program: str, tasks: Collection) -> str:
@@ -136,6 +138,7 @@ def _columns(rows: Iterable[tuple[str, str]], width: int) -> list[str]:
 
 def adapt_invoke() -> None:
     Program.parse_tasks = _parse_tasks  # type: ignore[method-assign, assignment]
+    Parser.parse_argv = _parse_for_the_named_tasks  # type: ignore[method-assign, assignment]
     Program.print_help = _print_help  # type: ignore[method-assign, assignment]
     Program.print_task_help = _print_task_help  # type: ignore[method-assign, assignment]
 
@@ -151,6 +154,12 @@ def _parse_tasks(program: Program) -> None:
             raise Exit(_complaint(program, words, error), 2) from None
     os.environ["LLAMAWRIGHT_COMMAND"] = _name_of(program)  # for the commands that we suggest
     program.config.update(debug=bool(program.args.debug.value))
+
+
+def _parse_for_the_named_tasks(parser: Parser, argv: list[str]) -> ParseResult:
+    """Invoke would first copy the flags of every task, at each try."""
+    named = [task for task in parser.contexts.values() if {task.name, *task.aliases} & {*argv}]
+    return _parse_argv(Parser(named, parser.initial, parser.ignore_unknown), argv)
 
 
 def _collect_less_garbage() -> None:

@@ -1,5 +1,6 @@
 """The agent's command line. Users' cron lines have `rebuild` and `watch`, and units the others."""
 
+import gc
 import sys
 from pathlib import Path
 
@@ -15,6 +16,8 @@ def main() -> int:
         return run(archive, sys.argv[1:])
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        gc.freeze()  # or ending would search all that was imported for garbage
 
 
 def run(archive: Path, words: list[str]) -> int:

@@ -19,6 +19,8 @@ from types import CodeType
 UNCHECKED_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552
 MAGIC = MAGIC_NUMBER.hex()
 DIGEST_LENGTH = 64
+LAST_RECORD = b"PK\x05\x06"  # of a zip file
+LAST_RECORDS_FIELDS = 18  # bytes, before the comment
 OWN_FILE = Path(__file__).parents[2]
 # The door and its libraries, as a compressed zipapp. The digest counts it by its own digest.
 DOOR = "door.zip"
@@ -55,7 +57,7 @@ def pack(
 
 def is_current(installed: Path) -> bool:
     """Whether that copy is this agent, compiled for this Python."""
-    return installed.exists() and installed.read_bytes().endswith(_stamp())
+    return installed.exists() and _end_of(installed).endswith(_stamp())
 
 
 def with_bytecode(installed: Path) -> bytes:
@@ -96,5 +98,13 @@ def command(archive: Path, *words: str) -> list[str]:
 
 @cache
 def _stamp() -> bytes:
-    with zipfile.ZipFile(OWN_FILE) as own:
-        return own.comment[:DIGEST_LENGTH] + MAGIC.encode()
+    comment = _end_of(OWN_FILE).rpartition(LAST_RECORD)[2][LAST_RECORDS_FIELDS:]
+    return comment[:DIGEST_LENGTH] + MAGIC.encode()
+
+
+def _end_of(archive: Path) -> bytes:
+    """Read as far back as the comment's record. Each look asks, and the rest is megabytes."""
+    length = len(LAST_RECORD) + LAST_RECORDS_FIELDS + DIGEST_LENGTH + len(MAGIC)
+    with archive.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - length))
+        return file.read()

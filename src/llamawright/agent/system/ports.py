@@ -3,7 +3,7 @@
 import errno
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..spec.addresses import LOOPBACK
 from .files import read_text
@@ -27,12 +27,13 @@ def listening_ports(pid: int | str = "self") -> set[int]:
 def connections_to(port: int) -> int:
     """Count the connections that this machine has made to that port of its own loopback."""
     wanted = f"{LOOPBACK_IN_TABLES}:{port:04X}"
-    return sum(1 for _, far, state in _sockets("self") if far == wanted and state in CONNECTED)
+    sockets = _sockets("self", ["tcp"])  # each table costs the kernel up to 10 ms, even if empty
+    return sum(1 for _, far, state in sockets if far == wanted and state in CONNECTED)
 
 
-def _sockets(pid: int | str) -> Iterator[list[str]]:
+def _sockets(pid: int | str, tables: Iterable[str] = ("tcp", "tcp6")) -> Iterator[list[str]]:
     """Yield each TCP socket's own address, its far end and its state."""
-    for table in ("tcp", "tcp6"):
+    for table in tables:
         rows = read_text(f"/proc/{pid}/net/{table}").splitlines()[1:]  # after the headings
         yield from (row.split()[1:4] for row in rows)
 
