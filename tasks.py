@@ -139,14 +139,16 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
         return
     # The first two tiers wait a lot, so it takes this many at once to keep two cores busy.
     rootless = ["not system", "not engine", "not vm", *limits]
-    many_at_once = ("-n", "6", "--dist", "loadgroup")
+    many_at_once = ("-n", "6", "--dist", "loadgroup", "--ignore", "tests/engine")
     if not all:
         run_tier("the quick tests", [*rootless, "not slow"], *many_at_once)
         return
     with preparing(context, environment):
         run_tier("the tests with no root", rootless, *many_at_once)
         run_tier("the tests in guests", ["system", "not engine", *limits], *many_at_once)
-    run_tier("the tests on real engines", ["engine", *limits])  # which need the cores to themselves
+    # These need a core each, and the extended ones compare speeds, so they need both.
+    one_for_each_core = ("-n", "2", "--dist", "loadgroup") if limits else ()
+    run_tier("the tests on real engines", ["engine", *limits], *one_for_each_core)
 
 
 @command()

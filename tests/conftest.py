@@ -11,6 +11,10 @@ from tests.lab.local import local_host
 
 LONGEST_IN_GUESTS = ("test_year", "test_faults", "test_runbooks", "test_tuning")
 
+# Two groups run at a time. Any other file takes its turn with those that use the demo's host.
+ENGINE_GROUPS = dict.fromkeys(("test_container", "test_door", "test_ironkeep"), "engine-guests")
+ENGINE_GROUPS |= dict.fromkeys(("test_moving", "test_ollama"), "engine-ollama")  # an import takes any Ollama it finds
+
 
 def pytest_configure(config):
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
@@ -28,7 +32,10 @@ def pytest_collection_modifyitems(items):
     """Start with the long tests, so that the short ones fill their waits and none is left to the end."""
     items.sort(key=lambda item: "local" not in item.fixturenames and item.path.stem not in LONGEST_IN_GUESTS)
     for item in items:
-        if item.get_closest_marker("system") and not is_independent(item):
+        assert item.path.parent.name != "engine" or item.get_closest_marker("engine"), "no tier would run it"
+        if item.get_closest_marker("engine"):
+            item.add_marker(pytest.mark.xdist_group(ENGINE_GROUPS.get(item.path.stem, "engine-demo")))
+        elif item.get_closest_marker("system") and not is_independent(item):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}-{item.path.stem}"))
 
 

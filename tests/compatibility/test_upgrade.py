@@ -16,7 +16,7 @@ def builds_of(host):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [RELEASES[0], pytest.param(RELEASES[1], marks=pytest.mark.extended)])
 def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upstream, release):
     local.write(gate={"tolerance": 50}, servers={"chat": {"api_key": True, "temperature": 0}})
     with as_released(local, release):
@@ -49,7 +49,10 @@ def test_status_provision_rebuild_and_rollback_on_a_host_of_format_1(local, upst
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "command"), list(zip(RELEASES, ("rollback", "restart"), strict=True)))
+@pytest.mark.parametrize(
+    ("release", "command"),
+    [pytest.param(RELEASES[0], "rollback", marks=pytest.mark.extended), (RELEASES[1], "restart")],
+)
 def test_any_change_installs_todays_agent_and_the_earlier_release_then_refuses(local, upstream, release, command):
     local.write(gate={"tolerance": 50})
     with as_released(local, release):

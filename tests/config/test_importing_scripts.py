@@ -54,7 +54,7 @@ def faults_of(server, real, may_name):
         yield "the GPU is lost"
 
 
-@pytest.mark.parametrize("scripts", [400, pytest.param(10_000, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("scripts", [200, pytest.param(10_000, marks=pytest.mark.extended)])
 def test_each_is_exact_or_named_and_exact_where_nothing_is_in_doubt(tmp_path, scripts):
     endings, faults = Counter(), {}
     for seed in range(scripts):

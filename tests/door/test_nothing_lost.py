@@ -33,6 +33,7 @@ def test_steady_clients_lose_nothing(local, url, fits_two):
         local.upstream.commit(crash_on_port=local.settings["servers"]["chat"]["inner_port"])
         local.write(servers={"chat": {"top_k": 40, "api_key": None}})
         local.run("rebuild", expect=3)
+        eventually(lambda: len(clients.answered) > 100 or clients.lost)
     verdicts = [run["outcomes"][-1]["verdict"] for run in local.history() if run["action"] != "watch"]
     assert sorted(verdicts) == ["promoted", "promoted", "promoted", "rejected", "rolled back"]
     assert clients.lost == [] and len(clients.answered) > 100
@@ -45,7 +46,7 @@ def test_with_room_for_two_the_new_generation_serves_while_the_old_finishes(loca
     local.write(servers={"chat": {"alias": "new"}})
     inner_port = local.settings["servers"]["chat"]["inner_port"]
     with socket.create_connection(("127.0.0.1", inner_port)):  # as a request that is long in answering
-        provision = local.start("provision")
+        provision = local.start("provision", real=False)
         eventually(lambda: ask(url).json()["model"] == "new")
         assert len(local.server_pids()) == 2 and provision.poll() is None
     local.finish(provision)
@@ -68,7 +69,7 @@ def test_a_job_that_is_killed_in_its_switch_loses_nothing(local, url):
     local.run("provision")
     local.write(servers={"chat": {"top_k": 20}})
     with Clients([(url, "chat")] * 2) as clients:
-        provision = local.start("provision")
+        provision = local.start("provision", real=False)
         eventually(lambda: local.state()["servers"]["chat"]["switch"])
         local.run("cancel")
         local.finish(provision, expect=None)

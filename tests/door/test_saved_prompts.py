@@ -7,7 +7,6 @@ import re
 import signal
 import stat
 import threading
-import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import SimpleNamespace

@@ -13,7 +13,8 @@ from tests.lab.door import QUESTION
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
 from tests.lab.ports import free_port
 
-pytestmark = pytest.mark.engine
+# The import takes every server on the machine, so no other test may run beside it. CI has it on the stand-in.
+pytestmark = [pytest.mark.engine, pytest.mark.extended]
 
 
 def test_a_running_server_is_imported_and_taken_over_with_its_key_port_and_answers(demo, smol, tmp_path):

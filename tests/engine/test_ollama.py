@@ -22,7 +22,7 @@ from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
 from tests.lab.gguf import as_an_embedding_model
 from tests.lab.ollama import Ollama, command
 
-pytestmark = [pytest.mark.engine, pytest.mark.xdist_group("engine-ollama")]
+pytestmark = pytest.mark.engine
 
 CONTEXT = 256
 SYSTEM = "You are a guide to the rivers of France."

@@ -34,7 +34,7 @@ def give_a_door(host, **settings) -> str:
 class Clients:
     """Each asks again as soon as it has its answer. Every other request is streamed, and none is tried twice."""
 
-    def __init__(self, targets, key=None, pause=0.02, tokens=8, **fields):
+    def __init__(self, targets, key=None, pause=0.05, tokens=8, **fields):
         """A target is a URL and a model's name."""
         self.answered = []  # for each request, the model and the seconds that it took
         self.lost = []

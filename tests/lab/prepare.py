@@ -1,4 +1,4 @@
-"""Makes the guests' image and compiles the real engines, ahead of the tests that need them. Needs root.
+"""Makes the guests' image, compiles the real engines and fetches Ollama, ahead of their tests. Needs root.
 
 `./inv test --all` runs this beside the first tiers, whose waits it fills. No test depends on it: each makes what it
 finds missing.
@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from tests.lab import compiling
+from tests.lab import compiling, ollama
 from tests.lab.controller import Controller, eventually
 from tests.lab.engines import host_ccache, repository, start_building
 from tests.lab.image import guest_image
@@ -60,6 +60,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # which tidies up
     os.environ.setdefault(compiling.MODE, compiling.QUICK)
     guest_image()
+    ollama.program()
     for build in (compile_llama_cpp_here, compile_ik_llama_cpp_in_a_guest):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             build(Path(folder))

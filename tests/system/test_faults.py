@@ -31,8 +31,9 @@ def assert_next_run_completes(box, commit):
     assert (box.server()["commit"], box.server()["healthy"]) == (commit, True)
 
 
-@pytest.mark.parametrize("points", [3, pytest.param(100, marks=pytest.mark.extended)])
-def test_sigkill_at_seeded_points(box, points):
+@pytest.mark.extended  # where it hits depends on the machine; the next tests, and the years, kill at chosen points
+def test_sigkill_at_seeded_points(box):
+    points = 100
     box.write(gate={"probation": 0})
     box.run("provision")
     start = f"systemd-run --quiet --collect --unit=x-job-test -p 'ExecStopPost={AGENT} recover' {AGENT} rebuild"

@@ -23,7 +23,7 @@ def unloads(box):
     return eventually(lambda: box.guest.run("pgrep -f 'llama-server.*[-]-alias sleepy'", check=False).returncode == 1)
 
 
-@pytest.mark.parametrize("engine", ["llama.cpp", "ik_llama.cpp"])
+@pytest.mark.parametrize("engine", ["llama.cpp", pytest.param("ik_llama.cpp", marks=pytest.mark.extended)])
 def test_an_idle_server_frees_its_memory_and_answers_the_next_request(box, tmp_path, engine):
     Upstream(box.guest.root / "srv/own", engine).commit(load_seconds=1)
     sleepy = box.settings["servers"]["chat"] | {"port": 8889, "alias": "sleepy", "idle_unload": "2s"}

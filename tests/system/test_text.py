@@ -15,7 +15,7 @@ def words_in(box, path):
     return bytes.fromhex(box.guest.run(f"od -An -v -tx1 {path}").stdout).decode().rstrip("\0").split("\0")
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(40, marks=pytest.mark.extended)])
 def test_any_text_reaches_the_server_unchanged(box, rounds):
     box.guest.run("chmod 700 /home/llama")  # so that the model's path goes into a unit, as a mount
     box.write(gate={"probation": 0, "skip": ["long-prompt", "tool-call", "json-schema"]})

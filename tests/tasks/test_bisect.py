@@ -29,7 +29,11 @@ def test_the_report_shows_only_values_that_are_plainly_numbers_or_choices():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("symptom", "fault", "first_bad"), [("slow", {"slow_generation": 2.5}, 20), ("wrong", {"garble": True}, 6)]
+    ("symptom", "fault", "first_bad"),
+    [
+        ("slow", {"slow_generation": 2.5}, 20),
+        pytest.param("wrong", {"garble": True}, 6, marks=pytest.mark.extended),  # a runbook's test finds such a one too
+    ],
 )
 def test_one_among_32_is_found_while_the_incumbent_serves(local, upstream, tmp_path, symptom, fault, first_bad):
     private = {"alias": "my-own-alias", "environment": {"MINE": "hunter2-hunter2"}}

@@ -40,7 +40,7 @@ def test_a_second_root_and_a_new_commit_come_from_the_cache_and_the_last_root_re
 def test_the_compiler_and_its_whole_session_yield_and_the_server_does_not(local):
     local.run("provision")
     local.upstream.commit(compile_seconds=4.25)
-    rebuild = local.start("rebuild")
+    rebuild = local.start("rebuild", real=False)
     compiler = eventually(lambda: compiler_of(4.25))
     assert os.sched_getscheduler(compiler) == os.SCHED_IDLE and os.getsid(compiler) != os.getsid(0)
     autogroup = Path(f"/proc/{compiler}/autogroup")

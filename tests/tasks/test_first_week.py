@@ -53,7 +53,7 @@ def test_plan_list_history_and_status_tell_one_story(serving):
 
 
 def test_status_shows_a_jobs_progress(local):
-    provision = local.start("provision")
+    provision = local.start("provision", real=False)
     eventually(lambda: local.status().get("progress"))
     local.finish(provision)
     local.settle()

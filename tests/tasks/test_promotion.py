@@ -55,7 +55,7 @@ def test_a_rollback_cancels_a_rebuild_and_the_schedule_does_not_undo_it(serving,
     serving.write(rebuild={"commit_age": "60d"})
     serving.run("provision")
     upstream.commit(compile_seconds=613)
-    rebuild = serving.start("rebuild")
+    rebuild = serving.start("rebuild", real=False)
     eventually(lambda: compiler_of(613))
     assert "cancelling the rebuild" in serving.run("rollback").err
     serving.finish(rebuild, expect=1)

@@ -103,7 +103,7 @@ def test_restart_cures_a_stuck_request_that_the_watch_still_has_patience_with(ba
 def test_cancel_ends_a_trial_and_the_incumbent_comes_back(host):
     host.write(gate={"side_by_side": False})
     host.upstream.commit(hang=True)
-    rebuild = host.start("rebuild")
+    rebuild = host.start("rebuild", real=False)
     eventually((host.root / "run/trial.json").exists)
     host.run("cancel")
     host.finish(rebuild, expect=1)

@@ -137,7 +137,7 @@ def test_a_servers_log_reaches_the_terminal_and_no_history_or_message(broken_pro
 
 def test_a_failed_probation_does_not_wait_for_a_compile(promoted):
     promoted.upstream.commit(compile_seconds=301.5)
-    rebuild = promoted.start("rebuild")
+    rebuild = promoted.start("rebuild", real=False)
     eventually(lambda: compiler_of(301.5))
     for _ in range(3):
         eventually(lambda: answers(promoted.url))

@@ -122,7 +122,7 @@ def test_the_reserve_outlasts_a_program_that_keeps_the_disk_full(filler, promote
 
 def test_a_job_gives_its_result_although_the_disk_fills_in_its_switch(filler, host):
     host.upstream.commit(load_seconds=2)
-    rebuild = host.start("rebuild", "--json")
+    rebuild = host.start("rebuild", "--json", real=False)
     eventually(lambda: host.state()["servers"]["chat"]["switch"])
     (events,) = sorted(host.root.glob("private/jobs/*.events"))[-1:]
     with events.open("ab") as file:  # to the end of its block, as a longer job's would be

@@ -119,9 +119,17 @@ def test_a_server_that_is_silent_for_being_at_work_is_left_alone(host, told):
     assert_left_alone(host, told, pids)
 
 
-@pytest.mark.parametrize("dialect", BRANCHES)
-@pytest.mark.parametrize("settings", [{"parallel": slots, "context": 8192} for slots in (1, 2)], ids=["one", "two"])
-def test_the_probes_spare_a_long_prompt_in_a_slots_cache(bare):
+@pytest.mark.parametrize(
+    ("dialect", "slots"),
+    [
+        ("llama.cpp", 1),
+        ("ik_llama.cpp", 2),
+        pytest.param("llama.cpp", 2, marks=pytest.mark.extended),
+        pytest.param("ik_llama.cpp", 1, marks=pytest.mark.extended),
+    ],
+)
+def test_the_probes_spare_a_long_prompt_in_a_slots_cache(bare, slots):
+    bare.write(servers={"chat": {"parallel": slots, "context": 8192}})
     bare.upstream.commit(slow_prompt=5)  # so that the prompt takes three seconds to read
     bare.run("provision")
     let_the_watch_look(bare.root, 4)  # so that its warming, which is no probe, is over

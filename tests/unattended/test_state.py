@@ -32,8 +32,15 @@ def lose_both(host, damage):
 DAMAGE = pytest.mark.parametrize("damage", [truncate, Path.unlink])
 
 
-@DAMAGE
-@pytest.mark.parametrize("name", ["state.json", "private/setup.json"])
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("state.json", Path.unlink),
+        ("private/setup.json", truncate),
+        pytest.param("state.json", truncate, marks=pytest.mark.extended),
+        pytest.param("private/setup.json", Path.unlink, marks=pytest.mark.extended),
+    ],
+)
 def test_a_host_goes_on_from_the_twin_of_a_file_that_is_lost(promoted, name, damage):
     damage(promoted.root / name)
     assert promoted.check() == 0
@@ -74,18 +81,14 @@ def test_with_both_lost_the_owner_is_told_and_recover_starts_afresh_around_the_s
 
 
 @DAMAGE
-def test_with_both_lost_destroy_still_removes_everything(host, damage):
-    lose_both(host, damage)
-    host.run("destroy", "--yes")
-    assert host.server_pids() == []
-    assert not host.root.exists()
-
-
-@DAMAGE
-def test_with_both_lost_gc_frees_space_and_keeps_what_serves(host, damage):
+def test_with_both_lost_gc_keeps_what_serves_and_destroy_removes_everything(host, damage):
     program, unfinished = Path(host.server()["argv"][0]), host.root / "downloads/unfinished"
     unfinished.write_text("GGUF")
     lose_both(host, damage)
     host.run("gc")
     assert not unfinished.exists()
     assert program.exists() and answers(host.url)
+    lose_both(host, damage)
+    host.run("destroy", "--yes")
+    assert host.server_pids() == []
+    assert not host.root.exists()

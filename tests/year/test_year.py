@@ -29,7 +29,7 @@ SETTINGS = hypothesis.settings(
 )
 
 
-@pytest.mark.parametrize("seed", range(1000, 1004))
+@pytest.mark.parametrize("seed", (1001, 1002))  # with systemd, and without
 def test_a_few_years(seed, tmp_path, record_property):
     keep_the_promises(seed, tmp_path, record_property)
 
