@@ -86,7 +86,7 @@ def run_as_a_job(host: Host, change: Change[Any], request: Request, events: Even
         events.note(f"cancelling the {holder.subject} that is running")
         lock.cancel(layout)
     elif holder and holder.job and holder.gives_way_to(change.subject):
-        events.note(f"pausing the {holder.subject} in the background, which goes on afterwards")
+        events.note(f"pausing the {holder.subject} in the background, whose work so far is kept")
     elif holder and holder.job:
         events.note(f"attached to the {holder.subject} job that is already running")
         running = Job(layout, holder.job)
