@@ -9,7 +9,7 @@ from tests.lab import compiling, warm
 from tests.lab.controller import CHECKOUT, Controller
 from tests.lab.local import local_host
 
-LONGEST_IN_GUESTS = ("test_year", "test_faults", "test_runbooks", "test_tuning")
+LONGEST_IN_GUESTS = ("test_year", "test_faults", "test_manual", "test_tuning")
 
 # Two groups run at a time. Any other file takes its turn with those that use the demo's host.
 ENGINE_GROUPS = dict.fromkeys(("test_container", "test_door", "test_ironkeep"), "engine-guests")

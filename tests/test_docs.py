@@ -11,7 +11,9 @@ from llamawright.config.loading import parse_host
 from llamawright.config.playbook import Playbook
 from llamawright.config.reader import read
 from llamawright.config.reference import schema_text, settings_page
+from llamawright.tasks.program import EXAMPLES as EXAMPLES_BY_TASK
 from tests.lab.controller import CHECKOUT
+from tests.lab.manual import missing_line
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted((CHECKOUT / "docs").rglob("*.md"))]
 EXAMPLES = [text for page in PAGES for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
@@ -52,3 +54,21 @@ def test_each_example_is_valid(text):
     text += "" if "servers:" in text else f"{SERVER}    model: /a.gguf\n"
     text += "" if re.search("local:|proxmox:", text) else "local: true\n"
     assert parse_host(Document(Path("example.yaml"), text.encode())).servers["chat"].model
+
+
+def test_every_how_to_page_is_followed_by_a_test():
+    tests = "".join(path.read_text() for path in CHECKOUT.glob("tests/*/test_manual*.py"))
+    followed = set(re.findall(r'(?:page\("|blocks_of\("how-to/)([\w-]+)"', tests))
+    assert followed == {page.stem for page in CHECKOUT.glob("docs/how-to/*.md")}
+
+
+def test_a_transcript_may_differ_in_its_numbers_and_omissions_but_not_in_its_words():
+    printed = "+ build  took 31.5 s (32 s)\nan aside\nkey abc\n"
+    assert missing_line(["+ build took 2 s", "...", "key ..."], printed) is None
+    assert missing_line(["+ build lasted 2 s"], printed) == "+ build lasted 2 s"
+    assert missing_line(["key ...", "an aside"], printed) == "an aside"
+
+
+def test_the_commands_page_has_every_task():
+    page = (CHECKOUT / "docs/commands.md").read_text()
+    assert [task for task in EXAMPLES_BY_TASK if f"`{task}`" not in page.partition("## Flags")[0]] == []

@@ -47,14 +47,14 @@ class Received:
 
 
 class Inbox:
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
         self.received: list[Received] = []  # those that were accepted
         self.attempts = 0
         self.reply = b""  # the body of each answer
         self._answers: dict[str, tuple[int, dict]] = {}
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server((host, 0), _Handler)
         self._server.inbox = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{host}:{self._server.server_port}"
         self.ntfy, self.discord, self.slack = self.url + NTFY, self.url + DISCORD, self.url + SLACK
         self.webhook, self.ping = f"{self.url}/hook", f"{self.url}/ping"
 
@@ -113,6 +113,12 @@ def _suits_discord(request: Received) -> bool:
 
 def _suits_slack(request: Received) -> bool:
     return request.headers.get_content_type() == "application/json" and 0 < len(request.json.get("text", "")) <= 40_000
+
+
+class _Server(ThreadingHTTPServer):
+    def server_bind(self) -> None:
+        self.socket.bind(self.server_address)  # the inherited method would look the address up in DNS
+        self.server_port = self.socket.getsockname()[1]
 
 
 class _Handler(BaseHTTPRequestHandler):
