@@ -68,6 +68,7 @@ def add_cloud_init(root: Path) -> None:
 def strip_to_a_template(root: Path, cidr: str) -> None:
     _write(root, "etc/systemd/system/address.service", ADDRESS_UNIT.format(cidr=cidr))
     _inside(root, "systemctl enable address.service")
+    _inside(root, "systemctl enable systemd-networkd-wait-online.service")  # as the first boot on Proxmox leaves it
     _inside(root, "SUDO_FORCE_REMOVE=yes apt-get purge --yes sudo '~i~npython3'")
 
 

@@ -36,6 +36,7 @@ class Inside:
         self.round_after_count = None
         self.cloud_init_status = 0
         self.cloud_init_grows_it = True
+        self.waits_for_networkd = False
 
     def provision(self, yes=False, **proxmox):
         self.controller.write(proxmox=proxmox)
@@ -44,6 +45,11 @@ class Inside:
         vm.vm(session)
         vm.guest(session)
         return session
+
+    def plan(self, **proxmox):
+        self.controller.write(proxmox=proxmox)
+        session = Session(parse_host(Document(self.controller.file)), Recorder(), dry=True)
+        return session, vm.vm(session) + vm.guest(session)
 
     def log_in(self, login, reporter, pin):
         address, given = login.address.partition("@")[2], self.pve.vms[100].address
@@ -63,6 +69,10 @@ class Inside:
                 self.pve.cluster.round_of_pvestatd()
         elif "stat -f" in script:
             on_line(str(guest.file_system // 1024))
+        elif "is-enabled" in script:
+            return 0 if self.waits_for_networkd else 1
+        elif "systemctl disable" in script:
+            self.waits_for_networkd = False
         elif "growpart" in script:
             guest.file_system += GIB * self.cloud_init_grows_it
             return self.cloud_init_status
@@ -92,6 +102,24 @@ def test_nothing_goes_on_until_a_container_has_its_new_cores(pve, inside, cores)
     inside.round_after_count = inside.counts + 3
     assert inside.provision(cores=cores).left_undone == []
     assert (pve.vms[100].cpus, pve.vms[100].starts) == (cores, 1)
+
+
+def test_a_plan_does_not_judge_the_servers_by_cores_that_are_about_to_change(inside):
+    inside.provision(**CONTAINER, cores=2)
+    assert not inside.plan(memory="9G")[0].awaits_cpu
+    assert inside.plan(cores=1)[0].awaits_cpu
+
+
+def test_only_our_own_container_is_stopped_from_waiting_for_networkd(pve, inside):
+    inside.provision(**CONTAINER)
+    inside.waits_for_networkd = True
+    (change,) = inside.plan()[1]
+    assert "disable systemd-networkd-wait-online" in change and inside.waits_for_networkd
+    inside.provision()
+    assert not inside.waits_for_networkd
+    inside.waits_for_networkd = True
+    (warning,) = inside.provision(vmid=100, adopt=True).watcher.warnings
+    assert "systemctl disable --now" in warning and inside.waits_for_networkd
 
 
 def test_cores_that_never_come_are_left_undone_on_every_run(pve, inside, monkeypatch):
@@ -134,6 +162,7 @@ def test_a_containers_file_system_that_did_not_grow_is_left_undone_until_it_has(
     for _ in range(2):
         (undone,) = inside.provision(disk="10G").left_undone
         assert "resize2fs" in undone.cause and "pct resize 100 rootfs" in undone.fix
+    assert [each.cause for each in inside.plan()[0].left_undone] == [undone.cause]
     pve.vms[100].file_system = 10 * GIB
     assert inside.provision().left_undone == []
 
@@ -147,6 +176,8 @@ def test_a_vms_too_whatever_cloud_init_says(pve, inside, status):
     for _ in range(2):
         (undone,) = inside.provision(disk="100G").left_undone
         assert "growpart" in undone.fix
+    inside.cloud_init_grows_it, size = True, pve.vms[100].file_system
+    assert inside.plan()[0].left_undone and pve.vms[100].file_system == size
     pve.vms[100].file_system = 98 * GIB
     assert inside.provision().left_undone == []
 
@@ -196,6 +227,20 @@ def test_a_skipped_restart_is_listed_in_the_json_and_is_no_success(inside, contr
         provisioning.provision(frame, Targets("box", None), None, False, False, Consent(), False)
     (undone,) = frame.document["left_undone"]
     assert frame.exit_status == 3 and "memory from 8G to 4G" in undone["cause"] and "--yes" in undone["fix"]
+
+
+def test_a_plan_does_not_call_a_host_right_while_something_is_left_to_its_owner(
+    inside, controller, monkeypatch, capsys
+):
+    inside.provision(**CONTAINER, disk="9G")
+    controller.write(proxmox={"disk": "8G"})
+    monkeypatch.chdir(controller.file.parents[1])
+    monkeypatch.setattr(provisioning, "run_playbook", lambda session, name: vm.vm(session))
+    agent = SimpleNamespace(ask=lambda query: provisioning.Differences([], {}))
+    monkeypatch.setattr(Session, "agent", agent, raising=False)
+    with running(json=False, quiet=True, dry=True, debug=False) as frame:
+        provisioning.plan(frame, Targets("box", None), None)
+    assert len(frame.document["left_undone"]) == 1 and "differs from its file" in capsys.readouterr().out
 
 
 def test_a_containers_plan_does_not_call_it_a_vm(pve, inside, controller):

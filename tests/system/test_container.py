@@ -29,6 +29,7 @@ def test_from_no_python_and_no_sudo_to_a_sandboxed_server(lab):
     lab.controller.write(door={"listen": "0.0.0.0"})
     first = run("provision")
     assert "Paris" in run_printed_curl(first.out) and "may not mount" not in first.err
+    assert guest.run("systemctl is-enabled systemd-networkd-wait-online", check=False).stdout == "disabled\n"
     guest.run(f"systemd-analyze security --threshold=20 {SERVER}")
     changes = len(lab.pve.changes)
     assert run("provision", "--json").json["changed"] is False and len(lab.pve.changes) == changes

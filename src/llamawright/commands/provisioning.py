@@ -47,9 +47,7 @@ def provision(
             try:
                 steps = run_playbook(session, playbook or host.playbook)
             finally:
-                frame.document["left_undone"] = [
-                    {"cause": failure.cause, "fix": failure.fix} for failure in session.left_undone
-                ]
+                frame.document["left_undone"] = _left_undone(session)
             if wait and not frame.dry:
                 steps.append(_wait_for_own_build(session))
             changed = any(step.changes for step in steps)
@@ -81,10 +79,15 @@ def plan(frame: Frame, targets: Targets, playbook: str | None) -> None:
             vm=differences,
             **codec.plain(found),
             restarts_vm=vm_plan is not None and vm_plan.needs_restart,
+            left_undone=_left_undone(session),
         )
         frame.show(plans.show, frame.document)
 
     on_named(frame, targets, plan_host)
+
+
+def _left_undone(session: Session) -> list[dict[str, str]]:
+    return [{"cause": failure.cause, "fix": failure.fix} for failure in session.left_undone]
 
 
 def rollback(frame: Frame, targets: Targets, server: str | None, to: str | None) -> None:

@@ -28,6 +28,8 @@ def show(document: dict[str, Any]) -> None:
             f" It asks before it restarts the {_noun(document)}." if document["restarts_vm"] else ""
         )
         say(f"\n{command_line('provision', document['host'])} does this.{asks}")
+    elif document["left_undone"]:
+        say("The host differs from its file in ways that only you can change, as said above.")
     else:
         say("The host is as its file says.")
 

@@ -65,6 +65,10 @@ class Plan:
     def changes_cpu_type(self) -> bool:
         return any("cpu" in change.options for change in self.changes)
 
+    @property
+    def changes_cores(self) -> bool:
+        return any({"cores", "sockets", "vcpus"} & set(change.options) for change in self.changes)
+
 
 class Machine(Protocol):
     """One host's guest, which may not exist yet."""

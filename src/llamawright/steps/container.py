@@ -1,4 +1,4 @@
-"""What a container needs once it answers: Python, its cores, and its node's GPU."""
+"""What a container needs once it answers: Python, a prompt boot, its cores, and its node's GPU."""
 
 import time
 
@@ -10,6 +10,14 @@ from llamawright.steps.session import Session
 
 INSTALL_PYTHON = "install Python"
 COUNT_CPUS = "python3 -c 'import os; print(len(os.sched_getaffinity(0)))'"
+# Proxmox turns systemd-networkd off in a Debian container, but not the unit that waits for it.
+# That unit then holds up every service that needs the network, until it gives up.
+WAIT_FOR_NETWORKD = "systemd-networkd-wait-online.service"
+WAITS_IN_VAIN = (
+    f'test "$(systemctl is-enabled {WAIT_FOR_NETWORKD})" = enabled && '
+    'test "$(systemctl is-enabled systemd-networkd.service)" = disabled'
+)
+STOP_WAITING = f"systemctl disable --now {WAIT_FOR_NETWORKD}"
 CORES_SECONDS = 45  # pvestatd has a round every ten seconds, and slow storage can hold one up
 PAUSE_SECONDS = 1.0
 
@@ -22,6 +30,7 @@ def prepare(session: Session) -> list[str]:
             session.awaits_vm = True
             return changes
         _install_python(session)
+    changes += _stop_waiting_in_vain(session)
     if not session.dry:
         _wait_for_its_cores(session)
     _require_the_shared_devices(session)
@@ -45,6 +54,20 @@ def _install_python(session: Session) -> None:
         cause = ["Cannot install Python:", last_lines("\n".join(output), 4), *known]
         fix = f"If it cannot reach its mirrors, check `gateway` and `nameservers`. Or: {by_hand}"
         raise Failure("\n  ".join(cause), fix)
+
+
+def _stop_waiting_in_vain(session: Session) -> list[str]:
+    if session.shell.run(WAITS_IN_VAIN, as_root=False, on_line=lambda line: None) != 0:
+        return []
+    if session.owns_machine and (
+        session.dry or session.shell.run(STOP_WAITING, as_root=True, on_line=lambda line: None) == 0
+    ):
+        return [f"disable {WAIT_FOR_NETWORKD}, which would delay each boot by two minutes"]
+    session.watcher.warn(
+        "After each boot, the servers wait two minutes for systemd-networkd, which is disabled. "
+        f"To end that, run as root in the container: {STOP_WAITING}"
+    )
+    return []
 
 
 def _wait_for_its_cores(session: Session) -> None:

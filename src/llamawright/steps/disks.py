@@ -40,7 +40,8 @@ def see_that_it_has_grown(session: Session) -> None:
         notes.growth.file_system = notes.growth.file_system or _root_size(session)
     else:
         notes.growth = None
-    session.record.save()
+    if not session.dry:
+        session.record.save()
 
 
 def _left_to_grow(session: Session, before: Growth) -> Failure | None:
@@ -67,6 +68,8 @@ def _left_to_grow(session: Session, before: Growth) -> Failure | None:
 
 def _cloud_init_fills_it(session: Session) -> bool:
     """Whether it ran. It also ends well where it finds nothing that it can grow, as on LVM."""
+    if session.dry:
+        return False
     with suppress(Failure):  # the login may not be able to use sudo
         return session.shell.run(FILL_THE_DISK, as_root=True, on_line=lambda line: None) == 0
     return False

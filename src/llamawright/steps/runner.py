@@ -26,7 +26,7 @@ STEPS: dict[str, Callable[[Session], list[str]]] = {
     "rebuild": serving.rebuild,
 }
 PROXMOX_ONLY = ("vm", "guest")
-FOLLOW_THE_CPU = ("detect", "fit", "build", "serve", "smoke")
+FOLLOW_THE_CPU = ("detect", "fit", "build", "units", "serve", "smoke")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _run_entry(session: Session, entry: Entry) -> list[str]:
         is_container = session.host.proxmox and session.host.proxmox.is_container
         return ["run once the container is ready" if is_container else "run once the VM is up"]
     if session.awaits_cpu and entry.step in FOLLOW_THE_CPU:
-        return ["run once the VM has its new CPU type"]
+        return ["run once the guest has its new CPUs"]
     if entry.step:
         return STEPS[entry.step](session)
     return _run_command(session, entry)

@@ -58,7 +58,7 @@ class Session:
     got_meanwhile: list[str] = field(default_factory=list)  # the models of the `build` step
     model_failure: Failure | None = None  # that it met, which is the next step's to tell
     awaits_vm: bool = False  # in a dry run: there is no guest to look at yet
-    awaits_cpu: bool = False  # in a dry run: the guest's CPU is about to change
+    awaits_cpu: bool = False  # in a dry run: the guest's CPU type or cores are about to change
     vm_plan: "Plan | None" = None
     take_over: bool | None = None  # whether the user agreed to it, once asked
     may_remove: bool | None = None  # likewise, for servers that the host file no longer has
@@ -118,8 +118,7 @@ class Session:
     def leave_undone(self, failure: Failure) -> None:
         """Say it now as well as at the end, since a later step may fail because of it."""
         self.watcher.warn(f"{failure.cause} {failure.fix}")
-        if not self.dry:
-            self.left_undone.append(failure)
+        self.left_undone.append(failure)
 
     def require_all_done(self) -> None:
         if self.left_undone:

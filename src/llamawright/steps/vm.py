@@ -122,6 +122,7 @@ def vm(session: Session) -> list[str]:
     changes = plan.actions
     if session.dry:
         session.awaits_vm = not plan.is_running
+        session.awaits_cpu = plan.changes_cpu_type or plan.changes_cores
     else:
         changes = _carry_out(session, plan) if plan.actions else []
         instance = session.machine.find() if changes else instance
@@ -142,7 +143,7 @@ def guest(session: Session) -> list[str]:
         wait_for_ssh(session)
         session.record.notes.address = session.shell.runner.address
         session.record.save()
-        disks.see_that_it_has_grown(session)
+    disks.see_that_it_has_grown(session)
     assert session.host.proxmox
     if session.host.proxmox.is_container:
         return container.prepare(session)
@@ -201,10 +202,8 @@ def _expect_new_keys(session: Session) -> None:
 
 
 def _show_what_a_restart_means(session: Session, plan: "Plan", instance: "Instance") -> None:
-    if plan.changes_cpu_type:
-        session.awaits_cpu = session.dry
-        if hidden := ", ".join(_features_hidden_from(session, instance)):
-            session.watcher.note(f"{instance.node} has {hidden}, which the guest lacks")
+    if plan.changes_cpu_type and (hidden := ", ".join(_features_hidden_from(session, instance))):
+        session.watcher.note(f"{instance.node} has {hidden}, which the guest lacks")
     if plan.also_pending:
         waiting = ", ".join(
             f"{key}={value}" if value else f"no {key}" for key, value in plan.also_pending.items()
