@@ -209,6 +209,17 @@ def test_a_guest_that_is_adopted_after_a_failed_creation_is_not_restarted_for_si
     assert pve.vms[100].starts == 0
 
 
+@pytest.mark.parametrize(("silences", "said"), [(2, "the guest agent confirms"), (3, "no guest agent confirmed")])
+def test_a_guest_agent_that_is_still_starting_is_asked_again_for_the_host_key(inside, monkeypatch, silences, said):
+    session = inside.provision()
+    session.shell.runner.verify_host_key = iter([False] * silences + [True]).__next__
+    monkeypatch.setattr(Session, "change", lambda self, change: ["install the QEMU guest agent"])
+    monkeypatch.setattr(vm, "wait_for_ssh", lambda session: None)
+    monkeypatch.setattr(vm, "PAUSE_SECONDS", 0)
+    vm.guest(session)
+    assert session.watcher.notes[-1].startswith(said)
+
+
 def test_nobody_is_told_to_copy_a_key_to_a_guest_that_has_no_password(inside):
     inside.refuses_the_key = True
     with pytest.raises(Failure) as caught:

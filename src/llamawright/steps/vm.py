@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 BOOT_SECONDS = 300
 LOGIN_SECONDS = 120  # sshd can answer before cloud-init has made the user
 PAUSE_SECONDS = 1.0
+GUEST_AGENT_ATTEMPTS = 3  # Proxmox gives it three seconds, which one that is starting can miss
 WHY_OUR_KEY_IS_REFUSED = (
     "Check that no other machine has that address, and that `user` is the login that the guest was "
     "made with. In a new VM, cloud-init makes that login, and the console in Proxmox shows its log."
@@ -150,10 +151,20 @@ def guest(session: Session) -> list[str]:
     if not session.owns_machine:
         return []
     changes = session.change(PrepareGuest())
-    # A stock image had no guest agent to ask at the first login.
-    if changes and not session.dry and session.shell.runner.verify_host_key():
-        session.watcher.note("the guest agent confirms the SSH host key")
+    if changes and not session.dry:
+        _have_the_host_key_confirmed(session)
     return changes
+
+
+def _have_the_host_key_confirmed(session: Session) -> None:
+    """A stock image had no guest agent to ask at the first login."""
+    for attempt in range(GUEST_AGENT_ATTEMPTS):
+        if attempt:
+            time.sleep(PAUSE_SECONDS)
+        if session.shell.runner.verify_host_key():
+            session.watcher.note("the guest agent confirms the SSH host key")
+            return
+    session.watcher.note("no guest agent confirmed the SSH host key, so the pinned one is trusted")
 
 
 def _carry_out(session: Session, plan: "Plan") -> list[str]:
