@@ -2,12 +2,14 @@
 
 import logging
 import socket
+import socketserver
+import ssl
 import traceback
 
 import pytest
 
 from llamawright.agent.errors import BadInput, Failure
-from tests.lab.pve.server import Certificate, Handler, serving
+from tests.lab.pve.server import Certificate, Handler, Rejection, serving
 from tests.proxmox.support import KEY
 
 
@@ -115,3 +117,23 @@ def test_another_web_server(machine, other_certificate, status, body):
         pytest.raises(BadInput, match="not the Proxmox"),
     ):
         machine(api=address, fingerprint=other_certificate.fingerprint).find()
+
+
+def test_a_handshake_that_a_busy_node_drops_does_not_end_the_wait_for_a_task(pve, machine, monkeypatch):
+    to_drop = []
+
+    def accepts(server, link, address):
+        if not (to_drop and isinstance(link, ssl.SSLSocket)):
+            return True
+        to_drop.pop()
+        socket.socket.recv(link, 65536)  # left unread, the greeting would draw a reset
+        return False
+
+    def hang_up():  # so that the next question needs a new connection
+        to_drop.append(True)
+        raise Rejection(0, "")
+
+    monkeypatch.setattr(socketserver.BaseServer, "verify_request", accepts)
+    pve.before(":qmcreate:.*/status", hang_up)
+    machine().ensure(KEY)
+    assert pve.vms[100].running and not to_drop

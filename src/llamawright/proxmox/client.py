@@ -168,6 +168,8 @@ class Client:
             raise self._explain(method, path, error) from None
         except requests.exceptions.SSLError as error:
             reason = root_cause(error)
+            if isinstance(_innermost(error), ssl.SSLEOFError):  # a busy node hung up
+                raise self._unreachable(reason) from None
             raise handshake_failure(self._spec, self._host, self._port, reason) from None
         except requests.TooManyRedirects:
             raise self._not_proxmox() from None
@@ -249,10 +251,15 @@ def _keep_the_message(reply: requests.Response, **_: Any) -> None:
 
 def root_cause(error: BaseException) -> str:
     """The operating system's words, without the layers that requests and urllib3 add."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
+    error = _innermost(error)
     words = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
     return str(words or error)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return error
 
 
 def host_and_port(api: str) -> tuple[str, int]:
