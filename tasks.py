@@ -110,7 +110,7 @@ def install_test_tools(context: Context) -> None:
         raise Exit("That failed. Install them, and run this again.", 1)
 
 
-def install_test_clients(context: Context) -> None:
+def install_test_libraries(context: Context) -> None:
     pins = ("-r", "requirements-test.txt", "-c", "requirements.txt")
     run_module(context, "pip", "install", "--quiet", "--disable-pip-version-check", *pins)
 
@@ -123,7 +123,7 @@ def install_test_clients(context: Context) -> None:
 def test(context: Context, all: bool = False, extended: bool = False, vm: bool = False) -> None:
     """Run the quick tests, which need no root."""
     install_test_tools(context)
-    install_test_clients(context)
+    install_test_libraries(context)
     run_module(context, "compileall", "-q", "src", "tests/lab")  # once, and not in every worker
     limits = [] if all and extended else ["not extended"]
     # Otherwise the engines are optimised only where that matters: see tests/lab/compiling.py.
@@ -154,6 +154,7 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
 @command()
 def lint(context: Context) -> None:
     """Run ruff on everything, and strict mypy on the source."""
+    install_test_libraries(context)
     run_module(context, "ruff", "check")
     run_module(context, "ruff", "format", "--check")
     run_module(context, "mypy")
@@ -167,6 +168,7 @@ def lint(context: Context) -> None:
 def benchmark(context: Context, name: str = "native", model: str = "", options: str = "") -> None:
     """Measure one of the figures in the docs. Run nothing else meanwhile."""
     if name in OTHER_BENCHMARKS:
+        install_test_libraries(context)
         run_module(context, f"benchmarks.{name}", *shlex.split(options))
         return
     if name not in BENCHMARKS_OF_A_MODEL:
@@ -174,6 +176,7 @@ def benchmark(context: Context, name: str = "native", model: str = "", options: 
     if not Path(model).is_file():
         where = "`status --host demo --json` shows where the demo's is."
         raise Exit(f"Give a GGUF file with --model. {where}", 2)
+    install_test_libraries(context)
     run_module(
         context,
         f"benchmarks.{name.replace('-', '_')}",
