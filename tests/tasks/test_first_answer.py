@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
 from llamawright.agent.services.supervisor import is_alive
-from tests.lab.controller import Poller, eventually
+from tests.lab.controller import Poller, eventually, is_healthy
 from tests.lab.held_compile import HeldCompile
 from tests.lab.hub import Hub
 from tests.lab.ports import free_port
@@ -83,6 +84,21 @@ def test_a_script_can_wait_and_hears_of_a_compile_that_fails(local, releases, ar
     status = local.status()
     server = status["servers"]["chat"]
     assert server["healthy"] and server["prebuilt"] and not server["awaits_own_build"] and not status["due"]
+
+
+def test_one_rollback_undoes_a_takeover_though_an_archive_came_between(local, releases, tmp_path):
+    program, port = local.upstream.build_by_hand(tmp_path / "by-hand"), local.settings["servers"]["chat"]["port"]
+    command = [program, "-m", local.model, "--port", str(port), "--alias", "theirs"]
+    subprocess.run(["setsid", "-f", *command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    try:
+        eventually(lambda: is_healthy(local.url))
+        local.run("provision", "--yes", "--wait")
+        assert serves_its_own(local) and local.server()["previous"]
+        local.run("rollback")
+        assert not local.status()["servers"] and is_healthy(local.url)
+    finally:
+        local.run("destroy", "--yes")
+        subprocess.run(["pkill", "-9", "-f", f"^{program}"])
 
 
 def test_an_archive_that_fails_the_gate_gives_way_to_the_compile(local, releases, tmp_path):

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping
 from datetime import datetime
+from ipaddress import ip_address
 from typing import Any
 
 from rich.table import Table
@@ -36,7 +37,12 @@ def draw(table: Table) -> None:
 
 def serving(name: str, server: dict[str, Any], curl: str | None) -> None:
     """Say where a server is, what it runs, how fast, and how to ask it something."""
-    say(f"\n{name} is serving at {server['url']}", "bold green")
+    where = (
+        f"at {server['url']}"
+        if curl or not ip_address(server["listen"]).is_loopback
+        else "behind the door"
+    )
+    say(f"\n{name} is serving {where}", "bold green")
     label = server["label"] + (" (prebuilt)" if server["prebuilt"] else "")
     say(f"  {server['engine']} {label}, with the model from {server['model_origin']}")
     phases = " / ".join(server["speeds"]) or "not measured"

@@ -6,6 +6,7 @@ import gc
 import inspect
 import os
 import shutil
+import signal
 import textwrap
 from collections.abc import Iterable
 
@@ -200,11 +201,16 @@ def _complaint(program: Program, words: list[str], error: ParseError) -> str:
 
 
 def _print_help(program: Program) -> None:
-    print(overview(_name_of(program), program.collection))
+    _print(overview(_name_of(program), program.collection))
 
 
 def _print_task_help(program: Program, name: str) -> None:
-    print(of_task(_name_of(program), program.collection, program.parser.contexts[name]))
+    _print(of_task(_name_of(program), program.collection, program.parser.contexts[name]))
+
+
+def _print(text: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `head` may stop reading
+    print(text, flush=True)
 
 
 def _name_of(program: Program) -> str:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from ..errors import Failure
+from ..gate.policy import differ_in_choices
 from ..generations.rollback import roll_back, target_of
 from ..generations.runs import Recorder
 from ..host import Consent, Host
@@ -142,18 +143,18 @@ def _able_to_unload(host: Host) -> list[str]:
 
 def pending_rollback(host: Host, asked: Rollback) -> list[Planned]:
     name = chosen_server(host, asked.server)
-    if target := _target(host, name, asked.generation):
+    if target := _target(host, name, asked):
         return [Planned(f"put `{name}` back on {target.title}")]
     return [Planned(f"stop `{name}`, and bring back the server that it took over from")]
 
 
 def apply_rollback(host: Host, asked: Rollback) -> Run:
     name = chosen_server(host, asked.server)
-    return go_back(host, name, "asked for by hand", asked.generation)
+    return go_back(host, name, "asked for by hand", asked)
 
 
-def go_back(host: Host, name: str, reason: str, generation: str | None = None) -> Run:
-    target = _target(host, name, generation)
+def go_back(host: Host, name: str, reason: str, asked: Rollback | None = None) -> Run:
+    target = _target(host, name, asked)
     recorder = Recorder(host, "rollback", [reason])
     with recorder.attempt(name) as outcome:
         if target:
@@ -163,11 +164,21 @@ def go_back(host: Host, name: str, reason: str, generation: str | None = None) -
     return recorder.close()
 
 
-def _target(host: Host, name: str, generation: str | None) -> Generation | None:
+def _target(host: Host, name: str, asked: Rollback | None) -> Generation | None:
     """Return the generation to go back to, or None where that is the user's own server."""
-    if not generation and can_hand_back(host, name):
+    generation = asked.generation if asked else None
+    passing_over = 1 if asked and _replaced_its_archive(host, name) else 0
+    if not generation and can_hand_back(host, name, passing_over):
         return None
     return target_of(host, name, generation)
+
+
+def _replaced_its_archive(host: Host, name: str) -> bool:
+    """To the owner, a prebuilt archive and the build that follows it are one change."""
+    previous = host.state.servers[name].previous
+    before = host.state.generations[previous[0]] if previous else None
+    now = host.state.incumbents()[name]
+    return bool(before and before.build.archive and not differ_in_choices(before, now))
 
 
 def pending_cancel(host: Host, asked: Cancel) -> list[Planned]:

@@ -105,8 +105,11 @@ def from_ollama(host: Host, open_the_door: Callable[[], object], agreed: bool) -
     predecessors.retire(host, name)
 
 
-def can_hand_back(host: Host, name: str) -> bool:
-    if name not in predecessors.taken_over(host) or host.state.servers[name].previous:
+def can_hand_back(host: Host, name: str, passing_over: int = 0) -> bool:
+    """Whether the user's server is what came before, but for that many generations."""
+    if name not in predecessors.taken_over(host):
+        return False
+    if len(host.state.servers[name].previous) > passing_over:
         return False
     theirs = predecessors.remembered(host.layout)[name]
     return theirs.unit is not None or os.access(theirs.process.program, os.X_OK)
