@@ -122,7 +122,7 @@ def test_waiting_has_its_limits(local, url):
     assert ask(url).ok
 
 
-@pytest.mark.parametrize("dialect", ["llama.cpp", "ik_llama.cpp"])
+@pytest.mark.parametrize("dialect", [pytest.param("llama.cpp", marks=pytest.mark.extended), "ik_llama.cpp"])
 def test_a_door_comes_and_goes_and_the_servers_own_port_stays(local, dialect):
     local.write(engine={"name": dialect, "source": Upstream(local.folder / dialect, dialect).path})
     local.run("provision")

@@ -9,6 +9,7 @@ from tests.lab.engines import COMPILE_PATIENCE, repository
 pytestmark = [pytest.mark.engine, pytest.mark.system]
 
 
+@pytest.mark.extended  # the stand-in serves in such a container in tests/system
 def test_it_answers_and_a_second_run_changes_nothing(smol, tmp_path):
     with container_host(tmp_path, "ik_llama.cpp", repository("ik_llama.cpp"), smol) as lab:
         lab.controller.patience = COMPILE_PATIENCE

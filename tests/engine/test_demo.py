@@ -49,6 +49,7 @@ class TestRealLlamaCpp(contract.EngineContract, MemoryContract):
         return EngineUnderTest("llama.cpp", demo.server()["argv"][:1], smol)
 
 
+@pytest.mark.extended  # it compiles the kernels again
 def test_a_build_for_a_cpu_without_avx_runs_on_one(demo, smol, tmp_path):
     assert platform.machine() == "x86_64"
     portable = build_without_avx(tmp_path, smol)

@@ -145,7 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
     def send_body(self, body: memoryview) -> None:
         began = time.monotonic()
         for sent in range(0, len(body), PIECE):
-            time.sleep(max(0, began + sent / self.hub.bytes_per_second - time.monotonic()))
+            if (early := began + sent / self.hub.bytes_per_second - time.monotonic()) > 0:
+                time.sleep(early)
             self.wfile.write(body[sent : sent + PIECE])
 
     def refuse(self, status: int, code: str) -> None:

@@ -129,10 +129,10 @@ def test_what_the_host_file_asks_for_and_does_not_get_is_left_undone(pve, vm_ste
     assert undone.fix and all(word in str(undone) for word in words)
 
 
-def test_a_new_vm_too_can_lack_what_only_root_may_set_and_a_plan_only_warns(pve, vm_step):
+def test_a_new_vm_too_can_lack_what_only_root_may_set_and_a_plan_says_so(pve, vm_step):
     assert "--affinity" in vm_step({"affinity": "0-3"}).left_undone[0].fix
     planned = vm_step({}, dry=True)
-    assert planned.left_undone == [] and "--affinity" in planned.watcher.warnings[0]
+    assert "--affinity" in planned.left_undone[0].fix and "--affinity" in planned.watcher.warnings[0]
     pve.vms[100].config["affinity"] = "0-3"
     assert vm_step({}).left_undone == []
 

@@ -60,7 +60,7 @@ def test_sigkill_at_seeded_points(box):
     assert_next_run_completes(box, commit)
 
 
-@pytest.mark.parametrize("blow", ["reset", "kill"])
+@pytest.mark.parametrize("blow", ["reset", pytest.param("kill", marks=pytest.mark.extended)])
 def test_a_blow_in_the_middle_of_the_switch(box, blow):
     box.run("provision")
     commit = box.upstream.commit(load_seconds=3)
@@ -74,6 +74,7 @@ def test_a_blow_in_the_middle_of_the_switch(box, blow):
     assert_next_run_completes(box, commit)
 
 
+@pytest.mark.extended  # the simulated year has such resets
 def test_a_reset_while_the_incumbent_makes_room(box):
     box.write(gate={"side_by_side": False})
     box.run("provision")

@@ -13,6 +13,7 @@ from tests.lab.upstream import Upstream, tiny_gguf
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.extended  # the tutorial takes the same path
 def test_a_proxmox_vm_from_creation_to_deletion(tmp_path):
     source, model = Upstream(tmp_path / "ik", "ik_llama.cpp").path, tiny_gguf(tmp_path / "m.gguf")
     with lab_ironkeep(tmp_path, "ik_llama.cpp", source, model, "amx_tile amx_int8 amx_bf16") as lab:

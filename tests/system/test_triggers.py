@@ -136,6 +136,7 @@ def test_the_check_at_boot_revives_a_server_whose_cpu_lost_a_feature(box, tmp_pa
     closed = time.strftime("%H:00-%H:01", time.gmtime(time.time() + 6 * 3600))
     box.write(rebuild={"window": closed})
     box.run("provision")
+    box.settle()  # or a job could save the state over this edit
     # The server's sandbox mounts a /proc of its own, so it is the build that is made to want more.
     box.edit_state(built_on_another_cpu)
     box.guest.reboot()

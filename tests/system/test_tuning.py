@@ -10,6 +10,7 @@ from tests.speed.conftest import all_but
 pytestmark = pytest.mark.system
 
 
+@pytest.mark.extended  # a second search in a guest
 def test_a_tuned_server_comes_back_from_a_reboot_as_it_was_tuned(box, tmp_path):
     box.run("provision")
     (box.guest.root / "srv/model.gguf.levers").write_text(json.dumps({"llama.cpp": 10, "--flash-attn off": 0.1}))

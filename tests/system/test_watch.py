@@ -88,7 +88,9 @@ def test_a_crash_loop_is_reported_once_and_status_and_doctor_agree_with_the_watc
     eventually(lambda: told.count() == 2)
     assert (open_alerts(box), findings(box)) == ([], at_first)
 
-    box.guest.run(f"systemctl stop llamawright-box-check.timer {WATCH}")
+    box.guest.run("systemctl stop llamawright-box-check.timer")
+    box.settle()  # a check that has begun would start the watch again
+    box.guest.run(f"systemctl stop {WATCH}")
     assert "watch" in findings(box) and not box.status()["watched"]
     box.run("provision")
     eventually(lambda: box.status()["watched"])

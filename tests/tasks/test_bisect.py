@@ -31,7 +31,7 @@ def test_the_report_shows_only_values_that_are_plainly_numbers_or_choices():
 @pytest.mark.parametrize(
     ("symptom", "fault", "first_bad"),
     [
-        ("slow", {"slow_generation": 2.5}, 20),
+        pytest.param("slow", {"slow_generation": 2.5}, 20, marks=pytest.mark.extended),
         pytest.param("wrong", {"garble": True}, 6, marks=pytest.mark.extended),  # a runbook's test finds such a one too
     ],
 )

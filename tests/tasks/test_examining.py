@@ -91,7 +91,7 @@ def test_a_rebuild_that_could_never_fit_is_foretold_and_costs_no_compile(local, 
     local.write(gate={"side_by_side": False, "max_downtime": 2})
     said = " ".join(local.run("provision").err.split())
     assert "`chat` cannot be rebuilt" in said and "Raise `gate.max_downtime`, to about" in said
-    assert "no-time-to-rebuild" in [each["id"] for each in local.run("doctor", "--json", expect=None).json["findings"]]
+    assert '"no-time-to-rebuild"' in local.run("doctor", "--json", expect=None).out
     assert "taking turns needs over" in rejection_of(local)
     assert len(list((local.root / "builds").iterdir())) == 1
 

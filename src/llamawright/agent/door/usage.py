@@ -175,7 +175,7 @@ def _totals_and_the_rest(folder: Path, first_day: str) -> tuple[Rows, list[bytes
 def _requests_in(lines: Iterable[bytes]) -> Iterator[Request]:
     for line in lines:
         with suppress(ValueError, TypeError):
-            yield codec.decode(Request, json.loads(line))
+            yield Request(**json.loads(line))  # the codec would take longer than all the rest
 
 
 def _add(rows: Rows, requests: Iterable[Request]) -> None:

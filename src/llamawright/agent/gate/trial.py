@@ -15,7 +15,7 @@ from ..servers.state import ServerState, state_of
 from ..servers.transitions import NotReady
 from ..services.supervisor import is_alive
 from ..spec.addresses import LOOPBACK, Address
-from ..store.programs import TRIAL, service_of
+from ..store.programs import TRIAL, features_lost, service_of
 from ..store.state import Generation
 from ..system.files import read_text
 from ..system.load import Bystanders
@@ -93,7 +93,10 @@ def working_client(host: Host, name: str, needed_for_a_race: bool) -> Client | N
     A new build is not excused its race by one crash or hang, so the incumbent gets another start.
     Nor is it by an incumbent that runs and fails, which is `Inconclusive`.
     """
-    client = serving.client_of(host.state.incumbents()[name])
+    incumbent = host.state.incumbents()[name]
+    if features_lost(incumbent.build):  # its launcher, about to refuse, would look like a load
+        return None
+    client = serving.client_of(incumbent)
     starts = 2 if needed_for_a_race else 1
     for _ in range(starts):
         pid = None

@@ -3,7 +3,6 @@
 import grp
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from ..doctor import faults, inspection
@@ -24,6 +23,7 @@ from ..spec.answers import Detection, DeviceAccess
 from ..store.layout import SYSTEM_FOLDER, Layout, user_data_folder
 from ..system import accounts, load
 from ..system.files import read_text
+from ..system.processes import Process, command_line_of
 from .queries import CheckDevices, Detect, Diagnose, ReadCpu
 
 DEVICE_GROUPS = ("video", "render")  # the units add the server to each that the host has
@@ -97,9 +97,19 @@ def diagnose(host: Host, asked: Diagnose) -> Diagnosis:
 def _inspect_servers(facts: Facts) -> list[InspectedServer]:
     servers = []
     for process in inspection.candidates():
-        with suppress(ProcessLookupError):  # it has just ended
-            servers.append(inspection.examine(process, facts.gpus))
+        try:
+            server = inspection.examine(process, facts.gpus)
+        except Exception:
+            if not _has_ended(process):
+                raise
+        else:  # what was read of one that ended meanwhile is not whole
+            servers += [] if _has_ended(process) else [server]
     return servers
+
+
+def _has_ended(process: Process) -> bool:
+    """Its command line is the first thing that an ending process loses."""
+    return bool(process.pid) and not command_line_of(process.pid)
 
 
 def _add_server(diagnosis: Diagnosis, server: InspectedServer, facts: Facts) -> None:
