@@ -129,8 +129,7 @@ def _write_a_year_of_usage(folder: Path, keys: list[str], servers: list[str]) ->
     dice, now = random.Random(0), time.time()
     days = [time.strftime("%Y-%m-%d", time.localtime(now - ago * 86400)) for ago in range(DAYS, 0, -1)]
     used = ((day, key, model) for day in days for key in keys for model in dice.sample(servers, MODELS_A_DAY))
-    rows = [[*labels, 20, 40000, 30000, 4000, 0] for labels in used]
-    (folder / usage.TOTALS).write_text(json.dumps({"includes": 0, "rows": rows}))
+    usage.write_totals(folder, {labels: [20, 40000, 30000, 4000, 0] for labels in used}, 0)
     for name, began in ((usage.OLDER, now - 86400), (usage.RECENT, now - 43200)):
         with (folder / name).open("w") as file:
             for key in cycle(keys):

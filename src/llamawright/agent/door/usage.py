@@ -16,7 +16,7 @@ from ..store import codec
 
 RECENT = "requests.jsonl"
 OLDER = "requests.old.jsonl"
-TOTALS = "totals.json"
+TOTALS = "totals.jsonl"  # the time of the first request that was last added, and then the rows
 LARGEST_FILE = 1 << 20
 DAYS_KEPT = 400
 OPENING = 64  # bytes, by which one file is told from the next: they have a request's time
@@ -152,11 +152,16 @@ def _rotate(folder: Path) -> None:
     rows, lines = _totals_and_the_rest(folder, first_day)
     if older := list(_requests_in(lines)):
         _add(rows, older)
-        kept = [[*labels, *figures] for labels, figures in rows.items() if labels[0] >= first_day]
-        new = folder / f"{TOTALS}.new"
-        new.write_text(json.dumps({"includes": older[0].at, "rows": kept}))
-        new.replace(folder / TOTALS)
+        kept = {labels: figures for labels, figures in rows.items() if labels[0] >= first_day}
+        write_totals(folder, kept, older[0].at)
     (folder / RECENT).replace(folder / OLDER)
+
+
+def write_totals(folder: Path, rows: Rows, includes: float) -> None:
+    lines = [includes, *([*labels, *figures] for labels, figures in rows.items())]
+    new = folder / f"{TOTALS}.new"
+    new.write_text("\n".join(map(json.dumps, lines)))
+    new.replace(folder / TOTALS)
 
 
 def _totals_and_the_rest(folder: Path, first_day: str) -> tuple[Rows, list[bytes]]:
@@ -166,9 +171,12 @@ def _totals_and_the_rest(folder: Path, first_day: str) -> tuple[Rows, list[bytes
         older = (folder / OLDER).read_bytes().splitlines()
     first = next(_requests_in(older), None)
     with suppress(OSError, ValueError, LookupError, TypeError):
-        totals = json.loads((folder / TOTALS).read_bytes())
-        rows = {(row[0], row[1], row[2]): row[3:] for row in totals["rows"] if row[0] >= first_day}
-        return rows, [] if first and first.at == totals["includes"] else older
+        includes, *lines = (folder / TOTALS).read_bytes().splitlines()
+        # A row begins with its day, so a month is found in a year with no parsing.
+        earliest = f'["{first_day}'.encode()
+        wanted = json.loads(b"[%s]" % b",".join(line for line in lines if line >= earliest))
+        rows = {(row[0], row[1], row[2]): row[3:] for row in wanted}
+        return rows, [] if first and first.at == float(includes) else older
     return {}, older
 
 
