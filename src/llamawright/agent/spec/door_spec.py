@@ -39,7 +39,8 @@ class DoorSpec:
     )
     port: int = setting("The port to listen on.", 8000, minimum=1, maximum=65535)
     api_key: bool | None = setting(
-        "`true` makes clients send a generated key, and a secret gives your own. If unset, a key "
+        "`true` makes clients send a generated key. For your own, write a secret such as "
+        "`{env: NAME}` in place of the switch. If unset, a key "
         "is needed if other machines can reach the door, or if a server or remote has one.",
         None,
     )

@@ -22,7 +22,8 @@ class EngineSource:
     ref: str | None = setting(
         "A branch to follow, a pattern of tags to follow, or a tag or commit to stay at. If "
         "unset, llama.cpp follows its newest tag, whether a nightly `bNNNN` or a release "
-        "`vX.Y.Z`, and other sources follow their default branch. `v*` follows only the releases.",
+        "`vX.Y.Z`, and other sources follow their default branch. `v*` follows only the releases. "
+        "Unattended updates leave out what is newer than `rebuild.commit_age`.",
         None,
         pattern=r"[\w*\[][\w./*?\[\]+-]*",
         example="main",

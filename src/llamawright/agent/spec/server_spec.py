@@ -99,9 +99,15 @@ class ServerSpec:
     listen: str = setting(
         "The IP address to listen on. `0.0.0.0` serves your whole network.", "127.0.0.1"
     )
-    port: int = setting("The port to listen on.", 8080, minimum=1, maximum=65535)
+    port: int = setting(
+        "The port to listen on. Each server needs its own, and `add-model` picks a free one.",
+        8080,
+        minimum=1,
+        maximum=65535,
+    )
     api_key: bool | None = setting(
-        "`true` makes clients send a generated key, and a secret gives your own. If unset, a key "
+        "`true` makes clients send a generated key. For your own, write a secret such as "
+        "`{env: NAME}` in place of the switch. If unset, a key "
         "is needed unless the server listens only on loopback.",
         None,
     )
@@ -237,7 +243,8 @@ class ServerSpec:
         minimum=0,
     )
     cache_reuse: int | None = setting(
-        "The fewest tokens of a cached prompt that are reused after they have moved (llama.cpp).",
+        "When text is cut from the middle of a prompt, reuse cached runs of at least this many "
+        "tokens from after the cut (llama.cpp).",
         None,
         minimum=0,
     )
