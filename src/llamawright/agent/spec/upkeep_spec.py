@@ -83,7 +83,7 @@ class GateSpec:
         minimum=1,
     )
     check_limit: int = setting(
-        "How long the built-in checks may take in a command that you run, or while the server is "
+        "How long the built-in checks may take after a change of yours, or while the server is "
         "stopped. Those that the old version passed always run.",
         360,
         unit="duration",
