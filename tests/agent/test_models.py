@@ -190,3 +190,16 @@ def test_a_conversion_that_cannot_be_compared_with_the_original_stops(make_host,
     with pytest.raises(Failure, match=rf"(?s){why}.*gate.skip: \[probabilities\]"):
         convert.require_fidelity(make_host(), conversion)
     convert.require_fidelity(make_host(gate=GateSpec(skip=("probabilities",))), conversion)
+
+
+def test_each_source_that_a_refusal_offers_can_be_pasted():
+    with pytest.raises(hub_api.NotThere) as caught:
+        choose("hf:a/b:Q6K")
+    offered = [line.strip() for line in caught.value.fix.splitlines()[1:]]
+    assert offered and all(source.removeprefix("hf:a/b/") in choose(source) for source in offered)
+    assert parse_hub("hf:a/b:m-Q6_K.gguf") == parse_hub("hf:a/b/m-Q6_K.gguf")
+
+
+def test_the_failure_of_an_only_source_has_no_heading():
+    failure = store.no_source_worked([ModelSource(source="/a.gguf")], [Failure("It is gone.")])
+    assert failure.cause == "/a.gguf: It is gone."

@@ -365,3 +365,11 @@ def test_a_message_moves_to_the_disk_once_that_takes_it(host, inbox, monkeypatch
     assert kept(host) == []
     box.retry(host)
     assert len(kept(host)) == 1
+
+
+def test_a_title_is_in_plain_words_and_a_rollback_names_its_version():
+    back = Outcome("chat", "rolled back", generation="4", build="llama.cpp b1001", model="a.gguf")
+    message = message_of("box", Run("rollback", ["asked for by hand"], outcomes=[back]))
+    assert message.title == "box: `chat` was rolled back"
+    assert "to version 4, llama.cpp b1001 with a.gguf" in message.text
+    assert message_of("box", Run("rebuild", [], outcomes=[Outcome("chat")])).title == "box: rebuild changed nothing"

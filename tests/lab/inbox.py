@@ -3,7 +3,7 @@
 with Inbox() as inbox:
     local.write(notify={"type": "ntfy", "url": inbox.ntfy})
     ...
-    assert inbox.titles == ["box: rebuild promoted"]
+    assert inbox.titles == ["box: rebuild succeeded"]
 """
 
 import json

@@ -64,7 +64,7 @@ def test_the_only_host_needs_no_name_until_there_is_another(controller):
     assert text.count("#") > 5 and (controller.file.parent / text.split("$schema=")[1].split()[0]).is_file()
     assert controller.run("add-model", "--model", "/a.gguf", "--json", host=False).json["host"] == "box"
     controller.run("init", "other", host=False)
-    assert "box, demo, other" in controller.run("plan", host=False, expect=2).err
+    assert "box, other" in controller.run("plan", host=False, expect=2).err
 
 
 def test_help_is_ours_with_defaults_and_examples(controller):

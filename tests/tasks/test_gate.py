@@ -77,9 +77,9 @@ def test_a_candidate_is_held_only_to_what_the_incumbent_passes_and_a_rejection_i
     assert "rejected or rolled back before" in local.run("rebuild", "--if-due").err
     titles = (tmp_path / "told").read_text().split("box: ")[1:]
     assert [title.partition("\n")[0] for title in titles] == [
-        "provision promoted",
+        "provision succeeded",
         "rebuild rejected",
-        "rebuild unchanged",
+        "rebuild changed nothing",
     ]
     assert len(local.history()) == 3
 

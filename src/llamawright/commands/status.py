@@ -24,7 +24,7 @@ from llamawright.config.loading import load_host, own_hosts
 from llamawright.config.text import read_text
 from llamawright.display import health, views
 from llamawright.display.usage import show_usage
-from llamawright.remote.runner import ConnectionLost, Unreachable
+from llamawright.remote.runner import ConnectionLost, NotSetUp, Unreachable
 from llamawright.steps import access
 from llamawright.steps.session import Session
 
@@ -75,6 +75,8 @@ def _find_provisioned_hosts(frame: Frame) -> None:
             with frame.session(load_host(name)) as session:
                 if session.agent.ask(Status()).servers and not frame.dry:
                     session.remember()
+        except NotSetUp as failure:
+            frame.terminal.note(failure.cause)
         except Failure as failure:
             frame.terminal.note(f"{name} could not be asked: {failure.cause}")
 

@@ -85,7 +85,8 @@ def load_host(name: str | None) -> HostFile:
     if name is None:
         name = only_host()
     if not name:
-        raise BadInput("Which host?", f"Add --host with one of: {', '.join(sorted(known))}.")
+        offered = own_hosts() or sorted(known)
+        raise BadInput("Which host?", f"Add --host with one of: {', '.join(offered)}.")
     require_name(name)
     if name not in known:
         cause = f"There is no {name}.yaml in {folders.hosts_folder()}."

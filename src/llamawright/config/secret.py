@@ -26,11 +26,19 @@ class Secret:
         value = self._read(purpose).strip()
         if not value:
             cause = f"The {purpose} is missing: {self._place()} is empty or not set."
-            raise BadInput(cause, "Put it there.")
+            raise BadInput(cause, self._how_to_give_it())
         if not value.isprintable():
             cause = f"The {purpose} has several lines or control characters."
             raise BadInput(cause, "Keep only the secret.")
         return value
+
+    def _how_to_give_it(self) -> str:
+        if self.env:
+            return (
+                f"Run `read -rs {self.env} && export {self.env}`, and paste it. Or keep it in a "
+                "file, and name that in the host file with `{file: PATH}` in place of `env`."
+            )
+        return "Write it into that file." if self.file else "Correct the command in the host file."
 
     def _place(self) -> str:
         if self.env:

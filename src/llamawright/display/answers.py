@@ -1,7 +1,5 @@
 """A model's answer as it arrives. Only the answer itself goes to standard output."""
 
-import time
-
 from llamawright.agent.spec.answers import ChatPiece, ChatResult
 from llamawright.display.terminal import Terminal, console_for, plain
 
@@ -12,12 +10,9 @@ class AnswerView:
         self.thinking = ""
         self._terminal = terminal
         self._output = console_for(stderr=False) if is_shown else None
-        self._began = time.monotonic()
-        self._first_piece_at: float | None = None
 
     def add(self, piece: ChatPiece) -> None:
-        if self._first_piece_at is None:
-            self._first_piece_at = time.monotonic()
+        if not (self.text or self.thinking):
             self._terminal.stop()
         if piece.thinking and not self.text:
             self._terminal.console.print(plain(piece.thinking, "dim"), end="")
@@ -41,8 +36,10 @@ class AnswerView:
             figures.append(_tokens("wrote", result.answer_tokens, result.generation_speed))
         if result.prompt_tokens:
             figures.append(_tokens("read", result.prompt_tokens, result.prompt_speed))
-        if self._first_piece_at:
-            figures.append(f"first token after {self._first_piece_at - self._began:.1f} s")
+        if result.cached_tokens:
+            figures.append(f"{_tokens('had', result.cached_tokens, None)} in its cache")
+        if result.first_token_seconds is not None:
+            figures.append(f"first token after {result.first_token_seconds:.1f} s")
         if result.finish_reason == "length":
             self._terminal.warn("The answer was cut short by the context, or a limit on tokens.")
         self._terminal.console.print(plain(f"{result.model}: {', '.join(figures)}", "dim"))

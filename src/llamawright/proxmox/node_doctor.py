@@ -135,7 +135,9 @@ def diagnose(spec: ProxmoxSpec) -> Diagnosis:
         privileges.require(client, spec.token_id, privileges.to_examine())
         raise Failure("\n  ".join(["No guest could be examined.", *diagnosis.unchecked]))
     if not privileges.holds(client, "/vms", "VM.Audit"):
-        diagnosis.unchecked.append("Other guests, and their cores: that takes VM.Audit on /vms.")
+        lack = "Other guests, and their cores: that takes VM.Audit on /vms. As root on a node, run:"
+        grants = privileges.commands_to_grant(spec.token_id, privileges.to_examine())
+        diagnosis.unchecked.append("\n  ".join([lack, *grants]))
     diagnosis.sort()
     return diagnosis
 

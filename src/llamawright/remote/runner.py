@@ -58,6 +58,10 @@ def _suits_the_agent(python: Path) -> bool:
     return os.fsdecode(probe.stdout).strip() == str(python)
 
 
+class NotSetUp(Failure):
+    """There is no key to log in with, since this controller has not made the guest."""
+
+
 class Unreachable(Failure):
     """The host does not answer, which for some hosts only means that they are off."""
 

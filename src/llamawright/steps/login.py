@@ -8,7 +8,7 @@ from llamawright.agent.errors import Failure
 from llamawright.config.host_file import HostFile
 from llamawright.config.proxmox import USUAL_USER, ProxmoxSpec
 from llamawright.remote.record import Record
-from llamawright.remote.runner import Unreachable
+from llamawright.remote.runner import NotSetUp, Unreachable
 from llamawright.remote.ssh import Login
 
 if TYPE_CHECKING:  # it is slow to import, and a plain SSH host never needs it
@@ -28,9 +28,9 @@ def login_to(host: HostFile, record: Record, machine: Callable[[], "Machine"]) -
         user = "root" if spec.is_container else spec.user or USUAL_USER
         key = record.ssh_key
     else:
-        raise Failure(
-            f"This controller has no SSH key for {host.name}.",
-            f"Run `llamawright provision`, or copy {record.folder} from the controller that did.",
+        raise NotSetUp(
+            f"{host.name} is not set up yet, or was set up from another machine.",
+            f"Run `llamawright provision`, or copy {record.folder} from the machine that did.",
         )
     address = _address_of(host.name, spec, record.notes.address, machine)
     return Login(

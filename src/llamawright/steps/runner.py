@@ -49,7 +49,7 @@ def run_playbook(session: Session, name: str) -> list[StepResult]:
         except Failure as failure:
             can_go_on = session.is_connected and not isinstance(failure, ConnectionLost)
             if session.applies_the_file and can_go_on and not session.dry:
-                serving.change_keys_all_the_same(session)
+                serving.change_keys_all_the_same(session, failure)
             raise
         session.watcher.end(title, changes, session.dry)
         results.append(StepResult(title, changes))

@@ -207,13 +207,14 @@ def smoke(session: Session) -> list[str]:
     return session.change(Smoke())
 
 
-def change_keys_all_the_same(session: Session) -> None:
+def change_keys_all_the_same(session: Session, reported: Failure) -> None:
     """A key that is added or withdrawn must not wait for the rest of the host file to work."""
     try:
         for change in session.change(_keys_change(session)):
             session.watcher.note(f"done all the same: {change}")
     except Failure as failure:
-        session.watcher.warn(f"If you changed a key, the old one still holds. {failure.cause}")
+        why = "" if failure.cause == reported.cause else f" {failure.cause}"
+        session.watcher.warn(f"The host's API keys stay as they were.{why}")
 
 
 def _keys_change(session: Session) -> ChangeKeys:

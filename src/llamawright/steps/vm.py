@@ -164,7 +164,10 @@ def _have_the_host_key_confirmed(session: Session) -> None:
         if session.shell.runner.verify_host_key():
             session.watcher.note("the guest agent confirms the SSH host key")
             return
-    session.watcher.note("no guest agent confirmed the SSH host key, so the pinned one is trusted")
+    session.watcher.note(
+        "no guest agent confirmed the SSH host key, so the key from the first login is trusted, "
+        "as is usual with SSH; on a network that you trust, you need do nothing"
+    )
 
 
 def _carry_out(session: Session, plan: "Plan") -> list[str]:

@@ -31,10 +31,13 @@ SHA256 = "The checksum that the model must have, or one for each of its parts, w
     hostname="Where the VM answers, if it has no static address.",
     address="The new VM's address with its prefix length, or dhcp.",
     template="The id of a template to clone.",
-    **dict.fromkeys(
-        ("gateway", "node", "storage", "bridge", "cores", "memory", "disk"),
-        "In place of the proposal.",
-    ),
+    gateway="The new guest's router, such as 192.168.1.1.",
+    node="The Proxmox node to make the guest on, such as pve.",
+    storage="The storage for its disk, such as local-lvm.",
+    bridge="The bridge for its network card, such as vmbr0.",
+    cores="Its number of CPU cores, such as 8.",
+    memory="Its memory, with a unit, such as 32G.",
+    disk="The size of its disk, with a unit, such as 128G.",
 )
 def init(
     context: Context,

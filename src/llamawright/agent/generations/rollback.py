@@ -56,6 +56,11 @@ def roll_back(host: Host, name: str, target: Generation, outcome: Outcome) -> No
     outcome.verdict = "rolled back"
     outcome.commit = target.build.commit
     host.reporter.note(f"`{name}` is back on {target.title}")
+    if differ_in_choices(undone, target):
+        host.reporter.note(
+            "If this undid an edit of the host file, undo the edit too, or the next "
+            "`llamawright provision` applies it again."
+        )
 
 
 def _decline(host: Host, name: str, undone: Generation, target: Generation) -> None:

@@ -167,7 +167,8 @@ def choose_gguf(
     cause = f"{reference.repository} has no {wanted}."
     if not models:
         raise NotThere(cause, "Choose a repository of GGUF or safetensors files.")
-    raise NotThere(cause, f"Choose one of: {', '.join(models)}")
+    sources = [f"hf:{reference.repository}/{path}" for path in models]
+    raise NotThere(cause, "\n  ".join(["Choose one of these:", *sources]))
 
 
 def parts_in(files: Mapping[str, Remote], model: str) -> list[Remote]:

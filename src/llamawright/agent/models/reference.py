@@ -34,7 +34,10 @@ def parse_hub(source: str) -> HubReference | None:
     match = HUB.fullmatch(source)
     if not match:
         return None
-    return HubReference(repository=match[1], quantisation=match[2], file=match[3])
+    repository, quantisation, file = match.groups()
+    if quantisation and quantisation.endswith(".gguf"):  # a file's name, after the colon
+        quantisation, file = None, quantisation
+    return HubReference(repository, quantisation, file)
 
 
 def repository_of(sources: Sequence[ModelSource]) -> tuple[str, str] | None:

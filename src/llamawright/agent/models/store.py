@@ -83,7 +83,8 @@ def no_source_worked(sources: Sequence[ModelSource], failures: Sequence[Failure]
         f"{title_of(source)}: {failure.cause}"
         for source, failure in zip(sources, failures, strict=True)
     ]
-    return Failure("\n".join(["No source gave the model.", *causes]), failures[-1].fix)
+    heading = ["None of the model's sources worked."] if len(causes) > 1 else []
+    return Failure("\n".join([*heading, *causes]), failures[-1].fix)
 
 
 def title_of(source: ModelSource) -> str:

@@ -10,6 +10,7 @@ from .hints import completed
 
 ADD_A_NOTIFIER = "Add a `notify` block to the host file, and run `llamawright provision`."
 GOOD_NEWS = ("promoted", "unchanged")
+IN_A_TITLE = {"promoted": "succeeded", "unchanged": "changed nothing"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ def message_of(host: str, run: Run, program: str = USUAL_PROGRAM) -> Message:
         subject = run.headline
         lines = [line for outcome in run.outcomes for line in _in_brief(outcome)]
     else:
-        subject = f"{run.action} {verdict}"
+        subject = f"{run.action} {IN_A_TITLE.get(verdict, verdict)}"
+        if verdict == "rolled back":
+            subject = f"`{run.worst.server}` was rolled back"
         lines = [f"Why: {'; '.join(run.reasons)}"]
         lines += [line for outcome in run.outcomes for line in _in_full(outcome)]
     text = completed("\n".join(line for line in lines if line), program, host)
@@ -60,6 +63,8 @@ def _in_full(outcome: Outcome) -> list[str]:
     heading = f"{outcome.server}: {outcome.verdict}"
     if outcome.commit:
         heading += f" (commit {outcome.commit[:9]})"
+    if outcome.verdict == "rolled back" and outcome.generation:
+        heading += f" to version {outcome.generation}, {outcome.build} with {outcome.model}"
     downtime = f"downtime: {outcome.downtime:.1f} s"
     remarks = [*outcome.warnings, outcome.note_on_unbound]
     return [heading, outcome.cause, _fix(outcome), *_speeds(outcome), *remarks, downtime]

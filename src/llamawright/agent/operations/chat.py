@@ -6,6 +6,7 @@ It takes no lock and is no job, so its text is written nowhere.
 import json
 import socket
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -45,8 +46,9 @@ def chat(host: Host, asked: Chat) -> ChatResult:
     endpoint = _at_the_door(host, asked) or _at_its_own_port(host, asked)
     result = ChatResult(endpoint.model)
     if asked.messages:
+        sent_at = time.monotonic()
         with _request(endpoint, "/v1/chat/completions", _body_of(asked, endpoint)) as response:
-            _relay(host, response, result)
+            _relay(host, response, result, sent_at)
     elif endpoint.is_a_door:  # which knows every spelling of a name
         with _request(endpoint, f"/v1/models/{quote(endpoint.model)}", None) as response:
             if response.status != HTTPStatus.OK:
@@ -136,7 +138,7 @@ def _connection_to(endpoint: Endpoint) -> HTTPConnection:
     return HTTPSConnection(*endpoint.address, timeout=SECONDS_TO_CONNECT, context=context)
 
 
-def _relay(host: Host, response: HTTPResponse, result: ChatResult) -> None:
+def _relay(host: Host, response: HTTPResponse, result: ChatResult, sent_at: float) -> None:
     if response.status != HTTPStatus.OK:
         _note_refusal(response, result)
         return
@@ -150,6 +152,8 @@ def _relay(host: Host, response: HTTPResponse, result: ChatResult) -> None:
                 _note_error(data, Failure, result)
                 return
             if piece := _take_in(event, result):
+                if result.first_token_seconds is None:
+                    result.first_token_seconds = time.monotonic() - sent_at
                 host.reporter.note(codec.dumps(piece))
         except MALFORMED:
             raise Failure(f"`{result.model}` sent something that is no part of a chat.") from None
@@ -164,6 +168,7 @@ def _take_in(event: dict[str, Any], result: ChatResult) -> ChatPiece | None:
     """Note the event's figures, and return its text."""
     if timings := event.get("timings"):
         result.prompt_tokens = timings["prompt_n"]
+        result.cached_tokens = max(0, timings.get("cache_n") or 0)
         result.answer_tokens = timings["predicted_n"]
         speeds = (timings.get("prompt_per_second"), timings.get("predicted_per_second"))
         result.prompt_speed, result.generation_speed = speeds

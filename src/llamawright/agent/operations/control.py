@@ -144,7 +144,9 @@ def _able_to_unload(host: Host) -> list[str]:
 def pending_rollback(host: Host, asked: Rollback) -> list[Planned]:
     name = chosen_server(host, asked.server)
     if target := _target(host, name, asked):
-        return [Planned(f"put `{name}` back on {target.title}")]
+        is_same_model = target.model.identity == host.state.incumbents()[name].model.identity
+        model = "" if is_same_model else f", with the model {target.model.name}"
+        return [Planned(f"put `{name}` back on {target.title}{model}")]
     return [Planned(f"stop `{name}`, and bring back the server that it took over from")]
 
 

@@ -25,7 +25,7 @@ from .calendar import next_after
 
 MOVE_THE_COMMIT = ("schedule", "model")
 CHANGES_OF_THE_MACHINE = ("cpu", "kernel", "libc", "compiler", "driver", "toolkit", "missing")
-AWAITS_ITS_OWN = "a prebuilt archive serves until this machine's own build is ready"
+AWAITS_ITS_OWN = "this machine's own build is to replace the prebuilt archive"
 FIRST_DAY = 86400
 
 

@@ -272,6 +272,8 @@ class ChatResult:
     answer_tokens: int = 0
     prompt_speed: float | None = None
     generation_speed: float | None = None
+    cached_tokens: int = 0  # of the prompt, which it did not have to read
+    first_token_seconds: float | None = None  # from when the host sent the request
     too_long: str = ""  # the server's words, if the chat does not fit its context
 
 
