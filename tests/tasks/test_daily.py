@@ -73,7 +73,7 @@ def test_one_message_gives_the_answer_alone_and_its_text_is_kept_nowhere(house):
     assert done.out == "Paris\n" and re.search(r"chat: wrote 1 token, read \d+ tokens at [\d.]+ tokens/s", done.err)
     document = house.run("chat", "--model", "GPT-4o", "--message", "Zebra7", "--max-tokens", 3, "--json").json
     assert (document["answer"], document["finish_reason"]) == ("The small boat", "length")
-    assert document["generation_speed"] > 0
+    assert document["generation_speed"] > 0 and document["first_token_seconds"] > 0
     assert piped(house, FRANCE, "--message", "Zebra7:").out == "Paris\n"
     debugged = house.run("chat", "--message", "Zebra7", "--debug")
     assert "Zebra7" not in debugged.err
