@@ -60,7 +60,8 @@ def differ_in_choices(one: Generation, other: Generation) -> bool:
 def _choices_of(generation: Generation) -> object:
     engine = generation.engine
     build = (engine.backend, engine.openblas, engine.compiler, engine.lto, engine.cmake)
-    return generation.settings, _models_of(generation), generation.build.engine, build
+    files = (_models_of(generation), bool(generation.repacked))
+    return generation.settings, files, generation.build.engine, build
 
 
 def _models_of(generation: Generation) -> list[str]:

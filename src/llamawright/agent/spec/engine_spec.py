@@ -15,8 +15,9 @@ class EngineSource:
     SHORTHAND: ClassVar[str] = "source"
 
     source: str | None = setting(
-        "A git URL, a folder on the host, or an archive (a URL, a file or a pip requirement) with "
-        "`sha256`. Upstream's git repository if unset.",
+        "A git URL, a folder on the host, or an archive with `sha256`. An archive is a URL, a "
+        "file, or a Python package that includes the engine's source, as in the demo. Upstream's "
+        "git repository if unset.",
         None,
     )
     ref: str | None = setting(

@@ -84,7 +84,7 @@ class GateSpec:
     )
     check_limit: int = setting(
         "How long the built-in checks may take after a change of yours, or while the server is "
-        "stopped. Those that the old version passed always run.",
+        "stopped. Those that the old version passed with the same model always run.",
         360,
         unit="duration",
         minimum=1,
