@@ -89,9 +89,9 @@ class ServerSpec:
         minimum=1,
     )
     inner_port: int | None = setting(
-        "With a door or `idle_unload`, the door listens on `port`, and passes requests to the "
-        "server on this loopback port. If unset, it is 20000 plus the last four digits of `port`, "
-        "such as 28080 for 8080.",
+        "On a host with a door, the door listens on `port`, and passes requests to the server on "
+        "this loopback port. `idle_unload` brings a door for that port, even with no `door` block. "
+        "If unset, it is 20000 plus the last four digits of `port`, such as 28080 for 8080.",
         None,
         minimum=1024,
         maximum=65535,
