@@ -89,8 +89,8 @@ class ServerSpec:
         minimum=1,
     )
     inner_port: int | None = setting(
-        "On a host with a door, the door listens on `port`, and passes requests to the server on "
-        "this loopback port. `idle_unload` brings a door for that port, even with no `door` block. "
+        "The loopback port on which the server itself listens while llamawright holds its `port` "
+        "and passes requests on, as it does on a host with a door, and for `idle_unload`. "
         "If unset, it is 20000 plus the last four digits of `port`, such as 28080 for 8080.",
         None,
         minimum=1024,
