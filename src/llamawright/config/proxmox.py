@@ -129,8 +129,8 @@ class ProxmoxSpec:
         maximum=10000,
     )
     sockets: int | None = setting(
-        "The number of virtual sockets. If unset, as many as the node has, where the cores need "
-        "more than one.",
+        "The number of virtual sockets. If unset, a new VM has one, or as many as the node if it "
+        "has more cores than one of the node's sockets.",
         None,
         minimum=1,
     )
