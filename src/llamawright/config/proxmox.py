@@ -123,7 +123,7 @@ class ProxmoxSpec:
     )
     cpu_units: int | None = setting(
         "The guest's share of a busy node's CPU, where other guests have 100. If unset, it gets "
-        "400 for each core, unless you have set a value in Proxmox.",
+        "400 for each core, up to 10,000, unless you have set a value in Proxmox.",
         None,
         minimum=1,
         maximum=10000,

@@ -49,7 +49,8 @@ class RebuildSpec:
         False,
     )
     idle_for: int = setting(
-        "How long an `often_off` machine must have been idle before a rebuild starts.",
+        "How long the machine must have been idle before an `often_off` host starts a rebuild, or "
+        "any host restarts a server with no door after a package upgrade.",
         900,
         unit="duration",
     )
