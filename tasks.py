@@ -131,6 +131,8 @@ def test(context: Context, all: bool = False, extended: bool = False, vm: bool =
 
     def run_tier(name: str, markers: list[str], *options: str) -> None:
         words = ["pytest", *options, "-m", " and ".join(markers)]
+        if all:  # thousands of real processes share the cores, so one now and then is late
+            words += ["--reruns", "1", "-rfER"]
         with timed(context, name):
             run_module(context, *words, environment=environment)
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -67,10 +68,16 @@ def test_an_incumbent_that_does_not_return_from_its_turn_fails_that_run(serving,
 
 
 def test_damaged_notifiers_do_not_stop_the_job_that_follows_a_killed_one(serving):
-    keep_the_watch_away(serving)
-    (serving.root / "private/notifiers.json").write_text("{")
-    serving.edit_state(lambda state: state.update(open_run={"action": "tune", "reasons": [], "server": "chat"}))
-    assert "Nobody could be notified" in serving.run("gc").err
+    (watch,) = eventually(serving.watch_pids)
+    os.kill(watch, signal.SIGSTOP)  # or it might recover from the killed job first
+    try:
+        serving.settle()
+        (serving.root / "private/notifiers.json").write_text("{")
+        serving.edit_state(lambda state: state.update(open_run={"action": "tune", "reasons": [], "server": "chat"}))
+        assert "Nobody could be notified" in serving.run("gc").err
+    finally:
+        with suppress(ProcessLookupError):
+            os.kill(watch, signal.SIGCONT)
     assert not (serving.root / "work/build").exists()
 
 

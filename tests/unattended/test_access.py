@@ -27,7 +27,8 @@ def test_no_rollback_takes_away_a_key_or_changes_the_address_or_the_name(host):
         host.kill_servers()
         eventually(lambda: answers(host.url, "ours") or host.state()["servers"]["chat"]["current"] == "1")
     host.settle()
-    assert answers(host.url, "ours") and not answers(host.url)
+    eventually(lambda: answers(host.url, "ours"))  # the last kill may have hit the one that came back
+    assert not answers(host.url)
     models = requests.get(f"{host.url}/v1/models", headers={"Authorization": "Bearer ours"}).json()["data"]
     assert models[0]["id"] == "house" and "--top-k 40" in " ".join(host.server()["argv"])
 
