@@ -223,7 +223,7 @@ class EngineContract:
             with server.left_open({"prompt": prompt, "n_predict": 8000, "ignore_eos": True}):
                 wait_until(lambda: "next_token" in slot() and decoded())
                 first, count = slot(), decoded()
-                wait_until(lambda: decoded() > count)
+                wait_until(lambda: decoded() > count + 1)  # A token joins the prompt one step after it is drawn.
                 later = slot()
         assert later["id_task"] == first["id_task"]
         if engine.is_ik:
