@@ -62,7 +62,7 @@ def swap(more="", names="abc"):
         ("door: {keys: [{name: a}, {name: a}]}", "", "another key is named `a`"),
         ("door: {keys: {guest: {models: [caht]}}}", "", r"box.yaml:2: .*Did you mean `chat`"),
         ("door: {keys: {me: {owner: true, models: [chat]}}}", "", r"box.yaml:2: .*sees every model"),
-        ("door: {keys: {guest: {priority: urgent}}}", "", "high"),
+        ("door: {keys: {guest: {priority: urgent}}}", "", r"door.keys.guest.priority: .*high"),
         ("door: {keys: {'a b': {priority: low}}}", "", "kitchen"),
         ("door: {tls: {certificate: /a.pem}}", "", "door.tls.key: this is required"),
         ("door: 8000", "pinned: true, idle_unload: 1m", "never unloaded"),

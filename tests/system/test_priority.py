@@ -52,6 +52,7 @@ def test_the_server_its_trial_and_its_door_go_first_alike(box):
             "-.slice",
             str(priority.weight_for(cores)),
         )
+    assert SERVER in shown(box, "llamawright-box-door.service", "After")  # so it stops first, and can save prompts
 
     box.write(cpu_priority="normal")
     box.run("provision", "--playbook", playbook(box, "toolchain, units"))

@@ -23,6 +23,8 @@ def test_a_new_commit_serves_and_a_rollback_stays(serving, upstream):
     assert [run["outcomes"][0]["verdict"] for run in serving.history()].count("promoted") == 2  # with the first
     second = serving.server()
     assert (second["commit"], second["label"], second["healthy"]) == (commit, "b1002", True)
+    nothing_newer = serving.run("rebuild", "--json").json["hosts"]["box"]
+    assert nothing_newer["runs"] and not any(step["changes"] for step in nothing_newer["steps"])
 
     hidden = upstream.path.rename(upstream.path.with_name("hidden"))
     serving.run("rollback")

@@ -50,6 +50,7 @@ class Document:
     ) -> None:
         self.path = path
         self.marks: dict[Where, yaml.Mark] = {}
+        self.names: dict[Where, str] = {}  # of the items of lists that have one
         self._problems: set[tuple[str, int, str]] = set()  # file, line, message
         text = read_text(path, LARGEST_MIB) if content is None else decoded(content, path)
         top = _parse(_with_plain_spaces(text), path)
@@ -67,7 +68,8 @@ class Document:
         mark = mark or self._mark_near(where)
         file = mark.name if mark else str(self.path)
         line = mark.line + 1 if mark else 1
-        key = ".".join(part for part in where if isinstance(part, str))
+        parts = (self.names.get(where[:end], part) for end, part in enumerate(where, start=1))
+        key = ".".join(part for part in parts if isinstance(part, str))
         place = f"{file}:{line}: {key}" if key else f"{file}:{line}"
         self._problems.add((file, line, f"{place}: {cause} {fix}"))
 

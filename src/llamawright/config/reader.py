@@ -193,6 +193,10 @@ class _Reader:
         else:
             entries = self._entries(node, where, example=next(iter(settings)))
 
+        name = entries.get("name")
+        if where and isinstance(where[-1], int) and isinstance(name, yaml.ScalarNode):
+            self.document.names[where] = name.value
+
         values = {}
         misspelt = set()
         for key, item in entries.items():

@@ -244,6 +244,9 @@ def rebuild(session: Session) -> list[str]:
     changes = session.change(
         Rebuild(if_due=session.if_due, dry=session.dry, consent=session.consent)
     )
+    verdicts = {outcome.verdict for run in session.runs for outcome in run.outcomes}
+    if verdicts == {"unchanged"} and not session.if_due:  # it only looked
+        changes = []
     if session.applies_the_file:
         changes += session.change(_keys_change(session))
         changes += session.change(StoreSettings())
