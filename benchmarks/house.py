@@ -10,7 +10,13 @@ from pathlib import Path
 from benchmarks import household
 from benchmarks.common import hand_built_server, started_by_hand
 from benchmarks.household import total_of
+from benchmarks.search import BY_HAND, LONG_PROMPT, speed
 from benchmarks.tuned_host import CONTEXT, TunedHost, add_options, full_path, ollama, print_table
+from llamawright.agent.measure.stopwatch import Endpoint
+from llamawright.agent.store.records import describe
+from llamawright.bench.contenders import Contender
+from llamawright.bench.rounds import Case, run_heat
+from llamawright.display.terminal import Terminal
 
 OURS = "llamawright"
 WORKLOADS = {"chat": "parsing", "coder": "chat"}
@@ -46,15 +52,25 @@ def with_ollama(host: TunedHost, models: dict[str, Path], room: int, options: ar
 SYSTEMS = {OURS: ours, "router": router, "Ollama": with_ollama}
 
 
-def tune(host: TunedHost, models: dict[str, Path]) -> None:
+def tune(host: TunedHost, models: dict[str, Path]) -> dict[str, dict]:
     host.write(door={"keys": {client: {} for client in household.MODELS}})
     for name, model in models.items():
         host.add(name, model, WORKLOADS[name])
     host.run("start", expect=None)
     host.run("provision")
-    for name in models:
-        print(name, host.await_its_search(name)["report"]["values"], flush=True)
+    searches = {name: host.await_its_search(name) for name in models}
     host.run("stop")
+    return searches
+
+
+def race_on_long_prompts(found: dict, model: Path, options: argparse.Namespace) -> None:
+    by_hand = [hand_built_server(options.llama_cpp), "-m", str(model), "--ctx-size", str(CONTEXT)]
+    with started_by_hand(by_hand) as peer, started_by_hand(found["argv"], found["environment"]) as tuned:
+        clients = {BY_HAND: peer, OURS: tuned}
+        contenders = [Contender(name, Endpoint.of(client).time_together, None) for name, client in clients.items()]
+        turns = run_heat(contenders, Case(LONG_PROMPT), None, options.long_prompts, Terminal()).turns
+    heats = {"long": {name: [timing for (timing,) in each] for name, each in turns.items()}}
+    print(f"The agent's model reads a long prompt {speed(heats, 'long', OURS)} times as fast as by hand.", flush=True)
 
 
 def report(room: int, results: dict[str, dict]) -> None:
@@ -73,9 +89,10 @@ def report(room: int, results: dict[str, dict]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=full_path, help="SmolLM2-1.7B-Instruct at Q6_K")
-    parser.add_argument("--coder", type=full_path, required=True, help="granite-3.1-1b-a400m-instruct at Q8_0")
+    parser.add_argument("--coder", type=full_path, required=True, help="granite-3.1-1b-a400m, from relabel_granite.py")
     parser.add_argument("--seed", default="house")
-    parser.add_argument("--rooms", type=int, nargs="+", default=[1, 2], help="how many models fit")
+    parser.add_argument("--long-prompts", type=int, default=4, help="to time the agent's model on; 0 for none")
+    parser.add_argument("--rooms", type=int, nargs="*", default=[1, 2], help="how many models fit")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     add_options(parser)
     options = parser.parse_args()
@@ -84,7 +101,11 @@ def main() -> None:
         host = TunedHost(options.folder or Path(scratch), options)
         try:
             if OURS in options.systems:
-                tune(host, models)
+                searches = host.once("house", lambda: tune(host, models))
+                for name, found in searches.items():
+                    print(f"{name}: {describe(found['report']['values'])}, in {found['minutes']:.1f} min", flush=True)
+                if options.long_prompts:
+                    race_on_long_prompts(searches["coder"], options.coder, options)
             for room in options.rooms:
                 results = {}
                 for name in options.systems:
