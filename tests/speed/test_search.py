@@ -80,7 +80,14 @@ def test_the_usual_winner_is_tried_first_with_its_tree_taught_and_serves_before_
     assert (IK | {"speculation": "suffix"}).items() <= first.change.items() and first.finding == "kept"
     labels = [round.label for round, _ in machine.rounds]
     assert labels.index("the proof") < min(at for at, label in enumerate(labels) if label.startswith("draft_length"))
-    assert machine.report.speedup.value > 1.4 and {"flash_attention": False} in machine.rows("no gain")
+    assert {"flash_attention": False} in machine.rows("no gain")
+
+
+def test_a_search_that_served_twice_reports_the_gain_of_both_steps():
+    machine = Learning()
+    machine.tune(budget=None)
+    assert [values["draft_length"] for values in machine.served] == [1, 3]
+    assert machine.report.speedup.value == pytest.approx(1.175 / 0.725)
 
 
 def test_counts_of_guesses_settle_in_four_requests_what_the_clock_could_not():

@@ -26,6 +26,11 @@ class Ratio:
             return None
         return self.low >= floor
 
+    def __mul__(self, other: "Ratio") -> "Ratio":
+        """Join two gains, of which one was measured on top of the other."""
+        low, high = self.low * other.low, self.high * other.high
+        return Ratio(self.value * other.value, low, high, min(self.pairs, other.pairs))
+
     def __str__(self) -> str:
         return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f}, {self.pairs} pairs)"
 

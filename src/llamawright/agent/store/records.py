@@ -118,6 +118,12 @@ class Report:
         self.rows = earlier.rows + self.rows
         self.seconds += earlier.seconds
         self.build_seconds += earlier.build_seconds
+        if self.adopted and earlier.adopted and self.speedup and earlier.speedup:
+            self.speedup *= earlier.speedup
+            self.profiles = {
+                name: speedup and speedup * (earlier.profiles.get(name) or 1)
+                for name, speedup in self.profiles.items()
+            }
         if self.adopted or not earlier.adopted:
             self.conclusion = f"{earlier.conclusion} The search went on. {self.conclusion}"
         else:

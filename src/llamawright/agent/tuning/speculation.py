@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from ..engines.ik_llama_cpp import SUFFIX_KEYS
 from ..generations.overlay import LOOKUP_ALONE, LOOKUP_FIRST
 from ..spec import SEPARATE_HEADS, ServerSpec
 from ..store.records import Values
@@ -11,8 +10,10 @@ from .situation import Situation
 LOOKUP = (*LOOKUP_FIRST, *LOOKUP_ALONE)
 LONGEST_DRAFT = 64
 FIRST_LOOKUPS = {"ngram-simple": 2, "ngram-mod": 3}  # tokens that must match
-SUFFIX_LENGTH = int(SUFFIX_KEYS["n_max"])
-SUFFIX_LOOKUP = 3  # with fewer, its wrong guesses slow free text, and parsing gains next to nothing
+# On two cores, checking one guess makes a step 15% longer, and checking three makes it 90% longer.
+# So one guess is safe on free text too, and `lengths` goes on from there where more are cheap.
+SUFFIX_LENGTH = 1
+SUFFIX_LOOKUP = 2
 LEARNING = ("suffix", "ngram-mod")  # these lookups remember earlier requests
 LEAST_PROBABILITIES = (0.0, 0.6)
 
