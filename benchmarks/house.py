@@ -24,9 +24,9 @@ WORKLOADS = {"chat": "parsing", "coder": "chat"}
 
 @contextmanager
 def ours(host: TunedHost, models: dict[str, Path], room: int, options: argparse.Namespace):
+    host.run("start")  # a stopped server would not take the change
     host.write(door={"max_loaded": room})
     host.run("provision")
-    host.run("start")
     try:
         yield host.url, {key: host.run("connect", "--key", key, "--json").json["api_key"] for key in household.MODELS}
     finally:
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--coder", type=full_path, required=True, help="granite-3.1-1b-a400m, from relabel_granite.py")
     parser.add_argument("--seed", default="house")
     parser.add_argument("--long-prompts", type=int, default=4, help="to time the agent's model on; 0 for none")
-    parser.add_argument("--rooms", type=int, nargs="*", default=[1, 2], help="how many models fit")
+    parser.add_argument("--rooms", type=int, nargs="*", default=[2, 1], help="how many models fit")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     add_options(parser)
     options = parser.parse_args()

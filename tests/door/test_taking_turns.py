@@ -1,5 +1,6 @@
 """More models than may be loaded at once."""
 
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -151,8 +152,8 @@ def test_the_owner_is_told_when_models_keep_replacing_each_other(local, url):
     eventually(lambda: "thrashing" in open_alerts(local))
 
 
-def test_a_slow_load_whose_requests_have_been_sent_on_is_not_given_up_for_the_next(local, url):
-    """ik_llama.cpp takes connections while it loads, which the door cannot tell from being at work."""
+def test_a_slow_and_silent_load_is_counted_whole_and_is_not_given_up_for_the_next(local, url):
+    """ik_llama.cpp takes connections while it loads, and answers none."""
     ik = Upstream(local.folder / "ik", "ik_llama.cpp")
     ik.commit(load_seconds=3)
     local.write(engine={"name": "ik_llama.cpp", "source": ik.path})
@@ -164,3 +165,5 @@ def test_a_slow_load_whose_requests_have_been_sent_on_is_not_given_up_for_the_ne
         eventually(lambda: connections_to(local.settings["servers"]["chat"]["inner_port"]))
         time.sleep(1.2)  # the door's probe waits for a second
         assert ask(url, "coder", timeout=100).ok and first.result().ok
+    metrics = requests.get(f"{url}/metrics").text
+    assert float(re.search(r'door_seconds_total\{.*"chat".*"loading".*\} (\S+)', metrics)[1]) > 2.5

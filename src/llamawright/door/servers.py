@@ -140,19 +140,21 @@ class Servers:
 
     async def _probe(self, name: str, address: str) -> None:
         for _ in range(PROBES_IN_A_ROW):
-            if await self._is_ready(address):
+            if await self._is_ready(name, address):
                 self._answering[name] = address
                 self._on_news()
                 return
             await asyncio.sleep(SECONDS_BETWEEN_PROBES)
 
-    async def _is_ready(self, address: str) -> bool:
+    async def _is_ready(self, name: str, address: str) -> bool:
         try:
             async with self._session.get(
                 f"http://{address}/health", timeout=PROMPT_ANSWER
             ) as answer:
                 return answer.status == 200
         except asyncio.TimeoutError:
-            return True  # it is at work, and a request can as well wait there
+            # It is at work, and a request can as well wait there. But ik_llama.cpp is as silent
+            # while it loads, and the length of that sets the length of its turn.
+            return name not in self.loads
         except aiohttp.ClientError:
             return False
