@@ -27,6 +27,7 @@ def ours(host: TunedHost, models: dict[str, Path], room: int, options: argparse.
     host.run("start")  # a stopped server would not take the change
     host.write(door={"max_loaded": room})
     host.run("provision")
+    host.run("gc")  # an earlier run's saved prompts would have seen the hour
     try:
         yield host.url, {key: host.run("connect", "--key", key, "--json").json["api_key"] for key in household.MODELS}
     finally:
@@ -53,9 +54,6 @@ SYSTEMS = {OURS: ours, "router": router, "Ollama": with_ollama}
 
 
 def tune(host: TunedHost, models: dict[str, Path]) -> dict[str, dict]:
-    host.write(door={"keys": {client: {} for client in household.MODELS}})
-    for name, model in models.items():
-        host.add(name, model, WORKLOADS[name])
     host.run("start", expect=None)
     host.run("provision")
     searches = {name: host.await_its_search(name) for name in models}
@@ -101,6 +99,9 @@ def main() -> None:
         host = TunedHost(options.folder or Path(scratch), options)
         try:
             if OURS in options.systems:
+                host.write(door={"keys": {client: {} for client in household.MODELS}})
+                for name, model in models.items():
+                    host.add(name, model, WORKLOADS[name])
                 searches = host.once("house", lambda: tune(host, models))
                 for name, found in searches.items():
                     print(f"{name}: {describe(found['report']['values'])}, in {found['minutes']:.1f} min", flush=True)
