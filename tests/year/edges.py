@@ -26,7 +26,18 @@ from llamawright.agent.measure.client import ANSWER_TIMEOUT, Client
 from llamawright.agent.notify import delivery
 from llamawright.agent.store import history, records
 from llamawright.agent.store.programs import LOADER
-from llamawright.agent.system import accounts, archive, clock, commands, debug_log, download, packages, ports, processes
+from llamawright.agent.system import (
+    accounts,
+    archive,
+    clock,
+    commands,
+    debug_log,
+    download,
+    packages,
+    page_cache,
+    ports,
+    processes,
+)
 from tests.year import system
 from tests.year.agents import NOWHERE
 from tests.year.machine import Became
@@ -91,6 +102,7 @@ def _functions(machine):
     supervisor = LikeSystemd if machine.has_systemd else LikeBackground
     return {
         services.supervisor_named: lambda name, layout, setup: supervisor(machine, layout, setup),
+        page_cache.read_ahead: lambda paths: None,
         archive.with_bytecode: lambda installed: AGENT,
         archive.door_name: lambda: "door-simulated.pyz",
         archive.door_with_bytecode: lambda: AGENT,

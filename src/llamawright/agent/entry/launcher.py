@@ -8,12 +8,18 @@ import os
 import sys
 
 from ..errors import Failure
+from ..hardware.resources import read_memory
+from ..models.reference import parts_of
 from ..store import codec, slot_files
 from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
 from ..store.standing import SPINS, Standing
 from ..store.state import Generation, load_state
-from ..system import priority
+from ..system import page_cache, priority
+
+WORTH_READING_AHEAD = 256 << 20
+# With these the engine decides which node holds each page, or leaves some unread or uncached.
+OWN_READING_FLAGS = {"--numa", "--defer-experts", "-dio", "--direct-io", "dio"}
 
 
 def launch(layout: Layout, service: str) -> int:
@@ -48,6 +54,8 @@ def _become(
     environment = {"PATH": os.environ.get("PATH", os.defpath), "HOME": home}
     environment |= generation.environment
     environment.pop(SPINS, None)  # which earlier releases stored
+    if files := files_to_read_ahead(generation, read_memory().available):
+        page_cache.read_ahead(files)
     standing = standing or Standing.at_launch(generation)
     priority.take(standing.nice)
     environment |= standing.environment | generation.settings.environment
@@ -58,6 +66,15 @@ def _become(
         return os.execvpe(argv[0], argv, environment)
     except OSError as error:
         return _refuse(f"Cannot run {argv[0]}: {error.strerror}.")
+
+
+def files_to_read_ahead(generation: Generation, available: int) -> list[str]:
+    """An engine reads one piece at a time, which leaves most of an SSD's speed unused."""
+    model = generation.repacked or generation.model
+    # A wrapper may place the pages too, as numactl does.
+    if generation.settings.wrapper or OWN_READING_FLAGS & set(generation.arguments):
+        return []
+    return parts_of(model.path) if WORTH_READING_AHEAD <= model.size <= available else []
 
 
 def _refuse(why: str) -> int:
