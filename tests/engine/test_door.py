@@ -16,6 +16,7 @@ from tests.lab.cgroup import memory_limit
 from tests.lab.controller import Controller, eventually
 from tests.lab.door import QUESTION, Clients, give_a_door, pid_of, server_block
 from tests.lab.engines import COMPILE_PATIENCE, host_ccache, repository
+from tests.lab.private_text import PRIVATE, say_private_things
 from tests.lab.released import as_the_next_release
 from tests.lab.ssh_host import ssh_host
 
@@ -174,6 +175,15 @@ def test_usage_has_the_counts_that_the_engine_gave_each_library(home, request):
         assert (each["outcome"], each["prompt_tokens"], each["answer_tokens"]) == ("answered", prompt, answer), told
         assert cached in (None, each["cached_tokens"]), told
     assert [answer for _, _, answer in told] == [3, 4, 5, 6, 7, 7]
+
+
+@pytest.mark.parametrize("home", ["house", "flat"])
+def test_the_servers_log_has_no_clients_text(home, request):
+    host = request.getfixturevalue(home)
+    say_private_things(host.door, host.connection["api_key"])
+    log = host.run("logs", "--server", "chat", "--lines", "2000").out
+    assert "eval time" in log and "left out, since it may quote a client" in log
+    assert [line for line in log.splitlines() if PRIVATE in line] == []
 
 
 @pytest.mark.extended

@@ -15,7 +15,7 @@ from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
 from ..store.standing import SPINS, Standing
 from ..store.state import Generation, load_state
-from ..system import page_cache, priority
+from ..system import engine_log, page_cache, priority
 
 WORTH_READING_AHEAD = 256 << 20
 # With these the engine decides which node holds each page, or leaves some unread or uncached.
@@ -62,6 +62,7 @@ def _become(
     argv = [*generation.settings.wrapper, *argv_of(layout, generation, trial_port)]
     argv += slot_files.flags_for(layout, generation)
     os.chdir(home)
+    engine_log.keep_text_out()
     try:
         return os.execvpe(argv[0], argv, environment)
     except OSError as error:
