@@ -33,8 +33,8 @@ from tests.lab.upstream import Upstream
 
 TOKENS = 12
 IDLE_TOKENS = 6  # many short pairs, since the cost is far less than the machine's drift
-IDLE_SECONDS = 35
-SECONDS_BESIDE = {1: 18, 2: 10}  # by the count of busy processes
+IDLE_SECONDS = 120
+SECONDS_BESIDE = {1: 50, 2: 10}  # by the count of busy processes
 COMPILE_SECONDS = 12
 FEWEST_PAIRS = 4
 MODEL, SOURCE, PROGRAM = "/srv/real.gguf", "/srv/real", "/srv/llama-server"  # in the guest

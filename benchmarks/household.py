@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from llamawright.agent.measure.profiles import chat_request, profile
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question, Timing
+from llamawright.agent.system.load import Bystanders
 
 HOUR = 3600
-LONGEST_SILENCE = 0.3  # seconds of real time that stand for any longer pause
+SHORTEST_SILENCE = 1.5  # seconds of real time that stand for any longer pause, if nothing happens in it
+QUIET, GLANCE = 0.15, 0.3  # a share of the CPU, over so many seconds
 MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
 VOICE_REQUESTS = 12
 CHATS = 6
@@ -83,8 +85,18 @@ def total_of(timings: dict[str, list[Timing]]) -> float:
     return sum(timing.total for each in list(timings.values()) for timing in each)
 
 
+def await_quiet(due: float) -> None:
+    """Leave a server the time for whatever it would do in a real pause, such as a save or a load."""
+    time.sleep(max(0, min(SHORTEST_SILENCE - GLANCE, due - time.monotonic())))
+    while time.monotonic() < due:
+        everyone = Bystanders(())
+        time.sleep(max(0, min(GLANCE, due - time.monotonic())))
+        if everyone.share() < QUIET:
+            return
+
+
 def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> dict[str, list[Timing]]:
-    """Requests that overlap in the hour overlap here. The clock jumps only while nobody waits.
+    """Requests that overlap in the hour overlap here. The clock jumps only while the machine is idle.
 
     It ends early once the waits add up to more than `most` seconds.
     """
@@ -110,7 +122,7 @@ def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> di
                 break
             due = time.monotonic() + event.at - last
             wait(asked, timeout=event.at - last)
-            time.sleep(max(0, min(LONGEST_SILENCE, due - time.monotonic())))
+            await_quiet(due)
             asked.append(clients.submit(ask, event))
             last = event.at
     for request in asked:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import get_args
 
@@ -24,7 +25,8 @@ from tests.lab.ports import free_port
 TOKENS = 2000
 ANSWER_TOKENS = 12
 IDLE_UNLOAD = 2  # seconds
-PAUSE = 1  # seconds before a timed request, in which the last load's work ends
+# Seconds before each timed request. They vary, since a hypervisor may reclaim freed memory on a timer.
+PAUSES = (1, 2, 3, 4, 5)
 ROOMS = ("kitchen", "hall", "study", "garage", "attic", "porch", "cellar")
 THINGS = ("lamp", "heater", "fan", "blind", "speaker")
 FIRST = "Which room has device 3?"  # with which the instruction is saved
@@ -93,7 +95,7 @@ def _text_of(event: dict) -> str:
     return "".join(choice["delta"].get("content") or "" for choice in event["choices"])
 
 
-def measure(host: Controller, engine: str, rounds: int) -> None:
+def measure(host: Controller, engine: str) -> None:
     url = host.door
     instruction = instruction_for(url)
 
@@ -110,14 +112,14 @@ def measure(host: Controller, engine: str, rounds: int) -> None:
         host.run("restart", "--server", "other")
         host.settle()
 
-    def after(event: Callable[[], None], model: str, question: str, **fields) -> Answer:
+    def after(event: Callable[[], None], model: str, question: str, pause: int = 3, **fields) -> Answer:
         event()
-        time.sleep(PAUSE)
+        time.sleep(pause)
         return timed(url, model, instruction, question, **fields)
 
     def report(title: str, event: Callable[[], None], model: str, cold: Answer, fresh: Answer) -> None:
         """`fresh` is the answer to the first question with nothing cached."""
-        warm = [after(event, model, QUESTIONS[number % len(QUESTIONS)]) for number in range(rounds)]
+        warm = [after(event, model, question, pause) for question, pause in zip(cycle(QUESTIONS), PAUSES)]
         times = sorted(answer.first_token for answer in warm)
         median = statistics.median(times)
         most_read = max(answer.read_tokens for answer in warm)
@@ -143,7 +145,6 @@ def main() -> None:
     parser.add_argument("--llama-cpp", type=full_path, help="a git checkout; the pinned source by default")
     parser.add_argument("--ik", type=full_path, help="likewise, of ik_llama.cpp")
     parser.add_argument("--only", choices=("llama.cpp", "ik_llama.cpp"), help="measure one engine")
-    parser.add_argument("--rounds", type=int, default=3, help="warm requests after each kind of event")
     options = parser.parse_args()
     for engine, source in {"llama.cpp": options.llama_cpp, "ik_llama.cpp": options.ik}.items():
         if options.only in (None, engine):
@@ -151,7 +152,7 @@ def main() -> None:
                 tempfile.TemporaryDirectory() as folder,
                 house(Path(folder), options.model, engine, source or repository(engine)) as host,
             ):
-                measure(host, engine, options.rounds)
+                measure(host, engine)
 
 
 if __name__ == "__main__":

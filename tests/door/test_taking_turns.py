@@ -2,6 +2,8 @@
 
 import re
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -11,12 +13,23 @@ import requests
 
 from llamawright.agent.system.ports import connections_to
 from llamawright.agent.watch.watch import MOST_LOADS
-from tests.lab.controller import eventually
+from llamawright.door.servers import STILL_IN_USE
+from llamawright.door.swap_back import FEWEST_PAUSES
+from tests.lab.controller import CHECKOUT, eventually
 from tests.lab.door import Clients, ask, server_block
 from tests.lab.owner import open_alerts
 from tests.lab.upstream import Upstream, tiny_gguf
 
 pytestmark = pytest.mark.slow
+
+A_JOB = """
+import pathlib, sys
+from llamawright.agent.jobs.lock import locked
+from llamawright.agent.store.layout import Layout
+with locked(Layout(pathlib.Path(sys.argv[1])), "job", "bench"):
+    print(flush=True)
+    sys.stdin.read()
+"""
 
 
 def loaded(url):
@@ -84,6 +97,25 @@ def one_at_a_time(local, url):
     assert ask(url).ok
     local.settle()
     return local
+
+
+def test_the_usual_model_is_back_before_its_next_client_asks_unless_a_job_is_at_work(one_at_a_time, url):
+    for _ in range(FEWEST_PAUSES):
+        assert ask(url, "coder").ok
+        time.sleep(1.2 * STILL_IN_USE)
+        assert loaded(url) == {"coder"} and ask(url).ok
+    assert ask(url, "coder").ok
+    eventually(lambda: loaded(url) == {"chat"} and len(one_at_a_time.server_pids()) == 1)
+    assert ask(url).ok
+
+    job = [sys.executable, "-c", A_JOB, one_at_a_time.root]
+    with subprocess.Popen(
+        job, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={"PYTHONPATH": CHECKOUT / "src"}
+    ) as job:
+        job.stdout.readline()
+        assert ask(url, "coder").ok
+        time.sleep(3 * STILL_IN_USE)
+        assert loaded(url) == {"coder"}
 
 
 def test_a_probe_loads_nothing(one_at_a_time, url):

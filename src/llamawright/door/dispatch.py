@@ -14,6 +14,7 @@ from llamawright.door.queue import Queue, Ticket
 from llamawright.door.refusals import Refusal
 from llamawright.door.remotes import FRESH_WHEN_DOWN, Remotes
 from llamawright.door.servers import Servers
+from llamawright.door.swap_back import SwapBack
 
 SECONDS_BETWEEN_LOOKS = 0.03
 SHARE_OF_THE_WAIT = 0.25  # after which any request goes before all that have waited less
@@ -46,7 +47,8 @@ class Dispatcher:
     def __init__(self, folder: Folder, table: Routes, session: aiohttp.ClientSession) -> None:
         self.table = table
         self.queue = Queue(table.settings.wait * SHARE_OF_THE_WAIT)
-        self.servers = Servers(folder, session, self.advance)
+        self.servers = Servers(folder, table, session, self.advance)
+        self._swap_back = SwapBack(self.servers)
         self.remotes = Remotes(session, self.advance)
         self.connecting: set[Ticket] = set()  # admitted, and not yet seen by their server
         self.on_arrival: Callable[[], None] = lambda: None  # of a request for work
@@ -56,7 +58,7 @@ class Dispatcher:
         self._next_look: asyncio.TimerHandle | None = None
 
     def follow(self, table: Routes) -> None:
-        self.table = table
+        self.table = self.servers.table = table
         self.queue.overdue_after = table.settings.wait * SHARE_OF_THE_WAIT
         for ticket in list(self.queue.waiting):
             self._refuse(ticket, Rerouted())
@@ -70,6 +72,7 @@ class Dispatcher:
         if may_load:
             self.on_arrival()
             self.servers.note_an_arrival(ticket.backends)
+            self._swap_back.end_the_pause(ticket.backends)
         outcome: asyncio.Future[Grant] = asyncio.get_running_loop().create_future()
         self._waiters[ticket] = Waiter(tuple(routes), may_load, since, record, outcome)
         most = self.table.settings.max_waiting
@@ -85,8 +88,12 @@ class Dispatcher:
         self.connecting.discard(ticket)
         if ticket.backend:
             self.servers.note_an_end(ticket.backend)
+            if ticket.takes_a_slot:
+                self._swap_back.note_a_request(ticket.backend, ticket.since)
         self.queue.leave(ticket)
         self.advance()
+        if not self.queue.running and not self.queue.waiting:
+            self._swap_back.begin_a_pause()
 
     def comes_first(self, loaded: str, newcomer: str) -> bool:
         """Whether a loaded server should serve on, before it makes way for another."""

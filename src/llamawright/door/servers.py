@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 
 from llamawright.agent.door.folder import LOADER_SOCKET, Folder
-from llamawright.agent.door.table import LOADS_COUNT_FOR, Local
+from llamawright.agent.door.table import LOADS_COUNT_FOR, Local, Routes
 
 PROMPT_ANSWER = aiohttp.ClientTimeout(total=1)
 SECONDS_BETWEEN_PROBES = 0.01
@@ -27,8 +27,14 @@ STILL_IN_USE = 1  # seconds after a request, where its clients come back as soon
 
 class Servers:
     def __init__(
-        self, folder: Folder, session: aiohttp.ClientSession, on_news: Callable[[], None]
+        self,
+        folder: Folder,
+        table: Routes,
+        session: aiohttp.ClientSession,
+        on_news: Callable[[], None],
     ) -> None:
+        self.table = table
+        self.made_way: dict[str, str] = {}  # for each that a swap unloaded, who has its place
         self.loads: dict[str, asyncio.Task[None]] = {}
         self._folder = folder
         self._session = session
@@ -82,6 +88,13 @@ class Servers:
             if name not in self.loads or self.loads[name].done():
                 self.loads[name] = asyncio.create_task(self._load(name))
 
+    async def load(self, name: str, is_a_guess: bool = False) -> None:
+        before = self._unloaded()
+        try:
+            await self.ask_the_loader(f"load {name} ahead" if is_a_guess else f"load {name}")
+        finally:
+            self._note_who_made_way(name, before, self._unloaded())
+
     async def unload(self, server: Local) -> str:
         """Free its memory once its open requests have ended. Return why it stays, if it does."""
         if server.stopped or self.is_unloaded(server):
@@ -110,6 +123,7 @@ class Servers:
 
     def note_an_end(self, name: str) -> None:
         self._ended_at[name] = time.monotonic()
+        self.made_way.pop(name, None)
 
     def _has_just_answered(self, name: str) -> bool:
         return time.monotonic() - self._ended_at.get(name, -STILL_IN_USE) < STILL_IN_USE
@@ -133,8 +147,18 @@ class Servers:
                 return json.loads(await reader.read())
         return None
 
+    def _unloaded(self) -> set[str]:
+        return {server.name for server in self.table.servers if self.is_unloaded(server)}
+
+    def _note_who_made_way(self, newcomer: str, before: set[str], after: set[str]) -> None:
+        """Whoever had made way for one that has now gone waits for the newcomer's place."""
+        gone = after - before
+        earlier = {name: newcomer if to in gone else to for name, to in self.made_way.items()}
+        everyone = earlier | dict.fromkeys(gone, newcomer)
+        self.made_way = {name: to for name, to in everyone.items() if name in after and name != to}
+
     async def _load(self, name: str) -> None:
-        await self.ask_the_loader(f"load {name}")
+        await self.load(name)
         self._on_news()
         await asyncio.sleep(SECONDS_BETWEEN_LOADS)
 

@@ -1,7 +1,7 @@
 """The loader: the little that the door needs done with the agent's rights.
 
-It hears one line on each connection: `load NAME`, `unload NAME`, `describe`, `metrics` or `ping`.
-It never sees a request.
+It hears one line on each connection: `load NAME`, `load NAME ahead`, `unload NAME`, `describe`,
+`metrics` or `ping`. It never sees a request.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from ..door import holds, routes, traffic
 from ..door.folder import LOADER_SOCKET, ROUTES, Folder
 from ..door.table import Local
 from ..errors import Failure
+from ..jobs.lock import holder_of
 from ..operations.describe import describe, metrics_of
 from ..spec.request import enter_environment
 from ..store import codec
@@ -78,6 +79,10 @@ class Loader:
             match (await reader.readline()).decode().split():
                 case ["load", name] if name in self._names():
                     answer = await self._load(name, asyncio.create_task(reader.read(1)))
+                # No client waits for this one, and a job may be timing a server.
+                case ["load", name, "ahead"] if name in self._names():
+                    if not holder_of(self._layout):
+                        answer = await self._load(name, asyncio.create_task(reader.read(1)))
                 case ["unload", name] if name in self._names():
                     if name not in self._asked_to_go or self._asked_to_go[name].done():
                         self._asked_to_go[name] = asyncio.create_task(self._unload_now(name))

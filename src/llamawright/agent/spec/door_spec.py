@@ -87,6 +87,10 @@ class DoorSpec:
         None,
         minimum=1,
     )
+    swap_back: bool = setting(
+        "In a pause, load again a server that made way for another, if it is usually asked next.",
+        True,
+    )
     saved_prompts: int = setting(
         "The disk space for saved prompts, which spare a server reading them again. 0 saves none.",
         8192,
