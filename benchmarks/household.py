@@ -13,8 +13,8 @@ from llamawright.agent.measure.work import Question, Timing
 from llamawright.agent.system.load import Bystanders
 
 HOUR = 3600
-SHORTEST_SILENCE = 1.5  # seconds of real time that stand for any longer pause, if nothing happens in it
-QUIET, GLANCE = 0.15, 0.3  # a share of the CPU, over so many seconds
+SILENCE = 1.5  # seconds of an idle machine, which stand for the rest of a pause
+GLANCE = 0.25
 MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
 VOICE_REQUESTS = 12
 CHATS = 6
@@ -87,12 +87,12 @@ def total_of(timings: dict[str, list[Timing]]) -> float:
 
 def await_quiet(due: float) -> None:
     """Leave a server the time for whatever it would do in a real pause, such as a save or a load."""
-    time.sleep(max(0, min(SHORTEST_SILENCE - GLANCE, due - time.monotonic())))
-    while time.monotonic() < due:
-        everyone = Bystanders(())
-        time.sleep(max(0, min(GLANCE, due - time.monotonic())))
-        if everyone.share() < QUIET:
-            return
+    quiet_since = time.monotonic()
+    while (left := min(due, quiet_since + SILENCE) - time.monotonic()) > 0:
+        everyone = Bystanders()
+        time.sleep(min(GLANCE, left))
+        if left >= GLANCE and everyone.disturbed():
+            quiet_since = time.monotonic()
 
 
 def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> dict[str, list[Timing]]:

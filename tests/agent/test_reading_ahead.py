@@ -9,22 +9,22 @@ import pytest
 from llamawright.agent.entry.launcher import files_to_read_ahead
 from llamawright.agent.store.layout import Layout
 from llamawright.agent.store.state import load_state
-from llamawright.agent.system.page_cache import PIECE
+from llamawright.agent.system.page_cache import HUGE_PAGE, PIECE
 from tests.lab.controller import CHECKOUT, eventually
 
 GIB = 1 << 30
 # Each read waits for the file `go`, and is then written down.
 A_LAUNCHER = """
-import os, sys, time
+import hashlib, os, sys, time
 from llamawright.agent.system.page_cache import read_ahead
 
-def sendfile(to, source, start, count, real=os.sendfile):
+def sha256(touched):
     while not os.path.exists("go"):
         time.sleep(0.01)
     with open("reads", "a") as reads:
-        reads.write(f"{os.fstat(source).st_size} {start} {real(to, source, start, count)}\\n")
+        reads.write(f"{touched[0]}\\n")
 
-os.sendfile = sendfile
+hashlib.sha256 = sha256
 read_ahead(sys.argv[1:])
 try:
     print(os.wait())
@@ -33,20 +33,18 @@ except ChildProcessError:
 """
 
 
-def test_every_byte_is_read_once_by_a_process_that_holds_nothing_of_the_servers(tmp_path):
-    sizes = {"first": 2 * PIECE + 5, "second": 7}
-    for name, size in sizes.items():
-        (tmp_path / name).write_bytes(bytes(size))
+def test_every_huge_page_is_touched_once_by_a_process_that_holds_nothing_of_the_servers(tmp_path):
+    pages = 2 * PIECE // HUGE_PAGE + 1  # each is filled with its number, and the last is short
+    (tmp_path / "first").write_bytes(b"".join(bytes([n]) * HUGE_PAGE for n in range(pages))[: 2 * PIECE + 5])
+    (tmp_path / "second").write_bytes(bytes([pages]))
     (reads := tmp_path / "reads").touch()
     try:  # this waits for the end of the output too
-        argv, environment = [sys.executable, "-c", A_LAUNCHER, *sizes], {"PYTHONPATH": str(CHECKOUT / "src")}
+        argv, environment = [sys.executable, "-c", A_LAUNCHER, "first", "second"], {"PYTHONPATH": str(CHECKOUT / "src")}
         said = subprocess.check_output(argv, cwd=tmp_path, env=environment, text=True, timeout=60)
         assert (said, reads.read_text()) == ("no child\n", "")
     finally:
         (tmp_path / "go").touch()
-    first = [(0, PIECE), (PIECE, PIECE), (2 * PIECE, 5)]
-    expected = sorted(["7 0 7", *(f"{sizes['first']} {start} {count}" for start, count in first)])
-    eventually(lambda: sorted(reads.read_text().splitlines()) == expected)
+    eventually(lambda: sorted(map(int, reads.read_text().split())) == list(range(pages + 1)))
 
 
 def generation_of(path="/m.gguf", size=GIB, repacked=None, arguments=(), wrapper=()):

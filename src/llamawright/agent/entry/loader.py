@@ -41,6 +41,11 @@ def serve(layout: Layout) -> int:
     return 0
 
 
+def _is_answering(server: Local) -> bool:
+    is_loaded = not server.stopped and not Path(server.unloaded_mark).exists()
+    return is_loaded and traffic.has_open_requests(int(server.address.rpartition(":")[2]))
+
+
 class Loader:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -109,8 +114,8 @@ class Loader:
         servers = self._servers()
         if not any(Path(server.unloaded_mark).exists() for server in servers):
             await self._end_the_spare()
-        elif self._spare is None and not self._loads:  # which need the CPU
-            self._spare = await self._start("load")
+        elif self._spare is None and not self._loads and not any(map(_is_answering, servers)):
+            self._spare = await self._start("load")  # which would take the CPU from those
 
     async def _end_the_spare(self) -> None:
         spare, self._spare = self._spare, None
