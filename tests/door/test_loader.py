@@ -1,7 +1,9 @@
 """The loader, in this process, with a script in place of the agent."""
 
 import asyncio
+import socket
 from itertools import accumulate
+from types import SimpleNamespace
 
 from llamawright.agent.entry import loader
 from llamawright.agent.store.layout import Layout
@@ -19,3 +21,25 @@ def test_many_loads_at_once_start_only_a_few_agents(tmp_path, monkeypatch):
 
     assert asyncio.run(load_all()) == [True] * 16
     assert max(accumulate(map(int, log.read_text().split()))) <= loader.MOST_AT_ONCE
+
+
+def test_the_spare_agent_is_started_only_while_no_request_is_open(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(loader.archive, "command", lambda *words: started.append(words[1:]) or ["cat"])
+    (tmp_path / "coder").touch()
+
+    async def look(one, engine):
+        with socket.create_connection(engine.getsockname()):
+            await one._see_to_the_spare()
+            assert started == []
+        await one._see_to_the_spare()
+        await one._end_the_spare()
+
+    with socket.create_server(("127.0.0.1", 0)) as engine:
+        address = f"127.0.0.1:{engine.getsockname()[1]}"
+        one = loader.Loader(Layout(tmp_path))
+        one._servers = lambda: [
+            SimpleNamespace(stopped=False, unloaded_mark=tmp_path / name, address=address) for name in ("chat", "coder")
+        ]
+        asyncio.run(look(one, engine))
+    assert started == [("load",)]

@@ -279,6 +279,9 @@ def test_a_slow_request_says_why():
     request = Request(0, queued=2, loading=3, first_token=4, seconds=12, prompt_tokens=900, cached_tokens=10)
     request.explain(speed=5, usual_speed=20)
     assert request.slow == ["queued", "loading", "cache miss", "busy machine"]
+    long = Request(0, first_token=0.7, seconds=2, prompt_tokens=2300, cached_tokens=2000)
+    long.explain(speed=50, usual_speed=90)
+    assert long.slow == ["long context"]
     quick = Request(0, first_token=4, seconds=5, prompt_tokens=900, cached_tokens=800)
     quick.explain(speed=19, usual_speed=20)
     assert quick.slow == []

@@ -180,6 +180,7 @@ def test_usage_has_the_counts_that_the_engine_gave_each_library(home, request):
 @pytest.mark.parametrize("home", ["house", "flat"])
 def test_the_servers_log_has_no_clients_text(home, request):
     host = request.getfixturevalue(home)
+    host.run("restart", "--server", "chat", real=True)  # the warm Python would start it with no filter
     say_private_things(host.door, host.connection["api_key"])
     log = host.run("logs", "--server", "chat", "--lines", "2000").out
     assert "eval time" in log and "left out, since it may quote a client" in log

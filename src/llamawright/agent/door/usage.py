@@ -22,6 +22,7 @@ DAYS_KEPT = 400
 OPENING = 64  # bytes, by which one file is told from the next: they have a request's time
 NOTICEABLE = 1  # seconds
 LONG_PROMPT = 256  # tokens
+LONG_CONTEXT = 1024  # tokens, from which an idle machine too may write that slowly
 SLOWED = 0.6  # of the server's usual speed
 
 
@@ -46,11 +47,13 @@ class Request:
         read = self.prompt_tokens - self.cached_tokens
         is_a_miss = read >= LONG_PROMPT and read > self.cached_tokens
         is_slowed = bool(speed and usual_speed and speed < SLOWED * usual_speed)
+        is_slowed = is_slowed and self.seconds - self.queued - self.loading >= NOTICEABLE
         reasons = {
             "queued": self.queued >= NOTICEABLE,
             "loading": self.loading >= NOTICEABLE,
             "cache miss": is_a_miss and (self.first_token or 0) >= NOTICEABLE,
-            "busy machine": is_slowed and self.seconds - self.queued - self.loading >= NOTICEABLE,
+            "long context": is_slowed and self.prompt_tokens >= LONG_CONTEXT,
+            "busy machine": is_slowed and self.prompt_tokens < LONG_CONTEXT,
         }
         self.slow = [reason for reason, applies in reasons.items() if applies]
 

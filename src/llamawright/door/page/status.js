@@ -21,6 +21,7 @@ const WHY_SLOW = {
   queued: (request) => `it waited ${duration(request.queued)} for its turn`,
   loading: (request) => `the model took ${duration(request.loading)} to get ready`,
   "cache miss": (request) => `it had ${counted(request.prompt_tokens - request.cached_tokens, "new token")} to read`,
+  "long context": (request) => `it was written after ${counted(request.prompt_tokens, "token")}, which slows a model`,
   "busy machine": () => "the machine was busy with other work",
 };
 const OUTCOMES = { "hung up": "Stopped by the sender", cut: "Cut off" };
