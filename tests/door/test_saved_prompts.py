@@ -239,6 +239,19 @@ def test_the_engines_own_cache_is_relied_on_until_it_has_failed(house):
 
 
 @in_one_worker
+@pytest.mark.parametrize(("keys", "moves"), [(("voice", "cron"), 1), (("voice", "voice"), 0)])
+def test_a_large_prompt_leaves_the_slot_in_a_pause_if_another_usually_follows(house, monkeypatch, keys, moves):
+    monkeypatch.setattr(cache, "SMALLEST_TO_MOVE", 2000)
+    house.change({"saving": Saving("a", SPEED, 1 << 30)})
+    for number, key in enumerate([*keys, *keys, "voice"]):
+        assert "moved to memory" not in house.events()
+        house.read(key, text(key, WORDS if key == "voice" else 3), f"Question {number}")
+    assert house.events().get("moved to memory", 0) == moves
+    house.restart()
+    assert house.read("voice", text("voice"), "Why?") < 10
+
+
+@in_one_worker
 @pytest.mark.parametrize("house", ["llama.cpp"], indirect=True)
 def test_each_of_several_slots_is_saved_for_its_own_client(house):
     house.start("a", "-np", 4)

@@ -14,7 +14,7 @@ import requests
 from llamawright.agent.system.ports import connections_to
 from llamawright.agent.watch.watch import MOST_LOADS
 from llamawright.door.servers import STILL_IN_USE
-from llamawright.door.swap_back import FEWEST_PAUSES
+from llamawright.door.swap_back import FEWEST_TIMES
 from tests.lab.controller import CHECKOUT, eventually
 from tests.lab.door import Clients, ask, server_block
 from tests.lab.owner import open_alerts
@@ -100,7 +100,7 @@ def one_at_a_time(local, url):
 
 
 def test_the_usual_model_is_back_before_its_next_client_asks_unless_a_job_is_at_work(one_at_a_time, url):
-    for _ in range(FEWEST_PAUSES):
+    for _ in range(FEWEST_TIMES):
         assert ask(url, "coder").ok
         time.sleep(1.2 * STILL_IN_USE)
         assert loaded(url) == {"coder"} and ask(url).ok

@@ -11,8 +11,8 @@ from llamawright.agent.door.table import Local
 from llamawright.door.servers import STILL_IN_USE, Servers
 
 REMEMBERED = 4096  # runs of requests, of all servers together
-FEWEST_PAUSES = 2  # that it ended
-# A wrong guess costs the other server's client a load, and a right one spares its own client one.
+FEWEST_TIMES = 2
+# A wrong guess costs one client about what a right one spares another.
 LIKELY = 2 / 3
 
 
@@ -23,6 +23,10 @@ class Run:
     server: str
     began: float
     ended: float
+
+
+def is_likely(times: int, chances: int) -> bool:
+    return times >= max(FEWEST_TIMES, LIKELY * chances)
 
 
 def pause_before_a_return(runs: Iterable[Run], loaded: str, displaced: str) -> float | None:
@@ -39,7 +43,7 @@ def pause_before_a_return(runs: Iterable[Run], loaded: str, displaced: str) -> f
     returns = sum(is_a_return for _, is_a_return in pauses)
     waited: float = STILL_IN_USE
     for passed, (seconds, is_a_return) in enumerate(pauses):
-        if seconds > waited and returns >= max(FEWEST_PAUSES, LIKELY * (len(pauses) - passed)):
+        if seconds > waited and is_likely(returns, len(pauses) - passed):
             return waited
         returns -= is_a_return
         waited = seconds

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import aiohttp
 
@@ -15,6 +16,7 @@ from llamawright.agent.door.usage import Request
 from llamawright.door.prompts.files import Files, Instruction, Saved
 from llamawright.door.prompts.prefixes import Prompt
 from llamawright.door.prompts.slots import Slot, Slots, is_the_count_of, reuses
+from llamawright.door.swap_back import is_likely
 from llamawright.door.usage import Meter
 
 # No request is lost to any of these. Its prompt is then read as usual.
@@ -40,6 +42,7 @@ MOST_BYTES_PER_TOKEN = 512 << 10
 USUAL_RATE = 1e9  # bytes a second, to or from a file
 SLOWEST_RATE = 1e8
 SMALLEST_TO_TIME = 16 << 20
+SMALLEST_TO_MOVE = 128 << 20
 # Some routes report no cached tokens, but no prompt is read in this share of its usual time.
 TOO_SOON_TO_HAVE_READ = 0.2
 ONE_TOKEN = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n_predict")
@@ -114,6 +117,26 @@ class Cache:
                     if is_idle():
                         is_at_risk = time.monotonic() < self._expects_losses_until
                         await self._save_if_dear(self.slots.slots[number], is_at_risk)
+
+    async def vacate_while_idle(self, is_idle: Callable[[], bool]) -> None:
+        """An engine copies its one slot to memory when another prompt takes it. Have that done now.
+
+        Otherwise the next client would wait for it.
+        """
+        async with self._lock:
+            if is_idle() and self.slots.held and self._is_in_the_way(self.slots.held[-1]):
+                with suppress(*MISHAPS):
+                    await self.slots.vacate()
+                    self._count("moved to memory")
+
+    def _is_in_the_way(self, prompt: Prompt) -> bool:
+        is_large = prompt.held_tokens * self._bytes_per_token >= SMALLEST_TO_MOVE
+        if not is_large or len(self.slots.slots) != 1 or self._memory() < prompt.held_tokens:
+            return False
+        if self._is_dear(prompt, is_at_risk=True):  # only a slot can be saved before a stop
+            return False
+        pairs = [pair for pair in pairwise(self._recent) if pair[0].client == prompt.client]
+        return is_likely(sum(not reuses(later, own) for own, later in pairs), len(pairs))
 
     async def save_before_a_stop(self) -> None:
         async with self._lock:

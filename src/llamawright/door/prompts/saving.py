@@ -134,6 +134,7 @@ class SavedPrompts:
     async def _save_once_idle(self, cache: Cache) -> None:
         await asyncio.sleep(SECONDS_UNTIL_IDLE)
         await cache.save_while_idle(partial(self._is_idle, cache))
+        await cache.vacate_while_idle(partial(self._is_idle, cache))
 
     def _is_idle(self, cache: Cache) -> bool:
         """Whether no client has it, and the agent is neither timing nor stopping it."""

@@ -18,7 +18,10 @@ UNCOUNTED_TOKENS = 64  # that a slot may hold beyond an answer, such as rejected
 SHARE_TO_REUSE = 0.5  # of a prompt, below which the engines neither overwrite it nor fetch it back
 SHARE_TO_CHOOSE = 0.1  # of a new prompt, from which they prefer the slot that has it
 MOST_REMEMBERED = 64
-SECONDS_FOR_AN_ANSWER = 0.25  # once the server has done what it answers
+# An answer is lost once the server has answered this many later questions. Unlike a fixed time,
+# they take longer on a busy machine.
+LOOKS_FOR_AN_ANSWER = 4
+SECONDS_BETWEEN_LOOKS = 0.02
 # While it reads a prompt, a server answers only between two batches.
 PATIENCE = aiohttp.ClientTimeout(total=600, sock_connect=5)
 
@@ -137,6 +140,12 @@ class Slots:
         self._lose(slot)
         await self._act(slot, "erase")
 
+    async def vacate(self) -> None:
+        """No route moves a prompt to the cache in memory, but any other prompt does."""
+        self.requests_since_the_look += 1
+        await self.ask("/completion", {"prompt": "Hi", "n_predict": 1})
+        await self.look()
+
     async def ask(self, path: str, body: object = None) -> Any:
         headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         if body is not None:
@@ -154,18 +163,19 @@ class Slots:
     async def _act(self, slot: Slot, action: str, file: str = "") -> Any:
         """Return None if it was done, and the answer lost.
 
-        ik_llama.cpp loses that of a short action on a busy machine, and with it a thread for good.
+        ik_llama.cpp often loses that of a short action, and with it a thread for good.
         """
         path = f"/slots/{slot.number}?action={action}"
         asking = asyncio.create_task(self.ask(path, {"filename": file}))
         try:
-            is_done = False
-            while not (await asyncio.wait([asking], timeout=SECONDS_FOR_AN_ANSWER))[0]:
-                if is_done:
+            looks = 0
+            while not (await asyncio.wait([asking], timeout=SECONDS_BETWEEN_LOOKS))[0]:
+                if looks == LOOKS_FOR_AN_ANSWER:
                     self._lost_answers += 1
                     return None
                 # It takes its tasks in order, and puts off only those for a busy slot.
-                is_done = not Slot.of((await self.ask("/slots"))[slot.number]).is_busy
+                is_busy = Slot.of((await self.ask("/slots"))[slot.number]).is_busy
+                looks = 0 if is_busy else looks + 1
             return asking.result()
         finally:
             asking.cancel()
