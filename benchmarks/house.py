@@ -27,6 +27,8 @@ def ours(host: TunedHost, models: dict[str, Path], room: int, options: argparse.
     host.run("start")  # a stopped server would not take the change
     host.write(door={"max_loaded": room})
     host.run("provision")
+    loaded = [name for name, server in host.status()["servers"].items() if server["pid"]]
+    assert len(loaded) <= room, loaded
     host.run("gc")  # an earlier run's saved prompts would have seen the hour
     try:
         yield host.url, {key: host.run("connect", "--key", key, "--json").json["api_key"] for key in household.MODELS}

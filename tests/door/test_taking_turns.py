@@ -61,6 +61,15 @@ def test_the_least_recently_used_makes_way_and_a_pinned_one_never(local, url):
     assert [run["headline"] for run in local.history() if run["action"] == "watch"] == []
 
 
+def test_a_lowered_limit_unloads_the_least_recently_used_at_once(local, url):
+    local.write(servers={"coder": server_block(local.model)})
+    local.run("provision")
+    assert ask(url, "coder").ok and ask(url).ok and loaded(url) == {"chat", "coder"}
+    local.write(door={"max_loaded": 1})
+    local.run("provision")
+    assert loaded(url) == {"chat"} and len(local.server_pids()) == 1 and ask(url, "coder").ok
+
+
 def test_an_idle_server_is_unloaded_with_no_systemd_and_a_stranger_does_not_wake_it(local, url):
     local.write(door={"api_key": False}, servers={"chat": {"idle_unload": 1, "api_key": True}})
     local.run("provision")

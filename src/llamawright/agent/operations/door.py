@@ -13,7 +13,7 @@ from ..errors import BadInput
 from ..generations.runs import record_key_changes
 from ..host import Host
 from ..models.traits import traits_of
-from ..servers import access, predecessors, takeover, transitions, workloads
+from ..servers import access, loader, predecessors, takeover, transitions, workloads
 from ..servers.recovery import recover
 from ..servers.state import (
     is_unloaded,
@@ -73,6 +73,7 @@ def settle(host: Host) -> None:
         for name in _pinned_and_unloaded(host):
             transitions.revive(host, name)
         process.publish(host)
+        loader.unload_the_surplus(host)
     elif not any(generation.settings.behind_door for generation in generations):
         process.close(host)
     if predecessors.OF_THE_DOOR in predecessors.owed(host):  # the door has left Ollama's port

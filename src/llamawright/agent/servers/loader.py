@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..door import control
 from ..door.folder import Folder
@@ -60,6 +61,14 @@ def unload_if_idle(host: Host, name: str) -> bool:
             return False
         transitions.unload(host, name)
     return True
+
+
+def unload_the_surplus(host: Host) -> None:
+    """One that is never idle stays until the next load."""
+    with locks.holding(host.layout.admission_lock):
+        for name in loaded.surplus(host):
+            with suppress(transitions.NeverIdle):
+                transitions.unload(host, name, activity.BRIEF)
 
 
 def would_unload(host: Host, name: str) -> bool:
