@@ -30,14 +30,11 @@ def plan_for(host: Host, newcomer: Generation) -> Plan:
 
 
 def surplus(host: Host) -> list[str]:
-    """Name those that are loaded beyond `door.max_loaded`, as after it was lowered."""
     door = sound_door(host.layout)
-    if door is None or door.settings.max_loaded is None:
+    if door is None or not loading.has_a_limit(door):
         return []
-    taking_turns = [each for each in _loaded(host, door) if each.name and not each.is_pinned]
-    taking_turns.sort(key=lambda each: _worth(host, each), reverse=True)
-    beyond = taking_turns[door.settings.max_loaded :]
-    return [each.name for each in beyond if not (each.is_lent or each.must_stay)]
+    servers = sorted(_loaded(host, door), key=lambda each: _worth(host, each), reverse=True)
+    return loading.surplus(door, servers)
 
 
 def read_ahead(host: Host) -> None:

@@ -50,6 +50,17 @@ def plan(host: Host, door: Door, arrival: LoadedServer, others: list[LoadedServe
     return Plan(tuple(unload), waits_for_a_job)
 
 
+def has_a_limit(door: Door) -> bool:
+    return door.settings.max_loaded is not None
+
+
+def surplus(door: Door, servers: list[LoadedServer]) -> list[str]:
+    """Name those beyond a limit that was lowered. They come in the same order as for `plan`."""
+    taking_turns = [each for each in servers if each.name and not each.is_pinned]
+    beyond = taking_turns[door.settings.max_loaded or len(taking_turns) :]
+    return [each.name for each in beyond if not (each.is_lent or each.must_stay)]
+
+
 def takes_turns(host: Host, name: str, demand: room.MemoryDemand | None) -> bool:
     """Whether, by the host file, the door will unload that server to make room for another."""
     door, servers = host.spec.door, host.spec.servers
