@@ -23,7 +23,8 @@ def assert_sound(box):
     state = box.state()
     server = state["servers"]["chat"]
     running = box.guest.run("pgrep -u llamawright -a").stdout.splitlines()
-    assert len(running) == 1 and f"/{state['generations'][server['current']]['build']['id']}/" in running[0]
+    build = state["generations"][server["current"]]["build"]["id"]
+    assert len(running) == 2 and f"/{build}/" in running[0] and "launch server-chat" in running[1]  # its log's filter
 
 
 def assert_next_run_completes(box, commit):

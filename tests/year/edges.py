@@ -33,6 +33,7 @@ from llamawright.agent.system import (
     commands,
     debug_log,
     download,
+    engine_log,
     packages,
     page_cache,
     ports,
@@ -103,6 +104,7 @@ def _functions(machine):
     return {
         services.supervisor_named: lambda name, layout, setup: supervisor(machine, layout, setup),
         page_cache.read_ahead: lambda paths: None,
+        engine_log.keep_text_out: lambda: None,
         archive.with_bytecode: lambda installed: AGENT,
         archive.door_name: lambda: "door-simulated.pyz",
         archive.door_with_bytecode: lambda: AGENT,
