@@ -18,7 +18,7 @@ from .state import Generation
 
 SPINS = "GOMP_SPINCOUNT"
 LONG_SPINS = "10000"
-SHORT_SPINS = "700"
+SHORT_SPINS = "1000"  # 700 costs an idle machine 5%, and 1200 leaves a shared one half its speed
 PLACES = "OMP_PLACES"
 VARIABLES = (SPINS, PLACES, "OMP_PROC_BIND")
 BINDING_VARIABLES = {PLACES, "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
