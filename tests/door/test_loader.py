@@ -3,8 +3,8 @@
 import asyncio
 import socket
 from itertools import accumulate
-from types import SimpleNamespace
 
+from llamawright.agent.door.table import Local
 from llamawright.agent.entry import loader
 from llamawright.agent.store.layout import Layout
 
@@ -39,7 +39,8 @@ def test_the_spare_agent_is_started_only_while_no_request_is_open(tmp_path, monk
         address = f"127.0.0.1:{engine.getsockname()[1]}"
         one = loader.Loader(Layout(tmp_path))
         one._servers = lambda: [
-            SimpleNamespace(stopped=False, unloaded_mark=tmp_path / name, address=address) for name in ("chat", "coder")
+            Local(name, (name,), "chat", address, None, (), "", False, False, None, str(tmp_path / name), slots=1)
+            for name in ("chat", "coder")
         ]
         asyncio.run(look(one, engine))
     assert started == [("load",)]

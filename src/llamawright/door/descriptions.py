@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from llamawright.agent.door.description import Description, News
+from llamawright.agent.door.table import Local
 from llamawright.agent.store import codec
 from llamawright.door.dispatch import Dispatcher
 
@@ -30,7 +31,7 @@ class Descriptions:
     async def latest(self, door: Dispatcher) -> Description:
         """Ask again after a while, or as soon as the door can see that something has changed."""
         async with self._asking:
-            signs = (door.table, list(map(door.servers.is_loaded, door.table.servers)))
+            signs = (door.table, list(map(Local.is_loaded, door.table.servers)))
             if signs != self._signs or time.monotonic() > self._fresh_until:
                 self._last, self._signs = await _ask(door), signs
                 is_loading = any(each.state == "loading" for each in self._last.servers.values())

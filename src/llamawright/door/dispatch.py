@@ -165,7 +165,7 @@ class Dispatcher:
         servers = [route for route in hopeful if isinstance(route, Local)]
         # One that is down may never come back, so it must not keep another from being loaded.
         loading = [each for each in servers if each.name in self._loading_since]
-        unloaded = [each for each in servers if self.servers.is_unloaded(each)]
+        unloaded = [each for each in servers if each.is_unloaded()]
         return [*loading, *unloaded, *hopeful, *plans][0]
 
     def _prospect_of(self, route: Route, may_load: bool) -> Route | Refusal:
@@ -173,7 +173,7 @@ class Dispatcher:
             return route
         if route.stopped:
             return Refusal("model_stopped", f"`{route.name}` was stopped by its owner.")
-        if not self.servers.is_unloaded(route):
+        if not route.is_unloaded():
             return route
         if not may_load:
             message = f"`{route.name}` is not loaded, and only a request for work loads it."
@@ -185,7 +185,7 @@ class Dispatcher:
     def _load(self, awaited: list[str], now: float) -> None:
         routes = [route for route in self.table.servers if route.name in awaited]
         for route in routes:
-            if self.servers.is_unloaded(route):
+            if route.is_unloaded():
                 self._loading_since[route.name] = now  # until it has been started
         self._loading_since = {
             name: at for name, at in self._loading_since.items() if name in awaited

@@ -35,7 +35,7 @@ def _entry(door: Dispatcher, name: str, routes: list[Route]) -> dict[str, Any]:
     described["owned_by"] = "llamawright"
     if servers := [route for route in routes if isinstance(route, Local)]:
         described["kind"] = servers[0].kind
-        described["loaded"] = any(map(door.servers.is_loaded, servers))
+        described["loaded"] = any(map(Local.is_loaded, servers))
         traits = shared_by(servers)
         described["capabilities"] = traits.abilities
         described["meta"] = {

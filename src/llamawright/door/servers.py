@@ -47,12 +47,6 @@ class Servers:
         self._is_asked_in_runs: dict[str, bool] = {}
         self._loaded_at: deque[float] = deque()
 
-    def is_unloaded(self, server: Local) -> bool:
-        return Path(server.unloaded_mark).exists()
-
-    def is_loaded(self, server: Local) -> bool:
-        return not server.stopped and not self.is_unloaded(server)
-
     def is_held(self, server: Local) -> bool:
         return None in self._folder.holds_on(server.name)
 
@@ -66,8 +60,8 @@ class Servers:
 
     def address_if_ready(self, server: Local) -> str | None:
         holds = self._folder.holds_on(server.name)
-        if server.stopped or None in holds or self.is_unloaded(server):
-            if server.stopped or self.is_unloaded(server):
+        if server.stopped or None in holds or server.is_unloaded():
+            if not server.is_loaded():
                 self.doubt(server)
             return None
         address = f"127.0.0.1:{holds[0]}" if holds else server.address
@@ -97,7 +91,7 @@ class Servers:
 
     async def unload(self, server: Local) -> str:
         """Free its memory once its open requests have ended. Return why it stays, if it does."""
-        if server.stopped or self.is_unloaded(server):
+        if not server.is_loaded():
             return ""
         refusal = await self.ask_the_loader(f"unload {server.name}")
         self.doubt(server)
@@ -148,7 +142,7 @@ class Servers:
         return None
 
     def _unloaded(self) -> set[str]:
-        return {server.name for server in self.table.servers if self.is_unloaded(server)}
+        return {server.name for server in self.table.servers if server.is_unloaded()}
 
     def _note_who_made_way(self, newcomer: str, before: set[str], after: set[str]) -> None:
         """Whoever had made way for one that has now gone waits for the newcomer's place."""

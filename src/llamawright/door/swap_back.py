@@ -98,4 +98,4 @@ class SwapBack:
             return False
         if coming.idle_unload and servers.idle_for(coming) >= coming.idle_unload:
             return False
-        return servers.is_loaded(going) and servers.is_unloaded(coming)
+        return going.is_loaded() and coming.is_unloaded()

@@ -97,7 +97,7 @@ async def _glance(call: Call, server: Local) -> web.StreamResponse:
         return answer
     dispatcher = call.door.dispatcher
     servers = dispatcher.servers
-    is_away = servers.is_unloaded(server) or bool(call.door.folder.holds_on(server.name))
+    is_away = server.is_unloaded() or bool(call.door.folder.holds_on(server.name))
     will_answer = is_away and not server.stopped and not servers.failure_of(server)
     if will_answer and call.path in HEALTH:
         return web.json_response({"status": "ok"})

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ..spec.door_spec import DoorSpec, NameSpec, Priority, WakeSpec
 from ..spec.traits import Traits
@@ -56,6 +57,12 @@ class Local:
     has_its_own_slot_files: bool = False  # its owner gave it `--slot-save-path`
     presets: dict[str, NameSpec] = field(default_factory=dict, repr=False)  # by some of `names`
     sampling: dict[str, float] = field(default_factory=dict)  # what its settings choose
+
+    def is_unloaded(self) -> bool:
+        return Path(self.unloaded_mark).exists()
+
+    def is_loaded(self) -> bool:
+        return not self.stopped and not self.is_unloaded()
 
 
 @dataclass(frozen=True)

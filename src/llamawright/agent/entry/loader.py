@@ -42,8 +42,7 @@ def serve(layout: Layout) -> int:
 
 
 def _is_answering(server: Local) -> bool:
-    is_loaded = not server.stopped and not Path(server.unloaded_mark).exists()
-    return is_loaded and traffic.has_open_requests(int(server.address.rpartition(":")[2]))
+    return server.is_loaded() and traffic.has_open_requests(int(server.address.rpartition(":")[2]))
 
 
 class Loader:
@@ -112,10 +111,10 @@ class Loader:
     async def _see_to_the_spare(self) -> None:
         """While a server is unloaded, keep an agent started, so that no client waits for that."""
         servers = self._servers()
-        if not any(Path(server.unloaded_mark).exists() for server in servers):
+        if not any(server.is_unloaded() for server in servers):
             await self._end_the_spare()
         elif self._spare is None and not self._loads and not any(map(_is_answering, servers)):
-            self._spare = await self._start("load")  # which would take the CPU from those
+            self._spare = await self._start("load")  # its start would slow a load or an answer
 
     async def _end_the_spare(self) -> None:
         spare, self._spare = self._spare, None
@@ -129,7 +128,7 @@ class Loader:
     def _unload_the_idle(self) -> None:
         now = time.time()
         for server in self._servers():
-            if server.stopped or Path(server.unloaded_mark).exists():
+            if not server.is_loaded():
                 self._loaded_since.pop(server.name, None)
                 continue
             since = self._loaded_since.setdefault(server.name, now)

@@ -50,7 +50,7 @@ async def loaded(door: Door, key: Accepted) -> Document:
     servers = [each for each in dispatcher.table.open_to(key.models) if isinstance(each, Local)]
     host = await door.descriptions.latest(dispatcher)
     entries = []
-    for server in filter(dispatcher.servers.is_loaded, servers):
+    for server in filter(Local.is_loaded, servers):
         last = routing.name_meant(server, key, door.claims.last_name.get(server.name, ""))
         name = last or routing.name_meant(server, key, "") or server.name
         serving = host.servers.get(server.name, Serving())

@@ -12,7 +12,7 @@ async def unload(call: Call, key: Accepted) -> None:
     """Raise why a server stays, if one does."""
     servers = call.door.dispatcher.servers
     for server in [route for route in call.routes() if isinstance(route, Local)]:
-        if not servers.is_loaded(server):
+        if not server.is_loaded():
             continue
         if _is_wanted(call, server) and not Viewer.of(call, key).is_an_owner:
             message = f"`{server.name}` stays loaded, since other clients are using it."

@@ -23,7 +23,7 @@ def _samples_of(door: Door) -> list[Sample]:
     table, queue = door.dispatcher.table, door.dispatcher.queue
     samples = door.counts.samples()
     for server in table.servers:
-        is_loaded = door.dispatcher.servers.is_loaded(server)
+        is_loaded = server.is_loaded()
         samples.append(Sample("door_loaded", {"server": server.name}, int(is_loaded)))
     for route in table.everyone:
         waiting = sum(route.name in ticket.backends for ticket in queue.waiting)
