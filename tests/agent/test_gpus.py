@@ -1,5 +1,6 @@
 """Cards, toolkits and drivers, from typed tool output."""
 
+import io
 import os
 import subprocess
 from dataclasses import replace
@@ -7,8 +8,9 @@ from dataclasses import replace
 import pytest
 
 from llamawright.agent.builds import toolkits
+from llamawright.agent.builds.cmake import Project
 from llamawright.agent.builds.recipe import Recipe
-from llamawright.agent.errors import Failure
+from llamawright.agent.errors import DoesNotBuild, Failure
 from llamawright.agent.hardware import drivers, software
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.hardware.gpu import Gpu, backend_for, is_used_by, memory_used_by, parse_gpus, read_gpus
@@ -128,6 +130,29 @@ def test_cmake_takes_its_libraries_from_the_toolkit_that_compiles(tmp_path, tool
     fingerprint = wanted.fingerprint
     monkeypatch.setattr(toolkits, "implied_by", lambda options: {})
     assert wanted.fingerprint == fingerprint  # so hosts that were built without it are not rebuilt
+
+
+@pytest.mark.parametrize(
+    ("cmake", "nvcc", "standard"),
+    [("3.25.1", "12.4.131", "17"), ("3.28.3", "11.8.89", "17"), ("3.25.2", "12.0.76", None)],
+)
+def test_tools_that_have_no_cuda_20_are_asked_for_17(tools, cmake, nvcc, standard):
+    cards.nvcc(tools, nvcc), cards.program(tools, "g++", "echo 11")
+    cards.program(tools, "cmake", f"echo cmake version {cmake}")
+    assert options(card("8.6"), engine="ik_llama.cpp").get("CMAKE_CUDA_STANDARD") == standard
+
+
+@pytest.mark.parametrize(
+    ("library", "cause", "blames_the_source"),
+    [("CUDA::cublas", "without cuBLAS", False), ("Other::one", r"links to:\s+Other::one\s+but .* not found", True)],
+)
+def test_a_library_that_cmake_misses_is_named(tmp_path, library, cause, blames_the_source):
+    script = "cmake_minimum_required(VERSION 3.18)\nproject(a C)\nadd_executable(a a.c)\n"
+    (tmp_path / "CMakeLists.txt").write_text(f"{script}target_link_libraries(a {library})")
+    (tmp_path / "a.c").touch()
+    with pytest.raises(Failure, match=cause) as refusal:
+        Project(tmp_path, tmp_path / "build", io.StringIO(), Notes()).configure({}, [], "")
+    assert isinstance(refusal.value, DoesNotBuild) == blames_the_source
 
 
 def test_tools_that_only_a_login_or_root_has_on_its_path_are_found(tmp_path, monkeypatch):

@@ -20,9 +20,12 @@ TARGETS = ("llama-server", "llama-quantize")
 LOG_HINT = "`llamawright logs --build` shows the whole output."
 # These are the only signs that CMake and the compiler give of what went wrong.
 CUDA_NOT_FOUND = "CUDA not found"
+CUBLAS_NOT_FOUND = re.compile(r"CUDA::cublas\w*\s+but the target was not found")
 DISK_FULL = "No space left on device"
 COMPILER_KILLED = "Killed signal"
-ERROR_LINE = re.compile(r"^.*(?:error:|undefined reference|CMake Error.*\n.*\n).*", re.MULTILINE)
+ERROR_LINE = re.compile(
+    r"^CMake Error.*(?:\n+ .*){0,4}|^.*(?:error:|undefined reference).*", re.MULTILINE
+)
 UNUSED_OPTIONS = re.compile(
     r"Manually-specified variables were not used by the project:\s+((?:\w+\s*\n\s*)+)"
 )
@@ -144,6 +147,11 @@ class Project:
         if finished.status < 0 or COMPILER_KILLED in finished.output:
             return Failure(
                 "The compiler was killed, most likely for want of memory.", "Lower `engine.jobs`."
+            )
+        if CUBLAS_NOT_FOUND.search(finished.output):
+            return Failure(
+                "The CUDA toolkit was installed without cuBLAS, which the engine needs.",
+                "Install the whole toolkit, or its package whose name begins with libcublas-dev.",
             )
         errors = ERROR_LINE.findall(finished.output)
         excerpt = "\n".join(errors[:5]) or last_lines(finished.output, 12)

@@ -42,6 +42,8 @@ NEWEST_GCC_FOR_CUDA: Table = {
 # The nvcc of releases 13.2.0 and 13.2.1 miscompiles some IQ kernels, unless it optimises less.
 FIRST_FAULTY_NVCC, FIRST_MENDED_NVCC = (13, 2), (13, 2, 86)
 OPTIMISING_LESS = "-Xcicc -O1"
+# ik_llama.cpp is C++20, which CMake then asks of nvcc too. Its kernels need only C++17.
+FIRST_CMAKE_FOR_CUDA_20, FIRST_NVCC_FOR_CUDA_20 = (3, 25, 2), (12,)
 OLDEST_GCC = 8
 ERROR_IN_A_HEADER = re.compile(r"^/\S+(\(\d+\)|:\d+:\d+): error\b.*", re.MULTILINE)
 INSTALL = (
@@ -81,11 +83,17 @@ def workarounds_for(options: Mapping[str, str]) -> dict[str, str]:
 
 
 def implied_by(options: Mapping[str, str]) -> dict[str, str]:
-    """Before 3.30, CMake would otherwise take the libraries of whichever nvcc it finds first."""
-    folder = Path(options.get("CMAKE_CUDA_COMPILER", "")).parent
+    """Return what CMake must be told besides, so that it uses the nvcc in these options."""
+    nvcc = options.get("CMAKE_CUDA_COMPILER", "")
+    folder = Path(nvcc).parent
     if not folder.is_absolute():
         return {}
-    return {"CUDAToolkit_ROOT": str(folder.parent if folder.name == "bin" else folder)}
+    # Before 3.30, CMake would take the libraries of whichever nvcc it finds first.
+    implied = {"CUDAToolkit_ROOT": str(folder.parent if folder.name == "bin" else folder)}
+    cmake = version_in(commands.output_of(["cmake", "--version"]))
+    if cmake < FIRST_CMAKE_FOR_CUDA_20 or _version_of(nvcc) < FIRST_NVCC_FOR_CUDA_20:
+        implied["CMAKE_CUDA_STANDARD"] = "17"
+    return implied
 
 
 def objection_to(cuda: Version, capabilities: Sequence[Version], driver: Version) -> str | None:
