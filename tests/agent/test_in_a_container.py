@@ -1,5 +1,6 @@
 """What the agent makes of a container's view of its node."""
 
+import uuid
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ from llamawright.agent.hardware.gpu import Gpu, read_gpus
 from llamawright.agent.hardware.resources import Cores, read_cores
 from llamawright.agent.schedule import triggers
 from llamawright.agent.spec import ServerSpec
+from llamawright.agent.store.state import Server, Switch
 from tests.lab import cards
 
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"
@@ -72,3 +74,11 @@ def test_a_node_whose_driver_has_moved_ahead_is_named_by_the_build_the_installer
             attempt()
     (finding,) = broken_driver(facts, MISMATCH, awaiting_reboot=None)
     assert "590.48.01.run" in finding.fix
+
+
+def test_a_launcher_whose_sandbox_shows_the_nodes_boot_goes_by_the_one_in_its_unit(monkeypatch):
+    containers_boot = uuid.uuid4()
+    server = Server(current="1", switch=Switch("2", str(containers_boot)))
+    assert server.generation_to_run == "1"
+    monkeypatch.setenv("LLAMAWRIGHT_BOOT_ID", containers_boot.hex)
+    assert server.generation_to_run == "2"

@@ -3,6 +3,7 @@
 It is one file, replaced whole, so that one rename switches binary, flags and model.
 """
 
+import os
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -259,6 +260,8 @@ class State:
 
 
 def boot_id() -> str:
+    if digits := os.environ.get("LLAMAWRIGHT_BOOT_ID"):  # from a server's unit, with no dashes
+        return "-".join(digits[start:end] for start, end in pairwise((0, 8, 12, 16, 20, 32)))
     return read_text("/proc/sys/kernel/random/boot_id").strip()
 
 
