@@ -34,6 +34,7 @@ from llamawright.agent.system import (
     debug_log,
     download,
     engine_log,
+    free_pages,
     packages,
     page_cache,
     ports,
@@ -104,6 +105,7 @@ def _functions(machine):
     return {
         services.supervisor_named: lambda name, layout, setup: supervisor(machine, layout, setup),
         page_cache.read_ahead: lambda paths: None,
+        free_pages.are_reported: lambda: False,
         engine_log.keep_text_out: lambda: None,
         archive.with_bytecode: lambda installed: AGENT,
         archive.door_name: lambda: "door-simulated.pyz",

@@ -15,7 +15,7 @@ from ..store.layout import Layout
 from ..store.programs import CANNOT_RUN, TRIALS, TrialOrder, argv_of, features_lost, service_of
 from ..store.standing import SPINS, Standing
 from ..store.state import Generation, load_state
-from ..system import engine_log, page_cache, priority
+from ..system import engine_log, free_pages, page_cache, priority
 
 WORTH_READING_AHEAD = 256 << 20
 # With these the engine decides which node holds each page, or leaves some unread or uncached.
@@ -56,6 +56,8 @@ def _become(
     environment.pop(SPINS, None)  # which earlier releases stored
     if files := files_to_read_ahead(generation, read_memory().available):
         page_cache.read_ahead(files)
+        if free_pages.are_reported():
+            free_pages.fetch_for(os.getpid(), lambda: read_memory().available)
     standing = standing or Standing.at_launch(generation)
     priority.take(standing.nice)
     environment |= standing.environment | generation.settings.environment
