@@ -1,15 +1,14 @@
 """A house's hour on two models: a host that tuned itself, against llama.cpp's router mode and Ollama."""
 
 import argparse
-import math
 import statistics
 import tempfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from benchmarks import household
 from benchmarks.common import hand_built_server, started_by_hand
-from benchmarks.household import total_of
+from benchmarks.household import count_of, total_of
 from benchmarks.search import BY_HAND, LONG_PROMPT, speed
 from benchmarks.tuned_host import CONTEXT, TunedHost, add_options, full_path, ollama, print_table
 from llamawright.agent.measure.stopwatch import Endpoint
@@ -79,10 +78,11 @@ def report(room: int, results: dict[str, dict]) -> None:
         waits = [[timing.total for timing in each] for each in timings.values()]
         cells = [f"{statistics.median(each):.1f}, {max(each):.1f}" if each else "" for each in waits]
         tokens = sum(timing.tokens for each in timings.values() for timing in each)
-        rows.append([system, *cells, f"{total_of(timings):.0f}", sum(map(len, waits)), tokens])
+        rows.append([system, *cells, f"{total_of(timings):.0f}", count_of(timings), tokens])
     print(f"\nRoom for {room}. Each client's median and worst wait for a whole answer, in seconds:")
     print_table(["Server", *household.MODELS, "Total", "Requests", "Tokens written"], rows)
-    if OURS in results and (peers := [total_of(each) for name, each in results.items() if name != OURS]):
+    finished = {name: each for name, each in results.items() if count_of(each) == max(map(count_of, results.values()))}
+    if OURS in finished and (peers := [total_of(each) for name, each in finished.items() if name != OURS]):
         print(f"Our total is {total_of(results[OURS]) / min(peers):.2f} of the better peer's.", flush=True)
 
 
@@ -110,14 +110,13 @@ def main() -> None:
                 if options.long_prompts:
                     race_on_long_prompts(searches["coder"], options.coder, options)
             for room in options.rooms:
-                results = {}
-                for name in options.systems:
-                    events = household.hour(f"{options.seed} {room}")  # no cache has seen them
-                    # A peer that has fallen behind another cannot be the better one.
-                    peers = [total_of(each) for other, each in results.items() if OURS not in (other, name)]
-                    with SYSTEMS[name](host, models, room, options) as (url, keys):
-                        results[name] = household.play(events, url, keys, min(peers, default=math.inf))
-                    print(f"{name}, room for {room}: {total_of(results[name]):.0f} s", flush=True)
+                events = household.hour(f"{options.seed} {room}")  # no cache has seen them
+                with ExitStack() as running:
+                    servers = {
+                        name: running.enter_context(SYSTEMS[name](host, models, room, options))
+                        for name in options.systems
+                    }
+                    results = household.play_in_turns(events, servers, set(servers) - {OURS})
                 report(room, results)
         finally:
             if not options.folder:

@@ -1,9 +1,11 @@
 """One seeded hour of a house's requests, and playing it to a server with the idle time cut out."""
 
+import math
 import random
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
@@ -15,6 +17,9 @@ from llamawright.agent.system.load import Bystanders
 HOUR = 3600
 SILENCE = 1.5  # seconds of an idle machine, which stand for the rest of a pause
 GLANCE = 0.25
+ROUND = 240  # seconds of the hour, after which the next server has its turn
+BETWEEN_TURNS = 1  # with SILENCE, long enough for a hypervisor to take back what the last one freed
+HEAD_START = 120  # seconds of waiting by which a peer may exceed twice another's, before it is stopped
 MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
 VOICE_REQUESTS = 12
 CHATS = 6
@@ -85,6 +90,10 @@ def total_of(timings: dict[str, list[Timing]]) -> float:
     return sum(timing.total for each in list(timings.values()) for timing in each)
 
 
+def count_of(timings: dict[str, list[Timing]]) -> int:
+    return sum(map(len, timings.values()))
+
+
 def await_quiet(due: float) -> None:
     """Leave a server the time for whatever it would do in a real pause, such as a save or a load."""
     quiet_since = time.monotonic()
@@ -95,12 +104,11 @@ def await_quiet(due: float) -> None:
             quiet_since = time.monotonic()
 
 
-def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> dict[str, list[Timing]]:
-    """Requests that overlap in the hour overlap here. The clock jumps only while the machine is idle.
+def play(events: list[Event], url: str, keys: dict[str, str], timings: dict[str, list[Timing]]) -> Iterator[None]:
+    """Fill `timings`, and yield in the first pause after each round of the hour.
 
-    It ends early once the waits add up to more than `most` seconds.
+    Requests that overlap in the hour overlap here. The clock jumps only while the machine is idle.
     """
-    timings = defaultdict(list)
     conversations = defaultdict(list)
     turn_taking = defaultdict(threading.Lock)
 
@@ -116,15 +124,31 @@ def play(events: list[Event], url: str, keys: dict[str, str], most: float) -> di
             timings[event.client].append(timing)
 
     with ThreadPoolExecutor(len(events)) as clients:
-        asked, last = [], events[0].at
+        asked, last, rounds = [], events[0].at, 0
         for event in events:
-            if total_of(timings) > most:
-                break
             due = time.monotonic() + event.at - last
             wait(asked, timeout=event.at - last)
             await_quiet(due)
+            if event.at >= rounds * ROUND and time.monotonic() + BETWEEN_TURNS < due:
+                rounds += 1
+                time.sleep(BETWEEN_TURNS)
+                yield
             asked.append(clients.submit(ask, event))
             last = event.at
     for request in asked:
         request.result()
-    return {client: timings[client] for client in MODELS}
+
+
+def play_in_turns(
+    events: list[Event], servers: dict[str, tuple[str, dict[str, str]]], peers: Collection[str]
+) -> dict[str, dict[str, list[Timing]]]:
+    """Give each server, by its URL and keys, one round at a time, so that all meet the same machine."""
+    results = {name: {client: [] for client in MODELS} for name in servers}
+    playing = {name: play(events, url, keys, results[name]) for name, (url, keys) in servers.items()}
+    while playing:
+        for name, rounds in list(playing.items()):
+            best = min((total_of(results[peer]) for peer in peers), default=math.inf)
+            is_far_behind = name in peers and total_of(results[name]) > 2 * best + HEAD_START
+            if is_far_behind or next(rounds, "over") == "over":
+                del playing[name]
+    return results
