@@ -60,6 +60,22 @@ def test_memory_that_is_set_aside_for_built_in_graphics_holds_a_model(make_host,
     assert (room_for(host, engine, []).ram_left_by(demand) > 0) == fits
 
 
+def test_the_logits_that_ik_reserves_take_room_on_a_card_and_none_in_ram():
+    """For Gemma 3's vocabulary, its log gives a compute buffer of 519.5 MiB at a `ubatch` of 512."""
+
+    def demand(engine, ubatch):
+        shape = shapes({"blk.0.ffn": 9 * GIB})["model"]
+        shape = Shape(replace(shape.header, lengths={"token_embd.weight": (3840, 262144)}))
+        server = ServerSpec(model=(), context=4096, ubatch=ubatch)
+        return MemoryDemand(server, EngineSpec(name=engine, backend="cuda"), {"model": shape})
+
+    card, large = Room(32 * GIB, 12 * GIB), demand("ik_llama.cpp", 4096)
+    assert demand("ik_llama.cpp", 512).needs.untouched == 512 << 20
+    assert card.placement(large).gpu_layers < 30 < card.placement(demand("llama.cpp", 4096)).gpu_layers
+    assert 10 * GIB < card.vram_taken_by(large) <= 11 * GIB
+    assert Room(32 * GIB, 0).ram_left_by(large) > 22 * GIB
+
+
 def test_checkpoints_are_counted_and_held_to_the_memory_that_is_left(make_host):
     def demand(**settings):
         window = {"attention.sliding_window": 1024, "embedding_length": 4096, "attention.head_count_kv": 16}

@@ -33,6 +33,7 @@ class Footprint:
     compute: int  # with the program itself
     companions: int  # the draft model and the projector
     checkpoints: int = 0  # which stay in RAM, wherever the cache is
+    untouched: int = 0  # reserved, which costs no RAM but takes its room on a card
 
     @property
     def total(self) -> int:
@@ -70,6 +71,7 @@ def footprint(shapes: Shapes, server: ServerSpec, engine: str) -> Footprint:
         compute=_compute_bytes(shape, server, engine, context),
         companions=companions,
         checkpoints=checkpoints * checkpoint_bytes(shape, server, engine),
+        untouched=_logits_bytes(shape, server, context) if engine == IK else 0,
     )
 
 
@@ -142,7 +144,7 @@ def place(shape: Shape, needs: Footprint, vram: int) -> Placement:
     layers = shape.layers or 1
     weights = shape.size - shape.lookup_bytes
     fixed = needs.compute + needs.companions
-    room = vram - VRAM_FOR_THE_DRIVER - fixed
+    room = vram - VRAM_FOR_THE_DRIVER - fixed - needs.untouched
     excess = weights + needs.cache - room
     if excess <= shape.expert_bytes:
         cpu_moe_layers = None
@@ -193,10 +195,7 @@ def _keeps_only_the_window(server: ServerSpec, engine: str) -> bool:
 
 
 def _compute_bytes(shape: Shape, server: ServerSpec, engine: str, context: int) -> int:
-    """Estimate the program and its buffers for one run of the graph.
-
-    The engines reserve more, for a batch in which every token has an output, but never touch it.
-    """
+    """Estimate the program and its buffers for one run of the graph."""
     tokens = min(server.ubatch or USUAL_UBATCH, context)
     width = shape.number("embedding_length")
     expert_width = max(shape.number("expert_feed_forward_length"), width)
@@ -208,6 +207,12 @@ def _compute_bytes(shape: Shape, server: ServerSpec, engine: str, context: int) 
     else:
         attention = context * F16_BYTES  # only the mask
     return PROGRAM[engine] + tokens * (activations + attention)
+
+
+def _logits_bytes(shape: Shape, server: ServerSpec, context: int) -> int:
+    """Return what ik_llama.cpp reserves for a batch in which every token has an output."""
+    *_, vocabulary = shape.header.lengths.get("token_embd.weight", (0,))
+    return min(server.ubatch or USUAL_UBATCH, context) * vocabulary * F32_BYTES
 
 
 def _padded(cells: int) -> int:

@@ -66,12 +66,15 @@ class Shape:
     def of_parts(parts: Sequence[Header]) -> "Shape":
         """Join the headers of a model's parts. The first holds the metadata."""
         tensors: dict[str, int] = {}
+        lengths: dict[str, tuple[int, ...]] = {}
         types = Counter[int]()
         for part in parts:
             tensors |= part.tensors
+            lengths |= part.lengths
             types += part.types
         parameters = sum(part.parameters for part in parts)
-        shape = Shape(replace(parts[0], tensors=tensors, parameters=parameters, types=types))
+        header = replace(parts[0], tensors=tensors, lengths=lengths, types=types)
+        shape = Shape(replace(header, parameters=parameters))
         layers = shape.number("block_count")
         if layers > MOST_LAYERS:
             raise Failure(f"The model's header claims {layers} layers, which no model has.")

@@ -100,6 +100,10 @@ class Room:
         return footprint.place(demand.shapes["model"], demand.needs, self.vram)
 
     def vram_taken_by(self, demand: MemoryDemand) -> int:
+        moved = self.moved_to_the_gpu(demand)
+        return moved + demand.needs.untouched if moved else 0
+
+    def moved_to_the_gpu(self, demand: MemoryDemand) -> int:
         if self.built_in:
             return min(self.vram, demand.needs.total - demand.needs.checkpoints)
         placement = self.placement(demand)
@@ -107,7 +111,7 @@ class Room:
 
     def ram_left_by(self, demand: MemoryDemand) -> int:
         """Return the RAM that a demand leaves, which is negative if it does not fit."""
-        return self.ram - demand.needs.total + self.vram_taken_by(demand)
+        return self.ram - demand.needs.total + self.moved_to_the_gpu(demand)
 
 
 def room_for(host: Host, engine: EngineSpec, others: list[MemoryDemand]) -> Room:
@@ -138,7 +142,7 @@ def fit_together(host: Host, demands: list[MemoryDemand]) -> bool:
     for demand in demands:
         alone = room_for(host, demand.engine, [])
         on_gpu = alone.vram_taken_by(demand)
-        ram_left -= demand.needs.total - on_gpu + demand.prompt_cache
+        ram_left -= demand.needs.total - alone.moved_to_the_gpu(demand) + demand.prompt_cache
         vram_taken += on_gpu
         if on_gpu and vram_taken > alone.vram:
             return False
