@@ -1,7 +1,7 @@
 import pytest
 
 from llamawright.agent.engines import arguments, engine_named, flags
-from llamawright.agent.engines.defaults import with_defaults
+from llamawright.agent.engines.defaults import for_a_quick_start, with_defaults
 from llamawright.agent.errors import Unfit
 from llamawright.agent.hardware.facts import read_facts
 from llamawright.agent.spec import EngineSpec, ModelSource, ServerSpec
@@ -153,3 +153,18 @@ def test_a_speed_sample_turns_the_suffix_tree_off_and_leaves_the_drafting_model_
     server = ServerSpec(model=(), speculation="mtp", lookup_first="suffix")
     stages = engine_named("ik_llama.cpp").steady_drafts(server)["speculative"]["stages"]
     assert stages == [{"type": "suffix", "n_max": 0, "n_min": 0}, {"type": "mtp"}]
+
+
+@pytest.mark.parametrize(
+    ("engine", "server", "skips"),
+    [
+        ({}, {"context": 4096}, True),
+        ({}, {}, False),  # it shortens the context to what fits
+        ({"backend": "cuda"}, {"context": 4096}, False),
+        ({"cmake": {"GGML_SYCL": "ON"}}, {"context": 4096}, False),
+        ({}, {"context": 4096, "args": ("--rpc", "box.example:50052")}, False),
+    ],
+)
+def test_llama_cpp_skips_its_fitting_only_where_that_can_change_nothing(engine, server, skips):
+    environment = for_a_quick_start(ServerSpec(model=(), **server), EngineSpec(**engine))
+    assert environment == ({"LLAMA_ARG_FIT": "off"} if skips else {})

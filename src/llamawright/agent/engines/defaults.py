@@ -26,5 +26,16 @@ def environment_for(server: ServerSpec) -> dict[str, str]:
     return HUGE_PAGES if server.huge_pages else {}
 
 
+def for_a_quick_start(server: ServerSpec, engine: EngineSpec) -> dict[str, str]:
+    """Spare llama.cpp the load that it makes only to measure, where it has nothing to choose.
+
+    Unlike a flag, a variable yields to `args`, and an older build ignores it.
+    """
+    may_have_devices = engine.backend != "cpu" or engine.cmake or "--rpc" in server.args
+    if engine.name == IkLlamaCpp.name or may_have_devices or not server.context:
+        return {}
+    return {"LLAMA_ARG_FIT": "off"}
+
+
 def uses_draft(server: ServerSpec) -> bool:
     return server.speculation in (None, *DRAFTING)

@@ -340,6 +340,7 @@ class Wanted:
         if needs_key(self.settings):
             key_file = ensure_key(self.host, self.name)
             files += [KEY_FLAG, str(key_file)]
+        quick_start = defaults.for_a_quick_start(settings, self.engine)
         return Generation(
             id=str(self.host.state.generations_made + 1),
             key=self.key(build, models),
@@ -347,7 +348,7 @@ class Wanted:
             engine=self.engine,
             settings=self.settings,
             arguments=(*files, *self.naming, *self.at_home(accepted)),
-            environment=defaults.environment_for(settings),
+            environment=defaults.environment_for(settings) | quick_start,
             tuning=self.tuning,
             repacked=copy,
             **_as_fields(models),
