@@ -19,7 +19,7 @@ SILENCE = 1.5  # seconds of an idle machine, which stand for the rest of a pause
 GLANCE = 0.25
 ROUND = 240  # seconds of the hour, after which the next server has its turn
 BETWEEN_TURNS = 1  # with SILENCE, long enough for a hypervisor to take back what the last one freed
-HEAD_START = 120  # seconds of waiting by which a peer may exceed twice another's, before it is stopped
+FAR_BEHIND = 180  # seconds of waiting more than another peer, at which a peer is stopped
 MODELS = {"cron": "chat", "voice": "chat", "chat": "chat", "agent": "coder"}  # by client
 VOICE_REQUESTS = 12
 CHATS = 6
@@ -148,7 +148,7 @@ def play_in_turns(
     while playing:
         for name, rounds in list(playing.items()):
             best = min((total_of(results[peer]) for peer in peers), default=math.inf)
-            is_far_behind = name in peers and total_of(results[name]) > 2 * best + HEAD_START
+            is_far_behind = name in peers and total_of(results[name]) > best + FAR_BEHIND
             if is_far_behind or next(rounds, "over") == "over":
                 del playing[name]
     return results
