@@ -214,6 +214,18 @@ def test_a_conversation_is_written_each_quarter_that_it_grows_and_before_a_stop_
 
 
 @in_one_worker
+def test_the_first_turn_of_a_client_that_holds_conversations_is_written_before_a_stop(house):
+    house.change({"saving": Saving("a", 500, 0)})
+    rules = text("rule", 2 * WORDS)
+    for topic in ("old", "new"):
+        house.read("coder", rules, text(topic, 200))
+        house.restart()
+        read = house.read("coder", rules, text(topic, 200), "Done.", text(f"{topic}er", 200))
+        house.restart()
+    assert 200 < read < 220
+
+
+@in_one_worker
 def test_a_question_that_is_asked_twice_is_no_reason_to_write_its_instruction_again(house):
     house.change({"saving": Saving("a", 20, 0)})  # so slow that even the question seems dear
     for question in ("Hi", text("why", 10), text("why", 10), "Hi"):

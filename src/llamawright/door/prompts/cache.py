@@ -276,7 +276,8 @@ class Cache:
         if any(saved.prompt is prompt for saved in files):
             return 0, 0
         unsaved = prompt.tokens - safe
-        if prompt.continues:
+        may_begin_another = is_at_risk and any(saved.prompt.continues for saved in files)
+        if prompt.continues or may_begin_another:
             has_grown = unsaved >= GROWTH_TO_SAVE * prompt.tokens
             return unsaved + prompt.answer_tokens if is_at_risk or has_grown else 0, 0
         is_new = unsaved >= NEW_SHARE_TO_GUESS * prompt.tokens
