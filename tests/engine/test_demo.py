@@ -42,7 +42,7 @@ def test_it_accepts_the_flags_of_foundry(demo):
     assert subprocess.run([demo.server()["argv"][0], *words, "--version"]).returncode == 0
 
 
-class TestRealLlamaCpp(contract.EngineContract, MemoryContract):
+class TestRealLlamaCpp(contract.EngineContract, contract.PromptCacheContract, MemoryContract):
     @pytest.fixture(scope="class")
     @classmethod
     def engine(cls, demo, smol):

@@ -63,7 +63,7 @@ def test_frozen_in_mid_request_it_answers_again_within_three_minutes_and_the_own
     assert "chat" in message and alerts_in(controller.history())[0] == ("hung", "failed")
 
 
-class TestTheGuestsBinary(contract.EngineContract, MemoryContract):
+class TestTheGuestsBinary(contract.EngineContract, contract.PromptCacheContract, MemoryContract):
     @pytest.fixture(scope="class")
     @classmethod
     def engine(cls, ironkeep, smol, tmp_path_factory):

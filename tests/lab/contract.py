@@ -1,6 +1,7 @@
 """What the product relies on an engine to do. The stand-in and both real engines take the same tests."""
 
 import json
+import os
 import platform
 import re
 import socket
@@ -8,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -20,7 +22,10 @@ from llamawright.agent.measure.client import Client
 from llamawright.agent.measure.profiles import chat_request
 from llamawright.agent.measure.stopwatch import Endpoint
 from llamawright.agent.measure.work import Question
+from llamawright.agent.servers import serving
+from llamawright.agent.spec import ServerSpec
 from llamawright.agent.system.ports import listening_ports
+from llamawright.agent.watch.probe import TokenProbe
 from llamawright.door.prompts.prefixes import Prefixes, Prompt
 from llamawright.door.prompts.slots import Slot
 from llamawright.door.usage import Meter
@@ -329,3 +334,20 @@ class EngineContract:
 
             wait_until(lambda: second.process.poll() is not None or second_answers())
             assert second.process.poll() == (None if engine.is_ik else 1)
+
+
+class PromptCacheContract:
+    """Likewise, for the cache in memory that only the real engines have."""
+
+    def test_the_watchs_probe_costs_the_only_slot_none_of_its_prompt(self, engine, monkeypatch):
+        with engine.serve("-np", 1) as server:
+            client = Client("127.0.0.1", server.port)
+            monkeypatch.setattr(serving, "client_of", lambda generation: client)
+            monkeypatch.setattr(TokenProbe, "_pause", lambda *_: 0)
+            generation = SimpleNamespace(settings=ServerSpec(model=()), best_known_speeds={"prompt": 1000})
+            first = server.complete(STORY * 8, 1, cache_prompt=True)
+            before = client.slots()
+            TokenProbe().probe_if_due(None, generation, before, os.getpid())
+            assert client.slots()[0].task != before[0].task
+            again = server.complete(STORY * 8, 1, cache_prompt=True)
+        assert again["timings"]["prompt_n"] < first["timings"]["prompt_n"] / 2

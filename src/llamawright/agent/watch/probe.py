@@ -46,7 +46,8 @@ class TokenProbe:
         if slots and not spare and not is_suspect and not any(slot.was_cut_short for slot in slots):
             return  # its last requests went well, and their prompts are worth more than our doubt
         cpu_before = processes.cpu_seconds(pid)
-        self._probe(generation, spare)
+        # Unless a request names its slot, the engine first copies that slot's prompt to memory.
+        self._probe(generation, spare if len(slots) > 1 else None)
         cost = processes.cpu_seconds(pid) - cpu_before
         self._due_at = time.monotonic() + self._pause(host, cost)
 
