@@ -42,7 +42,7 @@ NEWEST_GCC_FOR_CUDA: Table = {
 # The nvcc of releases 13.2.0 and 13.2.1 miscompiles some IQ kernels, unless it optimises less.
 FIRST_FAULTY_NVCC, FIRST_MENDED_NVCC = (13, 2), (13, 2, 86)
 OPTIMISING_LESS = "-Xcicc -O1"
-# ik_llama.cpp is C++20, which CMake then asks of nvcc too. Its kernels need only C++17.
+# ik_llama.cpp is C++20, which CMake then asks of nvcc too. On Windows its kernels are C++17.
 FIRST_CMAKE_FOR_CUDA_20, FIRST_NVCC_FOR_CUDA_20 = (3, 25, 2), (12,)
 OLDEST_GCC = 8
 ERROR_IN_A_HEADER = re.compile(r"^/\S+(\(\d+\)|:\d+:\d+): error\b.*", re.MULTILINE)
